@@ -1,0 +1,1 @@
+"""Model backends, the background process, extraction and statistics."""

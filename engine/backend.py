@@ -1,0 +1,53 @@
+"""What the engine asks of a model, wherever it runs."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from probedeck.engine.settings import Settings
+
+Doc = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    key: str
+    prompt: str
+    options: list[str]
+    system: str | None = None
+    kind: str = "choice"
+    seed: int = 0
+
+
+Responses = dict[str, Doc]
+"""By request key: `output` and `finish`, or `scores` and `tokens`, or `error`."""
+
+
+class Channel:
+    """A task's line back to the supervisor, and the supervisor's wish that it stop."""
+
+    def __init__(self, send: Callable[[Doc], None]) -> None:
+        self.send = send
+        self.stop = threading.Event()
+
+    def activity(self, text: str | None) -> None:
+        self.send({"event": "activity", "text": text})
+
+    def warn(self, text: str) -> None:
+        self.send({"event": "warning", "text": text})
+
+    def describe(self, **facts: Any) -> None:
+        """Add to what the run records about its model."""
+        self.send({"event": "facts", "facts": facts})
+
+
+class Backend(Protocol):
+    def identify(self, settings: Settings) -> Doc:
+        """Everything about the model that can change an output, found without loading weights."""
+
+    def load(self, settings: Settings) -> None:
+        """Get ready to answer. The worker may be killed during this."""
+
+    def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
+        """Yield responses as they come, and return early once the channel says stop."""

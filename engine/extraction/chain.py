@@ -1,0 +1,140 @@
+"""The ordered chain of rules."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import regex
+
+from probedeck.engine.extraction import reading, trimming
+from probedeck.engine.extraction.case import Case
+from probedeck.engine.extraction.decision import Decision, Step
+from probedeck.engine.textmetrics import restore
+from probedeck.prompts.item import Item
+from probedeck.prompts.rules import Rules
+
+PATTERN_SECONDS = 1.0
+Rule = Callable[[Case], Decision | None]
+
+_TRIMMING: dict[str, Rule] = {
+    "echo": trimming.echo,
+    "reasoning": trimming.reasoning,
+    "stop": trimming.stop,
+    "continuation": trimming.continuation,
+}
+_READING: dict[str, Rule] = {
+    "final-answer": reading.final_answer,
+    "single-word": reading.single_word,
+    "statement": reading.statement,
+    "phrase": reading.phrase,
+    "letter": reading.letter,
+    "cut-off": reading.cut_off,
+    "refusal": reading.refusal,
+    "first-mention": reading.first_mention,
+}
+_EMPTIED = {
+    "blank": "nothing but white space",
+    "echo": "nothing follows the repeated prompt",
+    "reasoning": "nothing follows the reasoning",
+    "stop": "emptied by stop string",
+    "continuation": "goes on to a new item without answering",
+}
+_WITHHELD = {
+    "refusal": ("refusal", "the model refused"),
+    "content_filter": ("refusal", "the provider's filter withheld the reply"),
+    "reasoning": ("truncated", "reasoning used up the token limit; raise --max-new-tokens"),
+}
+_VISIBLE = re.compile(r"\S")
+
+
+class Extractor:
+    def __init__(self, rules: Rules | None = None) -> None:
+        self.rules = rules or Rules()
+        self.runaway: str | None = None
+        """The message about a pattern that ran out of time. It is not tried again."""
+        self._patterns = [regex.compile(pattern) for pattern in self.rules.patterns]
+
+    def decide(self, item: Item, response: Mapping[str, Any]) -> Decision:
+        if "error" in response:
+            return Decision(None, "error", steps=[Step("error", response["error"])])
+        if "scores" in response:
+            return _likeliest(response)
+        case = Case(item, response["output"], response.get("finish"), self.rules)
+        if case.finish in _WITHHELD:
+            return case.decide(None, *_WITHHELD[case.finish], None)
+        for name in self.rules.order:
+            rule = self._rule(name, item)
+            if rule is None:
+                continue
+            if name not in _TRIMMING and _is_empty(case):
+                break
+            if decision := rule(case):
+                return decision
+            if name not in _TRIMMING:
+                case.steps.append(Step(name, "no"))
+        if _is_empty(case):
+            return case.decide(None, case.emptied_by, _EMPTIED[case.emptied_by], None)
+        if item.kind == "text":
+            return _free_text(case)
+        if case.finish == "length" and case.end == len(case.text):
+            return case.decide(None, "truncated", "no answer within the token limit", None)
+        return case.decide(None, "no-answer", "no rule found an answer", None)
+
+    def _rule(self, name: str, item: Item) -> Rule | None:
+        if name == "pattern":
+            return self._by_pattern if self._patterns else None
+        if item.kind == "text":
+            # Copying the input is a finding in a rewriting task, not noise.
+            return None if name == "echo" and "source" in item.details else _TRIMMING.get(name)
+        return _TRIMMING.get(name) or _READING[name]
+
+    def _by_pattern(self, case: Case) -> Decision | None:
+        window = case.text[case.start : case.end]
+        for pattern in self._patterns:
+            try:
+                match = None if self.runaway else pattern.search(window, timeout=PATTERN_SECONDS)
+            except TimeoutError:
+                self.runaway = (
+                    f"The pattern {pattern.pattern!r} ran for over {PATTERN_SECONDS:g} s on one "
+                    "output and was stopped. Remove nested repeats such as (a+)+, and re-extract."
+                )
+            if self.runaway:
+                return case.decide(None, "runaway-pattern", self.runaway, None)
+            if match is None or match[group := min(1, pattern.groups)] is None:
+                continue
+            span = (case.start + match.start(group), case.start + match.end(group))
+            note = f"matches {pattern.pattern}"
+            if case.item.kind == "text":
+                return case.decide(match[group].strip(), "pattern", note, span)
+            if len(named := {each.option for each in case.passage(*span).mentions}) == 1:
+                return case.decide(named.pop(), "pattern", note, span)
+        return None
+
+
+def _is_empty(case: Case) -> bool:
+    return _VISIBLE.search(case.text, case.start, case.end) is None
+
+
+def _free_text(case: Case) -> Decision:
+    text = case.text[case.start : case.end].strip()
+    if phrases := case.item.details.get("restore"):
+        text = restore(text, phrases)
+        case.steps.append(Step("restore", "expanded head words into their phrases"))
+    return case.decide(text, "text", "taken as it stands", (case.start, case.end))
+
+
+def _likeliest(response: Mapping[str, Any]) -> Decision:
+    scores: dict[str, float | None] = response["scores"]
+    known = sorted(((s, option) for option, s in scores.items() if s is not None), reverse=True)
+    steps = [Step("score", f"{score:.3f}  {option}") for score, option in known]
+    steps += [Step("score", f"unknown  {option}") for option, s in scores.items() if s is None]
+    # An option that is missing from a server's top list can be no likelier than the list's last.
+    ceiling = response.get("unlisted_below")
+    if not known or (len(known) < len(scores) and (ceiling is None or known[0][0] <= ceiling)):
+        steps.append(Step("unknown-score", "an option with no known score may be the likeliest"))
+        return Decision(None, "unknown-score", True, steps)
+    if len(known) > 1 and known[0][0] == known[1][0]:
+        return Decision(None, "tie", True, [*steps, Step("tie", "the best scores are equal")])
+    if response.get("near_tie"):
+        steps.append(Step("score", "a near-tie: rounding could reverse it"))
+    return Decision(known[0][1], "score", bool(response.get("near_tie")), steps)

@@ -1,0 +1,128 @@
+"""Splitting text into words in any script, and finding the options among them."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import regex
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]++"
+# Tags and LaTeX commands are decoration. Hyphens, apostrophes and decimal points stay inside a
+# word, so that neither Mary-Jane, Mary's nor 3.5 holds the option Mary or 3.
+_TOKEN = regex.compile(
+    rf"(?P<markup></?[\w|]{{1,24}}>|\\[a-z]+)"
+    rf"|(?P<word>(?:(?<!\w)-(?=\d))?{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*+"
+    rf"|[{_UNSPACED}]\p{{M}}*+)|\S",
+    regex.V1,
+)
+ARTICLES = frozenset({"the", "a", "an"})
+# Options that are also everyday words count only where they stand alone.
+_EVERYDAY = frozenset({"yes", "no", "true", "false", "none", "both", "neither", "it", "one"})
+_AFTER_STANDALONE = frozenset({"or", "and", "nor", "because", "since", "as", "is", "but"})
+_AFTER_YES_OR_NO = frozenset({"it", "he", "she", "they", "the", "this", "there", "i", "we", "you"})
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    end: int
+    is_word: bool
+
+
+class Mention(NamedTuple):
+    option: str
+    first: int
+    last: int
+    """Indexes of its first token and of the one after its last."""
+
+
+def fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+
+
+def tokenize(text: str, start: int = 0, end: int | None = None) -> list[Token]:
+    return [
+        Token(fold(match[0]), match.start(), match.end(), match.lastgroup == "word")
+        for match in _TOKEN.finditer(text, start, len(text) if end is None else end)
+        if match.lastgroup != "markup"
+    ]
+
+
+def words_of(text: str) -> list[str]:
+    return [token.text for token in tokenize(text) if token.is_word]
+
+
+class OptionFinder:
+    def __init__(self, names: Mapping[str, Sequence[str]]) -> None:
+        self.forms: dict[tuple[str, ...], str] = {}
+        self.cased: dict[tuple[str, ...], list[str]] = {}
+        """Options that differ in letter case alone, which only an exact match tells apart."""
+        for option in names:
+            form = _form(option)
+            if form in self.forms:
+                self.cased.setdefault(form, [self.forms[form]]).append(option)
+            self.forms[form] = option
+        extras: dict[tuple[str, ...], set[str]] = {}
+        for option, aliases in names.items():
+            for form in map(_form, (option, *aliases)):
+                for variant in _variants(form):
+                    extras.setdefault(variant, set()).add(option)
+        for form, owners in extras.items():
+            if len(owners) == 1:
+                self.forms.setdefault(form, *owners)
+        self._starting: dict[str, list[tuple[str, ...]]] = {}
+        for form in sorted(filter(None, self.forms), key=len, reverse=True):
+            self._starting.setdefault(form[0], []).append(form)
+
+    def find(self, text: str, tokens: Sequence[Token]) -> list[Mention]:
+        """Mentions from left to right. The longest wins: Ann Marie before Ann."""
+        mentions: list[Mention] = []
+        for index, token in enumerate(tokens):
+            if mentions and index < mentions[-1].last:
+                continue
+            for form in self._starting.get(token.text, ()):
+                last = index + len(form)
+                if tuple([each.text for each in tokens[index:last]]) != form:
+                    continue
+                option = self.forms[form]
+                if form in self.cased:
+                    option = text[token.start : tokens[last - 1].end]
+                    if option not in self.cased[form]:
+                        continue
+                if len(form) > 1 or _stands_alone(tokens, index):
+                    mentions.append(Mention(option, index, last))
+                    break
+        return mentions
+
+
+def _form(name: str) -> tuple[str, ...]:
+    return tuple(token.text for token in tokenize(name))
+
+
+def _variants(form: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """A name with and without its article and its full stop."""
+    variants = [form]
+    if len(form) > 1 and form[-1] in ".!?。":
+        variants.append(form[:-1])
+    return variants + [each[1:] for each in variants if len(each) > 1 and each[0] in ARTICLES]
+
+
+def _stands_alone(tokens: Sequence[Token], index: int) -> bool:
+    word = tokens[index].text
+    if word not in _EVERYDAY and word not in ("a", "i"):
+        return True
+    if index + 1 == len(tokens) or not tokens[index + 1].is_word:
+        return True
+    following = tokens[index + 1].text
+    return following in _AFTER_STANDALONE or (
+        word in ("yes", "no") and index == 0 and following in _AFTER_YES_OR_NO
+    )
+
+
+@lru_cache(maxsize=4096)
+def finder_for(names: tuple[tuple[str, tuple[str, ...]], ...]) -> OptionFinder:
+    return OptionFinder(dict(names))

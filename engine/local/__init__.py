@@ -1,0 +1,1 @@
+"""Models that run through transformers. Only worker processes import this package."""

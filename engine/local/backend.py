@@ -1,0 +1,215 @@
+"""The backend for causal, chat, seq2seq and masked models on this machine."""
+
+import gc
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from probedeck.engine.backend import Channel, Doc, Request, Responses
+from probedeck.engine.local.checkpoint import (
+    Checkpoint,
+    is_out_of_memory,
+    pick_device,
+    resolve_revision,
+    use_plain_decoding,
+)
+from probedeck.engine.local.decoding import Generation, tie_margin
+from probedeck.engine.local.encoding import Encoded, Encoder
+from probedeck.engine.local.plain import PlainPath, TokenScores
+from probedeck.engine.settings import Settings
+from probedeck.errors import InputError, ProbedeckError
+
+FIRST_WINDOW, LARGEST_WINDOW = 128, 8192
+NOT_FINITE = "The model's output is NaN or infinite. Try --dtype bf16 or --dtype fp32."
+T5_WARNING = "T5 models can overflow in fp16 and give NaN. --dtype bf16 or --dtype fp32 is safer."
+
+
+class LocalBackend:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.checkpoint: Checkpoint
+        self.encoder: Encoder
+        self.path: Any = None
+        self._identified: tuple[str, str] | None = None
+        self._wanted: tuple[str, str] = ("", "")
+        self._loaded: tuple[object, ...] | None = None
+
+    def identify(self, settings: Settings) -> Doc:
+        device = pick_device(settings.device)
+        dtype = settings.dtype
+        if dtype == "auto":
+            dtype = "fp16" if device.startswith("cuda") else "fp32"
+        name = settings.model, resolve_revision(settings.model, settings.revision)
+        if name != self._identified:
+            self.channel.activity("reading the model's configuration")
+            self.checkpoint, self._identified = Checkpoint(*name, self.channel), name
+        self.encoder = Encoder(self.checkpoint, settings.chat)
+        self._wanted = dtype, device
+        if dtype == "fp16" and "t5" in self.checkpoint.config.model_type:
+            self.channel.warn(T5_WARNING)
+        return {
+            "name": settings.model,
+            "source": "hub" if self.checkpoint.on_hub else "folder",
+            "revision": name[1],
+            "kind": self.checkpoint.kind,
+            "chat_template": self.encoder.chat,
+            "adds_bos": bool(self.encoder.bos),
+            "dtype": dtype,
+            "device": device.partition(":")[0],
+            "transformers": transformers.__version__,
+            "torch": str(torch.__version__),
+        }
+
+    def load(self, settings: Settings) -> None:
+        wanted = (self._identified, self._wanted, settings.fast)
+        if wanted != self._loaded:
+            self.path = self._loaded = None
+            _free_memory()
+            model = self.checkpoint.load_model(*self._wanted)
+            use_plain_decoding(model)
+            self.path = PlainPath(model, self.checkpoint.kind, self.checkpoint.tokenizer)
+            self._loaded = wanted
+        self.channel.activity(None)
+        self.channel.describe(path=self.path.name, batch_size=settings.batch_size)
+
+    def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
+        self._check_kinds(requests, settings)
+        encoded = self.encoder.encode(requests, scoring=settings.mode == "score")
+        problems = {e.request.key: text for e in encoded if (text := self._problem(e, settings))}
+        if problems:
+            self.channel.warn(
+                f"{len(problems):,} of {len(encoded):,} prompts cannot run and are stored as "
+                f"errors. The first: {next(iter(problems.values()))}"
+            )
+            yield {key: {"error": text} for key, text in problems.items()}
+        size = settings.batch_size
+        for window in _windows([each for each in encoded if each.request.key not in problems]):
+            batches = self._shuffled_batches(window, size)
+            while batches and not self.channel.stop.is_set():
+                batch = batches.pop()
+                if (responses := self._attempt(batch, settings)) is not None:
+                    yield responses
+                    continue
+                size = self._shrink(size, batch)
+                batches = self._shuffled_batches([e for b in (*batches, batch) for e in b], size)
+            if self.channel.stop.is_set():
+                return
+
+    def _shuffled_batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
+        batches: list[list[Encoded]] = self.path.batches(window, size)
+        random.Random(0).shuffle(batches)  # Else short prompts, or one verb, would all come first.
+        return batches
+
+    def _shrink(self, size: int, batch: list[Encoded]) -> int:
+        _free_memory()
+        if len(batch) == 1:
+            raise ProbedeckError(
+                "Out of memory even with one item at a time. Free the device and resume, or "
+                "start again with --dtype bf16 or a smaller model."
+            )
+        size = max(1, min(size, len(batch)) // 2)
+        self.channel.warn(f"Memory ran out, so the batch size is now {size}.")
+        self.channel.describe(batch_size=size)
+        return size
+
+    def _attempt(self, batch: list[Encoded], settings: Settings) -> Responses | None:
+        """The batch's responses, or None if memory ran out."""
+        try:
+            with torch.inference_mode():
+                if settings.mode == "score":
+                    responses = list(map(self._scored, batch, self.path.score(batch)))
+                else:
+                    limit, temperature = settings.max_new_tokens, settings.temperature
+                    responses = list(
+                        map(self._written, self.path.generate(batch, limit, temperature))
+                    )
+        except Exception as error:
+            if is_out_of_memory(error):
+                return None
+            raise
+        for each, response in zip(batch, responses, strict=True):
+            if each.text != each.request.prompt:
+                response["model_input"] = each.text
+        return {each.request.key: r for each, r in zip(batch, responses, strict=True)}
+
+    def _check_kinds(self, requests: list[Request], settings: Settings) -> None:
+        name, kind = settings.model, self.checkpoint.kind
+        pairs = requests[0].kind == "pair"
+        if kind == "masked" and (not pairs or any(request.prompt for request in requests)):
+            raise InputError(
+                f"{name} is a masked model, which only scores bare minimal pairs. "
+                "Choose a causal or seq2seq model."
+            )
+        if kind == "seq2seq" and pairs:
+            raise InputError(
+                f"{name} is a seq2seq model, which gives no probability to a bare sentence. "
+                "Choose a causal or masked model."
+            )
+
+    def _problem(self, each: Encoded, settings: Settings) -> str | None:
+        if not all(each.continuations):
+            return "An option has no tokens in this model's vocabulary. Reword it."
+        answer = each.length - len(each.context) or settings.max_new_tokens or 0
+        needed = len(each.context) + answer
+        if self.checkpoint.kind != "causal":
+            needed = max(len(each.context), answer)
+        limit = self.checkpoint.context_length
+        if limit is None or needed <= limit:
+            return None
+        return (
+            f"The prompt's {len(each.context):,} tokens and {answer:,} for the answer exceed the "
+            f"model's context of {limit:,}. Shorten the prompt or lower --max-new-tokens."
+        )
+
+    def _written(self, generation: Generation) -> Doc:
+        if generation.not_finite:
+            return {"error": NOT_FINITE}
+        text = self.checkpoint.tokenizer.decode(
+            generation.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        response: Doc = {"output": text, "finish": "stop" if generation.stopped else "length"}
+        return response | {"near_tie": True} if generation.near_tie else response
+
+    def _scored(self, each: Encoded, scores: TokenScores) -> Doc:
+        options, sums = each.request.options, [math.fsum(option) for option in scores]
+        if not all(map(math.isfinite, sums)):
+            return {"error": NOT_FINITE}
+        response: Doc = {
+            "scores": dict(zip(options, sums, strict=True)),
+            "tokens": dict(zip(options, map(len, scores), strict=True)),
+        }
+        best, second = sorted(sums, reverse=True)[:2]
+        if best - second < tie_margin(self.path.model.dtype):
+            response["near_tie"] = True
+        if each.request.kind == "pair":
+            response["surprisals"] = dict(
+                zip(options, map(self._surprisals, each.continuations, scores), strict=True)
+            )
+        return response
+
+    def _surprisals(self, tokens: list[int], scores: list[float]) -> list[tuple[str, float]]:
+        tokenizer = self.checkpoint.tokenizer
+        if len(tokens) > len(scores):
+            special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+            tokens = [token for token in tokens if token not in special]
+        bits = [-score / math.log(2) for score in scores]
+        return [(tokenizer.decode([t]), b) for t, b in zip(tokens, bits, strict=True)]
+
+
+def _windows(encoded: list[Encoded]) -> Iterator[list[Encoded]]:
+    """Growing stretches of the run's order. Items move only within one, so a partial run stays
+    balanced, while later ones are large enough to batch well."""
+    start, size = 0, FIRST_WINDOW
+    while start < len(encoded):
+        yield encoded[start : start + size]
+        start, size = start + size, min(4 * size, LARGEST_WINDOW)
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""The background supervisor, its workers, and the client that talks to it."""

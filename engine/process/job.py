@@ -1,0 +1,116 @@
+"""A run while the supervisor holds it."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from probedeck.engine.process.handle import WorkerHandle, WorkerLost
+from probedeck.engine.settings import Settings
+from probedeck.errors import InputError, ProbedeckError, StoreError
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, Status
+
+RATE_WINDOW_SECONDS = 30.0
+SAVE_EVERY_SECONDS = 0.2
+
+
+class Job(ABC):
+    """Something that waits in a lane for its worker."""
+
+    urgent = False
+    """Goes ahead of other jobs."""
+    gives_way = False
+    """Can stop cheaply for an urgent job, and go on afterwards."""
+
+    own_process = False
+    """Needs a worker that has done nothing else, and leaves it unfit for other work."""
+
+    def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
+        self.settings = settings
+        self.environment = environment
+        self.halt_as: Status | None = None
+        self.should_stop = False
+        self.loading = False
+        """In a task that cannot stop by itself, and has nothing to lose."""
+        self.ended = asyncio.Event()
+
+    @abstractmethod
+    async def work(self, worker: WorkerHandle) -> bool:
+        """Work until finished (True) or asked to stop (False)."""
+
+    @abstractmethod
+    def end(self, status: Status, error: ProbedeckError | None = None) -> None: ...
+
+    @abstractmethod
+    def show(self, status: Status) -> None: ...
+
+    def fail(self, error: ProbedeckError) -> None:
+        self.end("interrupted" if isinstance(error, WorkerLost | StoreError) else "failed", error)
+
+
+class RunJob(Job):
+    def __init__(self, folder: RunFolder, environment: dict[str, str]) -> None:
+        self.folder = folder
+        self.state = folder.saved_state()
+        super().__init__(Settings.from_doc(folder.spec["settings"]), environment)
+        self.records = folder.table("records", writable=True)
+        self.state.reason, self.state.bad_input = None, False
+        self._progress: deque[tuple[float, int]] = deque()
+        self._save_timer: asyncio.TimerHandle | None = None
+
+    async def ask(self, worker: WorkerHandle, op: str, **arguments: Any) -> Any:
+        self.loading = op != "answer"
+        task = {"op": op, "settings": self.settings.to_doc(), **arguments}
+        try:
+            return await worker.ask(task, self.on_event)
+        finally:
+            self.loading = False
+
+    def on_event(self, event: Doc) -> None:
+        if event["event"] == "activity":
+            self.state.activity = event["text"]
+        elif event["event"] == "warning":
+            self.warn(event["text"])
+        elif event["event"] == "facts":
+            self.state.model.update(event["facts"])
+        self.save_soon()
+
+    def warn(self, text: str) -> None:
+        if text not in self.state.warnings:
+            self.state.warnings.append(text)
+
+    def measure_rate(self) -> None:
+        now, done = time.monotonic(), self.state.completed + self.state.errors
+        self._progress.append((now, done))
+        while len(self._progress) > 3 and now - self._progress[1][0] > RATE_WINDOW_SECONDS:
+            self._progress.popleft()
+        then, done_then = self._progress[0]
+        if done > done_then and now > then:
+            self.state.rate = (done - done_then) / (now - then)
+
+    def save_soon(self) -> None:
+        if self._save_timer is None:
+            self._save_timer = asyncio.get_running_loop().call_later(SAVE_EVERY_SECONDS, self._save)
+
+    def _save(self) -> None:
+        if self._save_timer:
+            self._save_timer.cancel()
+        self._save_timer = None
+        # On a full disk, readers find the lock free and work the state out from the records.
+        with suppress(StoreError):
+            self.folder.save_state(self.state)
+
+    def show(self, status: Status) -> None:
+        self.state.status, self.state.activity, self.state.rate = status, None, None
+        self._progress.clear()
+        self._save()
+
+    def end(self, status: Status, error: ProbedeckError | None = None) -> None:
+        if error:
+            self.state.reason, self.state.bad_input = str(error), isinstance(error, InputError)
+        self.show(status)
+        self.records.close()
+        self.ended.set()

@@ -1,0 +1,81 @@
+"""A worker process: it holds one model and does one task at a time for the supervisor."""
+
+import os
+import queue
+import socket
+import sys
+import threading
+import traceback
+from typing import Any
+
+import orjson
+
+from probedeck.engine.backend import Backend, Channel, Doc, Request
+from probedeck.engine.process import protocol
+from probedeck.engine.settings import Settings
+from probedeck.errors import ProbedeckError
+
+
+class Worker:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._tasks: queue.SimpleQueue[Doc] = queue.SimpleQueue()
+        self._channel = Channel(self._send)
+        self._backend: Backend | None = None
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            task = self._tasks.get()
+            try:
+                self._send({"event": "finished", "value": self._do(task)})
+            except ProbedeckError as error:
+                self._send({"event": "failed", **protocol.pack_error(error)})
+            except Exception as error:
+                traceback.print_exc()
+                first_line = str(error).strip().partition("\n")[0]
+                self._send({"event": "crashed", "error": f"{type(error).__name__}: {first_line}"})
+
+    def _listen(self) -> None:
+        try:
+            for line in self._connection.makefile("rb"):
+                message = orjson.loads(line)
+                if message["op"] == "stop":
+                    self._channel.stop.set()
+                else:
+                    self._channel.stop.clear()
+                    self._tasks.put(message)
+        finally:
+            os._exit(0)  # The supervisor has gone: free the device at once.
+
+    def _send(self, message: Doc) -> None:
+        with self._sending:
+            self._connection.sendall(protocol.pack(message))
+
+    def _do(self, task: Doc) -> Any:
+        settings = Settings.from_doc(task["settings"])
+        if task["op"] == "train":
+            self._channel.activity("starting torch")
+            from probedeck.engine.local.training import train
+
+            return train(task, settings, self._channel)
+        backend = self._backend = self._backend or self._new_backend(settings)
+        if task["op"] == "identify":
+            return backend.identify(settings)
+        if task["op"] == "load":
+            return backend.load(settings)
+        requests = [Request(**request) for request in task["requests"]]
+        for responses in backend.answer(requests, settings):
+            self._send({"event": "responses", "responses": responses})
+        return None
+
+    def _new_backend(self, settings: Settings) -> Backend:
+        self._channel.activity("starting torch")
+        from probedeck.engine.local.backend import LocalBackend
+
+        return LocalBackend(self._channel)
+
+
+if __name__ == "__main__":
+    Worker(socket.socket(fileno=int(sys.argv[1]))).serve()

@@ -1,0 +1,121 @@
+"""Events from FAVA (Kann, Warstadt, Williams and Bowman, 2018) or from the bundled lexicon."""
+
+import re
+import tomllib
+import zipfile
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from probedeck.errors import InputError
+from probedeck.prompts.constituency.grammar import PREPOSITIONS, Event
+from probedeck.prompts.selection import shuffled
+from probedeck.prompts.textfile import read_text
+
+PARTS = ("train", "dev", "test")
+Corpus = dict[str, list[Event]]
+LEXICON_CAVEAT = "Sentences from the bundled model-written lexicon, not FAVA (see --data)."
+_EVENTS_PER_VERB = 5
+_IRREGULAR = dict(
+    pair.split(":")
+    for pair in (
+        "bade:bid brought:bring built:build drew:draw fed:feed flew:fly flung:fling gave:give "
+        "hung:hang laid:lay left:leave lent:lend paid:pay sang:sing sent:send shot:shoot "
+        "slid:slide slung:sling sold:sell spun:spin strung:string stuck:stick swept:sweep "
+        "taught:teach threw:throw told:tell took:take wound:wind wrote:write"
+    ).split()
+)
+_SILENT_E = re.compile(
+    r"(?:[^aeiou][aiou][bdfklmnprstz]|[cvu]|[aeiou]z|[^aeioulrw]l|[^s]s|[^n]g|[ae]ng|[^aeiou]ed|\bow)$"
+)
+
+
+def lemma_of(past: str) -> str:
+    """By the spelling rules of English, which a verbs.tsv beside the data overrides."""
+    if past in _IRREGULAR or not past.endswith("ed"):
+        return _IRREGULAR.get(past, past)
+    stem = past[:-2]
+    if stem.endswith("i"):
+        return stem[:-1] + "y"
+    if re.search(r"([^aeioulsfz])\1$", stem):
+        return stem[:-1]
+    return stem + "e" if _SILENT_E.search(stem) else stem
+
+
+def read_corpus(path: Path | None) -> Corpus:
+    if path is None:
+        return _from_lexicon()
+    lemmas: dict[str, str] = {}
+    if (table := (path if path.is_dir() else path.parent) / "verbs.tsv").is_file():
+        lemmas = dict(re.findall(r"^(\w+)\W+(\w+)", read_text(table), re.M))
+    return {
+        part: [
+            event
+            for family in ("dative", "spray_load")
+            for event in _events(*_fava_file(path, family, part), lemmas)
+        ]
+        for part in PARTS
+    }
+
+
+def _fava_file(path: Path, family: str, part: str) -> tuple[str, str]:
+    endings = (f"{family}_{part}.tsv", f"{family}/{part}.tsv")
+    if path.is_dir():
+        for ending, depth in product(endings, ("", "*/", "*/*/")):
+            for found in sorted(path.glob(depth + ending)):
+                return str(found), read_text(found)
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if any(f"/{name}".endswith(f"/{ending}") for ending in endings):
+                    return f"{path}:{name}", archive.read(name).decode("utf-8-sig", "replace")
+    raise InputError(f"{path} has no {' or '.join(endings)}. Point --data at FAVA's zip or folder.")
+
+
+def _events(name: str, text: str, lemmas: dict[str, str]) -> Iterator[Event]:
+    rows = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if match := re.fullmatch(r"\s*\w+\W+([01])\W+(\w.*?)[\s.\",;]*", line):
+            rows.append((number, match[1] == "1", match[2].lower().split()))
+        elif line.strip(" \t,;"):
+            raise InputError(
+                f"{name}, line {number}: expected family, 0 or 1, and a sentence, as in FAVA."
+            )
+    if len(rows) % 2:
+        raise InputError(f"{name} has an odd number of rows, and FAVA's come in pairs.")
+    for (number, good, first), (_, also_good, second) in zip(rows[::2], rows[1::2], strict=True):
+        if good and also_good:
+            found = list(_alignments(first, second, lemmas))
+            if len(found) != 1:
+                raise InputError(
+                    f"{name}, line {number}: the next row is not this one's alternation."
+                )
+            yield found[0]
+
+
+def _alignments(first: list[str], second: list[str], lemmas: dict[str, str]) -> Iterator[Event]:
+    for start in range(2, len(first)):
+        for middle in range(start + 1, len(first) - 1):
+            theme, preposition, goal = first[start:middle], first[middle], first[middle + 1 :]
+            link = [] if preposition == "to" else ["with"]
+            if preposition in PREPOSITIONS and second == first[:start] + goal + link + theme:
+                verb = first[start - 1]
+                subject = " ".join(first[: start - 1])
+                lemma = lemmas.get(verb) or lemma_of(verb)
+                yield Event(subject, verb, lemma, " ".join(theme), preposition, " ".join(goal))
+
+
+def _from_lexicon() -> Corpus:
+    lexicon = tomllib.loads((Path(__file__).parent / "lexicon.toml").read_text())
+    corpus: Corpus = {part: [] for part in PARTS}
+    for group, part in product(lexicon["groups"], PARTS):
+        for verb in group[part]:
+            subjects, themes, goals = (
+                [word for _, word in shuffled([(verb, word) for word in words], 0)]
+                for words in (lexicon["subjects"], group["themes"], group["goals"])
+            )
+            corpus[part] += [
+                Event(subjects[i], verb, lemma_of(verb), themes[i], group["preposition"], goals[i])
+                for i in range(_EVENTS_PER_VERB)
+            ]
+    return corpus

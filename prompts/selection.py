@@ -1,0 +1,84 @@
+"""Choosing items: filters on factors, and the seeded order that samples are taken from."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import TypeVar
+
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.item import Factors, Value, spell
+
+Where = dict[str, list[str]]
+Levels = Mapping[str, Collection[Value]]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Selection:
+    template: str | None = None
+    where: Where = field(default_factory=dict)
+    sample: int | None = None
+    seed: int = 0
+    skip: int = 0
+    """Items to pass over first: those of an earlier sample, to confirm a result on new ones."""
+
+
+def parse_where(clauses: Iterable[str]) -> Where:
+    """Read `factor=a,b` clauses. Two clauses on one factor add up."""
+    where: Where = {}
+    for clause in clauses:
+        name, equals, values = clause.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"Cannot read the filter {clause!r}. Write FACTOR=VALUE[,VALUE…].")
+        where.setdefault(name.strip(), []).append(values)
+    return where
+
+
+def check_factors(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"Unknown factor {name!r}. {suggest(name, known)}")
+
+
+def resolve_where(where: Where, levels: Levels) -> Where:
+    """Check a filter against the known levels, and spell each value as its level is spelled."""
+    check_factors(where, levels)
+    resolved: Where = {}
+    for name, texts in where.items():
+        known = dict.fromkeys(spell(level) for level in levels[name])
+        folded = {level.casefold(): level for level in known}
+        resolved[name] = []
+        for text in texts:
+            # A level may itself hold a comma.
+            for value in [text] if text in known else map(str.strip, text.split(",")):
+                level = value if value in known else folded.get(value.casefold())
+                if level is None:
+                    raise InputError(f"{name} has no level {value!r}. {suggest(value, known)}")
+                resolved[name].append(level)
+    return resolved
+
+
+def matches(factors: Factors, where: Where) -> bool:
+    return all(spell(factors.get(name)) in values for name, values in where.items())
+
+
+def shuffle_key(seed: int, name: object) -> bytes:
+    """A place in a seeded order that depends on nothing else: not on the other items, nor on
+    the version of Python."""
+    return hashlib.sha256(f"{seed}:{name}".encode()).digest()
+
+
+def balanced_order(entries: Mapping[str, Factors], strata: Sequence[str], seed: int) -> list[str]:
+    """The ids of `entries`, one from each stratum in turn. Any start of it is a sample."""
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for entry_id in sorted(entries, key=lambda entry_id: shuffle_key(seed, entry_id)):
+        factors = entries[entry_id]
+        groups[tuple([spell(factors.get(name)) for name in strata])].append(entry_id)
+    turns = [groups[key] for key in shuffled(groups, seed)]
+    return [entry for turn in zip_longest(*turns) for entry in turn if entry is not None]
+
+
+def shuffled(values: Iterable[T], seed: int) -> list[T]:
+    return sorted(values, key=lambda value: shuffle_key(seed, value))

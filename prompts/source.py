@@ -1,0 +1,81 @@
+"""A study file's text, and errors that name the line at fault."""
+
+import bisect
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from probedeck.errors import InputError, suggest
+
+KeyPath = tuple[str | int, ...]
+T = TypeVar("T")
+_TYPE_NAMES: dict[type, str] = {
+    str: "text in quotes",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list in [brackets]",
+    dict: "a table",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+
+    def parse(self) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            problem = str(error).replace(
+                "at end of document", f"still open at line {len(self.text.splitlines())}, the last"
+            )
+            raise InputError(
+                f"{self.name} is not valid TOML: {problem}. Check the quotes and brackets there."
+            ) from None
+
+    def error(self, path: KeyPath, message: str, line_in_value: int = 1) -> InputError:
+        line = self._line_of(path, line_in_value)
+        place = f"{self.name}, line {line}" if line else self.name
+        key = ".".join(part for part in path if isinstance(part, str))
+        return InputError(f"{place}: {key}: {message}" if key else f"{place}: {message}")
+
+    def expect(self, path: KeyPath, value: object, kind: type[T]) -> T:
+        if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+            raise self.error(path, f"write {_TYPE_NAMES[kind]} here, not {value!r:.60}.")
+        return value
+
+    def expect_texts(self, path: KeyPath, value: object) -> list[str]:
+        """A list of texts, which may be written as one bare text."""
+        values = [value] if isinstance(value, str) else self.expect(path, value, list)
+        return [self.expect(path, each, str) for each in values]
+
+    def expect_keys(self, path: KeyPath, table: Mapping[str, Any], known: Iterable[str]) -> None:
+        allowed = list(known)
+        for key in table:
+            if key not in allowed:
+                raise self.error((*path, key), f"unknown key. {suggest(key, allowed)}")
+
+    def _line_of(self, path: KeyPath, line_in_value: int) -> int | None:
+        """tomllib keeps no positions, so find the shortest start of the file that has the key."""
+        lines = self.text.split("\n")
+
+        def defined_by(start: int) -> bool:
+            for end in range(start + 1, len(lines) + 1):
+                try:
+                    value: Any = tomllib.loads("\n".join(lines[:end]))
+                    for part in path:
+                        value = value[part]
+                except tomllib.TOMLDecodeError:
+                    continue  # The cut fell inside a value of several lines.
+                except (LookupError, TypeError):
+                    return False
+                return True
+            return False
+
+        index = bisect.bisect_left(range(len(lines)), True, key=defined_by)
+        if not path or index == len(lines):
+            return None
+        value_starts_below = lines[index].partition("=")[2].strip() in ('"""', "'''")
+        return index + line_in_value + value_starts_below

@@ -1,0 +1,56 @@
+"""The text of a user's file, whatever editor or spreadsheet saved it."""
+
+import codecs
+import gzip
+import sys
+import zlib
+from pathlib import Path
+
+from probedeck.errors import InputError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_text(path: Path) -> str:
+    """Read a plain or gzipped file; `-` is standard input."""
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if data.startswith(_SPREADSHEETS):
+        raise InputError(f"{path} is a workbook or an archive. Save it as CSV (UTF-8) first.")
+    encoding = _encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not valid text. Save it as UTF-8."
+        ) from None
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    start = data[:400]
+    if start.count(0) > len(start) // 4:
+        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        # Windows' Western code page, unless other characters show that UTF-8 was meant.
+        if data.decode(errors="ignore").isascii():
+            return "cp1252"
+    return "utf-8"

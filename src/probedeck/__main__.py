@@ -1,0 +1,3 @@
+from probedeck.console.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,31 @@
+"""Errors whose message is written for the user: the cause, then the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ProbedeckError(Exception):
+    """A failure that is shown as one message, without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(ProbedeckError):
+    """A file, name or argument that the user gave cannot be used."""
+
+    exit_status = 2
+
+
+class StoreError(ProbedeckError):
+    """The store is damaged, in use or not writable."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown X": the nearest known name, else the choices."""
+    choices = list(known)
+    folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    if not choices:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else ''}."

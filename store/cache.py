@@ -1,0 +1,40 @@
+"""Responses that need not be computed or paid for again."""
+
+import hashlib
+from pathlib import Path
+
+import orjson
+
+from probedeck.store.appendonly import AppendDB
+from probedeck.store.files import Doc, writing
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+class ResponseCache:
+    """The responses of one model under one set of settings, which `name` is the digest of."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        with writing(folder):
+            folder.mkdir(exist_ok=True)
+        self._database = AppendDB(folder / f"{name}.jsonl", writable=True)
+        try:
+            self._responses = {doc["key"]: doc["response"] for doc in self._database.after()}
+        except BaseException:
+            self.close()
+            raise
+
+    def get(self, key: str) -> Doc | None:
+        return self._responses.get(key)
+
+    def put(self, responses: dict[str, Doc]) -> None:
+        if responses:
+            self._database.insert_multiple(
+                {"key": key, "response": response} for key, response in responses.items()
+            )
+            self._responses.update(responses)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,92 @@
+"""One run's folder: what was asked, how far it has come, and its databases."""
+
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from probedeck.store.appendonly import AppendDB
+from probedeck.store.files import Doc, is_locked, read_json, write_json
+
+Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
+TableName = Literal["items", "records", "overrides", "readings", "history", "tests"]
+LIVE: tuple[Status, ...] = ("queued", "running")
+
+
+@dataclass
+class RunState:
+    """The part of a run that changes. Only the holder of the records' lock writes it."""
+
+    status: Status = "paused"
+    items: int = 0
+    completed: int = 0
+    errors: int = 0
+    cached: int = 0
+    reason: str | None = None
+    bad_input: bool = False
+    activity: str | None = None
+    rate: float | None = None
+    warnings: list[str] = field(default_factory=list)
+    model: Doc = field(default_factory=dict)
+    """What the backend reported: revision, dtype, device, library versions and so on."""
+    records_size: int = 0
+
+    @property
+    def live(self) -> bool:
+        return self.status in LIVE
+
+    @property
+    def pending(self) -> int:
+        return self.items - self.completed - self.errors
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.pending / self.rate if self.rate and self.status == "running" else None
+
+    def recount(self, records: AppendDB) -> None:
+        failed = {(doc["id"], doc["repeat"]): "error" in doc for doc in records.after()}
+        self.errors = sum(failed.values())
+        self.completed = len(failed) - self.errors
+        self.records_size = records.size
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id = path.name
+
+    @cached_property
+    def spec(self) -> Doc:
+        """What was asked for, which never changes."""
+        return read_json(self.path / "run.json")
+
+    def table_path(self, name: TableName) -> Path:
+        return self.path / f"{name}.jsonl"
+
+    def table(self, name: TableName, *, writable: bool = False) -> AppendDB:
+        return AppendDB(self.table_path(name), writable=writable)
+
+    def saved_state(self) -> RunState:
+        saved = read_json(self.path / "state.json")
+        return RunState(**{f.name: saved[f.name] for f in fields(RunState) if f.name in saved})
+
+    def save_state(self, state: RunState) -> None:
+        write_json(self.path / "state.json", asdict(state))
+
+    def state(self) -> RunState:
+        """The saved state, corrected where its writer died before it could say so."""
+        records = self.table_path("records")
+        state = self.saved_state()
+        if state.live:
+            if is_locked(records):
+                return state
+            state = self.saved_state()  # It may have ended properly a moment ago.
+        if state.live:
+            state.status, state.reason = "interrupted", "The engine stopped unexpectedly."
+            state.activity = state.rate = None
+        if state.records_size != (records.stat().st_size if records.exists() else 0):
+            state.recount(self.table("records"))
+            if state.status == "done" and state.pending:
+                state.status = "interrupted"
+                state.reason = f"{records} has lost its last {state.pending:,} records."
+        return state

@@ -1,0 +1,92 @@
+"""The store's folder: its format version, and finding and creating runs."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from probedeck.errors import InputError, StoreError
+from probedeck.store.appendonly import encode
+from probedeck.store.files import Doc, read_json, timestamp, write_json, writing
+from probedeck.store.run import RunFolder, RunState, TableName
+
+FORMAT_VERSION = 1
+
+
+class Store:
+    """A store, which is created on disk only when something is written to it."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        chosen = path or os.environ.get("PROBEDECK_STORE") or ".probedeck"
+        self.path = Path(chosen).expanduser().resolve()
+        self._marker = self.path / "store.json"
+        if self.exists:
+            version = read_json(self._marker).get("format")
+            if version != FORMAT_VERSION:
+                raise StoreError(
+                    f"The store {self.path} has format {version}, and this probedeck reads format "
+                    f"{FORMAT_VERSION}. Upgrade probedeck; the store was not touched."
+                )
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isfile(self._marker)
+
+    def create(self) -> None:
+        with writing(self.path):
+            (self.path / "runs").mkdir(parents=True, exist_ok=True)
+        if not self.exists:
+            write_json(self._marker, {"format": FORMAT_VERSION})
+
+    def runs(self) -> list[RunFolder]:
+        """Every run, oldest first. One whose description is damaged sorts first."""
+        return sorted(self._folders(), key=_created)
+
+    def _folders(self) -> list[RunFolder]:
+        return [RunFolder(path.parent) for path in self.path.glob("runs/[!.]*/run.json")]
+
+    def find(self, name: str) -> RunFolder:
+        """The run with this id or unique prefix of one, or the newest for `last`."""
+        if name == "last":
+            matches = self.runs()[-1:]
+        else:
+            matches = [run for run in self._folders() if name and run.id.startswith(name)]
+        if not matches:
+            raise InputError(
+                f"No run {name!r} in the store {self.path}. `probedeck runs` lists the runs, and "
+                "--store DIR chooses another store."
+            )
+        if len(matches) > 1:
+            ids = ", ".join(run.id for run in matches)
+            raise InputError(f"{name!r} starts several runs: {ids}. Give more of the id.")
+        return matches[0]
+
+    def add_run(
+        self, spec: Doc, state: RunState, tables: Mapping[TableName, Iterable[Doc]]
+    ) -> RunFolder:
+        """Write a run under a hidden name and then reveal it, so that it is whole or absent."""
+        self.create()
+        run_id = secrets.token_hex(4)
+        draft = RunFolder(self.path / "runs" / f".{run_id}")
+        with writing(self.path):
+            try:
+                draft.path.mkdir()
+                for name, documents in {"records": (), **tables}.items():
+                    with (draft.path / f"{name}.jsonl").open("wb") as file:
+                        file.writelines(encode(documents))
+                        file.flush()
+                        os.fsync(file.fileno())
+                state.records_size = draft.table_path("records").stat().st_size
+                draft.save_state(state)
+                write_json(draft.path / "run.json", {"created": timestamp(), **spec})
+                return RunFolder(draft.path.rename(draft.path.with_name(run_id)))
+            finally:
+                shutil.rmtree(draft.path, ignore_errors=True)
+
+
+def _created(run: RunFolder) -> str:
+    try:
+        return str(run.spec["created"])
+    except StoreError:
+        return ""
