@@ -19,6 +19,11 @@ class Request:
     kind: str = "choice"
     seed: int = 0
 
+    @property
+    def flat(self) -> str:
+        """For a model without chat roles."""
+        return f"{self.system}\n\n{self.prompt}" if self.system else self.prompt
+
 
 Responses = dict[str, Doc]
 """By request key: `output` and `finish`, or `scores` and `tokens`, or `error`."""

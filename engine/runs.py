@@ -4,12 +4,17 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 
+from probedeck.engine.api import providers
 from probedeck.engine.process.client import Engine
+from probedeck.engine.results import Results
 from probedeck.engine.settings import Settings
+from probedeck.engine.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.selection import Selection
+from probedeck.prompts.selection import Selection, balanced_order, matches, resolve_where
 from probedeck.prompts.study import Study, Wording
+from probedeck.prompts.studyfile import DEFAULT_MAX_NEW_TOKENS
+from probedeck.store.cache import digest
 from probedeck.store.files import Doc
 from probedeck.store.recent import remember
 from probedeck.store.run import RunFolder, RunState, Status
@@ -52,6 +57,10 @@ def fit_settings(settings: Settings, spec: Doc, items: list[Item]) -> Settings:
     if "text" in kinds and settings.mode == "score":
         raise InputError("Free-text items have no options to score. Use --mode generate.")
     settings = settings.checked()
+    if settings.provider != "local":
+        if "pair" in kinds and settings.endpoint == "chat":
+            raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
+        settings = providers.checked(settings)
     return replace(settings, max_new_tokens=settings.max_new_tokens or spec["max_new_tokens"])
 
 
@@ -59,11 +68,11 @@ def create_run(store: Store, spec: Doc, items: list[Item], settings: Settings) -
     """Store a run that is ready to start."""
     settings = fit_settings(settings, spec, items)
     spec = {**spec, "kind": "run", "probedeck": __version__, "settings": settings.to_doc()}
-    state = RunState(items=len(items) * settings.repeats)
+    state = RunState(items=len(items) * settings.repeats, budget=settings.budget)
     return store.add_run(spec, state, {"items": (item.to_doc() for item in items)})
 
 
-def start(store: Store, run: RunFolder) -> None:
+def start(store: Store, run: RunFolder, budget: float | None = None) -> None:
     """Queue a run, unless it has nothing left to do."""
     state = run.state()
     if state.status == "done" and (not state.errors or run.spec["kind"] == "import"):
@@ -72,6 +81,17 @@ def start(store: Store, run: RunFolder) -> None:
         raise InputError(
             f"Run {run.id} was cancelled. Start a new one: what it had done comes from the cache."
         )
+    if "unbundled" in run.spec:
+        # Its settings are a stranger's: they could send this user's key to any server.
+        raise InputError(
+            f"Run {run.id} came from a bundle. Use `probedeck rerun` to run its prompts."
+        )
+    if budget is not None:
+        providers.check_budget(
+            replace(Settings.from_doc(run.spec["settings"]), budget=budget).checked(), budget
+        )
+        with run.table("records", writable=True):
+            run.save_state(replace(state, budget=budget))
     Engine(store).submit(run.id)
     if "trial" not in run.spec:
         remember(store)
@@ -96,6 +116,35 @@ def wait(run: RunFolder, on_state: Callable[[RunState], None] = lambda _: None) 
         time.sleep(POLL_SECONDS)
 
 
+def plan_rerun(results: Results, selection: Selection) -> tuple[Doc, list[Item]]:
+    """A stored run's own prompts, for another model."""
+    old = results.folder.spec
+    kept = ("study", "source", "data", "caveat", "group_by", "template", "template_text", "ids")
+    spec = {key: old[key] for key in kept if key in old} | {
+        "rules": results.extractor.rules.to_doc(),
+        "max_new_tokens": old.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS),
+        "selection": asdict(selection),
+        "prompts_of": results.folder.id,
+    }
+    where = resolve_where(selection.where, results.levels())
+    docs = {doc["id"]: doc for doc in results.items if matches(doc["factors"], where)}
+    if not docs or (selection.sample is not None and selection.sample < 1):
+        raise InputError("That selects no item. Loosen the filter or enlarge the sample.")
+    factors = {key: doc["factors"] for key, doc in docs.items()}
+    order = balanced_order(factors, old.get("stratify_by", old["group_by"]), selection.seed)
+    return spec, [Item.from_doc(docs[key]) for key in order[: selection.sample]]
+
+
+def find_or_create(store: Store, spec: Doc, items: list[Item], settings: Settings) -> RunFolder:
+    """The run that did just this before, so that a long series of runs can be repeated to resume."""
+    settings = fit_settings(settings, spec, items)
+    wanted = digest([[item.to_doc() for item in items], settings.to_doc(), spec["rules"]])
+    for run in store.runs():
+        if run.spec.get("digest") == wanted and run.state().status != "cancelled":
+            return run
+    return create_run(store, {**spec, "digest": wanted}, items, settings)
+
+
 def listed(runs: Iterable[RunFolder]) -> list[RunFolder]:
     """Without the quick tries from the editor, which have their own history."""
     return [run for run in runs if "trial" not in run.spec]
@@ -105,6 +154,7 @@ def summary(run: RunFolder, state: RunState | None = None) -> Doc:
     state, spec = state or run.state(), run.spec
     described: Doc = {
         "id": run.id,
+        "name": run.name,
         "kind": spec["kind"],
         "study": spec["study"],
         "template": spec.get("template"),
@@ -119,10 +169,13 @@ def summary(run: RunFolder, state: RunState | None = None) -> Doc:
         "reason": state.reason,
         "warnings": state.warnings,
         "backend": state.model,
+        "signature": signature(run, state),
     }
     if spec["kind"] == "finetune":
         best = run.path / "best"
         described["checkpoint"] = str(best) if best.is_dir() else None
+    if spec["settings"].get("price"):
+        described |= {"spent": state.spent, "budget": state.budget}
     if "evaluates" in spec:
         described["evaluates"] = spec["evaluates"]
     return described

@@ -37,6 +37,8 @@ class Settings:
     base_url: str | None = None
     budget: float | None = None
     concurrency: int = 8
+    timeout: float = 120.0
+    price: dict[str, Any] | None = None
 
     @property
     def provider(self) -> str:
@@ -52,9 +54,9 @@ class Settings:
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise InputError(f"Unknown {name} {value!r}. {suggest(value, allowed)}")
-        for name in ("max_new_tokens", "repeats", "batch_size", "concurrency"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise InputError(f"--{name.replace('_', '-')} must be 1 or more, not {value}.")
+        for name in ("max_new_tokens", "repeats", "batch_size", "concurrency", "timeout"):
+            if (value := getattr(self, name)) is not None and not 0 < value < 2**31:
+                raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
         for name in ("temperature", "budget"):
             if not 0 <= (getattr(self, name) or 0) < float("inf"):
                 raise InputError(f"--{name} must be a number from 0 up.")

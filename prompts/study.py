@@ -80,6 +80,10 @@ class Study:
         parts = (columns, self.design.factors, self.constants, self.variables, ("options", "gold"))
         return list(dict.fromkeys(name for part in parts for name in part))
 
+    @property
+    def is_huge(self) -> bool:
+        return self.size() > MAX_ITEMS
+
     def size(self, where: Where | None = None) -> int:
         where = resolve_where(where or {}, self.levels)
         return len(self._rows(where)) * Design(self.design.factors, where).size()

@@ -40,13 +40,20 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def _encoding(data: bytes) -> str:
+def stream_encoding(start: bytes) -> str:
+    """The encoding, as far as a file's first bytes show it."""
     for mark, encoding in _MARKS:
-        if data.startswith(mark):
+        if start.startswith(mark):
             return encoding
-    start = data[:400]
+    start = start[:400]
     if start.count(0) > len(start) // 4:
         return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    return "utf-8"
+
+
+def _encoding(data: bytes) -> str:
+    if (encoding := stream_encoding(data[:400])) != "utf-8":
+        return encoding
     try:
         data.decode()
     except UnicodeDecodeError:

@@ -13,6 +13,14 @@ def digest(value: object) -> str:
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
+def read_cache(folder: Path, name: str) -> dict[str, Doc]:
+    return _responses(AppendDB(folder / f"{name}.jsonl"))
+
+
+def _responses(database: AppendDB) -> dict[str, Doc]:
+    return {doc["key"]: doc["response"] for doc in database.after()}
+
+
 class ResponseCache:
     """The responses of one model under one set of settings, which `name` is the digest of."""
 
@@ -21,7 +29,7 @@ class ResponseCache:
             folder.mkdir(exist_ok=True)
         self._database = AppendDB(folder / f"{name}.jsonl", writable=True)
         try:
-            self._responses = {doc["key"]: doc["response"] for doc in self._database.after()}
+            self._responses = _responses(self._database)
         except BaseException:
             self.close()
             raise

@@ -29,6 +29,9 @@ class RunState:
     warnings: list[str] = field(default_factory=list)
     model: Doc = field(default_factory=dict)
     """What the backend reported: revision, dtype, device, library versions and so on."""
+    budget: float | None = None
+    spent: float = 0.0
+    """Dollars, counting requests whose fate is unknown at the most they could have cost."""
     records_size: int = 0
 
     @property
@@ -59,6 +62,14 @@ class RunFolder:
     def spec(self) -> Doc:
         """What was asked for, which never changes."""
         return read_json(self.path / "run.json")
+
+    @property
+    def name(self) -> str | None:
+        path = self.path / "name.json"
+        return str(read_json(path)["name"]) or None if path.exists() else None
+
+    def rename(self, name: str) -> None:
+        write_json(self.path / "name.json", {"name": name})
 
     def table_path(self, name: TableName) -> Path:
         return self.path / f"{name}.jsonl"

@@ -47,11 +47,13 @@ class Store:
         return [RunFolder(path.parent) for path in self.path.glob("runs/[!.]*/run.json")]
 
     def find(self, name: str) -> RunFolder:
-        """The run with this id or unique prefix of one, or the newest for `last`."""
+        """The run with this id, unique prefix of one or name, or the newest for `last`."""
         if name == "last":
-            matches = self.runs()[-1:]
+            matches = [run for run in self.runs() if "trial" not in run.spec][-1:]
         else:
-            matches = [run for run in self._folders() if name and run.id.startswith(name)]
+            folders = self._folders()
+            matches = [run for run in folders if name and run.id.startswith(name)]
+            matches = matches or [run for run in folders if run.name == name]
         if not matches:
             raise InputError(
                 f"No run {name!r} in the store {self.path}. `probedeck runs` lists the runs, and "
@@ -83,6 +85,12 @@ class Store:
                 return RunFolder(draft.path.rename(draft.path.with_name(run_id)))
             finally:
                 shutil.rmtree(draft.path, ignore_errors=True)
+
+    def delete(self, run: RunFolder) -> None:
+        """Hide the run in one step, and then remove it."""
+        with run.table("records", writable=True), writing(run.path):
+            hidden = run.path.rename(run.path.with_name(f".{run.id}"))
+        shutil.rmtree(hidden, ignore_errors=True)
 
 
 def _created(run: RunFolder) -> str:

@@ -10,6 +10,7 @@ from probedeck.engine.extraction import reading, trimming
 from probedeck.engine.extraction.case import Case
 from probedeck.engine.extraction.decision import Decision, Step
 from probedeck.engine.textmetrics import restore
+from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.rules import Rules
 
@@ -80,6 +81,17 @@ class Extractor:
             return case.decide(None, "truncated", "no answer within the token limit", None)
         return case.decide(None, "no-answer", "no rule found an answer", None)
 
+    def decide_or_fail(self, item: Item, response: Mapping[str, Any]) -> Decision:
+        decision = self.decide(item, response)
+        if self.runaway:
+            raise InputError(self.runaway)
+        return decision
+
+    def without_echo(self, item: Item, output: str) -> str:
+        case = Case(item, output, None, self.rules)
+        trimming.echo(case)
+        return output[case.start :]
+
     def _rule(self, name: str, item: Item) -> Rule | None:
         if name == "pattern":
             return self._by_pattern if self._patterns else None
@@ -128,8 +140,8 @@ def _likeliest(response: Mapping[str, Any]) -> Decision:
     known = sorted(((s, option) for option, s in scores.items() if s is not None), reverse=True)
     steps = [Step("score", f"{score:.3f}  {option}") for score, option in known]
     steps += [Step("score", f"unknown  {option}") for option, s in scores.items() if s is None]
-    # An option that is missing from a server's top list can be no likelier than the list's last.
-    ceiling = response.get("unlisted_below")
+    # An option that is missing from a server's top list has no score, only an upper bound.
+    ceiling = response.get("unknown_below")
     if not known or (len(known) < len(scores) and (ceiling is None or known[0][0] <= ceiling)):
         steps.append(Step("unknown-score", "an option with no known score may be the likeliest"))
         return Decision(None, "unknown-score", True, steps)

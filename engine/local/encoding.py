@@ -37,7 +37,7 @@ class Encoder:
 
     def text(self, request: Request) -> str:
         if not self.chat or request.kind == "pair":
-            return f"{request.system}\n\n{request.prompt}" if request.system else request.prompt
+            return request.flat
         messages = [{"role": "system", "content": request.system}] if request.system else []
         messages.append({"role": "user", "content": request.prompt})
         try:

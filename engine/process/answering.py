@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import islice
 
+from probedeck.engine.api.billing import Usage, cost_of, worst_cost
 from probedeck.engine.backend import Request, Responses
 from probedeck.engine.extraction import Extractor
+from probedeck.engine.keys import cache_name, request_key
 from probedeck.engine.process.handle import WorkerHandle
 from probedeck.engine.process.job import RunJob
 from probedeck.engine.results import current_rules
 from probedeck.errors import ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.store.cache import ResponseCache, digest
+from probedeck.store.cache import ResponseCache
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 
@@ -31,6 +33,7 @@ class AnswerJob(RunJob):
     ) -> None:
         super().__init__(folder, environment)
         self.urgent = "trial" in folder.spec
+        self._was_cut_short = self.state.status in ("running", "interrupted")
         self._open_cache = open_cache
         self._cache_name = ""
         self._waiting: dict[str, list[tuple[Item, int]]] | None = None
@@ -41,6 +44,8 @@ class AnswerJob(RunJob):
     async def work(self, worker: WorkerHandle) -> bool:
         if self._waiting is None:
             self._waiting = self._find_work()
+            if self._was_cut_short and self.settings.price:
+                self._count_lost_requests(list(self._waiting))
         if not self._waiting:
             return True
         await self._identify(worker)
@@ -53,7 +58,9 @@ class AnswerJob(RunJob):
             self.measure_rate()
         while self._waiting and not self.should_stop:
             requests = [self._request(key) for key in islice(self._waiting, REQUESTS_PER_TASK)]
-            await self.ask(worker, "answer", requests=requests)
+            if self.state.budget is not None:
+                self.settings = replace(self.settings, budget=self.state.budget - self.state.spent)
+            await self.ask(worker, "answer", requests=[asdict(each) for each in requests])
         return not self._waiting
 
     def _find_work(self) -> dict[str, list[tuple[Item, int]]]:
@@ -66,20 +73,27 @@ class AnswerJob(RunJob):
         for repeat in range(self.settings.repeats):
             for item in items:
                 if (item.id, repeat) not in latest or (item.id, repeat) in self._failed_before:
-                    waiting.setdefault(self._key(item, repeat), []).append((item, repeat))
+                    waiting.setdefault(request_key(item, repeat, self.settings), []).append(
+                        (item, repeat)
+                    )
         return waiting
 
-    def _key(self, item: Item, repeat: int) -> str:
-        options = [item.kind, item.options] if self.settings.mode == "score" else None
-        separate = self.settings.sampled or not self.settings.cache
-        draw = [self.settings.seed, item.id, repeat] if separate else None
-        return digest([item.system, item.prompt, options, draw])
+    def _count_lost_requests(self, keys: list[str]) -> None:
+        """After a crash, the saved spending lags, and requests in flight may have been billed."""
+        paid = (
+            Usage(**d["usage"]) for d in self.records.after() if "usage" in d and "cached" not in d
+        )
+        recorded = sum(cost_of(usage, self.settings) for usage in paid)
+        lost = [
+            worst_cost(self._request(k), self.settings) for k in keys[: self.settings.concurrency]
+        ]
+        self.state.spent = max(self.state.spent, recorded) + sum(lost)
 
-    def _request(self, key: str) -> Doc:
+    def _request(self, key: str) -> Request:
         assert self._waiting is not None
         item = self._waiting[key][0][0]
         seed = int(key[:7], 16)
-        return asdict(Request(key, item.prompt, item.options, item.system, item.kind, seed))
+        return Request(key, item.prompt, item.options, item.system, item.kind, seed)
 
     async def _identify(self, worker: WorkerHandle) -> None:
         began_with = dict(self.state.model) if self.state.completed else {}
@@ -95,9 +109,7 @@ class AnswerJob(RunJob):
                     f"is now {identity.get(name)}). Start a new run: one run never mixes models."
                 )
         self.state.model.update(identity)
-        settings = self.settings
-        decoding = [settings.max_new_tokens, settings.temperature]
-        self._cache_name = digest([identity, decoding if settings.mode == "generate" else "score"])
+        self._cache_name = cache_name(identity, self.settings)
 
     def on_event(self, event: Doc) -> None:
         if event["event"] == "responses":
@@ -108,12 +120,15 @@ class AnswerJob(RunJob):
                     {key: each for key, each in responses.items() if "error" not in each}
                 )
             self.measure_rate()
+        elif event["event"] == "spent":
+            self.state.spent += event["dollars"]
         super().on_event(event)
 
     def _store(self, responses: Responses, cached: bool) -> None:
         assert self._waiting is not None
         documents = []
         for key, response in responses.items():
+            self._note(response)
             for position, (item, repeat) in enumerate(self._waiting.pop(key)):
                 document = {**item.to_doc(), "repeat": repeat, **response}
                 if (cached or position) and "error" not in response:
@@ -134,3 +149,13 @@ class AnswerJob(RunJob):
         if self._extractor.runaway:
             self.warn(self._extractor.runaway)
         self.save_soon()
+
+    def _note(self, response: Doc) -> None:
+        """From the response, so that a run served from the cache says the same."""
+        for name, change in response.get("adapted", {}).items():
+            self.state.model.setdefault("adapted", {})[name] = change
+            self.warn(f"The model rejects {name}, so it was {change}.")
+        if "served" in response:
+            self.state.model["served"] = response["served"]
+        if response.get("finish") == "reasoning":
+            self.warn("The model spends its token limit on reasoning. Raise --max-new-tokens.")

@@ -82,6 +82,8 @@ class WorkerHandle:
             except BaseException:
                 await self.close()  # It is mid-task, and nobody will read the rest.
                 raise
+            if message["event"] == "responses":
+                self._writer.write(protocol.pack({"op": "stored"}))
 
     async def _receive(self) -> Doc:
         with suppress(ConnectionError):

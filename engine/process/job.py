@@ -9,7 +9,7 @@ from typing import Any
 
 from probedeck.engine.process.handle import WorkerHandle, WorkerLost
 from probedeck.engine.settings import Settings
-from probedeck.errors import InputError, ProbedeckError, StoreError
+from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status
 
@@ -48,7 +48,12 @@ class Job(ABC):
     def show(self, status: Status) -> None: ...
 
     def fail(self, error: ProbedeckError) -> None:
-        self.end("interrupted" if isinstance(error, WorkerLost | StoreError) else "failed", error)
+        if isinstance(error, Paused):
+            self.end("paused", error)
+        else:
+            self.end(
+                "interrupted" if isinstance(error, WorkerLost | StoreError) else "failed", error
+            )
 
 
 class RunJob(Job):

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 import probedeck
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 from probedeck.version import __version__
@@ -22,11 +22,12 @@ def pack(message: Doc) -> bytes:
 
 
 def pack_error(error: ProbedeckError) -> Doc:
-    return {"error": str(error), "bad_input": isinstance(error, InputError)}
+    return {"error": str(error), "class": type(error).__name__}
 
 
 def unpack_error(message: Doc) -> ProbedeckError:
-    return (InputError if message.get("bad_input") else ProbedeckError)(message["error"])
+    classes = {kind.__name__: kind for kind in (InputError, Paused, StoreError)}
+    return classes.get(message.get("class", ""), ProbedeckError)(message["error"])
 
 
 def lock_path(store: Store) -> Path:

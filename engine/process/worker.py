@@ -20,6 +20,7 @@ class Worker:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._sending = threading.Lock()
+        self._stored = threading.Semaphore(0)
         self._tasks: queue.SimpleQueue[Doc] = queue.SimpleQueue()
         self._channel = Channel(self._send)
         self._backend: Backend | None = None
@@ -43,6 +44,8 @@ class Worker:
                 message = orjson.loads(line)
                 if message["op"] == "stop":
                     self._channel.stop.set()
+                elif message["op"] == "stored":
+                    self._stored.release()
                 else:
                     self._channel.stop.clear()
                     self._tasks.put(message)
@@ -68,9 +71,16 @@ class Worker:
         requests = [Request(**request) for request in task["requests"]]
         for responses in backend.answer(requests, settings):
             self._send({"event": "responses", "responses": responses})
+            if settings.provider != "local":
+                # Send nothing new until these are stored: a crash then loses only what is in flight.
+                self._stored.acquire()
         return None
 
     def _new_backend(self, settings: Settings) -> Backend:
+        if settings.provider != "local":
+            from probedeck.engine.api.backend import ApiBackend
+
+            return ApiBackend(self._channel)
         self._channel.activity("starting torch")
         from probedeck.engine.local.backend import LocalBackend
 

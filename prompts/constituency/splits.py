@@ -129,12 +129,15 @@ def _recombined(events: list[Event]) -> Iterator[Event]:
     had = {verb: set().union(*map(objects, own)) for verb, own in by_verb.items()}
 
     def recombine(verb: str, seed: int) -> Iterator[Event]:
-        own, themes = cycle(by_verb[verb]), set()
+        own, themes, pairs = cycle(by_verb[verb]), set(), set()
         prepositions = {event.preposition for event in by_verb[verb]}
-        for donor in sorted(shuffled(events, seed), key=lambda e: -len(had[e.verb] & had[verb])):
-            unused = not objects(donor) & had[verb] and head_of(donor.theme) not in themes
-            if unused and donor.preposition in prepositions:
-                themes.add(head_of(donor.theme))
+        donors = sorted(shuffled(events, seed), key=lambda e: -len(had[e.verb] & had[verb]))
+        for theme_may_recur, donor in product((False, True), donors):
+            theme, pair = head_of(donor.theme), frozenset(objects(donor))
+            fits = donor.preposition in prepositions and not pair & had[verb]
+            if fits and pair not in pairs and (theme_may_recur or theme not in themes):
+                themes.add(theme)
+                pairs.add(pair)
                 yield replace(
                     next(own), theme=donor.theme, preposition=donor.preposition, goal=donor.goal
                 )

@@ -20,6 +20,10 @@ class StoreError(ProbedeckError):
     """The store is damaged, in use or not writable."""
 
 
+class Paused(ProbedeckError):
+    """A run has stopped for a reason that the user can remove, and can then be resumed."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest known name, else the choices."""
     choices = list(known)

@@ -1,0 +1,89 @@
+"""Counting verdicts, by the rules that every table follows."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from probedeck.engine.analysis.intervals import wilson
+from probedeck.engine.results import Row
+from probedeck.prompts.item import Factors, Value, spell
+from probedeck.store.files import Doc
+
+Key = tuple[Value | None, ...]
+
+
+def key_of(factors: Factors, by: Sequence[str]) -> Key:
+    return tuple([factors.get(name) for name in by])
+
+
+def natural_order(key: Key) -> list[tuple[int, float, str]]:
+    """Numbers by size, before words by alphabet."""
+    texts = map(spell, key)
+    return [(0, float(t), "") if re.fullmatch(r"-?\d+(\.\d+)?", t) else (1, 0.0, t) for t in texts]
+
+
+def grouped(rows: Iterable[Row], by: Sequence[str]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key_of(row.factors, by), []).append(row)
+    return {key: groups[key] for key in sorted(groups, key=natural_order)}
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@dataclass(slots=True)
+class Tally:
+    correct: int = 0
+    wrong: int = 0
+    unanswered: int = 0
+    errors: int = 0
+    pending: int = 0
+    overridden: int = 0
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Tally":
+        tally = cls()
+        for row in rows:
+            tally.add(row)
+        return tally
+
+    def add(self, row: Row) -> None:
+        verdict = row.verdict
+        if verdict == "correct":
+            self.correct += 1
+        elif verdict == "wrong":
+            self.wrong += 1
+        elif verdict == "unanswered":
+            self.unanswered += 1
+        else:
+            self.errors += 1
+        if row.override:
+            self.overridden += row.overridden
+
+    @property
+    def answered(self) -> int:
+        return self.correct + self.wrong
+
+    @property
+    def items(self) -> int:
+        """Errors and pending items are in no denominator."""
+        return self.answered + self.unanswered
+
+    def to_doc(self) -> Doc:
+        low, high = wilson(self.correct, self.answered) if self.answered else (None, None)
+        return {
+            "items": self.items,
+            "answered": self.answered,
+            "correct": self.correct,
+            "errors": self.errors,
+            "pending": self.pending,
+            "overridden": self.overridden,
+            "accuracy": ratio(self.correct, self.answered),
+            "coverage": ratio(self.answered, self.items),
+            "strict_accuracy": ratio(self.correct, self.items),
+            "ci_low": low,
+            "ci_high": high,
+            "upper_bound": ratio(self.correct + self.unanswered, self.items),
+        }

@@ -1,0 +1,1 @@
+"""Models behind an HTTP API: OpenAI, AI21 and servers that are compatible with them."""

@@ -1,0 +1,1 @@
+"""Outputs that were made elsewhere, as runs like any other."""

@@ -1,0 +1,155 @@
+"""Correcting decisions: overrides and their undoing, re-extraction, and audits."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from probedeck.engine.analysis.intervals import wilson
+from probedeck.engine.extraction import Extractor
+from probedeck.engine.results import Results, Row
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.rules import Rules
+from probedeck.prompts.selection import shuffle_key
+from probedeck.prompts.source import Source
+from probedeck.prompts.study import Study
+from probedeck.prompts.studyfile import parse_study
+from probedeck.store.files import Doc, timestamp
+from probedeck.store.run import RunFolder, TableName
+from probedeck.version import __version__
+
+AUDIT_NOTE = "audit"
+
+
+def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc:
+    """One line of the overrides table, so that a group's correction is stored whole or not at all."""
+    return {"key": secrets.token_hex(6), "time": timestamp(), "note": note, "answers": answers}
+
+
+def _append(results: Results, table: TableName, document: Doc) -> None:
+    with results.folder.table(table, writable=True) as database:
+        database.insert(document)
+    results.refresh()
+
+
+def override(results: Results, answers: Sequence[tuple[Row, str | None]], note: str = "") -> None:
+    """Fix these rows' answers. Giving the extractor's own answer accepts it."""
+    _append(
+        results, "overrides", new_action([(*row.slot, answer) for row, answer in answers], note)
+    )
+
+
+def clear(results: Results, rows: Sequence[Row]) -> None:
+    _append(results, "overrides", new_action([], "") | {"cleared": [row.slot for row in rows]})
+
+
+def undo(results: Results) -> int:
+    """Take back the latest action, and return how many records it had touched."""
+    results.refresh()
+    if not results.actions:
+        return 0
+    last = results.actions[-1]
+    _append(results, "overrides", {"time": timestamp(), "undo": last["key"]})
+    return len(last["answers"]) + len(last.get("cleared", ()))
+
+
+def find_row(results: Results, item: str, repeat: int | None) -> Row:
+    rows = [row for row in results.rows if repeat in (None, row.doc["repeat"])]
+    found = [row for row in rows if row.doc["id"] == item]
+    found = found or [row for row in rows if item and row.doc["id"].startswith(item)]
+    if not found:
+        raise InputError(f"This run has no record of an item {item!r}. `export` lists the ids.")
+    if len({row.doc["id"] for row in found}) > 1:
+        raise InputError(f"{item!r} starts several item ids. Give more of the id.")
+    if len(found) > 1:
+        repeats = ", ".join(str(row.doc["repeat"]) for row in found)
+        raise InputError(f"Item {item} has several records. Choose one with --repeat: {repeats}.")
+    if found[0].verdict == "error":
+        raise InputError(f"Item {item} is an error, with no output to read. Resume the run.")
+    return found[0]
+
+
+def parse_answer(row: Row, text: str) -> str | None:
+    options: list[str] = row.doc["options"]
+    for option in [o for o in options if o == text] + [
+        o for o in options if o.lower() == text.lower()
+    ]:
+        return option
+    if text.lower() in ("none", "null", "-", ""):
+        return None
+    if options:
+        raise InputError(f"{text!r} is not an option. {suggest(text, [*options, 'none'])}")
+    return text
+
+
+@dataclass
+class Reextraction:
+    rules: Rules
+    changes: list[tuple[Row, Doc]]
+    """Each row whose reading differs, with the new one."""
+
+    def changed_answers(self) -> list[Doc]:
+        return [
+            {
+                "id": row.doc["id"],
+                "repeat": row.doc["repeat"],
+                "output": row.doc.get("output"),
+                "before": row.reading["answer"],
+                "after": reading["answer"],
+                "rule": reading["rule"],
+                "overridden": row.override is not None,
+            }
+            for row, reading in self.changes
+            if reading["answer"] != row.reading["answer"]
+        ]
+
+
+def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
+    if results.state.live:
+        raise InputError("This run is still going. Pause it, or wait for it, and then re-extract.")
+    extractor = Extractor(rules)
+    readings = (
+        (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
+    )
+    return Reextraction(rules, [(row, new) for row, new in readings if new != row.reading])
+
+
+def apply_reextraction(results: Results, plan: Reextraction) -> None:
+    if plan.changes or plan.rules != results.extractor.rules:
+        document = {"time": timestamp(), "probedeck": __version__, "rules": plan.rules.to_doc()}
+        changes = [(*row.slot, reading) for row, reading in plan.changes]
+        _append(results, "readings", {**document, "changes": changes})
+
+
+def frozen_study(folder: RunFolder) -> Study:
+    spec = folder.spec
+    if "source" not in spec:
+        raise InputError(f"Run {folder.id} has no study. Import its file again with --study STUDY.")
+    source = Source(**spec["source"])
+    if "unbundled" in spec and "data" in source.parse():
+        raise InputError(f"Run {folder.id} came from a bundle, without its study's data file.")
+    return parse_study(source, spec["data"])
+
+
+def audit_order(results: Results) -> list[Row]:
+    """The decisions that the extractor was sure of, in a fixed random order."""
+    sure = [
+        r for r in results.rows if r.reading["answer"] is not None and not r.reading["doubtful"]
+    ]
+    return sorted(sure, key=lambda row: shuffle_key(0, ("audit", row.slot)))
+
+
+def audit_summary(results: Results) -> Doc | None:
+    audited = [row for row in results.rows if row.override and row.override["note"] == AUDIT_NOTE]
+    if not audited:
+        return None
+    wrong = sum(row.overridden for row in audited)
+    low, high = wilson(wrong, len(audited))
+    return {"audited": len(audited), "wrong": wrong, "ci_low": low, "ci_high": high}
+
+
+def describe_audit(summary: Doc) -> str:
+    return (
+        f"Audit: {summary['wrong']} of {summary['audited']} sampled decisions were wrong, an error "
+        f"rate of {summary['wrong'] / summary['audited']:.1%} "
+        f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})."
+    )
