@@ -25,15 +25,19 @@ Plan = tuple[Doc, list[Doc], list[Item]]
 """A finetune's description, its training and validation examples, and its test items."""
 
 
-def plan_study(
-    study: Study, condition: Condition, changes: dict[str, Any], sample: int | None = None
-) -> Plan:
-    """`changes` override the study's recipe; `sample` limits the validation and test sets."""
+def check_trainable(study: Study) -> None:
     if study.source.parse().get("data", {}).get("reader") != "constituency":
         raise InputError(
             f"{study.name} has no training data. Finetune on constituency, or on a file with "
             "input and target columns."
         )
+
+
+def plan_study(
+    study: Study, condition: Condition, changes: dict[str, Any], sample: int | None = None
+) -> Plan:
+    """`changes` override the study's recipe; `sample` limits the validation and test sets."""
+    check_trainable(study)
     known = [field.name for field in fields(Recipe)]
     study.source.expect_keys(("finetune",), study.finetune, [*known, "head_words_lr"])
     defaults = {name: value for name, value in study.finetune.items() if name in known}

@@ -1,5 +1,6 @@
 """Correcting decisions: overrides and their undoing, re-extraction, and audits."""
 
+import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import shuffle_key
 from probedeck.prompts.source import Source
 from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import parse_study
+from probedeck.prompts.studyfile import load_rules, parse_study
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import RunFolder, TableName
 from probedeck.version import __version__
@@ -21,7 +22,7 @@ AUDIT_NOTE = "audit"
 
 
 def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc:
-    """One line of the overrides table, so that a group's correction is stored whole or not at all."""
+    """One line of the overrides table, so that a group's correction is whole or absent."""
     return {"key": secrets.token_hex(6), "time": timestamp(), "note": note, "answers": answers}
 
 
@@ -101,6 +102,19 @@ class Reextraction:
             for row, reading in self.changes
             if reading["answer"] != row.reading["answer"]
         ]
+
+
+def present_rules(results: Results, study: str | None = None) -> Rules:
+    """The rules of `study`, else of the run's study file as it is now, else the run's own."""
+    spec = results.folder.spec
+    own = None if "unbundled" in spec else spec.get("source", {}).get("name")
+    if study or (own and os.path.isfile(own)):
+        return load_rules(study or str(own))
+    return results.extractor.rules
+
+
+def doubtful(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.reading["doubtful"] and not row.override]
 
 
 def preview_reextraction(results: Results, rules: Rules) -> Reextraction:

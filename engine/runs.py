@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from probedeck.engine.api import providers
 from probedeck.engine.process.client import Engine
@@ -135,11 +136,23 @@ def plan_rerun(results: Results, selection: Selection) -> tuple[Doc, list[Item]]
     return spec, [Item.from_doc(docs[key]) for key in order[: selection.sample]]
 
 
-def find_or_create(store: Store, spec: Doc, items: list[Item], settings: Settings) -> RunFolder:
-    """The run that did just this before, so that a long series of runs can be repeated to resume."""
+def find_or_create(
+    store: Store,
+    spec: Doc,
+    items: list[Item],
+    settings: Settings,
+    among: list[RunFolder] | None = None,
+) -> RunFolder:
+    """The run that did just this before, so that repeating a series of runs resumes it."""
     settings = fit_settings(settings, spec, items)
-    wanted = digest([[item.to_doc() for item in items], settings.to_doc(), spec["rules"]])
-    for run in store.runs():
+    folder = Path(settings.model)
+    # A folder may have been retrained since.
+    saved = (
+        [p.stat().st_mtime_ns for p in sorted(folder.iterdir())] if folder.is_absolute() else None
+    )
+    docs = [item.to_doc() for item in items]
+    wanted = digest([docs, settings.to_doc(), spec["rules"], spec.get("trial"), saved])
+    for run in store.runs() if among is None else among:
         if run.spec.get("digest") == wanted and run.state().status != "cancelled":
             return run
     return create_run(store, {**spec, "digest": wanted}, items, settings)

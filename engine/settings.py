@@ -30,7 +30,7 @@ class Settings:
     temperature: float = 0.0
     repeats: int = 1
     seed: int = 0
-    batch_size: int = 64
+    batch_size: int = 128
     fast: bool = True
     cache: bool = True
     endpoint: str = "chat"

@@ -15,6 +15,7 @@ def signature(run: RunFolder, state: RunState) -> str:
         "study": spec["study"]
         + (f"@{digest(spec['source']['text'])[:6]}" if "source" in spec else ""),
         "template": template,
+        "versions-tried": spec.get("versions_tried"),
         "where": ";".join(f"{name}={','.join(values)}" for name, values in where.items()) or None,
         "n": state.items,
         "model": settings["model"] + (f"@{revision}" if revision else ""),

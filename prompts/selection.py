@@ -21,8 +21,8 @@ class Selection:
     where: Where = field(default_factory=dict)
     sample: int | None = None
     seed: int = 0
-    skip: int = 0
-    """Items to pass over first: those of an earlier sample, to confirm a result on new ones."""
+    balance: bool = False
+    """Drop items until each gold is equally common."""
 
 
 def parse_where(clauses: Iterable[str]) -> Where:
@@ -82,3 +82,10 @@ def balanced_order(entries: Mapping[str, Factors], strata: Sequence[str], seed: 
 
 def shuffled(values: Iterable[T], seed: int) -> list[T]:
     return sorted(values, key=lambda value: shuffle_key(seed, value))
+
+
+def gold_classes(items: Sequence[tuple[Sequence[str], str | None]]) -> list[str]:
+    """For (options, gold) pairs: the gold if all items offer the same options, else its place."""
+    if len({frozenset(options) for options, _ in items}) == 1:
+        return [repr(gold) for _, gold in items]
+    return [f"option {options.index(gold or '') + 1}" for options, gold in items]

@@ -15,6 +15,7 @@ from probedeck.prompts.selection import (
     Selection,
     Where,
     balanced_order,
+    gold_classes,
     matches,
     resolve_where,
     shuffle_key,
@@ -64,6 +65,8 @@ class Study:
     max_new_tokens: int
     rules: Rules
     finetune: dict[str, Any]
+    _last_order: tuple[tuple[Where, int], list[tuple[str, Cell]]] | None = None
+    """Kept because the editor selects again at every keystroke."""
 
     @cached_property
     def levels(self) -> dict[str, list[Value]]:
@@ -110,10 +113,7 @@ class Study:
             raise InputError("A sample needs at least one item.")
         ordered: Iterator[tuple[str, Cell]]
         if size <= MAX_ITEMS:
-            crossed = product(self._rows(where), Design(self.design.factors, where).cells())
-            cells = dict(self._join(*pair) for pair in crossed)
-            order = balanced_order(cells, self.stratify_by, selection.seed)
-            ordered = ((key, cells[key]) for key in order)
+            ordered = iter(self._in_order(where, selection.seed))
         elif selection.sample is not None and selection.sample <= MAX_ITEMS:
             ordered = self._draw(where, selection.seed)
         else:
@@ -121,8 +121,26 @@ class Study:
                 f"{self.name} has {size:,} items, and the limit is {MAX_ITEMS:,}. "
                 "Take part of it with --sample N or --where."
             )
-        end = selection.sample and selection.skip + selection.sample
-        return dict(islice(ordered, selection.skip, end))
+        if selection.balance:
+            ordered = self._balanced(list(islice(ordered, MAX_ITEMS)))
+        return dict(islice(ordered, selection.sample))
+
+    def _in_order(self, where: Where, seed: int) -> list[tuple[str, Cell]]:
+        known = self._last_order
+        if known is None or known[0] != (where, seed):
+            crossed = product(self._rows(where), Design(self.design.factors, where).cells())
+            cells = dict(self._join(*pair) for pair in crossed)
+            order = balanced_order(cells, self.stratify_by, seed)
+            known = self._last_order = (where, seed), [(key, cells[key]) for key in order]
+        return known[1]
+
+    def _balanced(self, cells: list[tuple[str, Cell]]) -> Iterator[tuple[str, Cell]]:
+        contexts = [self.context(cell) for _, cell in cells]
+        classes: dict[str, list[tuple[str, Cell]]] = {}
+        golds = gold_classes([(context["options"], context["gold"]) for context in contexts])
+        for pair, gold in zip(cells, golds, strict=True):
+            classes.setdefault(gold, []).append(pair)
+        return (pair for turn in zip(*classes.values(), strict=False) for pair in turn)
 
     def _rows(self, where: Where) -> list[str | None]:
         if self.data is None:

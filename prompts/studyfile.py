@@ -9,7 +9,7 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.data import Data, read_data
 from probedeck.prompts.design import Design, read_design
 from probedeck.prompts.item import Kind
-from probedeck.prompts.rules import read_rules
+from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import KeyPath, Source
 from probedeck.prompts.study import Study, Wording
 from probedeck.prompts.templating import Template
@@ -49,6 +49,14 @@ def read_source(name: str) -> Source:
 def load_study(name: str, data: str | None = None) -> Study:
     """A built-in study by name or a study file by path, with its data from `data` if given."""
     return parse_study(read_source(name), data)
+
+
+def load_rules(name: str) -> Rules:
+    """A study's extraction rules. The file need hold nothing else."""
+    source = read_source(name)
+    return read_rules(
+        source, source.expect(("extraction",), source.parse().get("extraction", {}), dict)
+    )
 
 
 def parse_study(source: Source, data_path: str | None = None) -> Study:

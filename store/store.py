@@ -65,12 +65,16 @@ class Store:
         return matches[0]
 
     def add_run(
-        self, spec: Doc, state: RunState, tables: Mapping[TableName, Iterable[Doc]]
+        self,
+        spec: Doc,
+        state: RunState,
+        tables: Mapping[TableName, Iterable[Doc]],
+        run_id: str | None = None,
     ) -> RunFolder:
         """Write a run under a hidden name and then reveal it, so that it is whole or absent."""
         self.create()
-        run_id = secrets.token_hex(4)
-        draft = RunFolder(self.path / "runs" / f".{run_id}")
+        run_id = run_id or secrets.token_hex(4)
+        draft = RunFolder(self.path / "runs" / f".{secrets.token_hex(4)}")
         with writing(self.path):
             try:
                 draft.path.mkdir()
@@ -81,7 +85,7 @@ class Store:
                         os.fsync(file.fileno())
                 state.records_size = draft.table_path("records").stat().st_size
                 draft.save_state(state)
-                write_json(draft.path / "run.json", {"created": timestamp(), **spec})
+                write_json(draft.path / "run.json", {**spec, "created": timestamp()})
                 return RunFolder(draft.path.rename(draft.path.with_name(run_id)))
             finally:
                 shutil.rmtree(draft.path, ignore_errors=True)

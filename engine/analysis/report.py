@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from probedeck.engine.analysis import rewriting
 from probedeck.engine.analysis.intervals import clustered
@@ -18,6 +19,7 @@ from probedeck.engine.analysis.tally import Tally, grouped, key_of, natural_orde
 from probedeck.engine.results import Results, Row
 from probedeck.engine.review import audit_summary, describe_audit
 from probedeck.engine.signature import signature
+from probedeck.errors import InputError
 from probedeck.prompts.selection import Where, check_factors, matches, resolve_where
 from probedeck.store.files import Doc
 
@@ -133,6 +135,18 @@ def _describe(table: Table, factors: int, is_text: bool, cluster: str | None, ch
             "At least and at most count every skipped item as wrong or as right. Majority is the "
             "commonest gold's share; p is an exact two-sided binomial test against chance."
         )
+
+
+def error_table(table: Table) -> Table:
+    """A report on text items, showing the kinds of error in place of the metrics."""
+    found = next((row["metrics"]["errors"] for row in table.rows if row.get("metrics")), None)
+    if found is None:
+        raise InputError("Kinds of error are for free-text items. Leave out --errors.")
+    kinds = [
+        column(f"metrics.errors.{k}", count if k.endswith("items") else percent) for k in found
+    ]
+    factors = [each for each in table.columns if each.path[0] == "factors"]
+    return replace(table, columns=[*factors, *kinds, column("items", count)], notes=table.notes[1:])
 
 
 def answered(rows: Sequence[Row]) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from probedeck.engine.analysis.intervals import wilson
 from probedeck.engine.results import Row
@@ -48,6 +48,10 @@ class Tally:
         for row in rows:
             tally.add(row)
         return tally
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return cls(*map(sum, zip(*map(astuple, tallies), strict=True)))
 
     def add(self, row: Row) -> None:
         verdict = row.verdict

@@ -19,6 +19,8 @@ from probedeck.engine.local.checkpoint import (
 )
 from probedeck.engine.local.decoding import Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, Encoder
+from probedeck.engine.local.fast import choose_path
+from probedeck.engine.local.insight import insight, pieces, tokenization
 from probedeck.engine.local.plain import PlainPath, TokenScores
 from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, ProbedeckError
@@ -34,6 +36,7 @@ class LocalBackend:
         self.checkpoint: Checkpoint
         self.encoder: Encoder
         self.path: Any = None
+        self._why_plain: str | None = None
         self._identified: tuple[str, str] | None = None
         self._wanted: tuple[str, str] = ("", "")
         self._loaded: tuple[object, ...] | None = None
@@ -72,9 +75,23 @@ class LocalBackend:
             model = self.checkpoint.load_model(*self._wanted)
             use_plain_decoding(model)
             self.path = PlainPath(model, self.checkpoint.kind, self.checkpoint.tokenizer)
+            self._why_plain = None
+            if settings.fast:
+                self.path, self._why_plain = choose_path(self.path)
             self._loaded = wanted
         self.channel.activity(None)
-        self.channel.describe(path=self.path.name, batch_size=settings.batch_size)
+        self.channel.describe(
+            path=self.path.name, no_fast_path=self._why_plain, batch_size=settings.batch_size
+        )
+
+    def inspect(self, requests: list[Request], settings: Settings) -> Doc:
+        """The model's view of the first request, and how the others are tokenized."""
+        first, *sample = requests
+        self._check_kinds([first], settings)
+        if problem := self._problem(self.encoder.encode([first], scoring=False)[0], settings):
+            raise InputError(problem)
+        seen = insight(self.encoder, self.path, first, settings.max_new_tokens or 1)
+        return seen | {"tokenization": tokenization(self.encoder, sample)}
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         self._check_kinds(requests, settings)
@@ -197,7 +214,7 @@ class LocalBackend:
             special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
             tokens = [token for token in tokens if token not in special]
         bits = [-score / math.log(2) for score in scores]
-        return [(tokenizer.decode([t]), b) for t, b in zip(tokens, bits, strict=True)]
+        return list(zip(pieces(tokenizer, tokens), bits, strict=True))
 
 
 def _windows(encoded: list[Encoded]) -> Iterator[list[Encoded]]:

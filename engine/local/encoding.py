@@ -1,6 +1,5 @@
 """From a request to the exact tokens that the model gets."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +8,12 @@ from probedeck.engine.local.checkpoint import Checkpoint
 from probedeck.errors import InputError
 
 Tokens = list[int]
+
+
+def shared_length(rows: list[Tokens]) -> int:
+    """How many tokens all the rows start with."""
+    low, high = min(rows), max(rows)
+    return next((n for n, token in enumerate(low) if token != high[n]), len(low))
 
 
 @dataclass(slots=True)
@@ -79,6 +84,8 @@ class Encoder:
 
     def _tokenize(self, texts: list[str], special: bool) -> list[Tokens]:
         options: dict[str, Any] = {"return_attention_mask": False, "verbose": False}
+        if not texts:
+            return []
         return list(self.tokenizer(texts, add_special_tokens=special, **options).input_ids)
 
     def _start(self) -> Tokens:
@@ -102,7 +109,7 @@ class Encoder:
             if each.text.endswith(" ") and not self.chat:
                 (context,) = self.inputs([each.text.rstrip(" ")])
             # If a token spans the boundary, every option is scored from before that token.
-            shared = len(os.path.commonprefix([context, *(row[:-1] for row in rows)]))
+            shared = shared_length([context, *(row[:-1] for row in rows)])
             each.context, each.continuations = context[:shared], [row[shared:] for row in rows]
 
     def _tokenize_options(self, encoded: list[Encoded]) -> None:

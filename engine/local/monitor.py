@@ -111,7 +111,7 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
         outputs = [""] * len(examples)
         self.model.eval()
         with torch.no_grad():
-            for batch in self._path.batches(self._encoder.encode(requests, scoring=False), 64):
+            for batch in self._path.batches(self._encoder.encode(requests, scoring=False), 128):
                 for each, made in zip(batch, self._path.generate(batch, limit, 0.0), strict=True):
                     index = int(each.request.key)
                     text = self.tokenizer.decode(

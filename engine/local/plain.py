@@ -9,6 +9,8 @@ import torch
 from probedeck.engine.local.decoding import Chooser, Generation
 from probedeck.engine.local.encoding import Encoded, Tokens
 
+SHORT = 24
+"""A batch holds at most this many tokens for each item of the batch size."""
 TokenScores = list[list[float]]
 """For each option, the log-probability of each of its tokens."""
 
@@ -55,9 +57,9 @@ class PlainPath:
 
     def batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
         """Like lengths together, and fewer items where they are long."""
-        batches: list[list[Encoded]] = [[]]
+        batches: list[list[Encoded]] = []
         for each in sorted(window, key=lambda each: each.length):
-            if batches[-1] and (len(batches[-1]) + 1) * max(each.length, 128) > size * 128:
+            if not batches or (len(batches[-1]) + 1) * max(each.length, SHORT) > size * SHORT:
                 batches.append([])
             batches[-1].append(each)
         return batches
@@ -107,7 +109,7 @@ class PlainPath:
         ids, mask = pad([list(tokens) for _, tokens in rows], self.model.device, self._filler)
         at_rows, positions = map(list, zip(*places, strict=True))
         if seq2seq:
-            logits = self._decode(batch, [index for index, _ in rows], ids)
+            logits = self.decode(*self.encode(batch), [index for index, _ in rows], ids)
         elif self._keeps_logits:
             kept = sorted(set(positions))
             positions = [kept.index(position) for position in positions]
@@ -123,8 +125,7 @@ class PlainPath:
         ids, mask = pad([each.context for each in batch], self.model.device, self._filler)
         return self.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state, mask
 
-    def _decode(self, batch: list[Encoded], owners: list[int], decoder_ids: Any) -> Any:
-        states, mask = self.encode(batch)
+    def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
         return self.model(
             encoder_outputs=(states[owners],),
             attention_mask=mask[owners],

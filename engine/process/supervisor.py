@@ -16,6 +16,7 @@ import orjson
 from probedeck.engine.process import protocol
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.finetuning import FinetuneJob
+from probedeck.engine.process.inspecting import InspectJob
 from probedeck.engine.process.job import Job, RunJob
 from probedeck.engine.process.lane import Lane, lane_name
 from probedeck.errors import InputError, ProbedeckError, StoreError
@@ -104,6 +105,11 @@ class Supervisor:
         if op == "submit":
             self._submit(message["run"], message["environment"])
             return {}
+        if op == "inspect":
+            job = InspectJob(message)
+            self._enqueue(job, "")
+            await job.ended.wait()
+            return job.reply
         raise InputError(f"The engine has no operation {op!r}.")
 
     def _status(self) -> Doc:

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import orjson
 
@@ -14,6 +14,9 @@ from probedeck.engine.backend import Backend, Channel, Doc, Request
 from probedeck.engine.process import protocol
 from probedeck.engine.settings import Settings
 from probedeck.errors import ProbedeckError
+
+if TYPE_CHECKING:
+    from probedeck.engine.local.backend import LocalBackend
 
 
 class Worker:
@@ -69,10 +72,12 @@ class Worker:
         if task["op"] == "load":
             return backend.load(settings)
         requests = [Request(**request) for request in task["requests"]]
+        if task["op"] == "inspect":
+            return cast("LocalBackend", backend).inspect(requests, settings)
         for responses in backend.answer(requests, settings):
             self._send({"event": "responses", "responses": responses})
             if settings.provider != "local":
-                # Send nothing new until these are stored: a crash then loses only what is in flight.
+                # Nothing new goes out until these are stored, so a crash loses no more.
                 self._stored.acquire()
         return None
 

@@ -17,8 +17,13 @@ Corpus = dict[str, list[Event]]
 LEXICON_CAVEAT = "Sentences from the bundled model-written lexicon, not FAVA (see --data)."
 _EVENTS_PER_VERB = 5
 _IRREGULAR = dict(
-    pair.split(":")
-    for pair in ["bade:bid", "brought:bring", "built:build", "drew:draw", "fed:feed", "flew:fly", "flung:fling", "gave:give", "hung:hang", "laid:lay", "left:leave", "lent:lend", "paid:pay", "sang:sing", "sent:send", "shot:shoot", "slid:slide", "slung:sling", "sold:sell", "spun:spin", "strung:string", "stuck:stick", "swept:sweep", "taught:teach", "threw:throw", "told:tell", "took:take", "wound:wind", "wrote:write"]
+    re.findall(
+        r"(\w+):(\w+)",
+        "bade:bid brought:bring built:build drew:draw fed:feed flew:fly flung:fling gave:give "
+        "hung:hang laid:lay left:leave lent:lend paid:pay sang:sing sent:send shot:shoot "
+        "slid:slide slung:sling sold:sell spun:spin strung:string stuck:stick swept:sweep "
+        "taught:teach threw:throw told:tell took:take wound:wind wrote:write",
+    )
 )
 _SILENT_E = re.compile(
     r"(?:[^aeiou][aiou][bdfklmnprstz]|[cvu]|[aeiou]z|[^aeioulrw]l|[^s]s|[^n]g|[ae]ng|[^aeiou]ed|\bow)$"

@@ -1,0 +1,401 @@
+"""The main screen: template, live outputs, extraction and accuracy, linked."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from rich.console import Group
+from rich.text import Text
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, VerticalScroll
+from textual.widgets import Static
+
+from probedeck.console.app import choosing, records
+from probedeck.console.app.dialogs import Confirm, Form
+from probedeck.console.app.lines import Lines
+from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.status import Notice, StatusBar
+from probedeck.console.app.tallies import Tallies
+from probedeck.console.text import one_line, plain
+from probedeck.engine import runs
+from probedeck.engine.results import Results, Row
+from probedeck.engine.search import VERDICTS, Test, parse_search
+from probedeck.errors import ProbedeckError
+from probedeck.prompts.item import Item
+from probedeck.store.run import RunFolder, Status
+
+TICK_SECONDS = 0.25
+PANES = {
+    "template": "Template",
+    "outputs": "Outputs",
+    "decision": "Extraction",
+    "accuracy": "Accuracy",
+}
+
+
+class Board(Page):
+    AUTO_FOCUS = "#template"
+    HELP = (
+        "Choose an output to see its prompt and decision; choose a group under Accuracy to filter "
+        "the outputs. End follows the newest. ✓ right, ✗ wrong, ? no answer, ! error.\n"
+        "Accuracy is right ÷ answered, with its 95% interval; coverage is answered ÷ items. "
+        "Runs go on after you quit."
+    )
+    BINDINGS = [
+        Binding("r", "run", "run", tooltip="Start the run, or resume it"),
+        Binding("p", "halt('paused')", "pause", tooltip="Pause the run"),
+        Binding("e", "open('editor')", "edit", tooltip="Edit the template and try it"),
+        Binding("m", "choose('model')", "model", tooltip="Choose the model"),
+        Binding("f", "open('review')", "failures", tooltip="Review the doubtful decisions"),
+        Binding("h", "choose('run')", "runs", tooltip="Open a past or live run"),
+        Binding("c", "analyse('compare')", "compare", tooltip="Compare this run with another"),
+        Binding("a", "analyse('menu')", "analyse", tooltip="Tables, heuristics and figures"),
+        Binding("s", "choose('study')", "study", tooltip="Choose the study"),
+        Binding("t", "choose('template')", "template", tooltip="Choose the template"),
+        Binding("l", "choose('levels')", "levels", tooltip="Choose factor levels"),
+        Binding(
+            "o", "choose('options')", "options", tooltip="Sample, mode, dtype, decoding, server"
+        ),
+        Binding("slash", "search", "search", key_display="/", tooltip="Filter the outputs"),
+        Binding("q", "app.quit", "quit", tooltip="Quit; runs go on"),
+        Binding(
+            "v", "verdict", "verdict", show=False, tooltip="Show each verdict's outputs in turn"
+        ),
+        Binding("g", "choose('grouping')", "group by", show=False, tooltip="Regroup the accuracy"),
+        Binding("d", "choose('device')", "device", show=False, tooltip="Devices and free memory"),
+        Binding("n", "step(1)", "next item", show=False, tooltip="The next item or output"),
+        Binding("b", "step(-1)", "previous item", show=False, tooltip="The previous one"),
+        Binding(
+            "y", "copy", "copy", show=False, tooltip="Copy the output; in Template, the prompt"
+        ),
+        Binding("w", "save", "save", show=False, tooltip="Save that text to a file"),
+        Binding("x", "cancel", "cancel", show=False, tooltip="Cancel the run for good"),
+        Binding(
+            "i", "command('import ')", "import", show=False, tooltip="Import a file of outputs"
+        ),
+        Binding(
+            "T",
+            "command('finetune constituency --target DO --model google-t5/t5-small')",
+            "finetune",
+            show=False,
+            tooltip="Start a finetune",
+        ),
+        Binding(
+            "colon",
+            "command('')",
+            "command",
+            key_display=":",
+            show=False,
+            tooltip="Any probedeck command",
+        ),
+        *(
+            Binding(str(number), f"pane('{name}')", f"{title} pane", show=False)
+            for number, (name, title) in enumerate(PANES.items(), 1)
+        ),
+        Binding("tab", "next_pane", "next pane", show=False),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tallies: Tallies | None = None
+        self.outputs = Lines(
+            self._output_line, "outputs", " Press r to run, or h to open a past run."
+        )
+        self.accuracy = Lines(self._accuracy_line, "accuracy", " Fills in as answers arrive.")
+        self._preview: Item | None = None
+        self._preview_index = 0
+        self._query = ""
+        self._starting = False
+
+    def compose(self) -> ComposeResult:
+        yield StatusBar()
+        yield Notice()
+        yield Static(id="tabs")
+        with Container(id="panes"):
+            yield VerticalScroll(Static(), id="template", classes="pane shown")
+            yield self.outputs
+            yield VerticalScroll(Static(), id="decision", classes="pane")
+            yield self.accuracy
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        for name, title in PANES.items():
+            self.query_one(f"#{name}").border_title = title
+        self._show_status()
+        self.set_interval(TICK_SECONDS, self._tick)
+        self.call_after_refresh(choosing.come_back, self)
+
+    def on_resize(self) -> None:
+        self.set_class(self.size.height < 42, "short")
+
+    def on_screen_resume(self) -> None:
+        if self.desk.results is not self.results:
+            self.reload()
+        elif self.tallies:
+            self._show_records(follow=False)
+
+    @property
+    def results(self) -> Results | None:
+        return self.tallies.results if self.tallies else None
+
+    @property
+    def row(self) -> Row | None:
+        return (
+            self.tallies.rows[self.outputs.cursor] if self.tallies and self.tallies.rows else None
+        )
+
+    def open_run(self, folder: RunFolder) -> None:
+        if folder.spec["kind"] == "finetune":
+            from probedeck.console.app.training import Training
+
+            self.app.push_screen(Training(folder))
+        else:
+            self.deck.background(partial(self.desk.open, folder), lambda _: self.reload())
+
+    def reload(self, by: list[str] | None = None) -> None:
+        """Show whatever the desk now holds."""
+        desk, results = self.desk, self.desk.results
+
+        def prepare() -> Tallies | None:
+            return results and Tallies(
+                results, results.folder.spec["group_by"] if by is None else by
+            )
+
+        def show(tallies: Tallies | None) -> None:
+            if desk.results is not results:
+                return
+            self.tallies, self._query = tallies, ""
+            self.accuracy.cursor = 0
+            self._show_records(follow=bool(results and results.state.live))
+            if results and self.focused is self.query_one("#template"):
+                self.action_pane("outputs")
+            if not (results and results.rows):
+                self._load_preview()
+
+        self.deck.background(prepare, show)
+
+    def _tick(self) -> None:
+        if not self.is_current:
+            return
+        if self.desk.study_was_saved():
+            self.deck.background(self.desk.reload_study, lambda _: self._study_reloaded())
+        try:
+            if self.results and self.results.refresh():
+                self._show_records(follow=self.outputs.cursor >= self.outputs.count - 1)
+        except ProbedeckError as error:
+            self.deck.complain(error)
+            self.desk.results = None
+            self.reload()
+
+    def _study_reloaded(self) -> None:
+        self.deck.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
+        self.desk.results = None
+        self.reload()
+
+    def _show_records(self, follow: bool) -> None:
+        tallies = self.tallies
+        if tallies:
+            tallies.catch_up()
+        count = len(tallies.rows) if tallies else 0
+        self.outputs.show(count, count - 1 if follow else None)
+        self.accuracy.show(tallies.count if tallies else 0)
+        group = " ".join(map(str, tallies.group or ())) if tallies else ""
+        subtitle = " · ".join(filter(None, [group, self._query, f"{count:,}"]))
+        by = f" by {' × '.join(tallies.by)}" if tallies and tallies.by else ""
+        overridden = tallies.total.overridden if tallies else 0
+        legend = "accuracy · 95% interval · coverage · answered of items"
+        self.outputs.border_subtitle = Text(one_line(subtitle))
+        self.accuracy.border_title = Text(one_line(f"Accuracy{by}"))
+        self.accuracy.border_subtitle = legend + f" · {overridden:,} overridden" * bool(overridden)
+        self._show_status()
+        self._show_choice()
+
+    def _show_status(self) -> None:
+        self.query_one(StatusBar).show(self.desk, self.results)
+        self.query_one(Notice).show(self.results)
+
+    def _output_line(self, index: int, width: int) -> Text:
+        assert self.tallies is not None
+        return records.record_line(self.tallies.results, self.tallies.rows[index], width)
+
+    def _accuracy_line(self, index: int, width: int) -> Text:
+        assert self.tallies is not None
+        return self.tallies.line(index, width)
+
+    def _load_preview(self) -> None:
+        desk, index = self.desk, self._preview_index
+
+        def make() -> Item:
+            selection = replace(desk.selection, sample=min(desk.selection.sample or 500, 500))
+            if desk.prompts_from:
+                items = runs.plan_rerun(desk.prompts_from, selection)[1]
+                return items[index % len(items)]
+            cells = list(desk.study.select(selection).items())
+            return desk.study.item(*cells[index % len(cells)], desk.study.templates[desk.template])
+
+        def show(item: Item) -> None:
+            self._preview = item
+            self._show_choice()
+
+        self.deck.background(make, show)
+
+    def _show_choice(self) -> None:
+        row, results, desk = self.row, self.results, self.desk
+        item = row.item if row else self._preview
+        spec = results.folder.spec if results else {}
+        parts = []
+        if item:
+            parts.append(records.item_preview(item, row.doc.get("model_input") if row else None))
+            if item.prompt.endswith(" "):
+                parts.append(Text("⚠ The prompt ends in a space. e edits it.", "yellow"))
+        source = spec.get("template_text")
+        if not results and not desk.prompts_from:
+            source = desk.study.templates[desk.template].prompt.text
+        if source:
+            parts += [Text("\nFrom the template", "bold"), records.highlight_jinja(plain(source))]
+        self.query_one("#template Static", Static).update(Group(*parts))
+        waiting = plain(desk.study.description + "\n\nEach output's decision shows here.", "dim")
+        view = records.decision_view(results, row) if results and row else waiting
+        self.query_one("#decision Static", Static).update(view)
+
+    @on(Lines.Moved, "#outputs")
+    def _output_chosen(self) -> None:
+        self._show_choice()
+
+    @on(Lines.Moved, "#accuracy")
+    def _group_chosen(self) -> None:
+        if self.tallies and self.tallies.count:
+            self.tallies.narrow(self.tallies.key_at(self.accuracy.cursor), self.tallies.test)
+            self._show_records(follow=True)
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self._show_pane(event.widget.id or "")
+
+    def _show_pane(self, shown: str) -> None:
+        tabs = Text()
+        for number, (name, title) in enumerate(PANES.items(), 1):
+            self.query_one(f"#{name}").set_class(name == shown, "shown")
+            tabs.append(f" {number} {title} ", "bold reverse" if name == shown else "dim")
+        self.query_one("#tabs", Static).update(tabs, layout=False)
+
+    def action_pane(self, name: str) -> None:
+        self._show_pane(name)
+        self.query_one(f"#{name}").focus()
+
+    def action_next_pane(self) -> None:
+        names = list(PANES)
+        self.action_pane(names[(names.index(self.query_one(".shown").id or "") + 1) % len(names)])
+
+    def action_step(self, step: int) -> None:
+        if self.row:
+            self.outputs.action_move(step)
+        else:
+            self._preview_index += step
+            self._load_preview()
+
+    def action_run(self) -> None:
+        desk, results = self.desk, self.results
+        if self._starting or (results and results.state.live):
+            self.deck.tell("It is running. Change the model, study or options to queue another.")
+            return
+        if results and results.folder.spec["kind"] == "import":
+            self.deck.tell("Choose a model with m; r then puts these prompts to it.")
+            return
+        unfinished = results and results.state.completed < results.state.items
+
+        def start() -> None:
+            try:
+                if (
+                    results
+                    and unfinished
+                    and results.state.status != "cancelled"
+                    and not results.state.bad_input
+                ):
+                    runs.start(desk.store, results.folder)
+                else:
+                    desk.launch(desk.plan(), self.deck.approve)
+            finally:
+                self._starting = False
+
+        self._starting = True
+        self.deck.background(start, lambda _: self.on_screen_resume())
+
+    def action_halt(self, status: Status) -> None:
+        if self.results:
+            self.deck.background(partial(runs.halt, self.desk.store, self.results.folder, status))
+
+    def action_cancel(self) -> None:
+        if self.results:
+            question = Confirm("Cancel this run?", Text("It cannot be resumed. Its records stay."))
+            self.deck.open_dialog(question, lambda _: self.action_halt("cancelled"))
+
+    def action_choose(self, what: str) -> None:
+        getattr(choosing, f"choose_{what}")(self)
+
+    def action_analyse(self, what: str) -> None:
+        from probedeck.console.app import analysing
+
+        if self._has_records():
+            getattr(analysing, what)(self)
+
+    def action_command(self, start: str) -> None:
+        from probedeck.console.app.commanding import ask_command
+
+        ask_command(self, start)
+
+    def action_open(self, screen: str) -> None:
+        from probedeck.console.app.editor import Editor
+        from probedeck.console.app.review import Review
+
+        if screen == "editor":
+            self.deck.background(
+                partial(Editor.bench_for, self.deck), lambda b: self.app.push_screen(Editor(b))
+            )
+        elif self._has_records() and self.results:
+            self.app.push_screen(Review(self.results))
+
+    def _has_records(self) -> bool:
+        if not (self.results and self.results.rows):
+            self.deck.tell("There are no records yet. Press r to run, or h to open a run.")
+        return bool(self.results and self.results.rows)
+
+    def action_search(self) -> None:
+        if self._has_records() and self.results:
+            self.deck.open_dialog(
+                search_form(self.results, self._query), lambda found: self._filter(*found)
+            )
+
+    def action_verdict(self) -> None:
+        queries = ["", *(f"verdict={verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]))]
+        query = queries[1]
+        with suppress(ValueError):
+            query = queries[(queries.index(self._query) + 1) % len(queries)]
+        if self.results:
+            self._filter(query, parse_search(query, self.results))
+
+    def _filter(self, query: str, test: Test) -> None:
+        if self.tallies:
+            self._query = query
+            self.tallies.narrow(self.tallies.group, test if query else None)
+            self.action_pane("outputs")
+            self._show_records(follow=True)
+
+    def _chosen_text(self) -> str:
+        row = self.row
+        if row and not self.query_one("#template").has_focus:
+            return records.record_text(row)
+        item = row.item if row else self._preview
+        return item.prompt if item else ""
+
+    def action_copy(self) -> None:
+        self.deck.copy(self._chosen_text())
+
+    def action_save(self) -> None:
+        self.deck.offer_to_save("probedeck.txt", self._chosen_text())
+
+
+def search_form(results: Results, query: str) -> Form[tuple[str, Test]]:
+    note = "Words, FACTOR=LEVEL, rule=cut-off, error=copied, or verdict=" + "|".join(VERDICTS)
+    return Form("Search", {"/": query}, lambda v: (v["/"], parse_search(v["/"], results)), note)

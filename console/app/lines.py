@@ -1,0 +1,82 @@
+"""A list of any length that draws only the lines in view."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+
+class Lines(ScrollView, can_focus=True):
+    COMPONENT_CLASSES = {"lines--cursor"}
+    BINDINGS = [
+        Binding("up,k", "move(-1)", "up", show=False),
+        Binding("down,j", "move(1)", "down", show=False),
+        Binding("pageup", "page(-1)", "page up", show=False),
+        Binding("pagedown", "page(1)", "page down", show=False),
+        Binding("home", "move(-1000000000)", "first", show=False),
+        Binding("end", "move(1000000000)", "last", show=False),
+    ]
+
+    @dataclass
+    class Moved(Message):
+        lines: "Lines"
+
+        @property
+        def control(self) -> "Lines":
+            return self.lines
+
+    def __init__(self, draw: Callable[[int, int], Text], id: str, empty: str = "") -> None:
+        """`draw` gives the line at an index, for a width."""
+        super().__init__(id=id, classes="pane")
+        self.draw, self.empty = draw, empty
+        self.count = self.cursor = 0
+
+    def show(self, count: int, cursor: int | None = None) -> None:
+        self.count = count
+        self.virtual_size = Size(0, count)
+        self._place(self.cursor if cursor is None else cursor)
+
+    def _place(self, cursor: int) -> None:
+        self.cursor = max(0, min(cursor, self.count - 1))
+        self._reveal_cursor()
+        self.refresh()
+
+    def _reveal_cursor(self) -> None:
+        if self.size.height:
+            self.scroll_to_region(
+                Region(0, self.cursor, 1, 1), animate=False, force=True, immediate=True
+            )
+
+    def on_resize(self) -> None:
+        self._reveal_cursor()
+
+    def action_move(self, step: int) -> None:
+        self._place(self.cursor + step)
+        self.post_message(self.Moved(self))
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(1, self.size.height - 1))
+
+    def on_click(self, event: events.Click) -> None:
+        if offset := event.get_content_offset(self):
+            self.action_move(offset.y + self.scroll_offset.y - self.cursor)
+
+    def render_line(self, y: int) -> Strip:
+        index, width = y + self.scroll_offset.y, self.scrollable_content_region.width
+        style = self.rich_style
+        if index >= self.count:
+            line = Text(self.empty if y == 0 else "", "dim")
+        else:
+            chosen = index == self.cursor
+            line = Text("▸" if chosen else " ") + self.draw(index, width - 1)
+            if chosen:
+                style += Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)
+        line.truncate(width, overflow="ellipsis", pad=True)
+        return Strip((Text() + line).render(self.app.console)).apply_style(style)

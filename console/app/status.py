@@ -1,0 +1,82 @@
+"""The lines at the top: what is open, how far it has come, and what went wrong."""
+
+from rich.text import Text
+from textual.widget import Widget
+from textual.widgets import Static
+
+from probedeck.console.app.desk import Desk
+from probedeck.console.app.records import cell
+from probedeck.console.text import one_line, plain, progress_text
+from probedeck.engine.analysis.report import model_label
+from probedeck.engine.results import Results
+from probedeck.store.run import RunState
+
+
+class StatusBar(Widget):
+    def __init__(self) -> None:
+        super().__init__(id="status")
+        self._parts: list[str] = []
+        self._state: RunState | str = ""
+
+    def set(self, parts: list[str | None], state: RunState | str) -> None:
+        shown = [one_line(part) for part in parts if part], state
+        if shown != (self._parts, self._state):
+            self._parts, self._state = shown
+            self.refresh()
+
+    def show(self, desk: Desk, results: Results | None) -> None:
+        if results:
+            spec, model = results.folder.spec, results.state.model
+            hardware = " ".join(model[key] for key in ("device", "dtype") if key in model)
+            parts = [
+                spec["study"],
+                model_label(results),
+                spec.get("template"),
+                spec["settings"]["mode"],
+            ]
+            self.set([*parts, hardware, results.folder.id], results.state)
+            return
+        source, selection = desk.prompts_from, desk.selection
+        what = f"prompts of {source.folder.id}" if source else desk.study.name
+        filters = " ".join(f"{name}={','.join(levels)}" for name, levels in selection.where.items())
+        parts = [what, desk.settings.model, None if source else desk.template, desk.settings.mode]
+        sample = f"sample of {selection.sample:,}" if selection.sample else None
+        self.set([*parts, sample, filters], "r starts the run")
+
+    def render(self) -> Text:
+        state, width = self._state, self.size.width
+        right = Text(state if isinstance(state, str) else progress_text(state), "bold")
+        if isinstance(state, RunState) and state.items:
+            size = 24 if width >= 120 else 0 if len(right) > 36 else 8
+            done = size * (state.completed + state.errors) // state.items
+            colour = "green" if state.status == "done" else "cyan" if state.live else "yellow"
+            right = Text.assemble(("━" * done, colour), ("─" * (size - done), "dim"), " ", right)
+        left = cell(" " + " · ".join(self._parts), width - right.cell_len - 2)
+        left.stylize("bold cyan", 1, 1 + len(self._parts[0]) if self._parts else 1)
+        return Text.assemble(left, " ", right)
+
+
+class Notice(Static):
+    def __init__(self) -> None:
+        super().__init__(id="notice")
+        self._shown = Text()
+
+    def set(self, lines: list[Text]) -> None:
+        text = Text("\n").join(lines)
+        if text != self._shown:
+            self._shown, self.display = text, bool(lines)
+            self.update(text)
+
+    def show_state(self, state: RunState, caveat: str | None) -> None:
+        lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], caveat] if text]
+        if state.reason:
+            lines.insert(
+                0, plain(f"{state.reason}{' r resumes.' * (not state.bad_input)}", "bold red")
+            )
+        self.set(lines)
+
+    def show(self, results: Results | None) -> None:
+        if results:
+            self.show_state(results.state, results.folder.spec.get("caveat"))
+        else:
+            self.set([])

@@ -1,0 +1,81 @@
+"""Printing results and messages."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probedeck.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from probedeck.engine.analysis.table import Table
+
+
+def say(message: str) -> None:
+    from probedeck.console.text import visible
+
+    print(visible(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    # Escaped to ASCII, so that no text can steer a terminal or upset its encoding.
+    print(json.dumps(value))
+
+
+def draw(renderable: "RenderableType") -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 400  # A log or a pipe should get whole rows.
+    console.print(renderable)
+
+
+def show(arguments: Namespace, value: object, text: str) -> None:
+    from probedeck.console.text import visible
+
+    if arguments.json:
+        print_json(value)
+    else:
+        print(visible(text))
+
+
+def show_table(arguments: Namespace, table: "Table") -> None:
+    from probedeck.console.text import draw_table
+
+    if arguments.json:
+        print_json(table.rows)
+        for note in table.notes:
+            say(note)
+    elif getattr(arguments, "format", None):
+        write([table.render(arguments.format)], None)
+    else:
+        draw(draw_table(table))
+
+
+def write(chunks: Iterable[str], path: Path | None) -> None:
+    if path is None or str(path) == "-":
+        from probedeck.console.text import visible
+
+        for chunk in chunks:
+            sys.stdout.buffer.write((visible(chunk) if sys.stdout.isatty() else chunk).encode())
+        return
+    try:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def confirm(question: str, already: bool) -> None:
+    if already:
+        return
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} There is no terminal to ask at, so add --yes to agree.")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("Nothing was done.")

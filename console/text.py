@@ -1,0 +1,98 @@
+"""Users' and models' text on a terminal: never markup, and control characters shown, not obeyed."""
+
+import re
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from probedeck.engine.analysis.table import Table
+from probedeck.prompts.item import spell
+from probedeck.store.run import RunState
+
+_CONTROL = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def visible(text: str) -> str:
+    """One character for each, so that spans keep their places."""
+    return _CONTROL.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "\ufffd", text)
+
+
+def one_line(text: str, limit: int = 240) -> str:
+    return visible(text[:limit]).replace("\n", "↵")
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(visible(text), style)
+
+
+def bar(share: float, width: int) -> str:
+    whole, part = divmod(round(share * width * 8), 8)
+    return ("█" * whole + _EIGHTHS[part].strip()).ljust(width)
+
+
+def accuracy_bar(
+    accuracy: float, low: float, high: float, width: int, chance: float | None = None
+) -> Text:
+    """Solid up to the interval, shaded within it up to the accuracy, and a whisker beyond."""
+    start, middle, end = (round(share * width) for share in (low, accuracy, high))
+    cells = list(("█" * start + "▒" * (middle - start) + "─" * (end - middle)).ljust(width))
+    if end > middle:
+        cells[end - 1] = "┤"
+    if chance is not None and cells[mark := min(width - 1, int(chance * width))] in " █":
+        cells[mark] = "┊" if cells[mark] == " " else "▉"
+    colour = (
+        "cyan"
+        if chance is None
+        else "green"
+        if low > chance
+        else "red"
+        if high < chance
+        else "yellow"
+    )
+    return Text("".join(cells), colour)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def progress_text(state: RunState) -> str:
+    parts = [f"{state.completed:,}/{state.items:,}"]
+    if state.errors:
+        parts.append(f"{state.errors:,} errors")
+    if state.rate and state.seconds_left is not None:
+        rate = f"{state.rate:,.0f}" if state.rate >= 10 else f"{state.rate:.2g}"
+        parts += [f"{rate}/s", f"{duration(state.seconds_left)} left"]
+    if state.spent:
+        parts.append(f"${state.spent:.4f}" + (f" of ${state.budget:g}" if state.budget else ""))
+    if state.activity or state.status != "running":
+        parts.append(one_line(state.activity or state.status))
+    return " · ".join(parts)
+
+
+def draw_table(table: Table, signatures: bool = True) -> RenderableType:
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
+    for column in table.columns:
+        words = column.show is spell
+        drawn.add_column(plain(column.title), justify="left" if words else "right", overflow="fold")
+    for cells in table.cells():
+        drawn.add_row(*(Text(one_line(cell)) for cell in cells))
+    footer = [plain(note) for note in table.notes]
+    footer += [plain(line, "dim") for line in table.signatures if signatures]
+    return Group(plain(table.title, "bold"), drawn, *([Text(""), *footer] if footer else []))
+
+
+def table_width(table: Table) -> int:
+    """The least width at which no cell is folded."""
+    header = [max(column.title.split() or [""], key=len) for column in table.columns]
+    return sum(
+        1 + min(60, max(map(len, cells))) + 1 for cells in zip(header, *table.cells(), strict=True)
+    )

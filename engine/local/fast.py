@@ -1,0 +1,177 @@
+"""The fast paths, which compute what prompts and options share only once."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from transformers.activations import NewGELUActivation
+
+from probedeck.engine.backend import Request
+from probedeck.engine.local.checkpoint import is_out_of_memory
+from probedeck.engine.local.decoding import Chooser, Generation, tie_margin
+from probedeck.engine.local.encoding import Encoded, shared_length
+from probedeck.engine.local.plain import PlainPath, TokenScores, decoder_start, pick_scores
+from probedeck.engine.local.treeattention import TreeForward, Unsupported
+from probedeck.engine.local.trie import Trie
+
+NODES_PER_ITEM = 20
+"""A batch holds at most this many distinct tokens for each item of the batch size."""
+_CROSS_PROJECTIONS = (
+    "EncDecAttention.k",
+    "EncDecAttention.v",
+    "encoder_attn.k_proj",
+    "encoder_attn.v_proj",
+)
+
+
+class TriePath(PlainPath):
+    name = "trie"
+
+    def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
+        super().__init__(model, kind, tokenizer)
+        names = ("sliding_window", "window_size", "attention_chunk_size")
+        windows = [size for name in names if (size := getattr(model.config, name, None))]
+        self._reach = min(windows, default=10**9)
+        """Sequences longer than a local attention window take the plain path."""
+
+    def batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
+        batches: list[list[Encoded]] = []
+        previous: list[int] = []
+        nodes = 0
+        for each in sorted((e for e in window if e.length <= self._reach), key=lambda e: e.context):
+            new = each.length - shared_length([previous, each.context])
+            if not batches or len(batches[-1]) == size or nodes + new > size * NODES_PER_ITEM:
+                batches.append([])
+                nodes, new = 0, each.length
+            batches[-1].append(each)
+            nodes, previous = nodes + new, each.context
+        return batches + super().batches([e for e in window if e.length > self._reach], size)
+
+    def score(self, batch: list[Encoded]) -> list[TokenScores]:
+        if max(each.length for each in batch) > self._reach:
+            return super().score(batch)
+        trie, wanted = Trie(), []
+        rows: dict[int, int] = {}
+        for each in batch:
+            end, options = trie.add(each.context)[-1], []
+            for tokens in each.continuations:
+                nodes = [end, *trie.add(tokens[:-1], end)]
+                at = [rows.setdefault(node, len(rows)) for node in nodes]
+                options.append(list(zip(at, tokens, strict=True)))
+            wanted.append(options)
+        return pick_scores(TreeForward(self.model, trie, None).logits(list(rows)), wanted)
+
+    def generate(self, batch: list[Encoded], limit: int, temperature: float) -> list[Generation]:
+        if max(each.length for each in batch) + limit > self._reach:
+            return super().generate(batch, limit, temperature)
+        trie, chooser = Trie(), Chooser(self.model, batch, temperature)
+        tips = {row: trie.add(each.context)[-1] for row, each in enumerate(batch)}
+        forward = TreeForward(self.model, trie, len(trie) + len(batch) * (limit - 1))
+        for _ in range(limit):
+            tokens = chooser.choose(list(tips), forward.logits(list(tips.values())))
+            tips = {
+                row: trie.grow(tip, token)
+                for (row, tip), token in zip(tips.items(), tokens, strict=True)
+                if not chooser.generations[row].ended
+            }
+            if not tips:
+                break
+        return chooser.generations
+
+
+class SharedEncoderPath(PlainPath):
+    """Options share the encoder's keys and values too, and finished rows leave the batch."""
+
+    name = "shared-encoder"
+
+    def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
+        with self._projecting_once(states, owners):
+            return super().decode(states, mask, owners, decoder_ids)
+
+    @contextmanager
+    def _projecting_once(self, states: Any, owners: list[int]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for name, module in self.model.named_modules():
+                if name.endswith(_CROSS_PROJECTIONS) and len(owners) > len(states):
+                    hooks.enter_context(module.register_forward_pre_hook(lambda *_: states))
+                    hooks.enter_context(module.register_forward_hook(lambda *a: a[2][owners]))
+            yield
+
+    def generate(self, batch: list[Encoded], limit: int, temperature: float) -> list[Generation]:
+        chooser = Chooser(self.model, batch, temperature)
+        states, mask = self.encode(batch)
+        rows, cache = list(range(len(batch))), None
+        ids = torch.tensor([decoder_start(self.model)] * len(batch), device=mask.device)
+        for _ in range(limit):
+            output = self.model(
+                encoder_outputs=(states,),
+                attention_mask=mask,
+                decoder_input_ids=ids,
+                past_key_values=cache,
+                use_cache=True,
+            )
+            cache = output.past_key_values
+            ids = torch.tensor(chooser.choose(rows, output.logits[:, -1]), device=ids.device)[
+                :, None
+            ]
+            going = [index for index, row in enumerate(rows) if not chooser.generations[row].ended]
+            if not going:
+                break
+            if len(going) <= 0.75 * len(rows):  # Shrinking copies the cache, so not for a few.
+                cache.batch_select_indices(torch.tensor(going, device=ids.device))
+                states, mask, ids = states[going], mask[going], ids[going]
+                rows = [rows[index] for index in going]
+        return chooser.generations
+
+
+def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
+    """The fast path if it gives the plain one's results on this model, else why it does not."""
+    kind = {"causal": TriePath, "seq2seq": SharedEncoderPath}.get(plain.kind)
+    if kind is None:
+        return plain, "masked models have none"
+    probes = _probes(len(plain.tokenizer))
+    fast = kind(plain.model, plain.kind, plain.tokenizer)
+    with torch.inference_mode():
+        try:
+            expected = plain.score(probes), plain.generate(probes, 3, 0.0)
+            _fuse_activations(plain.model)
+            found = fast.score(probes), fast.generate(probes, 3, 0.0)
+        except Unsupported as error:
+            return plain, str(error)
+        except Exception as error:  # An architecture can differ from the known ones in any way.
+            if is_out_of_memory(error):
+                return plain, "memory ran out while checking it"
+            return plain, f"this architecture does not allow it ({type(error).__name__})"
+    scores = (
+        torch.tensor([v for item in run[0] for option in item for v in option])
+        for run in (expected, found)
+    )
+    agree = torch.allclose(
+        *scores,
+        rtol=0,
+        atol=tie_margin(plain.model.dtype) * (1 if plain.model.dtype == torch.float32 else 4),
+    )
+    if agree and all(
+        a.tokens == b.tokens or a.near_tie for a, b in zip(expected[1], found[1], strict=True)
+    ):
+        return fast, None
+    return plain, "its results differ from the plain path's"
+
+
+def _probes(vocabulary: int) -> list[Encoded]:
+    """Prompts that branch from each other at different depths."""
+    ids = [(vocabulary // 7 + 31 * step) % vocabulary for step in range(16)]
+    contexts = [ids[:5], ids[:3] + ids[8:10], ids[:2] + ids[10:12], ids[12:14]]
+    options = [[ids[6]], ids[14:16], ids[7:9]]
+    return [
+        Encoded(Request(str(n), "", []), "", context, options) for n, context in enumerate(contexts)
+    ]
+
+
+def _fuse_activations(model: Any) -> None:
+    """GPT-2's and T5's GELU is written as eight operations; torch has it as one."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is NewGELUActivation:
+                setattr(module, name, torch.nn.GELU(approximate="tanh"))
