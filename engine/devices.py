@@ -12,7 +12,8 @@ class Device(NamedTuple):
     total: int
 
     def __str__(self) -> str:
-        return f"{self.name}  {self.description}, {self.free / 2**30:.1f} of {self.total / 2**30:.1f} GiB free"
+        memory = f"{self.free / 2**30:.1f} of {self.total / 2**30:.1f} GiB free"
+        return f"{self.name}  {self.description}, {memory}"
 
 
 def devices() -> list[Device]:

@@ -14,7 +14,10 @@ from probedeck.errors import StoreError
 from probedeck.store.store import Store
 
 LOW_DISK = 5 << 30
-_TORCH = "import torch, transformers as t; print(torch.cuda.device_count(), torch.__version__, t.__version__)"
+_TORCH = (
+    "import torch, transformers; "
+    "print(torch.cuda.device_count(), torch.__version__, transformers.__version__)"
+)
 
 
 class Check(NamedTuple):

@@ -85,8 +85,8 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
         budget += ", lexicon" if spec["caveat"] else ""
         condition = Condition(**spec["condition"])
         groups = grouped(Results(evaluation).rows, ["split", "test", "target"])
-        for (split, test, target), rows in groups.items():
-            if split == "first-word" or (metrics := rewriting.metrics(rows)) is None:
+        for (split, test, target), own in groups.items():
+            if split == "first-word" or (metrics := rewriting.metrics(own)) is None:
                 continue
             words, model = str(split).removesuffix("-words"), spec["settings"]["model"]
             dative = FAMILY[str(target)] == "dative" and words == "observed"

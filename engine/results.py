@@ -9,10 +9,12 @@ from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
-from probedeck.store.run import RunFolder
+from probedeck.store.run import RunFolder, TableName
 
 Slot = tuple[str, int]
 """An item's id and a repeat number."""
+# What is written first is read last, so that no correction precedes its record.
+_READ_ORDER: tuple[TableName, ...] = ("overrides", "readings", "records")
 
 
 def current_rules(folder: RunFolder) -> Rules:
@@ -76,7 +78,7 @@ class Results:
         """Counts the changes to rows already listed, after which views must start afresh."""
         self.actions: list[Doc] = []
         """The overrides in force, as they were made, oldest first."""
-        self._tables = {name: folder.table(name) for name in ("records", "readings", "overrides")}
+        self._tables = {name: folder.table(name) for name in _READ_ORDER}
         self._seen = dict.fromkeys(self._tables, 0)
         self.state = folder.state()
         self.refresh()
@@ -85,8 +87,7 @@ class Results:
         """Take in whatever has been stored since the last call. True if there was anything."""
         before = self.state, len(self.rows), self.edits
         self.state = self.folder.state()
-        # Read last what is written first, so that no correction precedes its record.
-        overrides, readings, records = map(self._news, ("overrides", "readings", "records"))
+        overrides, readings, records = map(self._news, _READ_ORDER)
         with bulk_allocation():
             for number, doc in enumerate(records, self._seen["records"] - len(records) + 1):
                 self._add(Row(doc, number))
@@ -100,9 +101,9 @@ class Results:
         self.edits += len(readings) + len(overrides)
         return before != (self.state, len(self.rows), self.edits)
 
-    def _news(self, name: str) -> list[Doc]:
-        documents = self._tables[name].after(self._seen[name])  # type: ignore[index]
-        self._seen[name] += len(documents)  # type: ignore[index]
+    def _news(self, name: TableName) -> list[Doc]:
+        documents = self._tables[name].after(self._seen[name])
+        self._seen[name] += len(documents)
         return documents
 
     def _add(self, row: Row) -> None:
@@ -119,8 +120,8 @@ class Results:
             replay = [action]
         else:
             self.actions = replay = [old for old in self.actions if old["key"] != action["undo"]]
-            for row in self.rows:
-                row.override = None
+            for known in self.rows:
+                known.override = None
         for each in replay:
             for item_id, repeat, answer in each["answers"]:
                 if row := self.by_slot.get((item_id, repeat)):

@@ -127,12 +127,14 @@ def plan_rerun(results: Results, selection: Selection) -> tuple[Doc, list[Item]]
         "selection": asdict(selection),
         "prompts_of": results.folder.id,
     }
+    if "unbundled" in old:
+        spec.pop("source", None)  # Its paths are a stranger's.
     where = resolve_where(selection.where, results.levels())
     docs = {doc["id"]: doc for doc in results.items if matches(doc["factors"], where)}
     if not docs or (selection.sample is not None and selection.sample < 1):
         raise InputError("That selects no item. Loosen the filter or enlarge the sample.")
     factors = {key: doc["factors"] for key, doc in docs.items()}
-    order = balanced_order(factors, old.get("stratify_by", old["group_by"]), selection.seed)
+    order = balanced_order(factors, old.get("stratify_by") or old["group_by"], selection.seed)
     return spec, [Item.from_doc(docs[key]) for key in order[: selection.sample]]
 
 

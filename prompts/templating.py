@@ -1,7 +1,8 @@
 """Sandboxed Jinja, in which a name that is not defined is an error."""
 
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sized
+from math import prod
 from typing import Any
 
 import jinja2
@@ -13,9 +14,24 @@ from probedeck.errors import InputError, suggest
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(
-    undefined=jinja2.StrictUndefined, keep_trailing_newline=True
-)
+LONGEST_OUTPUT = 1_000_000
+_TOO_LONG = f"its text exceeds the limit of {LONGEST_OUTPUT:,} characters"
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        """A slip such as `"a" * 10**10` would fill the memory before anything could check it."""
+        sizes = [len(side) if isinstance(side, Sized) else side for side in (left, right)]
+        if operator == "**" and abs(right) > 64:
+            raise OverflowError("a power exceeds the limit of 64")
+        if (isinstance(left, Sized) or isinstance(right, Sized)) and prod(sizes) > LONGEST_OUTPUT:
+            raise OverflowError(_TOO_LONG)
+        return super().call_binop(context, operator, left, right)
+
+
+_ENVIRONMENT = _Sandbox(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
 # The same item must always give the same prompt.
 del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]
 
@@ -54,7 +70,12 @@ class Template:
 
     def _render(self, context: Mapping[str, Any]) -> str:
         try:
-            return self._compiled.render({name: context[name] for name in self.names})
+            parts, length = [], 0
+            for part in self._compiled.generate({name: context[name] for name in self.names}):
+                parts.append(part)
+                if (length := length + len(part)) > LONGEST_OUTPUT:
+                    raise OverflowError(_TOO_LONG)
+            return "".join(parts)
         except Exception as error:  # A template is a small program, and can fail in any way.
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]

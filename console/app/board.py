@@ -159,9 +159,9 @@ class Board(Page):
         desk, results = self.desk, self.desk.results
 
         def prepare() -> Tallies | None:
-            return results and Tallies(
-                results, results.folder.spec["group_by"] if by is None else by
-            )
+            if results is None:
+                return None
+            return Tallies(results, results.folder.spec["group_by"] if by is None else by)
 
         def show(tallies: Tallies | None) -> None:
             if desk.results is not results:
@@ -174,7 +174,7 @@ class Board(Page):
             if not (results and results.rows):
                 self._load_preview()
 
-        self.deck.background(prepare, show)
+        self.background(prepare, show)
 
     def _tick(self) -> None:
         if not self.is_current:
@@ -239,7 +239,7 @@ class Board(Page):
             self._preview = item
             self._show_choice()
 
-        self.deck.background(make, show)
+        self.background(make, show)
 
     def _show_choice(self) -> None:
         row, results, desk = self.row, self.results, self.desk

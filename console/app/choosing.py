@@ -51,7 +51,7 @@ _DECODING: dict[str, Callable[[str], Any]] = {
 
 
 def come_back(board: "Board") -> None:
-    """On opening: go to the run in progress, or offer the stores used lately if there is none here."""
+    """On opening: go to the latest run, or offer the stores used lately if none is here."""
     desk, chosen = board.desk, board.deck.chosen
 
     def find() -> tuple[RunFolder | None, list[tuple[int, Store]]]:
@@ -73,7 +73,7 @@ def come_back(board: "Board") -> None:
             board.open_run(run)
         if not run or run.spec["kind"] == "finetune":
             board.reload()
-        if others and (others[0][0] or "study" not in chosen):
+        if others and "study" not in chosen:
             choices = [
                 (str(s.path), f"{f'{live} live' if live else '':<8}{s.path}") for live, s in others
             ]
@@ -99,7 +99,7 @@ def run_choices(
         with suppress(ProbedeckError):
             spec, state = run.spec, run.state()
             if spec["kind"] in kinds and "trial" not in spec:
-                model = spec.get("evaluates", spec["settings"])["model"].rpartition("/")[2]
+                model = (spec.get("evaluates") or spec["settings"])["model"].rpartition("/")[2]
                 what = (
                     "finetune"
                     if spec["kind"] == "finetune"

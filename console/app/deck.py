@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from rich.console import Group
 from rich.table import Table as RichTable
+from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 from textual.app import App, SystemCommand
 from textual.binding import Binding
@@ -28,6 +29,10 @@ from probedeck.prompts.studyfile import load_study
 from probedeck.store.store import Store
 
 T = TypeVar("T")
+_COLOURS = ("1a1b26", "f7768e", "9ece6a", "e0af68", "7aa2f7", "bb9af7", "7dcfff", "c0caf5")
+_RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, _COLOURS)]
+PALETTE = TerminalTheme(_RGB[0], _RGB[-1], _RGB)
+"""What red, green and the rest mean, to match the theme."""
 
 
 class Deck(App[None]):
@@ -43,6 +48,7 @@ class Deck(App[None]):
         super().__init__()
         self.desk, self.chosen = desk, chosen
         self.theme = "tokyo-night"
+        self.ansi_theme_dark = PALETTE
         self.animation_level = "none"
 
     def get_default_screen(self) -> Screen[None]:
@@ -80,6 +86,7 @@ class Deck(App[None]):
         """Do slow work off the keyboard's thread. Its failure is a message, never a crash."""
 
         def attempt() -> None:
+            outcome: Callable[[], object]
             try:
                 outcome = partial(then, work())
             except ProbedeckError as error:
@@ -87,18 +94,21 @@ class Deck(App[None]):
             except Exception as error:
                 outcome = partial(self.complain, f"That failed unexpectedly: {error!r}")
             with suppress(RuntimeError):  # The app has closed in the meantime.
-                self.call_later(lambda: (outcome(), None)[1])
+                self.call_later(self._finish, outcome)
 
         # A daemon, so that quitting never waits for a model.
         threading.Thread(target=attempt, daemon=True).start()
 
+    def _finish(self, outcome: Callable[[], object]) -> None:
+        try:
+            outcome()
+        except ProbedeckError as error:
+            self.complain(error)
+
     def open_dialog(self, dialog: Screen[T], then: Callable[[T], object]) -> None:
         def closed(value: T | None) -> None:
-            try:
-                if value is not None and value is not False:
-                    then(value)
-            except ProbedeckError as error:
-                self.complain(error)
+            if value is not None and value is not False:
+                self._finish(partial(then, value))
 
         self.push_screen(dialog, closed)
 

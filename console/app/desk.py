@@ -69,7 +69,7 @@ class Desk:
 
     def latest_run(self, same_study: bool, same_model: bool) -> RunFolder | None:
         """The run to come back to: a live one, else the newest."""
-        fitting = []
+        fitting: list[tuple[bool, int, RunFolder]] = []
         for run in runs.listed(self.store.runs()):
             with suppress(ProbedeckError):
                 spec = run.spec

@@ -148,7 +148,7 @@ class Editor(Page):
     def _tick(self) -> None:
         self._show_status()
         if self.is_current and self.desk.study_was_saved():
-            self.deck.background(self._reload, self.adopt)
+            self.background(self._reload, self.adopt)
 
     def _reload(self) -> Workbench:
         self.desk.reload_study()
@@ -203,9 +203,7 @@ class Editor(Page):
             except ProbedeckError as error:
                 return [lint.Finding("broken", str(error), "")]
 
-        self.deck.background(
-            check, lambda found: self.is_attached and text == self.area.text and self._warn(found)
-        )
+        self.background(check, lambda found: self._warn(found) if text == self.area.text else None)
 
     def _warn(self, found: list[lint.Finding]) -> None:
         self.findings = [*found, *self._token_findings]
@@ -271,7 +269,7 @@ class Editor(Page):
             finally:
                 self._busy = ""
 
-        self.deck.background(attempt, lambda outcome: self.is_attached and then(outcome))
+        self.background(attempt, then)
 
     def show_outcome(self, title: str, content: RenderableType) -> None:
         pane = self.query_one("#outcome")
@@ -283,12 +281,11 @@ class Editor(Page):
     def _tried(self, title: str, trial: Trial) -> None:
         self.show_outcome(title, drafting.trial_view(trial))
         if self.bench.settings.provider == "local" and self.item:
-            self.deck.background(partial(self.bench.look, self.item, self.area.text), self._looked)
+            self.background(partial(self.bench.look, self.item, self.area.text), self._looked)
 
     def _looked(self, look: tuple[object, list[lint.Finding]]) -> None:
-        if self.is_attached:
-            self._token_findings = look[1]
-            self._settle()
+        self._token_findings = look[1]
+        self._settle()
 
     def action_try(self) -> None:
         self.work(partial(self.bench.try_draft, self.area.text), partial(self._tried, "Result"))

@@ -1,6 +1,7 @@
 """What every screen shares: a line of keys, and access to the app."""
 
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from rich.text import Text
 from textual.binding import Binding
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from probedeck.console.app.deck import Deck
     from probedeck.console.app.desk import Desk
 
+T = TypeVar("T")
 ROOMY = (110, 30)
 """The smallest terminal in which all panes show at once."""
 
@@ -48,6 +50,10 @@ class Page(Screen[None]):
     def typing(self) -> bool:
         """Whether plain keys go into a text."""
         return False
+
+    def background(self, work: Callable[[], T], then: Callable[[T], object]) -> None:
+        """As the app's, but the outcome is dropped if this screen has closed by then."""
+        self.deck.background(work, lambda outcome: then(outcome) if self.is_attached else None)
 
     def keys(self) -> list[Binding]:
         return [binding for binding in self.BINDINGS if isinstance(binding, Binding)]

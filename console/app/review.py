@@ -105,7 +105,7 @@ class Review(Page):
             )
             self._show()
 
-        self.deck.background(make, lambda groups: self.is_attached and show(groups))
+        self.background(make, show)
 
     @property
     def row(self) -> Row | None:
@@ -264,10 +264,8 @@ class Review(Page):
             (row, new) for row, new in plan.changes if new["answer"] != row.reading["answer"]
         ]
         lines = [
-            one_line(
-                f"{row.reading['answer'] or '–'} → {new['answer'] or '–'}  {records.said(self.results, row)}",
-                90,
-            )
+            one_line(f"{row.reading['answer']} → {new['answer']}  ", 60)
+            + records.said(self.results, row)[:60]
             for row, new in changed[:CHANGES_SHOWN]
         ]
 

@@ -112,11 +112,7 @@ def show_run(arguments: Namespace, run: RunFolder, **extra: object) -> None:
         print_json(described)
         return
     cached = f" · {state.cached:,} from the cache" if state.cached else ""
-    print(
-        visible(
-            f"{run.id}  {described['study']} · {described['model']} · {progress_text(state)}{cached}"
-        )
-    )
+    print(visible("{id}  {study} · {model} · ".format(**described) + progress_text(state) + cached))
     if described.get("checkpoint"):
         print(visible(f"checkpoint: {described['checkpoint']}"))
 

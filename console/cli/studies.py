@@ -159,7 +159,7 @@ def frequency_command(parser: ArgumentParser) -> Action:
             print_json(counts)
             return
         print(
-            "{sentences:,} sentences: {object:,} with object verbs, {subject:,} with subject verbs".format(
+            "{sentences:,} sentences; object verbs {object:,}, subject verbs {subject:,}".format(
                 **counts
             )
         )

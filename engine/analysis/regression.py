@@ -66,8 +66,8 @@ def _terms(rows: list[Row], factors: Sequence[str]) -> tuple[list[tuple[str, obj
         groups = grouped(rows, [name])
         if len(groups) < 2:
             raise InputError(
-                f"{name} has answers at {len(groups)} of its levels; the other cells are empty. "
-                "Leave it out, or loosen the filter."
+                f"{name} has answers at {len(groups)} of its levels; the rest are empty "
+                "cells. Leave it out, or loosen the filter."
             )
         for (level,), group in groups.items():
             if len(verdicts := {row.verdict for row in group}) == 1:

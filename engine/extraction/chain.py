@@ -38,7 +38,7 @@ _EMPTIED = {
     "echo": "nothing follows the repeated prompt",
     "reasoning": "nothing follows the reasoning",
     "stop": "emptied by stop string",
-    "continuation": "goes on to a new item without answering",
+    "continuation": "goes on to something else without answering",
 }
 _WITHHELD = {
     "refusal": ("refusal", "the model refused"),

@@ -63,7 +63,12 @@ def read_claim(case: Case, passage: Passage) -> Claim | None:
         return Claim("mention" if asks else "answer", lone.option, passage.span_of(lone))
     if _wavers(passage):
         return Claim("hedge", None, passage.span)
-    if _restates(case, passage.words):
+    # "Yes, the city changes" repeats the question, but answers it first.
+    opening = passage.mentions[0]
+    sets_off = opening.last < len(passage.tokens) and passage.tokens[opening.last].text == ","
+    if not (sets_off and not passage.words_between(0, opening.first)) and _restates(
+        case, passage.words
+    ):
         return Claim("restatement", None, passage.span)
     if any(token.text in "?？" for token in passage.tokens[-2:]):
         return None

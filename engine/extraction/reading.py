@@ -15,12 +15,13 @@ _LINK = r"(?:[ *_]*[:：=]|\s+(?:is|was|would be|should be|must be|will be)\b[ *
 _PHRASE = re.compile(
     rf"\banswer(?: to (?:the|your|this|that)(?: first)? question| here)?\"?{_LINK}"
     rf"|\b(?:correct|right|best) (?:option|choice|name|response){_LINK}"
-    r"|(?<!\S)A:|\bans:|答案[是为：:]|答え[は：:]|\b(?:réponse|antwort|respuesta|risposta|ответ) ?:",
+    r"|(?<!\S)A:|\bans:|答案[是为：:]|答え[は：:]"
+    r"|\b(?:réponse|antwort|respuesta|risposta|ответ) ?:",
     re.I,
 )
 _FINAL = re.compile(rf"\bfinal answer{_LINK}|\\boxed\{{|<answer>", re.I)
 _CORRECTION = re.compile(
-    r"\b(?:wait|actually|sorry|correction|i mean|on second thoughts?)\b"
+    r"\b(?:wait|actually|(?<!['’ a]m )sorry|correction|i mean|on second thoughts?)\b"
     r"(?:[\s,.:!—-]+(?:no|actually|i meant?|it's|it is|it was|the answer is))*[\s,.:!—-]*",
     re.I,
 )
@@ -56,7 +57,8 @@ def final_answer(case: Case) -> Decision | None:
     # Only in a short reply: a long one doubts itself on the way to an answer phrase.
     if case.end - case.start < 200:
         for mark in reversed(list(_CORRECTION.finditer(case.text, case.start, case.end))):
-            corrects = case.passage(case.start, mark.start()).mentions
+            same_paragraph = "\n\n" not in case.text[case.start : mark.start()].lstrip()
+            corrects = same_paragraph and case.passage(case.start, mark.start()).mentions
             if corrects and (claim := _claim_after(case, mark.end())) and claim.kind == "answer":
                 return _settle(case, claim, "final-answer", "corrects itself", doubtful=True)
     return None
@@ -94,6 +96,13 @@ def statement(case: Case) -> Decision | None:
         return None
     if any(later.concluding for later in _phrases(case, line.end)):
         return None
+    below = next(case.sentences(line.end), None)
+    if below and case.text.count("\n", line.end, below.start) == 1:
+        rival = read_claim(case, below)
+        if rival and rival.kind == "answer" and rival.option != claim.option:
+            if rival.concluding:
+                return None
+            return case.decide(None, "hedge", "gives more than one answer", (line.start, below.end))
     doubtful = len(sentence.mentions) > 1 or _contradicted(case, claim.option, line.end)
     return _settle(case, claim, "statement", "the first line answers the question", doubtful)
 
@@ -172,7 +181,11 @@ def _settle(case: Case, claim: Claim, rule: str, note: str, doubtful: bool = Fal
 
 
 def _claims(case: Case) -> list[Claim]:
-    sentences = islice(case.sentences(), MOST_SENTENCES)
+    sentences = list(islice(case.sentences(), MOST_SENTENCES))
+    # A name that the token limit cut off after is the start of a sentence, not an answer.
+    cut = case.finish == "length" and len(sentences) > 1 and sentences[-1].end == len(case.text)
+    if cut and sentences[-1].lone_mention and sentences[-1].tokens[-1].is_word:
+        sentences.pop()
     return [claim for sentence in sentences if (claim := read_claim(case, sentence))]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
@@ -106,6 +107,20 @@ def continuation(case: Case) -> None:
     labels -= set(_LABEL.findall(prompt.rstrip().rpartition("\n")[2]))
     if match := _next_item(frozenset(labels)).search(case.text, case.start, case.end):
         case.drop_after(match.start(), "continuation", "removed the invented next item")
+    # In an invented dialogue, the options are speakers, not answers.
+    window = case.text[case.start : case.end]
+    turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
+    # Unless the model is weighing each option in turn, on its way to an answer.
+    if len(turns) > 1 and "answer" not in window.lower():
+        case.drop_after(
+            case.start + turns[0].start(), "continuation", "removed an invented dialogue"
+        )
+
+
+@lru_cache(maxsize=256)
+def _speaker(options: tuple[str, ...]) -> re.Pattern[str]:
+    names = [re.escape(option) for option in options if len(option) > 1] or ["(?!)"]
+    return re.compile(rf"^ *(?:{'|'.join(names)}):", re.M)
 
 
 @lru_cache(maxsize=256)

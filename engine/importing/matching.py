@@ -50,7 +50,8 @@ class Matcher:
                 all_two_way &= len(options) == 2 and entry.item.gold in options
         if not wrong:
             return None
-        text = f"The gold contradicts the rule of the {self.study.name} study in {wrong.total():,} of {compared:,} rows"
+        text = f"The gold contradicts the rule of the {self.study.name} study"
+        text += f" in {wrong.total():,} of {compared:,} rows"
         inverted = [group for group in wrong if all_two_way and wrong[group] == in_group[group]]
         return text + "".join(f": the labels are inverted in every row{g}" for g in inverted) + "."
 

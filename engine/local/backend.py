@@ -2,7 +2,6 @@
 
 import gc
 import math
-import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +24,8 @@ from probedeck.engine.local.plain import PlainPath, TokenScores
 from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, ProbedeckError
 
-FIRST_WINDOW, LARGEST_WINDOW = 128, 8192
+FIRST_WINDOW = 128
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 NOT_FINITE = "The model's output is NaN or infinite. Try --dtype bf16 or --dtype fp32."
 T5_WARNING = "T5 models can overflow in fp16 and give NaN. --dtype bf16 or --dtype fp32 is safer."
 
@@ -104,22 +104,24 @@ class LocalBackend:
             )
             yield {key: {"error": text} for key, text in problems.items()}
         size = settings.batch_size
-        for window in _windows([each for each in encoded if each.request.key not in problems]):
-            batches = self._shuffled_batches(window, size)
+        runnable = [each for each in encoded if each.request.key not in problems]
+        for window in _windows(runnable, self.path.largest_window):
+            batches = self._mixed_batches(window, size)
             while batches and not self.channel.stop.is_set():
                 batch = batches.pop()
                 if (responses := self._attempt(batch, settings)) is not None:
                     yield responses
                     continue
                 size = self._shrink(size, batch)
-                batches = self._shuffled_batches([e for b in (*batches, batch) for e in b], size)
+                batches = self._mixed_batches([e for b in (*batches, batch) for e in b], size)
             if self.channel.stop.is_set():
                 return
 
-    def _shuffled_batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
+    def _mixed_batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
         batches: list[list[Encoded]] = self.path.batches(window, size)
-        random.Random(0).shuffle(batches)  # Else short prompts, or one verb, would all come first.
-        return batches
+        # Batches come sorted by length or text. Steps of the golden ratio spread evenly over that
+        # order at every moment, so that neither short prompts nor one verb get ahead.
+        return [batches[i] for i in sorted(range(len(batches)), key=lambda i: i * GOLDEN_RATIO % 1)]
 
     def _shrink(self, size: int, batch: list[Encoded]) -> int:
         _free_memory()
@@ -217,13 +219,13 @@ class LocalBackend:
         return list(zip(pieces(tokenizer, tokens), bits, strict=True))
 
 
-def _windows(encoded: list[Encoded]) -> Iterator[list[Encoded]]:
+def _windows(encoded: list[Encoded], largest: int) -> Iterator[list[Encoded]]:
     """Growing stretches of the run's order. Items move only within one, so a partial run stays
     balanced, while later ones are large enough to batch well."""
     start, size = 0, FIRST_WINDOW
     while start < len(encoded):
         yield encoded[start : start + size]
-        start, size = start + size, min(4 * size, LARGEST_WINDOW)
+        start, size = start + size, min(4 * size, largest)
 
 
 def _free_memory() -> None:

@@ -27,6 +27,7 @@ _CROSS_PROJECTIONS = (
 
 class TriePath(PlainPath):
     name = "trie"
+    largest_window = 16384
 
     def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
         super().__init__(model, kind, tokenizer)

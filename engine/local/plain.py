@@ -49,6 +49,8 @@ def decoder_start(model: Any) -> Tokens:
 
 class PlainPath:
     name = "plain"
+    largest_window = 1024
+    """How many items are sorted together."""
 
     def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
         self.model, self.kind, self.tokenizer = model, kind, tokenizer

@@ -16,7 +16,7 @@ PARTS = ("train", "dev", "test")
 Corpus = dict[str, list[Event]]
 LEXICON_CAVEAT = "Sentences from the bundled model-written lexicon, not FAVA (see --data)."
 _EVENTS_PER_VERB = 5
-_IRREGULAR = dict(
+_IRREGULAR: dict[str, str] = dict(
     re.findall(
         r"(\w+):(\w+)",
         "bade:bid brought:bring built:build drew:draw fed:feed flew:fly flung:fling gave:give "

@@ -21,7 +21,7 @@ from probedeck.prompts.constituency.grammar import (
     head_of,
 )
 from probedeck.prompts.data import Data
-from probedeck.prompts.item import Factors
+from probedeck.prompts.item import Factors, Value
 from probedeck.prompts.selection import shuffled
 
 EVALUATION_SPLITS = ("validation", "novel-words", "observed-words", "first-word")
@@ -83,7 +83,15 @@ def read_rows(path: Path | None) -> Data:
 def _factors(split: str, pair: int, rewrite: Rewrite) -> Factors:
     partitive = any(re.match(r"an? \w+ of \w", text) for text in rewrite.phrases.values())
     event, form = rewrite.event, rewrite.new_form
-    values = [split, rewrite.new_frame, event.family, *form, event.verb, pair, partitive]
+    values: list[Value] = [
+        split,
+        rewrite.new_frame,
+        event.family,
+        *form,
+        event.verb,
+        pair,
+        partitive,
+    ]
     return dict(zip(_FACTORS, values, strict=True))
 
 

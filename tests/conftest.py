@@ -1,0 +1,78 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from loopback import Server
+from probedeck.engine.process.client import Engine
+from probedeck.store.store import Store
+from support import JOHN, ROOT, Cli
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No test sees the user's keys, servers, prices or stores."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("OPENAI_", "AI21_", "PROBEDECK_")):
+                patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        patch.setenv("PYTHONPATH", str(ROOT / "src"))
+        yield
+
+
+def _cli(store):
+    yield Cli(store)
+    if (store / "engine.lock").exists():
+        Engine(Store(store)).stop()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    yield from _cli(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def warm(tmp_path_factory):
+    """A store whose worker stays up between tests, since starting torch takes seconds."""
+    yield from _cli(tmp_path_factory.mktemp("warm") / "store")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt(tmp_path_factory):
+    from tiny import save_model
+
+    return save_model(tmp_path_factory.mktemp("tiny") / "gpt")
+
+
+@pytest.fixture
+def server():
+    running = Server()
+    yield running
+    running.shutdown()
+    running.server_close()
+
+
+@pytest.fixture
+def john_study(tmp_path):
+    def write(items=1):
+        path = tmp_path / "john.toml"
+        path.write_text(
+            f'options = ["John", "Mary"]\ngold = "John"\n[factors]\nn = {list(range(items))}\n'
+            f'[templates]\nplain = "{{{{ n }}}}. {JOHN}"\nsame = "{JOHN}"\n'
+        )
+        return path
+
+    return write

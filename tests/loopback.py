@@ -1,0 +1,86 @@
+"""A server on this machine that speaks OpenAI's and AI21's protocols, and fails on request."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+
+class Reply(NamedTuple):
+    body: object
+    status: int = 200
+    headers: tuple = ()
+    delay: float = 0.0
+
+
+DROP = Reply(None)
+
+
+def said(text, finish="stop", usage=(40, 2), **choice):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "text": text} | choice
+    counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+    return Reply(
+        {
+            "id": "1",
+            "model": "served-1",
+            "choices": [choice | {"finish_reason": finish}],
+            "usage": counts,
+        }
+    )
+
+
+def refused(status, message, code=None, **headers):
+    named = tuple((name.replace("_", "-"), value) for name, value in headers.items())
+    return Reply({"error": {"message": message, "code": code}}, status, named)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests, self.keys, self.times = [], [], []
+        self.script = []
+        """Replies to give first, in order."""
+        self.respond = lambda body: said("John")
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """Clients are killed on purpose."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        server.requests.append(body)
+        server.keys.append(self.headers.get("Authorization"))
+        server.times.append(time.monotonic())
+        reply = server.script.pop(0) if server.script else server.respond(body)
+        time.sleep(reply.delay)
+        if reply.body is None:
+            self.close_connection = True
+            return
+        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        with suppress(ConnectionError):
+            self.send_response(reply.status)
+            for header in (
+                ("Content-Type", "application/json"),
+                ("Content-Length", len(data)),
+                *reply.headers,
+            ):
+                self.send_header(*header)
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(data)
+
+    do_GET = do_HEAD = do_POST
+
+    def log_message(self, *_):
+        pass

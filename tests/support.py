@@ -1,0 +1,78 @@
+"""Helpers that several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+JOHN = "John promised Mary to leave. Who leaves?"
+
+
+def shared(relative):
+    path = ROOT.parent / "shared" / "data" / relative
+    if not path.exists():
+        pytest.skip(f"needs shared/data/{relative} beside the checkout, which is not distributed")
+    return path
+
+
+def until(condition, seconds=120):
+    """The limit only ends a hung test; nothing is timed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def john(output="John", **fields):
+    return {"prompt": JOHN, "output": output, "options": ["John", "Mary"], "gold": "John"} | fields
+
+
+class Cli:
+    """The real command, in a process of its own, on one store."""
+
+    def __init__(self, store):
+        self.store = store
+        self.environment = {}
+
+    def start(self, *words, **options):
+        return subprocess.Popen(
+            [sys.executable, "-m", "probedeck", *map(str, words), "--store", str(self.store)],
+            env=os.environ | self.environment,
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options,
+        )
+
+    def __call__(self, *words, status=0, stdin=""):
+        process = self.start(*words)
+        out, err = process.communicate(stdin, timeout=600)
+        assert "Traceback" not in err, err
+        assert process.returncode == status, err
+        return subprocess.CompletedProcess(words, status, out, err)
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def lines(self, *words, **options):
+        return [json.loads(x) for x in self(*words, "--json", **options).stdout.splitlines()]
+
+    def refuses(self, *words, status=2):
+        return self(*words, status=status).stderr
+
+    def folder(self, run):
+        from probedeck.store.store import Store
+
+        return Store(self.store).find(run["id"])
+
+    def records(self, run):
+        return self.folder(run).table("records").after()

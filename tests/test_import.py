@@ -1,0 +1,247 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tinydb import Query
+
+import probedeck
+from probedeck.engine import export, review
+from probedeck.engine.importing.importer import import_file
+from probedeck.engine.results import Results
+from probedeck.engine.search import parse_search
+from probedeck.engine.shapes import group_by_shape
+from probedeck.errors import InputError
+from probedeck.prompts.tables import read_table
+from probedeck.store.store import Store
+from support import JOHN, john, shared, write_rows
+
+HEADER = ["prompt", "output", "options", "gold", "verb", "shots"]
+ROWS = [
+    ['Zoë said, "go".\nWho?', " Zoë\n", "Zoë|Mary", "Zoë", "said", "0"],
+    ["Second; one ", "", "Zoë|Mary", "Mary", "told", "1"],
+]
+
+
+def table(rows=(HEADER, *ROWS), **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+def exported(store, path):
+    results = Results(import_file(store, path)[0])
+    return [export.exported(results, row) for row in results.rows]
+
+
+SAVED = {
+    "semicolons": table(delimiter=";").encode(),
+    "tabs": table(delimiter="\t").encode(),
+    "excel-hint": ("sep=;\n" + table(delimiter=";")).encode(),
+    "bom": table().encode("utf-8-sig"),
+    "utf-16": table(delimiter="\t").encode("utf-16"),
+    "windows": table().replace("\n", "\r\n").encode("cp1252"),
+    "excel-line-ends": table(lineterminator="\r\n").encode(),
+    "gzip": gzip.compress(table().encode()),
+    "title": ("My results, May\n\n,,,\n" + table() + ",,,,,\n\n").encode(),
+    "header-case": table([[f" {name.title()} " for name in HEADER], *ROWS]).encode(),
+    "index-column": table(
+        [["", *HEADER], *([str(n), *row] for n, row in enumerate(ROWS))]
+    ).encode(),
+    "repeated-header": table([HEADER, ROWS[0], HEADER, ROWS[1]]).encode(),
+    "json-options": table().replace("Zoë|Mary", '"[""Zoë"", ""Mary""]"').encode(),
+    "python-options": table().replace("Zoë|Mary", "\"['Zoë', 'Mary']\"").encode(),
+    "json-array": json.dumps(
+        [dict(zip(HEADER, [*row[:5], int(row[5])], strict=True)) for row in ROWS], indent=2
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_files_as_people_save_them(store, tmp_path, way):
+    (tmp_path / "rows.dat").write_bytes(SAVED[way])
+    rows = exported(store, tmp_path / "rows.dat")
+    assert [(r["prompt"], r["output"], r["options"], r["factors"], r["answer"]) for r in rows] == [
+        (ROWS[0][0], " Zoë\n", ["Zoë", "Mary"], {"verb": "said", "shots": 0}, "Zoë"),
+        (ROWS[1][0], "", ["Zoë", "Mary"], {"verb": "told", "shots": 1}, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no rows"),
+        (b"prompt,output\na,b\n", "no column 'gold'"),
+        (b"prompt,output,gold\na,b,c\na, b, c,d\n", "line 3: 4 cells"),
+        (b'prompt,output,gold\na,b,c\n"a,b,c\n', "line 3: a quoted cell"),
+        (b"prompt,output,gold\na,b,\n", "line 2: the gold is empty"),
+        (b"prompt,output,gold,options\na,b,c,c\n", "line 2: cannot read the options"),
+        (b"prompt,Prompt,output,gold\na,b,c,d\n", "two columns"),
+        (json.dumps(john()).encode() + b'\n{"prompt": \n', "line 3: not valid JSON"),
+        (gzip.compress(b"x" * 999)[:-9], "gzip"),
+        (b"PK\x03\x04", "Save it as CSV"),
+    ],
+)
+def test_a_bad_file_names_row_and_cause_and_leaves_nothing(store, tmp_path, content, message):
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        import_file(store, tmp_path / "bad")
+    assert store.runs() == []
+
+
+@given(st.text(st.sampled_from('a,;"\n\r\t {}[]:\\1\x00')) | st.binary(max_size=30))
+def test_the_reader_gives_rows_or_an_input_error(tmp_path_factory, content):
+    path = tmp_path_factory.mktemp("fuzz") / "file"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    try:
+        assert read_table(path, ["a"]).rows
+    except InputError as error:
+        assert str(path) in str(error)
+
+
+TEXT = st.text(st.sampled_from("ab =+-@'\",;\t\n\r|é[\x1b1"), max_size=8)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(
+        st.tuples(TEXT, TEXT | st.none(), TEXT | st.integers(-9, 9) | st.booleans()),
+        min_size=1,
+        max_size=4,
+    ),
+    st.booleans(),
+)
+def test_an_export_comes_back_whole(tmp_path_factory, triples, as_csv):
+    folder = tmp_path_factory.mktemp("trip")
+    store = Store(folder / "store")
+    rows = [
+        john(
+            output, prompt=prompt + "?", id=f"i{n}", model="m", factors={"f": level, "Odd Name": 1}
+        )
+        for n, (prompt, output, level) in enumerate(triples)
+    ]
+    rows.append(john(None, id="scored", model="m", scores={"John": -1.5, "Mary": -0.5}))
+    results = Results(import_file(store, write_rows(folder / "in.jsonl", rows))[0])
+    review.override(results, [(results.rows[-1], "John")], "=checked")
+    text = "".join((export.csv_export if as_csv else export.json_lines)(results, results.rows))
+    (folder / "out").write_bytes(text.encode())
+    assert exported(store, folder / "out") == [
+        export.exported(results, row) for row in results.rows
+    ]
+    if as_csv:
+        cells = [cell for row in csv.reader(io.StringIO(text, newline="")) for cell in row]
+        assert not any(c.startswith(("=", "+", "@", "-")) and not c[1:].isdigit() for c in cells)
+
+
+def test_models_duplicates_stray_golds_and_errors(cli, tmp_path):
+    rows = [
+        john(model="a"),
+        john("Mary", model="a"),
+        john(None, model="b"),
+        john(gold="Sue", prompt="x", model="b"),
+    ]
+    done = cli("import", write_rows(tmp_path / "a.jsonl", rows), "--json")
+    assert [(r["model"], r["completed"], r["errors"]) for r in json.loads(done.stdout)] == [
+        ("a", 2, 0),
+        ("b", 1, 1),
+    ]
+    assert "1 duplicate" in done.stderr and "not among the options" in done.stderr
+    assert cli.json("import", tmp_path / "a.jsonl", "--dedupe")[0]["items"] == 1
+
+
+def test_extract_reads_standard_input_and_stores_nothing(cli):
+    rows = [
+        {"prompt": JOHN, "output": text, "options": "John|Mary"} for text in ("Mary.", "", None)
+    ]
+    found = cli.lines("extract", "-", stdin="\n".join(map(json.dumps, rows)))
+    assert [(r["answer"], r["rule"]) for r in found] == [
+        ("Mary", "single-word"),
+        (None, "blank"),
+        (None, "error"),
+    ]
+    assert found[0]["steps"][-1]["span"] == [0, 4] and not cli.store.exists()
+
+
+def test_word_order_counts_in_free_text(store, tmp_path):
+    rows = [
+        {"prompt": "Say it.", "gold": "John promised Mary", "output": text}
+        for text in ("Mary promised John", " John promised Mary\n")
+    ]
+    assert [row["correct"] for row in exported(store, write_rows(tmp_path / "a", rows))] == [
+        False,
+        True,
+    ]
+
+
+def test_the_authors_inverted_labels_are_found_and_can_be_replaced(cli):
+    path = shared("control/published-csv/short_gpt_passive_object_control.csv")
+    warning = cli("import", path).stderr
+    assert "labels are inverted" in warning and "--study control" in warning
+    published = cli.json("report", "last")[0]["accuracy"]
+    cli("import", path, "--study", "control")
+    assert cli.json("report", "last")[0]["accuracy"] == pytest.approx(1 - published)
+    assert published == pytest.approx(0.11, abs=0.02)
+
+
+def test_every_published_csv_imports(store):
+    for path in shared("control/published-csv").iterdir():
+        (run,) = import_file(store, path)
+        with path.open(newline="") as file:
+            assert run.state().completed == len(list(csv.DictReader(file)))
+        assert not any(r.doc["output"].startswith("('") for r in Results(run).rows)
+
+
+def test_overrides_survive_reextraction_and_can_be_undone(cli, tmp_path):
+    rows = [john("Jo", id="cut"), john("Ma", id="other"), john("the speaker", id="alias")]
+    cli("import", write_rows(tmp_path / "a.jsonl", rows))
+    assert cli.json("override", "last", "cut", "mary", "--note", "seen")["after"] == "Mary"
+    assert "not an option" in cli.refuses("override", "last", "cut", "Sue")
+    rules = tmp_path / "rules.toml"
+    rules.write_text('[extraction]\ndisable = ["cut-off"]\naliases = { John = ["the speaker"] }')
+
+    def answers():
+        return [row["answer"] for row in cli.lines("export", "last")]
+
+    assert cli.json("reextract", "last", "--study", rules, "--dry-run")["changed"] == 3
+    assert answers() == ["Mary", "Mary", None]
+    cli("reextract", "last", "--study", rules)
+    assert answers() == ["Mary", None, "John"]
+    assert "1 decisions" in cli("report", "last").stdout
+    cli("override", "last", "--undo")
+    assert answers() == [None, None, "John"]
+
+
+def test_a_groups_correction_gives_each_record_its_own_option(store, tmp_path):
+    pairs = [("John", "Mary"), ("Mary", "John"), ("Sue", "Tom")]
+    rows = [
+        john(f"{a} or {b}", prompt=f"{a} saw {b}?", options=sorted([a, b]), gold=a)
+        for a, b in pairs
+    ] + [john("")]
+    results = Results(import_file(store, write_rows(tmp_path / "a", rows))[0])
+    largest, _ = group_by_shape(review.doubtful(results.rows), results.rows, results.extractor)
+    assert largest.shape == "⟨X⟩ or ⟨Y⟩"
+    assert [answer for _, answer in largest.corrected(largest.rows[0], "Mary")] == [
+        "Mary",
+        "John",
+        "Tom",
+    ]
+    assert [
+        row.doc["gold"] for row in filter(parse_search("rule=hedge sue", results), results.rows)
+    ] == ["Sue"]
+
+
+def test_the_python_api(tmp_path):
+    path = write_rows(
+        tmp_path / "a.jsonl", [john(id=1, verb="told"), john("Mary", id=2, verb="asked")]
+    )
+    (run,) = probedeck.import_file(path, store=tmp_path / "store")
+    assert probedeck.open_run("last", tmp_path / "store").id == run.id
+    assert run.report("verb", {"verb": "told"})[0]["accuracy"] == 1
+    assert run.frame().groupby("verb").correct.sum().to_dict() == {"asked": 0, "told": 1}
+    assert [doc["output"] for doc in run.records().search(Query().factors.verb == "asked")] == [
+        "Mary"
+    ]
+    assert len(probedeck.items("control", where={"verb": "promised", "swapped": True})) == 150
