@@ -13,11 +13,12 @@ from probedeck.prompts.rules import RULE_NAMES, Rules
 from support import JOHN, shared
 
 AVERY = (
-    'You will be given a context and a question. Answer the question with either "Casey" or "Avery".\n'
+    "You will be given a context and a question. "
+    'Answer the question with either "Casey" or "Avery".\n'
     "Context: Avery told Casey to come.\nQuestion: Who came, Casey or Avery?\nAnswer:"
 )
 LETTERED = f"{JOHN}\nA. John\nB. Mary\nAnswer:"
-CITY = 'Sentence: "It flooded the city ."\nQuestion: Does the participant "city" change in state?\nAnswer:'
+CITY = 'Sentence: "It flooded."\nQuestion: Does the participant "city" change in state?\nAnswer:'
 
 
 def read(output, prompt=AVERY, options=("Casey", "Avery"), finish=None, **rules):

@@ -104,9 +104,8 @@ class _Reader:
         given = self.mapping("factors")
         for name in others:
             # The CSV export repeats each factor as a column, which a spreadsheet may have edited.
-            if (value := row.values.get(name)) is not None and spell(value) != spell(
-                given.get(name)
-            ):
+            value, known = row.values.get(name), spell(given.get(name)).strip().lower()
+            if value is not None and spell(value).lower() != known:
                 given[name] = value
         identifier = self.word("id")
         item = Item(

@@ -1,0 +1,256 @@
+"""The real app, driven by key presses."""
+
+import asyncio
+import base64
+import time
+from contextlib import asynccontextmanager
+from functools import wraps
+
+import pytest
+
+from probedeck.console.app.deck import make_app
+from probedeck.console.app.dialogs import Confirm, Pager, Picker
+from probedeck.console.app.editor import Editor
+from probedeck.engine.importing.importer import import_file
+from probedeck.engine.results import Results
+from probedeck.prompts.editing import STARTER
+from probedeck.store.recent import remember
+from support import john, until, write_rows
+from terminal import Terminal
+from tiny import save_model
+
+SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+HOSTILE = ["[/INST] Mary", "[/", "Mary [sic] left", "\x1b[2J\x07 John"]
+
+
+def journey(test):
+    return wraps(test)(lambda *arguments, **options: asyncio.run(test(*arguments, **options)))
+
+
+class User:
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def waits(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline, self.screen()
+            await self.pilot.pause(0.02)
+        await self.pilot.pause()
+
+    async def sees(self, text):
+        await self.waits(lambda: text in self.screen())
+
+    async def does(self, *keys, sees=None):
+        await self.pilot.press(*keys)
+        await (self.sees(sees) if sees else self.pilot.pause())
+
+
+@asynccontextmanager
+async def console(store, study=None, model=None, size=(160, 48), **options):
+    app = make_app(store and str(store), study and str(study), model, **options)
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield User(pilot)
+
+
+def imported(store, tmp_path, rows, study=None):
+    return import_file(store, write_rows(tmp_path / "rows.jsonl", rows), study)[0]
+
+
+@SIZES
+@journey
+async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, size):
+    (study := tmp_path / f"mine{size[0]}.toml").write_text(STARTER.read_text())
+    async with console(warm.store, study, tiny_gpt, size) as user:
+        await user.sees("Answer:∎")
+        await user.does("o", sees="max_new_tokens")
+        await user.does("down", "down", "ctrl+u", *"score", "enter", sees="score")
+        await user.does("r", sees="144/144 · done")
+        await user.does("4", sees="24 of 24")
+        await user.does("down", "2", sees="opposite older · 24")
+        await user.does("home", "3", sees="score  ")
+        row = user.app.screen.row
+        assert row.factors["quality"] == "older" and row.doc["id"] in user.screen()
+        await user.does("1", sees=row.doc["prompt"].split("\n")[0])
+        await user.does("a", sees="Heuristics")
+        await user.does(*"heur", "enter", "enter", sees="first-option")
+        await user.does("escape", "c", sees="Compare with")
+        await user.does("enter", "enter", sees="exact McNemar")
+    async with console(warm.store, study, size=size) as user:
+        await user.sees("144/144 · done")
+
+
+@SIZES
+@journey
+async def test_model_text_is_never_markup(store, tmp_path, size):
+    imported(
+        store,
+        tmp_path,
+        [john(text, prompt=f"{text}?", model="[/m]", group=text) for text in HOSTILE],
+    )
+    async with console(store.path, size=size) as user:
+        await user.sees("[/m]")
+        for text in HOSTILE:
+            shown = text.replace("\x1b", "␛").replace("\x07", "␇")
+            await user.does("1", sees=f"{shown}?∎")
+            await user.does("3", "2", "down")
+        await user.does("g", sees="Group by")
+        await user.does("space", "enter", "4", sees="Mary [sic] left")
+        await user.does("a", "enter", sees="[/INST] Mary")
+        await user.does("escape", "h", sees="[/m]")
+        await user.does("escape", "f", sees="[/")
+        user.app.tell(HOSTILE[0] + "!")
+        await user.sees("[/INST] Mary!")
+        assert "\x1b" not in user.screen()
+
+
+@SIZES
+@journey
+async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp_path, size):
+    rows = [
+        john(text, id=n)
+        for n, text in enumerate(["John or Mary", "Mary or John", "Jo", "John", "Mary"])
+    ]
+    run = imported(store, tmp_path, rows)
+
+    def answers():
+        return [row.answer for row in Results(run).rows]
+
+    async with console(store.path, size=size) as user:
+        await user.sees("5/5")
+        await user.does("f", sees="«John or Mary»")
+        await user.does("1", sees="1 left")
+        assert answers() == ["John", "Mary", "John", "John", "Mary"]
+        await user.does("u", "g", "2", sees="2 left")
+        assert answers()[:2] == ["Mary", None]
+        await user.does("d", sees="Random sample")
+        await user.does("a", "0", sees="1 of 2 sampled decisions were wrong")
+        await user.does("e", sees="[extraction]")
+        area = user.app.screen.query_one("TextArea")
+        area.text = area.text.replace('"cut-off", ', "")
+        await user.does("tab", sees="1 answers would change")
+        assert answers()[2] == "John"
+        await user.does("y")
+        assert answers()[2] is None
+        await user.does(
+            "escape", "slash", *"verdict=overridden", "enter", sees="verdict=overridden · 2"
+        )
+
+
+@journey
+async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
+    (study := tmp_path / "edited.toml").write_text(STARTER.read_text())
+    async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
+        await user.does("e", sees="Preview")
+        await user.does(*"!", "space", sees="Answer:!·∎")
+        await user.sees("ends in a space")
+    async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
+        await user.does("e", sees="f: remove the space")
+        await user.does("escape", "f", sees="Answer:!∎")
+        await user.does("t", sees="coverage")
+        await user.sees("2 versions tried")
+        await user.does("w", sees="sample of 120")
+        await user.does("k", sees="The exact input")
+        await user.does("h", sees="as in the study file")
+        await user.does("down", "enter", sees="Restore this version")
+        await user.does("n", "s", sees="Saved to")
+        assert study.read_text() == STARTER.read_text().replace('Answer:"""', 'Answer:!"""')
+        study.write_text(study.read_text().replace("Answer:!", "Reply:"))
+        await user.sees("Reply:∎")
+        await user.does("i", *"{{", sees="Line 3")
+        await user.does("backspace", "backspace", "escape", "r", sees="144/144 · done")
+    assert "versions-tried:2" in warm.json("runs")[-1]["signature"]
+
+
+@journey
+async def test_nothing_is_spent_without_consent(cli, server, john_study, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    async with console(cli.store, john_study(3), "openai:gpt-4o-mini") as user:
+        await user.does("e", sees="Preview")
+        await user.does(*"ok", "ctrl+t", sees="Estimated cost")
+        await user.does("n", sees="Nothing was sent")
+        await user.does("escape", "escape", "r", sees="3 requests")
+        assert isinstance(user.app.screen, Confirm) and not server.requests
+        await user.does("y", sees="3/3 · $0.0000 · done")
+        assert len(server.requests) == 3
+
+
+@journey
+async def test_pickers_help_palette_and_commands(cli, tmp_path):
+    write_rows(tmp_path / "a.jsonl", [john(model="other")])
+    async with console(cli.store, size=(80, 24)) as user:
+        await user.does("question_mark", sees="Start the run")
+        await user.does("escape", "t", *"auth", "enter", sees="Answer:·∎")
+        await user.does("l", "down", "down", "space", "enter", sees="construction=subject")
+        await user.does("m", *"./none", "enter", sees="neither a folder")
+        await user.does("s", *"professions", "enter", sees="the ")
+        board = user.app.screen
+        titles = {command.title for command in user.app.get_system_commands(board)}
+        assert all(key.description in titles and "+" not in key.key for key in board.keys())  # noqa: SIM118
+        await user.does("full_stop", *"edit", sees="Edit the template")
+        await user.does("enter")
+        await user.waits(lambda: isinstance(user.app.screen, Editor))
+        await user.does("escape", "escape", "i")
+        user.app.screen.query_one("Field").value += str(tmp_path / "a.jsonl")
+        await user.does("enter")
+        await user.waits(lambda: isinstance(user.app.screen, Pager))
+        await user.does("escape", sees="a.jsonl · other")
+
+
+@journey
+async def test_without_a_store_it_offers_recent_ones(store, tmp_path, monkeypatch):
+    imported(store, tmp_path, [john(model="recent-model")])
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    remember(store)
+    monkeypatch.chdir(tmp_path)
+    async with console(None) as user:
+        await user.waits(lambda: isinstance(user.app.screen, Picker))
+        await user.does("enter", sees="recent-model")
+    assert not (tmp_path / ".probedeck").exists()
+
+
+def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
+    cli, tiny_gpt, tmp_path
+):
+    environment = {"EDITOR": "sed -i s/Answer/Reply/"}
+    words = ("control", "--model", tiny_gpt, "--store", cli.store)
+    with Terminal(*words, cwd=tmp_path, environment=environment) as terminal:
+        terminal.sees("Answer:∎")
+        terminal.type("y")
+        prompt = cli.lines("items", "control", "--sample", 1)[0]["prompt"]
+        terminal.sees(f"\x1b]52;c;{base64.b64encode(prompt.encode()).decode()}", raw=True)
+        terminal.type("w", sees="Save to a file")
+        terminal.type("\r", sees="Saved")
+        assert (tmp_path / "probedeck.txt").read_text() == prompt
+        terminal.type("e", sees="stop typing")
+        terminal.type("\x1b", sees="widen")
+        terminal.type("E", sees="Reply:∎")
+        terminal.type("\x1b", sees="failures")
+        terminal.type("r", sees="/9,900")
+        run = until(lambda: cli.json("runs"))[0]
+        until(lambda: cli.records(run))
+        assert "it/s" not in terminal.text and "%|" not in terminal.text
+    assert cli.json("wait", "last")["completed"] == 9900
+    assert len({record["id"] for record in cli.records(run)}) == len(cli.records(run)) == 9900
+
+
+def test_on_a_real_terminal_a_finetune_with_loader_workers_is_watched(cli, tmp_path):
+    rows = [{"input": f"Who told {n}", "target": f"by {n}"} for n in range(40)]
+    write_rows(tmp_path / "task.jsonl", rows)
+    save_model(tmp_path / "bart", "bart")
+    with Terminal("--store", cli.store, cwd=tmp_path, size=(160, 48)) as terminal:
+        terminal.sees("Answer:∎")
+        terminal.type(":", sees="Without words")
+        terminal.type(
+            "finetune task.jsonl --model bart --epochs 2 --loader-workers 2\r", sees="y copy"
+        )
+        terminal.type("q", sees="Training loss")
+        for text in ("Held-out sentences at step 4", "best BLEU", "[-"):
+            terminal.sees(text)
+        until(lambda: [run["status"] for run in cli.json("runs")][1:] in (["done"], ["done"] * 2))
+        terminal.type("v", sees="Outputs")
+        assert "it/s" not in terminal.text
+    assert cli.json("report", "last")[0]["items"] == 4

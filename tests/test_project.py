@@ -1,0 +1,159 @@
+"""The import rules, the package, and stores and bundles that travel."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from loopback import refused
+from probedeck.engine.devices import devices
+from support import ROOT, Cli, john, write_rows
+
+MAY_IMPORT = {
+    "console": {"engine", "prompts", "store"},
+    "engine": {"prompts", "store"},
+    "prompts": set(),
+    "store": set(),
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_go_one_way(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for name in imports(path):
+            top, _, rest = name.partition(".")
+            sibling = rest.partition(".")[0] if top == "probedeck" else None
+            assert sibling not in MAY_IMPORT.keys() - MAY_IMPORT[package] - {package}, (path, name)
+            assert top not in ("textual", "rich") or package == "console", (path, name)
+            assert top not in ("torch", "transformers") or path.parent.name == "local", (path, name)
+
+
+def test_only_workers_load_anything_heavy():
+    workers_only = ("local", "transport.py", "exchange.py")
+    modules = [
+        "probedeck." + ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for package in MAY_IMPORT
+        for path in (ROOT / package).rglob("*.py")
+        if not set(path.parts) & set(workers_only)
+    ]
+    script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {
+        "torch",
+        "transformers",
+        "statsmodels",
+        "openai",
+        "ai21",
+        "pandas",
+        "matplotlib",
+        "nltk",
+    } & set(loaded)
+
+
+def build(source, out):
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", out, source]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_a_wheel_runs_the_study_beside_a_users_own_engine_py(tmp_path, tiny_gpt, cli, monkeypatch):
+    source = tmp_path / "my-clone 1.x"
+    shutil.copytree(
+        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build")
+    )
+    assert (built := build(source, tmp_path)).returncode == 0, built.stderr
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        packed = set(wheel.namelist())
+    own = (
+        path
+        for package in MAY_IMPORT
+        for path in (ROOT / package).rglob("*.*")
+        if path.suffix != ".pyc"
+    )
+    assert {f"probedeck/{path.relative_to(ROOT)}" for path in own} <= packed
+    for name in ("engine", "prompts"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    monkeypatch.chdir(tmp_path)
+    cli.environment["PYTHONPATH"] = "site"
+    assert cli.json("run", "control", "--model", tiny_gpt, "--sample", 3)["completed"] == 3
+
+    (source / "src/probedeck/engine").unlink()
+    (source / "src/probedeck/engine").write_text("../../engine")
+    failed = build(source, tmp_path)
+    assert failed.returncode and "symbolic link" in failed.stdout + failed.stderr
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    with zipfile.ZipFile(ROOT / "tests/fixtures/store-format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    cli, expected = Cli(tmp_path / "store"), json.loads((tmp_path / "expected.json").read_text())
+    assert [run["id"] for run in cli.json("runs")] == list(expected)
+    for run, rows in expected.items():
+        for found, row in zip(cli.lines("export", run), rows, strict=True):
+            assert {key: found[key] for key in row} == row
+
+
+def test_runs_are_named_bundled_and_deleted(cli, tmp_path):
+    (run,) = cli.json("import", write_rows(tmp_path / "a.jsonl", [john(id="a"), john("?", id="b")]))
+    cli("name", "last", "pilot")
+    cli("override", "pilot", "b", "Mary")
+    cli("bundle", "pilot", "--output", tmp_path / "runs.zip")
+    colleague = Cli(tmp_path / "other")
+    colleague("unbundle", tmp_path / "runs.zip")
+    assert colleague("report", "pilot").stdout == cli("report", "pilot").stdout
+    assert "already" in colleague.refuses("unbundle", tmp_path / "runs.zip")
+    assert "--yes" in cli.refuses("delete", "pilot")
+    assert cli.json("delete", "pilot", "--yes") == {"deleted": run["id"]} and cli.json("runs") == []
+
+
+def test_a_strangers_bundle_neither_escapes_nor_resumes(cli, tmp_path, server, john_study):
+    server.script = [refused(401, "no")]
+    cli("run", john_study(), "--model", "openai:m", "--base-url", server.url, status=1)
+    cli("bundle", "last", "--output", tmp_path / "runs.zip")
+    colleague = Cli(tmp_path / "other")
+    with (
+        zipfile.ZipFile(tmp_path / "runs.zip") as good,
+        zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad,
+    ):
+        manifest = json.loads(good.read("probedeck-bundle.json"))
+        manifest["runs"].append(manifest["runs"][0] | {"id": "../../escaped"})
+        for name in good.namelist():
+            bad.writestr(name, json.dumps(manifest) if name.endswith(".json") else good.read(name))
+    assert "not a whole" in colleague.refuses("unbundle", tmp_path / "bad.zip")
+    assert colleague.json("runs") == [] and not (tmp_path / "escaped").exists()
+    colleague("unbundle", tmp_path / "runs.zip")
+    assert "came from a bundle" in colleague.refuses("resume", "last") and len(server.requests) == 1
+
+
+def test_the_doctor_finds_a_damaged_run_and_shows_no_key(cli, tmp_path):
+    (run,) = cli.json("import", write_rows(tmp_path / "a.jsonl", [john()]))
+    cli.folder(run).table_path("records").write_text("oops\n")
+    cli.environment["OPENAI_API_KEY"] = "sk-secret-secret"
+    checks = cli.json("doctor", status=1)
+    assert [check["name"] for check in checks if check["status"] == "problem"] == ["store"]
+    assert "secret" not in json.dumps(checks)
+
+
+def test_gpus_are_numbered_as_cuda_visible_devices_says(tmp_path, monkeypatch):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text(
+        "#!/bin/sh\necho '0, GPU-a, One, 1024, 2048'\necho '1, GPU-b, Two, 512, 4096'\n"
+    )
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    gpu, cpu = devices()
+    assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")
