@@ -8,6 +8,8 @@ from probedeck.engine.process.client import Engine
 from probedeck.store.store import Store
 from support import JOHN, ROOT, Cli
 
+# Tiny models gain nothing from threads, and spinning ones starve the other test process.
+os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )

@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,7 @@ from probedeck.store.store import Store
 from support import ROOT, john, until, write_rows
 from tiny import save_model
 
-SLOW = ("--batch-size", 1, "--no-cache")
+SLOW = ("--batch-size", 1, "--no-cache", "--mode", "score")
 
 
 def underway(cli, run, count=40):
@@ -101,7 +102,9 @@ def test_a_partial_run_is_balanced(warm, tiny_gpt):
 
 
 def test_ctrl_c_pauses_and_says_how_to_resume(warm, tiny_gpt):
-    process = warm.start("run", "control", "--model", tiny_gpt, *SLOW, "--seed", 7, "--json")
+    # A shell's background jobs inherit an ignored SIGINT.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = warm.start("run", "control", "--model", tiny_gpt, *SLOW, "--json", preexec_fn=heeding)
     run = {"id": process.stderr.readline().partition(":")[0]}
     underway(warm, run, 5)
     process.send_signal(signal.SIGINT)

@@ -14,7 +14,7 @@ from probedeck.prompts.studyfile import load_study
 
 CHAT = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}\n{% endfor %}"
-    "[assistant]\n"
+    "[assistant]{{ '\\n' }}"
 )
 _DECODER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 _DECODER |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.3}

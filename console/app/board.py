@@ -177,7 +177,7 @@ class Board(Page):
         self.background(prepare, show)
 
     def _tick(self) -> None:
-        if not self.is_current:
+        if not self.is_active:
             return
         if self.desk.study_was_saved():
             self.deck.background(self.desk.reload_study, lambda _: self._study_reloaded())

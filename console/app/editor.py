@@ -132,7 +132,7 @@ class Editor(Page):
         return self.area.has_focus
 
     def keys(self) -> list[Binding]:
-        if self.typing and self.is_current:
+        if self.typing and self.is_active:
             return [
                 Binding("ctrl+t", "try", "try"),
                 Binding("escape", "leave", "stop typing, for the other keys"),
@@ -147,7 +147,7 @@ class Editor(Page):
 
     def _tick(self) -> None:
         self._show_status()
-        if self.is_current and self.desk.study_was_saved():
+        if self.is_active and self.desk.study_was_saved():
             self.background(self._reload, self.adopt)
 
     def _reload(self) -> Workbench:

@@ -12,6 +12,11 @@ from probedeck.engine.results import Results
 from probedeck.store.run import RunState
 
 
+def _short(part: str) -> str:
+    """A model folder's last two names say enough."""
+    return "…/" + "/".join(part.split("/")[-2:]) if part.startswith("/") else part
+
+
 class StatusBar(Widget):
     def __init__(self) -> None:
         super().__init__(id="status")
@@ -19,7 +24,7 @@ class StatusBar(Widget):
         self._state: RunState | str = ""
 
     def set(self, parts: list[str | None], state: RunState | str) -> None:
-        shown = [one_line(part) for part in parts if part], state
+        shown = [_short(one_line(part)) for part in parts if part], state
         if shown != (self._parts, self._state):
             self._parts, self._state = shown
             self.refresh()

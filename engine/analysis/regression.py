@@ -72,8 +72,8 @@ def _terms(rows: list[Row], factors: Sequence[str]) -> tuple[list[tuple[str, obj
         for (level,), group in groups.items():
             if len(verdicts := {row.verdict for row in group}) == 1:
                 raise InputError(
-                    f"Separation: every answer at {name}={spell(level)} is {verdicts.pop()}, so its "
-                    "effect has no finite estimate. Exclude it with --where, or use `report`."
+                    f"Separation: every answer at {name}={spell(level)} is {verdicts.pop()}, so "
+                    "its effect has no finite estimate. Exclude it with --where, or use `report`."
                 )
         reference, *others = (level for (level,) in groups)
         references.append(f"{name}={spell(reference)}")

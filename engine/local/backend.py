@@ -73,7 +73,8 @@ class LocalBackend:
             self.path = self._loaded = None
             _free_memory()
             model = self.checkpoint.load_model(*self._wanted)
-            use_plain_decoding(model)
+            if self.checkpoint.kind != "masked":
+                use_plain_decoding(model)
             self.path = PlainPath(model, self.checkpoint.kind, self.checkpoint.tokenizer)
             self._why_plain = None
             if settings.fast:

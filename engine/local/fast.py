@@ -1,7 +1,9 @@
 """The fast paths, which compute what prompts and options share only once."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -86,6 +88,12 @@ class SharedEncoderPath(PlainPath):
 
     name = "shared-encoder"
 
+    @cached_property
+    def _cache_name(self) -> str:
+        """transformers is renaming this argument, a model at a time."""
+        known = inspect.signature(self.model.forward).parameters
+        return "cache" if "cache" in known else "past_key_values"
+
     def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
         with self._projecting_once(states, owners):
             return super().decode(states, mask, owners, decoder_ids)
@@ -109,10 +117,10 @@ class SharedEncoderPath(PlainPath):
                 encoder_outputs=(states,),
                 attention_mask=mask,
                 decoder_input_ids=ids,
-                past_key_values=cache,
                 use_cache=True,
+                **{self._cache_name: cache},
             )
-            cache = output.past_key_values
+            cache = output["cache" if "cache" in output else "past_key_values"]
             ids = torch.tensor(chooser.choose(rows, output.logits[:, -1]), device=ids.device)[
                 :, None
             ]

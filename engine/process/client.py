@@ -30,10 +30,10 @@ class Engine:
 
     def stop(self) -> None:
         """Pause every run and end the engine."""
-        if self._ask({"op": "shutdown"}, start=False) is not None:
-            deadline = time.monotonic() + START_SECONDS
-            while self.running and time.monotonic() < deadline:
-                time.sleep(0.02)
+        self._ask({"op": "shutdown"}, start=False)
+        deadline = time.monotonic() + protocol.SHUTDOWN_SECONDS + START_SECONDS
+        while self.running and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def submit(self, run_id: str, **options: Any) -> None:
         self.call("submit", run=run_id, **options)

@@ -13,6 +13,8 @@ from probedeck.store.store import Store
 from probedeck.version import __version__
 
 VERSION = __version__
+SHUTDOWN_SECONDS = 120.0
+"""How long runs get to finish their batch, or save a checkpoint, when the engine stops."""
 LONGEST_MESSAGE = 1 << 28
 _PATH_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "XDG_CACHE_HOME", "NLTK_DATA")
 

@@ -26,7 +26,6 @@ from probedeck.store.run import Status
 from probedeck.store.store import Store
 
 LINGER_SECONDS = 3.0
-SHUTDOWN_SECONDS = 120.0
 OPEN_CACHES = 8
 
 
@@ -63,7 +62,7 @@ class Supervisor:
         for job, lane in jobs:
             lane.halt(job, "paused")
         with suppress(TimeoutError):
-            async with asyncio.timeout(SHUTDOWN_SECONDS):
+            async with asyncio.timeout(protocol.SHUTDOWN_SECONDS):
                 for job, _ in jobs:
                     await job.ended.wait()
         for lane in list(self._lanes.values()):
@@ -91,7 +90,6 @@ class Supervisor:
             return self._status()
         if op == "shutdown":
             self._leaving.set()
-            await self._pause_everything()
             return {}
         if message["version"] != protocol.VERSION:
             raise ProbedeckError(

@@ -1,0 +1,134 @@
+"""The console on a real pseudo-terminal at 160×48: from a key's byte to the text that it draws.
+
+PYTHONPATH=tests python benchmarks/console.py [zero-shot.jsonl.gz]
+"""
+
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median, quantiles
+
+from probedeck.engine.backend import Channel, Request
+from probedeck.engine.process.client import Engine
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.store import Store
+from support import write_rows
+from terminal import Terminal
+
+SIZE, MODEL = (160, 48), "google/flan-t5-small"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def idle(terminal: Terminal, span: float) -> float:
+    """Bytes a second that arrive while nothing is typed."""
+    before, end = len(terminal.received), time.monotonic() + span
+    while time.monotonic() < end:
+        terminal.read(0.01)
+    return (len(terminal.received) - before) / span
+
+
+def key_times(terminal: Terminal, records: list[dict[str, str]], count: int = 60) -> str:
+    """Until the next row's id shows in the extraction pane."""
+    terminal.type("\x1b[H", sees=records[0]["id"])
+    times = []
+    for record in records[1 : count + 1]:
+        idle(terminal, 0.07)
+        times.append(seconds(lambda: terminal.type("j", sees=record["id"])))  # noqa: B023
+    return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * quantiles(times, n=20)[-1]:.0f} ms"
+
+
+def command(*words: object) -> None:
+    subprocess.run(
+        [sys.executable, "-m", "probedeck", *map(str, words)], check=True, capture_output=True
+    )
+
+
+def opening(store: Path, text: str) -> float:
+    start = time.perf_counter()
+    with Terminal("--store", store, size=SIZE) as terminal:
+        terminal.sees(text)
+        return time.perf_counter() - start
+
+
+def live(store: Path) -> None:
+    print(f"first frame: {median(opening(store, 'r starts the run') for _ in range(5)):.2f} s")
+    with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
+        terminal.sees("Answer:∎")
+        idle(terminal, 1)
+        print(f"idle: {idle(terminal, 3):.0f} bytes/s")
+        terminal.type("r", sees=" left")
+        print(f"following a run: {idle(terminal, 5) / 1000:.0f} kB/s")
+        print(
+            "a key during a run:",
+            key_times(terminal, Store(store).find("last").table("records").after()),
+        )
+        terminal.type("p", sees="paused")
+        terminal.type("e", sees="stop typing")
+        terminal.type("\x14", sees="Paired")
+        tries = []
+        for count in range(1, 8):
+            idle(terminal, 1.5)
+            terminal.type(":")
+            idle(terminal, 0.6)
+            tries.append(seconds(lambda: terminal.type("\x14", sees=f"{count + 1} versions tried")))  # noqa: B023
+            assert re.search("Paired|No item was answered", terminal.text)
+    Engine(Store(store)).stop()
+    compute = model_time()
+    print(
+        f"a try of 60 items: {median(tries):.2f} s, of which the model alone takes {compute:.2f} s"
+    )
+
+
+def model_time() -> float:
+    from probedeck.engine.local.backend import LocalBackend
+    from probedeck.engine.settings import Settings
+
+    backend, settings = LocalBackend(Channel(lambda _: None)), Settings(MODEL, max_new_tokens=16)
+    backend.identify(settings)
+    backend.load(settings)
+    items, times = list(load_study("control").items(Selection(sample=60))), []
+    for count in (1, *range(1, 8)):
+        requests = [Request(item.id, item.prompt + ":" * count, []) for item in items]
+        times.append(seconds(lambda: list(backend.answer(requests, settings))))  # noqa: B023
+    return median(times[1:])
+
+
+def large(folder: Path) -> None:
+    items = list(load_study("control").items())
+    rows = [
+        item.to_doc() | {"id": f"{n:016}", "output": item.gold}
+        for n in range(100_000)
+        for item in [items[n % 9900]]
+    ]
+    rows[70]["output"] = "Casey and Avery went on. " * 40_000
+    command("import", write_rows(folder / "large.jsonl", rows), "--store", folder / "large")
+    print(
+        f"100,000 records open in {median(opening(folder / 'large', 'single-word') for _ in range(3)):.2f} s"
+    )
+    with Terminal("--store", folder / "large", size=SIZE) as terminal:
+        terminal.sees("single-word")
+        print("a key among them:", key_times(terminal, rows, 69))
+        print(
+            f"a 1 MB output shows in {1000 * seconds(lambda: terminal.type('j', sees='hedge  ')):.0f} ms"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        for file in sys.argv[1:]:
+            took = seconds(lambda: command("import", file, "--store", Path(temporary, "recorded")))  # noqa: B023
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+            print(f"importing {Path(file).name}: {took:.1f} s, {peak:.0f} MB")
+        large(Path(temporary))
+        live(Path(temporary, "live"))

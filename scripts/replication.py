@@ -1,0 +1,325 @@
+"""Writes docs/replication.md from the control study's recorded outputs and from fresh runs.
+
+    python scripts/replication.py RECORDED_FOLDER FRESH_STORE > docs/replication.md
+
+The page's prose is in replication.md.in, beside this file.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from copy import copy
+from pathlib import Path
+from string import Template
+
+from probedeck.engine.analysis.compare import add_p_values, pair_up, paired_counts
+from probedeck.engine.analysis.report import model_label, report, sign
+from probedeck.engine.analysis.strategies import rank_heuristics
+from probedeck.engine.analysis.table import Table, column, p_value, points
+from probedeck.engine.analysis.tally import Tally, grouped
+from probedeck.engine.importing.importer import import_file
+from probedeck.engine.results import Results, Row
+from probedeck.engine.runs import listed
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.store import Store
+
+CONTROL = load_study("control")
+CONSTRUCTIONS = ("object", "passive", "subject")
+Runs = dict[str, Results]
+
+TABLE_1 = [
+    ("change_of_state", "gpt-3-davinci", 1, 2, "0.61 (118 of 118)"),
+    ("volition", "gpt-3-davinci", 3, 2, "0.77 (168 of 168)"),
+    ("volition", "gpt-j-6b", 0, 1, "0.69 (111 of 168)"),
+    ("volition", "t0pp", 0, 1, "0.60 (168 of 168)"),
+]
+DIFFERENCES = [
+    ("gpt-3-davinci", "jurassic-jumbo", "object", "+29"),
+    ("gpt-3-davinci", "jurassic-jumbo", "passive", "-9"),
+    ("gpt-3-davinci", None, "subject", "+15"),
+    ("jurassic-large", None, "subject", "+9"),
+    ("jurassic-jumbo", None, "subject", "-7 (p = 0.06)"),
+    ("t0pp", None, "subject", "none (p = 0.14)"),
+    ("gpt-3-davinci", None, "object", "+21"),
+    ("t0pp", None, "object", "-20"),
+]
+GROUPS = {
+    "first-np": ("gpt-neo-1.3b", "gpt-neo-2.7b", "gpt-j-6b", "jurassic-jumbo"),
+    "patient": ("t5-qa", "t0pp"),
+    "nearest-np-on-object-verbs": ("gpt-3-davinci", "jurassic-large"),
+}
+
+
+def markdown(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    columns = [column(str(number), title=title) for number, title in enumerate(titles)]
+    return (
+        Table("", columns, [dict(zip(map(str, range(99)), row, strict=False)) for row in rows])
+        .render("markdown")
+        .strip()
+    )
+
+
+def as_published(rows: Iterable[Row], gold: bool = True) -> list[Row]:
+    """The rows with the authors' answers, and with their gold too unless `gold` is false."""
+    changed = []
+    for row in map(copy, rows):
+        notes = row.doc.get("notes", row.factors)
+        row.reading = {**row.reading, "answer": notes.get("published_answer")}
+        if gold and "published_gold" in notes:
+            row.doc = {**row.doc, "gold": notes["published_gold"]}
+        changed.append(row)
+    return changed
+
+
+def accuracy(rows: Iterable[Row]) -> float:
+    return Tally.of(rows).to_doc()["accuracy"] or 0.0
+
+
+def cell(rows: list[Row]) -> str:
+    figures = Tally.of(rows).to_doc()
+    return f"{figures['accuracy']:.2f} ({figures['coverage']:.0%})" if figures["answered"] else "–"
+
+
+def part(run: Results, **where: object) -> list[Row]:
+    return [
+        row for row in run.rows if all(row.factors[name] == value for name, value in where.items())
+    ]
+
+
+def better_format(run: Results, construction: str) -> str:
+    """As the paper chose it: by the published accuracy."""
+    return max(
+        ("long", "short"),
+        key=lambda form: accuracy(as_published(part(run, construction=construction, format=form))),
+    )
+
+
+def causes(rows: list[Row]) -> str:
+    published, regolded, ours = as_published(rows), as_published(rows, gold=False), rows
+    coverage = [Tally.of(each).to_doc()["coverage"] for each in (published, ours)]
+    reread = any(
+        a.answer and b.answer and a.answer != b.answer for a, b in zip(published, ours, strict=True)
+    )
+    found = ["inverted gold"] if abs(accuracy(published) - accuracy(regolded)) >= 0.005 else []
+    if abs(accuracy(regolded) - accuracy(ours)) >= 0.005:
+        found += ["extraction"] * reread + ["coverage"] * (
+            abs(coverage[0] - coverage[1]) >= 0.005 or not reread
+        )
+    return ", ".join(found)
+
+
+def accuracies(runs: Runs) -> str:
+    rows = []
+    for model, run in sorted(runs.items()):
+        for construction in CONSTRUCTIONS:
+            own = [part(run, construction=construction, format=form) for form in ("long", "short")]
+            why = "; ".join(
+                f"{form}: {text}"
+                for form, each in zip(("long", "short"), own, strict=True)
+                if each and (text := causes(each))
+            )
+            rows.append(
+                [
+                    model,
+                    construction,
+                    *(cell(view(each)) for each in own for view in (as_published, list)),
+                    why,
+                ]
+            )
+    return markdown(
+        [
+            "model",
+            "construction",
+            "long, published",
+            "long, ours",
+            "short, published",
+            "short, ours",
+            "why they differ",
+        ],
+        rows,
+    )
+
+
+def table_1(runs: Runs) -> tuple[str, str]:
+    rows, more = [], []
+    for name, model, shots, template, paper in TABLE_1:
+        where = {"property": name, "shots": shots, "template": template}
+        (group,) = report(
+            runs[model], where={k: [str(v)] for k, v in where.items()}, chance=True
+        ).rows
+        own = part(runs[model], **where)
+        rows.append(
+            [
+                name,
+                model,
+                shots,
+                template,
+                paper,
+                cell(as_published(own)),
+                cell(own),
+                f"{group['majority']:.2f}",
+                p_value(group["p_chance"]),
+                causes(own),
+            ]
+        )
+    for model, run in sorted(runs.items()):
+        groups = report(run, ["property", "shots", "template"], chance=True).rows
+        for name in ("change_of_state", "volition"):
+            own = [g for g in groups if g["factors"]["property"] == name and g["answered"]]
+            wins = [g for g in own if g["accuracy"] > 0.5 and g["p_chance"] < 0.05]
+            if wins and (best := max(wins, key=lambda g: g["accuracy"])):
+                setting = "{shots} shots, template {template}".format(**best["factors"])
+                figures = f"{best['accuracy']:.2f} ({best['coverage']:.0%})"
+                more.append(
+                    [
+                        name,
+                        model,
+                        f"{len(wins)} of {len(own)}",
+                        setting,
+                        figures,
+                        f"{best['majority']:.2f}",
+                    ]
+                )
+    titles = [
+        "property",
+        "model",
+        "shots",
+        "template",
+        "paper",
+        "published answers",
+        "ours",
+        "majority",
+        "p",
+        "why they differ",
+    ]
+    return markdown(titles, rows), markdown(
+        ["property", "model", "settings above chance", "best of them", "accuracy", "majority"], more
+    )
+
+
+def differences(zero: Runs, primed: Runs) -> str:
+    rows = []
+    for model, rival, construction, paper in DIFFERENCES:
+        sides = (zero[model], zero[rival]) if rival else (primed[model], zero[model])
+        forms = [better_format(run, construction) for run in sides]
+
+        def paired(view: Callable[[list[Row]], list[Row]], form: str) -> str:
+            parts = (view(part(run, construction=construction, format=form)) for run in sides)  # noqa: B023
+            group = paired_counts(pair_up(*parts))
+            add_p_values([group])
+            return (
+                f"{points(group['difference'])} (p {p_value(group['p'])}, n {group['pairs']:,})"
+                if group["pairs"]
+                else "–"
+            )
+
+        best = [
+            part(run, construction=construction, format=form)
+            for run, form in zip(sides, forms, strict=True)
+        ]
+        gaps = [
+            points(accuracy(view(best[0])) - accuracy(view(best[1])))
+            for view in (as_published, list)
+        ]
+        title = f"{model} − {rival}" if rival else f"{model}, primed − zero-shot"
+        rows.append(
+            [
+                title,
+                construction,
+                paper,
+                " − ".join(forms),
+                *gaps,
+                paired(list, "long"),
+                paired(list, "short"),
+            ]
+        )
+    return markdown(
+        [
+            "comparison",
+            "construction",
+            "paper",
+            "better formats",
+            "published",
+            "ours",
+            "ours, paired, long",
+            "ours, paired, short",
+        ],
+        rows,
+    )
+
+
+def best_heuristics(run: Results) -> list[str]:
+    ranked = (rank_heuristics(CONTROL, part(run, format=form))[0] for form in ("short", "long"))
+    return [f"{best['name']} {best['agreement']:.2f}" for best in ranked]
+
+
+def groups(zero: Runs) -> str:
+    rows = [
+        [model, name, *best_heuristics(zero[model])]
+        for name, models in GROUPS.items()
+        for model in models
+    ]
+    return markdown(["model", "the paper's group", "best, short format", "best, long format"], rows)
+
+
+def fresh(store: Store) -> dict[str, str]:
+    runs = [Results(run) for run in listed(store.runs()) if run.state().status == "done"]
+    full, samples = [], []
+    for run in runs:
+        spec = run.folder.spec
+        model, mode = model_label(run), spec["settings"]["mode"]
+        if spec["study"] == "control" and len(run.rows) == CONTROL.size():
+            cells = [
+                " / ".join(cell(part(run, construction=c, format=f)) for f in ("long", "short"))
+                for c in CONSTRUCTIONS
+            ]
+            full.append([model, mode, *cells, " / ".join(reversed(best_heuristics(run)))])
+        else:
+            parts = grouped(run.rows, spec["group_by"][:1]).items()
+            samples.append(
+                [
+                    spec["study"],
+                    model,
+                    mode,
+                    "; ".join(f"{key[0]} {cell(own)} of {len(own)}" for key, own in parts),
+                ]
+            )
+    return {
+        "fresh": markdown(["model", "mode", *CONSTRUCTIONS, "best heuristic"], full),
+        "samples": markdown(["study", "model", "mode", "accuracy (coverage)"], sorted(samples)),
+        "signatures": "\n".join(sign(Table("", [], []), *runs).signatures),
+    }
+
+
+def main(recorded: Path, fresh_store: Store) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def load(name: str, is_control: bool) -> Runs:
+            made = import_file(
+                Store(folder),
+                recorded / f"{name}.jsonl.gz",
+                CONTROL if is_control else None,
+                is_control,
+            )
+            return {run.spec["settings"]["model"]: Results(run) for run in made}
+
+        zero, primed, roles = (
+            load("zero-shot", True),
+            load("role-primed", True),
+            load("proto-roles", False),
+        )
+        parts = dict(zip(("table_1", "above_chance"), table_1(roles), strict=True))
+        parts |= {
+            "zero_shot": accuracies(zero),
+            "primed": accuracies(primed),
+            "groups": groups(zero),
+        }
+        parts |= {"differences": differences(zero, primed), **fresh(fresh_store)}
+    print(
+        Template(Path(__file__).with_name("replication.md.in").read_text()).substitute(parts),
+        end="",
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Store(sys.argv[2]))
