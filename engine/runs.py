@@ -78,6 +78,10 @@ def start(store: Store, run: RunFolder, budget: float | None = None) -> None:
     state = run.state()
     if state.status == "done" and (not state.errors or run.spec["kind"] == "import"):
         return
+    if run.spec["kind"] == "import":
+        raise InputError(
+            f"Run {run.id} is an import, so no model can go on with it. Import it again."
+        )
     if state.status == "cancelled":
         raise InputError(
             f"Run {run.id} was cancelled. Start a new one: what it had done comes from the cache."

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -18,6 +19,9 @@ from probedeck.prompts.textfile import read_text
 
 DELIMITERS = ",\t;|"
 HEADER_WITHIN_ROWS = 50
+# As pandas (1.0) and spreadsheets (1E+00) write them too. A leading zero marks a code.
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
+_FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
 _SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}", re.I)
 
 
@@ -55,18 +59,28 @@ class Table:
         return None if value is None else spell(value)
 
     def infer_types(self, columns: Collection[str]) -> None:
-        """Trim the cells, and make a column of true/false or of whole numbers just that."""
+        """Give each level one spelling, and make a column of true/false or of whole numbers that."""
         for name in columns:
-            cells = [row.values for row in self.rows if isinstance(row.values.get(name), str)]
-            texts = {cell[name].strip() for cell in cells} - {""}
+            cells = [row.values for row in self.rows if isinstance(row.values.get(name), Value)]
+            tidied = {text: _tidy(text) for text in {spell(cell[name]) for cell in cells}}
+            texts, kinds = set(tidied.values()) - {""}, {type(cell[name]) for cell in cells}
             convert: Callable[[str], Value] = str
-            if not self.typed and {text.lower() for text in texts} <= {"true", "false"}:
+            if self.typed and kinds == {str}:
+                pass
+            elif {text.lower() for text in texts} <= {"true", "false"}:
                 convert = lambda text: text.lower() == "true"  # noqa: E731
-            elif not self.typed and all(re.fullmatch(r"0|-?[1-9][0-9]{0,15}", t) for t in texts):
-                convert = int
+            elif all(_WHOLE_NUMBER.fullmatch(text) and float(text) % 1 == 0 for text in texts):
+                convert = lambda text: int(float(text))  # noqa: E731
+            elif self.typed:
+                continue
             for cell in cells:
-                text = cell[name].strip()
+                text = tidied[spell(cell[name])]
                 cell[name] = convert(text) if text else None
+
+
+def _tidy(text: str) -> str:
+    plain = unicodedata.normalize("NFKC" if text.strip().isdecimal() else "NFC", text)
+    return plain.replace("\xa0", " ").strip()
 
 
 def column_name(header: str) -> str:
@@ -77,6 +91,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     """Read a file. The header is the row that names most of the `expected` columns."""
     name = "standard input" if str(path) == "-" else str(path)
     text = read_text(path)
+    if text[:99].lstrip().startswith("```"):  # Pasted from a chat or a README.
+        text = _FENCE.sub("", text)
     is_json = re.match(r'(?:\s*(?:#|//).*\n)*\s*(?:\{\s*["\'}]|\[\s*[{\]])', text) is not None
     rows = list(_json_rows(name, text) if is_json else _delimited_rows(name, text, expected))
     if not rows:

@@ -114,6 +114,8 @@ def test_reads(output):
         ("Avery told Casey to come.", "restatement"),
         ("Avery told", "restatement"),
         ("Avery asked Casey to come.", "restatement"),
+        ("Casey was born in Ohio.", "digression"),
+        ("Avery told Casey to come.\n\nCasey: Avery told", "restatement"),
         ("Not Avery.", "negation"),
         ("The answer is not Avery.", "negation"),
         ("I cannot determine whether Casey came.", "refusal"),

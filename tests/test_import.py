@@ -52,6 +52,9 @@ SAVED = {
         [["", *HEADER], *([str(n), *row] for n, row in enumerate(ROWS))]
     ).encode(),
     "repeated-header": table([HEADER, ROWS[0], HEADER, ROWS[1]]).encode(),
+    "pandas-floats": table().replace(",0\n", ",0.0\n").replace(",1\n", ",1.0\n").encode(),
+    "fenced": f"```csv\n{table()}```\n".encode(),
+    "decomposed-gold": table().replace(",Zoë,said", ",zoe\u0308,said\xa0").encode(),
     "json-options": table().replace("Zoë|Mary", '"[""Zoë"", ""Mary""]"').encode(),
     "python-options": table().replace("Zoë|Mary", "\"['Zoë', 'Mary']\"").encode(),
     "json-array": json.dumps(
@@ -68,6 +71,13 @@ def test_files_as_people_save_them(store, tmp_path, way):
         (ROWS[0][0], " Zoë\n", ["Zoë", "Mary"], {"verb": "said", "shots": 0}, "Zoë"),
         (ROWS[1][0], "", ["Zoë", "Mary"], {"verb": "told", "shots": 1}, None),
     ]
+    assert rows[0]["correct"]
+
+
+def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
+    rows = [john(id=1, verb="told"), john(id=2, verb="Told")]
+    (run,) = import_file(store, write_rows(tmp_path / "a", rows))
+    assert "both 'Told' and 'told'" in run.state().warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from probedeck.engine.extraction.case import Case, Passage
 from probedeck.engine.extraction.decision import Span
 from probedeck.engine.extraction.words import Mention
 
-Kind = Literal["answer", "mention", "hedge", "negation", "restatement"]
+Kind = Literal["answer", "mention", "hedge", "negation", "restatement", "digression"]
 
 
 class Claim(NamedTuple):
@@ -40,6 +40,7 @@ _FUNCTION_WORDS = _set(
     "do does did by with for it that this question either has have had will would"
 )
 _AUXILIARIES = _set("is was will would has had did does who that the one person must then also")
+_NAMING_THE_ANSWER = _set("answer correct right best choice option candidate plausible")
 _SOFTENERS = _set("probably likely most definitely clearly certainly actually obviously indeed")
 _DENIED_BEFORE = re.compile(
     r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of|except)|n't|不 是)"
@@ -151,8 +152,12 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
         (before in ([], ["the"]) and not predicate and "was" not in after and "is" not in after)
         or predicate in asked
         or (len(predicate) > 3 and any(word.startswith(predicate) for word in asked))
-        or predicate in ("answer", "correct", "right")
+        or predicate in _NAMING_THE_ANSWER
         or (_IDENTIFYING.search(" ".join(before)) and after[:1] in ([], ["not"], ["rather"]))
     ):
         return "answer"
-    return "mention"
+    # "Casey was born in Ohio" goes on about something else. Only English shows that reliably.
+    topic = [word for word in after if word not in _FUNCTION_WORDS | _AUXILIARIES]
+    english = not _FUNCTION_WORDS.isdisjoint(case.question_words) and "".join(topic).isascii()
+    strays = len(topic) > 1 and not any(f" {word} " in case.prompt_words for word in topic)
+    return "digression" if english and strays else "mention"

@@ -45,6 +45,7 @@ _LEAD_IN = frozenset(
 _WHY_NOT = {
     "hedge": "wavers between options",
     "negation": "only says who it is not",
+    "digression": "names an option, but speaks of something else",
     "restatement": "only restates the prompt",
 }
 
@@ -209,6 +210,8 @@ def _claim_after(case: Case, position: int) -> Claim | None:
     if not _LEAD_IN.issuperset(sentence.words_between(0, sentence.mentions[0].first)):
         return None
     claim = read_claim(case, sentence)
+    if claim and claim.kind == "digression":  # After "the answer is", the rest is a comment.
+        return claim._replace(kind="mention")
     return claim if claim and claim.kind not in ("restatement", "negation") else None
 
 

@@ -111,7 +111,8 @@ def continuation(case: Case) -> None:
     window = case.text[case.start : case.end]
     turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
     # Unless the model is weighing each option in turn, on its way to an answer.
-    if len(turns) > 1 and "answer" not in window.lower():
+    speaks = len(turns) > 1 or (turns and window[: turns[0].start()].strip())
+    if speaks and "answer" not in window.lower():
         case.drop_after(
             case.start + turns[0].start(), "continuation", "removed an invented dialogue"
         )

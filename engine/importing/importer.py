@@ -6,11 +6,13 @@ from itertools import count
 from pathlib import Path
 
 from probedeck.engine.extraction import Decision, Extractor
+from probedeck.engine.extraction.words import fold
 from probedeck.engine.importing.matching import Matcher, known_study
 from probedeck.engine.importing.rows import Entry, read_entries
 from probedeck.engine.review import new_action
 from probedeck.engine.runs import freeze
 from probedeck.errors import InputError
+from probedeck.prompts.item import spell
 from probedeck.prompts.rules import Rules
 from probedeck.prompts.study import Study
 from probedeck.store.appendonly import bulk_allocation
@@ -49,6 +51,7 @@ def import_file(
     try:
         for model, own in by_model.items():
             warnings = _check_golds(own, matcher, str(path), adopt=study is not None)
+            warnings += _near_twins(own)
             kept = _number_repeats(own, dedupe, warnings)
             made.append(_store(store, spec, model, kept, extractor, warnings))
     except BaseException:
@@ -77,6 +80,17 @@ def _check_golds(
     if bare and len(bare) < len(entries):
         raise InputError(f"{file}, line {bare[0].line}: no options, unlike other rows. Add them.")
     return warnings
+
+
+def _near_twins(entries: list[Entry]) -> Iterator[str]:
+    """Levels that differ only as a slip of the hand would, and so would split a group."""
+    levels = {pair for entry in entries for pair in entry.item.factors.items()}
+    seen: dict[tuple[str, str], str] = {}
+    for name, level in sorted((name, spell(value)) for name, value in levels):
+        twin = seen.setdefault((name, fold(level).rstrip(".")), level)
+        if twin != level:
+            yield f"The factor {name} has both {twin!r} and {level!r}, which count as two levels."
+            return
 
 
 def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> list[Entry]:

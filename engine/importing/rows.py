@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.export import SPREADSHEET_ESCAPED
+from probedeck.engine.extraction.words import fold
 from probedeck.engine.importing import published
 from probedeck.prompts.item import Item, Value, item_id, spell
 from probedeck.prompts.tables import Row, Table, parse_literal, parse_options, read_table
@@ -104,8 +105,8 @@ class _Reader:
         given = self.mapping("factors")
         for name in others:
             # The CSV export repeats each factor as a column, which a spreadsheet may have edited.
-            value, known = row.values.get(name), spell(given.get(name)).strip().lower()
-            if value is not None and spell(value).lower() != known:
+            value, known = row.values.get(name), given.get(name)
+            if value is not None and (known is None or not _same_level(value, known)):
                 given[name] = value
         identifier = self.word("id")
         item = Item(
@@ -166,6 +167,11 @@ class _Reader:
             entry.notes["answer"] = answer
 
 
+def _same_level(one: object, other: object) -> bool:
+    texts = [fold(spell(value)).strip().removesuffix(".0") for value in (one, other)]
+    return texts[0] == texts[1]
+
+
 def _is_level(value: object) -> bool:
     return isinstance(value, Value) and not (isinstance(value, int) and abs(value) >= 2**63)
 
@@ -174,5 +180,5 @@ def _as_option(text: str | None, options: list[str]) -> str | None:
     """Spreadsheets turn True into TRUE, and people do not mind case."""
     if text is None or text in options:
         return text
-    same = [option for option in options if option.casefold() == text.casefold()]
+    same = [option for option in options if fold(option) == fold(text)]
     return same[0] if len(same) == 1 else text
