@@ -40,7 +40,5 @@ with tempfile.TemporaryDirectory() as folder:
         print("resuming again for the items whose retries ran out")
     stored = Counter(doc["id"] for doc in cli.records(started) if "error" not in doc)
     assert len(stored) == stored.total() == ITEMS
-    print(
-        f"20% failing and a kill: {ITEMS:,} items stored once; {answered.total() - ITEMS} answered twice"
-    )
+    print(f"20% failing and a kill: all stored once; {answered.total() - ITEMS} answered twice")
     cli("engine", "stop")

@@ -45,7 +45,8 @@ def key_times(terminal: Terminal, records: list[dict[str, str]], count: int = 60
     for record in records[1 : count + 1]:
         idle(terminal, 0.07)
         times.append(seconds(lambda: terminal.type("j", sees=record["id"])))  # noqa: B023
-    return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * quantiles(times, n=20)[-1]:.0f} ms"
+    slow = quantiles(times, n=20)[-1]
+    return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * slow:.0f} ms"
 
 
 def command(*words: object) -> None:
@@ -113,15 +114,13 @@ def large(folder: Path) -> None:
     ]
     rows[70]["output"] = "Casey and Avery went on. " * 40_000
     command("import", write_rows(folder / "large.jsonl", rows), "--store", folder / "large")
-    print(
-        f"100,000 records open in {median(opening(folder / 'large', 'single-word') for _ in range(3)):.2f} s"
-    )
+    opens = median(opening(folder / "large", "single-word") for _ in range(3))
+    print(f"100,000 records open in {opens:.2f} s")
     with Terminal("--store", folder / "large", size=SIZE) as terminal:
         terminal.sees("single-word")
         print("a key among them:", key_times(terminal, rows, 69))
-        print(
-            f"a 1 MB output shows in {1000 * seconds(lambda: terminal.type('j', sees='hedge  ')):.0f} ms"
-        )
+        shows = seconds(lambda: terminal.type("j", sees="first-mention"))
+        print(f"a 1 MB output shows in {1000 * shows:.0f} ms")
 
 
 if __name__ == "__main__":

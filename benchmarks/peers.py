@@ -80,7 +80,7 @@ class Minicons(Peer):
 
 
 class PlainLoop(Peer):
-    """A row for each prompt and option, sorted by length, with logits only where they are needed."""
+    """A row for each prompt and option, sorted by length, with logits only where needed."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

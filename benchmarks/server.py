@@ -12,16 +12,15 @@ from probedeck.store.store import Store
 
 model, url, mode, endpoint = [*sys.argv[1:], *["generate", "chat"][len(sys.argv) - 3 :]]
 with tempfile.TemporaryDirectory() as store:
-    common = {"sample": 44, "mode": mode, "store": store, "max_new_tokens": 8}
+    common = {"sample": 22, "mode": mode, "store": store, "max_new_tokens": 8}
     local = probedeck.run("control", model, chat="auto" if endpoint == "chat" else "off", **common)
     served = probedeck.run(
         "control", f"openai:{model}", base_url=url, endpoint=endpoint, concurrency=1, **common
     )
     both = local.frame().merge(served.frame(), on="id")
     Engine(Store(store)).stop()
-print(
-    f"{(both.answer_x.fillna('') == both.answer_y.fillna('')).sum()} of {len(both)} answers are the same"
-)
+same = (both.answer_x.fillna("") == both.answer_y.fillna("")).sum()
+print(f"{same} of {len(both)} answers are the same")
 if mode == "generate":
     print(f"{(both.output_x == both.output_y).sum()} outputs are the same")
 else:
@@ -32,6 +31,4 @@ else:
         for key in ours
         if theirs[key] is not None
     ]
-    print(
-        f"{len(gaps)} of {2 * len(both)} scores are known; the largest difference is {max(gaps):.1e}"
-    )
+    print(f"{len(gaps)} of {2 * len(both)} scores are known; largest difference {max(gaps):.1e}")

@@ -164,14 +164,15 @@ def compare(systems: dict[str, Any], mode: str, requests: list[Request], rounds:
             throughput = matrix_throughput()
     limit = own.least_work(mode, requests, outputs["probedeck"]) / throughput
     for name in runs:
-        note = f"{limit / seconds[name]:.0%} of the limit of {len(requests) / limit:.0f}/s"
+        notes = [f"{limit / seconds[name]:.0%} of the limit of {len(requests) / limit:.0f}/s"]
         if name != "probedeck":
-            note = f"probedeck is {seconds[name] / seconds['probedeck']:.2f}× · batch {systems[name].best_size[mode]} · "
-            note += disagreement(mode, outputs["probedeck"], outputs[name])
-        print(
-            f"  {name:<10}{len(requests) / seconds[name]:7.1f}/s {memory[name] / 2**20:6.0f} MB  {note}",
-            flush=True,
-        )
+            notes = [
+                f"probedeck is {seconds[name] / seconds['probedeck']:.2f}×",
+                f"batch {systems[name].best_size[mode]}",
+                disagreement(mode, outputs["probedeck"], outputs[name]),
+            ]
+        figures = f"{len(requests) / seconds[name]:7.1f}/s {memory[name] / 2**20:6.0f} MB"
+        print(f"  {name:<10}{figures}  {' · '.join(notes)}", flush=True)
 
 
 def main() -> None:

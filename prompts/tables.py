@@ -59,7 +59,7 @@ class Table:
         return None if value is None else spell(value)
 
     def infer_types(self, columns: Collection[str]) -> None:
-        """Give each level one spelling, and make a column of true/false or of whole numbers that."""
+        """Give each level one spelling, and convert columns of true/false or whole numbers."""
         for name in columns:
             cells = [row.values for row in self.rows if isinstance(row.values.get(name), Value)]
             tidied = {text: _tidy(text) for text in {spell(cell[name]) for cell in cells}}

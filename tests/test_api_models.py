@@ -183,7 +183,7 @@ def top(token, **others):
 def test_chat_scores_where_a_missing_option_is_unknown(api, cli, server):
     server.script = [
         said("John", logprobs={"content": [top("Jo", Jo=-0.1, Mary=-3.0), top("hn", hn=-0.2)]}),
-        said("John", logprobs={"content": [top("John", John=-0.1, The=-4.0)]}),
+        said("John", logprobs={"content": [top("John", John=-0.1, The=-4.0, **{" Mary": -9.0})]}),
         said("Ma", logprobs={"content": [top("The", The=-0.1, Ma=-1.0, John=-5.0)]}),
     ]
     api("--mode", "score", "--concurrency", 1, items=3)

@@ -6,16 +6,18 @@ from functools import partial
 
 from rich.console import Group
 from rich.text import Text
-from textual import events, on
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, VerticalScroll
+from textual.containers import Container
 from textual.widgets import Static
 
 from probedeck.console.app import choosing, records
-from probedeck.console.app.dialogs import Confirm, Form
+from probedeck.console.app.dialogs import Confirm
 from probedeck.console.app.lines import Lines
 from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.searching import search_form
+from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.app.tallies import Tallies
 from probedeck.console.text import one_line, plain
@@ -101,9 +103,14 @@ class Board(Page):
         super().__init__()
         self.tallies: Tallies | None = None
         self.outputs = Lines(
-            self._output_line, "outputs", " Press r to run, or h to open a past run."
+            self._output_line,
+            "outputs",
+            " Press r to run, or h to open a past run.",
+            self._show_choice,
         )
-        self.accuracy = Lines(self._accuracy_line, "accuracy", " Fills in as answers arrive.")
+        self.accuracy = Lines(
+            self._accuracy_line, "accuracy", " Fills in as answers arrive.", self._group_chosen
+        )
         self._preview: Item | None = None
         self._preview_index = 0
         self._query = ""
@@ -114,9 +121,9 @@ class Board(Page):
         yield Notice()
         yield Static(id="tabs")
         with Container(id="panes"):
-            yield VerticalScroll(Static(), id="template", classes="pane shown")
+            yield Sheet("template").add_class("shown")
             yield self.outputs
-            yield VerticalScroll(Static(), id="decision", classes="pane")
+            yield Sheet("decision")
             yield self.accuracy
         yield KeyBar()
 
@@ -182,12 +189,24 @@ class Board(Page):
         if self.desk.study_was_saved():
             self.deck.background(self.desk.reload_study, lambda _: self._study_reloaded())
         try:
-            if self.results and self.results.refresh():
-                self._show_records(follow=self.outputs.cursor >= self.outputs.count - 1)
+            if self.tallies and self.tallies.results.refresh():
+                self._show_news(self.tallies)
         except ProbedeckError as error:
             self.deck.complain(error)
             self.desk.results = None
             self.reload()
+
+    def _show_news(self, tallies: Tallies) -> None:
+        """Redraw no more than has changed, so that keys stay quick during a run."""
+        following = self.outputs.cursor >= self.outputs.count - 1
+        if tallies.is_stale or (following and tallies.is_behind):
+            self._show_records(following)
+            return
+        if tallies.is_behind:
+            tallies.catch_up()
+            self.outputs.grow(len(tallies.rows))
+            self._show_totals()
+        self._show_status()
 
     def _study_reloaded(self) -> None:
         self.deck.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
@@ -200,6 +219,12 @@ class Board(Page):
             tallies.catch_up()
         count = len(tallies.rows) if tallies else 0
         self.outputs.show(count, count - 1 if follow else None)
+        self._show_totals()
+        self._show_status()
+        self._show_choice()
+
+    def _show_totals(self) -> None:
+        tallies, count = self.tallies, self.outputs.count
         self.accuracy.show(tallies.count if tallies else 0)
         group = " ".join(map(str, tallies.group or ())) if tallies else ""
         subtitle = " · ".join(filter(None, [group, self._query, f"{count:,}"]))
@@ -209,8 +234,6 @@ class Board(Page):
         self.outputs.border_subtitle = Text(one_line(subtitle))
         self.accuracy.border_title = Text(one_line(f"Accuracy{by}"))
         self.accuracy.border_subtitle = legend + f" · {overridden:,} overridden" * bool(overridden)
-        self._show_status()
-        self._show_choice()
 
     def _show_status(self) -> None:
         self.query_one(StatusBar).show(self.desk, self.results)
@@ -255,16 +278,11 @@ class Board(Page):
             source = desk.study.templates[desk.template].prompt.text
         if source:
             parts += [Text("\nFrom the template", "bold"), records.highlight_jinja(plain(source))]
-        self.query_one("#template Static", Static).update(Group(*parts))
+        self.query_one("#template", Sheet).show(Group(*parts))
         waiting = plain(desk.study.description + "\n\nEach output's decision shows here.", "dim")
         view = records.decision_view(results, row) if results and row else waiting
-        self.query_one("#decision Static", Static).update(view)
+        self.query_one("#decision", Sheet).show(view)
 
-    @on(Lines.Moved, "#outputs")
-    def _output_chosen(self) -> None:
-        self._show_choice()
-
-    @on(Lines.Moved, "#accuracy")
     def _group_chosen(self) -> None:
         if self.tallies and self.tallies.count:
             self.tallies.narrow(self.tallies.key_at(self.accuracy.cursor), self.tallies.test)
@@ -394,8 +412,3 @@ class Board(Page):
 
     def action_save(self) -> None:
         self.deck.offer_to_save("probedeck.txt", self._chosen_text())
-
-
-def search_form(results: Results, query: str) -> Form[tuple[str, Test]]:
-    note = "Words, FACTOR=LEVEL, rule=cut-off, error=copied, or verdict=" + "|".join(VERDICTS)
-    return Form("Search", {"/": query}, lambda v: (v["/"], parse_search(v["/"], results)), note)

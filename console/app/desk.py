@@ -1,5 +1,6 @@
 """What the console has open: a store, a study, a model and a run. It draws nothing."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study import Study
 from probedeck.prompts.studyfile import load_study
+from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -43,7 +45,9 @@ class Desk:
 
     def open(self, folder: RunFolder) -> None:
         """Show a run, and take on its study and settings, so that a change starts from them."""
-        results, spec = Results(folder), folder.spec
+        with bulk_allocation():
+            results, spec = Results(folder), folder.spec
+            gc.freeze()  # Else the collector's passes over a large run would stall the keys.
         own = spec["kind"] == "run" and "unbundled" not in spec
         self.prompts_from = results
         if own:

@@ -10,12 +10,13 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, Vertical, VerticalScroll
+from textual.containers import Container, Vertical
 from textual.timer import Timer
-from textual.widgets import Static, TextArea
+from textual.widgets import TextArea
 
 from probedeck.console.app import drafting, records
 from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.text import draw_table, plain, visible
 from probedeck.console.views import draw_tokens
@@ -99,26 +100,14 @@ class Editor(Page):
         with Container(classes="halves"):
             with Vertical(id="writing"):
                 yield self.area
-                yield VerticalScroll(
-                    Static(drafting.names_view(self.bench)),
-                    id="names",
-                    classes="pane",
-                    can_focus=False,
-                )
+                yield Sheet("names", "Variables", drafting.names_view(self.bench))
             with Vertical(id="reading"):
                 yield Notice()
-                yield VerticalScroll(Static(), id="preview", classes="pane shown")
-                yield VerticalScroll(
-                    Static(Text("t tries the draft.", "dim")), id="outcome", classes="pane"
-                )
+                yield Sheet("preview", "Preview").add_class("shown")
+                yield Sheet("outcome", "Result", Text("t tries the draft.", "dim"))
         yield KeyBar()
 
     def on_mount(self) -> None:
-        for name in ("names", "preview", "outcome"):
-            self.query_one(f"#{name}").border_title = {
-                "names": "Variables",
-                "outcome": "Result",
-            }.get(name, "Preview")
         self.area.move_cursor(self.area.document.end)
         self.bench.on_state = self._note_state
         self.set_interval(0.25, self._tick)
@@ -217,7 +206,7 @@ class Editor(Page):
         )
 
     def _show(self, pane: str, content: RenderableType) -> None:
-        self.query_one(f"#{pane} Static", Static).update(content)
+        self.query_one(f"#{pane}", Sheet).show(content)
         for name in ("preview", "outcome"):
             self.query_one(f"#{name}").set_class(name == pane, "shown")
         if not self.typing:

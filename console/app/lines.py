@@ -1,14 +1,13 @@
 """A list of any length that draws only the lines in view."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
+from textual.cache import LRUCache
 from textual.geometry import Region, Size
-from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -24,29 +23,39 @@ class Lines(ScrollView, can_focus=True):
         Binding("end", "move(1000000000)", "last", show=False),
     ]
 
-    @dataclass
-    class Moved(Message):
-        lines: "Lines"
-
-        @property
-        def control(self) -> "Lines":
-            return self.lines
-
-    def __init__(self, draw: Callable[[int, int], Text], id: str, empty: str = "") -> None:
-        """`draw` gives the line at an index, for a width."""
+    def __init__(
+        self,
+        draw: Callable[[int, int], Text],
+        id: str,
+        empty: str = "",
+        moved: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`draw` gives the line at an index, for a width. `moved` is a call and not a message, so
+        that the panes which follow the cursor change in the same frame."""
         super().__init__(id=id, classes="pane")
-        self.draw, self.empty = draw, empty
+        self.draw, self.empty, self._moved = draw, empty, moved
         self.count = self.cursor = 0
+        self._strips: LRUCache[tuple[int, int, bool], Strip] = LRUCache(256)
 
     def show(self, count: int, cursor: int | None = None) -> None:
         self.count = count
         self.virtual_size = Size(0, count)
+        self._strips.clear()
         self._place(self.cursor if cursor is None else cursor)
+        self.refresh()
+
+    def grow(self, count: int) -> None:
+        """Lines were added below, and those that exist are as they were."""
+        if self.count < self.scroll_offset.y + self.size.height:
+            self.show(count)
+        else:
+            self.count, self.virtual_size = count, Size(0, count)
 
     def _place(self, cursor: int) -> None:
+        self.refresh_line(self.cursor)
         self.cursor = max(0, min(cursor, self.count - 1))
+        self.refresh_line(self.cursor)
         self._reveal_cursor()
-        self.refresh()
 
     def _reveal_cursor(self) -> None:
         if self.size.height:
@@ -59,7 +68,7 @@ class Lines(ScrollView, can_focus=True):
 
     def action_move(self, step: int) -> None:
         self._place(self.cursor + step)
-        self.post_message(self.Moved(self))
+        self._moved()
 
     def action_page(self, direction: int) -> None:
         self.action_move(direction * max(1, self.size.height - 1))
@@ -68,13 +77,22 @@ class Lines(ScrollView, can_focus=True):
         if offset := event.get_content_offset(self):
             self.action_move(offset.y + self.scroll_offset.y - self.cursor)
 
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._strips.clear()
+
     def render_line(self, y: int) -> Strip:
-        index, width = y + self.scroll_offset.y, self.scrollable_content_region.width
+        index = y + self.scroll_offset.y
+        key = index, self.scrollable_content_region.width, index == self.cursor
+        if key not in self._strips:
+            self._strips[key] = self._strip(*key)
+        return self._strips[key]
+
+    def _strip(self, index: int, width: int, chosen: bool) -> Strip:
         style = self.rich_style
         if index >= self.count:
-            line = Text(self.empty if y == 0 else "", "dim")
+            line = Text(self.empty if index == 0 else "", "dim")
         else:
-            chosen = index == self.cursor
             line = Text("▸" if chosen else " ") + self.draw(index, width - 1)
             if chosen:
                 style += Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)

@@ -19,7 +19,7 @@ MARKS = {
     "unanswered": ("?", "yellow"),
     "error": ("!", "bold red"),
 }
-LONGEST_SHOWN = 6000
+LONGEST_SHOWN = 4000
 _JINJA = {r"\{\{.*?\}\}": "bold cyan", r"\{%.*?%\}": "magenta", r"\{#.*?#\}": "dim"}
 
 
@@ -121,8 +121,9 @@ def decision_view(results: Results, row: Row, blind: bool = False) -> Renderable
         )
     if decision.answer != row.reading["answer"]:
         parts.append(Text("The steps below are today's rules; re-extract to apply them.", "yellow"))
-    if "output" in doc:
-        parts += [Text(""), _marked_output(doc["output"], decision)]
+    output = _marked_output(doc["output"], decision) if "output" in doc else Text()
+    if output:
+        parts += [Text(""), output]
     if row.verdict == "wrong" and not doc["options"]:
         parts += [
             word_diff(doc["gold"], row.answer or ""),
@@ -132,7 +133,9 @@ def decision_view(results: Results, row: Row, blind: bool = False) -> Renderable
     for step in decision.steps:
         style = "dim" if step.note == "no" else ""
         steps.add_row(Text(step.rule, style or "cyan"), plain(step.note, style))
-    parts += [Text(""), steps]
+    # A long output would push the steps out of sight.
+    place = 1 if len(output.plain) > 600 else len(parts)
+    parts[place:place] = [Text(""), steps]
     for sentence, tokens in doc.get("surprisals", {}).items():
         parts.append(plain(f"\nSurprisal in bits: {sentence}", "bold"))
         parts += [

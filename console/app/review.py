@@ -5,17 +5,16 @@ from functools import partial
 import tomlkit
 from rich.console import Group as Stack
 from rich.text import Text
-from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, VerticalScroll
-from textual.widgets import Static
+from textual.containers import Container
 
 from probedeck.console.app import records
-from probedeck.console.app.board import search_form
 from probedeck.console.app.dialogs import Confirm, TextForm
 from probedeck.console.app.lines import Lines
 from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.searching import search_form
+from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.text import one_line, plain
 from probedeck.engine import review
@@ -58,7 +57,7 @@ class Review(Page):
         super().__init__()
         self.results = results
         self.groups: list[Group] = []
-        self.lines = Lines(self._line, "groups", " Grouping…")
+        self.lines = Lines(self._line, "groups", " Grouping…", self._group_chosen)
         self._member = 0
         self._whole_groups, self._auditing = True, False
         self._search: tuple[str, Test] | None = None
@@ -69,7 +68,7 @@ class Review(Page):
         yield Notice()
         with Container(classes="halves"):
             yield self.lines
-            yield VerticalScroll(Static(), id="record", classes="pane")
+            yield Sheet("record")
         yield KeyBar()
 
     def on_mount(self) -> None:
@@ -140,10 +139,10 @@ class Review(Page):
             else (self._search and self._search[0]) or "Doubtful, by shape"
         )
         self.lines.border_title = Text(one_line(title))
-        self.lines.refresh()
-        pane = self.query_one("#record")
+        self.lines.show(len(self.groups))
+        pane = self.query_one(Sheet)
         if row is None:
-            pane.query_one(Static).update("")
+            pane.show("")
             return
         pane.border_title = (
             f"Record {self._member + 1:,} of {len(self.groups[self.lines.cursor].rows):,}"
@@ -151,11 +150,8 @@ class Review(Page):
         # The gold stays out of sight: knowing it would sway the reading.
         keys = "  ".join(f"{n} {option}" for n, option in enumerate(row.doc["options"][:9], 1))
         view = records.decision_view(self.results, row, blind=True)
-        pane.query_one(Static).update(
-            Stack(plain(keys, "bold cyan"), view, Text(""), records.exact(row.doc["prompt"]))
-        )
+        pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), records.exact(row.doc["prompt"])))
 
-    @on(Lines.Moved)
     def _group_chosen(self) -> None:
         self._member = 0
         self._show()

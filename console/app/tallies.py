@@ -28,8 +28,16 @@ class Tallies:
         self.rows: list[Row] = []
         self._seen, self._edits = 0, self.results.edits
 
+    @property
+    def is_stale(self) -> bool:
+        return self._edits != self.results.edits
+
+    @property
+    def is_behind(self) -> bool:
+        return self._seen < len(self.results.rows)
+
     def catch_up(self) -> None:
-        if self._edits != self.results.edits:
+        if self.is_stale:
             self._start_afresh()
         new = self.results.rows[self._seen :]
         self._seen += len(new)

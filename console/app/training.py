@@ -6,13 +6,13 @@ from statistics import fmean
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, VerticalScroll
-from textual.widgets import Static
+from textual.containers import Horizontal
 from textual_plotext import PlotextPlot
 
 from probedeck.console.app.choosing import run_choices
 from probedeck.console.app.dialogs import Checklist
 from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.text import one_line
 from probedeck.console.views import word_diff
@@ -64,7 +64,7 @@ class Training(Page):
         with Horizontal(id="plots"):
             yield PlotextPlot(id="loss", classes="pane")
             yield PlotextPlot(id="validation", classes="pane")
-        yield VerticalScroll(Static(), id="samples", classes="pane")
+        yield Sheet("samples")
         yield KeyBar()
 
     def on_mount(self) -> None:
@@ -136,7 +136,7 @@ class Training(Page):
         plot.refresh()
 
     def _show_samples(self, glimpses: list[Doc]) -> None:
-        pane = self.query_one("#samples")
+        pane = self.query_one(Sheet)
         self._back = max(0, min(self._back, len(glimpses) - 1))
         if not glimpses:
             pane.border_title = "Held-out sentences"
@@ -153,7 +153,7 @@ class Training(Page):
                 )
             )
         pane.border_title = f"Held-out sentences at step {glimpse['step']:,}"
-        pane.query_one(Static).update(Text("\n").join(lines))
+        pane.show(Text("\n").join(lines))
 
     def action_step(self, step: int) -> None:
         self._back -= step

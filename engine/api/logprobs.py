@@ -65,15 +65,13 @@ def advance(score: Score, position: Position) -> tuple[Score, str]:
 
 def along_reply(option: str, reply: list[Position]) -> Score:
     """A chat model cannot be made to continue, so an option is followed as far as the reply is."""
-    scores = []
-    for spelling in (option, f" {option}"):
-        score = Score(0.0, 0, spelling)
-        for position in reply:
-            score, token = advance(score, position)
-            if not score.left or token != position.token:
-                break
-        scores.append(score)
-    return max(scores, key=lambda score: (not score.left, score.logprob))
+    # Spelled as the model starts its reply: " Casey" and "Casey" are far apart in probability.
+    score = Score(0.0, 0, f" {option}" if reply[0].token.startswith(" ") else option)
+    for position in reply:
+        score, token = advance(score, position)
+        if not score.left or token != position.token:
+            break
+    return score
 
 
 def echoed(context: str, option: str, reply: list[Position]) -> Score | None:

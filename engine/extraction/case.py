@@ -18,6 +18,7 @@ from probedeck.prompts.rules import Rules
 
 LONGEST_PASSAGE = 600
 """Characters of a line or sentence that are read, which bounds the work on a huge output."""
+REACH = 20_000
 _LINE = re.compile(r"\S[^\n]*")
 _SENTENCE = re.compile(
     r"\S.*?(?:(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]+[\"”'*)]*(?=\s)|[。！？]|$)", re.M
@@ -94,6 +95,16 @@ class Case:
         if (start, end) not in self._passages:
             self._passages[start, end] = Passage(self, start, end)
         return self._passages[start, end]
+
+    def marks(self, pattern: re.Pattern[str], start: int | None = None) -> list[re.Match[str]]:
+        """Matches in the window; in a huge one, near its two ends, where answers are."""
+        start, end = self.start if start is None else start, self.end
+        spans = (
+            [(start, start + REACH), (end - REACH, end)]
+            if end - start > 2 * REACH
+            else [(start, end)]
+        )
+        return [match for span in spans for match in pattern.finditer(self.text, *span)]
 
     def lines(self, start: int | None = None) -> Iterator[Passage]:
         return self._split(_LINE, start)

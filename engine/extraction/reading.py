@@ -51,7 +51,7 @@ _WHY_NOT = {
 
 
 def final_answer(case: Case) -> Decision | None:
-    marks = list(_FINAL.finditer(case.text, case.start, case.end))
+    marks = case.marks(_FINAL)
     for mark in reversed(marks[-MOST_PHRASES:]):
         if claim := _claim_after(case, mark.end()):
             return _settle(case, claim, "final-answer", f"after “{mark[0]}”")
@@ -128,7 +128,7 @@ def cut_off(case: Case) -> Decision | None:
     """A last word that only one option starts with. Always doubtful: `A` may be an article."""
     if case.finish == "stop" or case.end != len(case.text):
         return None
-    marks = list(_PHRASE.finditer(case.text, case.start, case.end))
+    marks = case.marks(_PHRASE)
     start = marks[0].end() if marks else case.start
     rest = case.passage(start, case.end)
     words = rest.word_tokens
@@ -191,7 +191,7 @@ def _claims(case: Case) -> list[Claim]:
 
 
 def _phrases(case: Case, start: int) -> Iterator[Claim]:
-    for mark in islice(_PHRASE.finditer(case.text, start, case.end), MOST_PHRASES):
+    for mark in case.marks(_PHRASE, start)[:MOST_PHRASES]:
         before = case.text[max(start, mark.start() - 60) : mark.start()]
         if mark[0] == "A:" and ("A" in case.item.options or _letters(case)):
             continue

@@ -7,7 +7,7 @@ from itertools import islice
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.extraction.case import Case
+from probedeck.engine.extraction.case import REACH, Case
 from probedeck.engine.extraction.decision import Decision
 
 ECHO_SIMILARITY = 0.9
@@ -108,7 +108,7 @@ def continuation(case: Case) -> None:
     if match := _next_item(frozenset(labels)).search(case.text, case.start, case.end):
         case.drop_after(match.start(), "continuation", "removed the invented next item")
     # In an invented dialogue, the options are speakers, not answers.
-    window = case.text[case.start : case.end]
+    window = case.text[case.start : min(case.end, case.start + REACH)]
     turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
     # Unless the model is weighing each option in turn, on its way to an answer.
     speaks = len(turns) > 1 or (turns and window[: turns[0].start()].strip())
