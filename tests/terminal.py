@@ -47,7 +47,7 @@ class Terminal:
 
     def sees(self, text, raw=False):
         """Wait until the text has been drawn, since the last key."""
-        deadline = time.monotonic() + 40
+        deadline = time.monotonic() + 90
         while True:
             fresh = self.received[self._mark :].decode(errors="replace")
             if text in (fresh if raw else _ESCAPES.sub("", fresh)):

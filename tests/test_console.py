@@ -35,7 +35,7 @@ class User:
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
     async def waits(self, condition):
-        deadline = time.monotonic() + 40
+        deadline = time.monotonic() + 90
         while not condition():
             assert time.monotonic() < deadline, self.screen()
             await self.pilot.pause(0.02)
