@@ -210,16 +210,22 @@ def _delimited_rows(name: str, text: str, expected: Collection[str]) -> Iterator
     *_, header, body = ["", *text.split("\n", header_line), ""][: header_line + 2]
     spaced = header.count(delimiter + " ") == header.count(delimiter) > 0
     dialect = {"delimiter": delimiter, "skipinitialspace": spaced}
+    # Scripts write TSV with no quoting at all, so a stray quote must not join whole rows.
+    bare = list(_split(body, {**dialect, "quoting": csv.QUOTE_NONE})) if delimiter == "\t" else []
+    whole_lines = bool(bare) and all(len(cells) == len(names) for _, cells in bare)
     try:
         split = list(_split(body, {**dialect, "strict": True}))
     except csv.Error as error:
-        split = list(_split(body, {**dialect, "quoting": csv.QUOTE_NONE}))
-        # Scripts write TSV with no quoting at all.
-        if delimiter != "\t" or any(len(cells) != len(names) for _, cells in split):
+        if not whole_lines:
             raise InputError(
                 f"{name}, line {header_line + error.args[0]}: a quoted cell does not end where it "
                 'should. Close the quote, and double each quote inside the cell ("").'
             ) from None
+        split = bare
+    if whole_lines and len(names) > 1 and len(split) < len(bare):
+        split = bare
+    while len(names) > 1 and not names[-1]:
+        names.pop()
     needed = max((i + 1 for i, column in enumerate(names) if column in expected), default=1)
     for line, cells in split:
         if column_name(cells[-1]) == names[-1] and list(map(column_name, cells)) == names:

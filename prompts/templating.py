@@ -31,7 +31,18 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
 
-_ENVIRONMENT = _Sandbox(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+def _no_methods(value: Any) -> Any:
+    """`level.title` on a level without that field finds str.title, which must not be printed."""
+    if callable(value) and not isinstance(value, jinja2.Undefined):
+        raise LookupError(
+            f"there is no field {getattr(value, '__name__', '')!r}; call a method with ()"
+        )
+    return value
+
+
+_ENVIRONMENT = _Sandbox(
+    undefined=jinja2.StrictUndefined, keep_trailing_newline=True, finalize=_no_methods
+)
 # The same item must always give the same prompt.
 del _ENVIRONMENT.filters["random"], _ENVIRONMENT.globals["lipsum"]
 

@@ -153,6 +153,43 @@ def test_faults_that_other_tools_had(prompt, output, answer):
     assert read(output, prompt, ("John", "Mary")).answer == answer
 
 
+@pytest.mark.parametrize(
+    ("prompt", "output", "answer"),
+    [
+        (LETTERED, "A is wrong. B is correct.", None),
+        (LETTERED, "(A) is incorrect, so (B).", None),
+        (LETTERED, "A. John - incorrect\nB. Mary - correct", "Mary"),
+        (LETTERED, "B. Mary. The other one is wrong.", "Mary"),
+        (LETTERED, "I'd go with B.", "Mary"),
+        (JOHN, "John leaves. With 'told', the answer would be Mary.", "John"),
+        (JOHN, "The answer would be Mary.", "Mary"),
+        (JOHN, "I don't think the answer is Mary.", None),
+        (JOHN, "I'm not sure the answer is Mary", None),
+        (JOHN, "The wrong answer is Mary.", None),
+        (JOHN, "Incorrect answer: Mary\nCorrect answer: John", "John"),
+        (JOHN, "Answer: Mary\n\nWait, that's wrong. Answer: John", "John"),
+        (JOHN, "The answer is Mary. Sorry, I made a mistake. The answer is John.", "John"),
+        (JOHN, "Mary leaves is wrong.", None),
+        (JOHN, "It isn't really Mary", None),
+        (JOHN, "The answer is John if he keeps his promise, otherwise Mary.", None),
+        (JOHN, "Q: Who leaves?\nA: John", "John"),
+        (JOHN, "**Question:** Who leaves?\n\n**Answer:** John", "John"),
+        (JOHN, "Mary: the recipient\nJohn: the promiser\n\nJohn leaves.", "John"),
+    ],
+)
+def test_replies_that_weigh_reject_and_correct(prompt, output, answer):
+    assert read(output, prompt, ("John", "Mary")).answer == answer
+
+
+def test_free_text_may_resemble_its_input():
+    for prompt, output in (
+        ("walk", "walked"),
+        ("The keys to the door is here.", "The keys to the door are here."),
+    ):
+        assert read(output, prompt, ()).answer == output
+    assert read("Past of walk:  walked", "Past of walk:", ()).answer == "walked"
+
+
 def test_unfinished_reasoning_and_stop_strings():
     assert read("<think>Avery seems", finish="length").rule == "truncated"
     assert read("\n\nCasey\n\nFinal answer: Avery", stop=["\n\n"]).answer == "Casey"
@@ -177,6 +214,10 @@ def test_unfinished_reasoning_and_stop_strings():
         (("राम", "रामा"), "रामा", "रामा"),
         (("3", "3.5", "-3"), "The answer is 3.5.", "3.5"),
         (("3", "3.5", "-3"), "-3", "-3"),
+        (("is", "are"), "The correct verb is **are**.", "are"),
+        (("is", "are"), "The subject is plural.", None),
+        (("4", "5"), "I'd rate it 4 out of 5.", "4"),
+        (("4", "5"), "4/5", "4"),
         (("C", "C++"), "C++", "C++"),
         (("US", "us"), "us", "us"),
         (("Yes", "No"), "(1) Yes, (2) No", None),

@@ -74,6 +74,20 @@ def test_files_as_people_save_them(store, tmp_path, way):
     assert rows[0]["correct"]
 
 
+def test_stray_quotes_false_errors_and_dotted_names(store, tmp_path):
+    path = tmp_path / "gpt-3.5.tsv"
+    path.write_text('prompt\tgold\terror\toutput\na\tx\tNA\t"x\nb\tx\tFalse\tx\nc\tx\t0\tx"\n')
+    assert [(r["model"], r["output"]) for r in exported(store, path)] == [
+        ("gpt-3.5", text) for text in ('"x', "x", 'x"')
+    ]
+
+
+def test_rows_with_one_prompt_are_duplicates_only_if_they_are_one_item(store, tmp_path):
+    rows = [john(), john(options=["Sue", "John"]), john(system="Be brief."), john(heat=1)]
+    (run,) = import_file(store, write_rows(tmp_path / "a", rows), dedupe=True)
+    assert run.state().items == 3 and "differ in heat" in run.state().warnings[0]
+
+
 def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
     rows = [john(id=1, verb="told"), john(id=2, verb="Told")]
     (run,) = import_file(store, write_rows(tmp_path / "a", rows))
@@ -87,6 +101,7 @@ def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
         (b"prompt,output\na,b\n", "no column 'gold'"),
         (b"prompt,output,gold\na,b,c\na, b, c,d\n", "line 3: 4 cells"),
         (b'prompt,output,gold\na,b,c\n"a,b,c\n', "line 3: a quoted cell"),
+        (b"prompt,gold,output,\na,b,Well, b\n", "line 2: 4 cells"),
         (b"prompt,output,gold\na,b,\n", "line 2: the gold is empty"),
         (b"prompt,output,gold,options\na,b,c,c\n", "line 2: cannot read the options"),
         (b"prompt,Prompt,output,gold\na,b,c,d\n", "two columns"),

@@ -143,6 +143,7 @@ def test_braces_in_values_go_in_literally_and_once():
             "line 8: templates.plain: unknown name 'vreb'. Did you mean 'verb'",
         ),
         ("{{ verb }}", "{{ verb ", "line 8"),
+        ("{{ verb }}", "{{ verb.title }}", "line 8.*no field 'title'"),
         ("{{ verb }}", "{{ verb.pats }}", "line 8.*pats"),
         ("{{ verb }}", "{{ verb.__class__.__mro__ }}", "line 8.*unsafe"),
         ("{{ verb }}", "{% include '/etc/passwd' %}", "line 8"),

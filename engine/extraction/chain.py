@@ -89,15 +89,14 @@ class Extractor:
 
     def without_echo(self, item: Item, output: str) -> str:
         case = Case(item, output, None, self.rules)
-        trimming.echo(case)
+        (trimming.echo if item.options else trimming.echo_before_text)(case)
         return output[case.start :]
 
     def _rule(self, name: str, item: Item) -> Rule | None:
         if name == "pattern":
             return self._by_pattern if self._patterns else None
         if item.kind == "text":
-            # Copying the input is a finding in a rewriting task, not noise.
-            return None if name == "echo" and "source" in item.details else _TRIMMING.get(name)
+            return trimming.echo_before_text if name == "echo" else _TRIMMING.get(name)
         return _TRIMMING.get(name) or _READING[name]
 
     def _by_pattern(self, case: Case) -> Decision | None:

@@ -41,14 +41,18 @@ _FUNCTION_WORDS = _set(
 )
 _AUXILIARIES = _set("is was will would has had did does who that the one person must then also")
 _NAMING_THE_ANSWER = _set("answer correct right best choice option candidate plausible")
-_SOFTENERS = _set("probably likely most definitely clearly certainly actually obviously indeed")
+_SOFTENERS = _set(
+    "probably likely most definitely clearly certainly actually obviously indeed really quite"
+    " very entirely fully"
+)
 _DENIED_BEFORE = re.compile(
-    r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of|except)|n't|不 是)"
-    r"(?: (?:be|been|have|the|think|believe|it|it's|is|was|that))*$"
+    r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of|except"
+    r"|wrong|incorrect|doubt)|n't|不 是)"
+    r"(?: (?:be|been|have|the|think|believe|sure|answer|it|it's|is|was|that))*$"
 )
 _DENIED_AFTER = re.compile(
     r"(?:(?:is|was|did|does|will|would|has|had|could|can) )?(?:not|never|cannot|\w+n't)\b"
-    r"|(?:is|was|would be) (?:wrong|incorrect)"
+    r"|(?:(?:\w+ )?(?:is|was|would be) )?(?:wrong|incorrect)\b"
 )
 _IDENTIFYING = re.compile(
     r"(?:\b(?:it|that|who|one|person|answer)\b.*\b(?:is|was|be)|\b(?:it's|that's)"
@@ -93,6 +97,8 @@ def _wavers(passage: Passage) -> bool:
         before = passage.words_between(0, left.first)
         after = passage.words_between(right.last, None)
         joined = all(word in _JOINING or len(word) == 1 for word in between)
+        if left.option != right.option and "otherwise" in between:
+            return True
         if left.option == right.option or not joined or "".join(between) in ("不是", "而是"):
             continue
         if {"or", "and", "nor", "/", "或"} & marks:
@@ -146,6 +152,11 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
     after = [w for w in passage.words_between(mention.last, last) if w not in _SOFTENERS]
     if _DENIED_BEFORE.search(" ".join(before)) or _DENIED_AFTER.match(" ".join(after)):
         return "negation"
+    sequel = [token.text for token in passage.tokens[mention.last : mention.last + 2]]
+    if sequel in ([",", "who"], [",", "which"]) or (len(sequel) == 2 and sequel[0] == ":"):
+        return "mention"  # It is being described, and not yet chosen.
+    if before[-2:] == ["would", "be"]:
+        return "mention"  # Perhaps of another sentence than the one that was asked about.
     asked = case.question_words - _FUNCTION_WORDS
     predicate = next((word for word in after if word not in _AUXILIARIES), "")
     if (
@@ -157,7 +168,9 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
     ):
         return "answer"
     # "Casey was born in Ohio" goes on about something else. Only English shows that reliably.
-    topic = [word for word in after if word not in _FUNCTION_WORDS | _AUXILIARIES]
+    topic = [
+        word for word in after if word.isalpha() and word not in _FUNCTION_WORDS | _AUXILIARIES
+    ]
     english = not _FUNCTION_WORDS.isdisjoint(case.question_words) and "".join(topic).isascii()
     strays = len(topic) > 1 and not any(f" {word} " in case.prompt_words for word in topic)
     return "digression" if english and strays else "mention"

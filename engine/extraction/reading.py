@@ -14,7 +14,8 @@ MOST_SENTENCES = 40
 _LINK = r"(?:[ *_]*[:：=]|\s+(?:is|was|would be|should be|must be|will be)\b[ *_]*:?)"
 _PHRASE = re.compile(
     rf"\banswer(?: to (?:the|your|this|that)(?: first)? question| here)?\"?{_LINK}"
-    rf"|\b(?:correct|right|best) (?:option|choice|name|response){_LINK}"
+    rf"|\b(?:correct|right|best) (?:option|choice|name|response|verb|form|word){_LINK}"
+    r"|\bI(?:['’]d|['’]ll| would| will)? (?:choose|pick|select|go with)\b"
     r"|(?<!\S)A:|\bans:|答案[是为：:]|答え[は：:]"
     r"|\b(?:réponse|antwort|respuesta|risposta|ответ) ?:",
     re.I,
@@ -26,9 +27,14 @@ _CORRECTION = re.compile(
     re.I,
 )
 _SUPPOSING = re.compile(
-    r"\b(?:if|whether|suppose|assum\w+|(?:might|may|could) \w+)\b[^.\n,]*$", re.I
+    r"(?:\b(?:if|whether|suppose|assum\w+|(?:might|may|could) \w+|not|doubt|wrong|incorrect)"
+    r"|n['’]t)\b[^.\n,;:!]*$",
+    re.I,
 )
-_CONCLUDING = re.compile(r"\b(?:so|therefore|thus|hence|actually|wait)\b[^.\n]*$", re.I)
+_CONCLUDING = re.compile(
+    r"\b(?:(?:so|therefore|thus|hence|actually)\b[^.\n]*|(?:wait|mistake|correction)\b.*)$", re.I
+)
+_REJECTED = re.compile(r"\b(?:wrong|incorrect|is not|isn['’]t)\b", re.I)
 _REFUSAL = re.compile(
     r"\b(?:do(?:n['’]t| not) know|not sure|no idea|as an ai|i['’]m sorry|i am sorry"
     r"|(?:can['’]?t|cannot|can not|unable to|not possible to|impossible to|no way to)"
@@ -195,6 +201,11 @@ def _phrases(case: Case, start: int) -> Iterator[Claim]:
         before = case.text[max(start, mark.start() - 60) : mark.start()]
         if mark[0] == "A:" and ("A" in case.item.options or _letters(case)):
             continue
+        # After a real answer, "would be" explains what another sentence would mean.
+        if "would be" in mark[0] and any(
+            each.kind == "answer" and each.span[1] < mark.start() for each in _claims(case)
+        ):
+            continue
         if not _SUPPOSING.search(before) and (claim := _claim_after(case, mark.end())):
             yield claim._replace(concluding=bool(_CONCLUDING.search(before)))
 
@@ -255,6 +266,10 @@ def _lettered(case: Case, line: Passage) -> Claim | None:
         return None
     label = words[0]
     if label.text not in letters:
+        return None
+    if _REJECTED.search(
+        re.split(r"[.;] +(?=\w+ \w)|because", case.text[label.end + 1 : line.end])[0]
+    ):
         return None
     named = {letters[label.text], *(mention.option for mention in line.mentions[:1])}
     if len(words) > 1:

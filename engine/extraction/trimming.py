@@ -28,7 +28,13 @@ def echo(case: Case) -> None:
     found = case.text.find(prompt, case.start, case.start + len(prompt) + LONGEST_PREAMBLE)
     if found >= 0 and found + len(prompt) <= case.end:
         before = case.passage(case.start, found)
-        if not before.mentions and not _THINKING_OPENS.search(case.text, case.start, found):
+        end = found + len(prompt)
+        mid_word = prompt[-1].isalnum() and case.text[end : end + 1].isalnum()
+        if (
+            not mid_word
+            and not before.mentions
+            and not _THINKING_OPENS.search(case.text, case.start, found)
+        ):
             case.drop_before(found + len(prompt), "echo", "removed the repeated prompt")
             return
     if case.end - case.start < 12:
@@ -37,7 +43,7 @@ def echo(case: Case) -> None:
     whole = _squeeze(prompt)
     if window.startswith(whole):
         _drop_visible(case, len(whole), "removed the repeated prompt, respaced")
-    elif length := _repeated_ending(prompt, window):
+    elif length := _repeated_ending(prompt, window) or _repeated_question(prompt, window):
         _drop_visible(case, length, "removed the repeated end of the prompt")
         case.doubtful = True
     elif likeness := Levenshtein.normalized_similarity(
@@ -51,6 +57,24 @@ def echo(case: Case) -> None:
             note = f"removed the repeated prompt (similarity {likeness:.2f})"
             _drop_visible(case, offset + ending.dest_end, note)
             case.doubtful = True
+
+
+def echo_before_text(case: Case) -> None:
+    """A free-text answer may rightly resemble its input (walk → walked), so a repeat counts only
+    if the prompt ends by asking for something and the output has all of it."""
+    prompt = _squeeze(case.item.prompt)
+    asks = prompt.endswith((":", "?")) and "source" not in case.item.details
+    if asks and _squeeze(case.text[case.start : case.start + 3 * len(prompt)]).startswith(prompt):
+        _drop_visible(case, len(prompt), "removed the repeated prompt")
+
+
+def _repeated_question(prompt: str, window: str) -> int:
+    """How much of the window asks the prompt's last question again, under any label."""
+    asked = re.findall(r"[^.?!:\n]+\?", prompt[-LONGEST_PREAMBLE:])[-1:]
+    label = re.match(r"\W*(?:(?:Question|Q)\W+)?", window)
+    if asked and label and window.startswith(question := _squeeze(asked[0]), label.end()):
+        return label.end() + len(question)
+    return 0
 
 
 def _squeeze(text: str) -> str:
@@ -112,7 +136,9 @@ def continuation(case: Case) -> None:
     turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
     # Unless the model is weighing each option in turn, on its way to an answer.
     speaks = len(turns) > 1 or (turns and window[: turns[0].start()].strip())
-    if speaks and "answer" not in window.lower():
+    last_line = window.rstrip().rpartition("\n")[2]
+    concludes = "answer" in window.lower() or (last_line.endswith(".") and ":" not in last_line)
+    if speaks and not concludes:
         case.drop_after(
             case.start + turns[0].start(), "continuation", "removed an invented dialogue"
         )

@@ -19,7 +19,10 @@ _TOKEN = regex.compile(
 )
 ARTICLES = frozenset({"the", "a", "an"})
 # Options that are also everyday words count only where they stand alone.
-_EVERYDAY = frozenset({"yes", "no", "true", "false", "none", "both", "neither", "it", "one"})
+_EVERYDAY = frozenset(
+    {"yes", "no", "true", "false", "none", "both", "neither", "one", "a", "an", "the", "i", "it"}
+    | {"is", "are", "was", "were", "has", "have", "do", "does", "that", "which", "who", "and", "or"}
+)
 _AFTER_STANDALONE = frozenset({"or", "and", "nor", "because", "since", "as", "is", "but"})
 _AFTER_YES_OR_NO = frozenset({"it", "he", "she", "they", "the", "this", "there", "i", "we", "you"})
 
@@ -113,11 +116,18 @@ def _variants(form: tuple[str, ...]) -> list[tuple[str, ...]]:
 
 def _stands_alone(tokens: Sequence[Token], index: int) -> bool:
     word = tokens[index].text
-    if word not in _EVERYDAY and word not in ("a", "i"):
+    scale = [token.text for token in tokens[max(0, index - 3) : index]]
+    if word.isdecimal() and (
+        scale[-2:] == ["out", "of"] or (scale[-1:] == ["/"] and len(scale) > 1)
+    ):
+        return False  # The 5 of "4 out of 5".
+    if word not in _EVERYDAY or index + 1 == len(tokens):
         return True
-    if index + 1 == len(tokens) or not tokens[index + 1].is_word:
-        return True
-    following = tokens[index + 1].text
+    if not (after := tokens[index + 1]).is_word:
+        # A mark that opens the next word, as in: is "are".
+        opens = index + 2 < len(tokens) and tokens[index + 2].start == after.end
+        return not (after.text in "*_\"“'`" and after.start > tokens[index].end and opens)
+    following = after.text
     return following in _AFTER_STANDALONE or (
         word in ("yes", "no") and index == 0 and following in _AFTER_YES_OR_NO
     )

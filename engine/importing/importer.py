@@ -45,7 +45,7 @@ def import_file(
             spec["ids"] = "prompt"
     by_model: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
-        by_model[entry.model or path.name.partition(".")[0] or "unknown"].append(entry)
+        by_model[entry.model or Path(path.name.removesuffix(".gz")).stem].append(entry)
     extractor = Extractor(study.rules if study else None)
     made: list[RunFolder] = []
     try:
@@ -107,7 +107,7 @@ def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> 
         fate = "were dropped" if dedupe else "are kept and counted; --dedupe drops them"
         warnings.append(
             f"{len(duplicates):,} duplicate rows repeat an earlier item (the first at line "
-            f"{duplicates[0].line}). They {fate}."
+            f"{duplicates[0].line}). They {fate}.{_unlike(duplicates, first)}"
         )
     if dedupe:
         return list(first.values())
@@ -115,6 +115,20 @@ def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> 
     for entry in duplicates:
         entry.repeat = next(n for n in numbers[entry.item.id] if (entry.item.id, n) not in first)
     return entries
+
+
+def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str:
+    """A note if rows that count as one item may have been meant as several."""
+    columns: dict[str, None] = {}
+    for entry in duplicates:
+        pair = (entry.item, first[entry.item.id, entry.repeat or 0].item)
+        one, other = (
+            item.factors | {"gold": item.gold, "prompt": item.prompt.split()} for item in pair
+        )
+        columns |= {name: None for name in one if one[name] != other.get(name)}
+    if not columns:
+        return ""
+    return f" Some differ in {', '.join(columns)}: if they are other items, give each its own id."
 
 
 def _store(

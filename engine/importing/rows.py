@@ -13,6 +13,7 @@ from probedeck.prompts.tables import Row, Table, parse_literal, parse_options, r
 from probedeck.store.files import Doc
 
 _EXPORT_MARKS = {"factors", "answer", "override"}
+_NO_ERROR = {"false", "0", "0.0", "no", "none", "null", "na", "n/a", "nan", "-"}
 _STRUCTURED = ("factors", "scores", "tokens", "override", "details", "notes", "surprisals")
 _FIELDS = {
     *("id", "model", "prompt", "options", "gold", "output", "answer", "error", "repeat"),
@@ -110,7 +111,10 @@ class _Reader:
                 given[name] = value
         identifier = self.word("id")
         item = Item(
-            identifier or item_id({"prompt": prompt}),
+            identifier
+            or item_id(
+                {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
+            ),
             prompt,
             options,
             gold,
@@ -135,7 +139,8 @@ class _Reader:
 
     def response(self, scores: Doc, options: list[str]) -> Doc:
         output = self.table.text(self.row, "output")
-        if error := self.word("error"):
+        error = self.word("error")
+        if error and error.lower() not in _NO_ERROR:
             return {"error": error}
         if scores:
             if set(scores) != set(options) or not all(
