@@ -190,6 +190,11 @@ def test_free_text_may_resemble_its_input():
     assert read("Past of walk:  walked", "Past of walk:", ()).answer == "walked"
 
 
+def test_half_a_sentence_at_the_token_limit_is_no_claim():
+    assert read(" Casey was a member of the", finish="length").rule == "truncated"
+    assert read(" Casey came.\nAvery", finish="length").answer == "Casey"
+
+
 def test_unfinished_reasoning_and_stop_strings():
     assert read("<think>Avery seems", finish="length").rule == "truncated"
     assert read("\n\nCasey\n\nFinal answer: Avery", stop=["\n\n"]).answer == "Casey"

@@ -96,6 +96,11 @@ class Case:
             self._passages[start, end] = Passage(self, start, end)
         return self._passages[start, end]
 
+    def cuts_short(self, passage: Passage) -> bool:
+        """Whether the token limit ended the output in the middle of this passage."""
+        at_limit = self.finish == "length" and passage.end == len(self.text)
+        return at_limit and passage.tokens[-1].is_word
+
     def marks(self, pattern: re.Pattern[str], start: int | None = None) -> list[re.Match[str]]:
         """Matches in the window; in a huge one, near its two ends, where answers are."""
         start, end = self.start if start is None else start, self.end

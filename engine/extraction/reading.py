@@ -104,7 +104,7 @@ def statement(case: Case) -> Decision | None:
     if any(later.concluding for later in _phrases(case, line.end)):
         return None
     below = next(case.sentences(line.end), None)
-    if below and case.text.count("\n", line.end, below.start) == 1:
+    if below and case.text.count("\n", line.end, below.start) == 1 and not case.cuts_short(below):
         rival = read_claim(case, below)
         if rival and rival.kind == "answer" and rival.option != claim.option:
             if rival.concluding:
@@ -176,8 +176,9 @@ def first_mention(case: Case) -> Decision | None:
     if first.kind == "mention":
         if any(claim.kind != "negation" and claim.option != first.option for claim in claims):
             return case.decide(None, "hedge", "speaks of several options", first.span)
-        if first.span[0] >= next(case.sentences()).end:
-            return None  # A name deep in other talk is no answer.
+        opening = next(case.sentences())
+        if first.span[0] >= opening.end or case.cuts_short(opening):
+            return None  # A name deep in other talk, or in half a sentence, is no answer.
     return _settle(case, first, "first-mention", "the only option that is named", doubtful=True)
 
 
@@ -190,8 +191,7 @@ def _settle(case: Case, claim: Claim, rule: str, note: str, doubtful: bool = Fal
 def _claims(case: Case) -> list[Claim]:
     sentences = list(islice(case.sentences(), MOST_SENTENCES))
     # A name that the token limit cut off after is the start of a sentence, not an answer.
-    cut = case.finish == "length" and len(sentences) > 1 and sentences[-1].end == len(case.text)
-    if cut and sentences[-1].lone_mention and sentences[-1].tokens[-1].is_word:
+    if len(sentences) > 1 and sentences[-1].lone_mention and case.cuts_short(sentences[-1]):
         sentences.pop()
     return [claim for sentence in sentences if (claim := read_claim(case, sentence))]
 
