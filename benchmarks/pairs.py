@@ -19,6 +19,8 @@ for name in ("gpt2", "distilbert/distilbert-base-uncased"):
     causal = backend.identify(settings)["kind"] == "causal"
     backend.load(settings)
     peer = (scorer.IncrementalLMScorer if causal else scorer.MaskedLMScorer)(name, "cpu")
+    # minicons calls a method that transformers 5 has dropped.
+    type(peer.tokenizer).batch_encode_plus = type(peer.tokenizer).__call__
     gaps = []
     for response in (
         each for batch in backend.answer(requests, settings) for each in batch.values()
