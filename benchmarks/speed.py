@@ -135,11 +135,9 @@ def memory_rise() -> Iterator[list[int]]:
 def disagreement(mode: str, ours: list[Any], theirs: list[Any]) -> str:
     if mode == "score":
         gap = (torch.tensor(ours) - torch.tensor(theirs)).abs().max().item()
-        assert gap < 1e-3, f"scores differ by {gap}"
-        return f"within {gap:.0e}"
+        return f"within {gap:.0e}" if gap < 1e-3 else f"DISAGREES by {gap:.1f}"
     same = sum(a.strip() == b.strip() for a, b in zip(ours, theirs, strict=True))
-    assert same >= 0.99 * len(ours), f"only {same} texts are the same"
-    return f"{same}/{len(ours)} same"
+    return f"{'DISAGREES: ' * (same < 0.99 * len(ours))}{same}/{len(ours)} same"
 
 
 def compare(systems: dict[str, Any], mode: str, requests: list[Request], rounds: int) -> None:

@@ -171,6 +171,13 @@ def test_the_grid_resumes_and_prints_the_papers_table(cli, task):
         queued[0]["checkpoint"]
     ).is_dir()
     assert cli.json(*grid) == queued
+    evaluation = next(
+        run
+        for run in cli.json("runs")
+        if run.get("evaluates", {}).get("finetune") == queued[0]["id"]
+    )
+    evaluated_at = cli.folder(evaluation).table_path("records").stat().st_mtime
+    assert evaluated_at < cli.folder(queued[1]).table_path("history").stat().st_mtime
     rows = cli.json("grid", "tables")
     assert Counter((row["words"], row["targets"]) for row in rows) == {
         ("novel", "DO IN LOC PO"): 3,

@@ -33,6 +33,8 @@ class AnswerJob(RunJob):
     ) -> None:
         super().__init__(folder, environment)
         self.urgent = "trial" in folder.spec
+        # Else a grid of finetunes would show no result until all of them had trained.
+        self.goes_next = "evaluates" in folder.spec
         self._was_cut_short = self.state.status in ("running", "interrupted")
         self._open_cache = open_cache
         self._cache_name = ""

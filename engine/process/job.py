@@ -22,6 +22,8 @@ class Job(ABC):
 
     urgent = False
     """Goes ahead of other jobs."""
+    goes_next = False
+    """Goes ahead of waiting jobs, but interrupts none."""
     gives_way = False
     """Can stop cheaply for an urgent job, and go on afterwards."""
 

@@ -45,8 +45,8 @@ class Lane:
 
     def add(self, job: Job) -> None:
         job.show("queued")
-        position = sum(other.urgent for other in self.queue) if job.urgent else len(self.queue)
-        self.queue.insert(position, job)
+        self.queue.append(job)
+        self.queue.sort(key=lambda each: (not each.urgent, not each.goes_next))
         current = self.current
         if job.urgent and current and current.gives_way and not current.urgent:
             self._ask_to_stop(current)
