@@ -25,12 +25,10 @@ def current_rules(folder: RunFolder) -> Rules:
 class Row:
     """The latest record of one slot."""
 
-    __slots__ = ("doc", "number", "override", "reading")
+    __slots__ = ("doc", "override", "reading")
 
-    def __init__(self, doc: Doc, number: int) -> None:
+    def __init__(self, doc: Doc) -> None:
         self.doc = doc
-        self.number = number
-        """The record's id in its database."""
         self.reading: Doc = doc["first_reading"]
         self.override: Doc | None = None
 
@@ -89,8 +87,8 @@ class Results:
         self.state = self.folder.state()
         overrides, readings, records = map(self._news, _READ_ORDER)
         with bulk_allocation():
-            for number, doc in enumerate(records, self._seen["records"] - len(records) + 1):
-                self._add(Row(doc, number))
+            for doc in records:
+                self._add(Row(doc))
         for reading in readings:
             self.extractor = Extractor(Rules(**reading["rules"]))
             for item_id, repeat, changed in reading["changes"]:
@@ -111,7 +109,7 @@ class Results:
         if known is row:
             self.rows.append(row)
         elif "error" in known.doc:
-            known.doc, known.number, known.reading = row.doc, row.number, row.reading
+            known.doc, known.reading = row.doc, row.reading
             self.edits += 1
 
     def _apply(self, action: Doc) -> None:

@@ -223,7 +223,7 @@ def test_meteor_matches_stems_and_says_whether_it_has_synonyms():
 def prediction(output, rewrite=Rewrite(MARA, "PO", BASE, "DO", BASE), **factors):  # noqa: B008
     doc = {"options": [], "prompt": rewrite.input, "gold": rewrite.target, "factors": factors}
     doc |= {"details": {"source": rewrite.source, "phrases": rewrite.phrases}}
-    return Row(doc | {"first_reading": {"answer": output}}, 1)
+    return Row(doc | {"first_reading": {"answer": output}})
 
 
 def test_kinds_of_error():

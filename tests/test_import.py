@@ -270,3 +270,9 @@ def test_the_python_api(tmp_path):
         "Mary"
     ]
     assert len(probedeck.items("control", where={"verb": "promised", "swapped": True})) == 150
+
+
+def test_output_in_an_ascii_locale(cli, tmp_path):
+    cli.environment["PYTHONIOENCODING"] = "ascii"
+    assert "Zo?" in cli("import", write_rows(tmp_path / "a.jsonl", [john(model="Zoë")])).stdout
+    assert "100.0%" in cli("report", "last").stdout

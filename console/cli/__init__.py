@@ -1,6 +1,7 @@
 """The command line. Results go to standard output; progress and warnings to standard error."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _TAKES_VALUE = ("--store", "--model", "--template", "--data")
 def main(argv: Sequence[str] | None = None) -> int:
     from probedeck.console.cli.output import say
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Servers often have an ASCII locale.
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

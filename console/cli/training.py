@@ -60,7 +60,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
     _add_recipe(parser)
 
     def act(a: Namespace) -> int:
-        is_study = a.source in built_in_names() or a.source.endswith(".toml")
+        is_study = a.source in built_in_names() or a.source.lower().endswith(".toml")
         foreign = (
             ("validation", "test")
             if is_study
