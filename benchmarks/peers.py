@@ -39,6 +39,13 @@ class LmEval(Peer):
 
         super().__init__(name)
         self.model = HFLM(name, device="cpu", dtype="float32")
+        if self.seq2seq:
+            # lm-eval 0.4.13 ties the output head to the embeddings, which ruins flan-t5; and it
+            # adds the prompt's length to the decoder's limit.
+            whole = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
+            self.model._model = whole.eval()
+            generate = whole.generate
+            whole.generate = lambda **given: generate(**given | {"max_length": 1 + NEW_TOKENS})
 
     def _ask(self, method: str, arguments: list[Any], size: int) -> Any:
         from lm_eval.api.instance import Instance

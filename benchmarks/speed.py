@@ -6,11 +6,14 @@
 The items are a dense slice: the study's first N in the order of their prompts' tokens, starting at
 a seeded place. `--study unrelated` is sentences with nothing in common. Each peer runs at the
 batch size that was fastest on a trial part. Memory is the rise in resident memory during a run.
+`same-kernel` is probedeck held to torch's default matrix kernel, which the peers use.
 """
 
 import argparse
+import ctypes
 import gc
 import random
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,18 +21,22 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any
+from unittest import mock
 
 import psutil
 import torch
 from peers import NEW_TOKENS, LmEval, Minicons, PlainLoop
 
 from probedeck.engine.backend import Channel, Request
+from probedeck.engine.local import kernels
 from probedeck.engine.local.backend import LocalBackend
 from probedeck.engine.local.trie import Trie
 from probedeck.engine.settings import Settings
 from probedeck.prompts.studyfile import load_study
 
-BATCH_SIZES = (8, 32)
+BATCH_SIZES = (8, 32, 64)
+LIBC = ctypes.CDLL(None)
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def requests_of(study: str, count: int) -> list[Request]:
@@ -50,16 +57,25 @@ def requests_of(study: str, count: int) -> list[Request]:
 
 
 class Probedeck:
+    modes = ("score", "generate")
+
     def __init__(self, name: str) -> None:
         self.name, self.backend = name, LocalBackend(Channel(lambda _: None))
         self.backend.identify(Settings(name))
         self.backend.load(Settings(name))
+        self.best_size = dict.fromkeys(self.modes, Settings.batch_size)
+        self.throughputs: list[float] = []
+        self.seconds_aside = 0.0
 
     def run(self, mode: str, requests: list[Request], size: int = 128) -> list[Any]:
         settings = Settings(self.name, mode, max_new_tokens=NEW_TOKENS, batch_size=size)
-        found = {
-            k: v for batch in self.backend.answer(requests, settings) for k, v in batch.items()
-        }
+        found, self.throughputs, self.seconds_aside = {}, [], 0.0
+        for batch in self.backend.answer(requests, settings):
+            found |= batch
+            # Between batches, since a shared machine's speed drifts from second to second.
+            seconds, rate = timed(matrix_throughput)
+            self.throughputs.append(rate)
+            self.seconds_aside += seconds
         return [
             list(found[r.key]["scores"].values()) if mode == "score" else found[r.key]["output"]
             for r in requests
@@ -103,10 +119,14 @@ class Probedeck:
         )
 
 
+def same_kernel(name: str) -> Probedeck:
+    with mock.patch.object(kernels, "_onednn_is_faster", lambda: False):
+        return Probedeck(name)
+
+
 def matrix_throughput() -> float:
-    left, right, out = torch.randn(2048, 768), torch.randn(768, 3072), torch.empty(2048, 3072)
-    times = [timed(partial(torch.mm, left, right, out=out))[0] for _ in range(20)]
-    return 2 * 2048 * 768 * 3072 / sorted(times)[len(times) // 2]
+    """Of the fastest kernel, whichever probedeck uses."""
+    return max(kernels.matrix_throughputs(rows=1024, repeats=3).values())
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -118,6 +138,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 @contextmanager
 def memory_rise() -> Iterator[list[int]]:
     gc.collect()
+    LIBC.malloc_trim(0)
     process, done = psutil.Process(), threading.Event()
     before, rise = process.memory_info().rss, [0]
 
@@ -146,23 +167,28 @@ def compare(systems: dict[str, Any], mode: str, requests: list[Request], rounds:
     for name, peer in systems.items():
         if peer is not own and mode in peer.modes:
             if mode not in peer.best_size:
-                trial = partial(peer.run, mode, requests[: 32 if mode == "generate" else 16])
+                trial = partial(peer.run, mode, requests[: 64 if mode == "generate" else 32])
                 peer.run(mode, requests[:2], 2)
                 peer.best_size[mode] = min(
                     BATCH_SIZES, key=lambda size: timed(partial(trial, size))[0]
                 )
             runs[name] = partial(peer.run, mode, requests, peer.best_size[mode])
-    own.run(mode, requests[:8])
     seconds, memory, outputs = dict.fromkeys(runs, float("inf")), {}, {}
     for _, (name, run) in product(range(rounds), runs.items()):
         with memory_rise() as rise:
+            run.func(mode, requests[:2], 2)
             elapsed, outputs[name] = timed(run)
+        elapsed -= getattr(systems[name], "seconds_aside", 0.0)
+        if name == "probedeck" and elapsed < seconds[name]:
+            throughput = statistics.mean(own.throughputs)
         seconds[name], memory[name] = min(seconds[name], elapsed), max(rise[0], memory.get(name, 0))
-        if name == "probedeck":  # At once, since a shared machine's speed drifts.
-            throughput = matrix_throughput()
     limit = own.least_work(mode, requests, outputs["probedeck"]) / throughput
     for name in runs:
-        notes = [f"{limit / seconds[name]:.0%} of the limit of {len(requests) / limit:.0f}/s"]
+        notes = [
+            f"{limit / seconds[name]:.0%} of the limit of {len(requests) / limit:.0f}/s",
+            f"{own.backend.path.kernel} kernel",
+            f"{throughput / 1e9:.0f} GFLOP/s",
+        ]
         if name != "probedeck":
             notes = [
                 f"probedeck is {seconds[name] / seconds['probedeck']:.2f}×",
@@ -170,7 +196,7 @@ def compare(systems: dict[str, Any], mode: str, requests: list[Request], rounds:
                 disagreement(mode, outputs["probedeck"], outputs[name]),
             ]
         figures = f"{len(requests) / seconds[name]:7.1f}/s {memory[name] / 2**20:6.0f} MB"
-        print(f"  {name:<10}{figures}  {' · '.join(notes)}", flush=True)
+        print(f"  {name:<12}{figures}  {' · '.join(notes)}", flush=True)
 
 
 def main() -> None:
@@ -187,10 +213,14 @@ def main() -> None:
         "HuggingFaceTB/SmolLM2-135M",
         "google/flan-t5-small",
     ]
-    print(f"fp32, {torch.get_num_threads()} threads, {matrix_throughput() / 1e9:.0f} GFLOP/s")
+    # The allocator's settings in a probedeck worker. Here the peers gain from them too.
+    LIBC.mallopt(M_MMAP_MAX, 0)
+    LIBC.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    print(f"fp32, {torch.get_num_threads()} threads")
     for model in arguments.model or models:
         kinds = {
             "probedeck": Probedeck,
+            "same-kernel": same_kernel,
             "lm-eval": LmEval,
             "minicons": Minicons,
             "plain": PlainLoop,

@@ -188,6 +188,7 @@ def summary(run: RunFolder, state: RunState | None = None) -> Doc:
         "reason": state.reason,
         "warnings": state.warnings,
         "backend": state.model,
+        "model_seconds": state.model_seconds,
         "signature": signature(run, state),
     }
     if spec["kind"] == "finetune":

@@ -21,7 +21,7 @@ def signature(run: RunFolder, state: RunState) -> str:
         "model": settings["model"] + (f"@{revision}" if revision else ""),
         "imported": spec.get("file"),
         "mode": settings["mode"] if spec["kind"] != "finetune" else None,
-        **{name: model.get(name) for name in ("endpoint", "dtype", "device", "path")},
+        **{name: model.get(name) for name in ("endpoint", "dtype", "device", "path", "kernel")},
         "batch": model.get("batch_size"),
         "chat": model.get("chat_template"),
         "bos": model.get("adds_bos"),

@@ -32,6 +32,8 @@ class RunState:
     budget: float | None = None
     spent: float = 0.0
     """Dollars, counting requests whose fate is unknown at the most they could have cost."""
+    model_seconds: float = 0.0
+    """How long a local model has computed, on all devices together."""
     records_size: int = 0
 
     @property

@@ -6,6 +6,7 @@ import torch
 import transformers as hf
 
 from probedeck.engine.backend import Request
+from probedeck.engine.local import kernels
 from probedeck.engine.local.fast import choose_path
 from probedeck.engine.local.plain import PlainPath
 from probedeck.errors import InputError, ProbedeckError
@@ -81,9 +82,18 @@ def test_real_models_match_a_plain_loop(name, path):
     assert_matches_the_loop(local, REQUESTS, 1e-3)
 
 
-@pytest.mark.parametrize("fast", [True, False])
+def use_kernel(monkeypatch, kernel):
+    if kernel not in kernels.matrix_throughputs(rows=1, repeats=1):
+        pytest.skip("this build of torch lacks oneDNN's operators")
+    monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: kernel == "onednn")
+
+
+@pytest.mark.parametrize(
+    ("fast", "kernel"), [(True, "onednn"), (True, "default"), (False, "default")]
+)
 @pytest.mark.parametrize("family", sorted(set(ARCHITECTURES) - {"bert"}))
-def test_every_architecture_matches_a_plain_loop(tmp_path, family, fast):
+def test_every_architecture_matches_a_plain_loop(tmp_path, monkeypatch, family, fast, kernel):
+    use_kernel(monkeypatch, kernel)
     chance, prompts = random.Random(family), [[]]
     for _ in range(24):  # Branching from each other, from 1 to 60 tokens, past the sliding windows.
         base = chance.choice(prompts)
@@ -99,6 +109,7 @@ def test_every_architecture_matches_a_plain_loop(tmp_path, family, fast):
     ]
     local = Local(save_model(tmp_path, family), fast=fast, batch_size=16)
     assert (local.backend.path.name != "plain") == (fast and family != "bloom")
+    assert local.backend.path.kernel == kernel
     assert_matches_the_loop(local, requests, 2e-4)
 
 
@@ -108,6 +119,17 @@ def test_a_model_that_the_fast_path_gets_wrong_falls_back(tiny_gpt):
     model.transformer.h[0].register_forward_hook(lambda _, __, states: states.cumsum(1))
     path, why = choose_path(PlainPath(model, "causal", tokenizer()))
     assert (path.name, why) == ("plain", "its results differ from the plain path's")
+
+
+def test_a_kernel_that_changes_the_results_is_taken_out_again(tiny_gpt, monkeypatch):
+    use_kernel(monkeypatch, "onednn")
+    model, ids = hf.AutoModelForCausalLM.from_pretrained(tiny_gpt).eval(), torch.tensor([[5, 6]])
+    # Between the product and its activation, which the kernel joins.
+    model.transformer.h[0].mlp.c_fc.register_forward_hook(lambda _, __, states: -states)
+    before = model(ids).logits
+    path, why = choose_path(PlainPath(model, "causal", tokenizer()))
+    assert (path.name, path.kernel, why) == ("trie", "default", None)
+    assert torch.equal(model(ids).logits, before)
 
 
 def test_a_trailing_space_does_not_change_scores(tiny_gpt):

@@ -2,7 +2,10 @@
 
 import gc
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -82,7 +85,10 @@ class LocalBackend:
             self._loaded = wanted
         self.channel.activity(None)
         self.channel.describe(
-            path=self.path.name, no_fast_path=self._why_plain, batch_size=settings.batch_size
+            path=self.path.name,
+            kernel=self.path.kernel,
+            no_fast_path=self._why_plain,
+            batch_size=settings.batch_size,
         )
 
     def inspect(self, requests: list[Request], settings: Settings) -> Doc:
@@ -96,17 +102,25 @@ class LocalBackend:
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         self._check_kinds(requests, settings)
-        encoded = self.encoder.encode(requests, scoring=settings.mode == "score")
-        problems = {e.request.key: text for e in encoded if (text := self._problem(e, settings))}
-        if problems:
+        # Encoded ahead of the rest, so that the user hears of them before the model runs.
+        limit = self.checkpoint.context_length
+        long = [each for each in requests if limit and _most_tokens(each, settings) > limit]
+        encode = partial(self.encoder.encode, scoring=settings.mode == "score")
+        refused: Responses = {}
+        for part in _windows(long, self.path.largest_window):
+            refused |= self._refusals(encode(part), settings)
+        if refused:
             self.channel.warn(
-                f"{len(problems):,} of {len(encoded):,} prompts cannot run and are stored as "
-                f"errors. The first: {next(iter(problems.values()))}"
+                f"{len(refused):,} of {len(requests):,} prompts cannot run and are stored as "
+                f"errors. The first: {next(iter(refused.values()))['error']}"
             )
-            yield {key: {"error": text} for key, text in problems.items()}
+            yield refused
         size = settings.batch_size
-        runnable = [each for each in encoded if each.request.key not in problems]
-        for window in _windows(runnable, self.path.largest_window):
+        runnable = [each for each in requests if each.key not in refused]
+        for encoded in _one_ahead(encode, _windows(runnable, self.path.largest_window)):
+            if refused := self._refusals(encoded, settings):
+                yield refused
+            window = [each for each in encoded if each.request.key not in refused]
             batches = self._mixed_batches(window, size)
             while batches and not self.channel.stop.is_set():
                 batch = batches.pop()
@@ -117,6 +131,10 @@ class LocalBackend:
                 batches = self._mixed_batches([e for b in (*batches, batch) for e in b], size)
             if self.channel.stop.is_set():
                 return
+
+    def _refusals(self, encoded: list[Encoded], settings: Settings) -> Responses:
+        problems = ((each.request.key, self._problem(each, settings)) for each in encoded)
+        return {key: {"error": text} for key, text in problems if text}
 
     def _mixed_batches(self, window: list[Encoded], size: int) -> list[list[Encoded]]:
         batches: list[list[Encoded]] = self.path.batches(window, size)
@@ -138,19 +156,23 @@ class LocalBackend:
 
     def _attempt(self, batch: list[Encoded], settings: Settings) -> Responses | None:
         """The batch's responses, or None if memory ran out."""
+        scoring, start = settings.mode == "score", time.perf_counter()
         try:
             with torch.inference_mode():
-                if settings.mode == "score":
-                    responses = list(map(self._scored, batch, self.path.score(batch)))
+                if scoring:
+                    results = self.path.score(batch)
                 else:
-                    limit, temperature = settings.max_new_tokens, settings.temperature
-                    responses = list(
-                        map(self._written, self.path.generate(batch, limit, temperature))
+                    results = self.path.generate(
+                        batch, settings.max_new_tokens, settings.temperature
                     )
         except Exception as error:
             if is_out_of_memory(error):
                 return None
             raise
+        self.channel.send({"event": "computed", "seconds": time.perf_counter() - start})
+        responses = list(
+            map(self._scored, batch, results) if scoring else map(self._written, results)
+        )
         for each, response in zip(batch, responses, strict=True):
             if each.text != each.request.prompt:
                 response["model_input"] = each.text
@@ -220,13 +242,36 @@ class LocalBackend:
         return list(zip(pieces(tokenizer, tokens), bits, strict=True))
 
 
-def _windows(encoded: list[Encoded], largest: int) -> Iterator[list[Encoded]]:
+def _most_tokens(request: Request, settings: Settings) -> int:
+    """A token holds at least a byte, and a chat template adds a few lines."""
+    answer = max(map(len, map(str.encode, request.options)), default=0)
+    return len(request.flat.encode()) + max(answer, settings.max_new_tokens or 0) + 256
+
+
+def _windows(requests: list[Request], largest: int) -> Iterator[list[Request]]:
     """Growing stretches of the run's order. Items move only within one, so a partial run stays
     balanced, while later ones are large enough to batch well."""
     start, size = 0, FIRST_WINDOW
-    while start < len(encoded):
-        yield encoded[start : start + size]
+    while start < len(requests):
+        if len(requests) - start < 1.5 * size:  # A short last window would share little.
+            size = len(requests)
+        yield requests[start : start + size]
         start, size = start + size, min(4 * size, largest)
+
+
+def _one_ahead(
+    encode: Callable[[list[Request]], list[Encoded]], windows: Iterator[list[Request]]
+) -> Iterator[list[Encoded]]:
+    """Tokenize each window on another thread, while the model works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        ready: Future[list[Encoded]] | None = None
+        for window in windows:
+            encoded = ready.result() if ready else None
+            ready = thread.submit(encode, window)
+            if encoded:
+                yield encoded
+        if ready:
+            yield ready.result()
 
 
 def _free_memory() -> None:

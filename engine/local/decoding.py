@@ -38,7 +38,9 @@ class Chooser:
         self._random = [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def choose(self, rows: Sequence[int], logits: Any) -> list[int]:
-        """Pick a token for each of `rows`, and add it to those that have not ended."""
+        """Pick a token for each of `rows`, and add it to those that have not ended.
+
+        `logits` is spoiled, since copying it would cost a fiftieth of a small model's time."""
         logits = logits.float()
         if self._temperature:
             # The largest of the logits plus Gumbel noise is a sample from their softmax.
@@ -46,7 +48,7 @@ class Chooser:
             noise = [torch.empty(size).exponential_(generator=self._random[row]) for row in rows]
             logits = logits / self._temperature - torch.stack(noise).log().to(logits.device)
         best, chosen = logits.max(-1)
-        second = logits.scatter(1, chosen[:, None], -torch.inf).amax(-1)
+        second = logits.scatter_(1, chosen[:, None], -torch.inf).amax(-1)
         tokens: list[int] = chosen.tolist()
         finite, close = best.isfinite().tolist(), (best - second < self._margin).tolist()
         for position, row in enumerate(rows):

@@ -86,7 +86,9 @@ class Encoder:
         options: dict[str, Any] = {"return_attention_mask": False, "verbose": False}
         if not texts:
             return []
-        return list(self.tokenizer(texts, add_special_tokens=special, **options).input_ids)
+        distinct = list(dict.fromkeys(texts))
+        rows = self.tokenizer(distinct, add_special_tokens=special, **options).input_ids
+        return list(map(dict(zip(distinct, rows, strict=True)).__getitem__, texts))
 
     def _start(self) -> Tokens:
         """What the first token of a sentence is conditioned on."""

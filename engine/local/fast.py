@@ -3,16 +3,16 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
-from transformers.activations import NewGELUActivation
 
 from probedeck.engine.backend import Request
 from probedeck.engine.local.checkpoint import is_out_of_memory
 from probedeck.engine.local.decoding import Chooser, Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, shared_length
+from probedeck.engine.local.kernels import speed_up
 from probedeck.engine.local.plain import PlainPath, TokenScores, decoder_start, pick_scores
 from probedeck.engine.local.treeattention import TreeForward, Unsupported
 from probedeck.engine.local.trie import Trie
@@ -110,7 +110,7 @@ class SharedEncoderPath(PlainPath):
     def generate(self, batch: list[Encoded], limit: int, temperature: float) -> list[Generation]:
         chooser = Chooser(self.model, batch, temperature)
         states, mask = self.encode(batch)
-        rows, cache = list(range(len(batch))), None
+        rows, memory = list(range(len(batch))), None
         ids = torch.tensor([decoder_start(self.model)] * len(batch), device=mask.device)
         for _ in range(limit):
             output = self.model(
@@ -118,9 +118,9 @@ class SharedEncoderPath(PlainPath):
                 attention_mask=mask,
                 decoder_input_ids=ids,
                 use_cache=True,
-                **{self._cache_name: cache},
+                **{self._cache_name: memory},
             )
-            cache = output["cache" if "cache" in output else "past_key_values"]
+            memory = output["cache" if "cache" in output else "past_key_values"]
             ids = torch.tensor(chooser.choose(rows, output.logits[:, -1]), device=ids.device)[
                 :, None
             ]
@@ -128,7 +128,7 @@ class SharedEncoderPath(PlainPath):
             if not going:
                 break
             if len(going) <= 0.75 * len(rows):  # Shrinking copies the cache, so not for a few.
-                cache.batch_select_indices(torch.tensor(going, device=ids.device))
+                memory.batch_select_indices(torch.tensor(going, device=ids.device))
                 states, mask, ids = states[going], mask[going], ids[going]
                 rows = [rows[index] for index in going]
         return chooser.generations
@@ -140,32 +140,40 @@ def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
     if kind is None:
         return plain, "masked models have none"
     probes = _probes(len(plain.tokenizer))
-    fast = kind(plain.model, plain.kind, plain.tokenizer)
-    with torch.inference_mode():
+
+    def results(path: PlainPath) -> tuple[Any, list[Generation]]:
+        with torch.inference_mode():
+            scores = [value for item in path.score(probes) for each in item for value in each]
+            return torch.tensor(scores), path.generate(probes, 3, 0.0)
+
+    expected = cache(partial(results, plain))
+    margin = tie_margin(plain.model.dtype) * (1 if plain.model.dtype == torch.float32 else 4)
+
+    def objection(path: PlainPath) -> str | None:
         try:
-            expected = plain.score(probes), plain.generate(probes, 3, 0.0)
-            _fuse_activations(plain.model)
-            found = fast.score(probes), fast.generate(probes, 3, 0.0)
+            (scores, texts), (own_scores, own_texts) = expected(), results(path)
         except Unsupported as error:
-            return plain, str(error)
+            return str(error)
         except Exception as error:  # An architecture can differ from the known ones in any way.
             if is_out_of_memory(error):
-                return plain, "memory ran out while checking it"
-            return plain, f"this architecture does not allow it ({type(error).__name__})"
-    scores = (
-        torch.tensor([v for item in run[0] for option in item for v in option])
-        for run in (expected, found)
-    )
-    agree = torch.allclose(
-        *scores,
-        rtol=0,
-        atol=tie_margin(plain.model.dtype) * (1 if plain.model.dtype == torch.float32 else 4),
-    )
-    if agree and all(
-        a.tokens == b.tokens or a.near_tie for a, b in zip(expected[1], found[1], strict=True)
-    ):
-        return fast, None
-    return plain, "its results differ from the plain path's"
+                return "memory ran out while checking it"
+            return f"this architecture does not allow it ({type(error).__name__})"
+        if torch.allclose(scores, own_scores, rtol=0, atol=margin) and all(
+            a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
+        ):
+            return None
+        return "its results differ from the plain path's"
+
+    fast = kind(plain.model, plain.kind, plain.tokenizer)
+    why_not = objection(fast)
+    path = plain if why_not else fast
+    if expected.cache_info().currsize:
+        with ExitStack() as undo:
+            kernel = speed_up(plain.model, undo)
+            if objection(path) is None:
+                path.kernel = kernel
+                undo.pop_all()
+    return path, why_not
 
 
 def _probes(vocabulary: int) -> list[Encoded]:
@@ -176,11 +184,3 @@ def _probes(vocabulary: int) -> list[Encoded]:
     return [
         Encoded(Request(str(n), "", []), "", context, options) for n, context in enumerate(contexts)
     ]
-
-
-def _fuse_activations(model: Any) -> None:
-    """GPT-2's and T5's GELU is written as eight operations; torch has it as one."""
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if type(child) is NewGELUActivation:
-                setattr(module, name, torch.nn.GELU(approximate="tanh"))

@@ -36,8 +36,7 @@ def pick_scores(
     rows, tokens = zip(
         *(pair for item in wanted for option in item for pair in option), strict=True
     )
-    logits = logits.float()
-    values = iter((logits[rows, tokens] - logits.logsumexp(-1)[list(rows)]).tolist())
+    values = iter(logits.log_softmax(-1, dtype=torch.float32)[rows, tokens].tolist())
     return [[[next(values) for _ in option] for option in item] for item in wanted]
 
 
@@ -49,6 +48,7 @@ def decoder_start(model: Any) -> Tokens:
 
 class PlainPath:
     name = "plain"
+    kernel = "default"
     largest_window = 1024
     """How many items are sorted together."""
 

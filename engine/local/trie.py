@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-SEGMENT = 64
+SEGMENT = 32
 """Queries that attend together. Their ancestors are nearly the same, so few keys are masked."""
 
 
@@ -64,7 +64,7 @@ class Trie:
                     keys.append(node)
                 sights.append(seen[query])
             key_lists.append(keys)
-        width = -(-max(map(len, key_lists)) // 8) * 8
+        width = -(-max(map(len, key_lists)) // 16) * 16  # Whole vectors are a third faster.
         packed = bytearray(b"".join(sight.to_bytes(width // 8, "little") for sight in sights))
         bits = torch.frombuffer(packed, dtype=torch.uint8)[:, None] >> torch.arange(8) & 1
         blocked = (bits == 0).view(len(key_lists), 1, segment, width).to(device)

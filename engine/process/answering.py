@@ -124,6 +124,8 @@ class AnswerJob(RunJob):
             self.measure_rate()
         elif event["event"] == "spent":
             self.state.spent += event["dollars"]
+        elif event["event"] == "computed":
+            self.state.model_seconds += event["seconds"]
         super().on_event(event)
 
     def _store(self, responses: Responses, cached: bool) -> None:
