@@ -5,6 +5,10 @@ import subprocess
 from typing import NamedTuple
 
 
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB"
+
+
 class Device(NamedTuple):
     name: str
     description: str
@@ -12,7 +16,7 @@ class Device(NamedTuple):
     total: int
 
     def __str__(self) -> str:
-        memory = f"{self.free / 2**30:.1f} of {self.total / 2**30:.1f} GiB free"
+        memory = f"{self.free / 2**30:.1f} of {gibibytes(self.total)} free"
         return f"{self.name}  {self.description}, {memory}"
 
 

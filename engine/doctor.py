@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from probedeck.engine.api.providers import PROVIDERS
-from probedeck.engine.devices import devices
+from probedeck.engine.devices import devices, gibibytes
 from probedeck.engine.results import Results
 from probedeck.errors import StoreError
 from probedeck.store.store import Store
@@ -67,9 +67,7 @@ def _terminal() -> Check:
 def _store(store: Store) -> Iterator[Check]:
     place = next(path for path in (store.path, *store.path.parents) if os.path.exists(path))
     free = shutil.disk_usage(place).free
-    yield Check(
-        "disk", "ok" if free > LOW_DISK else "note", f"{free / 2**30:.1f} GiB free at {place}"
-    )
+    yield Check("disk", "ok" if free > LOW_DISK else "note", f"{gibibytes(free)} free at {place}")
     if not place.is_dir() or not os.access(place, os.W_OK):
         yield Check("store", "problem", f"{place} is not a writable folder. Use --store DIR.")
     whole = 0

@@ -40,6 +40,8 @@ def plan_study(
     check_trainable(study)
     known = [field.name for field in fields(Recipe)]
     study.source.expect_keys(("finetune",), study.finetune, [*known, "head_words_lr"])
+    for name, value in study.finetune.items():
+        study.source.expect(("finetune", name), value, float if name.endswith("lr") else int)
     defaults = {name: value for name, value in study.finetune.items() if name in known}
     if condition.head_words and "head_words_lr" in study.finetune:
         defaults["lr"] = study.finetune["head_words_lr"]
@@ -92,6 +94,11 @@ def create_finetune(store: Store, plan: Plan, settings: Settings) -> RunFolder:
     spec, rows, tests = plan
     if settings.provider != "local":
         raise InputError("Only local models can be finetuned. Give a hub name or a folder.")
+    if "+" in settings.device:
+        raise InputError(
+            "A finetune runs on one device. Name one, or several with commas to take the first "
+            "that is free."
+        )
     spec = {**spec, "kind": "finetune", "probedeck": __version__}
     spec["settings"] = settings.checked().to_doc()
     steps = Recipe(**spec["recipe"]).steps(sum(row["split"] == "train" for row in rows))

@@ -9,10 +9,8 @@ from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
-from probedeck.store.run import RunFolder, TableName
+from probedeck.store.run import RunFolder, Slot, TableName
 
-Slot = tuple[str, int]
-"""An item's id and a repeat number."""
 # What is written first is read last, so that no correction precedes its record.
 _READ_ORDER: tuple[TableName, ...] = ("overrides", "readings", "records")
 

@@ -1,24 +1,18 @@
-"""Correcting decisions: overrides and their undoing, re-extraction, and audits."""
+"""Correcting decisions: overrides and their undoing, and re-extraction."""
 
 import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from probedeck.engine.analysis.intervals import wilson
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.rules import Rules
-from probedeck.prompts.selection import shuffle_key
-from probedeck.prompts.source import Source
-from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import load_rules, parse_study
+from probedeck.prompts.studyfile import load_rules
 from probedeck.store.files import Doc, timestamp
-from probedeck.store.run import RunFolder, TableName
+from probedeck.store.run import TableName
 from probedeck.version import __version__
-
-AUDIT_NOTE = "audit"
 
 
 def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc:
@@ -132,38 +126,3 @@ def apply_reextraction(results: Results, plan: Reextraction) -> None:
         document = {"time": timestamp(), "probedeck": __version__, "rules": plan.rules.to_doc()}
         changes = [(*row.slot, reading) for row, reading in plan.changes]
         _append(results, "readings", {**document, "changes": changes})
-
-
-def frozen_study(folder: RunFolder) -> Study:
-    spec = folder.spec
-    if "source" not in spec:
-        raise InputError(f"Run {folder.id} has no study. Import its file again with --study STUDY.")
-    source = Source(**spec["source"])
-    if "unbundled" in spec and "data" in source.parse():
-        raise InputError(f"Run {folder.id} came from a bundle, without its study's data file.")
-    return parse_study(source, spec["data"])
-
-
-def audit_order(results: Results) -> list[Row]:
-    """The decisions that the extractor was sure of, in a fixed random order."""
-    sure = [
-        r for r in results.rows if r.reading["answer"] is not None and not r.reading["doubtful"]
-    ]
-    return sorted(sure, key=lambda row: shuffle_key(0, ("audit", row.slot)))
-
-
-def audit_summary(results: Results) -> Doc | None:
-    audited = [row for row in results.rows if row.override and row.override["note"] == AUDIT_NOTE]
-    if not audited:
-        return None
-    wrong = sum(row.overridden for row in audited)
-    low, high = wilson(wrong, len(audited))
-    return {"audited": len(audited), "wrong": wrong, "ci_low": low, "ci_high": high}
-
-
-def describe_audit(summary: Doc) -> str:
-    return (
-        f"Audit: {summary['wrong']} of {summary['audited']} sampled decisions were wrong, an error "
-        f"rate of {summary['wrong'] / summary['audited']:.1%} "
-        f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})."
-    )

@@ -13,8 +13,9 @@ from probedeck.engine.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection, balanced_order, matches, resolve_where
+from probedeck.prompts.source import Source
 from probedeck.prompts.study import Study, Wording
-from probedeck.prompts.studyfile import DEFAULT_MAX_NEW_TOKENS
+from probedeck.prompts.studyfile import DEFAULT_MAX_NEW_TOKENS, parse_study
 from probedeck.store.cache import digest
 from probedeck.store.files import Doc
 from probedeck.store.recent import remember
@@ -43,6 +44,16 @@ def freeze(study: Study, template: str | None = None, wording: Wording | None = 
             "template_text": (wording or study.templates[template]).prompt.text,
         }
     return frozen
+
+
+def frozen_study(folder: RunFolder) -> Study:
+    spec = folder.spec
+    if "source" not in spec:
+        raise InputError(f"Run {folder.id} has no study. Import its file again with --study STUDY.")
+    source = Source(**spec["source"])
+    if "unbundled" in spec and "data" in source.parse():
+        raise InputError(f"Run {folder.id} came from a bundle, without its study's data file.")
+    return parse_study(source, spec["data"])
 
 
 def plan_study(study: Study, selection: Selection) -> tuple[Doc, list[Item]]:

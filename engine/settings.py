@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from probedeck.engine.places import parse_places
 from probedeck.errors import InputError, suggest
 
 CHOICES = {
@@ -60,8 +61,7 @@ class Settings:
         for name in ("temperature", "budget"):
             if not 0 <= (getattr(self, name) or 0) < float("inf"):
                 raise InputError(f"--{name} must be a number from 0 up.")
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
-            raise InputError(f"Unknown device {self.device!r}. Use auto, cpu, cuda, cuda:N or mps.")
+        parse_places(self.device)
         if self.mode == "score" and (self.temperature or self.repeats > 1):
             raise InputError("Scores involve no sampling. Drop --temperature and --repeats.")
         if self.provider != "local":

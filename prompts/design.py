@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from probedeck.errors import suggest
+from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.limits import MOST_COUNTING, MOST_FACTORS
 from probedeck.prompts.selection import Where
 from probedeck.prompts.source import KeyPath, Source
 
@@ -69,23 +70,27 @@ class Design:
         self._where = where or {}
         self._names = list(factors)
         self._counts: dict[tuple[Value, ...], int] = {}
+        self._looked_at = 0
         parents = [factor.parents for factor in factors.values()]
         self._relevant = [
             [name for name in self._names[:depth] if any(name in p for p in parents[depth:])]
             for depth in range(len(factors))
         ]
 
+    def _levels_after(self, cell: Factors) -> list[Value]:
+        name = self._names[len(cell)]
+        levels, allowed = self.factors[name].levels_in(cell), self._where.get(name)
+        return levels if allowed is None else [each for each in levels if spell(each) in allowed]
+
     def _extensions(self, cell: Factors) -> Iterator[Factors]:
         name = self._names[len(cell)]
-        allowed = self._where.get(name)
-        for level in self.factors[name].levels_in(cell):
-            if allowed is None or spell(level) in allowed:
-                yield {**cell, name: level}
+        return ({**cell, name: level} for level in self._levels_after(cell))
 
     def cells(self) -> list[Factors]:
         cells: list[Factors] = [{}]
         for _ in self._names:
-            cells = [longer for cell in cells for longer in self._extensions(cell)]
+            # A cell that leads nowhere would only multiply.
+            cells = [more for cell in cells if self.size(cell) for more in self._extensions(cell)]
         return cells
 
     def size(self, cell: Factors | None = None) -> int:
@@ -95,8 +100,21 @@ class Design:
             return 1
         key = (len(cell), *(cell[name] for name in self._relevant[len(cell)]))
         if key not in self._counts:
-            self._counts[key] = sum(map(self.size, self._extensions(cell)))
+            self._counts[key] = self._count(cell)
         return self._counts[key]
+
+    def _count(self, cell: Factors) -> int:
+        name, levels = self._names[len(cell)], self._levels_after(cell)
+        matters_later = any(name in names for names in self._relevant[len(cell) + 1 :])
+        self._looked_at += len(levels) * (20 if matters_later else 1) + 20
+        if self._looked_at > MOST_COUNTING:
+            raise InputError(
+                "The factors depend on each other in too many ways for the design to be counted. "
+                "Use fewer levels or conditions, or list the items in a [data] file."
+            )
+        if matters_later or not levels:
+            return sum(self.size({**cell, name: level}) for level in levels)
+        return len(levels) * self.size({**cell, name: levels[0]})
 
     def cell_at(self, index: int) -> Factors:
         """`cells()[index]`, for designs too large to list."""
@@ -111,6 +129,8 @@ class Design:
 
 
 def read_design(source: Source, table: Mapping[str, Any]) -> Design:
+    if len(table) > MOST_FACTORS:
+        raise source.error(("factors",), f"the limit is {MOST_FACTORS} factors. Merge some.")
     factors: dict[str, Factor] = {}
     for name, value in table.items():
         path = ("factors", name)

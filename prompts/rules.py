@@ -1,9 +1,12 @@
 """A study's `[extraction]` table: which rules read answers, and with what additions."""
 
+import math
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from probedeck.errors import suggest
+from probedeck.prompts.limits import MOST_REPEATS
 from probedeck.prompts.source import Source
 
 RULE_NAMES = (
@@ -63,6 +66,9 @@ def read_rules(source: Source, table: dict[str, Any]) -> Rules:
 def pattern_problem(pattern: str) -> str | None:
     import regex
 
+    counts = re.findall(r"\{\s*0*([1-9][0-9]{0,9})", pattern)
+    if math.prod(map(int, counts)) > MOST_REPEATS:
+        return f"{pattern!r:.60} multiplies its {{n}} beyond {MOST_REPEATS:,}. Use + or * for some."
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError) as error:

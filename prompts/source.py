@@ -1,22 +1,30 @@
 """A study file's text, and errors that name the line at fault."""
 
 import bisect
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
 
 KeyPath = tuple[str | int, ...]
 T = TypeVar("T")
 _TYPE_NAMES: dict[type, str] = {
     str: "text in quotes",
     int: "a whole number",
+    float: "a number such as 3e-5",
     bool: "true or false",
     list: "a list in [brackets]",
     dict: "a table",
 }
+# tomllib takes quadratic time over the parts of a dotted key.
+_KEY_PART = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY_PART}){{{DEEPEST_NESTING}}}", re.M)
+_MOST_REPARSED = 10_000_000
+"""Characters. Beyond them, an error goes without its line number rather than come late."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +34,19 @@ class Source:
 
     def parse(self) -> dict[str, Any]:
         try:
-            return tomllib.loads(self.text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            table = None if _DEEP_KEY.search(self.text) else tomllib.loads(self.text)
+        except RecursionError:
+            table = None
+        except ValueError as error:
             problem = str(error).replace(
                 "at end of document", f"still open at line {len(self.text.splitlines())}, the last"
             )
             raise InputError(
                 f"{self.name} is not valid TOML: {problem}. Check the quotes and brackets there."
             ) from None
+        if table is None or is_too_deep(table):
+            raise InputError(f"{self.name}: {TOO_DEEP}. Flatten them.")
+        return table
 
     def error(self, path: KeyPath, message: str, line_in_value: int = 1) -> InputError:
         line = self._line_of(path, line_in_value)
@@ -59,12 +72,15 @@ class Source:
 
     def _line_of(self, path: KeyPath, line_in_value: int) -> int | None:
         """tomllib keeps no positions, so find the shortest start of the file that has the key."""
-        lines = self.text.split("\n")
+        lines, reparsed = self.text.split("\n"), 0
 
         def defined_by(start: int) -> bool:
+            nonlocal reparsed
             for end in range(start + 1, len(lines) + 1):
+                if (reparsed := reparsed + len(text := "\n".join(lines[:end]))) > _MOST_REPARSED:
+                    return False
                 try:
-                    value: Any = tomllib.loads("\n".join(lines[:end]))
+                    value: Any = tomllib.loads(text)
                     for part in path:
                         value = value[part]
                 except tomllib.TOMLDecodeError:
@@ -75,7 +91,7 @@ class Source:
             return False
 
         index = bisect.bisect_left(range(len(lines)), True, key=defined_by)
-        if not path or index == len(lines):
+        if not path or index == len(lines) or reparsed > _MOST_REPARSED:
             return None
         value_starts_below = lines[index].partition("=")[2].strip() in ('"""', "'''")
         return index + line_in_value + value_starts_below

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice, product, zip_longest
+from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.data import Data
 from probedeck.prompts.design import Design, plain
 from probedeck.prompts.item import Item, Kind, Value, item_id, spell
+from probedeck.prompts.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import (
     Selection,
@@ -25,7 +27,6 @@ from probedeck.prompts.source import Source
 from probedeck.prompts.tables import parse_options
 from probedeck.prompts.templating import Template
 
-MAX_ITEMS = 1_000_000
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""
 
@@ -85,7 +86,7 @@ class Study:
 
     @property
     def is_huge(self) -> bool:
-        return self.size() > MAX_ITEMS
+        return self.size() > MOST_ITEMS
 
     def size(self, where: Where | None = None) -> int:
         where = resolve_where(where or {}, self.levels)
@@ -112,17 +113,17 @@ class Study:
         if selection.sample is not None and selection.sample < 1:
             raise InputError("A sample needs at least one item.")
         ordered: Iterator[tuple[str, Cell]]
-        if size <= MAX_ITEMS:
+        if size <= MOST_ITEMS:
             ordered = iter(self._in_order(where, selection.seed))
-        elif selection.sample is not None and selection.sample <= MAX_ITEMS:
+        elif selection.sample is not None and selection.sample <= MOST_ITEMS:
             ordered = self._draw(where, selection.seed)
         else:
             raise InputError(
-                f"{self.name} has {size:,} items, and the limit is {MAX_ITEMS:,}. "
+                f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. "
                 "Take part of it with --sample N or --where."
             )
         if selection.balance:
-            ordered = self._balanced(list(islice(ordered, MAX_ITEMS)))
+            ordered = self._balanced(list(islice(ordered, MOST_ITEMS)))
         return dict(islice(ordered, selection.sample))
 
     def _in_order(self, where: Where, seed: int) -> list[tuple[str, Cell]]:
@@ -168,6 +169,11 @@ class Study:
                     yield self._join(rows[index % len(rows)], design.cell_at(index // len(rows)))
 
         choices = [where.get(n) or list(map(spell, self.levels[n])) for n in self.stratify_by]
+        if prod(map(len, choices)) > MOST_ITEMS // 100:
+            raise self.source.error(
+                ("stratify_by",),
+                f"so large a design can have {MOST_ITEMS // 100:,} strata. Name fewer factors.",
+            )
         streams = [
             stream(where | {n: [level] for n, level in zip(self.stratify_by, levels, strict=True)})
             for levels in shuffled(product(*choices), seed)
@@ -177,7 +183,18 @@ class Study:
     def items(self, selection: Selection | None = None) -> Iterator[Item]:
         selection = selection or Selection()
         wording = self.templates[self.template_name(selection.template)]
-        return (self.item(key, cell, wording) for key, cell in self.select(selection).items())
+        return self._rendered(self.select(selection), wording)
+
+    def _rendered(self, cells: dict[str, Cell], wording: Wording) -> Iterator[Item]:
+        length = 0
+        for key, cell in cells.items():
+            yield (item := self.item(key, cell, wording))
+            texts = (item.prompt, item.system, item.label, item.gold, *item.options)
+            if (length := length + sum(map(len, filter(None, texts)))) > LARGEST_FILE:
+                raise InputError(
+                    f"The items of {self.name} hold over {LARGEST_FILE >> 30} GiB of text, which "
+                    "is the limit. Take part of them with --sample N or --where."
+                )
 
     def item(self, key: str, cell: Cell, wording: Wording) -> Item:
         context = self.context(cell, wording.reverse_options)

@@ -9,6 +9,7 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.data import Data, read_data
 from probedeck.prompts.design import Design, read_design
 from probedeck.prompts.item import Kind
+from probedeck.prompts.limits import LARGEST_STUDY
 from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import KeyPath, Source
 from probedeck.prompts.study import Study, Wording
@@ -43,7 +44,7 @@ def study_path(name: str) -> Path:
 
 def read_source(name: str) -> Source:
     path = study_path(name)
-    return Source(str(path), re.sub(r"\r*\n|\r", "\n", read_text(path)))
+    return Source(str(path), re.sub(r"\r*\n|\r", "\n", read_text(path, LARGEST_STUDY)))
 
 
 def load_study(name: str, data: str | None = None) -> Study:

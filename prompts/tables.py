@@ -15,6 +15,7 @@ import orjson
 
 from probedeck.errors import InputError
 from probedeck.prompts.item import Value, spell
+from probedeck.prompts.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
 from probedeck.prompts.textfile import read_text
 
 DELIMITERS = ",\t;|"
@@ -123,13 +124,14 @@ def parse_literal(text: str, otherwise: object) -> Any:
     import warnings
 
     try:
-        return orjson.loads(text)
+        value = orjson.loads(text)
     except orjson.JSONDecodeError:
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.literal_eval(text)
+                value = ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return otherwise
+    return otherwise if is_too_deep(value) else value
 
 
 def _json_rows(name: str, text: str) -> Iterator[Row]:
@@ -166,6 +168,9 @@ def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
                 f"{name}, line {getattr(error, 'lineno', line)}: not valid JSON "
                 f"({getattr(error, 'msg', 'too large or deep')}). Fix or remove that row."
             ) from None
+        brackets = text.count("[", start, position) + text.count("{", start, position)
+        if brackets > DEEPEST_NESTING and is_too_deep(value):
+            raise InputError(f"{name}, line {line}: {TOO_DEEP}. Flatten or remove that row.")
         yield line, value
         line += text.count("\n", start, position)
 

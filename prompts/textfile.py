@@ -2,11 +2,15 @@
 
 import codecs
 import gzip
+import io
 import sys
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
+from typing import IO
 
 from probedeck.errors import InputError
+from probedeck.prompts.limits import LARGEST_FILE, LONGEST_LINE, MIB
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -18,18 +22,21 @@ _MARKS = (
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
     """Read a plain or gzipped file; `-` is standard input."""
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            _check_size(path, 0 if str(path) == "-" else path.stat().st_size, largest)
+            data = _read_all(file, path, largest)
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+            data = _read_all(gzip.GzipFile(fileobj=io.BytesIO(data)), path, largest)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if data.startswith(_SPREADSHEETS):
         raise InputError(f"{path} is a workbook or an archive. Save it as CSV (UTF-8) first.")
+    _check_lines(path, data)
     encoding = _encoding(data)
     try:
         return data.decode(encoding)
@@ -38,6 +45,35 @@ def read_text(path: Path) -> str:
         raise InputError(
             f"{path}, line {line}: this is not valid text. Save it as UTF-8."
         ) from None
+
+
+def _read_all(file: IO[bytes] | gzip.GzipFile, path: Path, largest: int) -> bytes:
+    whole = io.BytesIO()
+    while chunk := file.read(MIB):
+        _check_size(path, whole.tell() + len(chunk), largest)
+        whole.write(chunk)
+    return whole.getvalue()
+
+
+def _check_size(path: Path, size: int, largest: int) -> None:
+    if size > largest:
+        raise InputError(
+            f"{path} holds more than the limit of {largest // MIB:,} MiB. Check that it is the "
+            "right file, or split it."
+        )
+
+
+def _check_lines(path: Path, data: bytes) -> None:
+    start = 0
+    while len(data) - start > LONGEST_LINE:
+        end = max(data.rfind(mark, start, start + LONGEST_LINE + 1) for mark in (b"\n", b"\r"))
+        if end < 0:
+            line = data.count(b"\n", 0, start) + 1
+            raise InputError(
+                f"{path}, line {line}: longer than the limit of {LONGEST_LINE // MIB} MiB. Save "
+                "one row a line."
+            )
+        start = end + 1
 
 
 def stream_encoding(start: bytes) -> str:

@@ -2,42 +2,37 @@
 
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, get_args
 
 import orjson
 
-from probedeck.errors import InputError
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.staging import Staging
 from probedeck.store.store import FORMAT_VERSION, Store
 
 LARGEST_BUNDLE = 16 << 30
+LARGEST_TABLE = 2 << 30
 LONGEST_LINE = 256 << 20
 _MANIFEST = "probedeck-bundle.json"
-_RECORD = {
-    "id": str,
-    "repeat": int,
-    "prompt": str,
-    "options": list,
-    "factors": dict,
-    "first_reading": dict,
-}
-_SHAPES: dict[str, dict[str, type]] = {
-    "spec": {
-        "kind": str,
-        "study": str,
-        "settings": dict,
-        "rules": dict,
-        "group_by": list,
-        "probedeck": str,
-    },
-    "records": _RECORD,
-    "readings": {"rules": dict, "changes": list},
+_Shape = dict[str, Any]
+"""For each key, the type of its value, or the shape of its table, or a list of its items' type."""
+_ITEM: _Shape = {"id": str, "prompt": str, "options": [str], "gold": str | None, "factors": dict}
+_READING: _Shape = {"answer": str | None, "rule": str, "doubtful": bool}
+_RULES: _Shape = {"order": [str], "aliases": dict, "patterns": [str], "stop": [str]}
+_SHAPES: dict[str, _Shape] = {
+    "spec": {"kind": str, "study": str, "settings": {"model": str, "mode": str}}
+    | {"rules": _RULES, "group_by": [str], "probedeck": str},
+    "state": {"status": str, "items": int, "completed": int, "errors": int, "cached": int}
+    | {"reason": str | None, "warnings": [str], "model": dict},
+    "records": _ITEM | {"repeat": int, "first_reading": _READING},
+    "readings": {"rules": _RULES, "changes": list},
     "overrides": {"time": str},
 }
 
@@ -60,42 +55,38 @@ def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
 
 
-def read_bundle(store: Store, path: Path) -> list[RunFolder]:
-    added: list[RunFolder] = []
+def read_bundle(store: Store, path: Path, try_out: Callable[[RunFolder], None]) -> list[RunFolder]:
+    """Add a bundle's runs, all or none. `try_out` raises if a run is unusable."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        sizes = [member.file_size for member in archive.infolist()]
+        if sum(sizes) > LARGEST_BUNDLE or max(sizes) > LARGEST_TABLE:
+            raise InputError(
+                f"{path} unpacks to more than the limit of {LARGEST_BUNDLE >> 30} GiB, or "
+                f"{LARGEST_TABLE >> 30} GiB for one table. Ask for fewer or smaller runs."
+            )
+        (manifest,) = _documents(archive, _MANIFEST, {"format": int, "runs": list})
+        if manifest["format"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer probedeck. Upgrade to open it.")
+        with store.adding() as staging:
+            for entry in manifest["runs"]:
+                try_out(_add(store, staging, archive, entry))
+    return staging.runs
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > LARGEST_BUNDLE:
-                    raise InputError(
-                        f"{path} unpacks to over {LARGEST_BUNDLE >> 30} GB. Ask for fewer runs."
-                    )
-                (manifest,) = _documents(archive, _MANIFEST, {"format": int, "runs": list})
-                if manifest["format"] > FORMAT_VERSION:
-                    raise InputError(f"{path} is from a newer probedeck. Upgrade to open it.")
-                for entry in manifest["runs"]:
-                    added.append(_add(store, archive, entry))
-        except (
-            OSError,
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            LookupError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-        ) as error:
-            reason = getattr(error, "strerror", None) or "it is not a whole probedeck bundle"
-            raise InputError(f"Cannot open {path}: {reason}. Ask for it again.") from None
-    except BaseException:
-        for run in added:
-            store.delete(run)
+        yield
+    except ProbedeckError:
         raise
-    return added
+    except Exception as error:  # A file that was not written by us can be wrong in any way.
+        reason = getattr(error, "strerror", None) or "it is not a whole probedeck bundle"
+        raise InputError(f"Cannot open {path}: {reason}. Ask for it again.") from None
 
 
-def _add(store: Store, archive: zipfile.ZipFile, entry: Doc) -> RunFolder:
+def _add(store: Store, staging: Staging, archive: zipfile.ZipFile, entry: Doc) -> RunFolder:
     run_id = entry["id"]
-    if not re.fullmatch(r"[0-9a-f]{8}", run_id):
+    if not re.fullmatch(r"[0-9a-f]{8}", run_id) or run_id in (run.id for run in staging.runs):
         raise ValueError(run_id)
     if (store.path / "runs" / run_id).exists():
         raise InputError(f"The store has run {run_id} already. Delete it, or use another --store.")
@@ -107,21 +98,27 @@ def _add(store: Store, archive: zipfile.ZipFile, entry: Doc) -> RunFolder:
         name: _documents(archive, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}))
         for name in get_args(TableName)
     }
-    run = store.add_run(spec, RunState(**entry["state"]), tables, run_id)
-    if entry["name"]:
+    run = staging.add(spec, RunState(**_shaped(entry["state"], _SHAPES["state"])), tables, run_id)
+    if entry["name"] not in (None, "last", *(other.name for other in store.runs())):
         run.rename(str(entry["name"]))
     return run
 
 
-def _documents(archive: zipfile.ZipFile, member: str, shape: dict[str, type]) -> Iterator[Doc]:
+def _documents(archive: zipfile.ZipFile, member: str, shape: _Shape) -> Iterator[Doc]:
     with archive.open(member) as file:
         while line := file.readline(LONGEST_LINE):
             yield _shaped(orjson.loads(line), shape)
 
 
-def _shaped(document: Any, shape: dict[str, type]) -> Doc:
-    if not isinstance(document, dict) or not all(
-        isinstance(document[k], t) for k, t in shape.items()
-    ):
+def _shaped(document: Any, shape: _Shape) -> Doc:
+    if not _fits(document, shape):
         raise TypeError(document)
-    return document
+    return dict(document)
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if isinstance(kind, dict):
+        return isinstance(value, dict) and all(_fits(value[key], kind[key]) for key in kind)
+    if isinstance(kind, list):
+        return isinstance(value, list) and all(_fits(each, kind[0]) for each in value)
+    return isinstance(value, kind)

@@ -11,6 +11,12 @@ from probedeck.store.files import Doc, is_locked, read_json, write_json
 Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
 TableName = Literal["items", "records", "overrides", "readings", "history", "tests"]
 LIVE: tuple[Status, ...] = ("queued", "running")
+Slot = tuple[str, int]
+"""An item's id and a repeat number."""
+
+
+def latest_records(records: AppendDB) -> dict[Slot, Doc]:
+    return {(doc["id"], doc["repeat"]): doc for doc in records.after()}
 
 
 @dataclass
@@ -49,8 +55,8 @@ class RunState:
         return self.pending / self.rate if self.rate and self.status == "running" else None
 
     def recount(self, records: AppendDB) -> None:
-        failed = {(doc["id"], doc["repeat"]): "error" in doc for doc in records.after()}
-        self.errors = sum(failed.values())
+        failed = ["error" in doc for doc in latest_records(records).values()]
+        self.errors = sum(failed)
         self.completed = len(failed) - self.errors
         self.records_size = records.size
 

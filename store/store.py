@@ -1,15 +1,15 @@
 """The store's folder: its format version, and finding and creating runs."""
 
 import os
-import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from probedeck.errors import InputError, StoreError
-from probedeck.store.appendonly import encode
-from probedeck.store.files import Doc, read_json, timestamp, write_json, writing
-from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.files import Doc, read_json, write_json, writing
+from probedeck.store.run import RunFolder, RunState
+from probedeck.store.staging import Staging, Tables, finish_reveals
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,11 @@ class Store:
         """Every run, oldest first. One whose description is damaged sorts first."""
         return sorted(self._folders(), key=_created)
 
+    def check_writable(self) -> None:
+        write_json(self._marker, read_json(self._marker))
+
     def _folders(self) -> list[RunFolder]:
+        finish_reveals(self.path / "runs")
         return [RunFolder(path.parent) for path in self.path.glob("runs/[!.]*/run.json")]
 
     def find(self, name: str) -> RunFolder:
@@ -64,31 +68,20 @@ class Store:
             raise InputError(f"{name!r} starts several runs: {ids}. Give more of the id.")
         return matches[0]
 
-    def add_run(
-        self,
-        spec: Doc,
-        state: RunState,
-        tables: Mapping[TableName, Iterable[Doc]],
-        run_id: str | None = None,
-    ) -> RunFolder:
-        """Write a run under a hidden name and then reveal it, so that it is whole or absent."""
+    @contextmanager
+    def adding(self) -> Iterator[Staging]:
+        """Runs that appear together when the block ends, or not at all."""
         self.create()
-        run_id = run_id or secrets.token_hex(4)
-        draft = RunFolder(self.path / "runs" / f".{secrets.token_hex(4)}")
-        with writing(self.path):
-            try:
-                draft.path.mkdir()
-                for name, documents in {"records": (), **tables}.items():
-                    with (draft.path / f"{name}.jsonl").open("wb") as file:
-                        file.writelines(encode(documents))
-                        file.flush()
-                        os.fsync(file.fileno())
-                state.records_size = draft.table_path("records").stat().st_size
-                draft.save_state(state)
-                write_json(draft.path / "run.json", {**spec, "created": timestamp()})
-                return RunFolder(draft.path.rename(draft.path.with_name(run_id)))
-            finally:
-                shutil.rmtree(draft.path, ignore_errors=True)
+        with writing(self.path), closing(Staging(self.path / "runs")) as staging:
+            yield staging
+            staging.reveal()
+
+    def add_run(
+        self, spec: Doc, state: RunState, tables: Tables, run_id: str | None = None
+    ) -> RunFolder:
+        with self.adding() as staging:
+            staging.add(spec, state, tables, run_id)
+        return staging.runs[0]
 
     def delete(self, run: RunFolder) -> None:
         """Hide the run in one step, and then remove it."""

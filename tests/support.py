@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
 JOHN = "John promised Mary to leave. Who leaves?"
+SLOW = ("--batch-size", 1, "--no-cache", "--mode", "score")
 
 
 def shared(relative):
@@ -27,6 +30,45 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def underway(cli, run, count=40):
+    until(lambda: len(cli.records(run)) >= count)
+
+
+def make_both_answer(cli, run, steady, doomed):
+    """Let each of two workers answer in turn, and leave `doomed` frozen in mid-share."""
+    steady.suspend()
+    underway(cli, run, 20)
+    doomed.suspend()
+    steady.resume()
+    underway(cli, run, len(cli.records(run)) + 100)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def in_namespace(kinds, function, *arguments):
+    """Call a function in a process with its own mounts (m), network (n) or host name (u)."""
+    command = ["unshare", f"-r{kinds}"]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
+        pytest.skip("needs Linux user namespaces, which this machine does not allow")
+    call = f"from {function.__module__} import *; {function.__name__}(*{list(map(str, arguments))})"
+    paths = {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT / 'tests'}"}
+    subprocess.run([*command, sys.executable, "-c", call], env=os.environ | paths, check=True)
+
+
+def assert_same_scores(records, expected):
+    """Each item once, with the same scores. Returns the largest difference."""
+    wanted = {record["id"]: record["scores"] for record in expected}
+    assert sorted(record["id"] for record in records) == sorted(wanted)
+    gap = max(abs(v - wanted[r["id"]][k]) for r in records for k, v in r["scores"].items())
+    assert gap < 1e-3
+    return gap
 
 
 def write_rows(path, rows):

@@ -9,32 +9,16 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
 
 import probedeck
 from loopback import Reply
 from probedeck.engine.process import protocol
 from probedeck.engine.process.client import Engine
-from probedeck.engine.process.lane import lane_name
-from probedeck.engine.settings import Settings
 from probedeck.errors import ProbedeckError
 from probedeck.store.store import Store
-from support import ROOT, john, until, write_rows
+from support import ROOT, SLOW, gone, john, underway, until, write_rows
 from tiny import save_model
-
-SLOW = ("--batch-size", 1, "--no-cache", "--mode", "score")
-
-
-def underway(cli, run, count=40):
-    until(lambda: len(cli.records(run)) >= count)
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_run_its_report_its_export_and_its_repeat_from_the_cache(warm, tiny_gpt):
@@ -269,11 +253,3 @@ def test_the_whole_paper_is_one_resumable_command(warm, tiny_gpt, tmp_path):
     assert "best of 2 templates" in (tmp_path / "proto-roles.md").read_text()
     assert "model-labelled" in (tmp_path / "proto-roles.tex").read_text()
     assert ",score,agent-patient," in (tmp_path / "priming.csv").read_text()
-
-
-def test_one_lane_for_each_physical_device():
-    def lane(device, visible):
-        return lane_name(Settings("m", device=device), {"CUDA_VISIBLE_DEVICES": visible})
-
-    assert lane("cuda:1", "4,6") == lane("cuda", "6") == "cuda:6"
-    assert lane("auto", "") == "cpu"

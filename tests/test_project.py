@@ -10,7 +10,6 @@ import zipfile
 import pytest
 
 from loopback import refused
-from probedeck.engine.devices import devices
 from support import ROOT, Cli, john, write_rows
 
 MAY_IMPORT = {
@@ -60,6 +59,7 @@ def test_only_workers_load_anything_heavy():
         "pandas",
         "matplotlib",
         "nltk",
+        "ray",
     } & set(loaded)
 
 
@@ -145,15 +145,3 @@ def test_the_doctor_finds_a_damaged_run_and_shows_no_key(cli, tmp_path):
     checks = cli.json("doctor", status=1)
     assert [check["name"] for check in checks if check["status"] == "problem"] == ["store"]
     assert "secret" not in json.dumps(checks)
-
-
-def test_gpus_are_numbered_as_cuda_visible_devices_says(tmp_path, monkeypatch):
-    tool = tmp_path / "nvidia-smi"
-    tool.write_text(
-        "#!/bin/sh\necho '0, GPU-a, One, 1024, 2048'\necho '1, GPU-b, Two, 512, 4096'\n"
-    )
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    gpu, cpu = devices()
-    assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")

@@ -1,18 +1,18 @@
 """The main screen: template, live outputs, extraction and accuracy, linked."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from rich.console import Group
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.containers import Container
 from textual.widgets import Static
 
-from probedeck.console.app import choosing, records
+from probedeck.console.app import boardkeys, choosing, records
+from probedeck.console.app.arriving import come_back
+from probedeck.console.app.boardkeys import PANES
 from probedeck.console.app.dialogs import Confirm
 from probedeck.console.app.lines import Lines
 from probedeck.console.app.page import KeyBar, Page
@@ -29,75 +29,12 @@ from probedeck.prompts.item import Item
 from probedeck.store.run import RunFolder, Status
 
 TICK_SECONDS = 0.25
-PANES = {
-    "template": "Template",
-    "outputs": "Outputs",
-    "decision": "Extraction",
-    "accuracy": "Accuracy",
-}
 
 
 class Board(Page):
     AUTO_FOCUS = "#template"
-    HELP = (
-        "Choose an output to see its prompt and decision; choose a group under Accuracy to filter "
-        "the outputs. End follows the newest. ✓ right, ✗ wrong, ? no answer, ! error.\n"
-        "Accuracy is right ÷ answered, with its 95% interval; coverage is answered ÷ items. "
-        "Runs go on after you quit."
-    )
-    BINDINGS = [
-        Binding("r", "run", "run", tooltip="Start the run, or resume it"),
-        Binding("p", "halt('paused')", "pause", tooltip="Pause the run"),
-        Binding("e", "open('editor')", "edit", tooltip="Edit the template and try it"),
-        Binding("m", "choose('model')", "model", tooltip="Choose the model"),
-        Binding("f", "open('review')", "failures", tooltip="Review the doubtful decisions"),
-        Binding("h", "choose('run')", "runs", tooltip="Open a past or live run"),
-        Binding("c", "analyse('compare')", "compare", tooltip="Compare this run with another"),
-        Binding("a", "analyse('menu')", "analyse", tooltip="Tables, heuristics and figures"),
-        Binding("s", "choose('study')", "study", tooltip="Choose the study"),
-        Binding("t", "choose('template')", "template", tooltip="Choose the template"),
-        Binding("l", "choose('levels')", "levels", tooltip="Choose factor levels"),
-        Binding(
-            "o", "choose('options')", "options", tooltip="Sample, mode, dtype, decoding, server"
-        ),
-        Binding("slash", "search", "search", key_display="/", tooltip="Filter the outputs"),
-        Binding("q", "app.quit", "quit", tooltip="Quit; runs go on"),
-        Binding(
-            "v", "verdict", "verdict", show=False, tooltip="Show each verdict's outputs in turn"
-        ),
-        Binding("g", "choose('grouping')", "group by", show=False, tooltip="Regroup the accuracy"),
-        Binding("d", "choose('device')", "device", show=False, tooltip="Devices and free memory"),
-        Binding("n", "step(1)", "next item", show=False, tooltip="The next item or output"),
-        Binding("b", "step(-1)", "previous item", show=False, tooltip="The previous one"),
-        Binding(
-            "y", "copy", "copy", show=False, tooltip="Copy the output; in Template, the prompt"
-        ),
-        Binding("w", "save", "save", show=False, tooltip="Save that text to a file"),
-        Binding("x", "cancel", "cancel", show=False, tooltip="Cancel the run for good"),
-        Binding(
-            "i", "command('import ')", "import", show=False, tooltip="Import a file of outputs"
-        ),
-        Binding(
-            "T",
-            "command('finetune constituency --target DO --model google-t5/t5-small')",
-            "finetune",
-            show=False,
-            tooltip="Start a finetune",
-        ),
-        Binding(
-            "colon",
-            "command('')",
-            "command",
-            key_display=":",
-            show=False,
-            tooltip="Any probedeck command",
-        ),
-        *(
-            Binding(str(number), f"pane('{name}')", f"{title} pane", show=False)
-            for number, (name, title) in enumerate(PANES.items(), 1)
-        ),
-        Binding("tab", "next_pane", "next pane", show=False),
-    ]
+    HELP = boardkeys.HELP
+    BINDINGS = boardkeys.BINDINGS
 
     def __init__(self) -> None:
         super().__init__()
@@ -132,7 +69,7 @@ class Board(Page):
             self.query_one(f"#{name}").border_title = title
         self._show_status()
         self.set_interval(TICK_SECONDS, self._tick)
-        self.call_after_refresh(choosing.come_back, self)
+        self.call_after_refresh(come_back, self)
 
     def on_resize(self) -> None:
         self.set_class(self.size.height < 42, "short")
@@ -248,21 +185,11 @@ class Board(Page):
         return self.tallies.line(index, width)
 
     def _load_preview(self) -> None:
-        desk, index = self.desk, self._preview_index
-
-        def make() -> Item:
-            selection = replace(desk.selection, sample=min(desk.selection.sample or 500, 500))
-            if desk.prompts_from:
-                items = runs.plan_rerun(desk.prompts_from, selection)[1]
-                return items[index % len(items)]
-            cells = list(desk.study.select(selection).items())
-            return desk.study.item(*cells[index % len(cells)], desk.study.templates[desk.template])
-
         def show(item: Item) -> None:
             self._preview = item
             self._show_choice()
 
-        self.background(make, show)
+        self.background(partial(self.desk.preview, self._preview_index), show)
 
     def _show_choice(self) -> None:
         row, results, desk = self.row, self.results, self.desk
@@ -321,19 +248,10 @@ class Board(Page):
         if results and results.folder.spec["kind"] == "import":
             self.deck.tell("Choose a model with m; r then puts these prompts to it.")
             return
-        unfinished = results and results.state.completed < results.state.items
 
         def start() -> None:
             try:
-                if (
-                    results
-                    and unfinished
-                    and results.state.status != "cancelled"
-                    and not results.state.bad_input
-                ):
-                    runs.start(desk.store, results.folder)
-                else:
-                    desk.launch(desk.plan(), self.deck.approve)
+                desk.run(self.deck.approve)
             finally:
                 self._starting = False
 
@@ -350,7 +268,7 @@ class Board(Page):
             self.deck.open_dialog(question, lambda _: self.action_halt("cancelled"))
 
     def action_choose(self, what: str) -> None:
-        getattr(choosing, f"choose_{what}")(self)
+        choosing.PICKERS[what](self)
 
     def action_analyse(self, what: str) -> None:
         from probedeck.console.app import analysing

@@ -1,6 +1,5 @@
-"""The board's pickers: store, run, study, template, model, levels, options and device."""
+"""The board's pickers: run, study, template, model, levels, options and device."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +11,13 @@ from probedeck.console.app.dialogs import Checklist, Form, Picker, ask
 from probedeck.console.text import progress_text
 from probedeck.engine import runs
 from probedeck.engine.api import providers
-from probedeck.engine.devices import devices
+from probedeck.engine.devices import Device, devices
 from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study import Study
 from probedeck.prompts.studyfile import built_in_names, load_study, read_source
-from probedeck.store.recent import recent_stores
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -48,46 +46,6 @@ _DECODING: dict[str, Callable[[str], Any]] = {
     "temperature": float,
     "repeats": int,
 }
-
-
-def come_back(board: "Board") -> None:
-    """On opening: go to the latest run, or offer the stores used lately if none is here."""
-    desk, chosen = board.desk, board.deck.chosen
-
-    def find() -> tuple[RunFolder | None, list[tuple[int, Store]]]:
-        here = desk.store.exists or "store" in chosen or os.environ.get("PROBEDECK_STORE")
-        others = [] if here else [(_live_runs(store), store) for store in recent_stores()]
-        run = (
-            None if "template" in chosen else desk.latest_run("study" in chosen, "model" in chosen)
-        )
-        return run, sorted(others, key=lambda pair: -pair[0])
-
-    def switch(path: str) -> None:
-        desk.store = Store(path)
-        board.deck.chosen = {"store"}
-        come_back(board)
-
-    def arrive(found: tuple[RunFolder | None, list[tuple[int, Store]]]) -> None:
-        run, others = found
-        if run and desk.results is None:
-            board.open_run(run)
-        if not run or run.spec["kind"] == "finetune":
-            board.reload()
-        if others and "study" not in chosen:
-            choices = [
-                (str(s.path), f"{f'{live} live' if live else '':<8}{s.path}") for live, s in others
-            ]
-            board.deck.open_dialog(
-                Picker("No store here. Open a recent one, or esc for a new one", choices), switch
-            )
-
-    board.deck.background(find, arrive)
-
-
-def _live_runs(store: Store) -> int:
-    with suppress(ProbedeckError):
-        return sum(run.state().live for run in store.runs())
-    return 0
 
 
 def run_choices(
@@ -198,11 +156,19 @@ def choose_model(board: "Board") -> None:
 
 
 def choose_device(board: "Board") -> None:
-    choices = [("auto", "auto"), *((device.name, str(device)) for device in devices())]
-    board.deck.open_dialog(
-        Picker("Device", choices),
-        lambda name: _change(board, settings=replace(board.desk.settings, device=name)),
-    )
+    def offer(found: list[Device]) -> None:
+        choices = [("auto", "auto"), *((device.name, str(device)) for device in found)]
+        if len(gpus := [device.name for device in found if device.name != "cpu"]) > 1:
+            choices.append((",".join(gpus), "every GPU, each with a share of the items"))
+            choices.append(("+".join(gpus), "every GPU, each with a part of the model"))
+        board.deck.open_dialog(
+            Picker("Device: one of these, or such as cuda:0,1 or ray:0-7", choices, free=True),
+            lambda name: _change(
+                board, settings=replace(board.desk.settings, device=name).checked()
+            ),
+        )
+
+    board.deck.background(devices, offer)
 
 
 def choose_levels(board: "Board") -> None:
@@ -260,3 +226,15 @@ def choose_grouping(board: "Board") -> None:
         Checklist("Group by", [(name, name in tallies.by) for name in names]),
         lambda indexes: board.reload([names[index] for index in indexes]),
     )
+
+
+PICKERS: dict[str, Callable[["Board"], None]] = {
+    "run": choose_run,
+    "study": choose_study,
+    "template": choose_template,
+    "model": choose_model,
+    "device": choose_device,
+    "levels": choose_levels,
+    "options": choose_options,
+    "grouping": choose_grouping,
+}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from probedeck.engine import runs
 from probedeck.engine.api.estimate import Estimate, estimate
 from probedeck.engine.results import Results
-from probedeck.engine.review import frozen_study
+from probedeck.engine.runs import frozen_study
 from probedeck.engine.settings import Settings
 from probedeck.errors import ProbedeckError
 from probedeck.prompts.item import Item
@@ -87,6 +87,28 @@ class Desk:
         if self.prompts_from:
             return runs.plan_rerun(self.prompts_from, self.selection)
         return runs.plan_study(self.study, self.selection)
+
+    def preview(self, index: int) -> Item:
+        """One of the items that the next run would start with."""
+        selection = replace(self.selection, sample=min(self.selection.sample or 500, 500))
+        if self.prompts_from:
+            items = runs.plan_rerun(self.prompts_from, selection)[1]
+            return items[index % len(items)]
+        cells = list(self.study.select(selection).items())
+        return self.study.item(*cells[index % len(cells)], self.study.templates[self.template])
+
+    def run(self, approve: Callable[[list[Estimate]], None]) -> None:
+        """Resume the run on show if it can go on, else start a new one."""
+        if results := self.results:
+            state = results.state
+            if (
+                state.completed < state.items
+                and state.status != "cancelled"
+                and not state.bad_input
+            ):
+                runs.start(self.store, results.folder)
+                return
+        self.launch(self.plan(), approve)
 
     def launch(
         self, plan: tuple[Doc, list[Item]], approve: Callable[[list[Estimate]], None]

@@ -18,6 +18,7 @@ from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.text import one_line, plain
 from probedeck.engine import review
+from probedeck.engine.audit import AUDIT_NOTE, audit_order, audit_summary, describe_audit
 from probedeck.engine.results import Results, Row
 from probedeck.engine.search import Test
 from probedeck.engine.shapes import Group, group_by_shape
@@ -84,7 +85,7 @@ class Review(Page):
 
         def make() -> list[Group]:
             if auditing:
-                sample = review.audit_order(results)[:AUDIT_SIZE]
+                sample = audit_order(results)[:AUDIT_SIZE]
                 return [
                     Group(records.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
                     for r in sample
@@ -131,8 +132,8 @@ class Review(Page):
             ["Audit" if self._auditing else "Review", spec["settings"]["model"]],
             f"{left:,} left · {scope}",
         )
-        audit = review.audit_summary(self.results) if self._auditing else None
-        self.query_one(Notice).set([Text(review.describe_audit(audit), "cyan")] if audit else [])
+        audit = audit_summary(self.results) if self._auditing else None
+        self.query_one(Notice).set([Text(describe_audit(audit), "cyan")] if audit else [])
         title = (
             "Random sample"
             if self._auditing
@@ -196,7 +197,7 @@ class Review(Page):
             everyone = self.groups[self.lines.cursor].corrected(row, answer)
             answers = [pair for pair in everyone if row.override or not pair[0].override]
         try:
-            review.override(self.results, answers, review.AUDIT_NOTE if self._auditing else "")
+            review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
         except ProbedeckError as error:
             self.deck.complain(error)
             return

@@ -17,6 +17,7 @@ from probedeck.console.app.status import Notice, StatusBar
 from probedeck.console.text import one_line
 from probedeck.console.views import word_diff
 from probedeck.engine import finetune, runs
+from probedeck.engine.devices import gibibytes
 from probedeck.engine.textmetrics import exact_match
 from probedeck.errors import ProbedeckError
 from probedeck.store.files import Doc
@@ -87,9 +88,7 @@ class Training(Page):
         self._drawn = now
         histories = {name: finetune.history(log) for name, log in logs.items()}
         own = histories[self.folder.id]
-        memory = next(
-            (f"{e['memory'] / 2**30:.1f} GiB" for e in reversed(own) if "memory" in e), None
-        )
+        memory = next((gibibytes(e["memory"]) for e in reversed(own) if "memory" in e), None)
         self.query_one(StatusBar).set(
             [spec["settings"]["model"], memory, spec["study"], self.folder.id], state
         )

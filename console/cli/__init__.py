@@ -17,7 +17,7 @@ COMMANDS = {
     "answers": ("import", "extract", "reextract", "override", "review", "export"),
     "analysis": ("report", "compare", "heuristics", "bias", "regress", "table", "figure", "paper"),
     "training": ("finetune", "grid"),
-    "upkeep": ("name", "delete", "bundle", "unbundle", "doctor"),
+    "upkeep": ("name", "delete", "bundle", "unbundle", "fit", "doctor"),
 }
 _MODULES = {command: module for module, commands in COMMANDS.items() for command in commands}
 _TAKES_VALUE = ("--store", "--model", "--template", "--data")

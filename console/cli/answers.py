@@ -11,6 +11,7 @@ from probedeck.console.cli.output import confirm, print_json, say, show, show_ta
 from probedeck.console.text import one_line
 from probedeck.engine import export, review, runs
 from probedeck.engine.analysis.table import Table, column, count
+from probedeck.engine.audit import audit_order
 from probedeck.engine.importing.importer import extract_file, import_file
 from probedeck.engine.shapes import group_by_shape
 from probedeck.errors import InputError
@@ -138,8 +139,7 @@ def review_command(parser: ArgumentParser) -> Action:
         results = shared.open_results(arguments)
         if arguments.audit:
             rows = [
-                export.exported(results, row)
-                for row in review.audit_order(results)[: arguments.audit]
+                export.exported(results, row) for row in audit_order(results)[: arguments.audit]
             ]
             table = Table(
                 "Decisions to audit", [column(k) for k in ("id", "answer", "output")], rows

@@ -58,7 +58,11 @@ def selection_of(arguments: Namespace) -> Selection:
 
 def add_hardware(parser: ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=CHOICES["dtype"], help="auto: fp16 on CUDA, else fp32")
-    parser.add_argument("--device", metavar="D", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument(
+        "--device",
+        metavar="D",
+        help="auto, cpu, mps, cuda:N or ray; cuda:0,1 splits a run; cuda:0+1 spreads a model",
+    )
     parser.add_argument("--revision", metavar="R", help="a branch, tag or commit on the hub")
 
 

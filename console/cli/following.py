@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from probedeck.console.cli.output import print_json, say
 from probedeck.console.text import progress_text, visible
 from probedeck.engine import runs
-from probedeck.store.run import RunFolder, RunState
+from probedeck.store.run import RunFolder, RunState, latest_records
 from probedeck.store.store import Store
 
 LOG_EVERY_SECONDS = 10.0
@@ -94,7 +94,7 @@ def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
         say(f"probedeck: {state.reason or f'Run {run.id} is {state.status}.'}{hint}")
         return 2 if state.bad_input else 1
     if state.errors:
-        latest = {(doc["id"], doc["repeat"]): doc for doc in run.table("records").after()}
+        latest = latest_records(run.table("records"))
         example = next(doc["error"] for doc in latest.values() if "error" in doc)
         hint = (
             f" To try them again: {resume_hint(arguments, run)}"

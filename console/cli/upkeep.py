@@ -10,8 +10,10 @@ from probedeck.console.cli.output import confirm, show, show_table
 from probedeck.engine import runs
 from probedeck.engine.analysis.table import Table, column
 from probedeck.engine.doctor import examine
+from probedeck.engine.fit import fit
+from probedeck.engine.unbundling import unbundle
 from probedeck.errors import InputError
-from probedeck.store.bundle import read_bundle, write_bundle
+from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 
 
@@ -69,10 +71,17 @@ def unbundle_command(parser: ArgumentParser) -> Action:
     parser.add_argument("file", type=Path)
 
     def act(arguments: Namespace) -> None:
-        added = list(map(runs.summary, read_bundle(Store(arguments.store), arguments.file)))
+        added = list(map(runs.summary, unbundle(Store(arguments.store), arguments.file)))
         show(arguments, added, "\n".join("{id}  {study} · {model}".format(**run) for run in added))
 
     return act
+
+
+def fit_command(parser: ArgumentParser) -> Action:
+    """Say which devices a model fits on, without downloading its weights."""
+    parser.add_argument("model", help="a Hugging Face name or folder")
+    parser.add_argument("--revision", metavar="R")
+    return lambda a: show_table(a, fit(Store(a.store), a.model, a.revision))
 
 
 def doctor_command(parser: ArgumentParser) -> Action:

@@ -16,8 +16,8 @@ from probedeck.engine.analysis.table import (
     percent,
 )
 from probedeck.engine.analysis.tally import Tally, grouped, key_of, natural_order, ratio
+from probedeck.engine.audit import audit_summary, describe_audit
 from probedeck.engine.results import Results, Row
-from probedeck.engine.review import audit_summary, describe_audit
 from probedeck.engine.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Where, check_factors, matches, resolve_where

@@ -7,7 +7,7 @@ from probedeck.engine.analysis.report import answered, sign, title_of
 from probedeck.engine.analysis.table import Table, column, count, percent, points
 from probedeck.engine.analysis.tally import grouped
 from probedeck.engine.results import Results, Row
-from probedeck.engine.review import frozen_study
+from probedeck.engine.runs import frozen_study
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection, Where
 from probedeck.prompts.study import Study

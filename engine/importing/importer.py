@@ -18,6 +18,7 @@ from probedeck.prompts.study import Study
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
+from probedeck.store.staging import Staging
 from probedeck.store.store import Store
 from probedeck.version import __version__
 
@@ -47,18 +48,13 @@ def import_file(
     for entry in entries:
         by_model[entry.model or Path(path.name.removesuffix(".gz")).stem].append(entry)
     extractor = Extractor(study.rules if study else None)
-    made: list[RunFolder] = []
-    try:
+    with store.adding() as staging:
         for model, own in by_model.items():
             warnings = _check_golds(own, matcher, str(path), adopt=study is not None)
             warnings += _near_twins(own)
             kept = _number_repeats(own, dedupe, warnings)
-            made.append(_store(store, spec, model, kept, extractor, warnings))
-    except BaseException:
-        for run in made:
-            store.delete(run)
-        raise
-    return made
+            _stage(staging, spec, model, kept, extractor, warnings)
+    return staging.runs
 
 
 def _check_golds(
@@ -131,14 +127,14 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
     return f" Some differ in {', '.join(columns)}: if they are other items, give each its own id."
 
 
-def _store(
-    store: Store,
+def _stage(
+    staging: Staging,
     spec: Doc,
     model: str,
     entries: list[Entry],
     extractor: Extractor,
     warnings: list[str],
-) -> RunFolder:
+) -> None:
     def record(entry: Entry) -> Doc:
         reading = entry.reading or extractor.decide_or_fail(entry.item, entry.response).reading()
         doc = {**entry.item.to_doc(), "repeat": entry.repeat, **entry.response}
@@ -154,4 +150,4 @@ def _store(
     state = RunState("done", len(entries), len(entries) - errors, errors, warnings=warnings)
     mode = "score" if any("scores" in entry.response for entry in entries) else "generate"
     spec = {**spec, "settings": {"model": model, "mode": mode}}
-    return store.add_run(spec, state, {"records": map(record, entries), "overrides": overrides})
+    staging.add(spec, state, {"records": map(record, entries), "overrides": overrides})

@@ -14,18 +14,17 @@ import transformers
 from probedeck.engine.backend import Channel, Doc, Request, Responses
 from probedeck.engine.local.checkpoint import (
     Checkpoint,
-    is_out_of_memory,
-    pick_device,
     resolve_revision,
     use_plain_decoding,
 )
 from probedeck.engine.local.decoding import Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, Encoder
 from probedeck.engine.local.fast import choose_path
+from probedeck.engine.local.hardware import is_out_of_memory, pick_device
 from probedeck.engine.local.insight import insight, pieces, tokenization
 from probedeck.engine.local.plain import PlainPath, TokenScores
 from probedeck.engine.settings import Settings
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import DeviceError, InputError
 
 FIRST_WINDOW = 128
 GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -145,7 +144,7 @@ class LocalBackend:
     def _shrink(self, size: int, batch: list[Encoded]) -> int:
         _free_memory()
         if len(batch) == 1:
-            raise ProbedeckError(
+            raise DeviceError(
                 "Out of memory even with one item at a time. Free the device and resume, or "
                 "start again with --dtype bf16 or a smaller model."
             )

@@ -5,6 +5,7 @@ import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,28 +18,13 @@ from tqdm import tqdm
 from transformers.models.auto import modeling_auto
 
 from probedeck.engine.backend import Channel
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.engine.local import hardware
+from probedeck.errors import DeviceError, InputError, ProbedeckError
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 REVISION_SECONDS = 300
 """How long a name's resolved revision is trusted, which keeps the network out of quick tries."""
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".txt", ".model", ".jinja")
-
-
-def pick_device(name: str) -> str:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.startswith("cuda"):
-        index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
-        if index >= count:
-            raise InputError(
-                f"There is no device {name}: torch {torch.__version__} sees {count} GPUs. "
-                "Check CUDA_VISIBLE_DEVICES and the torch build, or use --device cpu."
-            )
-        return f"cuda:{index}"
-    if name == "mps" and not torch.backends.mps.is_available():
-        raise InputError("There is no mps device here. Use --device cpu.")
-    return name
 
 
 def resolve_revision(model: str, revision: str | None) -> str:
@@ -124,23 +110,34 @@ class Checkpoint:
             return None
         return min(limits) if self.kind == "masked" else limits[0]
 
-    def load_model(self, dtype: str, device: str) -> Any:
-        auto_class = {
+    @property
+    def _auto_class(self) -> Any:
+        return {
             "seq2seq": transformers.AutoModelForSeq2SeqLM,
             "masked": transformers.AutoModelForMaskedLM,
             "causal": transformers.AutoModelForCausalLM,
         }[self.kind]
+
+    def count_parameters(self) -> int:
+        """From the configuration alone, so before any weights are downloaded."""
+        with self._loading(), torch.device("meta"):
+            empty = self._auto_class.from_config(deepcopy(self.config), trust_remote_code=False)
+        return int(empty.num_parameters())
+
+    def load_model(self, dtype: str, device: str) -> Any:
+        if not getattr(self.config, "quantization_config", None):
+            hardware.check_fit(self.name, self.count_parameters() * DTYPES[dtype].itemsize, device)
         self._channel.activity("loading the model")
         bar = _progress_bar(self._channel)
         transformers.logging.set_tqdm_hook(lambda _, arguments, options: bar(*arguments, **options))
         try:
             with self._loading():
-                model, report = auto_class.from_pretrained(
+                model, report = self._auto_class.from_pretrained(
                     self.name,
                     dtype=DTYPES[dtype],
-                    device_map=None if device == "cpu" else device,
                     tqdm_class=bar,
                     output_loading_info=True,
+                    **hardware.placement(device),
                     **self._source,
                 )
         finally:
@@ -150,6 +147,8 @@ class Checkpoint:
                 f"{self.name} lacks {len(missing)} of a {self.kind} language model's weights, such "
                 f"as {missing[0]}, so its answers would be random. Choose a language model."
             )
+        if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
+            raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
         self._channel.activity(None)
         return model.eval()
 
@@ -158,8 +157,8 @@ class Checkpoint:
         try:
             yield
         except Exception as error:  # Each file format fails with classes of its own.
-            if is_out_of_memory(error):
-                raise ProbedeckError(
+            if hardware.is_out_of_memory(error):
+                raise DeviceError(
                     f"{self.name} does not fit in memory. Free the device, or try --dtype bf16."
                 ) from None
             if "trust_remote_code" in str(error):
@@ -171,13 +170,6 @@ class Checkpoint:
             raise InputError(
                 f"Cannot load {self.name}: {reason}. Check that its files are complete."
             ) from None
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-    )
 
 
 def _progress_bar(channel: Channel) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from probedeck.engine.backend import Request
-from probedeck.engine.local.checkpoint import is_out_of_memory
 from probedeck.engine.local.decoding import Chooser, Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, shared_length
+from probedeck.engine.local.hardware import is_out_of_memory
 from probedeck.engine.local.kernels import speed_up
 from probedeck.engine.local.plain import PlainPath, TokenScores, decoder_start, pick_scores
 from probedeck.engine.local.treeattention import TreeForward, Unsupported
@@ -128,7 +128,7 @@ class SharedEncoderPath(PlainPath):
             if not going:
                 break
             if len(going) <= 0.75 * len(rows):  # Shrinking copies the cache, so not for a few.
-                memory.batch_select_indices(torch.tensor(going, device=ids.device))
+                memory.batch_select_indices(torch.tensor(going))
                 states, mask, ids = states[going], mask[going], ids[going]
                 rows = [rows[index] for index in going]
         return chooser.generations

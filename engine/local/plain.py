@@ -115,9 +115,9 @@ class PlainPath:
         elif self._keeps_logits:
             kept = sorted(set(positions))
             positions = [kept.index(position) for position in positions]
-            keep = torch.tensor(kept, device=ids.device)
+            # A list suits any device; a tensor would be on the wrong one in a spread model.
             logits = self.model(
-                ids, attention_mask=mask, logits_to_keep=keep, use_cache=False
+                ids, attention_mask=mask, logits_to_keep=kept, use_cache=False
             ).logits
         else:
             logits = self.model(ids, attention_mask=mask).logits

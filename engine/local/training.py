@@ -1,6 +1,5 @@
 """Finetuning a seq2seq model with transformers' trainer."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,15 @@ from probedeck.engine.backend import Channel, Doc
 from probedeck.engine.local.backend import T5_WARNING
 from probedeck.engine.local.checkpoint import (
     Checkpoint,
-    is_out_of_memory,
-    pick_device,
     resolve_revision,
     use_plain_decoding,
 )
+from probedeck.engine.local.hardware import is_out_of_memory, pick_device
 from probedeck.engine.local.monitor import Monitor
 from probedeck.engine.local.snapshots import Snapshots
 from probedeck.engine.recipe import Recipe
 from probedeck.engine.settings import Settings
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import DeviceError, InputError, ProbedeckError
 from probedeck.store.run import RunFolder
 
 IGNORED = -100
@@ -115,7 +113,7 @@ def _run(trainer: Trainer, snapshots: Snapshots) -> None:
         ) from None
     except Exception as error:
         if is_out_of_memory(error):
-            raise ProbedeckError(
+            raise DeviceError(
                 "Out of memory. Free the device and resume, or start again with --accumulation 4, "
                 "which computes the same batch in parts."
             ) from None
@@ -123,13 +121,8 @@ def _run(trainer: Trainer, snapshots: Snapshots) -> None:
 
 
 def _claim_device(name: str) -> str:
-    """The trainer takes every GPU that it sees, so show it only the chosen one."""
-    if name == "cpu" or name == "mps" or (name == "auto" and not torch.cuda.device_count()):
-        return pick_device("cpu" if name == "auto" else name)
-    index = int(pick_device("cuda" if name == "auto" else name).partition(":")[2])
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
-    return "cuda:0"
+    """This process was started seeing the chosen GPU alone, since the trainer takes all it sees."""
+    return "cuda:0" if name.startswith("cuda") and torch.cuda.device_count() else pick_device(name)
 
 
 def _precision(settings: Settings, checkpoint: Checkpoint, device: str, channel: Channel) -> str:

@@ -43,7 +43,7 @@ class TreeForward:
                 position_ids=tensor([trie.depths[first:]]),
                 # Any four-dimensional mask stops the model from building its own.
                 attention_mask=torch.zeros((1, 1, 1, 1), dtype=model.dtype, device=model.device),
-                logits_to_keep=wanted,
+                logits_to_keep=wanted.tolist(),
                 use_cache=False,
             ).logits[0]
         if self._calls != model.config.num_hidden_layers:
@@ -85,7 +85,7 @@ class TreeForward:
         query, key, value = (tensor[0].transpose(0, 1) for tensor in tensors[:3])
         if self._capacity:
             key, value = self._remember(module, key, value)
-        keys, mask = self._plan
+        keys, mask = (part.to(query.device) for part in self._plan)
         count, segments = len(query), len(keys)
         query = torch.nn.functional.pad(query, (0, 0, 0, 0, 0, segments * mask.shape[2] - count))
         key, value = (tensor.index_select(0, keys.flatten()) for tensor in (key, value))

@@ -1,23 +1,26 @@
 """The job of putting a run's items to a model and storing what comes back."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 
 from probedeck.engine.api.billing import Usage, cost_of, worst_cost
-from probedeck.engine.backend import Request, Responses
+from probedeck.engine.backend import Responses
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.keys import cache_name, request_key
-from probedeck.engine.process.handle import WorkerHandle
+from probedeck.engine.keys import cache_name
+from probedeck.engine.process.backlog import Backlog
 from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.shift import Shift
 from probedeck.engine.results import current_rules
-from probedeck.errors import ProbedeckError
+from probedeck.errors import DeviceError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.cache import ResponseCache
 from probedeck.store.files import Doc
-from probedeck.store.run import RunFolder
+from probedeck.store.run import RunFolder, Slot, latest_records
 
 REQUESTS_PER_TASK = 20_000
+SMALLEST_SHARE = 128
+"""Fewer requests are not worth another worker."""
 # A run may move to another device or library version, but not to other weights.
 _MUST_NOT_CHANGE = ("revision", "dtype", "chat_template")
 
@@ -38,82 +41,87 @@ class AnswerJob(RunJob):
         self._was_cut_short = self.state.status in ("running", "interrupted")
         self._open_cache = open_cache
         self._cache_name = ""
-        self._waiting: dict[str, list[tuple[Item, int]]] | None = None
-        """The items and repeat numbers that each outstanding request will answer."""
-        self._failed_before: set[tuple[str, int]] = set()
+        self._backlog: Backlog | None = None
+        """Read when the first worker starts, since many runs may be queued."""
+        self._identity: Doc | None = None
+        self._failed_before: set[Slot] = set()
         self._extractor = Extractor()
 
-    async def work(self, worker: WorkerHandle) -> bool:
-        if self._waiting is None:
-            self._waiting = self._find_work()
-            if self._was_cut_short and self.settings.price:
-                self._count_lost_requests(list(self._waiting))
-        if not self._waiting:
+    def can_use_another_worker(self, working: int) -> bool:
+        left = self._backlog.unclaimed if self._backlog else self.state.items - self.state.completed
+        return left > SMALLEST_SHARE * working
+
+    async def work(self, shift: Shift) -> bool:
+        backlog = self._backlog = self._backlog or self._find_work()
+        if not backlog.waiting:
             return True
-        await self._identify(worker)
+        await self._identify(shift)
         if self.settings.cache:
-            cache = self._open_cache(self._cache_name)
-            hits = {key: hit for key in self._waiting if (hit := cache.get(key)) is not None}
-            self._store(hits, cached=True)
-        if self._waiting and not self.should_stop:
-            await self.ask(worker, "load")
+            cache, keys = self._open_cache(self._cache_name), backlog.unclaimed_keys()
+            self._store({k: hit for k in keys if (hit := cache.get(k)) is not None}, cached=True)
+        if backlog.unclaimed and not shift.should_stop:
+            await shift.ask("load")
             self.measure_rate()
-        while self._waiting and not self.should_stop:
-            requests = [self._request(key) for key in islice(self._waiting, REQUESTS_PER_TASK)]
+        while backlog.unclaimed and not shift.should_stop:
             if self.state.budget is not None:
                 self.settings = replace(self.settings, budget=self.state.budget - self.state.spent)
-            await self.ask(worker, "answer", requests=[asdict(each) for each in requests])
-        return not self._waiting
+            with backlog.claim(self._share_of(backlog.unclaimed)) as requests:
+                await shift.ask("answer", requests=requests)
+        return not backlog.waiting
 
-    def _find_work(self) -> dict[str, list[tuple[Item, int]]]:
+    def _share_of(self, left: int) -> int:
+        """Large shares batch well; shrinking ones let unequal workers finish together."""
+        workers = len(self.places) - len(self.given_up)
+        share = left if workers == 1 else max(SMALLEST_SHARE, left // (2 * workers))
+        return min(share, REQUESTS_PER_TASK)
+
+    def _find_work(self) -> Backlog:
         self.state.recount(self.records)
         self._extractor = Extractor(current_rules(self.folder))
-        latest = {(doc["id"], doc["repeat"]): doc for doc in self.records.after()}
+        latest = latest_records(self.records)
         self._failed_before = {slot for slot, doc in latest.items() if "error" in doc}
         items = [Item.from_doc(doc) for doc in self.folder.table("items").after()]
-        waiting: dict[str, list[tuple[Item, int]]] = {}
-        for repeat in range(self.settings.repeats):
-            for item in items:
-                if (item.id, repeat) not in latest or (item.id, repeat) in self._failed_before:
-                    waiting.setdefault(request_key(item, repeat, self.settings), []).append(
-                        (item, repeat)
-                    )
-        return waiting
+        backlog = Backlog(items, latest.keys() - self._failed_before, self.settings)
+        if self._was_cut_short and self.settings.price:
+            self._count_lost_requests(backlog)
+        return backlog
 
-    def _count_lost_requests(self, keys: list[str]) -> None:
+    def _count_lost_requests(self, backlog: Backlog) -> None:
         """After a crash, the saved spending lags, and requests in flight may have been billed."""
         paid = (
             Usage(**d["usage"]) for d in self.records.after() if "usage" in d and "cached" not in d
         )
         recorded = sum(cost_of(usage, self.settings) for usage in paid)
-        lost = [
-            worst_cost(self._request(k), self.settings) for k in keys[: self.settings.concurrency]
-        ]
-        self.state.spent = max(self.state.spent, recorded) + sum(lost)
+        keys = islice(backlog.waiting, self.settings.concurrency)
+        lost = sum(worst_cost(backlog.request(key), self.settings) for key in keys)
+        self.state.spent = max(self.state.spent, recorded) + lost
 
-    def _request(self, key: str) -> Request:
-        assert self._waiting is not None
-        item = self._waiting[key][0][0]
-        seed = int(key[:7], 16)
-        return Request(key, item.prompt, item.options, item.system, item.kind, seed)
-
-    async def _identify(self, worker: WorkerHandle) -> None:
+    async def _identify(self, shift: Shift) -> None:
         began_with = dict(self.state.model) if self.state.completed else {}
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
         if "dtype" in began_with:
             self.settings = replace(self.settings, dtype=began_with["dtype"])
-        identity = await self.ask(worker, "identify")
+        identity = await shift.ask("identify")
         for name in _MUST_NOT_CHANGE:
             if began_with and began_with.get(name) != identity.get(name):
                 raise ProbedeckError(
                     f"The model has changed since this run began ({name} {began_with.get(name)} "
                     f"is now {identity.get(name)}). Start a new run: one run never mixes models."
                 )
+        first = self._identity = self._identity or identity
+        for name in (name for name in identity if identity[name] != first.get(name)):
+            raise DeviceError(
+                f"This worker's {name} is {identity[name]}, and the run's is {first.get(name)}. "
+                "Make them the same."
+            )
         self.state.model.update(identity)
         self._cache_name = cache_name(identity, self.settings)
 
     def on_event(self, event: Doc) -> None:
+        shared = len(self.places) > 1 and self._backlog and self._backlog.claimed
+        if event["event"] == "activity" and shared:
+            return  # One worker's loading should not hide the others' progress.
         if event["event"] == "responses":
             responses: Responses = event["responses"]
             self._store(responses, cached=False)
@@ -129,11 +137,11 @@ class AnswerJob(RunJob):
         super().on_event(event)
 
     def _store(self, responses: Responses, cached: bool) -> None:
-        assert self._waiting is not None
+        assert self._backlog is not None
         documents = []
         for key, response in responses.items():
             self._note(response)
-            for position, (item, repeat) in enumerate(self._waiting.pop(key)):
+            for position, (item, repeat) in enumerate(self._backlog.waiting[key]):
                 document = {**item.to_doc(), "repeat": repeat, **response}
                 if (cached or position) and "error" not in response:
                     document["cached"] = True
@@ -142,6 +150,7 @@ class AnswerJob(RunJob):
         if not documents:
             return
         self.records.insert_multiple(documents)
+        self._backlog.complete(responses)
         for document in documents:
             failed = "error" in document
             self.state.errors += failed - (

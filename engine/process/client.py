@@ -1,5 +1,6 @@
 """Talking to a store's supervisor, and starting it when needed."""
 
+import os
 import socket
 import subprocess
 import threading
@@ -53,7 +54,8 @@ class Engine:
         while time.monotonic() < deadline:
             if self.running:
                 # Without a reply, the supervisor is still starting or already leaving.
-                if (reply := self._exchange(message)) is not None:
+                starting = child is not None and child.returncode is None
+                if (reply := self._exchange(message, starting)) is not None:
                     if "error" in reply:
                         raise protocol.unpack_error(reply)
                     return reply
@@ -64,26 +66,31 @@ class Engine:
             elif child.returncode is not None:
                 break
             time.sleep(0.01)
+        self.store.check_writable()  # A full disk is the likeliest cause, and leaves no log.
         raise ProbedeckError(
             f"The engine does not answer. Its log is {protocol.log_path(self.store)}; if it "
             f"hangs, end the process named in {protocol.address_path(self.store)}."
         )
 
-    def _exchange(self, message: Doc) -> Doc | None:
+    def _exchange(self, message: Doc, starting: bool) -> Doc | None:
         try:
             address = read_json(protocol.address_path(self.store))
         except StoreError:
             return None
         if address["host"] != socket.gethostname():
+            if starting:
+                return None  # Left by a crash elsewhere, and about to be replaced.
             raise ProbedeckError(
                 f"This store's engine runs on {address['host']}. You can read results here; to "
                 "start or stop runs, log in there or use another --store."
             )
         try:
+            # The message holds this shell's keys, so it goes to no other user's socket.
+            if os.stat(address["socket"]).st_uid != os.getuid():
+                raise PermissionError
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(address["socket"])
-                envelope = {"version": protocol.VERSION, "store": str(self.store.path)}
-                connection.sendall(protocol.pack({**message, **envelope}))
+                connection.sendall(protocol.pack({**message, "version": protocol.VERSION}))
                 with connection.makefile("rb") as replies:
                     line = replies.readline()
         except PermissionError:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from probedeck.engine.finetune import create_evaluations
-from probedeck.engine.process.handle import WorkerHandle
 from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.shift import Shift
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -24,11 +24,11 @@ class FinetuneJob(RunJob):
         super().__init__(folder, environment)
         self._store, self._submit = store, submit
 
-    async def work(self, worker: WorkerHandle) -> bool:
+    async def work(self, shift: Shift) -> bool:
         if self.state.model.get("source") == "hub":
             self.settings = replace(self.settings, revision=self.state.model["revision"])
         with self.folder.table("history", writable=True) as self._history:
-            finished: bool = await self.ask(worker, "train", folder=str(self.folder.path))
+            finished: bool = await shift.ask("train", folder=str(self.folder.path))
         if finished:
             self.state.completed = self.state.items
             for run in create_evaluations(self._store, self.folder, self.state.model["best"]):
@@ -37,7 +37,6 @@ class FinetuneJob(RunJob):
 
     def on_event(self, event: Doc) -> None:
         if event["event"] == "history":
-            self.loading = False
             self._history.insert({**event["entry"], "time": timestamp()})
             self.state.completed = event["entry"]["step"]
             self.measure_rate()

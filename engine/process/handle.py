@@ -16,15 +16,9 @@ from probedeck.store.files import Doc
 # A warm worker serves a job only if the job's shell agrees with it on these.
 _RELEVANT = (
     *("HF_", "HUGGING", "TRANSFORMERS_", "CUDA_", "PYTORCH_", "TORCH_", "OMP_", "MKL_", "PYTHON"),
+    *("RAY_", "PROBEDECK_RAY_"),
     *("HOME", "XDG_CACHE", "LD_", "SSL_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
 )
-_WORKER_DEFAULTS = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    # glibc would hand each large tensor back to the system and fault it in again, page by page.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-}
 
 
 class WorkerLost(ProbedeckError):
@@ -47,36 +41,40 @@ class WorkerHandle:
         self.process = process
         self._reader, self._writer = streams
         self._environment = relevant(environment)
+        self.has_worked = False
 
     @classmethod
-    async def start(cls, environment: dict[str, str]) -> "WorkerHandle":
+    async def start(cls, environment: dict[str, str], on_ray: bool) -> "WorkerHandle":
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *protocol.module_command("worker"),
+                *protocol.module_command("relay" if on_ray else "worker"),
                 str(theirs.fileno()),
                 pass_fds=[theirs.fileno()],
-                env=_WORKER_DEFAULTS | environment,
+                env=protocol.WORKER_DEFAULTS | environment,
             )
         streams = await asyncio.open_connection(sock=ours, limit=protocol.LONGEST_MESSAGE)
         return cls(process, streams, environment)
 
+    @property
+    def alive(self) -> bool:
+        return self.process.returncode is None and not self._writer.is_closing()
+
     def suits(self, environment: dict[str, str]) -> bool:
-        return self.process.returncode is None and self._environment == relevant(environment)
+        return self.alive and self._environment == relevant(environment)
 
     async def ask(self, task: Doc, on_event: Callable[[Doc], None]) -> Any:
         self._writer.write(protocol.pack(task))
         while True:
             message = await self._receive()
             if message["event"] == "finished":
+                self.has_worked = True
                 return message["value"]
             if message["event"] == "failed":
                 raise protocol.unpack_error(message)
             if message["event"] == "crashed":
                 await self.close()
-                raise WorkerLost(
-                    f"The model failed ({message['error']}). Details are in the store's engine.log."
-                )
+                raise WorkerLost(message["error"])
             try:
                 on_event(message)
             except BaseException:
@@ -96,13 +94,14 @@ class WorkerHandle:
         raise WorkerLost(f"The worker died ({how}). Details are in the store's engine.log.")
 
     def ask_to_stop(self) -> None:
-        self._writer.write(protocol.pack({"op": "stop"}))
+        if self.alive:
+            self._writer.write(protocol.pack({"op": "stop"}))
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
             self.process.kill()
+        self._writer.close()
 
     async def close(self) -> None:
         self.kill()
-        self._writer.close()
         await self.process.wait()

@@ -1,12 +1,14 @@
-"""The job of looking at one prompt, whose result goes to the client and is not stored."""
+"""The job of asking a model one question, whose answer goes to the client and is not stored."""
 
-from probedeck.engine.process.handle import WorkerHandle
 from probedeck.engine.process.job import Job
 from probedeck.engine.process.protocol import pack_error
+from probedeck.engine.process.shift import Shift
 from probedeck.engine.settings import Settings
 from probedeck.errors import ProbedeckError
 from probedeck.store.files import Doc
 from probedeck.store.run import Status
+
+TASKS = {"inspect": ("identify", "load", "inspect"), "weigh": ("identify", "weigh")}
 
 
 class InspectJob(Job):
@@ -14,16 +16,23 @@ class InspectJob(Job):
 
     def __init__(self, message: Doc) -> None:
         super().__init__(Settings.from_doc(message["settings"]), message["environment"])
-        self._task = {"settings": message["settings"], "requests": message["requests"]}
-        self.reply: Doc = {"error": "The engine stopped before it could look at the prompt."}
+        self._tasks, self._requests = TASKS[message["op"]], message.get("requests", [])
+        if message["op"] == "weigh":
+            self.places = [self.place_of_its_own]
+        self.reply: Doc = {"error": "The engine stopped before it could answer."}
 
-    async def work(self, worker: WorkerHandle) -> bool:
-        for op in ("identify", "load", "inspect"):
-            self.reply = await worker.ask({"op": op, **self._task}, lambda _: None)
+    async def work(self, shift: Shift) -> bool:
+        self.reply = [await shift.ask(op, requests=self._requests) for op in self._tasks][-1]
         return True
 
     def show(self, status: Status) -> None:
         """Nobody follows its progress."""
+
+    def on_event(self, event: Doc) -> None:
+        """Nor its worker's."""
+
+    def warn(self, text: str) -> None:
+        """Nor has it a state to keep a warning in."""
 
     def end(self, status: Status, error: ProbedeckError | None = None) -> None:
         if error:

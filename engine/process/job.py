@@ -1,13 +1,15 @@
-"""A run while the supervisor holds it."""
+"""A job, and a run while the supervisor holds it."""
 
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
-from typing import Any
 
-from probedeck.engine.process.handle import WorkerHandle, WorkerLost
+from probedeck.engine.places import Place, parse_places
+from probedeck.engine.process.handle import WorkerLost
+from probedeck.engine.process.protocol import without_secrets
+from probedeck.engine.process.shift import Shift
 from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
@@ -18,7 +20,7 @@ SAVE_EVERY_SECONDS = 0.2
 
 
 class Job(ABC):
-    """Something that waits in a lane for its worker."""
+    """Something that waits in the queue for a worker."""
 
     urgent = False
     """Goes ahead of other jobs."""
@@ -32,16 +34,41 @@ class Job(ABC):
 
     def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
         self.settings = settings
-        self.environment = environment
+        local = settings.provider == "local"
+        self.environment = without_secrets(environment) if local else environment
+        self.places = parse_places(settings.device) if local else [self.place_of_its_own]
+        self.losses: Counter[Place] = Counter()
+        self.given_up: set[Place] = set()
+        self.worked_on: set[Place] = set()
+        self.finished = False
         self.halt_as: Status | None = None
-        self.should_stop = False
-        self.loading = False
-        """In a task that cannot stop by itself, and has nothing to lose."""
+        self.error: ProbedeckError | None = None
         self.ended = asyncio.Event()
 
+    @property
+    def place_of_its_own(self) -> Place:
+        """For a job that needs no device, and so should never wait for one."""
+        return Place((f"none:{id(self):x}",))
+
+    @property
+    def is_ending(self) -> bool:
+        return bool(self.finished or self.halt_as or self.error)
+
+    def physical(self, place: Place) -> Place:
+        return place.physical(self.environment)
+
+    def can_use_another_worker(self, working: int) -> bool:
+        return False
+
     @abstractmethod
-    async def work(self, worker: WorkerHandle) -> bool:
-        """Work until finished (True) or asked to stop (False)."""
+    async def work(self, shift: Shift) -> bool:
+        """Work until the job is finished (True), or this worker should stop (False)."""
+
+    @abstractmethod
+    def on_event(self, event: Doc) -> None: ...
+
+    @abstractmethod
+    def warn(self, text: str) -> None: ...
 
     @abstractmethod
     def end(self, status: Status, error: ProbedeckError | None = None) -> None: ...
@@ -61,20 +88,14 @@ class Job(ABC):
 class RunJob(Job):
     def __init__(self, folder: RunFolder, environment: dict[str, str]) -> None:
         self.folder = folder
+        if "unbundled" in folder.spec:
+            raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
         self.state = folder.saved_state()
         super().__init__(Settings.from_doc(folder.spec["settings"]), environment)
         self.records = folder.table("records", writable=True)
         self.state.reason, self.state.bad_input = None, False
         self._progress: deque[tuple[float, int]] = deque()
         self._save_timer: asyncio.TimerHandle | None = None
-
-    async def ask(self, worker: WorkerHandle, op: str, **arguments: Any) -> Any:
-        self.loading = op != "answer"
-        task = {"op": op, "settings": self.settings.to_doc(), **arguments}
-        try:
-            return await worker.ask(task, self.on_event)
-        finally:
-            self.loading = False
 
     def on_event(self, event: Doc) -> None:
         if event["event"] == "activity":

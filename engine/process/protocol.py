@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 import probedeck
-from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
+from probedeck.errors import DeviceError, InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 from probedeck.version import __version__
@@ -16,6 +16,14 @@ VERSION = __version__
 SHUTDOWN_SECONDS = 120.0
 """How long runs get to finish their batch, or save a checkpoint, when the engine stops."""
 LONGEST_MESSAGE = 1 << 28
+WORKER_DEFAULTS = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As nvidia-smi numbers them.
+    # glibc would hand each large tensor back to the system and fault it in again, page by page.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
 _PATH_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "XDG_CACHE_HOME", "NLTK_DATA")
 
 
@@ -28,7 +36,7 @@ def pack_error(error: ProbedeckError) -> Doc:
 
 
 def unpack_error(message: Doc) -> ProbedeckError:
-    classes = {kind.__name__: kind for kind in (InputError, Paused, StoreError)}
+    classes = {kind.__name__: kind for kind in (DeviceError, InputError, Paused, StoreError)}
     return classes.get(message.get("class", ""), ProbedeckError)(message["error"])
 
 

@@ -16,9 +16,9 @@ import orjson
 from probedeck.engine.process import protocol
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.finetuning import FinetuneJob
-from probedeck.engine.process.inspecting import InspectJob
-from probedeck.engine.process.job import Job, RunJob
-from probedeck.engine.process.lane import Lane, lane_name
+from probedeck.engine.process.inspecting import TASKS, InspectJob
+from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.scheduler import Scheduler
 from probedeck.errors import InputError, ProbedeckError, StoreError
 from probedeck.store.cache import ResponseCache
 from probedeck.store.files import Doc, read_json, take_lock, write_json
@@ -30,12 +30,10 @@ OPEN_CACHES = 8
 
 
 class Supervisor:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._lanes: dict[str, Lane] = {}
-        self._jobs: dict[str, tuple[RunJob, Lane]] = {}
+    def __init__(self, store: Store, lock: int) -> None:
+        self.store, self._lock = store, lock
+        self._scheduler = Scheduler()
         self._caches: dict[str, ResponseCache] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._leaving = asyncio.Event()
         self._last_busy = time.monotonic()
 
@@ -51,22 +49,31 @@ class Supervisor:
         while not self._leaving.is_set() and time.monotonic() - self._last_busy < LINGER_SECONDS:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._leaving.wait(), 0.5)
-            if self._lanes:
+            if self._scheduler.jobs or self._scheduler.pool.describe():
                 self._last_busy = time.monotonic()
+            if self.store_has_moved:
+                break
         self._leaving.set()
         await self._pause_everything()
         server.close()
 
+    @property
+    def store_has_moved(self) -> bool:
+        try:
+            return not os.path.samestat(os.fstat(self._lock), protocol.lock_path(self.store).stat())
+        except OSError as error:  # A network disk's hiccup is no move.
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+
     async def _pause_everything(self) -> None:
-        jobs = list(self._jobs.values())
-        for job, lane in jobs:
-            lane.halt(job, "paused")
+        jobs = list(self._scheduler.jobs)
+        self._scheduler.halt(jobs, "paused")
+        if self.store_has_moved:  # A checkpoint would go to where the store no longer is.
+            await self._scheduler.pool.dismiss_all()
         with suppress(TimeoutError):
             async with asyncio.timeout(protocol.SHUTDOWN_SECONDS):
-                for job, _ in jobs:
+                for job in jobs:
                     await job.ended.wait()
-        for lane in list(self._lanes.values()):
-            await lane.dismiss_worker()
+        await self._scheduler.pool.dismiss_all()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._last_busy = time.monotonic()
@@ -98,29 +105,27 @@ class Supervisor:
             )
         if op == "halt":
             return {"halted": await self._halt(message["run"], message["status"])}
-        if self._leaving.is_set():
+        if self._leaving.is_set() or self.store_has_moved:
             return None  # The client starts a new supervisor once this one has gone.
         if op == "submit":
             self._submit(message["run"], message["environment"])
             return {}
-        if op == "inspect":
-            job = InspectJob(message)
-            self._enqueue(job, "")
+        if op in TASKS:
+            self._scheduler.add(job := InspectJob(message))
             await job.ended.wait()
             return job.reply
         raise InputError(f"The engine has no operation {op!r}.")
 
     def _status(self) -> Doc:
-        workers = [
-            {"device": name, "pid": lane.worker.process.pid, "model": lane.model}
-            for name, lane in self._lanes.items()
-            if lane.worker
-        ]
+        workers = self._scheduler.pool.describe()
         return {"pid": os.getpid(), "version": protocol.VERSION, "workers": workers}
 
+    def _job_of(self, run_id: str) -> RunJob | None:
+        held = (job for job in self._scheduler.jobs if isinstance(job, RunJob))
+        return next((job for job in held if job.folder.id == run_id), None)
+
     def _submit(self, run_id: str, environment: dict[str, str]) -> None:
-        self._jobs = {key: held for key, held in self._jobs.items() if not held[0].ended.is_set()}
-        if run_id in self._jobs:
+        if self._job_of(run_id) or self._leaving.is_set():
             return
         folder = self.store.find(run_id)
         job: RunJob
@@ -130,32 +135,12 @@ class Supervisor:
             )
         else:
             job = AnswerJob(folder, environment, self._open_cache)
-        self._jobs[run_id] = job, self._enqueue(job, f"api:{run_id}")
-
-    def _enqueue(self, job: Job, own_lane: str) -> Lane:
-        name = own_lane
-        if job.settings.provider == "local":
-            job.environment = protocol.without_secrets(job.environment)
-            name = lane_name(job.settings, job.environment)
-        if name not in self._lanes:
-            self._lanes[name] = Lane()
-            task = asyncio.create_task(self._keep_lane(name))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        self._lanes[name].add(job)
-        return self._lanes[name]
-
-    async def _keep_lane(self, name: str) -> None:
-        try:
-            await self._lanes[name].serve()
-        finally:
-            del self._lanes[name]
+        self._scheduler.add(job)
 
     async def _halt(self, run_id: str, status: Status) -> bool:
-        if run_id not in self._jobs or self._jobs[run_id][0].ended.is_set():
+        if (job := self._job_of(run_id)) is None:
             return False
-        job, lane = self._jobs[run_id]
-        lane.halt(job, status)
+        self._scheduler.halt([job], status)
         await job.ended.wait()
         return True
 
@@ -188,10 +173,12 @@ def main(store_path: str) -> None:
     # in XDG_RUNTIME_DIR, which vanishes at logout. mkdtemp's folder is the owner's alone.
     parent = tempfile.gettempdir()
     private = tempfile.mkdtemp(prefix="probedeck-", dir=parent if len(parent) < 60 else "/tmp")
+    supervisor = Supervisor(store, lock)
     try:
-        asyncio.run(Supervisor(store).serve(Path(private) / "engine"))
+        asyncio.run(supervisor.serve(Path(private) / "engine"))
     finally:
-        protocol.address_path(store).unlink(missing_ok=True)
+        if not supervisor.store_has_moved:
+            protocol.address_path(store).unlink(missing_ok=True)
         shutil.rmtree(private, ignore_errors=True)
 
 

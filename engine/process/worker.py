@@ -39,7 +39,9 @@ class Worker:
             except Exception as error:
                 traceback.print_exc()
                 first_line = str(error).strip().partition("\n")[0]
-                self._send({"event": "crashed", "error": f"{type(error).__name__}: {first_line}"})
+                cause = f"{type(error).__name__}: {first_line}"
+                reason = f"The model failed ({cause}). Details are in the store's engine.log."
+                self._send({"event": "crashed", "error": reason})
 
     def _listen(self) -> None:
         try:
@@ -62,6 +64,11 @@ class Worker:
     def _do(self, task: Doc) -> Any:
         settings = Settings.from_doc(task["settings"])
         if task["op"] == "train":
+            if not os.path.isdir(task["folder"]):
+                raise ProbedeckError(
+                    f"{socket.gethostname()} cannot see {task['folder']}. A finetune on another "
+                    "machine needs a --store on a disk that both share."
+                )
             self._channel.activity("starting torch")
             from probedeck.engine.local.training import train
 
@@ -71,6 +78,8 @@ class Worker:
             return backend.identify(settings)
         if task["op"] == "load":
             return backend.load(settings)
+        if task["op"] == "weigh":
+            return {"parameters": cast("LocalBackend", backend).checkpoint.count_parameters()}
         requests = [Request(**request) for request in task["requests"]]
         if task["op"] == "inspect":
             return cast("LocalBackend", backend).inspect(requests, settings)

@@ -20,6 +20,10 @@ class StoreError(ProbedeckError):
     """The store is damaged, in use or not writable."""
 
 
+class DeviceError(ProbedeckError):
+    """This device or node cannot do the job, though another might."""
+
+
 class Paused(ProbedeckError):
     """A run has stopped for a reason that the user can remove, and can then be resumed."""
 

@@ -1,0 +1,126 @@
+"""The queue: which job runs on which device, and what happens when its worker fails."""
+
+import asyncio
+import traceback
+
+from probedeck.engine.places import Place
+from probedeck.engine.process.handle import WorkerLost
+from probedeck.engine.process.job import Job
+from probedeck.engine.process.pool import WorkerPool
+from probedeck.engine.process.shift import Shift
+from probedeck.errors import DeviceError, ProbedeckError
+from probedeck.store.run import Status
+
+RAY_ATTEMPTS = 3
+"""A cluster can replace a lost worker on another node. A device here would fail again."""
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        """Running and waiting, in order of precedence."""
+        self.pool = WorkerPool()
+        self._shifts: dict[Shift, asyncio.Task[None]] = {}
+
+    def add(self, job: Job) -> None:
+        job.show("queued")
+        self.jobs.append(job)
+        self.jobs.sort(key=lambda each: (not each.urgent, not each.goes_next))
+        self._plan()
+
+    def halt(self, jobs: list[Job], status: Status) -> None:
+        for job in jobs:
+            job.halt_as = status
+            self._settle(job)
+        self._plan()
+
+    def _shifts_of(self, job: Job) -> list[Shift]:
+        return [shift for shift in self._shifts if shift.job is job]
+
+    def _shifts_on(self, physical: Place) -> list[Shift]:
+        return [shift for shift in self._shifts if shift.physical.overlaps(physical)]
+
+    def _choices(self, job: Job) -> list[Place]:
+        """Warm ones first: they have their model, and on a cluster their room."""
+        places = [place for place in job.places if place not in job.given_up]
+        return sorted(places, key=lambda place: not self.pool.is_warm(job.physical(place)))
+
+    def _plan(self) -> None:
+        # What an earlier job waits for is kept free, or one that needs two GPUs might never run.
+        awaited: set[str] = set()
+        for job in [job for job in self.jobs if not job.is_ending]:
+            places = self._choices(job)
+            for place in places:
+                physical = job.physical(place)
+                if awaited.isdisjoint(physical.devices) and not self._shifts_on(physical):
+                    self._offer(job, place)
+            if not self._shifts_of(job):
+                awaited.update(each for place in places for each in job.physical(place).devices)
+                if job.urgent:
+                    self._make_way(job, places)
+
+    def _offer(self, job: Job, place: Place) -> None:
+        working = len(self._shifts_of(job))
+        if not working:
+            job.show("running")
+        # One that has this job's model loaded is worth calling back for any work at all.
+        elif not job.can_use_another_worker(0 if place in job.worked_on else working):
+            return
+        shift = Shift(job, place)
+        self._shifts[shift] = asyncio.create_task(self._attend(shift))
+
+    def _make_way(self, job: Job, places: list[Place]) -> None:
+        for place in places:
+            others = self._shifts_on(job.physical(place))
+            if all(other.job.gives_way and not other.job.urgent for other in others):
+                for other in others:
+                    other.stop(at_once=False)
+                return
+
+    async def _attend(self, shift: Shift) -> None:
+        job, failure = shift.job, None
+        try:
+            shift.worker = await self.pool.take(shift)
+            if not shift.should_stop and await job.work(shift):
+                job.finished = True
+            job.worked_on.add(shift.place)
+        except ProbedeckError as error:
+            failure = error
+        except Exception as error:  # One job's fault must not take the queue down.
+            traceback.print_exc()
+            job.error = WorkerLost(f"The engine failed ({error!r}). See the store's engine.log.")
+        if failure:
+            self._bear(shift, failure)
+        await self.pool.give_back(shift, failed=failure is not None)
+        del self._shifts[shift]
+        self._settle(job)
+        self._plan()
+
+    def _bear(self, shift: Shift, error: ProbedeckError) -> None:
+        """Go on without this worker if the job has others."""
+        job, lost = shift.job, isinstance(error, WorkerLost)
+        if job.error or (lost and job.is_ending):
+            return  # We ended it ourselves.
+        job.losses[shift.place] += 1
+        if not (lost and shift.place.kind == "ray" and job.losses[shift.place] < RAY_ATTEMPTS):
+            job.given_up.add(shift.place)
+        if not (lost or isinstance(error, DeviceError)) or not self._choices(job):
+            job.error = error
+        elif not job.finished:
+            job.warn(f"{shift.place}: {error} Another worker takes over its share.")
+
+    def _settle(self, job: Job) -> None:
+        shifts = self._shifts_of(job)
+        if job.is_ending:
+            for shift in shifts:
+                shift.stop(at_once=True)
+        if shifts:
+            return
+        if not job.is_ending:
+            job.show("queued")
+            return
+        self.jobs.remove(job)
+        if job.error:
+            job.fail(job.error)
+        else:
+            job.end("done" if job.finished or not job.halt_as else job.halt_as)
