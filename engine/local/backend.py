@@ -1,6 +1,5 @@
 """The backend for causal, chat, seq2seq and masked models on this machine."""
 
-import gc
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -20,13 +19,14 @@ from probedeck.engine.local.checkpoint import (
 from probedeck.engine.local.decoding import Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, Encoder
 from probedeck.engine.local.fast import choose_path
-from probedeck.engine.local.hardware import is_out_of_memory, pick_device
+from probedeck.engine.local.hardware import is_out_of_memory, pick_device, release_memory, trim_heap
 from probedeck.engine.local.insight import insight, pieces, tokenization
 from probedeck.engine.local.plain import PlainPath, TokenScores
 from probedeck.engine.settings import Settings
 from probedeck.errors import DeviceError, InputError
 
 FIRST_WINDOW = 128
+TRIM_EVERY_SECONDS = 5.0
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NOT_FINITE = "The model's output is NaN or infinite. Try --dtype bf16 or --dtype fp32."
 T5_WARNING = "T5 models can overflow in fp16 and give NaN. --dtype bf16 or --dtype fp32 is safer."
@@ -42,6 +42,7 @@ class LocalBackend:
         self._identified: tuple[str, str] | None = None
         self._wanted: tuple[str, str] = ("", "")
         self._loaded: tuple[object, ...] | None = None
+        self._trimmed_at = time.monotonic()
 
     def identify(self, settings: Settings) -> Doc:
         device = pick_device(settings.device)
@@ -73,7 +74,7 @@ class LocalBackend:
         wanted = (self._identified, self._wanted, settings.fast)
         if wanted != self._loaded:
             self.path = self._loaded = None
-            _free_memory()
+            release_memory()
             model = self.checkpoint.load_model(*self._wanted)
             if self.checkpoint.kind != "masked":
                 use_plain_decoding(model)
@@ -142,7 +143,7 @@ class LocalBackend:
         return [batches[i] for i in sorted(range(len(batches)), key=lambda i: i * GOLDEN_RATIO % 1)]
 
     def _shrink(self, size: int, batch: list[Encoded]) -> int:
-        _free_memory()
+        release_memory()
         if len(batch) == 1:
             raise DeviceError(
                 "Out of memory even with one item at a time. Free the device and resume, or "
@@ -155,6 +156,9 @@ class LocalBackend:
 
     def _attempt(self, batch: list[Encoded], settings: Settings) -> Responses | None:
         """The batch's responses, or None if memory ran out."""
+        if time.monotonic() - self._trimmed_at > TRIM_EVERY_SECONDS:
+            trim_heap()
+            self._trimmed_at = time.monotonic()
         scoring, start = settings.mode == "score", time.perf_counter()
         try:
             with torch.inference_mode():
@@ -271,9 +275,3 @@ def _one_ahead(
                 yield encoded
         if ready:
             yield ready.result()
-
-
-def _free_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()

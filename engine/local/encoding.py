@@ -84,10 +84,10 @@ class Encoder:
 
     def _tokenize(self, texts: list[str], special: bool) -> list[Tokens]:
         options: dict[str, Any] = {"return_attention_mask": False, "verbose": False}
-        if not texts:
-            return []
-        distinct = list(dict.fromkeys(texts))
-        rows = self.tokenizer(distinct, add_special_tokens=special, **options).input_ids
+        distinct, rows = list(dict.fromkeys(texts)), []
+        for start in range(0, len(distinct), 256):  # The tokenizer keeps much more than the ids.
+            part = distinct[start : start + 256]
+            rows += self.tokenizer(part, add_special_tokens=special, **options).input_ids
         return list(map(dict(zip(distinct, rows, strict=True)).__getitem__, texts))
 
     def _start(self) -> Tokens:

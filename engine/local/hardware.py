@@ -1,5 +1,8 @@
 """The devices as torch sees them, and whether a model fits on them."""
 
+import ctypes
+import gc
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -58,6 +61,19 @@ def placement(device: str) -> dict[str, Any]:
         for name in device.split("+")
     }
     return {"device_map": "auto", "max_memory": room}
+
+
+def trim_heap() -> None:
+    """Batches of changing sizes leave holes in glibc's heap, which it keeps unless it is told."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_memory() -> None:
+    gc.collect()
+    trim_heap()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
