@@ -94,6 +94,7 @@ def use_kernel(monkeypatch, kernel):
 @pytest.mark.parametrize("family", sorted(set(ARCHITECTURES) - {"bert"}))
 def test_every_architecture_matches_a_plain_loop(tmp_path, monkeypatch, family, fast, kernel):
     use_kernel(monkeypatch, kernel)
+    monkeypatch.setattr("probedeck.engine.local.fast.ENOUGH_TOKENS", 40)
     chance, prompts = random.Random(family), [[]]
     for _ in range(24):  # Branching from each other, from 1 to 60 tokens, past the sliding windows.
         base = chance.choice(prompts)

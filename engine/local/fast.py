@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from probedeck.engine.local.decoding import Chooser, Generation, tie_margin
 from probedeck.engine.local.encoding import Encoded, shared_length
 from probedeck.engine.local.hardware import is_out_of_memory
 from probedeck.engine.local.kernels import speed_up
-from probedeck.engine.local.plain import PlainPath, TokenScores, decoder_start, pick_scores
+from probedeck.engine.local.plain import PlainPath, TokenScores, decoder_start, pad, pick_scores
 from probedeck.engine.local.treeattention import TreeForward, Unsupported
 from probedeck.engine.local.trie import Trie
 
 NODES_PER_ITEM = 20
 """A batch holds at most this many distinct tokens for each item of the batch size."""
+ENOUGH_TOKENS = 384
+"""For a CPU's matrix kernel to reach its full speed."""
 _CROSS_PROJECTIONS = (
     "EncDecAttention.k",
     "EncDecAttention.v",
@@ -93,6 +96,26 @@ class SharedEncoderPath(PlainPath):
         """transformers is renaming this argument, a model at a time."""
         known = inspect.signature(self.model.forward).parameters
         return "cache" if "cache" in known else "past_key_values"
+
+    def encode(self, batch: list[Encoded]) -> tuple[Any, Any]:
+        """On a CPU, padding costs as much as text, so the encoder takes like lengths together."""
+        if self.model.device.type != "cpu":
+            return super().encode(batch)
+        lengths = [len(each.context) for each in batch]
+        groups: list[list[int]] = [[]]
+        for length, rows in groupby(
+            sorted(range(len(batch)), key=lengths.__getitem__), lengths.__getitem__
+        ):
+            if len(groups[-1]) * length >= ENOUGH_TOKENS:
+                groups.append([])
+            groups[-1] += rows
+        _, mask = pad([each.context for each in batch], self.model.device)
+        states = None
+        for group in groups:
+            part, _ = super().encode([batch[row] for row in group])
+            states = part.new_zeros((*mask.shape, part.shape[2])) if states is None else states
+            states[group, : part.shape[1]] = part
+        return states, mask
 
     def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
         with self._projecting_once(states, owners):
