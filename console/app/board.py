@@ -15,7 +15,7 @@ from probedeck.console.app.arriving import come_back
 from probedeck.console.app.boardkeys import PANES
 from probedeck.console.app.dialogs import Confirm
 from probedeck.console.app.lines import Lines
-from probedeck.console.app.page import KeyBar, Page
+from probedeck.console.app.page import KeyBar, Page, refresh_seconds
 from probedeck.console.app.searching import search_form
 from probedeck.console.app.sheet import Sheet
 from probedeck.console.app.status import Notice, StatusBar
@@ -27,8 +27,6 @@ from probedeck.engine.search import VERDICTS, Test, parse_search
 from probedeck.errors import ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.run import RunFolder, Status
-
-TICK_SECONDS = 0.25
 
 
 class Board(Page):
@@ -68,7 +66,7 @@ class Board(Page):
         for name, title in PANES.items():
             self.query_one(f"#{name}").border_title = title
         self._show_status()
-        self.set_interval(TICK_SECONDS, self._tick)
+        self.set_interval(refresh_seconds(), self._tick)
         self.call_after_refresh(come_back, self)
 
     def on_resize(self) -> None:

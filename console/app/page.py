@@ -1,6 +1,8 @@
 """What every screen shares: a line of keys, and access to the app."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from rich.text import Text
@@ -15,6 +17,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 ROOMY = (110, 30)
 """The smallest terminal in which all panes show at once."""
+
+
+def refresh_seconds() -> float:
+    """How often a live run is redrawn. A slow link needs it less often."""
+    with suppress(KeyError, ValueError):
+        return min(60.0, max(0.1, float(os.environ["PROBEDECK_REFRESH_SECONDS"])))
+    return 0.25
 
 
 def key_name(binding: Binding) -> str:

@@ -1,0 +1,59 @@
+"""What the console sends while it follows a fast run, and how it feels over a slow link.
+
+    PYTHONPATH=tests python benchmarks/link.py [BYTES_PER_SECOND]
+
+The link has an unlimited buffer, as SSH nearly has, so whatever it cannot carry becomes delay.
+"""
+
+import sys
+import tempfile
+import time
+import zlib
+
+from mishaps import api_model, command_line
+from support import underway
+from terminal import Terminal
+
+LINK = int(sys.argv[1]) if len(sys.argv) > 1 else 16_000
+SECONDS = 15
+
+
+def listen(terminal: Terminal) -> str:
+    packer, sent, packed = zlib.compressobj(), 0, 0
+    start = free_at = time.monotonic()
+    delay = 0.0
+    while (now := time.monotonic()) < start + SECONDS:
+        before = len(terminal.received)
+        terminal.read(0.01)
+        if news := terminal.received[before:]:
+            sent += len(news)
+            packed += len(packer.compress(news) + packer.flush(zlib.Z_SYNC_FLUSH))
+            free_at = max(free_at, now) + len(news) / LINK
+            delay = max(delay, free_at - now)
+    return (
+        f"{sent / SECONDS:,.0f} bytes/s, {packed / SECONDS:,.0f} compressed as by ssh -C; "
+        f"uncompressed, the screen lags by up to {delay:.1f} s"
+    )
+
+
+def settle(terminal: Terminal) -> None:
+    end = time.monotonic() + 2
+    while time.monotonic() < end:
+        terminal.read(0.01)
+
+
+for size, refresh in (((80, 24), ""), ((160, 48), ""), ((160, 48), "3")):
+    with (
+        tempfile.TemporaryDirectory() as store,
+        api_model(0.1) as model,
+        command_line(store) as cli,
+    ):
+        underway(cli, cli.json("run", "control", *model, "--detach"))
+        environment = {"PROBEDECK_REFRESH_SECONDS": refresh}
+        with Terminal("--store", store, size=size, environment=environment) as terminal:
+            terminal.sees("/9,900")
+            settle(terminal)
+            print(f"{size}, refresh {refresh or 'default'}\n  running: {listen(terminal)}")
+            terminal.type("p", sees="paused")
+            settle(terminal)
+            print(f"  idle: {listen(terminal)}", flush=True)
