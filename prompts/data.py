@@ -1,5 +1,6 @@
 """A study's `[data]` table: rows from a user's file or from a corpus reader."""
 
+import unicodedata
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -56,7 +57,21 @@ def read_data(source: Source, table: dict[str, Any], given: Path | None, named: 
                 row, f"an earlier row has the same {' and '.join(keys) or 'content'}. Remove one."
             )
         rows[key] = values
-    return Data(rows, factors)
+    return Data(rows, factors, _lookalikes(factors, list(rows.values())))
+
+
+def _lookalikes(factors: list[str], rows: list[dict[str, Any]]) -> str | None:
+    """A note, not an error: a slip of the hand splits a condition, but case can be the point."""
+    for name in factors:
+        seen: dict[str, str] = {}
+        for level in dict.fromkeys(row[name] for row in rows if isinstance(row[name], str)):
+            folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+            if folded and seen.setdefault(folded, level) != level:
+                return (
+                    f"{seen[folded]!r} and {level!r} count as different levels of {name}. If they "
+                    "are one, spell them alike in the data."
+                )
+    return None
 
 
 def _groups_rows(name: str, rows: list[dict[str, Any]]) -> bool:

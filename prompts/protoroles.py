@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import orjson
 from probedeck.errors import InputError
 from probedeck.prompts.data import Data
 from probedeck.prompts.selection import shuffled
-from probedeck.prompts.textfile import read_text
+from probedeck.prompts.textfile import plain_line_ends, read_text, read_zipped
 
 PROPERTIES = ("volition", "change_of_state")
 STRATA, LONGEST_SENTENCE, LEAST_VALUE = 4, 34, 1.0
@@ -20,7 +19,11 @@ SAMPLE_CAVEAT = (
     "Items from a small bundled sample, model-written and model-labelled, not UDS (see --data)."
 )
 Annotation = dict[str, str]
+Sentence = list[tuple[str, str]]
+"""Each word, with its part of speech."""
 _KEY = re.compile(r"ewt-(\w+)-(\d+)-semantics-pred-(\d+)%%.*-arg-(\d+)")
+_TREEBANK = "release 1.2 of the English Web Treebank"
+_NEEDS = f"It needs UDS's protoroles.zip, and whole en-ud-*.conllu files from {_TREEBANK}."
 
 
 def read_rows(path: Path | None) -> Data:
@@ -52,31 +55,71 @@ def read_rows(path: Path | None) -> Data:
     return Data(rows, ["property", "annotation"], None if path else SAMPLE_CAVEAT)
 
 
-def read_conllu(path: Path) -> list[list[str]]:
-    blocks = re.split(r"\n\s*\n", read_text(path).replace("\r\n", "\n"))
-    return [words for block in blocks if (words := re.findall(r"^\d+\t([^\t]+)\t", block, re.M))]
+def read_conllu(path: Path) -> list[Sentence]:
+    blocks = re.split(r"\n\s*\n", plain_line_ends(read_text(path)))
+    word = re.compile(r"^\d+\t([^\t\n]+)\t[^\t\n]*\t(\w*)", re.M)
+    return [words for block in blocks if (words := word.findall(block))]
+
+
+def _find(folder: Path, pattern: str) -> Path | None:
+    """Unpacking adds a folder, and browsers and editors add to a name, as in "x (1).conllu.txt"."""
+    found = [*folder.glob(pattern), *folder.glob(f"*/{pattern}")]
+    return min(found, key=lambda path: (len(path.parts), len(path.name), path), default=None)
+
+
+def _protoroles_file(folder: Path) -> tuple[str, str]:
+    if path := _find(folder, "protoroles*.json"):
+        return str(path), read_text(path)
+    if (path := _find(folder, "protoroles*.zip")) and (
+        found := read_zipped(path, ("protoroles.json",))
+    ):
+        return found
+    raise InputError(f"{folder} has no protoroles.json, zipped or not. {_NEEDS}")
 
 
 def _from_uds(folder: Path) -> Iterator[Annotation]:
-    treebank = {p.stem.rpartition("-")[2]: read_conllu(p) for p in folder.glob("en-ud-*.conllu")}
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Point --data at one. {_NEEDS}")
+    paths = {s: p for s in ("train", "dev", "test") if (p := _find(folder, f"en-ud-{s}*.conllu*"))}
+    if not paths:
+        raise InputError(f"{folder} has no en-ud-*.conllu file. {_NEEDS}")
+    name, text = _protoroles_file(folder)
     try:
-        if not treebank:
-            raise FileNotFoundError
-        if (folder / "protoroles.json").is_file():
-            data = (folder / "protoroles.json").read_bytes()
-        else:
-            with zipfile.ZipFile(folder / "protoroles.zip") as archive:
-                data = archive.read("protoroles.json")
-        for edges in orjson.loads(data)["data"].values():
-            for key, edge in edges.items():
-                if (match := _KEY.fullmatch(key)) and match[1] in treebank:
-                    words = treebank[match[1]][int(match[2]) - 1]
-                    yield from _annotations(match, words, edge["protoroles"])
-    except (OSError, zipfile.BadZipFile, ValueError, LookupError, TypeError, AttributeError):
+        edges = [
+            (match, edge["protoroles"])
+            for graph in orjson.loads(text)["data"].values()
+            for key, edge in graph.items()
+            if (match := _KEY.fullmatch(key))
+        ]
+        for split, path in paths.items():
+            own = [(match, values) for match, values in edges if match[1] == split]
+            sentences = read_conllu(path)
+            if not _lines_up([match for match, _ in own], sentences):
+                raise InputError(
+                    f"{path} does not line up with UDS's annotations: it is cut short, edited or "
+                    f"from another release. Download it again from {_TREEBANK}."
+                )
+            for match, values in own:
+                words = [word for word, _ in sentences[int(match[2]) - 1]]
+                yield from _annotations(match, words, values)
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
-            f"{folder} is not the proto-role data. It needs UDS's protoroles.zip, and whole "
-            "en-ud-*.conllu files from release 1.2 of the English Web Treebank."
+            f"{name} is damaged, or is not UDS's normalised proto-role data. Download "
+            "protoroles.zip again."
         ) from None
+
+
+def _lines_up(keys: list[re.Match[str]], sentences: list[Sentence]) -> bool:
+    """UDS names words by position alone, so a sentence more or less would relabel the rest."""
+    strays = 0
+    for key in keys:
+        number, predicate, argument = map(int, key.groups()[1:])
+        words = sentences[number - 1] if 0 < number <= len(sentences) else []
+        if not (0 < predicate <= len(words) and 0 < argument <= len(words)):
+            return False
+        strays += words[predicate - 1][1] != "VERB"
+    # Every predicate of dev and test is a verb. The margin is for slips in train's tags.
+    return strays <= len(keys) // 100
 
 
 def _annotations(match: re.Match[str], words: list[str], values: Any) -> Iterator[Annotation]:

@@ -3,7 +3,9 @@
 import codecs
 import gzip
 import io
+import re
 import sys
+import zipfile
 import zlib
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,7 +21,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_DOCUMENTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF-")
 
 
 def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
@@ -34,8 +36,39 @@ def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
         raise InputError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if data.startswith(_SPREADSHEETS):
-        raise InputError(f"{path} is a workbook or an archive. Save it as CSV (UTF-8) first.")
+    return _decoded(path, data)
+
+
+def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:
+    """The name and text of the first member with one of these paths, under any folders."""
+    wanted = tuple(f"/{ending}" for ending in endings)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                # Windows PowerShell writes backslashes.
+                if f"/{member}".replace("\\", "/").endswith(wanted):
+                    with archive.open(member) as file:
+                        name = f"{path}:{member}"
+                        return name, _decoded(name, _read_all(file, path, LARGEST_FILE))
+    except InputError:
+        raise
+    except Exception:  # Each way of compressing or locking a member has errors of its own.
+        raise InputError(
+            f"{path} is not a whole zip file, or has a password. Download it again, or unpack it."
+        ) from None
+    return None
+
+
+def plain_line_ends(text: str) -> str:
+    return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n")
+
+
+def _decoded(path: Path | str, data: bytes) -> str:
+    if data.startswith(_DOCUMENTS):
+        raise InputError(
+            f"{path} is a workbook, a formatted document or an archive. Save it as CSV or plain "
+            "text (UTF-8) first."
+        )
     _check_lines(path, data)
     encoding = _encoding(data)
     try:
@@ -63,7 +96,7 @@ def _check_size(path: Path, size: int, largest: int) -> None:
         )
 
 
-def _check_lines(path: Path, data: bytes) -> None:
+def _check_lines(path: Path | str, data: bytes) -> None:
     start = 0
     while len(data) - start > LONGEST_LINE:
         end = max(data.rfind(mark, start, start + LONGEST_LINE + 1) for mark in (b"\n", b"\r"))
@@ -74,6 +107,12 @@ def _check_lines(path: Path, data: bytes) -> None:
                 "one row a line."
             )
         start = end + 1
+
+
+def is_text(start: bytes) -> bool:
+    """Whether a file can be text, as far as its first bytes show."""
+    packed = start.startswith((*_DOCUMENTS, b"BZh9", b"\x28\xb5\x2f\xfd", b"PAR1"))
+    return not packed and "\0\0" not in start.decode(stream_encoding(start), "replace")
 
 
 def stream_encoding(start: bytes) -> str:

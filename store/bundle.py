@@ -1,12 +1,13 @@
 """Runs in one zip file. Reading one trusts nothing in it: no path is taken from the file."""
 
+import codecs
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import IO, Any, get_args
 
 import orjson
 
@@ -21,6 +22,8 @@ LARGEST_BUNDLE = 16 << 30
 LARGEST_TABLE = 2 << 30
 LONGEST_LINE = 256 << 20
 _MANIFEST = "probedeck-bundle.json"
+_Open = Callable[[str], IO[bytes]]
+"""Opens a member, by its name in a bundle as we wrote it."""
 _Shape = dict[str, Any]
 """For each key, the type of its value, or the shape of its table, or a list of its items' type."""
 _ITEM: _Shape = {"id": str, "prompt": str, "options": [str], "gold": str | None, "factors": dict}
@@ -57,20 +60,60 @@ def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
 
 def read_bundle(store: Store, path: Path, try_out: Callable[[RunFolder], None]) -> list[RunFolder]:
     """Add a bundle's runs, all or none. `try_out` raises if a run is unusable."""
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        sizes = [member.file_size for member in archive.infolist()]
-        if sum(sizes) > LARGEST_BUNDLE or max(sizes) > LARGEST_TABLE:
-            raise InputError(
-                f"{path} unpacks to more than the limit of {LARGEST_BUNDLE >> 30} GiB, or "
-                f"{LARGEST_TABLE >> 30} GiB for one table. Ask for fewer or smaller runs."
-            )
-        (manifest,) = _documents(archive, _MANIFEST, {"format": int, "runs": list})
+    with _reading(path), _opened(path) as members:
+        (manifest,) = _documents(members, _MANIFEST, {"format": int, "runs": list})
         if manifest["format"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer probedeck. Upgrade to open it.")
         with store.adding() as staging:
             for entry in manifest["runs"]:
-                try_out(_add(store, staging, archive, entry))
+                try_out(_add(store, staging, members, entry))
     return staging.runs
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[_Open]:
+    """A bundle as written, or unzipped (Safari does so unasked), or zipped again in a folder."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_dir():
+        # A link could lead out of the folder, and a pipe would never end.
+        files = {
+            file.relative_to(path).as_posix(): file
+            for pattern in (_MANIFEST, f"*/{_MANIFEST}", "*/*.jsonl", "*/*/*.jsonl")
+            for file in path.glob(pattern)
+            if file.is_file() and file.resolve().is_relative_to(path.resolve())
+        }
+        root = _root(path, {name: file.stat().st_size for name, file in files.items()})
+        yield lambda name: files[root + name].open("rb")
+        return
+    with path.open("rb") as file:
+        if file.read(2) == b"\x1f\x8b":
+            raise InputError(f"{path} is gzipped. Unpack it, and give the zip or folder inside.")
+    with zipfile.ZipFile(path) as archive:
+        # Windows PowerShell writes backslashes.
+        members = {each.filename.replace("\\", "/"): each for each in archive.infolist()}
+        root = _root(path, {name: each.file_size for name, each in members.items()})
+        yield lambda name: archive.open(members[root + name])
+
+
+def _root(path: Path, sizes: dict[str, int]) -> str:
+    """The folder that holds the manifest, given the size of each file."""
+    roots = [name.removesuffix(_MANIFEST) for name in sizes if name.split("/")[-1] == _MANIFEST]
+    if len(roots) > 1:
+        raise InputError(f"{path} holds {len(roots)} bundles. Give the folder of one at a time.")
+    if not roots:
+        if any(name.endswith(".zip") for name in sizes):
+            raise InputError(f"{path} holds another zip file. Unzip it, and give that one.")
+        raise InputError(
+            f"{path} is not a whole probedeck bundle: it has no {_MANIFEST}. Give the file that "
+            "`probedeck bundle` wrote."
+        )
+    if sum(sizes.values()) > LARGEST_BUNDLE or max(sizes.values()) > LARGEST_TABLE:
+        raise InputError(
+            f"{path} unpacks to more than the limit of {LARGEST_BUNDLE >> 30} GiB, or "
+            f"{LARGEST_TABLE >> 30} GiB for one table. Ask for fewer or smaller runs."
+        )
+    return roots[0]
 
 
 @contextmanager
@@ -84,7 +127,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot open {path}: {reason}. Ask for it again.") from None
 
 
-def _add(store: Store, staging: Staging, archive: zipfile.ZipFile, entry: Doc) -> RunFolder:
+def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolder:
     run_id = entry["id"]
     if not re.fullmatch(r"[0-9a-f]{8}", run_id) or run_id in (run.id for run in staging.runs):
         raise ValueError(run_id)
@@ -95,19 +138,24 @@ def _add(store: Store, staging: Staging, archive: zipfile.ZipFile, entry: Doc) -
     spec.pop("digest", None)
     spec.pop("trial", None)
     tables = {
-        name: _documents(archive, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}))
+        name: _documents(members, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}))
         for name in get_args(TableName)
     }
-    run = staging.add(spec, RunState(**_shaped(entry["state"], _SHAPES["state"])), tables, run_id)
+    state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
+    run = staging.add(spec, state, tables, run_id)
+    # Once unzipped, a table has no checksum to show that it was cut short.
+    if spec["kind"] != "finetune" and len(run.table("records")) < state.completed + state.errors:
+        raise EOFError(run_id)
     if entry["name"] not in (None, "last", *(other.name for other in store.runs())):
         run.rename(str(entry["name"]))
     return run
 
 
-def _documents(archive: zipfile.ZipFile, member: str, shape: _Shape) -> Iterator[Doc]:
-    with archive.open(member) as file:
+def _documents(members: _Open, member: str, shape: _Shape) -> Iterator[Doc]:
+    with members(member) as file:
         while line := file.readline(LONGEST_LINE):
-            yield _shaped(orjson.loads(line), shape)
+            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield _shaped(orjson.loads(line), shape)
 
 
 def _shaped(document: Any, shape: _Shape) -> Doc:

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-import zipfile
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from probedeck.errors import InputError
 from probedeck.prompts.constituency.grammar import PREPOSITIONS, Event
 from probedeck.prompts.selection import shuffled
-from probedeck.prompts.textfile import read_text
+from probedeck.prompts.textfile import read_text, read_zipped
 
 PARTS = ("train", "dev", "test")
 Corpus = dict[str, list[Event]]
@@ -27,6 +26,10 @@ _IRREGULAR: dict[str, str] = dict(
 )
 _SILENT_E = re.compile(
     r"(?:[^aeiou][aiou][bdfklmnprstz]|[cvu]|[aeiou]z|[^aeioulrw]l|[^s]s|[^n]g|[ae]ng|[^aeiou]ed|\bow)$"
+)
+_ROW = re.compile(
+    # pandas and spreadsheets write 1 as 1.0 or 1.00E+00, and R fills the empty column with NA.
+    r"\W*+\w++\W++([01])(?:\.0++)?(?:[Ee]\+00)?\W++(?:(?:NA|NaN|nan)\W++)?([^\W\d][^\t,;\"]*)"
 )
 
 
@@ -45,9 +48,12 @@ def lemma_of(past: str) -> str:
 def read_corpus(path: Path | None) -> Corpus:
     if path is None:
         return _from_lexicon()
-    lemmas: dict[str, str] = {}
-    if (table := (path if path.is_dir() else path.parent) / "verbs.tsv").is_file():
-        lemmas = dict(re.findall(r"^(\w+)\W+(\w+)", read_text(table), re.M))
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Point --data at FAVA's zip or folder.")
+    table = _find(path, ("verbs.tsv",))
+    if not table and path.is_file() and (beside := path.with_name("verbs.tsv")).is_file():
+        table = str(beside), read_text(beside)
+    lemmas = _lemmas(*table) if table else {}
     return {
         part: [
             event
@@ -58,37 +64,61 @@ def read_corpus(path: Path | None) -> Corpus:
     }
 
 
+def _find(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:
+    if not path.is_dir():
+        if path.suffix == ".tsv":
+            raise InputError(f"{path} is one file of several. Point --data at FAVA's folder.")
+        return read_zipped(path, endings)
+    for ending, depth in product(endings, ("", "*/", "*/*/")):
+        for found in sorted(path.glob(depth + ending)):
+            return str(found), read_text(found)
+    return None
+
+
 def _fava_file(path: Path, family: str, part: str) -> tuple[str, str]:
     endings = (f"{family}_{part}.tsv", f"{family}/{part}.tsv")
-    if path.is_dir():
-        for ending, depth in product(endings, ("", "*/", "*/*/")):
-            for found in sorted(path.glob(depth + ending)):
-                return str(found), read_text(found)
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            for name in archive.namelist():
-                if any(f"/{name}".endswith(f"/{ending}") for ending in endings):
-                    return f"{path}:{name}", archive.read(name).decode("utf-8-sig", "replace")
+    if found := _find(path, endings):
+        return found
     raise InputError(f"{path} has no {' or '.join(endings)}. Point --data at FAVA's zip or folder.")
+
+
+def _lemmas(name: str, text: str) -> dict[str, str]:
+    lemmas, columns = {}, ["past", "lemma"]
+    for number, line in enumerate(text.lower().splitlines(), 1):
+        words = re.findall(r"\w+(?:-\w+)*", line)
+        # Words beyond the two are remarks, but only under a header that has a column for them.
+        row = dict(zip(columns, words, strict=False))
+        if {"past", "lemma"} <= set(words):
+            columns = words
+        elif {"past", "lemma"} <= set(row) and (len(words) == 2 or len(columns) > 2):
+            lemmas[row["past"]] = row["lemma"]
+        elif words:
+            raise InputError(
+                f"{name}, line {number}: expected a past tense and its lemma. Fix or remove it."
+            )
+    return lemmas
 
 
 def _events(name: str, text: str, lemmas: dict[str, str]) -> Iterator[Event]:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        if match := re.fullmatch(r"\s*\w+\W+([01])\W+(\w.*?)[\s.\",;]*", line):
+        line = line.rstrip(' \t\xa0.",;|\x1a')
+        if match := _ROW.fullmatch(line):
             rows.append((number, match[1] == "1", match[2].lower().split()))
-        elif line.strip(" \t,;"):
+        elif line:
             raise InputError(
-                f"{name}, line {number}: expected family, 0 or 1, and a sentence, as in FAVA."
+                f"{name}, line {number}: expected family, 0 or 1, and a sentence, as in FAVA, "
+                f"not {line!r:.60}. Fix or remove that row."
             )
-    if len(rows) % 2:
-        raise InputError(f"{name} has an odd number of rows, and FAVA's come in pairs.")
+    if not rows or len(rows) % 2:
+        raise InputError(f"{name} has {len(rows):,} rows, and FAVA's come in pairs. Copy it again.")
     for (number, good, first), (_, also_good, second) in zip(rows[::2], rows[1::2], strict=True):
         if good and also_good:
             found = list(_alignments(first, second, lemmas))
             if len(found) != 1:
                 raise InputError(
-                    f"{name}, line {number}: the next row is not this one's alternation."
+                    f"{name}, line {number}: the next row is not this one's alternation. Keep "
+                    "FAVA's order of rows, and the same words in both rows of a pair."
                 )
             yield found[0]
 
