@@ -30,12 +30,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def idle(terminal: Terminal, span: float) -> float:
-    """Bytes a second that arrive while nothing is typed."""
-    before, end = len(terminal.received), time.monotonic() + span
+def idle(terminal: Terminal, span: float) -> None:
+    end = time.monotonic() + span
     while time.monotonic() < end:
         terminal.read(0.01)
-    return (len(terminal.received) - before) / span
 
 
 def key_times(terminal: Terminal, records: list[dict[str, str]], count: int = 60) -> str:
@@ -66,10 +64,8 @@ def live(store: Path) -> None:
     print(f"first frame: {median(opening(store, 'r starts the run') for _ in range(5)):.2f} s")
     with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
         terminal.sees("Answer:∎")
-        idle(terminal, 1)
-        print(f"idle: {idle(terminal, 3):.0f} bytes/s")
         terminal.type("r", sees=" left")
-        print(f"following a run: {idle(terminal, 5) / 1000:.0f} kB/s")
+        idle(terminal, 5)
         print(
             "a key during a run:",
             key_times(terminal, Store(store).find("last").table("records").after()),

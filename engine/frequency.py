@@ -3,39 +3,20 @@
 There is no parser: closed word classes decide what can be an object and what can follow *to*.
 """
 
-import gzip
-import io
-import json
 import re
-import unicodedata
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-import orjson
-
-from probedeck.errors import InputError
 from probedeck.prompts.constituency.corpus import lemma_of
 from probedeck.prompts.selection import Selection
+from probedeck.prompts.sentences import stream_sentences
 from probedeck.prompts.studyfile import load_study
-from probedeck.prompts.textfile import is_text, stream_encoding
 from probedeck.store.files import Doc
 
-LONGEST_LINE = 1 << 24
 LONGEST_OBJECT = 7
-_LONGEST_SENTENCE = 2000
-"""Characters. A longer one is not joined to its continuation, so that memory stays constant."""
-_WIDEST_WRAP = 132
-_JSON_START = re.compile(r"(?:.*\n){0,3}[ \t\[]*+\{\s*+[\"']")
-"""Also in a list or under a comment, where it must be refused and not counted as prose."""
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!Mr\.)(?<!Ms\.)(?<!Dr\.)(?<!Mrs\.)[\"”']?\s+(?=[\"“']?[A-Z])|\n"
-)
 _TOKEN = re.compile(r"[\w'’-]+(?:\.\w+)*|\S")
 
 
@@ -112,7 +93,7 @@ def count_control(
     forms = {form: verb for verb in classes for form in _inflections(verb.split()[0])}
     mentions = re.compile(rf"\b(?:{'|'.join(forms)})\b", re.I)
     counts = Counts(Counter(dict.fromkeys(classes, 0)), classes)
-    for sentence in _sentences(paths, on_progress):
+    for sentence in stream_sentences(paths, on_progress):
         if counts.sentences == limit:
             break
         counts.sentences += 1
@@ -165,91 +146,3 @@ def _starts_with_verb(tokens: list[str]) -> bool:
         return False
     inflected = re.search(r"(ing|ed|[^su]s|tion|ness|ity)$", word) and word != "mention"
     return word in _VERBS_THAT_LOOK_INFLECTED or not inflected
-
-
-def _sentences(paths: Iterable[Path], on_progress: Callable[[int], None]) -> Iterator[str]:
-    done = 0
-    for path in paths:
-        try:
-            with path.open("rb") as raw:
-                packed = raw.peek(2).startswith(b"\x1f\x8b")
-                data = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if packed else raw
-                sentences = filter(None, map(str.strip, _read_sentences(path, data)))
-                number = 0
-                for number, sentence in enumerate(sentences, 1):
-                    yield sentence
-                    if number % 5000 == 0 and raw.seekable():
-                        on_progress(done + raw.tell())
-            if not number:
-                raise InputError(f"{path} has no text. Check that it is the right file.")
-            done += path.stat().st_size
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or "the gzip data is damaged or incomplete"
-            raise InputError(f"Cannot read {path}: {reason}. Check the file.") from None
-
-
-def _read_sentences(path: Path, data: "io.BufferedReader[Any]") -> Iterator[str]:
-    start = data.peek(400)[:400]
-    if not is_text(start):
-        raise InputError(
-            f"{path} is not plain text, JSON Lines or a gzip of either. Unpack it, or save it as "
-            "plain text (UTF-8)."
-        )
-    encoding = stream_encoding(start)
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    file = io.TextIOWrapper(data, encoding, errors)
-    lines = iter(lambda: file.readline(LONGEST_LINE), "")
-    is_json = _JSON_START.match(start.decode(encoding, "replace"))
-    unfinished = ""
-    for number, line in enumerate(lines, 1):
-        cut = len(line) == LONGEST_LINE and not line.endswith("\n")
-        line = _mended(line)
-        if (is_json and line.strip()) or line.startswith('{"text"'):
-            if cut:
-                raise InputError(
-                    f"{path}, line {number}: longer than the limit of {LONGEST_LINE:,} "
-                    "characters. Save one document a line."
-                )
-            yield from _SENTENCE_END.split(_json_text(path, number, line))
-            continue
-        if unfinished.endswith("\n"):
-            # A wrapped sentence, as in books and mail, begins in capitals and goes on without.
-            if unfinished.lstrip(" \t\"“'")[:1].isupper() and line.lstrip()[:1].islower():
-                unfinished, line = unfinished.rstrip() + " ", line.lstrip()
-            else:
-                yield unfinished
-                unfinished = ""
-        *whole, unfinished = _SENTENCE_END.split(unfinished + line.removesuffix("\n"))
-        yield from whole
-        ended = len(line) > _WIDEST_WRAP or unfinished.rstrip().endswith((".", "!", "?"))
-        if len(unfinished) > _LONGEST_SENTENCE or (ended and not cut):
-            yield unfinished
-            unfinished = ""
-        elif not cut:
-            unfinished += "\n"
-    yield unfinished
-
-
-def _mended(line: str) -> str:
-    """One spelling of each accent, since a stray byte or a combining mark would split a word."""
-    if line.isascii():
-        return line
-    line = _STRAY_BYTE.sub(
-        lambda stray: stray[0].encode(errors="surrogateescape").decode("cp1252", "replace"), line
-    )
-    return unicodedata.normalize("NFC", line.lstrip("\ufeff"))
-
-
-def _json_text(path: Path, number: int, line: str) -> str:
-    try:
-        try:
-            text = orjson.loads(line)["text"]
-        except orjson.JSONDecodeError:
-            # Python also writes NaN, and half of an emoji where a page was cut through one.
-            text = json.loads(line)["text"].encode(errors="replace").decode()
-        return unicodedata.normalize("NFC", text)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise InputError(
-            f'{path}, line {number}: expected JSON with a "text" field, as in C4. Save one whole '
-            "object a line, and nothing else."
-        ) from None

@@ -255,7 +255,7 @@ def test_frequency_however_typed(tmp_path, content):
 
 
 def test_frequency_across_the_cuts_in_a_long_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(frequency, "LONGEST_LINE", 29)
+    monkeypatch.setattr("probedeck.prompts.sentences.LONGEST_LINE", 29)
     assert counted(tmp_path, PROSE.replace("\n", " ") * 40) == (120, 40, 40)
     with pytest.raises(InputError, match="line 1: longer than the limit of 29"):
         counted(tmp_path, C4)

@@ -68,7 +68,7 @@ def bundle_command(parser: ArgumentParser) -> Action:
 
 def unbundle_command(parser: ArgumentParser) -> Action:
     """Add a bundle's runs to the store."""
-    parser.add_argument("file", type=Path)
+    parser.add_argument("file", type=Path, help="the zip, or the folder that it unzips to")
 
     def act(arguments: Namespace) -> None:
         added = list(map(runs.summary, unbundle(Store(arguments.store), arguments.file)))
