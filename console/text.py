@@ -26,6 +26,11 @@ def one_line(text: str, limit: int = 240) -> str:
     return visible(text[:limit]).replace("\n", "↵")
 
 
+def short_path(name: str) -> str:
+    """A model folder's last two names say enough."""
+    return "…/" + "/".join(name.split("/")[-2:]) if name.startswith("/") else name
+
+
 def plain(text: str, style: str = "") -> Text:
     return Text(visible(text), style)
 

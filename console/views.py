@@ -32,7 +32,9 @@ def draw_figure(table: Table, width: int) -> RenderableType:
 
 
 def _token(text: str) -> str:
-    return one_line(text).replace(" ", "·")
+    """Other spaces and invisible characters are spelled out, or the token would look empty."""
+    shown = one_line(text).replace(" ", "·")
+    return "".join(each if each.isprintable() else f"⟨U+{ord(each):04X}⟩" for each in shown)
 
 
 def draw_tokens(seen: Doc) -> RenderableType:
@@ -42,7 +44,8 @@ def draw_tokens(seen: Doc) -> RenderableType:
         tokens.append("│" + "\n" * token["text"].endswith("\n"), "dim")
     parts = [Text(f"The exact input: {len(seen['tokens'])} tokens (· is a space)", "bold"), tokens]
     if seen["options"]:
-        parts.append(Text("\nOptions, as they are scored", "bold"))
+        spaced = " (from before the last space)" * seen["text"].endswith(" ")
+        parts.append(Text(f"\nOptions, as they are scored{spaced}", "bold"))
         for option in seen["options"]:
             spelled = "│".join(map(_token, option["tokens"]))
             parts.append(Text(f"{option['probability'] or 0:8.2%}  {spelled}"))

@@ -18,9 +18,11 @@ def fit(store: Store, model: str, revision: str | None = None) -> Table:
     settings = Settings(model, device="cpu", revision=revision).checked()
     if settings.provider != "local":
         raise InputError(f"{model} runs on a server. Give a hub name or a folder.")
-    parameters = Engine(store).call("weigh", settings=settings.to_doc())["parameters"]
-    found, rows = devices(), []
+    weighed = Engine(store).call("weigh", settings=settings.to_doc())
+    parameters, found, rows = weighed["parameters"], devices(), []
     for use, size in BYTES_PER_PARAMETER.items():
+        if use == "finetuning" and weighed["kind"] != "seq2seq":
+            continue
         needed = int(parameters * size * HEADROOM)
         where = places_for(needed, found, may_spread=use != "finetuning")
         rows.append({"use": use, "parameters": parameters, "bytes": needed, "devices": where})

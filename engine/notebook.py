@@ -37,7 +37,7 @@ def _where(where: Filter) -> Where:
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
 
 
 class Run:
@@ -69,12 +69,14 @@ class Run:
 
     def compare(
         self,
-        other: "Run",
+        other: "Run | str",
         by: str | Sequence[str] = (),
         where: Filter = None,
         *,
         on: str | Sequence[str] = (),
     ) -> list[Doc]:
+        if isinstance(other, str):
+            other = open_run(other, self._folder.path.parent.parent)
         first, second, both = Results(self._folder), Results(other._folder), _where(where)
         return compare(first, second, _names(by), (both, both), _names(on)).rows
 
@@ -86,7 +88,8 @@ class Run:
         import pandas
 
         results = Results(self._folder)
-        return pandas.DataFrame(export.flattened(results, results.rows))
+        frame = pandas.DataFrame(export.flattened(results, results.rows))
+        return frame.astype({"correct": "boolean"}) if results.rows else frame
 
     def records(self) -> TinyDB:
         """The raw records, read-only, for TinyDB's `Query`."""

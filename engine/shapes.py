@@ -11,6 +11,10 @@ _WORD = re.compile(r"\w+")
 _SLOT_NAMES = "XYZWVUTS"
 
 
+def _symbol(role: int) -> str:
+    return _SLOT_NAMES[role : role + 1] or str(role)
+
+
 @dataclass
 class Group:
     shape: str
@@ -19,6 +23,11 @@ class Group:
     roles: list[list[str]] = field(default_factory=list)
     """For each row, its options in the order of the shape's X, Y, …, which is how a correction
     of one row carries over to the others."""
+
+    def symbol(self, example: Row, option: str) -> str:
+        """What stands for this option of the row in the shape, if the shape has it."""
+        symbol = _symbol(self.roles[self.rows.index(example)].index(option)) if self.roles else ""
+        return f"⟨{symbol}⟩" if symbol and f"⟨{symbol}" in self.shape else ""
 
     def corrected(self, example: Row, answer: str | None) -> list[tuple[Row, str | None]]:
         if answer is None or not example.doc["options"]:
@@ -60,8 +69,7 @@ def _shape(row: Row, shared: set[str], extractor: Extractor) -> tuple[str, list[
             option = started[0] if cut_off else word
             if option not in roles:
                 roles.append(option)
-            index = roles.index(option)
-            return f"⟨{_SLOT_NAMES[index : index + 1] or index}{'…' if cut_off else ''}⟩"
+            return f"⟨{_symbol(roles.index(option))}{'…' if cut_off else ''}⟩"
         return "⟨·⟩" if word in own else word
 
     longest_first = sorted(options, key=len, reverse=True)

@@ -31,6 +31,7 @@ def signature(run: RunFolder, state: RunState) -> str:
         **model.get("adapted", {}),
         "seed": settings.get("seed"),
         **{name: value for name, value in spec.get("recipe", {}).items() if value},
+        **({"epochs": None} if spec.get("recipe", {}).get("max_steps") else {}),
         "rules": digest((run.table("readings").after() or [spec])[-1]["rules"])[:6],
         **{name: model.get(name) for name in ("transformers", "torch", "openai", "ai21")},
         "probedeck": spec["probedeck"],

@@ -83,7 +83,7 @@ class Trial:
             column("after.items", count),
         ]
         return sign(
-            Table("Draft against the version before", columns, rows, [self.headline()]), self.draft
+            Table("Draft against the earlier version", columns, rows, [self.headline()]), self.draft
         )
 
 

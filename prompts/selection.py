@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from numbers import Integral
 from typing import TypeVar
 
 from probedeck.errors import InputError, suggest
@@ -23,6 +24,10 @@ class Selection:
     seed: int = 0
     balance: bool = False
     """Drop items until each gold is equally common."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sample, Integral | None) or not isinstance(self.seed, Integral):
+            raise InputError("Give the sample and the seed as whole numbers, without quotes.")
 
 
 def parse_where(clauses: Iterable[str]) -> Where:

@@ -55,6 +55,8 @@ def _read_sentences(path: Path, data: "io.BufferedReader[Any]") -> Iterator[str]
             f"{path} is not plain text, JSON Lines or a gzip of either. Unpack it, or save it as "
             "plain text (UTF-8)."
         )
+    if path.name.removesuffix(".gz").endswith(".conllu"):
+        raise InputError(f"{path} has one word a line. Save its sentences as plain text first.")
     encoding = stream_encoding(start)
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     file = io.TextIOWrapper(data, encoding, errors)

@@ -15,6 +15,7 @@ from probedeck.engine.importing.importer import import_file
 from probedeck.engine.results import Results
 from probedeck.prompts.editing import STARTER
 from probedeck.store.recent import remember
+from probedeck.store.store import Store
 from support import john, until, write_rows
 from terminal import Terminal
 from tiny import save_model
@@ -184,7 +185,9 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
     async with console(cli.store, size=(80, 24)) as user:
         await user.does("question_mark", sees="Start the run")
         await user.does("escape", "t", *"auth", "enter", sees="Answer:·∎")
-        await user.does("l", "down", "down", "space", "enter", sees="construction=subject")
+        await user.does("l", "down", "down", "space", sees="[x] construction = subject")
+        await user.sees("[ ] construction = object")
+        await user.does("enter", sees="construction=subject")
         await user.does("m", *"./none", "enter", sees="neither a folder")
         await user.does("s", *"professions", "enter", sees="the ")
         board = user.app.screen
@@ -197,7 +200,22 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
         user.app.screen.query_one("Field").value += str(tmp_path / "a.jsonl")
         await user.does("enter")
         await user.waits(lambda: isinstance(user.app.screen, Pager))
+        imported(Store(cli.store), tmp_path, [john(model="from another terminal")])
         await user.does("escape", sees="a.jsonl · other")
+
+
+@journey
+async def test_the_board_follows_a_saved_copy_of_a_built_in_study(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with console(store, "control", size=(80, 24), template="authors") as user:
+        await user.sees("Answer:·∎")
+        await user.does("e", sees="stop typing")
+        await user.does("escape", sees="f: ")
+        await user.does("f", "s", sees="Save a copy")
+        await user.does("enter")
+        await user.waits(lambda: user.app.desk.study.source.name.endswith("my-control.toml"))
+        await user.does("escape", sees="r starts the run")
+        await user.sees("Answer:∎")
 
 
 @journey

@@ -106,7 +106,7 @@ def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
         (b"prompt,output,gold,options\na,b,c,c\n", "line 2: cannot read the options"),
         (b"prompt,Prompt,output,gold\na,b,c,d\n", "two columns"),
         (json.dumps(john()).encode() + b'\n{"prompt": \n', "line 3: not valid JSON"),
-        (gzip.compress(b"x" * 999)[:-9], "gzip"),
+        (gzip.compress(b"x" * 999, mtime=0)[:-9], "gzip"),
         (b"PK\x03\x04", "Save it as CSV"),
     ],
 )

@@ -1,5 +1,6 @@
 """The main screen: template, live outputs, extraction and accuracy, linked."""
 
+import shlex
 from contextlib import suppress
 from functools import partial
 
@@ -28,6 +29,8 @@ from probedeck.errors import ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.run import RunFolder, Status
 
+NO_RUN = " Press r to run, or h to open a past run."
+
 
 class Board(Page):
     AUTO_FOCUS = "#template"
@@ -37,12 +40,7 @@ class Board(Page):
     def __init__(self) -> None:
         super().__init__()
         self.tallies: Tallies | None = None
-        self.outputs = Lines(
-            self._output_line,
-            "outputs",
-            " Press r to run, or h to open a past run.",
-            self._show_choice,
-        )
+        self.outputs = Lines(self._output_line, "outputs", NO_RUN, self._show_choice)
         self.accuracy = Lines(
             self._accuracy_line, "accuracy", " Fills in as answers arrive.", self._group_chosen
         )
@@ -153,6 +151,7 @@ class Board(Page):
         if tallies:
             tallies.catch_up()
         count = len(tallies.rows) if tallies else 0
+        self.outputs.empty = " No outputs to show yet." if tallies else NO_RUN
         self.outputs.show(count, count - 1 if follow else None)
         self._show_totals()
         self._show_status()
@@ -277,6 +276,9 @@ class Board(Page):
     def action_command(self, start: str) -> None:
         from probedeck.console.app.commanding import ask_command
 
+        study = self.desk.study
+        if start.startswith(f"finetune {study.name} ") and study.data_path:
+            start += f" --data {shlex.quote(study.data_path)}"
         ask_command(self, start)
 
     def action_open(self, screen: str) -> None:
@@ -285,10 +287,15 @@ class Board(Page):
 
         if screen == "editor":
             self.deck.background(
-                partial(Editor.bench_for, self.deck), lambda b: self.app.push_screen(Editor(b))
+                partial(Editor.bench_for, self.deck),
+                lambda bench: self.app.push_screen(Editor(bench), self._editor_closed),
             )
         elif self._has_records() and self.results:
             self.app.push_screen(Review(self.results))
+
+    def _editor_closed(self, _: None) -> None:
+        if self.desk.results is None:  # The template may have been saved, or an option fixed.
+            self.reload()
 
     def _has_records(self) -> bool:
         if not (self.results and self.results.rows):

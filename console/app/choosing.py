@@ -77,12 +77,14 @@ def pick_run(
     board: "Board", title: str, then: Callable[[RunFolder], object], kinds: tuple[str, ...]
 ) -> None:
     store, deck = board.desk.store, board.deck
-    deck.background(
-        partial(run_choices, store, kinds),
-        lambda choices: deck.open_dialog(
-            Picker(title, choices), lambda name: then(store.find(name))
-        ),
-    )
+    shown = board.results and board.results.folder.id
+
+    def offer(choices: list[tuple[str, str]]) -> None:
+        # The open run comes last: it is seldom wanted, though a run can be compared with itself.
+        choices.sort(key=lambda choice: choice[0] == shown)
+        deck.open_dialog(Picker(title, choices), lambda name: then(store.find(name)))
+
+    deck.background(partial(run_choices, store, kinds), offer)
 
 
 def choose_run(board: "Board") -> None:
@@ -162,7 +164,9 @@ def choose_device(board: "Board") -> None:
             choices.append((",".join(gpus), "every GPU, each with a share of the items"))
             choices.append(("+".join(gpus), "every GPU, each with a part of the model"))
         board.deck.open_dialog(
-            Picker("Device: one of these, or such as cuda:0,1 or ray:0-7", choices, free=True),
+            Picker(
+                "Device: one of these, or such as cuda:0,1, cpu:0-3 or ray:0-7", choices, free=True
+            ),
             lambda name: _change(
                 board, settings=replace(board.desk.settings, device=name).checked()
             ),

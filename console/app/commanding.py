@@ -1,6 +1,7 @@
 """Any command of the command line, from inside the console."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -54,21 +55,17 @@ def ask_command(board: "Board", start: str) -> None:
             )
 
         def show(done: "subprocess.CompletedProcess[str]") -> None:
-            made_one = not done.returncode and words[0] in (
-                *_STARTS_A_RUN[:3],
-                "import",
-                "unbundle",
-            )
+            made = None
+            if not done.returncode and words[0] in (*_STARTS_A_RUN, "import", "unbundle"):
+                # Not the store's last run, which may be another terminal's by now.
+                known = {run.id: run for run in store.runs()}
+                named = re.findall(r"\b[0-9a-f]{8}\b", done.stdout)
+                made = next((known[name] for name in named if name in known), None)
             shown = visible("\n".join(map(str.rstrip, done.stdout[:200_000].splitlines())))
             pager = Pager(f"probedeck {shlex.join(words)}", Text(shown), done.stdout)
-            board.app.push_screen(
-                pager,
-                lambda _: (
-                    board.open_run(store.find("last"))
-                    if made_one and "--help" not in words
-                    else None
-                ),
-            )
+            board.app.push_screen(pager, lambda _: board.open_run(made) if made else None)
+            if made:
+                board.deck.tell("esc opens the run.")
 
         board.deck.tell("Working…")
         board.deck.background(call, show)

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from rich.console import RenderableType
+from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, ScrollableContainer, Vertical
 from textual.screen import ModalScreen
+from textual.strip import Strip
 from textual.widgets import Input, SelectionList, Static, TextArea
 
 from probedeck.console.app.lines import Lines
@@ -133,6 +136,20 @@ def ask(title: str, value: str = "", note: str = "") -> Form[str]:
     return Form(title, {"›": value}, lambda values: values["›"], note)
 
 
+class _Boxes(SelectionList[int]):
+    """Textual tells ticked from unticked by colour alone."""
+
+    def render_line(self, y: int) -> Strip:
+        line, index = super().render_line(y), self.scroll_offset.y + y
+        if index >= self.option_count:
+            return line
+        box = "[x]" if index in self.selected else "[ ]"
+        # The mark's own style carries the row's number, which a click needs.
+        mark, label = (next(iter(line.crop(x, x + 1))).style for x in (1, 3))
+        style = (label or Style()) + Style.from_meta(mark.meta if mark else {})
+        return Strip.join([Strip([Segment(box, style)]), line.crop(3)])
+
+
 class Checklist(Dialog[list[int]]):
     BINDINGS = [Binding("enter", "done", priority=True), Binding("a", "toggle_all")]
 
@@ -141,7 +158,7 @@ class Checklist(Dialog[list[int]]):
         rows = (
             (Text(one_line(label)), index, chosen) for index, (label, chosen) in enumerate(entries)
         )
-        self._list = SelectionList[int](*rows, compact=True)
+        self._list = _Boxes(*rows, compact=True)
 
     def body(self) -> ComposeResult:
         yield self._list

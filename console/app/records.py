@@ -20,6 +20,7 @@ MARKS = {
     "error": ("!", "bold red"),
 }
 LONGEST_SHOWN = 4000
+LABEL_LENGTH = 70
 _JINJA = {r"\{\{.*?\}\}": "bold cyan", r"\{%.*?%\}": "magenta", r"\{#.*?#\}": "dim"}
 
 
@@ -54,7 +55,10 @@ def item_preview(item: Item, model_input: str | None = None) -> Text:
 
 def label_of(row: Row) -> str:
     doc = row.doc
-    return one_line(doc.get("label") or doc["prompt"].rstrip()[-70:] or doc["gold"])
+    ending = doc["prompt"].rstrip()
+    if len(ending) > LABEL_LENGTH:  # Prompts differ at their ends more than at their starts.
+        ending = "…" + re.sub(r"^\S{0,15}\s", "", ending[-LABEL_LENGTH:])
+    return one_line(doc.get("label") or ending or doc["gold"])
 
 
 def said(results: Results, row: Row) -> str:

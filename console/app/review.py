@@ -149,7 +149,10 @@ class Review(Page):
             f"Record {self._member + 1:,} of {len(self.groups[self.lines.cursor].rows):,}"
         )
         # The gold stays out of sight: knowing it would sway the reading.
-        keys = "  ".join(f"{n} {option}" for n, option in enumerate(row.doc["options"][:9], 1))
+        keys = "  ".join(
+            f"{n} {option} {self.groups[self.lines.cursor].symbol(row, option)}".rstrip()
+            for n, option in enumerate(row.doc["options"][:9], 1)
+        )
         view = records.decision_view(self.results, row, blind=True)
         pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), records.exact(row.doc["prompt"])))
 

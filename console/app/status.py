@@ -6,15 +6,10 @@ from textual.widgets import Static
 
 from probedeck.console.app.desk import Desk
 from probedeck.console.app.records import cell
-from probedeck.console.text import one_line, plain, progress_text
+from probedeck.console.text import one_line, plain, progress_text, short_path
 from probedeck.engine.analysis.report import model_label
 from probedeck.engine.results import Results
 from probedeck.store.run import RunState
-
-
-def _short(part: str) -> str:
-    """A model folder's last two names say enough."""
-    return "…/" + "/".join(part.split("/")[-2:]) if part.startswith("/") else part
 
 
 class StatusBar(Widget):
@@ -24,7 +19,7 @@ class StatusBar(Widget):
         self._state: RunState | str = ""
 
     def set(self, parts: list[str | None], state: RunState | str) -> None:
-        shown = [_short(one_line(part)) for part in parts if part], state
+        shown = [short_path(one_line(part)) for part in parts if part], state
         if shown != (self._parts, self._state):
             self._parts, self._state = shown
             self.refresh()
@@ -32,7 +27,9 @@ class StatusBar(Widget):
     def show(self, desk: Desk, results: Results | None) -> None:
         if results:
             spec, model = results.folder.spec, results.state.model
-            hardware = " ".join(model[key] for key in ("device", "dtype") if key in model)
+            if (device := spec["settings"].get("device", "auto")) != "auto":
+                model = model | {"device": device}
+            hardware = " ".join(str(model[key]) for key in ("device", "dtype") if key in model)
             parts = [
                 spec["study"],
                 model_label(results),
@@ -46,7 +43,8 @@ class StatusBar(Widget):
         filters = " ".join(f"{name}={','.join(levels)}" for name, levels in selection.where.items())
         parts = [what, desk.settings.model, None if source else desk.template, desk.settings.mode]
         sample = f"sample of {selection.sample:,}" if selection.sample else None
-        self.set([*parts, sample, filters], "r starts the run")
+        device = None if desk.settings.device == "auto" else desk.settings.device
+        self.set([*parts, device, sample, filters], "r starts the run")
 
     def render(self) -> Text:
         state, width = self._state, self.size.width

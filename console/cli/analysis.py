@@ -7,7 +7,7 @@ from pathlib import Path
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import follow
-from probedeck.console.cli.output import draw, show, show_table
+from probedeck.console.cli.output import draw, say, show, show_table
 from probedeck.console.views import draw_figure
 from probedeck.engine import paper, runs
 from probedeck.engine.analysis.compare import compare
@@ -114,6 +114,7 @@ def figure_command(parser: ArgumentParser) -> Action:
         table = _across(arguments)
         if arguments.output:
             save_figure(table, arguments.output)
+            say(f"Wrote {arguments.output}.")
         if arguments.json or arguments.format:
             show_table(arguments, table)
         else:

@@ -75,7 +75,8 @@ def reextract_command(parser: ArgumentParser) -> Action:
             print(f"{len(changes):,} of {len(results.rows):,} answers change.")
             for each in changes[:CHANGES_SHOWN]:
                 ending = (each["output"] or "")[-60:]
-                print(one_line(f"  {each['id']}  {each['before']} → {each['after']}  {ending}"))
+                change = " → ".join(each[key] or "none" for key in ("before", "after"))
+                print(one_line(f"  {each['id']}  {change}  {ending}"))
         if not arguments.dry_run:
             asks = bool(changes) and sys.stdin.isatty() and not arguments.json
             confirm("Apply these changes?", arguments.yes or not asks)
@@ -121,7 +122,7 @@ def override_command(parser: ArgumentParser) -> Action:
         show(
             arguments,
             changed | {"override": row.override},
-            f"{row.doc['id']}: {before} → {row.answer}",
+            f"{row.doc['id']}: {before or 'none'} → {row.answer or 'none'}",
         )
 
     return act
@@ -159,6 +160,7 @@ def review_command(parser: ArgumentParser) -> Action:
                 "Doubtful decisions",
                 [column("records", count), column("rule"), column("shape")],
                 rows,
+                [] if rows else ["None is left. --audit N samples the others."],
             )
         show_table(arguments, table)
 

@@ -56,12 +56,14 @@ def selection_of(arguments: Namespace) -> Selection:
     return Selection(arguments.template, where, arguments.sample, arguments.seed, arguments.balance)
 
 
-def add_hardware(parser: ArgumentParser) -> None:
-    parser.add_argument("--dtype", choices=CHOICES["dtype"], help="auto: fp16 on CUDA, else fp32")
+def add_hardware(parser: ArgumentParser, training: bool = False) -> None:
+    on_gpu = "mixed bf16 or fp16" if training else "fp16"
     parser.add_argument(
-        "--device",
-        metavar="D",
-        help="auto, cpu, mps, cuda:N or ray; cuda:0,1 splits a run; cuda:0+1 spreads a model",
+        "--dtype", choices=CHOICES["dtype"], help=f"auto: {on_gpu} on CUDA, else fp32"
+    )
+    several = "takes the first free one" if training else "splits a run; cuda:0+1 spreads a model"
+    parser.add_argument(
+        "--device", metavar="D", help=f"auto, cpu, mps, cuda:N or ray; cuda:0,1 {several}"
     )
     parser.add_argument("--revision", metavar="R", help="a branch, tag or commit on the hub")
 

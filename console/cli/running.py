@@ -6,6 +6,7 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import see_through, show_run
 from probedeck.console.cli.output import say, show, show_table
+from probedeck.console.text import short_path
 from probedeck.engine import runs
 from probedeck.engine.analysis.table import Table, column, count
 from probedeck.engine.api.estimate import estimate
@@ -64,7 +65,8 @@ def runs_command(parser: ArgumentParser) -> Action:
             except StoreError as error:
                 say(f"probedeck: {error}")
                 status = 1
-        columns = [column(key) for key in ("id", "name", "study", "model", "status")]
+        columns = [column(key) for key in ("id", "name", "study", "template")]
+        columns += [column("model", short_path), column("status")]
         columns += [column(key, count) for key in ("completed", "items", "errors")]
         show_table(arguments, Table("Runs", columns, rows))
         return status
@@ -122,10 +124,12 @@ def engine_command(parser: ArgumentParser) -> Action:
 
     def act(arguments: Namespace) -> None:
         engine = Engine(Store(arguments.store))
-        if arguments.action == "stop":
+        stopping = arguments.action == "stop" and engine.running
+        if stopping:
             engine.stop()
         status = engine.status()
-        lines = [f"running, pid {status['pid']}" if status["running"] else "not running"]
+        ended = "stopped" if stopping else "not running"
+        lines = [f"running, pid {status['pid']}" if status["running"] else ended]
         lines += [f"  {w['device']}: {w['model']}, pid {w['pid']}" for w in status["workers"]]
         show(arguments, status, "\n".join(lines))
 

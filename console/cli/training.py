@@ -23,7 +23,7 @@ PAPER_MODELS = ["facebook/bart-base", "google-t5/t5-base"]
 
 
 def _add_recipe(parser: ArgumentParser) -> None:
-    shared.add_hardware(parser)
+    shared.add_hardware(parser, training=True)
     parser.add_argument("--lr", type=float, metavar="X")
     for flag, text in (
         ("--epochs", None),

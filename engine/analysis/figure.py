@@ -1,5 +1,6 @@
 """The control paper's kind of figure: accuracy by model and group, saved as PDF, SVG or PNG."""
 
+import math
 from pathlib import Path
 
 from probedeck.engine.analysis.table import Table
@@ -55,13 +56,16 @@ def save_figure(table: Table, path: Path) -> None:
             colour = _COLOURS[index % len(_COLOURS)]
             axes.bar(places, heights, width, yerr=reach, color=colour, label=group, capsize=1.5)
             for place, (_, row) in zip(places, rows, strict=True):
-                text = f"{100 * row['coverage']:.0f}"
+                text = f"({100 * row['coverage']:.0f})"
                 axes.text(place, row["ci_high"] + 0.015, text, ha="center", fontsize=6.5)
         for chance in {row["chance"] for row in table.rows} - {None}:
             axes.axhline(chance, color="0.3", linestyle="--", linewidth=0.8, label="chance")
         axes.set_xticks(range(len(runs)), list(runs), rotation=20, ha="right")
         axes.set(ylim=(0, 1.08), ylabel="accuracy, with 95% interval")
-        axes.set_xlabel("Numbers above the bars: coverage, in percent", fontsize=7)
+        axes.set_xlabel("In brackets: coverage, in percent", fontsize=7)
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=min(len(groups) + 1, 5), frameon=False)
+        entry_inches = 0.6 + 0.075 * max(map(len, [*groups, "chance"]))
+        columns = min(len(groups) + 1, max(1, int(figure.get_figwidth() / entry_inches)))
+        figure.set_figheight(3.4 + 0.2 * math.ceil((len(groups) + 1) / columns))
+        figure.legend(loc="outside upper center", ncols=columns, frameon=False)
         figure.savefig(path, dpi=200)

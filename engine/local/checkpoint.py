@@ -122,7 +122,9 @@ class Checkpoint:
         """From the configuration alone, so before any weights are downloaded."""
         with self._loading(), torch.device("meta"):
             empty = self._auto_class.from_config(deepcopy(self.config), trust_remote_code=False)
-        return int(empty.num_parameters())
+        # T5 1.1 and flan-T5 are built with a tied head, and get their own only from the weights.
+        own_head = not getattr(self.config, "scale_decoder_outputs", True)
+        return int(empty.num_parameters() + (own_head and empty.lm_head.weight.numel()))
 
     def load_model(self, dtype: str, device: str) -> Any:
         if not getattr(self.config, "quantization_config", None):

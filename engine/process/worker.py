@@ -79,7 +79,8 @@ class Worker:
         if task["op"] == "load":
             return backend.load(settings)
         if task["op"] == "weigh":
-            return {"parameters": cast("LocalBackend", backend).checkpoint.count_parameters()}
+            checkpoint = cast("LocalBackend", backend).checkpoint
+            return {"parameters": checkpoint.count_parameters(), "kind": checkpoint.kind}
         requests = [Request(**request) for request in task["requests"]]
         if task["op"] == "inspect":
             return cast("LocalBackend", backend).inspect(requests, settings)
