@@ -193,6 +193,8 @@ def test_the_batch_shrinks_when_memory_runs_out(tiny_gpt, fast):
     starve(local, 4)
     assert local.ask(prompts) == expected
     assert local.warnings[-1].endswith("now 4.")
+    warned = len(local.warnings)
+    assert local.ask(prompts) == expected and len(local.warnings) == warned
     starve(local, 0)
     with pytest.raises(ProbedeckError, match="even with one item"):
         local.ask(prompts)

@@ -43,8 +43,11 @@ class LocalBackend:
         self._wanted: tuple[str, str] = ("", "")
         self._loaded: tuple[object, ...] | None = None
         self._trimmed_at = time.monotonic()
+        self._shrunk_to: int | None = None
+        """The batch size since memory ran out, kept for the later shares of the same run."""
 
     def identify(self, settings: Settings) -> Doc:
+        self._shrunk_to = None
         device = pick_device(settings.device)
         dtype = settings.dtype
         if dtype == "auto":
@@ -115,7 +118,7 @@ class LocalBackend:
                 f"errors. The first: {next(iter(refused.values()))['error']}"
             )
             yield refused
-        size = settings.batch_size
+        size = self._shrunk_to or settings.batch_size
         runnable = [each for each in requests if each.key not in refused]
         for encoded in _one_ahead(encode, _windows(runnable, self.path.largest_window)):
             if refused := self._refusals(encoded, settings):
@@ -149,7 +152,7 @@ class LocalBackend:
                 "Out of memory even with one item at a time. Free the device and resume, or "
                 "start again with --dtype bf16 or a smaller model."
             )
-        size = max(1, min(size, len(batch)) // 2)
+        size = self._shrunk_to = max(1, min(size, len(batch)) // 2)
         self.channel.warn(f"Memory ran out, so the batch size is now {size}.")
         self.channel.describe(batch_size=size)
         return size
