@@ -30,18 +30,12 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def idle(terminal: Terminal, span: float) -> None:
-    end = time.monotonic() + span
-    while time.monotonic() < end:
-        terminal.read(0.01)
-
-
 def key_times(terminal: Terminal, records: list[dict[str, str]], count: int = 60) -> str:
     """Until the next row's id shows in the extraction pane."""
     terminal.type("\x1b[H", sees=records[0]["id"])
     times = []
     for record in records[1 : count + 1]:
-        idle(terminal, 0.07)
+        terminal.drain(0.07)
         times.append(seconds(lambda: terminal.type("j", sees=record["id"])))  # noqa: B023
     slow = quantiles(times, n=20)[-1]
     return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * slow:.0f} ms"
@@ -65,7 +59,7 @@ def live(store: Path) -> None:
     with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
         terminal.sees("Answer:∎")
         terminal.type("r", sees=" left")
-        idle(terminal, 5)
+        terminal.drain(5)
         print(
             "a key during a run:",
             key_times(terminal, Store(store).find("last").table("records").after()),
@@ -75,9 +69,9 @@ def live(store: Path) -> None:
         terminal.type("\x14", sees="Paired")
         tries = []
         for count in range(1, 8):
-            idle(terminal, 1.5)
+            terminal.drain(1.5)
             terminal.type(":")
-            idle(terminal, 0.6)
+            terminal.drain(0.6)
             tries.append(seconds(lambda: terminal.type("\x14", sees=f"{count + 1} versions tried")))  # noqa: B023
             assert re.search("Paired|No item was answered", terminal.text)
     Engine(Store(store)).stop()

@@ -10,8 +10,8 @@ import tempfile
 import time
 import zlib
 
-from mishaps import api_model, command_line
-from support import underway
+from mishaps import api_model
+from support import command_line, underway
 from terminal import Terminal
 
 LINK = int(sys.argv[1]) if len(sys.argv) > 1 else 16_000
@@ -36,12 +36,6 @@ def listen(terminal: Terminal) -> str:
     )
 
 
-def settle(terminal: Terminal) -> None:
-    end = time.monotonic() + 2
-    while time.monotonic() < end:
-        terminal.read(0.01)
-
-
 for size, refresh in (((80, 24), ""), ((160, 48), ""), ((160, 48), "3")):
     with (
         tempfile.TemporaryDirectory() as store,
@@ -52,8 +46,8 @@ for size, refresh in (((80, 24), ""), ((160, 48), ""), ((160, 48), "3")):
         environment = {"PROBEDECK_REFRESH_SECONDS": refresh}
         with Terminal("--store", store, size=size, environment=environment) as terminal:
             terminal.sees("/9,900")
-            settle(terminal)
+            terminal.drain(2)
             print(f"{size}, refresh {refresh or 'default'}\n  running: {listen(terminal)}")
             terminal.type("p", sees="paused")
-            settle(terminal)
+            terminal.drain(2)
             print(f"  idle: {listen(terminal)}", flush=True)

@@ -19,7 +19,7 @@ from probedeck.engine.results import Results
 from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, ProbedeckError, suggest
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection, Where
+from probedeck.prompts.selection import Selection, Where, parse_names
 from probedeck.prompts.studyfile import load_study
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
@@ -37,7 +37,7 @@ def _where(where: Filter) -> Where:
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
-    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    return parse_names(names) if isinstance(names, str) else list(names)
 
 
 class Run:

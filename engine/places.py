@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from probedeck.errors import InputError
 
 MOST_PLACES = 256
+NO_DEVICE = "none"
+"""The kind of place that a job has to itself, since it needs no device."""
 HIDDEN = "cuda:-1/"
 """Starts the name of a GPU beyond CUDA_VISIBLE_DEVICES. To CUDA, -1 means none."""
 _DEVICE = re.compile(r"(?:(cpu|cuda|ray):)?([0-9]{1,4})(?:-([0-9]{1,4}))?|(auto|cpu|cuda|mps|ray)")
@@ -29,7 +31,7 @@ class Place:
     @property
     def seen_by_worker(self) -> str:
         """A Ray worker takes the device that the cluster gives it."""
-        return {"ray": "auto", "cpu": "cpu", "none": "cpu"}.get(self.kind, str(self))
+        return {"ray": "auto", "cpu": "cpu", NO_DEVICE: "cpu"}.get(self.kind, str(self))
 
     def physical(self, environment: Mapping[str, str]) -> "Place":
         """The same place in any shell, as far as can be told without torch."""

@@ -31,6 +31,9 @@ def _try_out(run: RunFolder) -> None:
     runs.summary(run)
     if run.spec["kind"] != "finetune":
         results = Results(run)
+        # Once unzipped, a table has no checksum to show that it was cut short.
+        if len(results.rows) < results.state.completed + results.state.errors:
+            raise EOFError(run.id)
         report(results, run.spec["group_by"]).render("markdown")
         deque(json_lines(results, results.rows), maxlen=0)
         deque(map(results.decision, results.rows), maxlen=0)

@@ -41,6 +41,10 @@ def parse_where(clauses: Iterable[str]) -> Where:
     return where
 
 
+def parse_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def check_factors(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:

@@ -9,12 +9,11 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.data import Data, read_data
 from probedeck.prompts.design import Design, read_design
 from probedeck.prompts.item import Kind
-from probedeck.prompts.limits import LARGEST_STUDY
 from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import KeyPath, Source
 from probedeck.prompts.study import Study, Wording
 from probedeck.prompts.templating import Template
-from probedeck.prompts.textfile import plain_line_ends, read_text
+from probedeck.prompts.textfile import read_typed
 
 BUILT_IN = Path(__file__).parent / "studies"
 DEFAULT_MAX_NEW_TOKENS = 32
@@ -44,7 +43,7 @@ def study_path(name: str) -> Path:
 
 def read_source(name: str) -> Source:
     path = study_path(name)
-    return Source(str(path), plain_line_ends(read_text(path, LARGEST_STUDY)))
+    return Source(str(path), read_typed(path))
 
 
 def load_study(name: str, data: str | None = None) -> Study:

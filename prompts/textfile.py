@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from probedeck.errors import InputError
-from probedeck.prompts.limits import LARGEST_FILE, LONGEST_LINE, MIB
+from probedeck.prompts.limits import LARGEST_FILE, LARGEST_STUDY, LONGEST_LINE, MIB
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -37,6 +37,11 @@ def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     return _decoded(path, data)
+
+
+def read_typed(path: Path) -> str:
+    """A file that a person types, such as a study: small, and with any editor's line ends."""
+    return plain_line_ends(read_text(path, LARGEST_STUDY))
 
 
 def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:

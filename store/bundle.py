@@ -143,9 +143,6 @@ def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolde
     }
     state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
     run = staging.add(spec, state, tables, run_id)
-    # Once unzipped, a table has no checksum to show that it was cut short.
-    if spec["kind"] != "finetune" and len(run.table("records")) < state.completed + state.errors:
-        raise EOFError(run_id)
     if entry["name"] not in (None, "last", *(other.name for other in store.runs())):
         run.rename(str(entry["name"]))
     return run

@@ -13,7 +13,7 @@ import psutil
 
 from probedeck.engine.process.client import Engine
 from probedeck.store.store import Store
-from support import Cli, assert_same_scores, make_both_answer, until, write_rows
+from support import Cli, assert_same_scores, command_line, make_both_answer, until, write_rows
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
@@ -59,10 +59,9 @@ def model_workers(node):
 
 def lose_a_node(folder, model, items, batch_size, seq2seq=None):
     """A run on both nodes, one of which dies, against the same run on this machine alone."""
-    cli = Cli(Path(folder) / "store")
     command = ("run", "control", "--model", model, "--mode", "score", "--no-cache")
     command += ("--sample", items, "--batch-size", batch_size)
-    try:
+    with command_line(Path(folder) / "store") as cli:
         with two_nodes() as (cluster, nodes):
             split = cli.json(*command, "--device", "ray:0-1", "--detach")
             steady, doomed = (until(partial(model_workers, node))[0] for node in nodes)
@@ -90,8 +89,6 @@ def lose_a_node(folder, model, items, batch_size, seq2seq=None):
         figures = [cli.json("report", run["id"], "--by", "verb") for run in (split, alone)]
         assert sorted(map(str, figures[0])) == sorted(map(str, figures[1]))
         print(f"{split['items']:,} items once each; a node lost at {lost_at:,}; within {gap:.0e}")
-    finally:
-        Engine(Store(cli.store)).stop()
 
 
 def no_cluster(folder, model):

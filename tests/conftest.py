@@ -4,9 +4,8 @@ import pytest
 from hypothesis import settings
 
 from loopback import Server
-from probedeck.engine.process.client import Engine
 from probedeck.store.store import Store
-from support import JOHN, ROOT, Cli
+from support import JOHN, ROOT, command_line
 
 # Tiny models gain nothing from threads, and spinning ones starve the other test process.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -30,21 +29,17 @@ def private_environment(tmp_path_factory):
         yield
 
 
-def _cli(store):
-    yield Cli(store)
-    if (store / "engine.lock").exists():
-        Engine(Store(store)).stop()
-
-
 @pytest.fixture
 def cli(tmp_path):
-    yield from _cli(tmp_path / "store")
+    with command_line(tmp_path / "store") as cli:
+        yield cli
 
 
 @pytest.fixture(scope="session")
 def warm(tmp_path_factory):
     """A store whose worker stays up between tests, since starting torch takes seconds."""
-    yield from _cli(tmp_path_factory.mktemp("warm") / "store")
+    with command_line(tmp_path_factory.mktemp("warm") / "store") as cli:
+        yield cli
 
 
 @pytest.fixture

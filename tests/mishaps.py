@@ -21,7 +21,7 @@ from probedeck.engine import finetune, runs
 from probedeck.engine.process.client import Engine
 from probedeck.engine.results import Results
 from probedeck.store.store import Store
-from support import Cli, gone, in_namespace, john, underway, until, write_rows
+from support import Cli, command_line, gone, in_namespace, john, underway, until, write_rows
 from terminal import Terminal
 
 OVERRIDER = """
@@ -33,16 +33,6 @@ for n in itertools.count():
     review.override(run, [(row, ["John", "Mary"][n % 2]) for row in run.rows], f"{sys.argv[2]} {n}")
     print(n, flush=True)
 """
-
-
-@contextmanager
-def command_line(path):
-    cli = Cli(Path(path))
-    try:
-        yield cli
-    finally:
-        if cli.store.exists():
-            Engine(Store(cli.store)).stop()
 
 
 def answer_to(prompt):

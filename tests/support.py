@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
+
+from probedeck.engine.process.client import Engine
+from probedeck.store.store import Store
 
 ROOT = Path(__file__).parent.parent
 JOHN = "John promised Mary to leave. Who leaves?"
@@ -112,9 +116,17 @@ class Cli:
         return self(*words, status=status).stderr
 
     def folder(self, run):
-        from probedeck.store.store import Store
-
         return Store(self.store).find(run["id"])
 
     def records(self, run):
         return self.folder(run).table("records").after()
+
+
+@contextmanager
+def command_line(store):
+    """A Cli whose engine is stopped afterwards."""
+    try:
+        yield Cli(Path(store))
+    finally:
+        if Path(store, "engine.lock").exists():
+            Engine(Store(store)).stop()

@@ -45,6 +45,11 @@ class Terminal:
         if select.select([self._master], [], [], seconds)[0]:
             self.received += os.read(self._master, 1 << 16)
 
+    def drain(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.read(0.01)
+
     def sees(self, text, raw=False):
         """Wait until the text has been drawn, since the last key."""
         deadline = time.monotonic() + 90

@@ -276,10 +276,16 @@ class Board(Page):
     def action_command(self, start: str) -> None:
         from probedeck.console.app.commanding import ask_command
 
-        study = self.desk.study
-        if start.startswith(f"finetune {study.name} ") and study.data_path:
-            start += f" --data {shlex.quote(study.data_path)}"
         ask_command(self, start)
+
+    def action_finetune(self) -> None:
+        study, command = (
+            self.desk.study,
+            "finetune constituency --target DO --model google-t5/t5-small",
+        )
+        if study.name == "constituency" and study.data_path:
+            command += f" --data {shlex.quote(study.data_path)}"
+        self.action_command(command)
 
     def action_open(self, screen: str) -> None:
         from probedeck.console.app.editor import Editor

@@ -39,13 +39,7 @@ BINDINGS: list[BindingType] = [
     Binding("w", "save", "save", show=False, tooltip="Save that text to a file"),
     Binding("x", "cancel", "cancel", show=False, tooltip="Cancel the run for good"),
     Binding("i", "command('import ')", "import", show=False, tooltip="Import a file of outputs"),
-    Binding(
-        "T",
-        "command('finetune constituency --target DO --model google-t5/t5-small')",
-        "finetune",
-        show=False,
-        tooltip="Start a finetune",
-    ),
+    Binding("T", "finetune", "finetune", show=False, tooltip="Start a finetune"),
     Binding(
         "colon",
         "command('')",

@@ -18,7 +18,7 @@ from probedeck.engine.analysis.strategies import bias, heuristics
 from probedeck.engine.analysis.table import Table
 from probedeck.engine.api.estimate import estimate
 from probedeck.engine.results import Results
-from probedeck.prompts.selection import parse_where
+from probedeck.prompts.selection import parse_names, parse_where
 from probedeck.store.store import Store
 
 
@@ -56,7 +56,7 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_table(parser)
     shared.add_where(parser, "--where-first")
     shared.add_where(parser, "--where-second")
-    parser.add_argument("--on", type=shared.names, default=[], metavar="F,F…", help="pair by these")
+    parser.add_argument("--on", type=parse_names, default=[], metavar="F,F…", help="pair by these")
 
     def act(a: Namespace) -> None:
         first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
@@ -84,7 +84,7 @@ def bias_command(parser: ArgumentParser) -> Action:
 def regress_command(parser: ArgumentParser) -> Action:
     """Logistic regression of correctness on factors."""
     shared.add_run(parser)
-    parser.add_argument("--factors", type=shared.names, required=True, metavar="F,F…")
+    parser.add_argument("--factors", type=parse_names, required=True, metavar="F,F…")
     parser.add_argument("--cluster", metavar="F", help="cluster the errors by a factor or `item`")
     shared.add_table(parser, by=False)
     return lambda a: show_table(

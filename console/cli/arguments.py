@@ -10,15 +10,11 @@ from probedeck.engine.api.estimate import Estimate
 from probedeck.engine.results import Results
 from probedeck.engine.settings import CHOICES, Settings
 from probedeck.errors import InputError
-from probedeck.prompts.selection import Selection, parse_where
+from probedeck.prompts.selection import Selection, parse_names, parse_where
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
 Action = Callable[[Namespace], int | None]
-
-
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def add_study(parser: ArgumentParser) -> None:
@@ -38,7 +34,7 @@ def add_where(parser: ArgumentParser, flag: str = "--where") -> None:
 
 def add_table(parser: ArgumentParser, by: bool = True) -> None:
     if by:
-        parser.add_argument("--by", type=names, metavar="F,F…", help="group by these factors")
+        parser.add_argument("--by", type=parse_names, metavar="F,F…", help="group by these factors")
     add_where(parser)
     parser.add_argument("--format", choices=FORMATS, help="print the table for a document")
 

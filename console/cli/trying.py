@@ -13,9 +13,8 @@ from probedeck.console.cli.output import draw, print_json, say, show_table
 from probedeck.console.views import draw_tokens
 from probedeck.engine import lint
 from probedeck.engine.workbench import Workbench
-from probedeck.prompts.limits import LARGEST_STUDY
 from probedeck.prompts.studyfile import load_study
-from probedeck.prompts.textfile import plain_line_ends, read_text
+from probedeck.prompts.textfile import read_typed
 from probedeck.store.store import Store
 
 
@@ -40,7 +39,7 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, str]]:
     text = bench.saved.prompt.text
     if arguments.draft:
         # Editors end a file with a line break that nobody meant to send.
-        text = plain_line_ends(read_text(arguments.draft, LARGEST_STUDY)).removesuffix("\n")
+        text = read_typed(arguments.draft).removesuffix("\n")
     if bench.settings.provider != "local":  # A live bar would hide the question about money.
         yield bench, text
         return

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from probedeck.engine.settings import PROVIDERS
 from probedeck.errors import InputError
-from probedeck.prompts.limits import LARGEST_STUDY
 from probedeck.prompts.source import Source
-from probedeck.prompts.textfile import plain_line_ends, read_text
+from probedeck.prompts.textfile import read_typed
 
 # Price lists also quote dollars a token. Read as dollars a million, they would void a budget.
 LEAST_PRICE, GREATEST_PRICE = 0.001, 1_000_000
@@ -38,7 +37,7 @@ def read_prices() -> dict[str, Price]:
             if (misnamed := path.with_suffix(".toml.txt")).is_file():  # Notepad's and TextEdit's.
                 raise InputError(f"{misnamed} would not be read. Rename it to {path.name}.")
             continue
-        source = Source(str(path), plain_line_ends(read_text(path, LARGEST_STUDY)))
+        source = Source(str(path), read_typed(path))
         top = source.parse()
         for key in top:
             if ":" in key:

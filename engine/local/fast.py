@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -162,41 +162,48 @@ def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
     kind = {"causal": TriePath, "seq2seq": SharedEncoderPath}.get(plain.kind)
     if kind is None:
         return plain, "masked models have none"
-    probes = _probes(len(plain.tokenizer))
-
-    def results(path: PlainPath) -> tuple[Any, list[Generation]]:
-        with torch.inference_mode():
-            scores = [value for item in path.score(probes) for each in item for value in each]
-            return torch.tensor(scores), path.generate(probes, 3, 0.0)
-
-    expected = cache(partial(results, plain))
-    margin = tie_margin(plain.model.dtype) * (1 if plain.model.dtype == torch.float32 else 4)
-
-    def objection(path: PlainPath) -> str | None:
-        try:
-            (scores, texts), (own_scores, own_texts) = expected(), results(path)
-        except Unsupported as error:
-            return str(error)
-        except Exception as error:  # An architecture can differ from the known ones in any way.
-            if is_out_of_memory(error):
-                return "memory ran out while checking it"
-            return f"this architecture does not allow it ({type(error).__name__})"
-        if torch.allclose(scores, own_scores, rtol=0, atol=margin) and all(
-            a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
-        ):
-            return None
-        return "its results differ from the plain path's"
-
+    try:
+        expected = _try_probes(plain)
+    except Exception as error:
+        return plain, _cause(error)
     fast = kind(plain.model, plain.kind, plain.tokenizer)
-    why_not = objection(fast)
+    why_not = _objection(fast, expected)
     path = plain if why_not else fast
-    if expected.cache_info().currsize:
-        with ExitStack() as undo:
-            kernel = speed_up(plain.model, undo)
-            if objection(path) is None:
-                path.kernel = kernel
-                undo.pop_all()
+    with ExitStack() as undo:
+        kernel = speed_up(plain.model, undo)
+        if _objection(path, expected) is None:
+            path.kernel = kernel
+            undo.pop_all()
     return path, why_not
+
+
+def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str | None:
+    try:
+        own_scores, own_texts = _try_probes(path)
+    except Exception as error:  # An architecture can differ from the known ones in any way.
+        return _cause(error)
+    scores, texts = expected
+    margin = tie_margin(path.model.dtype) * (1 if path.model.dtype == torch.float32 else 4)
+    if torch.allclose(scores, own_scores, rtol=0, atol=margin) and all(
+        a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
+    ):
+        return None
+    return "its results differ from the plain path's"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    if is_out_of_memory(error):
+        return "memory ran out while checking it"
+    return f"this architecture does not allow it ({type(error).__name__})"
+
+
+def _try_probes(path: PlainPath) -> tuple[Any, list[Generation]]:
+    probes = _probes(len(path.tokenizer))
+    with torch.inference_mode():
+        scores = [value for item in path.score(probes) for each in item for value in each]
+        return torch.tensor(scores), path.generate(probes, 3, 0.0)
 
 
 def _probes(vocabulary: int) -> list[Encoded]:

@@ -6,10 +6,11 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any
 
-import psutil
 import torch
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
+
+from probedeck.engine.local.hardware import free_memory
 
 WORTH_SWITCHING = 1.15
 """How much faster oneDNN must be. A near draw would make the choice vary from load to load."""
@@ -28,7 +29,7 @@ def speed_up(model: Any, undo: ExitStack) -> str:
     on_cpu = all(parameter.device.type == "cpu" for parameter in model.parameters())
     use_onednn = on_cpu and model.dtype == torch.float32 and _onednn_is_faster()
     # Packing copies the weights into the kernel's own layout.
-    pack = psutil.virtual_memory().available > 3 * model.get_memory_footprint()
+    pack = free_memory("cpu") > 3 * model.get_memory_footprint()
 
     def replace(module: Any, forward: Callable[[Any], Any]) -> None:
         if "forward" not in vars(module):  # Else accelerate moves its weights and inputs there.
@@ -75,8 +76,9 @@ def matrix_throughputs(rows: int, repeats: int) -> dict[str, float]:
     }
     # These operators are private to torch, and absent from some builds.
     with suppress(AttributeError, RuntimeError, TypeError):
-        _onednn(weight, None, pack=True)(states)
-        kernels["onednn"] = _onednn(weight, None, pack=True)
+        onednn = _onednn(weight, None, pack=True)
+        onednn(states)
+        kernels["onednn"] = onednn
     seconds: dict[str, list[float]] = {name: [] for name in kernels}
     for _ in range(repeats):
         for name, kernel in kernels.items():

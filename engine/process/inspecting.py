@@ -22,7 +22,9 @@ class InspectJob(Job):
         self.reply: Doc = {"error": "The engine stopped before it could answer."}
 
     async def work(self, shift: Shift) -> bool:
-        self.reply = [await shift.ask(op, requests=self._requests) for op in self._tasks][-1]
+        for op in self._tasks:
+            answer = await shift.ask(op, requests=self._requests)
+        self.reply = answer
         return True
 
     def show(self, status: Status) -> None:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from contextlib import suppress
 
-from probedeck.engine.places import Place, parse_places
+from probedeck.engine.places import NO_DEVICE, Place, parse_places
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.protocol import without_secrets
 from probedeck.engine.process.shift import Shift
@@ -48,7 +48,7 @@ class Job(ABC):
     @property
     def place_of_its_own(self) -> Place:
         """For a job that needs no device, and so should never wait for one."""
-        return Place((f"none:{id(self):x}",))
+        return Place((f"{NO_DEVICE}:{id(self):x}",))
 
     @property
     def is_ending(self) -> bool:

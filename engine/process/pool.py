@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from probedeck.engine.places import Place
+from probedeck.engine.places import NO_DEVICE, Place
 from probedeck.engine.process.handle import WorkerHandle
 from probedeck.engine.process.shift import Shift
 from probedeck.store.files import Doc
@@ -51,7 +51,7 @@ class WorkerPool:
         job, member = shift.job, self._members.get(shift.physical)
         if member is None:
             return
-        seconds = _idle_seconds(job.environment) if shift.place.kind != "none" else 0.0
+        seconds = _idle_seconds(job.environment) if shift.place.kind != NO_DEVICE else 0.0
         broken = not member.worker.alive or (failed and shift.place.kind == "ray")
         if broken or job.own_process:
             await self._dismiss(shift.physical)
