@@ -3,7 +3,6 @@
 PYTHONPATH=tests python benchmarks/console.py [zero-shot.jsonl.gz]
 """
 
-import re
 import resource
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median, quantiles
 
-from probedeck.engine.backend import Channel, Request
+from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.process.client import Engine
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
@@ -62,18 +61,17 @@ def live(store: Path) -> None:
         terminal.drain(5)
         print(
             "a key during a run:",
-            key_times(terminal, Store(store).find("last").table("records").after()),
+            key_times(terminal, Store(store).runs()[-1].table("records").after()),
         )
         terminal.type("p", sees="paused")
         terminal.type("e", sees="stop typing")
-        terminal.type("\x14", sees="Paired")
+        terminal.type("\x14", sees="coverage")
         tries = []
-        for count in range(1, 8):
+        for _ in range(7):
             terminal.drain(1.5)
             terminal.type(":")
             terminal.drain(0.6)
-            tries.append(seconds(lambda: terminal.type("\x14", sees=f"{count + 1} versions tried")))  # noqa: B023
-            assert re.search("Paired|No item was answered", terminal.text)
+            tries.append(seconds(lambda: terminal.type("\x14", sees="Paired")))
     Engine(Store(store)).stop()
     compute = model_time()
     print(
@@ -82,8 +80,8 @@ def live(store: Path) -> None:
 
 
 def model_time() -> float:
-    from probedeck.engine.local.backend import LocalBackend
-    from probedeck.engine.settings import Settings
+    from probedeck.engine.backends.local.backend import LocalBackend
+    from probedeck.engine.core.settings import Settings
 
     backend, settings = LocalBackend(Channel(lambda _: None)), Settings(MODEL, max_new_tokens=16)
     backend.identify(settings)
@@ -104,13 +102,15 @@ def large(folder: Path) -> None:
     ]
     rows[70]["output"] = "Casey and Avery went on. " * 40_000
     command("import", write_rows(folder / "large.jsonl", rows), "--store", folder / "large")
-    opens = median(opening(folder / "large", "single-word") for _ in range(3))
+    opens = median(opening(folder / "large", "read as") for _ in range(3))
     print(f"100,000 records open in {opens:.2f} s")
     with Terminal("--store", folder / "large", size=SIZE) as terminal:
-        terminal.sees("single-word")
+        terminal.sees("read as")
         print("a key among them:", key_times(terminal, rows, 69))
         shows = seconds(lambda: terminal.type("j", sees="first-mention"))
         print(f"a 1 MB output shows in {1000 * shows:.0f} ms")
+        whole = seconds(lambda: terminal.type("\r", sees="record 71"))
+        print(f"and opens whole in {whole:.2f} s")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from probedeck.engine.importing.importer import import_file
-from probedeck.engine.results import Results, Row
-from probedeck.engine.shapes import group_by_shape
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.shapes import group_by_shape
 from probedeck.store.store import Store
 
 

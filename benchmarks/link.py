@@ -36,18 +36,17 @@ def listen(terminal: Terminal) -> str:
     )
 
 
-for size, refresh in (((80, 24), ""), ((160, 48), ""), ((160, 48), "3")):
+for size in ((80, 24), (160, 48)):
     with (
         tempfile.TemporaryDirectory() as store,
         api_model(0.1) as model,
         command_line(store) as cli,
     ):
         underway(cli, cli.json("run", "control", *model, "--detach"))
-        environment = {"PROBEDECK_REFRESH_SECONDS": refresh}
-        with Terminal("--store", store, size=size, environment=environment) as terminal:
+        with Terminal("--store", store, size=size) as terminal:
             terminal.sees("/9,900")
             terminal.drain(2)
-            print(f"{size}, refresh {refresh or 'default'}\n  running: {listen(terminal)}")
+            print(f"{size}\n  running: {listen(terminal)}")
             terminal.type("p", sees="paused")
             terminal.drain(2)
             print(f"  idle: {listen(terminal)}", flush=True)

@@ -1,153 +1,183 @@
-"""The other ways to get the same numbers, behind one interface, for speed.py."""
+"""Other tools doing one job of speed.py, which is read as JSON from standard input.
 
+The model is loaded and warmed first, so the time that is printed holds the work alone.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import transformers
 
-from probedeck.engine.backend import Request
-
-NEW_TOKENS = 4
-
 
 class Peer:
-    modes: tuple[str, ...] = ("score", "generate")
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job, self.size = job, job["batch_size"]
+        self.words = transformers.AutoTokenizer.from_pretrained(job["model"], padding_side="left")
+        self.words.pad_token = self.words.pad_token or self.words.eos_token
+        self.model = self.load(job["model"])
 
-    def __init__(self, name: str) -> None:
-        self.best_size: dict[str, int] = {}
-        self.seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
-
-    def run(self, mode: str, requests: list[Request], size: int) -> list[Any]:
-        with torch.inference_mode():
-            if mode == "generate":
-                return self.generate([request.prompt for request in requests], size)
-            scores = iter(
-                self.score([(r.prompt, option) for r in requests for option in r.options], size)
-            )
-        return [[next(scores) for _ in request.options] for request in requests]
-
-    def score(self, pairs: list[tuple[str, str]], size: int) -> list[float]:
+    def load(self, name: str) -> Any:
         raise NotImplementedError
 
-    def generate(self, prompts: list[str], size: int) -> list[str]:
+    def run(self, items: list[dict[str, Any]], limit: int) -> list[Any]:
+        if not limit:
+            pairs = [(each["prompt"], f" {o}") for each in items for o in each["options"]]
+            scores = iter(self.score(pairs))
+            return [[next(scores) for _ in each["options"]] for each in items]
+        return self.generate([each["prompt"] for each in items], limit)
+
+    def score(self, pairs: list[tuple[str, str]]) -> list[float]:
         raise NotImplementedError
+
+    def generate(self, prompts: list[str], limit: int) -> list[str]:
+        raise NotImplementedError
+
+    def sampling(self) -> dict[str, Any]:
+        temperature = self.job["temperature"]
+        drawn = {"do_sample": True, "temperature": temperature, "top_k": 0}
+        return drawn if temperature else {"do_sample": False}
+
+    def by_length(self, texts: list[str], work: Callable[[list[int]], Any]) -> list[Any]:
+        lengths = list(map(len, self.words(texts).input_ids))
+        order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
+        for start in range(0, len(order), self.size):
+            chosen = order[start : start + self.size]
+            found |= dict(zip(chosen, work(chosen), strict=True))
+        return [found[n] for n in range(len(texts))]
+
+    def texts(self, rows: Any) -> list[str]:
+        return self.words.batch_decode(
+            rows, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
 
 class LmEval(Peer):
-    def __init__(self, name: str) -> None:
+    def load(self, name: str) -> Any:
         from lm_eval.models.huggingface import HFLM
 
-        super().__init__(name)
-        self.model = HFLM(name, device="cpu", dtype="float32")
-        if self.seq2seq:
-            # lm-eval 0.4.13 ties the output head to the embeddings, which ruins flan-t5; and it
-            # adds the prompt's length to the decoder's limit.
-            whole = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
-            self.model._model = whole.eval()
-            generate = whole.generate
-            whole.generate = lambda **given: generate(**given | {"max_length": 1 + NEW_TOKENS})
+        return HFLM(name, device="cpu", dtype="float32", batch_size=self.size)
 
-    def _ask(self, method: str, arguments: list[Any], size: int) -> Any:
+    def _ask(self, method: str, arguments: list[Any]) -> Any:
         from lm_eval.api.instance import Instance
 
-        self.model.batch_size_per_gpu = size
         instances = [Instance(method, {}, each, n) for n, each in enumerate(arguments)]
         return getattr(self.model, method)(instances, disable_tqdm=True)
 
-    def score(self, pairs: list[tuple[str, str]], size: int) -> list[float]:
-        gap = "" if self.seq2seq else " "
-        return [
-            score for score, _ in self._ask("loglikelihood", [(p, gap + o) for p, o in pairs], size)
-        ]
+    def score(self, pairs: list[tuple[str, str]]) -> list[float]:
+        return [score for score, _ in self._ask("loglikelihood", pairs)]
 
-    def generate(self, prompts: list[str], size: int) -> list[str]:
-        options = {"max_gen_toks": NEW_TOKENS, "until": [], "do_sample": False}
-        return list(self._ask("generate_until", [(prompt, options) for prompt in prompts], size))
+    def generate(self, prompts: list[str], limit: int) -> list[str]:
+        options = {"max_gen_toks": limit, "until": [], **self.sampling()}
+        return self._ask("generate_until", [(prompt, options) for prompt in prompts])
 
 
 class Minicons(Peer):
-    def __init__(self, name: str) -> None:
+    def load(self, name: str) -> Any:
         from minicons import scorer
 
-        super().__init__(name)
-        # Its seq2seq scorer scores other tokens than ours, so the two cannot be compared.
-        self.modes = () if self.seq2seq else ("score",)
-        if self.modes:
-            self.model = scorer.IncrementalLMScorer(name, "cpu", dtype=torch.float32)
+        return scorer.IncrementalLMScorer(name, "cpu", dtype=torch.float32)
 
-    def score(self, pairs: list[tuple[str, str]], size: int) -> list[float]:
-        batches = (zip(*pairs[n : n + size], strict=True) for n in range(0, len(pairs), size))
-        return [
-            score
-            for prompts, options in batches
-            for score in self.model.conditional_score(
-                list(prompts), list(options), reduction=lambda x: x.sum(0).item()
+    def score(self, pairs: list[tuple[str, str]]) -> list[float]:
+        def work(chosen: list[int]) -> list[float]:
+            prompts, options = [pairs[n][0] for n in chosen], [pairs[n][1][1:] for n in chosen]
+            return self.model.conditional_score(
+                prompts, options, reduction=lambda x: x.sum().item()
             )
-        ]
+
+        return self.by_length([prompt + option for prompt, option in pairs], work)
 
 
-class PlainLoop(Peer):
-    """A row for each prompt and option, sorted by length, with logits only where needed."""
+class Transformers(Peer):
+    """A careful user's own loop: sorted by length, with logits only where they are needed, and one
+    row for the options that differ in their last token alone."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        kind = (
-            transformers.AutoModelForSeq2SeqLM
-            if self.seq2seq
-            else transformers.AutoModelForCausalLM
-        )
-        self.model = kind.from_pretrained(name, dtype=torch.float32).eval()
-        side = "right" if self.seq2seq else "left"
-        self.words = transformers.AutoTokenizer.from_pretrained(name, padding_side=side)
-        self.words.pad_token = self.words.pad_token or self.words.eos_token
+    def load(self, name: str) -> Any:
+        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
 
-    def _in_batches(self, texts: list[str], size: int, work: Any) -> list[Any]:
-        lengths = list(map(len, self.words(texts).input_ids))
-        order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
-        for start in range(0, len(order), size):
-            chosen = order[start : start + size]
-            inputs = self.words([texts[n] for n in chosen], padding=True, return_tensors="pt")
-            found |= dict(zip(chosen, work(chosen, inputs), strict=True))
-        return [found[n] for n in range(len(texts))]
-
-    def score(self, pairs: list[tuple[str, str]], size: int) -> list[float]:
-        gap = "" if self.seq2seq else " "
-
-        def work(chosen: list[int], inputs: Any) -> list[float]:
-            options = [gap + pairs[n][1] for n in chosen]
-            wanted = self.words(
-                options, add_special_tokens=False, padding=True, return_tensors="pt"
+    def score(self, pairs: list[tuple[str, str]]) -> list[float]:
+        options = self.words([option for _, option in pairs], add_special_tokens=False).input_ids
+        wholes = self.words([prompt + option for prompt, option in pairs]).input_ids
+        sharing: dict[tuple[int, ...], list[int]] = {}
+        for n, whole in enumerate(wholes):
+            sharing.setdefault(tuple(whole[:-1]), []).append(n)
+        scores = [0.0] * len(pairs)
+        for rows in self._batches(sorted(sharing, key=len)):
+            inputs = self.words.pad({"input_ids": list(map(list, rows))}, return_tensors="pt")
+            kept = max(len(options[n]) for row in rows for n in sharing[row])
+            positions = (inputs.attention_mask.cumsum(1) - 1).clamp(min=0)
+            output = self.model(
+                **inputs, position_ids=positions, logits_to_keep=kept, use_cache=False
             )
-            if self.seq2seq:
-                logits = self.model(**inputs, labels=wanted.input_ids, use_cache=False).logits
-            else:
-                ids, mask = inputs.input_ids[:, :-1], inputs.attention_mask[:, :-1]
-                positions, kept = (mask.cumsum(1) - 1).clamp(min=0), wanted.input_ids.shape[1]
-                logits = self.model(
-                    ids,
-                    attention_mask=mask,
-                    position_ids=positions,
-                    logits_to_keep=kept,
-                    use_cache=False,
-                ).logits
-            scores = logits.log_softmax(-1).gather(2, wanted.input_ids[..., None])[..., 0]
-            return list((scores * wanted.attention_mask).sum(1).tolist())
+            for row, own in zip(rows, output.logits.log_softmax(-1), strict=True):
+                for n in sharing[row]:
+                    scores[n] = own[range(-len(options[n]), 0), options[n]].sum().item()
+        return scores
 
-        return self._in_batches([p if self.seq2seq else f"{p} {o}" for p, o in pairs], size, work)
+    def _batches(self, rows: list[Any]) -> Iterator[list[Any]]:
+        return (rows[start : start + self.size] for start in range(0, len(rows), self.size))
 
-    def generate(self, prompts: list[str], size: int) -> list[str]:
-        def work(_: list[int], inputs: Any) -> list[str]:
+    def generate(self, prompts: list[str], limit: int) -> list[str]:
+        def work(chosen: list[int]) -> list[str]:
+            inputs = self.words([prompts[n] for n in chosen], padding=True, return_tensors="pt")
             made = self.model.generate(
                 **inputs,
-                max_new_tokens=NEW_TOKENS,
-                do_sample=False,
+                max_new_tokens=limit,
                 pad_token_id=self.words.pad_token_id,
+                **self.sampling(),
             )
-            new = made if self.seq2seq else made[:, inputs.input_ids.shape[1] :]
-            return list(
-                self.words.batch_decode(
-                    new, skip_special_tokens=True, clean_up_tokenization_spaces=False
-                )
-            )
+            return self.texts(made[:, inputs.input_ids.shape[1] :])
 
-        return self._in_batches(prompts, size, work)
+        return self.by_length(prompts, work)
+
+
+class CTranslate2(Peer):
+    def load(self, name: str) -> Any:
+        import ctranslate2
+
+        with tempfile.TemporaryDirectory() as folder:
+            ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
+            threads = torch.get_num_threads()
+            return ctranslate2.Generator(folder, compute_type="float32", intra_threads=threads)
+
+    def _tokens(self, texts: list[str]) -> list[list[str]]:
+        return list(map(self.words.convert_ids_to_tokens, self.words(texts).input_ids))
+
+    def score(self, pairs: list[tuple[str, str]]) -> list[float]:
+        wholes = self._tokens([prompt + option for prompt, option in pairs])
+        results = self.model.score_batch(wholes, max_batch_size=self.size)
+        options = self._tokens([option for _, option in pairs])
+        return [sum(r.log_probs[-len(o) :]) for r, o in zip(results, options, strict=True)]
+
+    def generate(self, prompts: list[str], limit: int) -> list[str]:
+        temperature = self.job["temperature"]
+        results = self.model.generate_batch(
+            self._tokens(prompts),
+            max_batch_size=self.size,
+            max_length=limit,
+            include_prompt_in_result=False,
+            **({"sampling_topk": 0, "sampling_temperature": temperature} if temperature else {}),
+        )
+        return self.texts([each.sequences_ids[0] for each in results])
+
+
+PEERS = {
+    "lm-eval": LmEval,
+    "minicons": Minicons,
+    "transformers": Transformers,
+    "ctranslate2": CTranslate2,
+}
+
+if __name__ == "__main__":
+    job = json.load(sys.stdin)
+    peer = PEERS[job["peer"]](job)
+    with torch.inference_mode():
+        peer.run([{"prompt": "Warm up:", "options": ["yes", "no"]}] * 2, min(job["limit"], 2))
+        start, busy = time.perf_counter(), time.process_time()
+        outputs = peer.run(job["items"], job["limit"])
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - busy}
+    print(json.dumps(times | {"outputs": outputs}))

@@ -1,247 +1,200 @@
-"""probedeck against lm-eval, minicons and a plain batched loop, on the same items in one process.
+"""A user's own commands, timed from start to exit, beside other tools doing the same work.
 
-    pip install -r benchmarks/requirements.txt
-    python benchmarks/speed.py [--model NAME]… [--study NAME]… [--mode score|generate]… [--items N]
+    pip install -r benchmarks/requirements.txt && pip install -U chardet    # lm-eval downgrades it
+    PYTHONPATH=tests python benchmarks/speed.py [--case NAME]… [--system NAME]… [--passes N]
 
-The items are a dense slice: the study's first N in the order of their prompts' tokens, starting at
-a seeded place. `--study unrelated` is sentences with nothing in common. Each peer runs at the
-batch size that was fastest on a trial part. Memory is the rise in resident memory during a run.
-`same-kernel` is probedeck held to torch's default matrix kernel, which the peers use.
+Passes are interleaved, and each is added to the --log file as it ends, so the same command resumes.
+Each of probedeck's passes has a new engine and store, with the model loaded by an unrelated prompt.
+`same-kernel` is probedeck held to torch's default matrix kernel, which the peers use. A peer is
+written NAME:BATCH_SIZE, and by default each case runs the one that was fastest here.
 """
 
 import argparse
-import ctypes
-import gc
+import json
 import random
+import re
 import statistics
-import threading
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import product
-from typing import Any
-from unittest import mock
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
-import torch
-from peers import NEW_TOKENS, LmEval, Minicons, PlainLoop
 
-from probedeck.engine.backend import Channel, Request
-from probedeck.engine.local import kernels
-from probedeck.engine.local.backend import LocalBackend
-from probedeck.engine.local.trie import Trie
-from probedeck.engine.settings import Settings
-from probedeck.prompts.studyfile import load_study
+import probedeck
+from support import command_line
 
-BATCH_SIZES = (8, 32, 64)
-LIBC = ctypes.CDLL(None)
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+SMOL = "HuggingFaceTB/SmolLM2-135M"
+NAMES = ["John", "Mary", "David", "Sarah", "Paul", "Anna", "Peter", "Laura", "James", "Alice"]
+VERBS = ["told", "asked", "promised", "urged", "ordered", "begged", "persuaded", "reminded"]
+DEEDS = ["lock the door", "feed the cat", "call the bank", "paint the fence", "book a table"]
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
 
 
-def requests_of(study: str, count: int) -> list[Request]:
-    chance = random.Random(0)
-    if study == "unrelated":
-        words = sorted({word for word in __doc__.split() if word.isalpha()})
-        prompts = [" ".join(chance.choices(words, k=chance.randint(20, 40))) for _ in range(count)]
-        return [Request(str(n), prompt, ["Avery", "Casey"]) for n, prompt in enumerate(prompts)]
-    items = sorted(load_study(study).items(), key=lambda item: item.prompt)
-    # From each format in proportion, since the two share differently.
-    chosen = []
-    for form in ("long", "short"):
-        own = [item for item in items if item.factors["format"] == form]
-        size = round(count * len(own) / len(items))
-        start = chance.randint(0, len(own) - size)
-        chosen += own[start : start + size]
-    return [Request(item.id, item.prompt, item.options) for item in chosen]
+@dataclass(frozen=True)
+class Case:
+    model: str
+    items: int
+    peer: str | None
+    shots: int | None = None
+    """Of stories. None is the control study."""
+    last_line: str = "Answer:"
+    limit: int = 0
+    """New tokens. 0 scores the options."""
+    temperature: float = 0.0
 
 
-class Probedeck:
-    modes = ("score", "generate")
-
-    def __init__(self, name: str) -> None:
-        self.name, self.backend = name, LocalBackend(Channel(lambda _: None))
-        self.backend.identify(Settings(name))
-        self.backend.load(Settings(name))
-        self.best_size = dict.fromkeys(self.modes, Settings.batch_size)
-        self.throughputs: list[float] = []
-        self.seconds_aside = 0.0
-
-    def run(self, mode: str, requests: list[Request], size: int = 128) -> list[Any]:
-        settings = Settings(self.name, mode, max_new_tokens=NEW_TOKENS, batch_size=size)
-        found, self.throughputs, self.seconds_aside = {}, [], 0.0
-        for batch in self.backend.answer(requests, settings):
-            found |= batch
-            # Between batches, since a shared machine's speed drifts from second to second.
-            seconds, rate = timed(matrix_throughput)
-            self.throughputs.append(rate)
-            self.seconds_aside += seconds
-        return [
-            list(found[r.key]["scores"].values()) if mode == "score" else found[r.key]["output"]
-            for r in requests
-        ]
-
-    def least_work(self, mode: str, requests: list[Request], outputs: list[Any]) -> float:
-        """Operations in the weight matrices for the distinct tokens, and the head where needed."""
-        model, encoder = self.backend.path.model, self.backend.encoder
-        encoded = encoder.encode(requests, mode == "score")
-        written = 0
-        if mode == "generate":
-            lengths = encoder.tokenizer(outputs, add_special_tokens=False).input_ids
-            written = sum(min(NEW_TOKENS, len(tokens) + 1) for tokens in lengths)
-
-        def weights(wanted: Callable[[str], bool]) -> int:
-            named = model.named_parameters()
-            skipped = ("wte", "wpe", "embed", "shared", "lm_head", "relative")
-            return sum(
-                p.numel()
-                for n, p in named
-                if p.dim() == 2 and wanted(n) and not any(s in n for s in skipped)
-            )
-
-        head, trie, asked = model.get_output_embeddings().weight.numel(), Trie(), set()
-        for number, each in enumerate(encoded):
-            end = trie.add(each.context if encoder.kind == "causal" else [-1 - number])[-1]
-            asked |= {
-                node for option in each.continuations for node in (end, *trie.add(option[:-1], end))
-            }
-        steps = len(trie) + (written and written - len(encoded))
-        per_input = weights(
-            lambda n: (
-                n.startswith("encoder") or "EncDecAttention.k" in n or "EncDecAttention.v" in n
-            )
-        )
-        inputs = sum(len(each.context) for each in encoded)
-        return 2.0 * (
-            steps * (weights(lambda _: True) - per_input)
-            + inputs * per_input
-            + (written or len(asked)) * head
-        )
+CASES = {
+    "control": Case("gpt2", 440, "transformers:32"),
+    "five-shot": Case(SMOL, 60, "transformers:1", shots=5),
+    "greedy": Case(SMOL, 32, "ctranslate2:32", 0, "Let us think step by step.", 96),
+    "sampled": Case(SMOL, 32, "ctranslate2:32", 0, "Let us think step by step.", 96, 1.0),
+    "whole": Case("gpt2", 9900, None),
+}
+EDITED = "The person is"
+"""The last line with which probedeck runs `five-shot` again, as the case `edited`."""
 
 
-def same_kernel(name: str) -> Probedeck:
-    with mock.patch.object(kernels, "_onednn_is_faster", lambda: False):
-        return Probedeck(name)
-
-
-def matrix_throughput() -> float:
-    """Of the fastest kernel, whichever probedeck uses."""
-    return max(kernels.matrix_throughputs(rows=1024, repeats=3).values())
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    value = work()
-    return time.perf_counter() - start, value
-
-
-@contextmanager
-def memory_rise() -> Iterator[list[int]]:
-    gc.collect()
-    LIBC.malloc_trim(0)
-    process, done = psutil.Process(), threading.Event()
-    before, rise = process.memory_info().rss, [0]
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            rise[0] = max(rise[0], process.memory_info().rss - before)
-
-    threading.Thread(target=watch).start()
-    try:
-        yield rise
-    finally:
-        done.set()
-
-
-def disagreement(mode: str, ours: list[Any], theirs: list[Any]) -> str:
-    if mode == "score":
-        gap = (torch.tensor(ours) - torch.tensor(theirs)).abs().max().item()
-        return f"within {gap:.0e}" if gap < 1e-3 else f"DISAGREES by {gap:.1f}"
-    same = sum(a.strip() == b.strip() for a, b in zip(ours, theirs, strict=True))
-    return f"{'DISAGREES: ' * (same < 0.99 * len(ours))}{same}/{len(ours)} same"
-
-
-def compare(systems: dict[str, Any], mode: str, requests: list[Request], rounds: int) -> None:
-    own = systems["probedeck"]
-    runs = {"probedeck": partial(own.run, mode, requests)}
-    for name, peer in systems.items():
-        if peer is not own and mode in peer.modes:
-            if mode not in peer.best_size:
-                trial = partial(peer.run, mode, requests[: 64 if mode == "generate" else 32])
-                peer.run(mode, requests[:2], 2)
-                peer.best_size[mode] = min(
-                    BATCH_SIZES, key=lambda size: timed(partial(trial, size))[0]
-                )
-            runs[name] = partial(peer.run, mode, requests, peer.best_size[mode])
-    seconds, memory, outputs = dict.fromkeys(runs, float("inf")), {}, {}
-    for _, (name, run) in product(range(rounds), runs.items()):
-        with memory_rise() as rise:
-            run.func(mode, requests[:2], 2)
-            elapsed, outputs[name] = timed(run)
-        elapsed -= getattr(systems[name], "seconds_aside", 0.0)
-        if name == "probedeck" and elapsed < seconds[name]:
-            throughput = statistics.mean(own.throughputs)
-        seconds[name], memory[name] = min(seconds[name], elapsed), max(rise[0], memory.get(name, 0))
-    limit = own.least_work(mode, requests, outputs["probedeck"]) / throughput
-    for name in runs:
-        notes = [
-            f"{limit / seconds[name]:.0%} of the limit of {len(requests) / limit:.0f}/s",
-            f"{own.backend.path.kernel} kernel",
-            f"{throughput / 1e9:.0f} GFLOP/s",
-        ]
-        if name != "probedeck":
-            notes = [
-                f"probedeck is {seconds[name] / seconds['probedeck']:.2f}×",
-                f"batch {systems[name].best_size[mode]}",
-                disagreement(mode, outputs["probedeck"], outputs[name]),
-            ]
-        figures = f"{len(requests) / seconds[name]:7.1f}/s {memory[name] / 2**20:6.0f} MB"
-        print(f"  {name:<12}{figures}  {' · '.join(notes)}", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag in ("--model", "--study", "--mode"):
-        parser.add_argument(flag, action="append")
-    parser.add_argument("--without", action="append", default=[], help="leave this peer out")
-    parser.add_argument("--items", type=int, default=330, help="of control; half for the rest")
-    parser.add_argument("--rounds", type=int, default=1, help="interleaved; the best counts")
-    arguments = parser.parse_args()
-    models = [
-        "gpt2",
-        "EleutherAI/gpt-neo-125m",
-        "HuggingFaceTB/SmolLM2-135M",
-        "google/flan-t5-small",
+def story(seed):
+    """About 125 tokens with the question, and its two options."""
+    chance = random.Random(seed)
+    events = [(*chance.sample(NAMES, 2), chance.choice(DEEDS)) for _ in range(10)]
+    lines = [
+        f"{a} {chance.choice(VERBS)} {b} to {d} on {chance.choice(DAYS)}." for a, b, d in events
     ]
-    # The allocator's settings in a probedeck worker. Here the peers gain from them too.
-    LIBC.mallopt(M_MMAP_MAX, 0)
-    LIBC.mallopt(M_TRIM_THRESHOLD, 1 << 30)
-    print(f"fp32, {torch.get_num_threads()} threads")
-    for model in arguments.model or models:
-        kinds = {
-            "probedeck": Probedeck,
-            "same-kernel": same_kernel,
-            "lm-eval": LmEval,
-            "minicons": Minicons,
-            "plain": PlainLoop,
-        }
-        loaded = {
-            name: timed(partial(kind, model))
-            for name, kind in kinds.items()
-            if name not in arguments.without
-        }
-        print(
-            f"\n{model}: loading takes",
-            ", ".join(f"{n} {pair[0]:.1f} s" for n, pair in loaded.items()),
+    lines.insert(0, f"This is week {seed} of the diary.")
+    first, second, deed = events[-1]
+    return f"{' '.join(lines)}\nQuestion: Who will {deed}, {first} or {second}?\n", first, second
+
+
+def study_of(case, folder):
+    if case.shots is None:
+        return "control"
+    shots = "".join(f"{text}Answer: {b}\n\n" for text, _, b in map(story, range(case.shots)))
+    rows = (dict(zip(("text", "a", "b"), story(100 + n), strict=True)) for n in range(case.items))
+    (folder / "stories.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (path := folder / "stories.toml").write_text(
+        'options = ["{{ a }}", "{{ b }}"]\ngold = "{{ b }}"\n[data]\nfile = "stories.jsonl"\n'
+        f"[templates]\nplain = {json.dumps(shots + '{{ text }}' + case.last_line)}\n"
+    )
+    return path
+
+
+def items_of(case, folder):
+    items = probedeck.items(study_of(case, folder), sample=case.items)
+    return sorted(items, key=lambda item: item["id"])
+
+
+def own_pass(cli, case, folder):
+    words = ["run", study_of(case, folder), "--model", case.model, "--sample", case.items]
+    generating = "--max-new-tokens", case.limit, "--temperature", case.temperature
+    (worker,) = (psutil.Process(each["pid"]) for each in cli.json("engine", "status")["workers"])
+    start, busy = time.perf_counter(), sum(worker.cpu_times())
+    run = cli.json(*words, "--no-cache", *(generating if case.limit else ("--mode", "score")))
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": sum(worker.cpu_times()) - busy}
+    (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+    outputs = [
+        each["output"] if case.limit else [each["scores"][option] for option in each["options"]]
+        for each in sorted(cli.records(run), key=lambda record: record["id"])
+    ]
+    return times | {
+        "outputs": outputs,
+        "note": f"{1 - run['model_seconds'] / times['seconds']:.0%} outside the model, "
+        f"peak {int(peak) // 1024:,} MB, {cli.folder(run).state().model['kernel']} kernel",
+    }
+
+
+def own_passes(name, case, system, folder):
+    with command_line(folder / "store") as cli:
+        if system == "same-kernel":  # Without wide vectors, oneDNN loses the race at loading.
+            cli.environment["ONEDNN_MAX_CPU_ISA"] = "SSE41"
+        cli("run", "examples/agreement.toml", "--model", case.model, "--sample", 2)
+        yield name, own_pass(cli, case, folder)
+        if name == "five-shot":
+            yield "edited", own_pass(cli, replace(case, last_line=EDITED), folder)
+
+
+def peer_passes(name, case, system, folder, python):
+    peer, _, size = system.partition(":")
+    job = vars(case) | {"peer": peer, "batch_size": int(size), "items": items_of(case, folder)}
+    command = [python, Path(__file__).with_name("peers.py")]
+    done = subprocess.run(command, input=json.dumps(job), text=True, capture_output=True)
+    if done.returncode:
+        print(f"{system} cannot run {name}: {done.stderr.strip().splitlines()[-1]}")
+    else:
+        yield name, json.loads(done.stdout.splitlines()[-1])
+
+
+def agreement(name, ours, theirs):
+    if name == "sampled":
+        return f"{sum(map(len, theirs)) / sum(map(len, ours)):.0%} as much text"
+    pairs = list(zip(ours, theirs, strict=True))
+    if isinstance(ours[0], str):
+        return f"{sum(a.strip() == b.strip() for a, b in pairs)} of {len(pairs)} texts the same"
+    return (
+        f"scores within {max(abs(x - y) for a, b in pairs for x, y in zip(a, b, strict=True)):.0e}"
+    )
+
+
+def report(log):
+    passes = {}
+    for each in log:
+        passes.setdefault((each["case"], each["items"]), {}).setdefault(each["system"], []).append(
+            each
         )
-        systems = {name: pair[1] for name, pair in loaded.items()}
-        for mode, study in product(
-            arguments.mode or ["score", "generate"],
-            arguments.study or ["control", "control-primed"],
-        ):
-            count = arguments.items // 2 if study != "control" else arguments.items
-            print(f" {mode}, {study}, {count} items")
-            compare(systems, mode, requests_of(study, count), arguments.rounds)
+    for (name, items), systems in passes.items():
+        print(f"{name}, {items} items")
+        ours = systems.get("probedeck")
+        for system, own in systems.items():
+            seconds = [each["seconds"] for each in own]
+            median, notes = statistics.median(seconds), [own[-1].get("note")]
+            if ours and own is not ours:
+                notes.append(
+                    f"{median / statistics.median(e['seconds'] for e in ours):.1f}× as long"
+                )
+                notes.append(agreement(name, ours[-1]["outputs"], own[-1]["outputs"]))
+            print(
+                f"  {system:<17}{median:6.1f} s ({' '.join(f'{each:.1f}' for each in seconds)}), "
+                f"{own[-1]['cpu_seconds']:.1f} s of CPU; {'; '.join(filter(None, notes))}"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES)
+    parser.add_argument(
+        "--system", action="append", help="probedeck, same-kernel, peer or NAME:SIZE"
+    )
+    parser.add_argument("--passes", type=int, default=3, help="0 only prints the log")
+    parser.add_argument("--items", type=int, help="instead of each case's own number")
+    parser.add_argument("--log", type=Path, default=Path("speed.jsonl"))
+    parser.add_argument(
+        "--peer-python", default=sys.executable, help="where the peers are installed"
+    )
+    given = parser.parse_args()
+    given.log.touch()
+    log = [json.loads(line) for line in given.log.read_text().splitlines()]
+    for turn in range(given.passes):
+        for name in given.case or CASES:
+            case = replace(CASES[name], items=given.items or CASES[name].items)
+            systems = given.system or ["probedeck", "same-kernel", "peer"]
+            for system in filter(None, (case.peer if s == "peer" else s for s in systems)):
+                key = {"case": name, "items": case.items, "system": system}
+                if sum(key.items() <= each.items() for each in log) > turn:
+                    continue
+                with tempfile.TemporaryDirectory() as folder, given.log.open("a") as file:
+                    work = name, case, system, Path(folder)
+                    found = (
+                        peer_passes(*work, given.peer_python)
+                        if ":" in system
+                        else own_passes(*work)
+                    )
+                    for done, result in found:
+                        log.append(key | result | {"case": done})
+                        print(json.dumps(log[-1]), file=file, flush=True)
+    report(log)
 
 
 if __name__ == "__main__":

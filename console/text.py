@@ -1,6 +1,8 @@
 """Users' and models' text on a terminal: never markup, and control characters shown, not obeyed."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -9,7 +11,7 @@ from rich.text import Text
 
 from probedeck.engine.analysis.table import Table
 from probedeck.prompts.item import spell
-from probedeck.store.run import RunState
+from probedeck.store.run import LIVE, RunState
 
 _CONTROL = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -33,6 +35,10 @@ def short_path(name: str) -> str:
 
 def plain(text: str, style: str = "") -> Text:
     return Text(visible(text), style)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def bar(share: float, width: int) -> str:
@@ -72,7 +78,7 @@ def duration(seconds: float) -> str:
 def progress_text(state: RunState) -> str:
     parts = [f"{state.completed:,}/{state.items:,}"]
     if state.errors:
-        parts.append(f"{state.errors:,} errors")
+        parts.append(plural(state.errors, "error"))
     if state.rate and state.seconds_left is not None:
         rate = f"{state.rate:,.0f}" if state.rate >= 10 else f"{state.rate:.2g}"
         parts += [f"{rate}/s", f"{duration(state.seconds_left)} left"]
@@ -81,6 +87,20 @@ def progress_text(state: RunState) -> str:
     if state.activity or state.status != "running":
         parts.append(one_line(state.activity or state.status))
     return " · ".join(parts)
+
+
+def overall_progress(states: Sequence[RunState]) -> tuple[int, int, str]:
+    """Of several runs together: how much is done, of how much, and a line that says so."""
+    done, total = (sum(s.completed + s.errors for s in states), sum(s.items for s in states))
+    counts = Counter(state.status for state in states)
+    ended = [f"{counts.pop('done', 0)} of {len(states)} runs done"]
+    ended += [f"{n} {status}" for status, n in counts.items() if status not in LIVE]
+    spent = sum(state.spent for state in states)
+    return (
+        done,
+        total,
+        f"{', '.join(ended)} · {done:,}/{total:,}" + f" · ${spent:.4f}" * bool(spent),
+    )
 
 
 def draw_table(table: Table, signatures: bool = True) -> RenderableType:
@@ -93,11 +113,3 @@ def draw_table(table: Table, signatures: bool = True) -> RenderableType:
     footer = [plain(note) for note in table.notes]
     footer += [plain(line, "dim") for line in table.signatures if signatures]
     return Group(plain(table.title, "bold"), drawn, *([Text(""), *footer] if footer else []))
-
-
-def table_width(table: Table) -> int:
-    """The least width at which no cell is folded."""
-    header = [max(column.title.split() or [""], key=len) for column in table.columns]
-    return sum(
-        1 + min(60, max(map(len, cells))) + 1 for cells in zip(header, *table.cells(), strict=True)
-    )

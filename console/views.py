@@ -6,29 +6,15 @@ from itertools import cycle
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from probedeck.console.text import accuracy_bar, bar, one_line, plain
-from probedeck.engine.analysis.figure import series
+from probedeck.console.plots import draw_chart
+from probedeck.console.text import bar, one_line
+from probedeck.engine.analysis.charting import chart_of
 from probedeck.engine.analysis.table import Table
 from probedeck.store.files import Doc
 
 
 def draw_figure(table: Table, width: int) -> RenderableType:
-    runs = series(table)
-    names = max((len(group) for own in runs.values() for group in own), default=0)
-    lines = []
-    for run, own in runs.items():
-        lines.append(plain(run, "bold"))
-        for group, row in own.items():
-            line = plain(f"  {group:<{names}} ")
-            if row["answered"]:
-                size = max(10, min(60, width - names - 32))
-                line += accuracy_bar(
-                    row["accuracy"], row["ci_low"], row["ci_high"], size, row["chance"]
-                )
-                line += f" {row['accuracy']:>4.0%}"
-            lines.append(line + Text(f"  {row['answered']:,} of {row['items']:,}", "dim"))
-    legend = "▒ and ─┤ span the 95% interval; ┊ is chance; counts are answered of items."
-    return Group(*lines, Text(legend, "dim"), *map(plain, table.notes))
+    return draw_chart(chart_of(table), width)
 
 
 def _token(text: str) -> str:
@@ -48,7 +34,8 @@ def draw_tokens(seen: Doc) -> RenderableType:
         parts.append(Text(f"\nOptions, as they are scored{spaced}", "bold"))
         for option in seen["options"]:
             spelled = "│".join(map(_token, option["tokens"]))
-            parts.append(Text(f"{option['probability'] or 0:8.2%}  {spelled}"))
+            chance = option["probability"] or 0  # A whole sentence's is far below 0.01%.
+            parts.append(Text(f"{chance:8{'.1e' if 0 < chance < 1e-4 else '.2%'}}  {spelled}"))
     if seen["top"]:
         mass = seen.get("option_mass")
         share = "" if mass is None else f": {mass:.1%} of the mass starts an option"

@@ -1,20 +1,31 @@
-"""A study's `[data]` table: rows from a user's file or from a corpus reader."""
+"""A study's `[data]` table: rows from a user's files or from a corpus reader."""
 
+import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.cells import PLACE, Typed, Unquoted, column_name, meaning, template_name
+from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.item import Value, spell
+from probedeck.prompts.readers.folders import find_files
+from probedeck.prompts.readers.tables import Table, read_table
 from probedeck.prompts.source import Source
-from probedeck.prompts.tables import read_table
 
 READERS = {
-    "constituency": "probedeck.prompts.constituency.splits",
-    "uds-proto-roles": "probedeck.prompts.protoroles",
+    "constituency": "probedeck.prompts.corpora.constituency.splits",
+    "syntaxgym": "probedeck.prompts.corpora.syntaxgym",
+    "uds-proto-roles": "probedeck.prompts.corpora.protoroles",
 }
+"""Each has `read_rows(path)`. One that names its `FILE_KINDS` is called for each such file."""
+AS_TYPED = "as typed"
+"""The key of a row's cells that templates see otherwise. No column's name has a space."""
 
 
 @dataclass
@@ -25,39 +36,145 @@ class Data:
     caveat: str | None = None
     """What every report on these rows must say."""
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
-        return list({name: None for row in self.rows.values() for name in row})
+        names = {name: None for row in self.rows.values() for name in row}
+        return [name for name in names if name not in (AS_TYPED, PLACE)]
+
+    @property
+    def names(self) -> list[str]:
+        """What a template can call the columns."""
+        return list(dict.fromkeys([*self.columns, *filter(None, map(template_name, self.columns))]))
 
 
-def read_data(source: Source, table: dict[str, Any], given: Path | None, named: set[str]) -> Data:
-    """The rows, from `given` if the user chose a path. `named` are words the study uses."""
-    source.expect_keys(("data",), table, ["file", "reader", "key", "factors"])
+def typed_cells(row: Mapping[str, Any]) -> dict[str, Any]:
+    cells = dict(row.get(AS_TYPED, {}))
+    for name, cell in cells.items():
+        if type(cell) is str:
+            cells[name] = (Unquoted if isinstance(row.get(name), int | float) else Typed)(cell)
+    return cells
+
+
+def read_data(
+    source: Source, table: dict[str, Any], given: Sequence[str], encoding: str | None = None
+) -> Data:
+    """The rows, from `given` if the user chose any files, folders or globs."""
+    source.expect_keys(("data",), table, ["file", "reader", "key", "factors", "encoding"])
+    if "encoding" in table and not encoding:
+        encoding = source.expect(("data", "encoding"), table["encoding"], str)
     if "reader" in table:
-        reader = source.expect(("data", "reader"), table["reader"], str)
-        if reader not in READERS:
-            raise source.error(("data", "reader"), f"unknown reader. {suggest(reader, READERS)}")
-        data: Data = import_module(READERS[reader]).read_rows(given)
-        return data
-    file = read_table(given or _own_file(source, table), named)
-    keys = source.expect_texts(("data", "key"), table.get("key", []))
-    factors = source.expect_texts(("data", "factors"), table.get("factors", []))
-    file.require([*keys, *factors])
-    file.infer_types([*keys, *factors])
-    columns = file.columns
-    if "factors" not in table:
-        factors = [name for name in columns if _groups_rows(name, [r.values for r in file.rows])]
-        file.infer_types(factors)
-    rows: dict[str, dict[str, Any]] = {}
-    for row in file.rows:
-        values = dict.fromkeys(columns, "") | {k: v for k, v in row.values.items() if v is not None}
-        key = "|".join(spell(values[name]).strip() for name in keys or sorted(columns))
-        if key in rows:
-            raise file.error(
-                row, f"an earlier row has the same {' and '.join(keys) or 'content'}. Remove one."
+        if encoding:
+            raise InputError(f"{source.name} reads a corpus as it is published. State no encoding.")
+        return _corpus(source, source.expect(("data", "reader"), table["reader"], str), given)
+    keys, factors = (
+        list(map(column_name, source.expect_texts(("data", name), table.get(name, []))))
+        for name in ("key", "factors")
+    )
+    places = given or _own_places(source, table)
+    files, notes = find_files(places), list[str]()
+    if not given:
+        _check_inside(source, list(files.values()))
+    expected = {*keys, *factors, *_named(source)}
+    tables = {}
+    for level, path in files.items():
+        tables[level] = own = read_table(path, expected, encoding, notes.append, as_typed=True)
+        if bigbench.is_task(own):
+            bigbench.add_columns(own, notes.append)
+    by_file = list(map(str, files.values())) != list(places) or len(files) > 1 or "file" in factors
+    data = _joined(tables, keys, factors if "factors" in table else None, by_file)
+    notes[3:] = [f"There are {len(notes) - 3:,} more such notes."] * (len(notes) > 3)
+    data.caveat = " ".join(filter(None, [*notes, _lookalikes(data.factors, [*data.rows.values()])]))
+    data.caveat = data.caveat or None
+    return data
+
+
+def _corpus(source: Source, reader: str, given: Sequence[str]) -> Data:
+    if reader not in READERS:
+        raise source.error(("data", "reader"), f"unknown reader. {suggest(reader, READERS)}")
+    module = import_module(READERS[reader])
+    if not given or not hasattr(module, "FILE_KINDS"):
+        if len(given) > 1:
+            raise InputError(f"{source.name} reads one corpus. Give --data once.")
+        whole: Data = module.read_rows(Path(given[0]) if given else None)
+        return whole
+    files, rows = find_files(given, module.FILE_KINDS), dict[str, dict[str, Any]]()
+    for level, path in files.items():
+        for key, row in (part := module.read_rows(path)).rows.items():
+            if key in rows:
+                raise InputError(f"{path} repeats {key} from {rows[key]['file']}. Leave one out.")
+            rows[key] = row | {"file": level}
+    return Data(rows, [*part.factors, "file"], part.caveat)
+
+
+def _named(source: Source) -> set[str]:
+    """The words of the study that may be columns: not its prose, nor its quoted values."""
+    code = " ".join(re.findall(r"\{[{%]([^{}]*)\}", source.text))
+    listed = [
+        column
+        for key in ("options", "regions")
+        if isinstance(column := source.parse().get(key), str)
+    ]
+    return {*re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", code)), *listed}
+
+
+def _joined(
+    tables: dict[str, Table], keys: list[str], factors: list[str] | None, by_file: bool
+) -> Data:
+    whole = Table(
+        "",
+        [row for own in tables.values() for row in own.rows],
+        all(own.typed for own in tables.values()),
+    )
+    columns = whole.columns
+    ours = "file" if "file" not in columns else "data_file"
+    by_file &= len(tables) > 1 or "file" not in columns
+    for own in tables.values():
+        own.require([name for name in (*keys, *(factors or ())) if name != ours or not by_file])
+    aliases = {name: alias for name in columns if (alias := template_name(name)) not in columns}
+    seen = [dict(_as_typed(row.values, columns, aliases)) for row in whole.rows]
+    whole.infer_types([*keys, *(factors or ())])
+    if factors is None:
+        values = [row.values for row in whole.rows]
+        whole.infer_types(factors := [name for name in columns if groups_rows(name, values)])
+    keyed = [(level, *each) for level, own in tables.items() for each in _keyed(own, keys)]
+    times = Counter(key for _, key, _, _ in keyed)
+    data = Data({}, list(dict.fromkeys([*factors, *[ours] * by_file])))
+    for (level, key, place, cells), typed in zip(keyed, seen, strict=True):
+        # A row keeps the id that it has in its file alone, unless another file uses its key too.
+        key = key if times[key] == 1 else f"{level}|{key}"
+        row = dict.fromkeys(columns, "") | cells | ({ours: level} if by_file else {})
+        data.rows[key] = row | {PLACE: place} | ({AS_TYPED: typed} if typed else {})
+    return data
+
+
+def _as_typed(
+    values: dict[str, Any], columns: list[str], aliases: dict[str, str]
+) -> Iterator[tuple[str, Any]]:
+    """The cells that are more than their text, before levels take their place in `values`."""
+    for name in columns:
+        cell = values.get(name)
+        if isinstance(cell, Typed):
+            values[name] = float(cell := str(cell))
+        elif cell is None or isinstance(cell, bool):
+            cell = spell(cell)
+        if isinstance(cell, int | float) or (isinstance(cell, str) and meaning(cell) != cell):
+            yield name, cell
+        if name in aliases:
+            yield aliases[name], cell
+
+
+def _keyed(table: Table, keys: list[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    names, lines = keys or sorted(table.columns), dict[str, int]()
+    for row in table.rows:
+        key = "|".join(spell(row.values.get(name)).strip() for name in names)
+        if key in lines:
+            same = " and ".join(keys) or "content"
+            raise table.error(
+                row, f"an earlier row (line {lines[key]}) has the same {same}. Remove one."
             )
-        rows[key] = values
-    return Data(rows, factors, _lookalikes(factors, list(rows.values())))
+        lines[key] = row.line
+        cells = {name: cell for name, cell in row.values.items() if cell is not None}
+        yield key, f"{table.name}, line {row.line}", cells
 
 
 def _lookalikes(factors: list[str], rows: list[dict[str, Any]]) -> str | None:
@@ -74,7 +191,7 @@ def _lookalikes(factors: list[str], rows: list[dict[str, Any]]) -> str | None:
     return None
 
 
-def _groups_rows(name: str, rows: list[dict[str, Any]]) -> bool:
+def groups_rows(name: str, rows: list[dict[str, Any]]) -> bool:
     """Whether a column looks like a condition: a few short values that recur."""
     values = [row.get(name) for row in rows]
     if name in ("gold", "options") or not all(v is None or isinstance(v, Value) for v in values):
@@ -83,13 +200,18 @@ def _groups_rows(name: str, rows: list[dict[str, Any]]) -> bool:
     return len(levels) <= min(100, max(1, len(rows) // 2)) and max(map(len, levels)) <= 60
 
 
-def _own_file(source: Source, table: dict[str, Any]) -> Path:
-    if "file" not in table:
+def _own_places(source: Source, table: dict[str, Any]) -> list[str]:
+    if not table.get("file"):
         raise InputError(f"{source.name} takes its items from a file. Name it with --data PATH.")
     folder = Path(source.name).parent.resolve()
-    path = folder / source.expect(("data", "file"), table["file"], str)
-    if not path.resolve().is_relative_to(folder):
+    places = [folder / name for name in source.expect_texts(("data", "file"), table["file"])]
+    _check_inside(source, places)
+    return list(map(str, places))
+
+
+def _check_inside(source: Source, paths: list[Path]) -> None:
+    folder = Path(source.name).parent.resolve()
+    if not all(path.resolve().is_relative_to(folder) for path in paths):
         raise source.error(
             ("data", "file"), "a study reads only inside its own folder. Use --data PATH."
         )
-    return path

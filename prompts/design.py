@@ -2,31 +2,38 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.item import Factors, Value, distinct, spell
 from probedeck.prompts.limits import MOST_COUNTING, MOST_FACTORS
 from probedeck.prompts.selection import Where
 from probedeck.prompts.source import KeyPath, Source
+
+_States = dict[tuple[str, ...], int]
+"""A state is the levels so far that later factors depend on. Each has a number."""
+_STATE_COST = 20
+"""Of making a state or following one, in levels that are only counted."""
 
 
 class Level(str):
     """A level with fields: it reads as its name, and `action.past` gives a field."""
 
-    identity: object
+    _identity: object
 
     def __new__(cls, name: str, fields: Mapping[str, Any]) -> "Level":
         level = super().__new__(cls, name)
         level.__dict__.update(fields)
         # Two levels may share a name and differ in their fields.
-        level.identity = object()
+        level._identity = object()
         return level
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
             raise AttributeError(name)
-        fields = [key for key in self.__dict__ if key != "identity"]
+        fields = [key for key in self.__dict__ if key != "_identity"]
         raise LookupError(f"the level {str(self)!r} has no field {name!r}. {suggest(name, fields)}")
 
 
@@ -47,19 +54,38 @@ class Factor:
 
     @property
     def levels(self) -> list[Value]:
-        return list(dict.fromkeys(level for group in self.groups for level in group.levels))
+        return distinct(level for group in self.groups for level in group.levels)
 
     @property
     def parents(self) -> set[str]:
         return {*self.other_than, *(name for group in self.groups for name in group.when)}
 
+    @cached_property
+    def _admitted(self) -> dict[str, tuple[int, dict[str, int]]]:
+        """For each factor in a condition, a bit for each group: set if the group ignores that
+        factor, and for each level, if it names that level. Trying each group in turn is slow."""
+        admitted = {}
+        for name in {name for group in self.groups for name in group.when}:
+            by_level: dict[str, int] = {}
+            for place, group in enumerate(self.groups):
+                for level in group.when.get(name, ()):
+                    by_level[level] = by_level.get(level, 0) | 1 << place
+            ignoring = sum(1 << n for n, group in enumerate(self.groups) if name not in group.when)
+            admitted[name] = ignoring, by_level
+        return admitted
+
+    def group_in(self, spelled: Mapping[str, str]) -> int:
+        """The place of the first group whose condition the earlier factors meet, or -1."""
+        fitting = -1
+        for name, (ignoring, by_level) in self._admitted.items():
+            fitting &= ignoring | by_level.get(spelled[name], 0)
+        return (fitting & -fitting).bit_length() - 1
+
     def levels_in(self, cell: Mapping[str, Value]) -> list[Value]:
-        """The levels of the first group whose condition the earlier factors meet."""
-        for group in self.groups:
-            if all(spell(cell[name]) in allowed for name, allowed in group.when.items()):
-                taken = [cell[name] for name in self.other_than]
-                return [level for level in group.levels if level not in taken]
-        return []
+        place = self.group_in({name: spell(cell[name]) for name in self._admitted})
+        taken = [spell(cell[name]) for name in self.other_than]
+        levels = self.groups[place].levels if place >= 0 else []
+        return [level for level in levels if spell(level) not in taken]
 
 
 class Design:
@@ -69,12 +95,10 @@ class Design:
         self.factors = factors
         self._where = where or {}
         self._names = list(factors)
-        self._counts: dict[tuple[Value, ...], int] = {}
-        self._looked_at = 0
         parents = [factor.parents for factor in factors.values()]
         self._relevant = [
             [name for name in self._names[:depth] if any(name in p for p in parents[depth:])]
-            for depth in range(len(factors))
+            for depth in range(len(factors) + 1)
         ]
 
     def _levels_after(self, cell: Factors) -> list[Value]:
@@ -96,25 +120,56 @@ class Design:
     def size(self, cell: Factors | None = None) -> int:
         """The number of cells that start as `cell` does, without making them."""
         cell = cell or {}
-        if len(cell) == len(self._names):
-            return 1
-        key = (len(cell), *(cell[name] for name in self._relevant[len(cell)]))
-        if key not in self._counts:
-            self._counts[key] = self._count(cell)
-        return self._counts[key]
+        state = tuple([spell(cell[name]) for name in self._relevant[len(cell)]])
+        places, counts = self._counts[len(cell)]
+        return counts[places[state]]
 
-    def _count(self, cell: Factors) -> int:
-        name, levels = self._names[len(cell)], self._levels_after(cell)
-        matters_later = any(name in names for names in self._relevant[len(cell) + 1 :])
-        self._looked_at += len(levels) * (20 if matters_later else 1) + 20
-        if self._looked_at > MOST_COUNTING:
-            raise InputError(
-                "The factors depend on each other in too many ways for the design to be counted. "
-                "Use fewer levels or conditions, or list the items in a [data] file."
+    @cached_property
+    def _counts(self) -> list[tuple[_States, list[int]]]:
+        """Before each factor, the states that can be reached, and how many cells follow each.
+
+        They are found a factor at a time, so that too many are refused before they are followed.
+        """
+        states: list[_States] = [{(): 0}]
+        steps: list[list[tuple[int, list[int]]]] = []
+        looked_at = 0
+        for depth, name in enumerate(self._names):
+            matters_later = name in self._relevant[depth + 1]
+            reached: _States = {}
+            steps.append([])
+            looked_at += _STATE_COST * len(states[depth])
+            for kept, levels in self._choices(depth, states[depth]):
+                looked_at += len(levels) * (_STATE_COST if matters_later else 1)
+                if looked_at + _STATE_COST * len(reached) * matters_later > MOST_COUNTING:
+                    raise InputError(
+                        "The factors depend on each other in too many ways for the design to be "
+                        "counted. Use fewer levels or conditions, or list the items in a [data] "
+                        "file."
+                    )
+                after = [(*kept, each) for each in levels] if matters_later else [kept]
+                places = [reached.setdefault(each, len(reached)) for each in after if levels]
+                steps[depth].append((1 if matters_later else len(levels), places))
+            states.append(reached)
+        counts = [[1]]
+        for own in reversed(steps):
+            later = counts[0].__getitem__
+            counts.insert(0, [times * sum(map(later, places)) for times, places in own])
+        return list(zip(states, counts, strict=True))
+
+    def _choices(self, depth: int, states: _States) -> Iterator[tuple[tuple[str, ...], set[str]]]:
+        """For each state, the part that matters after this factor, and the factor's levels."""
+        factor, allowed = self.factors[name := self._names[depth]], self._where.get(name)
+        before, after = self._relevant[depth : depth + 2]
+        stays, is_taken = ([n in names for n in before] for names in (after, factor.other_than))
+        offered = {-1: set[str]()}
+        for state in states:
+            if (group := factor.group_in(dict(zip(before, state, strict=True)))) not in offered:
+                levels = set(map(spell, factor.groups[group].levels))
+                offered[group] = levels if allowed is None else levels.intersection(allowed)
+            yield (
+                tuple(compress(state, stays)),
+                offered[group].difference(compress(state, is_taken)),
             )
-        if matters_later or not levels:
-            return sum(self.size({**cell, name: level}) for level in levels)
-        return len(levels) * self.size({**cell, name: levels[0]})
 
     def cell_at(self, index: int) -> Factors:
         """`cells()[index]`, for designs too large to list."""

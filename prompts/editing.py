@@ -2,10 +2,13 @@
 
 import shutil
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError
+from probedeck.prompts.rules import RULE_NAMES, Rules, read_rules
+from probedeck.prompts.source import Source
 from probedeck.prompts.studyfile import read_source
 
 STARTER = Path(__file__).with_name("starter.toml")
@@ -44,15 +47,39 @@ def with_template(source: str, name: str, text: str) -> str:
     return str(tomlkit.dumps(document))
 
 
-def save_template(path: Path, name: str, text: str) -> None:
+def with_rules(source: Source, rules: Rules) -> str:
+    """The study file `source`, changed only where its [extraction] section says otherwise."""
+    import tomlkit
+
+    old = read_rules(source, source.parse().get("extraction", {}))
+    document: Any = tomlkit.parse(source.text)
+    section = document.setdefault("extraction", {})
+    for name, value in vars(rules).items():
+        if value == getattr(old, name) or name == "scoring":
+            continue
+        if name == "order":
+            for key in ("rules", "disable"):
+                section.pop(key, None)
+            disabled = [rule for rule in RULE_NAMES if rule not in value]
+            usual = value == [rule for rule in RULE_NAMES if rule in value]
+            name, value = ("disable", disabled) if usual else ("rules", value)
+        section[name] = value
+    return str(tomlkit.dumps(document))
+
+
+def save_rules(path: Path, rules: Rules) -> None:
+    save_edited(path, lambda source: with_rules(source, rules), "The run keeps its rules.")
+
+
+def save_edited(path: Path, edit: Callable[[Source], str], comfort: str) -> None:
     # Read afresh, so that an edit made elsewhere in the meantime is kept.
     source = read_source(str(path))
     source.parse()
     path = path.resolve()
     draft = path.with_name(f".{path.name}.new")
     try:
-        draft.write_text(with_template(source.text, name, text), encoding="utf-8")
+        draft.write_text(edit(source), encoding="utf-8")
         shutil.copymode(path, draft)
         draft.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. The draft is kept.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror}. {comfort}") from None

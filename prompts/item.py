@@ -1,7 +1,8 @@
 """An item: one cell of a study, ready to be put to a model."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,7 +10,9 @@ import orjson
 
 Value = str | int | float | bool
 Factors = dict[str, Value]
-Kind = Literal["choice", "text", "pair"]
+Kind = Literal["choice", "text", "number", "pair", "passage"]
+WHERE_SET = ("label", "system", "details", "regions", "scale", "notes", "baseline", "predicts")
+"""The fields that an item stores only where they are set."""
 
 
 def spell(value: object) -> str:
@@ -17,6 +20,22 @@ def spell(value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return "" if value is None else str(value)
+
+
+def distinct(values: Iterable[Value]) -> list[Value]:
+    """Levels are the same if they are spelled alike, so 1, 1.0 and true are three."""
+    found: dict[str, Value] = {}
+    for value in values:
+        found.setdefault(value if type(value) is str else spell(value), value)
+    return list(found.values())
+
+
+def levels_of(cells: Iterable[Factors]) -> dict[str, list[Value]]:
+    values: dict[str, list[Value]] = defaultdict(list)
+    for factors in cells:
+        for name, value in factors.items():
+            values[name].append(value)
+    return {name: distinct(own) for name, own in values.items()}
 
 
 def item_id(factors: Mapping[str, object]) -> str:
@@ -37,7 +56,19 @@ class Item:
     """One line that stands for the item in lists."""
     system: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
-    """What scoring a rewritten sentence needs: its `source`, `phrases` and words to `restore`."""
+    """What scoring a rewritten sentence needs: its `source`, `phrases` and words to `restore`.
+    What else is right: the golds to `also_accept`, and a number's `tolerance`.
+    A passage's own `predictions`, and its `words` if a file listed them."""
+    regions: dict[str, list[int]] = field(default_factory=dict)
+    """Where each region of a passage starts and ends, in characters."""
+    scale: dict[str, float] = field(default_factory=dict)
+    """The number that each option stands for in a rating."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The data's other columns, and whatever else the study's measures name."""
+    baseline: str | None = None
+    """The neutral prompt for scoring by PMI."""
+    predicts: dict[str, str] = field(default_factory=dict)
+    """Each heuristic's answer, where that depends on a data file."""
 
     def to_doc(self) -> dict[str, Any]:
         doc: dict[str, Any] = {
@@ -49,12 +80,9 @@ class Item:
         }
         if self.kind != "choice":
             doc["kind"] = self.kind
-        if self.label:
-            doc["label"] = self.label
-        if self.system:
-            doc["system"] = self.system
-        if self.details:
-            doc["details"] = self.details
+        for name in WHERE_SET:
+            if value := getattr(self, name):
+                doc[name] = value
         return doc
 
     @classmethod
@@ -69,4 +97,9 @@ class Item:
             doc.get("label"),
             doc.get("system"),
             doc.get("details", {}),
+            doc.get("regions", {}),
+            doc.get("scale", {}),
+            doc.get("notes", {}),
+            doc.get("baseline"),
+            doc.get("predicts", {}),
         )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -24,6 +25,15 @@ RULE_NAMES = (
     "refusal",
     "first-mention",
 )
+CUE_KINDS = (
+    *("answer", "final", "choice", "field", "option", "correct", "wrong", "link", "negation"),
+    *("alternative", "softener", "conclusion", "correction", "refusal", "hearsay", "question"),
+    *("reasoning", "yes", "no"),
+)
+LONGEST_CUE = 80
+MOST_FORMS = 1000
+BESIDE = {"cues": {}, "scoring": "sum"}
+"""The fields that are stored beside the others, unless they have these values."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +42,26 @@ class Rules:
     aliases: dict[str, list[str]] = field(default_factory=dict)
     patterns: list[str] = field(default_factory=list)
     stop: list[str] = field(default_factory=list)
+    cues: dict[str, list[str]] = field(default_factory=dict)
+    scoring: str = "sum"
 
     def to_doc(self) -> dict[str, Any]:
-        return asdict(self)
+        """The four fields of store format 1, whose first readers fail on any other."""
+        return {name: value for name, value in asdict(self).items() if name not in BESIDE}
+
+    def stored(self) -> dict[str, Any]:
+        """The keys that hold these rules in a run's description or in a re-extraction."""
+        beside = {name: getattr(self, name) for name in BESIDE}
+        return {"rules": self.to_doc()} | {n: v for n, v in beside.items() if v != BESIDE[n]}
+
+    @classmethod
+    def from_stored(cls, doc: Mapping[str, Any]) -> "Rules":
+        return cls(**doc["rules"], **{name: doc[name] for name in BESIDE if name in doc})
 
 
 def read_rules(source: Source, table: dict[str, Any]) -> Rules:
-    source.expect_keys(("extraction",), table, ["rules", "disable", "aliases", "patterns", "stop"])
+    keys = ["rules", "disable", "aliases", "patterns", "stop", "cues"]
+    source.expect_keys(("extraction",), table, keys)
 
     def texts(key: str, default: list[str]) -> list[str]:
         return source.expect_texts(("extraction", key), table.get(key, default))
@@ -60,7 +83,26 @@ def read_rules(source: Source, table: dict[str, Any]) -> Rules:
         for option, names in source.expect(path, table.get("aliases", {}), dict).items()
     }
     stop = [text for text in texts("stop", []) if text]
-    return Rules([name for name in order if name not in disabled], aliases, patterns, stop)
+    order = [name for name in order if name not in disabled]
+    return Rules(order, aliases, patterns, stop, _read_cues(source, table.get("cues", {})))
+
+
+def _read_cues(source: Source, value: object) -> dict[str, list[str]]:
+    path = ("extraction", "cues")
+    table = source.expect(path, value, dict)
+    source.expect_keys(path, table, CUE_KINDS)
+    cues = {kind: source.expect_texts((*path, kind), words) for kind, words in table.items()}
+    for kind, entries in cues.items():
+        if problem := next(filter(None, map(cue_problem, entries)), None):
+            raise source.error((*path, kind), problem)
+    return {kind: entries for kind, entries in cues.items() if entries}
+
+
+def cue_problem(entry: str) -> str | None:
+    forms = math.prod(word.count("|") + 1 for word in entry.split())
+    if not entry.strip("| *") or len(entry) > LONGEST_CUE or forms > MOST_FORMS:
+        return f"{entry!r:.40} is no cue. Give words of up to {LONGEST_CUE} characters."
+    return None
 
 
 def pattern_problem(pattern: str) -> str | None:

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from probedeck.prompts.cells import Typed, Unquoted, meant
 from probedeck.prompts.limits import LONGEST_OUTPUT, MOST_STEPS
 
 _TOO_LONG = f"its text exceeds the limit of {LONGEST_OUTPUT:,} characters"
@@ -22,6 +23,20 @@ _MULTIPLIERS = {
 }
 """These can give as much as their subject times their argument."""
 _FORMATTERS = {"format", "format_map", "%"}
+_OF_NUMBERS = {"abs", "float", "int", "round"}
+_OF_MEANINGS = (
+    "boolean",
+    "divisibleby",
+    "even",
+    "false",
+    "float",
+    "integer",
+    "number",
+    "odd",
+    "sameas",
+    "true",
+)
+"""The filters, and the tests, that ask what a data file's cell means and not how it was typed."""
 _LARGEST_FORESEEN = 100 * LONGEST_OUTPUT
 """Estimates run high, so anything that is safe to make is made and then measured."""
 _HOLDERS = (list, tuple, set, range, dict, KeysView, ValuesView, ItemsView)
@@ -64,6 +79,7 @@ def _counted(values: Iterable[Any]) -> Iterator[Any]:
 
 def _foresee(name: str, subject: Any, arguments: list[Any]) -> None:
     """A slip such as `"a" * 10**10` would fill the memory before its result could be measured."""
+    arguments = list(map(meant, arguments))
     if name in _FORMATTERS and isinstance(subject, str | bytes):
         # A width stands in the field, unless a star or inner braces take it from an argument.
         fields = re.findall(r"%(?:\([^()]*\))?[-+ #0-9.*]*|\{[^}]*", str(subject))
@@ -88,6 +104,8 @@ def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     @wraps(function)
     def bounded(*arguments: Any, **options: Any) -> Any:
         subject, *rest = arguments[first:]
+        subject = meant(subject) if name in _OF_NUMBERS else subject
+        subject = _for_json(subject) if name == "tojson" else subject
         if isinstance(subject, Iterator) and name == "join":
             subject = _bounded(list(subject))
         _foresee(name, subject, [*rest, *options.values()])
@@ -95,6 +113,32 @@ def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         return map(_bounded, value) if isinstance(value, GeneratorType) else _bounded(value)
 
     return bounded
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _for_json(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    return value.meaning if isinstance(value, Unquoted) else value
+
+
+def _of_meanings(test: Any) -> Callable[..., Any]:
+    return lambda *values: test(*map(meant, values))
+
+
+def _operands(operator: str, left: Any, right: Any) -> list[Any]:
+    """A cell is a number in arithmetic, and text where it is joined to text or formatted."""
+    if operator in ("+", "%") and any(isinstance(meant(each), str) for each in (left, right)):
+        return [left, right]
+    return [each if meant(each) is each else each.number() for each in (left, right)]
+
+
+def _key(holder: Any, key: Any) -> Any:
+    """A cell looks things up by its spelling, or else by its meaning."""
+    if isinstance(key, Typed) and not (isinstance(holder, dict) and key in holder):
+        return key.meaning
+    return key
 
 
 class _QuietNamespace(Namespace):
@@ -133,7 +177,8 @@ def _printable(value: Any) -> Any:
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"+", "*", "**", "%"})
+    intercepted_binops = frozenset({"+", "-", "*", "/", "//", "**", "%"})
+    intercepted_unops = frozenset({"+", "-"})
 
     def __init__(self) -> None:
         super().__init__(
@@ -147,6 +192,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals["namespace"] = _QuietNamespace
         self.filters = {name: _bounded_filter(name, each) for name, each in self.filters.items()}
         self.filters |= {"_counted": _counted, "_bounded": _bounded}
+        self.tests = self.tests | {name: _of_meanings(self.tests[name]) for name in _OF_MEANINGS}
 
     def build(self, tree: nodes.Template) -> jinja2.Template:
         _steps.set(0)
@@ -168,6 +214,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         method = getattr(function, "__wrapped__", function)
+        if isinstance(table := getattr(method, "__self__", None), dict) and arguments:
+            arguments = (_key(table, arguments[0]), *arguments[1:])
         if hasattr(method, "__self__") and isinstance(method.__self__, str | bytes | int):
             if method.__name__ == "join":
                 arguments = tuple(list(a) if isinstance(a, Iterator) else a for a in arguments)
@@ -175,7 +223,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
             _foresee(method.__name__, method.__self__, [*arguments, *given])
         return _bounded(super().call(context, function, *arguments, **options))
 
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return super().getitem(obj, _key(obj, argument))
+
+    def call_unop(self, context: Any, operator: str, arg: Any) -> Any:
+        return super().call_unop(context, operator, meant(arg))
+
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        left, right = _operands(operator, left, right)
         if operator == "**" and (abs(right) > 64 or _size(left) > 1000):
             raise OverflowError("a power exceeds the limit of 64")
         if isinstance(left, (str, bytes, *_HOLDERS)):

@@ -1,8 +1,8 @@
 """Choosing items: filters on factors, and the seeded order that samples are taken from."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from numbers import Integral
@@ -13,6 +13,8 @@ from probedeck.prompts.item import Factors, Value, spell
 
 Where = dict[str, list[str]]
 Levels = Mapping[str, Collection[Value]]
+Offered = tuple[Sequence[str], str | None]
+"""An item's options and its gold."""
 T = TypeVar("T")
 
 
@@ -28,6 +30,9 @@ class Selection:
     def __post_init__(self) -> None:
         if not isinstance(self.sample, Integral | None) or not isinstance(self.seed, Integral):
             raise InputError("Give the sample and the seed as whole numbers, without quotes.")
+        # NumPy's integers cannot be stored.
+        object.__setattr__(self, "sample", None if self.sample is None else int(self.sample))
+        object.__setattr__(self, "seed", int(self.seed))
 
 
 def parse_where(clauses: Iterable[str]) -> Where:
@@ -81,19 +86,80 @@ def shuffle_key(seed: int, name: object) -> bytes:
 
 def balanced_order(entries: Mapping[str, Factors], strata: Sequence[str], seed: int) -> list[str]:
     """The ids of `entries`, one from each stratum in turn. Any start of it is a sample."""
-    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for entry_id in sorted(entries, key=lambda entry_id: shuffle_key(seed, entry_id)):
-        factors = entries[entry_id]
-        groups[tuple([spell(factors.get(name)) for name in strata])].append(entry_id)
+    groups = _grouped(shuffled(entries, seed), lambda key: _levels(entries[key], strata))
     turns = [groups[key] for key in shuffled(groups, seed)]
     return [entry for turn in zip_longest(*turns) for entry in turn if entry is not None]
+
+
+def whole_items(
+    ordered: Mapping[str, Factors],
+    item_by: Sequence[str],
+    sample: int | None,
+    strata: Sequence[str] = (),
+    golds: Mapping[str, Offered] | None = None,
+) -> dict[str, Factors]:
+    """The first items of `ordered`, each with all its conditions side by side.
+
+    With `golds`, by id, whole items are dropped until each gold is equally common."""
+    items = _in_turn(ordered, item_by, strata)
+    items = _even_items(items, golds) if golds else items
+    return {key: ordered[key] for keys in items[:sample] for key in keys}
+
+
+def _in_turn(
+    ordered: Mapping[str, Factors], item_by: Sequence[str], strata: Sequence[str]
+) -> list[list[str]]:
+    """The ids of each item's conditions, one item from each stratum in turn."""
+    items = _grouped(ordered, lambda key: _levels(ordered[key], item_by)).values()
+    # A factor that varies within items is balanced by taking them whole.
+    between = [
+        name
+        for name in strata
+        if all(len({spell(ordered[key].get(name)) for key in keys}) == 1 for keys in items)
+    ]
+    groups = _grouped(items, lambda keys: _levels(ordered[keys[0]], between))
+    return [keys for turn in zip_longest(*groups.values()) for keys in turn if keys]
+
+
+def _levels(factors: Factors, names: Sequence[str]) -> tuple[str, ...]:
+    return tuple([spell(factors.get(name)) for name in names])
+
+
+def _grouped(values: Iterable[T], key: Callable[[T], object]) -> dict[object, list[T]]:
+    groups: dict[object, list[T]] = defaultdict(list)
+    for value in values:
+        groups[key(value)].append(value)
+    return groups
 
 
 def shuffled(values: Iterable[T], seed: int) -> list[T]:
     return sorted(values, key=lambda value: shuffle_key(seed, value))
 
 
-def gold_classes(items: Sequence[tuple[Sequence[str], str | None]]) -> list[str]:
+def even_golds(entries: Sequence[T], items: Sequence[Offered]) -> list[T]:
+    """One entry of each gold in turn, until a gold runs out. `items` are as for `gold_classes`."""
+    classes: dict[str, list[T]] = {}
+    for entry, gold in zip(entries, gold_classes(items), strict=True):
+        classes.setdefault(gold, []).append(entry)
+    return [entry for turn in zip(*classes.values(), strict=False) for entry in turn]
+
+
+def _even_items(items: list[list[str]], offered: Mapping[str, Offered]) -> list[list[str]]:
+    """As `even_golds`, but an item is dropped with all its conditions or not at all."""
+    golds = dict(zip(offered, gold_classes(list(offered.values())), strict=True))
+    groups = _grouped(items, lambda keys: tuple(sorted(golds[key] for key in keys)))
+    in_turn = [keys for turn in zip(*groups.values(), strict=False) for keys in turn]
+    for kept in (in_turn, items):
+        counts = Counter(golds[key] for keys in kept for key in keys)
+        if len(set(counts.values())) == 1:
+            return kept
+    raise InputError(
+        "The golds cannot be balanced without dropping some of an item's conditions. Leave out "
+        "--balance, or choose conditions with --where."
+    )
+
+
+def gold_classes(items: Sequence[Offered]) -> list[str]:
     """For (options, gold) pairs: the gold if all items offer the same options, else its place."""
     if len({frozenset(options) for options, _ in items}) == 1:
         return [repr(gold) for _, gold in items]

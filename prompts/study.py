@@ -1,6 +1,6 @@
 """A study, and the items that it makes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice, product, zip_longest
@@ -8,27 +8,38 @@ from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.data import Data
+from probedeck.prompts.cells import PLACE, Typed, is_number, mean_the_same, parse_options
+from probedeck.prompts.data import Data, typed_cells
 from probedeck.prompts.design import Design, plain
-from probedeck.prompts.item import Item, Kind, Value, item_id, spell
+from probedeck.prompts.golds import Grading
+from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
 from probedeck.prompts.limits import LARGEST_FILE, MOST_ITEMS
+from probedeck.prompts.measures import Formulas
+from probedeck.prompts.passages import join_regions
 from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import (
+    Offered,
     Selection,
     Where,
     balanced_order,
-    gold_classes,
+    even_golds,
     matches,
     resolve_where,
     shuffle_key,
     shuffled,
+    whole_items,
 )
 from probedeck.prompts.source import Source
-from probedeck.prompts.tables import parse_options
 from probedeck.prompts.templating import Template
 
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""
+AS_LISTED = "options_as_listed"
+"""A template's name for the options before they are counterbalanced."""
+
+
+def _place(cell: Mapping[str, Any]) -> str:
+    return str(cell.get(PLACE) or f"{cell!r:.200}")
 
 
 @dataclass
@@ -40,6 +51,8 @@ class Wording:
     restore: str | None = None
     """The column that maps words of the output back to whole phrases."""
     reverse_options: bool = False
+    regions: str | None = None
+    """The column that holds a passage's regions, if it is not the study's."""
 
 
 @dataclass
@@ -51,13 +64,16 @@ class Study:
     design: Design
     data: Data | None
     data_path: str | None
+    encoding: str | None
+    """Of the data, if the user stated it apart from the study file."""
     constants: dict[str, Any]
     variables: dict[str, Template]
     templates: dict[str, Wording]
     options: list[Template] | str
     """Templates, or the name of the column that lists the options."""
     counterbalance: str | None
-    gold: Template
+    gold: Template | None
+    grading: Grading
     label: Template | None
     heuristics: dict[str, Template]
     balance_by: list[str]
@@ -66,6 +82,14 @@ class Study:
     max_new_tokens: int
     rules: Rules
     finetune: dict[str, Any]
+    formulas: Formulas
+    regions: dict[str, Template] | str
+    """Templates by name, or the name of the column that holds the texts by name."""
+    scale: dict[str, float]
+    baseline: Template | None
+    item_by: list[str]
+    """The factors that tell one item from another, where each comes in several conditions."""
+    bos: str
     _last_order: tuple[tuple[Where, int], list[tuple[str, Cell]]] | None = None
     """Kept because the editor selects again at every keystroke."""
 
@@ -73,16 +97,37 @@ class Study:
     def levels(self) -> dict[str, list[Value]]:
         rows = self.data.rows.values() if self.data else ()
         return {
-            name: list(dict.fromkeys(row[name] for row in rows))
+            name: distinct(row[name] for row in rows)
             for name in (self.data.factors if self.data else ())
         } | {name: factor.levels for name, factor in self.design.factors.items()}
 
     @property
     def names(self) -> list[str]:
         """Everything that a template can name."""
-        columns = self.data.columns if self.data else []
-        parts = (columns, self.design.factors, self.constants, self.variables, ("options", "gold"))
+        columns = self.data.names if self.data else []
+        own = ["options", AS_LISTED, *["gold"] * bool(self.gold)]
+        parts = (columns, self.design.factors, self.constants, self.variables, own)
         return list(dict.fromkeys(name for part in parts for name in part))
+
+    @cached_property
+    def _noted(self) -> list[str]:
+        """What an item keeps beside its factors, so that tables can use it after the run."""
+        columns = self.data.columns if self.data and self.reads_table else []
+        asked = ["answer" if n == "factor_answer" else n for n in self.formulas.names]
+        named = [name for name in (*self.formulas.names, *asked) if name in self.names]
+        kept = dict.fromkeys([*columns, *named])
+        return [name for name in kept if name not in (*self.levels, "options", "gold")]
+
+    @cached_property
+    def reads_table(self) -> bool:
+        """Whether the data is a user's table, and not a corpus with a reader of its own."""
+        return self.data is not None and "reader" not in self.source.parse()["data"]
+
+    @property
+    def needs_scores(self) -> bool:
+        """If so, it runs in score mode unless the user says otherwise."""
+        measures = self.formulas.all.values()
+        return self.kind in ("pair", "passage") or any(each.needs_scores for each in measures)
 
     @property
     def is_huge(self) -> bool:
@@ -115,15 +160,20 @@ class Study:
         ordered: Iterator[tuple[str, Cell]]
         if size <= MOST_ITEMS:
             ordered = iter(self._in_order(where, selection.seed))
-        elif selection.sample is not None and selection.sample <= MOST_ITEMS:
+        elif selection.sample is not None and selection.sample <= MOST_ITEMS and not self.item_by:
             ordered = self._draw(where, selection.seed)
         else:
             raise InputError(
                 f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. "
-                "Take part of it with --sample N or --where."
+                f"Take part of it with {'' if self.item_by else '--sample N or '}--where."
             )
+        if self.item_by:
+            cells = dict(ordered)
+            golds = self._golds(cells) if selection.balance else None
+            return whole_items(cells, self.item_by, selection.sample, self.stratify_by, golds)
         if selection.balance:
-            ordered = self._balanced(list(islice(ordered, MOST_ITEMS)))
+            cells = dict(islice(ordered, MOST_ITEMS))
+            ordered = iter(even_golds(list(cells.items()), list(self._golds(cells).values())))
         return dict(islice(ordered, selection.sample))
 
     def _in_order(self, where: Where, seed: int) -> list[tuple[str, Cell]]:
@@ -135,13 +185,11 @@ class Study:
             known = self._last_order = (where, seed), [(key, cells[key]) for key in order]
         return known[1]
 
-    def _balanced(self, cells: list[tuple[str, Cell]]) -> Iterator[tuple[str, Cell]]:
-        contexts = [self.context(cell) for _, cell in cells]
-        classes: dict[str, list[tuple[str, Cell]]] = {}
-        golds = gold_classes([(context["options"], context["gold"]) for context in contexts])
-        for pair, gold in zip(cells, golds, strict=True):
-            classes.setdefault(gold, []).append(pair)
-        return (pair for turn in zip(*classes.values(), strict=False) for pair in turn)
+    def _golds(self, cells: dict[str, Cell]) -> dict[str, Offered]:
+        if not self.gold:
+            raise InputError(f"{self.name} has no gold to balance. Leave out --balance.")
+        contexts = zip(cells, map(self.context, cells.values()), strict=True)
+        return {key: (each["options"], each["gold"]) for key, each in contexts}
 
     def _rows(self, where: Where) -> list[str | None]:
         if self.data is None:
@@ -199,11 +247,17 @@ class Study:
     def item(self, key: str, cell: Cell, wording: Wording) -> Item:
         context = self.context(cell, wording.reverse_options)
         details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
+        details |= self.grading.details(self.kind, context)
         if wording.restore:
             details["restore"] = cell[wording.restore]
-        return Item(
+        prompt, regions = join_regions(
+            wording.prompt.render(context), self.region_texts(context, wording)
+        )
+        if self.kind == "passage" and not prompt.strip():
+            raise self.source.error((), f"a passage has no text, in {_place(cell)}.")
+        item = Item(
             key,
-            wording.prompt.render(context),
+            prompt,
             list(context["options"]),
             context["gold"],
             {name: plain(cell[name]) for name in self.levels},
@@ -211,24 +265,62 @@ class Study:
             self.label.render(context) if self.label else None,
             wording.system.render(context) if wording.system else None,
             details,
+            regions,
+            self._scale(context["options"]),
+            {n: plain(v) for n in self._noted if isinstance(v := cell.get(n, context[n]), Value)},
+            self.baseline.render(context) if self.baseline else None,
         )
+        if self.reads_table:  # The file may change or go, so the item holds what depends on it.
+            item.predicts = self.predictions(cell, item.options)
+        self.formulas.check(item)
+        return item
 
-    def context(self, cell: Mapping[str, Any], reverse_options: bool = False) -> dict[str, Any]:
-        context = {**self.constants, **cell}
+    def region_texts(self, context: Mapping[str, Any], wording: Wording) -> dict[str, str]:
+        if not isinstance(regions := wording.regions or self.regions, str):
+            return {name: region.render(context) for name, region in regions.items()}
+        texts = context[regions]
+        if not isinstance(texts, dict) or not all(isinstance(t, str) for t in texts.values()):
+            raise self.source.error(
+                ("regions",), f"the column must map names to texts, and it has {texts!r:.60}."
+            )
+        return texts
+
+    def _scale(self, options: tuple[str, ...]) -> dict[str, float]:
+        if not self.scale:
+            return {}
+        if missing := [option for option in options if option not in self.scale]:
+            raise self.source.error(("scale",), f"give the option {missing[0]!r} a number too.")
+        return {option: self.scale[option] for option in options}
+
+    def predictions(self, cell: Cell, options: Sequence[str] = ()) -> dict[str, str]:
+        """Each heuristic's answer, given the options in this order if they were reordered."""
+        if not self.heuristics:
+            return {}
+        context = self.context(cell) | ({"options": tuple(options)} if options else {})
+        return {name: rule.render(context).strip() for name, rule in self.heuristics.items()}
+
+    def context(
+        self, cell: Mapping[str, Any], reverse_options: bool = False, numbers: bool = False
+    ) -> dict[str, Any]:
+        """A variable is text unless it is a truth. With `numbers`, it is read as a cell is."""
+        context = {**self.constants, **cell, **typed_cells(cell)}
         for name, variable in self.variables.items():
-            context[name] = variable.render(context)
+            text = variable.render(context)
+            is_typed = text in ("True", "False") or (numbers and is_number(text))
+            context[name] = Typed(text) if is_typed else text
         options = self._options(context)
+        context.setdefault(AS_LISTED, tuple(options))
         turn = cell[self.counterbalance] if self.counterbalance else 0
         if turn is True:
             options.reverse()
         elif turn:
             options = options[turn % len(options) :] + options[: turn % len(options)]
         context["options"] = tuple(options)
-        gold = self.gold.render(context).strip()
-        if options and gold not in options:
-            same = [option for option in options if option.casefold() == gold.casefold()]
+        gold = self.gold.render(context).strip() if self.gold else None
+        if self.gold and gold is not None and options and gold not in options:
+            same = [o for o in options if mean_the_same(o.casefold(), gold.casefold())]
             if len(same) != 1:
-                problem = f"{gold!r} is not one of the options {options}, in {cell!r:.200}."
+                problem = f"{gold!r} is not one of the options {options}, in {_place(cell)}."
                 raise self.gold.blame(problem, 1)
             gold = same[0]
         context["gold"] = gold
@@ -243,11 +335,12 @@ class Study:
             listed = [option.render(context) for option in self.options]
         try:
             options = parse_options(listed)
-            if not options and self.kind != "text":
+            if not options and self.kind in ("choice", "pair"):
                 raise ValueError(listed)
         except ValueError:
             raise self.source.error(
                 ("options",),
-                f"an item needs two or more different options, and one has {listed!r}.",
+                f"an item needs two or more different options, and {context.get(PLACE, 'one')} "
+                f"has {listed!r}.",
             ) from None
         return options

@@ -1,19 +1,28 @@
 """Sandboxed Jinja, in which a name that is not defined is an error."""
 
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jinja2
-from jinja2 import meta
+from jinja2 import meta, nodes
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.cells import PLACE
 from probedeck.prompts.sandbox import Sandbox
 
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""
 
 _SANDBOX = Sandbox()
+
+
+def _bare_names(test: nodes.Node) -> Iterator[str]:
+    if isinstance(test, nodes.Name):
+        yield test.name
+    elif isinstance(test, nodes.Not | nodes.And | nodes.Or):
+        for operand in test.iter_child_nodes():
+            yield from _bare_names(operand)
 
 
 class Template:
@@ -34,23 +43,28 @@ class Template:
             raise blame(
                 "the template is nested too deeply, or holds a huge number. Simplify it.", 1
             ) from None
-        for node in tree.find_all(jinja2.nodes.Name):
+        for node in tree.find_all(nodes.Name):
             if node.name in self.names and node.name not in known:
                 raise blame(f"unknown name {node.name!r}. {suggest(node.name, known)}", node.lineno)
+        tests = [node.test for node in tree.find_all(nodes.If)]
+        tests += [node.test for node in tree.find_all(nodes.CondExpr)]
+        self.tested = {name for test in tests for name in _bare_names(test)} & {*self.names}
+        """The names whose truth the template asks for."""
         self._rendered: dict[tuple[Any, ...], str] = {}
         self._room_to_remember = 10_000_000
 
     def render(self, context: Mapping[str, Any]) -> str:
         # In a factorial design, most templates see the same few values again and again.
-        key = tuple([getattr(value := context[name], "identity", value) for name in self.names])
-        try:
-            text = self._rendered.get(key)
-        except TypeError:  # A list from a data file cannot be a key.
-            return self._render(context)
-        if text is None:
+        values = [context[name] for name in self.names]
+        key = tuple(
+            [v if type(v) is str else getattr(v, "_identity", 0) or (repr(v),) for v in values]
+        )
+        if (text := self._rendered.get(key)) is None:
             text = self._render(context)
             if self._room_to_remember > 0:
-                self._room_to_remember -= len(text) + 100
+                self._room_to_remember -= (
+                    len(text) + 100 + sum(len(k) for k in key if type(k) is str)
+                )
                 self._rendered[key] = text
         return text
 
@@ -60,6 +74,7 @@ class Template:
         except Exception as error:  # A template is a small program, and can fail in any way.
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
+            row = f", on the row at {context[PLACE]}" if PLACE in context else ""
             raise self.blame(
-                f"the template fails: {str(error).rstrip('.')}.", (lines and lines[-1]) or 1
+                f"the template fails: {str(error).rstrip('.')}{row}.", (lines and lines[-1]) or 1
             ) from None

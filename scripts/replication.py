@@ -2,6 +2,7 @@
 
     python scripts/replication.py RECORDED_FOLDER FRESH_STORE > docs/replication.md
 
+FRESH_STORE holds the experiment whose command is on that page.
 The page's prose is in replication.md.in, beside this file.
 """
 
@@ -9,17 +10,20 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from probedeck.engine.analysis.compare import add_p_values, pair_up, paired_counts
-from probedeck.engine.analysis.report import model_label, report, sign
-from probedeck.engine.analysis.strategies import rank_heuristics
+from probedeck.engine.analysis.across import side_by_side, wide
+from probedeck.engine.analysis.compare import add_p_values, compare, pair_up, paired_counts
+from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.strategies import heuristics
 from probedeck.engine.analysis.table import Table, column, p_value, points
-from probedeck.engine.analysis.tally import Tally, grouped
-from probedeck.engine.importing.importer import import_file
-from probedeck.engine.results import Results, Row
-from probedeck.engine.runs import listed
+from probedeck.engine.analysis.tally import Tally
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.finding import find_runs
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.studyfile import load_study
 from probedeck.store.store import Store
 
@@ -249,7 +253,7 @@ def differences(zero: Runs, primed: Runs) -> str:
 
 
 def best_heuristics(run: Results) -> list[str]:
-    ranked = (rank_heuristics(CONTROL, part(run, format=form))[0] for form in ("short", "long"))
+    ranked = (heuristics(run, {"format": [form]}).rows[0] for form in ("short", "long"))
     return [f"{best['name']} {best['agreement']:.2f}" for best in ranked]
 
 
@@ -263,31 +267,45 @@ def groups(zero: Runs) -> str:
 
 
 def fresh(store: Store) -> dict[str, str]:
-    runs = [Results(run) for run in listed(store.runs()) if run.state().status == "done"]
-    full, samples = [], []
-    for run in runs:
-        spec = run.folder.spec
-        model, mode = model_label(run), spec["settings"]["mode"]
-        if spec["study"] == "control" and len(run.rows) == CONTROL.size():
-            cells = [
-                " / ".join(cell(part(run, construction=c, format=f)) for f in ("long", "short"))
-                for c in CONSTRUCTIONS
-            ]
-            full.append([model, mode, *cells, " / ".join(reversed(best_heuristics(run)))])
-        else:
-            parts = grouped(run.rows, spec["group_by"][:1]).items()
-            samples.append(
-                [
-                    spec["study"],
-                    model,
-                    mode,
-                    "; ".join(f"{key[0]} {cell(own)} of {len(own)}" for key, own in parts),
-                ]
-            )
+    """From the experiment that `probedeck paper` made."""
+    runs = [Results(run) for run in find_runs(store, ["@paper"])]
+
+    def of(study: str) -> list[Results]:
+        return [run for run in runs if run.spec.study == study]
+
+    def shown(table: Table) -> str:
+        return replace(table, title="", notes=[], signatures=[]).render("markdown").strip()
+
+    control = wide(side_by_side(of("control"), ["construction"], tests=True))
+    professions = wide(side_by_side(of("control-professions"), ["construction"], tests=True))
+    names = [cells[0] for cells in control.cells()]
+    effects = []
+    for plain, primed in zip(of("control"), of("control-primed"), strict=True):
+        for order in map(str, primed.levels()["primes"]):
+            wheres = {"primes": [order]}, {}
+            effects += compare(primed, plain, ["construction"], wheres, list(plain.levels())).rows
+    add_p_values(effects)
+    cells = [points(row["difference"]) + "†" * (row["p_holm"] < 0.05) for row in effects]
+    both = [
+        f"{cells[n]} / {cells[n + 3]}"
+        for start in range(0, len(cells), 6)
+        for n in range(start, start + 3)
+    ]
+    roles = wide(side_by_side(of("proto-roles"), ["property"]))
     return {
-        "fresh": markdown(["model", "mode", *CONSTRUCTIONS, "best heuristic"], full),
-        "samples": markdown(["study", "model", "mode", "accuracy (coverage)"], sorted(samples)),
-        "signatures": "\n".join(sign(Table("", [], []), *runs).signatures),
+        "fresh_control": markdown(
+            ["model", *CONSTRUCTIONS, "best heuristic, short / long"],
+            [
+                [*row, " / ".join(best_heuristics(run))]
+                for row, run in zip(control.cells(), of("control"), strict=True)
+            ],
+        ),
+        "fresh_professions": shown(professions),
+        "fresh_priming": markdown(
+            ["model", *CONSTRUCTIONS],
+            [[name, *both[3 * n : 3 * n + 3]] for n, name in enumerate(names)],
+        ),
+        "fresh_roles": shown(roles),
     }
 
 
@@ -301,7 +319,7 @@ def main(recorded: Path, fresh_store: Store) -> None:
                 CONTROL if is_control else None,
                 is_control,
             )
-            return {run.spec["settings"]["model"]: Results(run) for run in made}
+            return {spec_of(run).settings.model: Results(run) for run in made}
 
         zero, primed, roles = (
             load("zero-shot", True),
@@ -315,10 +333,8 @@ def main(recorded: Path, fresh_store: Store) -> None:
             "groups": groups(zero),
         }
         parts |= {"differences": differences(zero, primed), **fresh(fresh_store)}
-    print(
-        Template(Path(__file__).with_name("replication.md.in").read_text()).substitute(parts),
-        end="",
-    )
+    page = Template(Path(__file__).with_name("replication.md.in").read_text()).substitute(parts)
+    print(page.replace("\\[", "[").replace("\\]", "]"), end="")
 
 
 if __name__ == "__main__":

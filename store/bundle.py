@@ -22,6 +22,8 @@ LARGEST_BUNDLE = 16 << 30
 LARGEST_TABLE = 2 << 30
 LONGEST_LINE = 256 << 20
 _MANIFEST = "probedeck-bundle.json"
+_ADDED_TABLES = ("opinions", "probes")
+"""Older bundles lack these, so a run's entry in the manifest says whether it has one."""
 _Open = Callable[[str], IO[bytes]]
 """Opens a member, by its name in a bundle as we wrote it."""
 _Shape = dict[str, Any]
@@ -37,6 +39,7 @@ _SHAPES: dict[str, _Shape] = {
     "records": _ITEM | {"repeat": int, "first_reading": _READING},
     "readings": {"rules": _RULES, "changes": list},
     "overrides": {"time": str},
+    "opinions": {"reader": dict | None, "answers": list},
 }
 
 
@@ -48,11 +51,22 @@ def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
                 state = run.state()
                 state = replace(state, status="paused") if state.live else state
                 entries.append(
-                    {"id": run.id, "name": run.name, "spec": run.spec, "state": asdict(state)}
+                    {
+                        "id": run.id,
+                        "name": run.name,
+                        "experiments": run.experiments,
+                        "spec": run.description,
+                        "state": asdict(state),
+                        "lines": (lines := dict[str, int]()),
+                    }
                 )
                 for name in get_args(TableName):
+                    if name in _ADDED_TABLES and not run.table_path(name).exists():
+                        continue
+                    entries[-1].update({name: True} if name in _ADDED_TABLES else {})
                     with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
-                        file.writelines(encode(run.table(name).after()))
+                        file.writelines(encode(documents := run.table(name).after()))
+                    lines[name] = len(documents)
             archive.writestr(_MANIFEST, orjson.dumps({"format": FORMAT_VERSION, "runs": entries}))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
@@ -87,11 +101,18 @@ def _opened(path: Path) -> Iterator[_Open]:
         yield lambda name: files[root + name].open("rb")
         return
     with path.open("rb") as file:
-        if file.read(2) == b"\x1f\x8b":
+        if (start := file.read(2)) == b"\x1f\x8b":
             raise InputError(f"{path} is gzipped. Unpack it, and give the zip or folder inside.")
+    if start and start != b"PK" and not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not a whole probedeck bundle: it is not a zip file. Give the zip, or the "
+            "folder that it was unpacked to."
+        )
     with zipfile.ZipFile(path) as archive:
         # Windows PowerShell writes backslashes.
         members = {each.filename.replace("\\", "/"): each for each in archive.infolist()}
+        if any(each.flag_bits & 1 for each in members.values()):
+            raise InputError(f"{path} has a password. Unzip it, and give the folder.")
         root = _root(path, {name: each.file_size for name, each in members.items()})
         yield lambda name: archive.open(members[root + name])
 
@@ -135,24 +156,35 @@ def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolde
         raise InputError(f"The store has run {run_id} already. Delete it, or use another --store.")
     # Marked, because its settings and paths are a stranger's and must never be acted on.
     spec = {**_shaped(entry["spec"], _SHAPES["spec"]), "unbundled": True}
-    spec.pop("digest", None)
     spec.pop("trial", None)
+    lines = entry.get("lines", {})  # Older bundles do not count them.
     tables = {
-        name: _documents(members, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}))
+        name: _documents(members, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}), lines.get(name))
         for name in get_args(TableName)
+        if name not in _ADDED_TABLES or entry.get(name)
     }
     state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
     run = staging.add(spec, state, tables, run_id)
     if entry["name"] not in (None, "last", *(other.name for other in store.runs())):
         run.rename(str(entry["name"]))
+    for experiment, place in entry.get("experiments", {}).items():
+        run.join(experiment, str(place))
     return run
 
 
-def _documents(members: _Open, member: str, shape: _Shape) -> Iterator[Doc]:
+def _documents(members: _Open, member: str, shape: _Shape, due: int | None = None) -> Iterator[Doc]:
+    count = 0
     with members(member) as file:
         while line := file.readline(LONGEST_LINE):
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
+                count += 1
                 yield _shaped(orjson.loads(line), shape)
+    # Once unzipped, a table has no checksum, and lost corrections would change the figures.
+    if due not in (None, count):
+        raise InputError(
+            f"This is not a whole probedeck bundle: {member} has {count:,} lines, and was written "
+            f"with {due}. Ask for it again."
+        )
 
 
 def _shaped(document: Any, shape: _Shape) -> Doc:

@@ -1,8 +1,9 @@
 """Templates that are being edited, kept so that a dropped connection loses nothing."""
 
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from probedeck.store.files import read_json, write_json, writing
+from probedeck.store.files import Doc, read_json, write_json, writing
 from probedeck.store.store import Store
 
 
@@ -10,17 +11,44 @@ def _path(store: Store, name: str) -> Path:
     return store.path / "drafts" / f"{name}.json"
 
 
-def load_draft(store: Store, name: str) -> str | None:
-    path = _path(store, name)
-    return str(read_json(path)["text"]) if path.exists() else None
-
-
-def save_draft(store: Store, name: str, text: str | None) -> None:
-    path = _path(store, name)
-    with writing(path):
-        if text is None:
-            path.unlink(missing_ok=True)
-            return
+def _write(store: Store, name: str, document: Doc) -> None:
+    with writing(path := _path(store, name)):
         store.create()
         path.parent.mkdir(exist_ok=True)
-    write_json(path, {"text": text})
+    write_json(path, document)
+
+
+def load_draft(store: Store, name: str) -> dict[str, str]:
+    """The parts that differ from the study file."""
+    if not (path := _path(store, name)).exists():
+        return {}
+    saved = read_json(path)
+    return dict(saved.get("parts", {"prompt": saved["text"]}))
+
+
+def save_draft(store: Store, name: str, prompt: str, parts: dict[str, str]) -> None:
+    if parts:
+        _write(store, name, {"text": prompt, "parts": parts})
+    else:
+        with writing(_path(store, name)):
+            _path(store, name).unlink(missing_ok=True)
+
+
+@dataclass
+class Past:
+    """What was tried in tries that are gone. It still counts against a finding."""
+
+    versions: list[dict[str, str]] = field(default_factory=list)
+    items: list[str] = field(default_factory=list)
+
+
+def load_past(store: Store, name: str) -> Past:
+    path = _path(store, f"{name}.past")
+    return Past(**read_json(path)) if path.exists() else Past()
+
+
+def add_to_past(store: Store, name: str, more: Past) -> None:
+    past = load_past(store, name)
+    past.versions += [each for each in more.versions if each not in past.versions]
+    past.items = sorted({*past.items, *more.items})
+    _write(store, f"{name}.past", asdict(past))

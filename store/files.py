@@ -44,8 +44,14 @@ def read_json(path: Path) -> Doc:
     except orjson.JSONDecodeError:
         value = None
     if not isinstance(value, dict):
-        raise StoreError(f"{path} is damaged and was left as it is. Restore it from a backup.")
+        raise damaged(path)
     return value
+
+
+def damaged(path: Path) -> StoreError:
+    is_a_runs = path.parent.parent.name == "runs"
+    other = f", or remove the run with `probedeck delete {path.parent.name}`" * is_a_runs
+    return StoreError(f"{path} is damaged and was left as it is. Restore it from a backup{other}.")
 
 
 def write_json(path: Path, value: Doc) -> None:

@@ -1,16 +1,23 @@
 """One run's folder: what was asked, how far it has come, and its databases."""
 
+import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from probedeck.errors import StoreError
 from probedeck.store.appendonly import AppendDB
-from probedeck.store.files import Doc, is_locked, read_json, write_json
+from probedeck.store.files import Doc, damaged, is_locked, read_json, write_json
 
 Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
-TableName = Literal["items", "records", "overrides", "readings", "history", "tests"]
+TableName = Literal[
+    "items", "records", "overrides", "readings", "history", "tests", "probes", "opinions"
+]
 LIVE: tuple[Status, ...] = ("queued", "running")
+FULL_DISK = 1 << 20
+"""Bytes left."""
 Slot = tuple[str, int]
 """An item's id and a repeat number."""
 
@@ -67,17 +74,48 @@ class RunFolder:
         self.id = path.name
 
     @cached_property
-    def spec(self) -> Doc:
-        """What was asked for, which never changes."""
+    def description(self) -> Doc:
+        """What was asked for, which never changes. The engine reads it as a `RunSpec`."""
         return read_json(self.path / "run.json")
 
     @property
+    def execution(self) -> Doc:
+        """The device, batch size and the like, if the run was taken up again with others."""
+        path = self.path / "execution.json"
+        return read_json(path) if path.exists() else {}
+
+    def set_execution(self, settings: Doc) -> None:
+        write_json(self.path / "execution.json", settings)
+
+    @property
     def name(self) -> str | None:
+        """None if it is damaged too, since every search by name reads every run's."""
+        with suppress(StoreError):
+            return self.checked_name()
+        return None
+
+    def checked_name(self) -> str | None:
         path = self.path / "name.json"
-        return str(read_json(path)["name"]) or None if path.exists() else None
+        name = read_json(path).get("name") if path.exists() else ""
+        if not isinstance(name, str):
+            raise damaged(path)
+        return name or None
 
     def rename(self, name: str) -> None:
         write_json(self.path / "name.json", {"name": name})
+
+    @property
+    def experiments(self) -> dict[str, str]:
+        """The experiments that this run is in, each with a text that sorts it among their runs."""
+        path = self.path / "experiments.json"
+        return (
+            {name: str(place) for name, place in read_json(path).items()} if path.exists() else {}
+        )
+
+    def join(self, experiment: str, place: str | None) -> None:
+        """With no place, leave it."""
+        places = self.experiments | {experiment: place}
+        write_json(self.path / "experiments.json", {k: v for k, v in places.items() if v})
 
     def table_path(self, name: TableName) -> Path:
         return self.path / f"{name}.jsonl"
@@ -86,7 +124,9 @@ class RunFolder:
         return AppendDB(self.table_path(name), writable=writable)
 
     def saved_state(self) -> RunState:
-        saved = read_json(self.path / "state.json")
+        saved = read_json(path := self.path / "state.json")
+        if not (isinstance(saved.get("status"), str) and isinstance(saved.get("items"), int)):
+            raise damaged(path)
         return RunState(**{f.name: saved[f.name] for f in fields(RunState) if f.name in saved})
 
     def save_state(self, state: RunState) -> None:
@@ -102,6 +142,8 @@ class RunFolder:
             state = self.saved_state()  # It may have ended properly a moment ago.
         if state.live:
             state.status, state.reason = "interrupted", "The engine stopped unexpectedly."
+            if shutil.disk_usage(self.path).free < FULL_DISK:  # The engine could not write why.
+                state.reason = f"The disk of {self.path} is full. Free some space, and resume."
             state.activity = state.rate = None
         if state.records_size != (records.stat().st_size if records.exists() else 0):
             state.recount(self.table("records"))

@@ -32,7 +32,7 @@ class Staging:
         self, spec: Doc, state: RunState, tables: Tables, run_id: str | None = None
     ) -> RunFolder:
         """Write a run, which can be read at once in its hidden place."""
-        draft = RunFolder(self._folder / (run_id or secrets.token_hex(4)))
+        draft = RunFolder(self._folder / (run_id or _new_id()))
         draft.path.mkdir()
         for name, documents in {"records": (), **tables}.items():
             with (draft.path / f"{name}.jsonl").open("wb") as file:
@@ -76,3 +76,8 @@ def _remove_abandoned(runs_folder: Path) -> None:
             old = time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS
             if old and not is_locked(folder / "lock") and not (folder / "ready").exists():
                 shutil.rmtree(folder)
+
+
+def _new_id() -> str:
+    """A letter first, since R and spreadsheets take 12345678 and 12e45678 for numbers."""
+    return secrets.choice("abcdef") + secrets.token_hex(4)[1:]

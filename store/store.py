@@ -48,16 +48,14 @@ class Store:
 
     def _folders(self) -> list[RunFolder]:
         finish_reveals(self.path / "runs")
-        return [RunFolder(path.parent) for path in self.path.glob("runs/[!.]*/run.json")]
+        return list(map(RunFolder, self.path.glob("runs/[!.]*/")))
 
     def find(self, name: str) -> RunFolder:
-        """The run with this id, unique prefix of one or name, or the newest for `last`."""
-        if name == "last":
-            matches = [run for run in self.runs() if "trial" not in run.spec][-1:]
-        else:
-            folders = self._folders()
-            matches = [run for run in folders if name and run.id.startswith(name)]
-            matches = matches or [run for run in folders if run.name == name]
+        """The run with this id or name, or else with an id that starts so."""
+        folders = self._folders()
+        matches = [run for run in folders if run.id == name]
+        matches = matches or [run for run in folders if run.name == name]
+        matches = matches or [run for run in folders if name and run.id.startswith(name)]
         if not matches:
             raise InputError(
                 f"No run {name!r} in the store {self.path}. `probedeck runs` lists the runs, and "
@@ -77,10 +75,10 @@ class Store:
             staging.reveal()
 
     def add_run(
-        self, spec: Doc, state: RunState, tables: Tables, run_id: str | None = None
+        self, description: Doc, state: RunState, tables: Tables, run_id: str | None = None
     ) -> RunFolder:
         with self.adding() as staging:
-            staging.add(spec, state, tables, run_id)
+            staging.add(description, state, tables, run_id)
         return staging.runs[0]
 
     def delete(self, run: RunFolder) -> None:
@@ -92,6 +90,6 @@ class Store:
 
 def _created(run: RunFolder) -> str:
     try:
-        return str(run.spec["created"])
+        return str(run.description.get("created", ""))
     except StoreError:
         return ""

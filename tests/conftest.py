@@ -1,14 +1,18 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
+from forked import ForkedCli
 from loopback import Server
 from probedeck.store.store import Store
 from support import JOHN, ROOT, command_line
 
 # Tiny models gain nothing from threads, and spinning ones starve the other test process.
 os.environ["OMP_NUM_THREADS"] = "1"
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
@@ -31,14 +35,14 @@ def private_environment(tmp_path_factory):
 
 @pytest.fixture
 def cli(tmp_path):
-    with command_line(tmp_path / "store") as cli:
+    with command_line(tmp_path / "store", ForkedCli) as cli:
         yield cli
 
 
 @pytest.fixture(scope="session")
 def warm(tmp_path_factory):
     """A store whose worker stays up between tests, since starting torch takes seconds."""
-    with command_line(tmp_path_factory.mktemp("warm") / "store") as cli:
+    with command_line(tmp_path_factory.mktemp("warm") / "store", ForkedCli) as cli:
         yield cli
 
 
@@ -73,3 +77,15 @@ def john_study(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def short_prefixes_count(monkeypatch):
+    """So that prompts of a few dozen tokens meet every kind of sharing."""
+    from probedeck.engine.backends.local import continuous, trie
+
+    for name, value in {"SHORTEST_TRUNK": 4, "LONG_RUN": 20, "WORTH_A_TRUNK": 40}.items():
+        monkeypatch.setattr(trie, name, value)
+    monkeypatch.setattr(trie, "WIDEST_SEGMENT", 48)
+    monkeypatch.setattr(continuous, "SHORTEST_STEM", 16)
+    monkeypatch.setattr(continuous, "WORTH_A_STEM", 16)

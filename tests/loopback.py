@@ -1,11 +1,17 @@
 """A server on this machine that speaks OpenAI's and AI21's protocols, and fails on request."""
 
 import json
+import logging
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from probedeck.engine.backends.api import providers
+from probedeck.engine.backends.api.backend import ApiBackend
+from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.settings import Settings
 
 
 class Reply(NamedTuple):
@@ -70,11 +76,8 @@ class Handler(BaseHTTPRequestHandler):
         data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         with suppress(ConnectionError):
             self.send_response(reply.status)
-            for header in (
-                ("Content-Type", "application/json"),
-                ("Content-Length", len(data)),
-                *reply.headers,
-            ):
+            usual = {"Content-Type": "application/json", "Content-Length": len(data)}
+            for header in (usual | dict(reply.headers)).items():
                 self.send_header(*header)
             self.end_headers()
             if self.command != "HEAD":
@@ -84,3 +87,36 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def top(token, listed=(), **others):
+    """A position of a chat reply. `listed` holds pairs, since a list may spell two alike."""
+    pairs = [*listed, *others.items()]
+    entries = [{"token": text, "logprob": value} for text, value in pairs]
+    logprob = next(value for text, value in pairs if text == token)
+    return {"token": token, "logprob": logprob, "top_logprobs": entries}
+
+
+class Served:
+    """The API backend with the real SDK, in this process."""
+
+    def __init__(self, url, model="openai:m", **settings):
+        given = Settings(model, base_url=url, **{"max_new_tokens": 4} | settings)
+        self.settings = providers.checked(given.checked())
+        self.backend = ApiBackend(Channel(lambda event: None))
+        self.backend.load(self.settings)
+        logging.disable(logging.NOTSET)
+
+    def ask(self, prompts, options=("John", "Mary"), kind="choice"):
+        requests = [
+            Request(str(n), prompt, list(options), kind=kind, seed=n)
+            for n, prompt in enumerate(prompts)
+        ]
+        self.responses = {}
+        for batch in self.backend.answer(requests, self.settings):
+            self.responses |= batch
+        assert len(self.responses) == len(requests)
+        return [self.responses[request.key] for request in requests]
+
+    def one(self, prompt="Who?", *options, kind="choice"):
+        return self.ask([prompt], options or ("John", "Mary"), kind)[0]

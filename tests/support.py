@@ -37,7 +37,8 @@ def until(condition, seconds=120):
 
 
 def underway(cli, run, count=40):
-    until(lambda: len(cli.records(run)) >= count)
+    records = cli.folder(run).table("records")
+    until(lambda: len(records) >= count)
 
 
 def make_both_answer(cli, run, steady, doomed):
@@ -91,19 +92,26 @@ class Cli:
         self.store = store
         self.environment = {}
 
+    def arguments(self, words):
+        return [*map(str, words), "--store", str(self.store)]
+
     def start(self, *words, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "probedeck", *map(str, words), "--store", str(self.store)],
+            [sys.executable, "-m", "probedeck", *self.arguments(words)],
             env=os.environ | self.environment,
             text=True,
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options,
         )
 
-    def __call__(self, *words, status=0, stdin=""):
+    def finish(self, words, stdin):
         process = self.start(*words)
         out, err = process.communicate(stdin, timeout=600)
+        return process.returncode, out, err
+
+    def __call__(self, *words, status=0, stdin=""):
+        found, out, err = self.finish(words, stdin)
         assert "Traceback" not in err, err
-        assert process.returncode == status, err
+        assert found == status, err
         return subprocess.CompletedProcess(words, status, out, err)
 
     def json(self, *words, **options):
@@ -123,10 +131,10 @@ class Cli:
 
 
 @contextmanager
-def command_line(store):
+def command_line(store, kind=Cli):
     """A Cli whose engine is stopped afterwards."""
     try:
-        yield Cli(Path(store))
+        yield kind(Path(store))
     finally:
         if Path(store, "engine.lock").exists():
             Engine(Store(store)).stop()

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from loopback import DROP, Reply, refused, said
-from probedeck.engine.api import providers
-from probedeck.engine.settings import Settings
+from loopback import DROP, Reply, refused, said, top
+from probedeck.engine.backends.api import providers
+from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 from support import until
 
@@ -142,7 +142,7 @@ def test_refusals_empty_replies_and_spent_reasoning_are_records(api, cli, server
         "truncated",
         "refusal",
     ]
-    assert "on reasoning" in run["warnings"][0]
+    assert "--thinking-tokens" in run["warnings"][0]
 
 
 def test_the_cache_tells_models_and_samples_apart_and_pays_once(api, cli, server):
@@ -173,11 +173,6 @@ def test_money_is_asked_for_and_a_budget_is_a_hard_cap(api, cli, server, john_st
         and run["spent"] <= 1
     )
     assert cli.json("resume", "last", "--budget", 3)["spent"] == pytest.approx(2)
-
-
-def top(token, **others):
-    entries = [{"token": text, "logprob": value} for text, value in others.items()]
-    return {"token": token, "logprob": others[token], "top_logprobs": entries}
 
 
 def test_chat_scores_where_a_missing_option_is_unknown(api, cli, server):

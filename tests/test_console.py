@@ -1,64 +1,21 @@
 """The real app, driven by key presses."""
 
-import asyncio
 import base64
-import time
-from contextlib import asynccontextmanager
-from functools import wraps
 
 import pytest
 
-from probedeck.console.app.deck import make_app
-from probedeck.console.app.dialogs import Confirm, Pager, Picker
-from probedeck.console.app.editor import Editor
-from probedeck.engine.importing.importer import import_file
-from probedeck.engine.results import Results
+from driving import console, imported, journey
+from probedeck.console.app.dialogs import Confirm, Picker
+from probedeck.console.app.editor.screen import Editor
+from probedeck.engine.runs.results import Results
 from probedeck.prompts.editing import STARTER
 from probedeck.store.recent import remember
-from probedeck.store.store import Store
 from support import john, until, write_rows
 from terminal import Terminal
 from tiny import save_model
 
 SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
 HOSTILE = ["[/INST] Mary", "[/", "Mary [sic] left", "\x1b[2J\x07 John"]
-
-
-def journey(test):
-    return wraps(test)(lambda *arguments, **options: asyncio.run(test(*arguments, **options)))
-
-
-class User:
-    def __init__(self, pilot):
-        self.pilot, self.app = pilot, pilot.app
-
-    def screen(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
-
-    async def waits(self, condition):
-        deadline = time.monotonic() + 90
-        while not condition():
-            assert time.monotonic() < deadline, self.screen()
-            await self.pilot.pause(0.02)
-        await self.pilot.pause()
-
-    async def sees(self, text):
-        await self.waits(lambda: text in self.screen())
-
-    async def does(self, *keys, sees=None):
-        await self.pilot.press(*keys)
-        await (self.sees(sees) if sees else self.pilot.pause())
-
-
-@asynccontextmanager
-async def console(store, study=None, model=None, size=(160, 48), **options):
-    app = make_app(store and str(store), study and str(study), model, **options)
-    async with app.run_test(size=size, notifications=True) as pilot:
-        yield User(pilot)
-
-
-def imported(store, tmp_path, rows, study=None):
-    return import_file(store, write_rows(tmp_path / "rows.jsonl", rows), study)[0]
 
 
 @SIZES
@@ -73,13 +30,13 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         await user.does("4", sees="24 of 24")
         await user.does("down", "2", sees="opposite older · 24")
         await user.does("home", "3", sees="score  ")
-        row = user.app.screen.row
+        row = user.app.screen.board.row
         assert row.factors["quality"] == "older" and row.doc["id"] in user.screen()
         await user.does("1", sees=row.doc["prompt"].split("\n")[0])
         await user.does("a", sees="Heuristics")
         await user.does(*"heur", "enter", "enter", sees="first-option")
         await user.does("escape", "c", sees="Compare with")
-        await user.does("enter", "enter", sees="exact McNemar")
+        await user.does("enter", "p", "enter", sees="exact McNemar")
     async with console(warm.store, study, size=size) as user:
         await user.sees("144/144 · done")
 
@@ -132,7 +89,7 @@ async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp
         await user.does("e", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
         area.text = area.text.replace('"cut-off", ', "")
-        await user.does("tab", sees="1 answers would change")
+        await user.does("tab", sees="1 answer would change")
         assert answers()[2] == "John"
         await user.does("y")
         assert answers()[2] is None
@@ -154,10 +111,12 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.does("t", sees="coverage")
         await user.sees("2 versions tried")
         await user.does("w", sees="sample of 120")
+        await user.waits(lambda: not user.app.screen.working)
         await user.does("k", sees="The exact input")
-        await user.does("h", sees="as in the study file")
+        await user.does("escape", "h", sees="as in the study file")
         await user.does("down", "enter", sees="Restore this version")
-        await user.does("n", "s", sees="Saved to")
+        await user.does("n", "s", "enter", sees="Overwrite the template plain")
+        await user.does("y", sees="Saved to")
         assert study.read_text() == STARTER.read_text().replace('Answer:"""', 'Answer:!"""')
         study.write_text(study.read_text().replace("Answer:!", "Reply:"))
         await user.sees("Reply:∎")
@@ -190,30 +149,27 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
         await user.does("enter", sees="construction=subject")
         await user.does("m", *"./none", "enter", sees="neither a folder")
         await user.does("s", *"professions", "enter", sees="the ")
-        board = user.app.screen
-        titles = {command.title for command in user.app.get_system_commands(board)}
-        assert all(key.description in titles and "+" not in key.key for key in board.keys())  # noqa: SIM118
+        keys = user.app.screen.keys()
+        assert len({key.description for key in keys if "+" not in key.key}) == len(keys)
         await user.does("full_stop", *"edit", sees="Edit the template")
         await user.does("enter")
         await user.waits(lambda: isinstance(user.app.screen, Editor))
         await user.does("escape", "escape", "i")
-        user.app.screen.query_one("Field").value += str(tmp_path / "a.jsonl")
-        await user.does("enter")
-        await user.waits(lambda: isinstance(user.app.screen, Pager))
-        imported(Store(cli.store), tmp_path, [john(model="from another terminal")])
-        await user.does("escape", sees="a.jsonl · other")
+        await user.does(*str(tmp_path / "a.jsonl"), "enter", sees="a.jsonl · other")
 
 
 @journey
-async def test_the_board_follows_a_saved_copy_of_a_built_in_study(store, tmp_path, monkeypatch):
+async def test_the_main_screen_follows_a_saved_copy_of_a_built_in_study(
+    store, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     async with console(store, "control", size=(80, 24), template="authors") as user:
         await user.sees("Answer:·∎")
         await user.does("e", sees="stop typing")
         await user.does("escape", sees="f: ")
-        await user.does("f", "s", sees="Save a copy")
+        await user.does("f", "s", "enter", sees="Save a copy")
         await user.does("enter")
-        await user.waits(lambda: user.app.desk.study.source.name.endswith("my-control.toml"))
+        await user.waits(lambda: user.app.session.study.source.name.endswith("my-control.toml"))
         await user.does("escape", sees="r starts the run")
         await user.sees("Answer:∎")
 
@@ -244,9 +200,9 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
         terminal.type("\r", sees="Saved")
         assert (tmp_path / "probedeck.txt").read_text() == prompt
         terminal.type("e", sees="stop typing")
-        terminal.type("\x1b", sees="widen")
+        terminal.type("\x1b", sees="f fix")
         terminal.type("E", sees="Reply:∎")
-        terminal.type("\x1b", sees="failures")
+        terminal.type("\x1b", sees="The draft is kept")
         terminal.type("r", sees="/9,900")
         run = until(lambda: cli.json("runs"))[0]
         until(lambda: cli.records(run))
@@ -261,12 +217,9 @@ def test_on_a_real_terminal_a_finetune_with_loader_workers_is_watched(cli, tmp_p
     save_model(tmp_path / "bart", "bart")
     with Terminal("--store", cli.store, cwd=tmp_path, size=(160, 48)) as terminal:
         terminal.sees("Answer:∎")
-        terminal.type(":", sees="Without words")
-        terminal.type(
-            "finetune task.jsonl --model bart --epochs 2 --loader-workers 2\r", sees="y copy"
-        )
-        terminal.type("q", sees="Training loss")
-        for text in ("Held-out sentences at step 4", "best BLEU", "[-"):
+        command = ":finetune task.jsonl --model bart --epochs 2 --loader-workers 2\r"
+        terminal.type(command, sees="Training loss")
+        for text in ("Held-out examples at step 4", "best BLEU", "[-"):
             terminal.sees(text)
         until(lambda: [run["status"] for run in cli.json("runs")][1:] in (["done"], ["done"] * 2))
         terminal.type("v", sees="Outputs")

@@ -9,11 +9,11 @@ from nltk.translate.bleu_score import sentence_bleu
 from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis import rewriting
-from probedeck.engine.grid import conditions
-from probedeck.engine.results import Row
-from probedeck.engine.textmetrics import restore, unigram_bleu
-from probedeck.prompts.constituency.corpus import lemma_of, read_corpus
-from probedeck.prompts.constituency.grammar import (
+from probedeck.engine.core.textmetrics import restore, unigram_bleu
+from probedeck.engine.papers.grid import conditions
+from probedeck.engine.runs.results import Row
+from probedeck.prompts.corpora.constituency.corpus import lemma_of, read_corpus
+from probedeck.prompts.corpora.constituency.grammar import (
     BASE,
     COMPLEX,
     FRAMES,
@@ -21,7 +21,12 @@ from probedeck.prompts.constituency.grammar import (
     Event,
     Rewrite,
 )
-from probedeck.prompts.constituency.splits import EVALUATION_SPLITS, Condition, examples, read_rows
+from probedeck.prompts.corpora.constituency.splits import (
+    EVALUATION_SPLITS,
+    Condition,
+    examples,
+    read_rows,
+)
 from probedeck.prompts.studyfile import load_study
 from support import shared
 

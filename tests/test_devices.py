@@ -1,5 +1,7 @@
 """Several devices: side by side, a split run, a spread model, and what fits."""
 
+import errno
+import fcntl
 import json
 import os
 import signal
@@ -10,11 +12,12 @@ import transformers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probedeck.engine.devices import Device, devices
-from probedeck.engine.fit import places_for
-from probedeck.engine.local import hardware
-from probedeck.engine.places import parse_places
+from probedeck.engine.backends.devices import Device, devices
+from probedeck.engine.backends.local import hardware
+from probedeck.engine.core.places import parse_places
 from probedeck.engine.process.client import Engine
+from probedeck.engine.services import doctor
+from probedeck.engine.services.fit import places_for
 from probedeck.errors import InputError
 from probedeck.store.store import Store
 from support import JOHN, SLOW, assert_same_scores, make_both_answer, underway, until
@@ -148,3 +151,37 @@ def test_gpus_are_numbered_as_cuda_visible_devices_says(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     gpu, cpu = devices()
     assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")
+
+
+def test_a_slice_of_a_divided_gpu_is_listed_with_its_own_memory(tmp_path, monkeypatch):
+    slices = "".join(
+        f"<mig_device><index>{n}</index><fb_memory_usage><total>{total} MiB</total>"
+        "<free>9216 MiB</free></fb_memory_usage></mig_device>"
+        for n, total in enumerate((40960, 10240))
+    )
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text(f"""#!/bin/sh
+case $1 in
+-L) echo 'GPU 0: A100 (UUID: GPU-a)
+  MIG 3g.40gb     Device  0: (UUID: MIG-b)
+  MIG 1g.10gb     Device  1: (UUID: MIG-c)';;
+-q) echo '<log><gpu><uuid>GPU-a</uuid><mig_devices>{slices}</mig_devices></gpu></log>';;
+*) echo '0, GPU-a, A100, [Insufficient Permissions], [Insufficient Permissions]';;
+esac
+""")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-c")
+    assert str(devices()[0]) == "cuda:0  A100 MIG 1g.10gb, 9.0 of 10.0 GiB free"
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+def test_the_doctor_finds_a_disk_that_cannot_lock(store, monkeypatch, refuses):
+    def flock(*_):
+        if refuses:
+            raise OSError(errno.ENOSYS, "Function not implemented")
+
+    assert "problem" not in {check.status for check in doctor._store(store)}
+    monkeypatch.setattr(fcntl, "flock", flock)
+    (problem,) = (check for check in doctor._store(store) if check.status == "problem")
+    assert "cannot be locked" in problem.detail

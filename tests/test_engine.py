@@ -6,7 +6,6 @@ import signal
 import socket
 import stat
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -86,9 +85,7 @@ def test_a_partial_run_is_balanced(warm, tiny_gpt):
 
 
 def test_ctrl_c_pauses_and_says_how_to_resume(warm, tiny_gpt):
-    # A shell's background jobs inherit an ignored SIGINT.
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    process = warm.start("run", "control", "--model", tiny_gpt, *SLOW, "--json", preexec_fn=heeding)
+    process = warm.start("run", "control", "--model", tiny_gpt, *SLOW, "--json")
     run = {"id": process.stderr.readline().partition(":")[0]}
     underway(warm, run, 5)
     process.send_signal(signal.SIGINT)
@@ -235,6 +232,7 @@ def test_token_warnings_variants_and_confirmation(warm, tiny_gpt, tmp_path):
     assert len(ids[1]) == 12 and ids[0].isdisjoint(ids[1])
 
 
+@pytest.mark.slow
 def test_the_whole_paper_is_one_resumable_command(warm, tiny_gpt, tmp_path):
     command = (
         "paper",

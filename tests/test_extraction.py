@@ -156,8 +156,8 @@ def test_faults_that_other_tools_had(prompt, output, answer):
 @pytest.mark.parametrize(
     ("prompt", "output", "answer"),
     [
-        (LETTERED, "A is wrong. B is correct.", None),
-        (LETTERED, "(A) is incorrect, so (B).", None),
+        (LETTERED, "A is wrong. B is correct.", "Mary"),
+        (LETTERED, "(A) is incorrect, so (B).", "Mary"),
         (LETTERED, "A. John - incorrect\nB. Mary - correct", "Mary"),
         (LETTERED, "B. Mary. The other one is wrong.", "Mary"),
         (LETTERED, "I'd go with B.", "Mary"),

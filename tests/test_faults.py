@@ -34,6 +34,7 @@ def test_kills_during_overrides(tmp_path):
     assert mishaps.kill_overrides(tmp_path, random.Random(0), 4).total() == 4
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_checkpoint(tmp_path):
     model = save_model(tmp_path / "model", "bart")
     assert mishaps.kill_checkpoints(tmp_path, random.Random(0), 1, model).total() == 1

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from tinydb import Query
 
 import probedeck
-from probedeck.engine import export, review
-from probedeck.engine.importing.importer import import_file
-from probedeck.engine.results import Results
-from probedeck.engine.search import parse_search
-from probedeck.engine.shapes import group_by_shape
+from probedeck.engine.analysis.search import parse_search
+from probedeck.engine.runs import export, review
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.shapes import group_by_shape
 from probedeck.errors import InputError
-from probedeck.prompts.tables import read_table
+from probedeck.prompts.readers.tables import read_table
 from probedeck.store.store import Store
-from support import JOHN, john, shared, write_rows
+from support import JOHN, Cli, john, shared, write_rows
 
 HEADER = ["prompt", "output", "options", "gold", "verb", "shots"]
 ROWS = [
@@ -106,8 +106,9 @@ def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
         (b"prompt,output,gold,options\na,b,c,c\n", "line 2: cannot read the options"),
         (b"prompt,Prompt,output,gold\na,b,c,d\n", "two columns"),
         (json.dumps(john()).encode() + b'\n{"prompt": \n', "line 3: not valid JSON"),
-        (gzip.compress(b"x" * 999, mtime=0)[:-9], "gzip"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (gzip.compress(b"x" * 999, mtime=0)[:-9], "damaged or incomplete"),
+        (b"PK\x03\x04", "damaged or incomplete"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(99), "Save it as plain .xlsx"),
     ],
 )
 def test_a_bad_file_names_row_and_cause_and_leaves_nothing(store, tmp_path, content, message):
@@ -272,7 +273,17 @@ def test_the_python_api(tmp_path):
     assert len(probedeck.items("control", where={"verb": "promised", "swapped": True})) == 150
 
 
-def test_output_in_an_ascii_locale(cli, tmp_path):
+def test_output_in_an_ascii_locale(tmp_path):
+    cli = Cli(tmp_path / "store")
     cli.environment["PYTHONIOENCODING"] = "ascii"
     assert "Zo?" in cli("import", write_rows(tmp_path / "a.jsonl", [john(model="Zoë")])).stdout
     assert "100.0%" in cli("report", "last").stdout
+
+
+def test_a_first_release_export_keeps_a_factor_whose_name_is_now_ours(store, tmp_path):
+    (tmp_path / "e.csv").write_text(
+        "prompt,options,gold,output,answer,override,factors,regions\n"
+        'Who?,A|B,A,A,A,,"{""regions"":""north""}",north\n'
+    )
+    (run,) = probedeck.import_file(tmp_path / "e.csv", store=store.path)
+    assert run.records().all()[0]["factors"] == {"regions": "north"}

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 import zipfile
 from contextlib import suppress
 
@@ -11,15 +12,15 @@ from hypothesis import strategies as st
 
 from probedeck.console.cli import main
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.importing.importer import import_file
-from probedeck.engine.unbundling import unbundle
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
-from probedeck.prompts import textfile
+from probedeck.prompts import limits
 from probedeck.prompts.item import Item
+from probedeck.prompts.readers.tables import read_table
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.source import Source
 from probedeck.prompts.studyfile import load_study, parse_study
-from probedeck.prompts.tables import read_table
 from probedeck.prompts.templating import Template
 from probedeck.store.store import Store
 from support import ROOT, john, write_rows
@@ -114,8 +115,15 @@ def factors(lines):
     ids=range(9),
 )
 def test_a_study_beyond_a_limit(text, message):
+    start = time.process_time()
     with pytest.raises(InputError, match=message):
         study(text).select(Selection(sample=5))
+    assert time.process_time() - start < 6
+
+
+def test_a_design_just_within_the_limit_on_counting():
+    lines = [f"a = {list(range(250))}", 'b.other_than = "a"', 'c.other_than = ["a", "b"]']
+    assert study(factors(lines)).size() == 250 * 249 * 248
 
 
 def test_branches_of_a_design_that_lead_nowhere_are_never_listed():
@@ -137,7 +145,7 @@ def test_files_beyond_a_limit(tmp_path, monkeypatch):
     path.write_text('{"a": 1}\n{"a": ' + "[" * 70 + "]" * 70 + "}")
     with pytest.raises(InputError, match="line 2: lists and tables are nested"):
         read_table(path)
-    monkeypatch.setattr(textfile, "LONGEST_LINE", 20)
+    monkeypatch.setattr(limits, "LONGEST_LINE", 20)
     path.write_text("a,b\n" + "1,2\n" * 30 + "3," + "4" * 18 + "\n")
     assert len(read_table(path).rows) == 31
     path.write_text("a,b\n" + "1,2\n" * 30 + "3," + "4" * 19 + "\n")

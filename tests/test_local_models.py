@@ -5,10 +5,10 @@ import pytest
 import torch
 import transformers as hf
 
-from probedeck.engine.backend import Request
-from probedeck.engine.local import kernels
-from probedeck.engine.local.fast import choose_path
-from probedeck.engine.local.plain import PlainPath
+from probedeck.engine.backends.local import kernels
+from probedeck.engine.backends.local.fast import choose_path
+from probedeck.engine.backends.local.plain import PlainPath
+from probedeck.engine.core.backend import Request
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
@@ -95,7 +95,7 @@ def use_kernel(monkeypatch, kernel):
 @pytest.mark.parametrize("family", sorted(set(ARCHITECTURES) - {"bert"}))
 def test_every_architecture_matches_a_plain_loop(tmp_path, monkeypatch, family, fast, kernel):
     use_kernel(monkeypatch, kernel)
-    monkeypatch.setattr("probedeck.engine.local.fast.ENOUGH_TOKENS", 40)
+    monkeypatch.setattr("probedeck.engine.backends.local.fast.ENOUGH_TOKENS", 40)
     chance, prompts = random.Random(family), [[]]
     for _ in range(24):  # Branching from each other, from 1 to 60 tokens, past the sliding windows.
         base = chance.choice(prompts)
@@ -176,14 +176,11 @@ def test_an_overlong_prompt_is_an_error_that_is_announced_first(tmp_path):
 
 
 def starve(local, most):
-    generate = local.backend.path.generate
-
-    def limited(batch, *arguments):
-        if len(batch) > most:
+    def limited(_module, _inputs, logits):
+        if len(logits.flatten(0, 1)) > most:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return generate(batch, *arguments)
 
-    local.backend.path.generate = limited
+    local.backend.path.model.lm_head.register_forward_hook(limited)
 
 
 @pytest.mark.parametrize("fast", [True, False])
@@ -225,9 +222,9 @@ def test_samples_depend_on_their_seed_and_not_on_the_batch(tiny_gpt):
 
 
 def test_samples_follow_the_models_probabilities(tiny_gpt):
-    local = Local(tiny_gpt, temperature=1.0, max_new_tokens=1)
+    local = Local(tiny_gpt, temperature=1.0, max_new_tokens=1, sampler="2")
     request = Request("", JOHN, [])
-    token, chance = local.backend.inspect([request, request], local.settings)["top"][0]
+    token, chance = local.backend.inspect([request], local.settings)["top"][0]
     drawn = [response["output"] for response in local.ask([JOHN] * 2000)].count(token)
     assert drawn / 2000 == pytest.approx(chance, abs=0.03)
 

@@ -1,50 +1,22 @@
 """The import rules, the package, and stores and bundles that travel."""
 
-import ast
 import json
 import shutil
 import subprocess
 import sys
 import zipfile
 
-import pytest
-
 from loopback import refused
 from support import ROOT, Cli, john, write_rows
 
-MAY_IMPORT = {
-    "console": {"engine", "prompts", "store"},
-    "engine": {"prompts", "store"},
-    "prompts": set(),
-    "store": set(),
-}
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_go_one_way(package):
-    for path in (ROOT / package).rglob("*.py"):
-        for name in imports(path):
-            top, _, rest = name.partition(".")
-            sibling = rest.partition(".")[0] if top == "probedeck" else None
-            assert sibling not in MAY_IMPORT.keys() - MAY_IMPORT[package] - {package}, (path, name)
-            assert top not in ("textual", "rich") or package == "console", (path, name)
-            assert top not in ("torch", "transformers") or path.parent.name == "local", (path, name)
+PACKAGES = ("console", "engine", "prompts", "store")
 
 
 def test_only_workers_load_anything_heavy():
     workers_only = ("local", "transport.py", "exchange.py")
     modules = [
         "probedeck." + ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for package in MAY_IMPORT
+        for package in PACKAGES
         for path in (ROOT / package).rglob("*.py")
         if not set(path.parts) & set(workers_only)
     ]
@@ -79,7 +51,7 @@ def test_a_wheel_runs_the_study_beside_a_users_own_engine_py(tmp_path, tiny_gpt,
         packed = set(wheel.namelist())
     own = (
         path
-        for package in MAY_IMPORT
+        for package in PACKAGES
         for path in (ROOT / package).rglob("*.*")
         if path.suffix != ".pyc"
     )

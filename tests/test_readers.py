@@ -15,13 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probedeck.console.cli import main, trying
-from probedeck.engine import frequency
-from probedeck.engine.api.pricing import Price, read_prices, user_prices_path
-from probedeck.engine.unbundling import unbundle
+from probedeck.engine.backends.api.pricing import Price, read_prices, user_prices_path
+from probedeck.engine.papers import frequency
+from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
-from probedeck.prompts.constituency.corpus import PARTS, read_corpus
-from probedeck.prompts.constituency.grammar import Event
-from probedeck.prompts.protoroles import read_rows
+from probedeck.prompts.corpora.constituency.corpus import PARTS, read_corpus
+from probedeck.prompts.corpora.constituency.grammar import Event
+from probedeck.prompts.corpora.protoroles import read_rows
 from probedeck.prompts.studyfile import load_study
 from probedeck.store.store import Store
 from support import ROOT, john, write_rows
@@ -121,8 +121,12 @@ def test_the_table_of_verbs_beside_a_zip(tmp_path, table):
         ({"dative/dev.tsv": DATIVE.replace("\t\t", "\tok\t")}, ".", "line 1: expected"),
         ({"dative/dev.tsv": ROW.format(PAIR[0]) * 2}, ".", "order of rows"),
         ({"verbs.tsv": "past\tlemma\nlent\n"}, ".", "verbs.tsv, line 2"),
-        ({"f.zip": zipped(FAVA)[:-30]}, "f.zip", "not a whole zip"),
-        ({"f.zip": zipped(FAVA)[:50] + b"??" + zipped(FAVA)[52:]}, "f.zip", "not a whole zip"),
+        ({"f.zip": zipped(FAVA)[:-30]}, "f.zip", "damaged or incomplete"),
+        (
+            {"f.zip": zipped(FAVA)[:50] + b"??" + zipped(FAVA)[52:]},
+            "f.zip",
+            "damaged or incomplete",
+        ),
         ({}, "dative/dev.tsv", "one file of several"),
         ({}, "nowhere", "does not exist"),
     ],
@@ -200,7 +204,7 @@ def test_uds_however_downloaded(tmp_path, files):
         (UDS | {"en-ud-dev.conllu": sentence("One", "more", ".") + CONLLU}, "does not line up"),
         (UDS | {"en-ud-dev.conllu": "".join(SENTENCES[:5])}, "dev.conllu does not line up"),
         (UDS | {"protoroles.json": ROLES[:-9]}, "protoroles.json is damaged"),
-        ({"en-ud-dev.conllu": CONLLU, "protoroles.zip": zipped(UDS)[:99]}, "not a whole zip"),
+        ({"en-ud-dev.conllu": CONLLU, "protoroles.zip": zipped(UDS)[:99]}, "damaged or"),
         ({"en-ud-dev.conllu": CONLLU}, "has no protoroles.json"),
         ({"en_ewt-ud-dev.conllu": CONLLU, "protoroles.json": ROLES}, "has no en-ud.*release 1.2"),
     ],
@@ -246,6 +250,8 @@ def test_frequency_however_saved(tmp_path, save, text):
         "A title\n\nhe promised renée to come\nshe told him to wait\n",
         PROSE.replace("It rained.", '\n\n\n\n{"quoted": "code"}'),
         C4.replace('{"', '{ "'),
+        bz2.compress(PROSE.encode()),
+        lzma.compress(C4.encode()),
         C4.replace("}", ', "score": NaN}').replace("rained", "rained \\ud83d"),
         b"".join(gzip.compress(line.encode("utf-8-sig")) for line in C4.splitlines(True)),
     ],
@@ -255,7 +261,7 @@ def test_frequency_however_typed(tmp_path, content):
 
 
 def test_frequency_across_the_cuts_in_a_long_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("probedeck.prompts.sentences.LONGEST_LINE", 29)
+    monkeypatch.setattr("probedeck.prompts.corpora.sentences.LONGEST_LINE", 29)
     assert counted(tmp_path, PROSE.replace("\n", " ") * 40) == (120, 40, 40)
     with pytest.raises(InputError, match="line 1: longer than the limit of 29"):
         counted(tmp_path, C4)
@@ -273,8 +279,6 @@ def tarred(text):
     ("content", "message"),
     [
         (zipped({"a.txt": PROSE}), "Unpack it"),
-        (bz2.compress(PROSE.encode()), "Unpack it"),
-        (lzma.compress(PROSE.encode()), "Unpack it"),
         (tarred(PROSE), "Unpack it"),
         ("{\\rtf1 " + PROSE + "}", "plain text"),
         (gzip.compress(C4.encode())[:-12], "damaged or incomplete"),
@@ -283,7 +287,7 @@ def tarred(text):
         (C4[:-9], "line 2: expected JSON"),
         ("", "has no text"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
 def test_a_corpus_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -362,7 +366,7 @@ def test_levels_that_look_alike_are_pointed_out(tmp_path, level):
 def drafted(tmp_path, john_study, monkeypatch, server):
     def read(content):
         texts = []
-        monkeypatch.setattr(trying.Workbench, "robustness", lambda _, text: texts.append(text))
+        monkeypatch.setattr(trying.Workbench, "robustness", lambda _, d: texts.append(d.prompt))
         monkeypatch.setattr(trying, "show_table", lambda *_: None)
         draft = write(tmp_path, {"draft.txt": content}) / "draft.txt"
         words = ["variants", john_study(), "--model", "openai:m", "--draft", draft]
@@ -419,6 +423,15 @@ def test_a_bundle_however_passed_on(tmp_path, store, members, passed_on):
         (lambda files: gzip.compress(zipped(files)), "is gzipped. Unpack it"),
         (lambda files: zipped(files)[:-40], "not a whole probedeck bundle"),
         (lambda files: zipped({n: c.partition(b"\n")[0] for n, c in files.items()}), "not a whole"),
+        (
+            lambda files: zipped({n: c * (1 + ("records" in n)) for n, c in files.items()}),
+            "records.jsonl has 4 lines, and was written with 2",
+        ),
+        (
+            lambda files: zipped(files).replace(b"PK\1\2\x14\3\x14\0\0", b"PK\1\2\x14\3\x14\0\1"),
+            "password",
+        ),
+        (lambda files: files["probedeck-bundle.json"], "not a zip file. Give the zip, or the"),
         (lambda files: by_finder({"runs.zip": zipped(files)}), "another zip file"),
         (lambda files: zipped({f"{c}/{n}": files[n] for n in files for c in "ab"}), "2 bundles"),
         (lambda _: zipped(FAVA), "has no probedeck-bundle.json"),
@@ -428,6 +441,14 @@ def test_a_bundle_is_refused_with_the_cause(tmp_path, store, members, passed_on,
     with pytest.raises(InputError, match=message):
         unbundle(store, write(tmp_path, {"b": passed_on(members)}) / "b")
     assert not store.runs()
+
+
+def test_a_bundle_from_before_lines_were_counted(tmp_path, store, members):
+    manifest = json.loads(members["probedeck-bundle.json"])
+    del manifest["runs"][0]["lines"]
+    older = zipped(members | {"probedeck-bundle.json": json.dumps(manifest)})
+    (run,) = unbundle(store, write(tmp_path, {"b": older}) / "b")
+    assert len(run.table("records")) == 2
 
 
 def test_an_unzipped_bundle_reads_nothing_outside_its_folder(tmp_path, members):

@@ -116,15 +116,18 @@ def test_a_newer_format_is_refused(store):
         Store(store.path)
 
 
+def test_no_id_reads_as_a_number(store):
+    assert all(store.add_run({}, RunState(), {}).id[0].isalpha() for _ in range(20))
+
+
 def test_finding_runs(store):
     first = store.add_run({}, RunState(), {}, "abc00001")
     second = store.add_run({}, RunState(), {}, "abc00002")
     first.rename("pilot")
-    assert [store.find(name).id for name in ("last", "abc00001", "pilot")] == [
-        second.id,
-        first.id,
-        first.id,
-    ]
+    assert [store.find(name).id for name in ("abc00001", "pilot")] == [first.id, first.id]
+    third = store.add_run({}, RunState(), {}, "def00003")
+    second.rename("def0")
+    assert store.find("def0").id == second.id and store.find("def00").id == third.id
     for name, message in (("abc", "several"), ("zzz", "No run"), ("", "No run")):
         with pytest.raises(InputError, match=message):
             store.find(name)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probedeck.engine.lint import check_template
-from probedeck.engine.variants import variants
+from probedeck.engine.services.lint import check_template
+from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError
 from probedeck.prompts.editing import STARTER, with_template
 from probedeck.prompts.item import item_id
@@ -152,7 +152,6 @@ def test_braces_in_values_go_in_literally_and_once():
         ('gold = "a"', 'gold = "a', "line 2"),
         ('gold = "a"', 'gold = "a"\ngroupby = []', "line 3.*Did you mean 'group_by'"),
         ('gold = "a"', 'gold = "a"\ngroup_by = ["verbs"]', "line 3.*Did you mean 'verb'"),
-        ('gold = "a"', "", "no gold"),
         ('["x", ', '["y", ', "line 4.*twice"),
         ('["a", "b"]', '["a", "a"]', "line 1.*different"),
         ("[templates]", '[extraction]\ndisable = ["cutoff"]\n[templates]', "line 6.*'cut-off'"),

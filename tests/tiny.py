@@ -6,9 +6,9 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from probedeck.engine.backend import Channel, Request
-from probedeck.engine.local.backend import LocalBackend
-from probedeck.engine.settings import Settings
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.settings import Settings
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
 
@@ -125,3 +125,7 @@ class Local:
     @property
     def warnings(self):
         return [event["text"] for event in self.events if event["event"] == "warning"]
+
+    @property
+    def facts(self):
+        return {k: v for event in self.events for k, v in event.get("facts", {}).items()}

@@ -1,35 +1,54 @@
-"""Small modal screens: pick, ask, fill in, confirm and read."""
+"""Small modal screens: pick, ask, fill in and confirm."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from rich.console import RenderableType
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
-from textual import on
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, ScrollableContainer, Vertical
+from textual.containers import Horizontal, ScrollableContainer, Vertical, VerticalScroll
+from textual.message import Message
 from textual.screen import ModalScreen
 from textual.strip import Strip
 from textual.widgets import Input, SelectionList, Static, TextArea
 
+from probedeck.console.app.completion import shared_start
 from probedeck.console.app.lines import Lines
 from probedeck.console.text import one_line, plain
 from probedeck.errors import ProbedeckError
 
-if TYPE_CHECKING:
-    from probedeck.console.app.deck import Deck
-
 T = TypeVar("T")
+Complete = Callable[[str], list[str]]
+"""From the text before the cursor to what its last word could be."""
 
 
 class Field(Input):
-    def __init__(self, value: str = "", id: str | None = None) -> None:
-        super().__init__(value, id=id, compact=True, select_on_focus=False)
+    BINDINGS = [Binding("tab", "complete", show=False)]
+
+    @dataclass
+    class Offered(Message):
+        """Tab has found these ways to go on."""
+
+        words: list[str]
+
+    def __init__(self, value: str = "", hint: str = "", complete: Complete | None = None) -> None:
+        super().__init__(value, hint, compact=True, select_on_focus=False)
         self.cursor_blink = False  # An idle console sends nothing.
+        self.cursor_position, self._complete = len(value), complete
+
+    def action_complete(self) -> None:
+        before = self.value[: self.cursor_position]
+        words = self._complete(before) if self._complete else []
+        if not words:
+            self.screen.focus_next()
+            return
+        self.replace(shared_start(words), before.rfind(" ") + 1, len(before))
+        self.post_message(self.Offered(words if len(words) > 1 else []))
 
 
 class Dialog(ModalScreen[T]):
@@ -61,19 +80,21 @@ class Dialog(ModalScreen[T]):
             self.dismiss(value)
 
 
-class Picker(Dialog[str]):
-    """Choose from a list, narrowed by typing. With `free`, what is typed is a choice too."""
+class _Narrowing(Dialog[T]):
+    """A list that is narrowed by typing. With `free`, what is typed is a choice too."""
 
     BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
+    KEYS = "↑↓ enter esc"
 
     def __init__(self, title: str, choices: Sequence[tuple[str, str]], free: bool = False) -> None:
-        super().__init__(title, f"type to narrow{' or to name another' * free} · ↑↓ enter esc")
+        super().__init__(title, f"type to narrow{' or to name another' * free} · {self.KEYS}")
         self._choices, self._free = list(choices), free
         self._shown = self._choices
-        self._lines = Lines(
-            lambda index, _: Text(one_line(self._shown[index][1])), "choices", " Nothing here."
-        )
+        self._lines = Lines(lambda i, _: self._line(*self._shown[i]), "choices", " Nothing here.")
         self._lines.can_focus = False
+
+    def _line(self, value: str, label: str) -> Text:
+        return Text(one_line(label))
 
     def body(self) -> ComposeResult:
         yield Field()
@@ -83,6 +104,10 @@ class Picker(Dialog[str]):
         self._lines.styles.height = min(14, len(self._choices) + 1)
         self._lines.show(len(self._shown))
 
+    @property
+    def current(self) -> str | None:
+        return self._shown[self._lines.cursor][0] if self._shown else None
+
     def action_move(self, step: int) -> None:
         self._lines.action_move(step)
 
@@ -91,49 +116,101 @@ class Picker(Dialog[str]):
         typed = event.value.strip()
         words = typed.casefold().split()
         found = [c for c in self._choices if all(word in c[1].casefold() for word in words)]
-        self._shown = sorted(found, key=lambda choice: choice[0] != typed)
+        self._shown = sorted(found, key=lambda c: (c[0] != typed, not c[0].startswith(typed)))
         if self._free and typed and all(value != typed for value, _ in found):
             self._shown.append((typed, typed))
         self._lines.show(len(self._shown), 0)
 
+
+class Picker(_Narrowing[str]):
     @on(Input.Submitted)
+    @on(Lines.Chosen)
     def _choose(self) -> None:
-        if self._shown:
-            self.dismiss(self._shown[self._lines.cursor][0])
+        if self.current is not None:
+            self.dismiss(self.current)
+
+
+class SeveralPicker(_Narrowing[list[str]]):
+    """Enter takes the marked choices, and the one under the cursor if it has just been typed."""
+
+    BINDINGS = [Binding("tab", "mark", priority=True)]
+    KEYS = "tab marks several · enter"
+
+    def __init__(self, title: str, choices: Sequence[tuple[str, str]], free: bool = False) -> None:
+        super().__init__(title, choices, free)
+        self._marked: list[str] = []
+
+    def _line(self, value: str, label: str) -> Text:
+        return Text(("[x] " if value in self._marked else "[ ] ") + one_line(label))
+
+    def action_mark(self) -> None:
+        if (value := self.current) is None:
+            return
+        self._marked.remove(value) if value in self._marked else self._marked.append(value)
+        if value not in dict(self._choices):
+            self._choices = [(value, value), *self._choices]
+        self.query_one(Field).clear()
+        self._lines.show(len(self._shown), self._lines.cursor + 1)
+
+    @on(Input.Submitted)
+    @on(Lines.Chosen)
+    def _choose(self) -> None:
+        also = self.current if self.query_one(Field).value or not self._marked else None
+        if chosen := list(dict.fromkeys(filter(None, [*self._marked, also]))):
+            self.dismiss(chosen)
 
 
 class Form(Dialog[T]):
     """Labelled fields, which `read` turns into a value or refuses."""
 
-    BINDINGS = [Binding("up", "app.focus_previous"), Binding("down", "app.focus_next")]
+    AUTO_FOCUS = "Field"
+    BINDINGS = [
+        Binding("up", "move(-1)", priority=True),
+        Binding("down", "move(1)", priority=True),
+    ]
 
     def __init__(
         self,
         title: str,
-        fields: dict[str, str],
+        fields: Mapping[str, str | Field],
         read: Callable[[dict[str, str]], T],
         note: str = "",
     ) -> None:
         super().__init__(title, f"{'↑↓ · ' * (len(fields) > 1)}enter applies · esc")
-        self._fields = {label: Field(value) for label, value in fields.items()}
+        self.fields = {k: Field(v) if isinstance(v, str) else v for k, v in fields.items()}
         self._read, self._note = read, note
 
     def body(self) -> ComposeResult:
-        width = max(map(len, self._fields))
-        for label, field in self._fields.items():
-            yield Horizontal(
-                Static(Text(f"{label:<{width}} "), classes="label"), field, classes="field"
-            )
-        if self._note:
-            yield Static(plain(self._note, "dim"))
+        width = max(map(len, self.fields))
+        with VerticalScroll(id="fields", can_focus=False):
+            for label, field in self.fields.items():
+                yield Horizontal(
+                    Static(Text(f"{label:<{width}} "), classes="label"), field, classes="field"
+                )
+        yield Static(id="note")
+
+    def _say(self, text: str) -> None:
+        note = self.query_one("#note", Static)
+        note.update(plain(text or self._note, "dim"))
+        note.display = bool(text or self._note)
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self._say(event.widget.placeholder if isinstance(event.widget, Field) else "")
+
+    @on(Field.Offered)
+    def _offer(self, event: Field.Offered) -> None:
+        self._say("  ".join(word.strip() for word in event.words[:40]))
+
+    def action_move(self, step: int) -> None:
+        self.focus_next() if step > 0 else self.focus_previous()
 
     @on(Input.Submitted)
     def _submit(self) -> None:
-        self.attempt(lambda: self._read({label: f.value for label, f in self._fields.items()}))
+        self.attempt(lambda: self._read({label: f.value for label, f in self.fields.items()}))
 
 
-def ask(title: str, value: str = "", note: str = "") -> Form[str]:
-    return Form(title, {"›": value}, lambda values: values["›"], note)
+def ask(title: str, value: str = "", note: str = "", complete: Complete | None = None) -> Form[str]:
+    return Form(title, {"›": Field(value, complete=complete)}, lambda values: values["›"], note)
 
 
 class _Boxes(SelectionList[int]):
@@ -194,34 +271,3 @@ class Confirm(Dialog[bool]):
 
     def body(self) -> ComposeResult:
         yield ScrollableContainer(Static(self._text))
-
-
-class Pager(Dialog[None]):
-    BINDINGS = [Binding("q", "dismiss"), Binding("y", "copy"), Binding("w", "save")]
-
-    def __init__(
-        self,
-        title: str,
-        content: RenderableType,
-        text: str | None = None,
-        save: Callable[[Path], None] | None = None,
-        file: str = "probedeck.txt",
-        width: int = 0,
-    ) -> None:
-        """`text` is what is copied, and saved unless `save` does that."""
-        super().__init__(title, f"↑↓←→ scroll{' · y copy · w save' * (text is not None)} · esc")
-        self._content, self._text, self._save, self._width = content, text, save, width
-        self._file = file
-
-    def body(self) -> ComposeResult:
-        content = Static(self._content)
-        content.styles.min_width = self._width
-        yield ScrollableContainer(content)
-
-    def action_copy(self) -> None:
-        if self._text is not None:
-            cast("Deck", self.app).copy(self._text)
-
-    def action_save(self) -> None:
-        if self._text is not None:
-            cast("Deck", self.app).offer_to_save(self._file, self._save or self._text)

@@ -1,6 +1,7 @@
 """A list of any length that draws only the lines in view."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from rich.style import Style
 from rich.text import Text
@@ -8,6 +9,7 @@ from textual import events
 from textual.binding import Binding
 from textual.cache import LRUCache
 from textual.geometry import Region, Size
+from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -21,25 +23,40 @@ class Lines(ScrollView, can_focus=True):
         Binding("pagedown", "page(1)", "page down", show=False),
         Binding("home", "move(-1000000000)", "first", show=False),
         Binding("end", "move(1000000000)", "last", show=False),
+        Binding("enter", "choose", "open", show=False),
     ]
+
+    @dataclass
+    class CursorMessage(Message):
+        lines: "Lines"
+
+        @property
+        def control(self) -> "Lines":
+            return self.lines
+
+    class Moved(CursorMessage):
+        """The user has moved the cursor."""
+
+    class Chosen(CursorMessage):
+        """The user has pressed enter on a line, or clicked it twice."""
 
     def __init__(
         self,
         draw: Callable[[int, int], Text],
         id: str,
         empty: str = "",
-        moved: Callable[[], None] = lambda: None,
+        header: Callable[[int], Text] | None = None,
     ) -> None:
-        """`draw` gives the line at an index, for a width. `moved` is a call and not a message, so
-        that the panes which follow the cursor change in the same frame."""
+        """`draw` gives the line at an index, and `header` the columns' titles, for a width."""
         super().__init__(id=id, classes="pane")
-        self.draw, self.empty, self._moved = draw, empty, moved
+        self.draw, self.empty, self._header = draw, empty, header
+        self._top = int(header is not None)
         self.count = self.cursor = 0
         self._strips: LRUCache[tuple[int, int, bool], Strip] = LRUCache(256)
 
     def show(self, count: int, cursor: int | None = None) -> None:
         self.count = count
-        self.virtual_size = Size(0, count)
+        self.virtual_size = Size(0, count + self._top)
         self._strips.clear()
         self._place(self.cursor if cursor is None else cursor)
         self.refresh()
@@ -49,18 +66,18 @@ class Lines(ScrollView, can_focus=True):
         if self.count < self.scroll_offset.y + self.size.height:
             self.show(count)
         else:
-            self.count, self.virtual_size = count, Size(0, count)
+            self.count, self.virtual_size = count, Size(0, count + self._top)
 
     def _place(self, cursor: int) -> None:
-        self.refresh_line(self.cursor)
+        self.refresh_line(self.cursor + self._top)
         self.cursor = max(0, min(cursor, self.count - 1))
-        self.refresh_line(self.cursor)
+        self.refresh_line(self.cursor + self._top)
         self._reveal_cursor()
 
     def _reveal_cursor(self) -> None:
         if self.size.height:
             self.scroll_to_region(
-                Region(0, self.cursor, 1, 1), animate=False, force=True, immediate=True
+                Region(0, self.cursor, 1, 1 + self._top), animate=False, force=True, immediate=True
             )
 
     def on_resize(self) -> None:
@@ -68,21 +85,27 @@ class Lines(ScrollView, can_focus=True):
 
     def action_move(self, step: int) -> None:
         self._place(self.cursor + step)
-        self._moved()
+        self.post_message(self.Moved(self))
+
+    def action_choose(self) -> None:
+        if self.count:
+            self.post_message(self.Chosen(self))
 
     def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(1, self.size.height - 1))
+        self.action_move(direction * max(1, self.size.height - 1 - self._top))
 
     def on_click(self, event: events.Click) -> None:
         if offset := event.get_content_offset(self):
-            self.action_move(offset.y + self.scroll_offset.y - self.cursor)
+            self.action_move(offset.y + self.scroll_offset.y - self._top - self.cursor)
+            if event.chain == 2:
+                self.action_choose()
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._strips.clear()
 
     def render_line(self, y: int) -> Strip:
-        index = y + self.scroll_offset.y
+        index = y + self.scroll_offset.y - self._top if y >= self._top else -1
         key = index, self.scrollable_content_region.width, index == self.cursor
         if key not in self._strips:
             self._strips[key] = self._strip(*key)
@@ -90,11 +113,14 @@ class Lines(ScrollView, can_focus=True):
 
     def _strip(self, index: int, width: int, chosen: bool) -> Strip:
         style = self.rich_style
-        if index >= self.count:
+        if index < 0:
+            line = Text(" ") + (self._header(width - 1) if self._header and self.count else "")
+            line.stylize("bold")
+        elif index >= self.count:
             line = Text(self.empty if index == 0 else "", "dim")
         else:
             line = Text("▸" if chosen else " ") + self.draw(index, width - 1)
             if chosen:
                 style += Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)
         line.truncate(width, overflow="ellipsis", pad=True)
-        return Strip((Text() + line).render(self.app.console)).apply_style(style)
+        return Strip((Text() + line).render(self.app.console)).apply_style(style).simplify()

@@ -1,26 +1,29 @@
 """How prompts, records and decisions are drawn."""
 
 import re
+from itertools import groupby
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from probedeck.console.text import bar, one_line, plain, visible
+from probedeck.console.app.measuring import measured_views
+from probedeck.console.text import one_line, plain, visible
 from probedeck.console.views import word_diff
 from probedeck.engine.analysis.rewriting import error_kinds
 from probedeck.engine.extraction import Decision
-from probedeck.engine.results import Results, Row
+from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Item, spell
+from probedeck.prompts.passages import words_of
 
 MARKS = {
+    "measured": ("•", "cyan"),
     "correct": ("✓", "green"),
     "wrong": ("✗", "red"),
     "unanswered": ("?", "yellow"),
     "error": ("!", "bold red"),
 }
 LONGEST_SHOWN = 4000
-LABEL_LENGTH = 70
 _JINJA = {r"\{\{.*?\}\}": "bold cyan", r"\{%.*?%\}": "magenta", r"\{#.*?#\}": "dim"}
 
 
@@ -31,9 +34,9 @@ def highlight_jinja(text: Text) -> Text:
     return text
 
 
-def exact(prompt: str) -> Text:
+def exact(prompt: str, whole: bool = False) -> Text:
     """A prompt with the spaces that end its lines, and its own end, made visible."""
-    if len(prompt) > LONGEST_SHOWN:
+    if len(prompt) > LONGEST_SHOWN and not whole:
         return Text(f"… {len(prompt) - LONGEST_SHOWN:,} characters …", "dim") + exact(
             prompt[-LONGEST_SHOWN:]
         )
@@ -47,18 +50,16 @@ def item_preview(item: Item, model_input: str | None = None) -> Text:
     parts = [exact(model_input or item.prompt)]
     if item.system and not model_input:
         parts.insert(0, Text("system: ", "dim") + exact(item.system))
-    options = f"options {' | '.join(item.options)} · " if item.options else ""
-    parts.append(plain(f"\n{options}gold {item.gold}"[:2000], "green"))
+    regions = [item.prompt[start:end] for start, end in item.regions.values()]
+    listed = {
+        "options": " | ".join(item.options),
+        "gold": item.gold,
+        "regions": " | ".join(regions),
+    }
+    about = " · ".join(f"{name} {text}" for name, text in listed.items() if text)
+    parts.append(plain(f"\n{about}"[:2000], "green"))
     parts.append(plain(" ".join(f"{n}={spell(v)}" for n, v in item.factors.items())[:600], "dim"))
     return Text("\n").join(parts)
-
-
-def label_of(row: Row) -> str:
-    doc = row.doc
-    ending = doc["prompt"].rstrip()
-    if len(ending) > LABEL_LENGTH:  # Prompts differ at their ends more than at their starts.
-        ending = "…" + re.sub(r"^\S{0,15}\s", "", ending[-LABEL_LENGTH:])
-    return one_line(doc.get("label") or ending or doc["gold"])
 
 
 def said(results: Results, row: Row) -> str:
@@ -77,23 +78,16 @@ def cell(text: str, width: int, style: str = "") -> Text:
     return fitted
 
 
-def record_line(results: Results, row: Row, width: int) -> Text:
-    mark, colour = MARKS[row.verdict]
-    rule = "override" if row.overridden else row.reading["rule"]
-    label = cell(label_of(row), min(46, width * 9 // 20))
-    if not row.doc["options"]:
-        return Text.assemble((f"{mark} ", colour), label, " ", said(results, row))
-    output = cell(said(results, row), width - len(label) - 29, "dim")
-    answer = cell(one_line(row.answer or "–"), 11, colour)
-    return Text.assemble((f"{mark} ", colour), label, " ", output, " ", answer, " ", (rule, "dim"))
+def marked_output(output: str, decision: Decision, whole_from: int | None = None) -> Text:
+    """The raw text: what was set aside is dim, and what was read is in «marks».
 
-
-def _marked_output(output: str, decision: Decision) -> Text:
-    """The raw text: what was set aside is dim, and what was read is in «marks»."""
+    A long one is cut to the part around those, unless it is wanted whole from some place on."""
     begin, end = decision.span or (0, 0)
     echo = next((s.span[1] for s in decision.steps if s.rule == "echo" and s.span), 0)
-    start = max(0, echo - 40, begin - LONGEST_SHOWN // 2)
-    text = Text(visible(output[start : start + LONGEST_SHOWN]))
+    start, length = max(0, echo - 40, begin - LONGEST_SHOWN // 2), LONGEST_SHOWN
+    if whole_from is not None:
+        start, length = min(whole_from, begin) if decision.span else whole_from, len(output)
+    text = Text(visible(output[start : start + length]))
     for step in decision.steps[:-1]:
         if step.span:
             text.stylize("dim", max(0, step.span[0] - start), max(0, step.span[1] - start))
@@ -101,13 +95,14 @@ def _marked_output(output: str, decision: Decision) -> Text:
         before, read, after = text.divide([begin - start, min(end - start, len(text))])
         read.stylize("bold reverse")
         text = Text.assemble(before, ("«", "cyan"), read, ("»", "cyan"), after)
-    rest = len(output) - start - LONGEST_SHOWN
-    return Text.assemble(
-        ("…" * bool(start), "dim"), text, (f"… {rest:,} more" if rest > 0 else "∎", "dim")
-    )
+    rest = len(output) - start - length
+    ending = f"… {rest:,} more: enter shows it all" if rest > 0 else "∎"
+    return Text.assemble(("…" * bool(start and whole_from is None), "dim"), text, (ending, "dim"))
 
 
-def decision_view(results: Results, row: Row, blind: bool = False) -> RenderableType:
+def decision_view(
+    results: Results, row: Row, blind: bool = False, with_output: bool = True
+) -> RenderableType:
     """`blind` leaves out whether the answer is right."""
     decision, doc = results.decision(row), row.doc
     mark, colour = MARKS[row.verdict]
@@ -123,29 +118,32 @@ def decision_view(results: Results, row: Row, blind: bool = False) -> Renderable
         parts.append(
             plain(f"{action} {row.override['time'][:16]} {row.override['note']}", "magenta")
         )
-    if decision.answer != row.reading["answer"]:
+    if row.by_reader and row.opinion and results.reader:
+        reply = f", which replied: {row.opinion['reply']}" if row.opinion["reply"] else "."
+        parts.append(plain(f"Read by {results.reader['model']}{reply}", "blue"))
+    if decision.answer != row.ruled["answer"]:
         parts.append(Text("The steps below are today's rules; re-extract to apply them.", "yellow"))
-    output = _marked_output(doc["output"], decision) if "output" in doc else Text()
+    output = marked_output(doc["output"], decision) if with_output and "output" in doc else Text()
     if output:
         parts += [Text(""), output]
-    if row.verdict == "wrong" and not doc["options"]:
+    if row.verdict == "wrong" and row.item.kind == "text" and not blind:
         parts += [
             word_diff(doc["gold"], row.answer or ""),
             Text(", ".join(error_kinds(row)), "yellow"),
         ]
     steps = Table.grid(padding=(0, 2))
-    for step in decision.steps:
-        style = "dim" if step.note == "no" else ""
-        steps.add_row(Text(step.rule, style or "cyan"), plain(step.note, style))
+    for found, run in groupby(decision.steps, lambda step: step.note != "no"):
+        if found:
+            for step in run:
+                steps.add_row(Text(step.rule, "cyan"), plain(step.note))
+        else:
+            steps.add_row(Text("no match", "dim"), Text(", ".join(s.rule for s in run), "dim"))
     # A long output would push the steps out of sight.
     place = 1 if len(output.plain) > 600 else len(parts)
     parts[place:place] = [Text(""), steps]
-    for sentence, tokens in doc.get("surprisals", {}).items():
-        parts.append(plain(f"\nSurprisal in bits: {sentence}", "bold"))
-        parts += [
-            Text.assemble(f"{bits:5.1f} ", (bar(min(1, bits / 20), 12), "cyan"), one_line(token))
-            for token, bits in tokens
-        ]
+    if "offsets" in doc:  # A passage has no answer, and so no steps.
+        parts.clear()
+    parts += [] if blind else measured_views(results, row, whole=not with_output)
     extras = [f"item {doc['id']}", doc.get("finish") and f"finish: {doc['finish']}"]
     extras += [name.replace("_", " ") for name in ("cached", "near_tie") if doc.get(name)]
     return Group(*parts, plain("\n" + " · ".join(filter(None, extras)), "dim"))
@@ -153,4 +151,7 @@ def decision_view(results: Results, row: Row, blind: bool = False) -> Renderable
 
 def record_text(row: Row) -> str:
     """What copying a record gives: the model's own text."""
-    return str(row.doc.get("output", row.doc.get("error") or row.doc.get("scores")))
+    doc = row.doc
+    if "offsets" in doc:
+        return "".join(f"{word.text}\t{spell(word.bits)}\n" for word in words_of(doc))
+    return str(doc.get("output", doc.get("error") or doc.get("scores")))

@@ -1,40 +1,38 @@
 """The review screen: doubtful decisions by shape, audits, and changing the rules."""
 
-from functools import partial
-
-import tomlkit
 from rich.console import Group as Stack
 from rich.text import Text
+from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container
 
 from probedeck.console.app import records
-from probedeck.console.app.dialogs import Confirm, TextForm
+from probedeck.console.app.dialogs import Form
 from probedeck.console.app.lines import Lines
 from probedeck.console.app.page import KeyBar, Page
-from probedeck.console.app.searching import search_form
-from probedeck.console.app.sheet import Sheet
+from probedeck.console.app.record import RecordScreen
+from probedeck.console.app.rereading import Rereading
+from probedeck.console.app.search import search_form
 from probedeck.console.app.status import Notice, StatusBar
+from probedeck.console.app.textpane import TextPane
 from probedeck.console.text import one_line, plain
-from probedeck.engine import review
-from probedeck.engine.audit import AUDIT_NOTE, audit_order, audit_summary, describe_audit
-from probedeck.engine.results import Results, Row
-from probedeck.engine.search import Test
-from probedeck.engine.shapes import Group, group_by_shape
+from probedeck.engine.analysis.audit import AUDIT_NOTE, audit_order, describe_audits
+from probedeck.engine.analysis.search import Test
+from probedeck.engine.runs import review
+from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.shapes import Group, group_by_shape
 from probedeck.errors import ProbedeckError
-from probedeck.prompts.rules import Rules, read_rules
-from probedeck.prompts.source import Source
 
 AUDIT_SIZE = 500
-CHANGES_SHOWN = 200
 
 
 class Review(Page):
     HELP = (
         "Outputs are grouped by shape: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
         "other words. Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩.\n"
-        "An audit draws from the decisions that the extractor was sure of, one at a time."
+        "An audit draws from the decisions that the extractor was sure of, one at a time. If "
+        "the run has a second reader, d again draws from that reader's decisions alone."
     )
     BINDINGS = [
         Binding("a", "accept", "accept", tooltip="Accept the extractor's decision"),
@@ -42,15 +40,18 @@ class Review(Page):
             "1", "correct(0)", "correct", key_display="1-9", tooltip="The answer is that option"
         ),
         Binding("0", "no_answer", "no answer", tooltip="The output answers nothing"),
+        Binding("o", "type", "other", tooltip="Type the answer: a number, a text or an option"),
         Binding("s", "skip", "skip", tooltip="Leave it, and go on"),
         Binding("g", "scope", "group/one", tooltip="Act on whole groups, or on single records"),
         Binding("u", "undo", "undo", tooltip="Take back the last action"),
         Binding("d", "audit", "audit", tooltip="Audit a random sample of accepted decisions"),
         Binding("e", "rules", "rules", tooltip="Change the rules, and see what would change"),
+        Binding("r", "reader", "reader", tooltip="Have a model read what the rules left"),
         Binding("slash", "search", "search", key_display="/", tooltip="Review what a search finds"),
         Binding("n,right", "step(1)", "next in group", tooltip="The group's next record"),
         Binding("b,left", "step(-1)", "previous in group", show=False),
-        Binding("escape,q", "dismiss", "back"),
+        Binding("enter", "focused.choose", "record", tooltip="The record in full"),
+        Binding("escape,q", "back", "back", tooltip="Clear the search, or go back"),
         *((str(number + 1), f"correct({number})") for number in range(1, 9)),
     ]
 
@@ -58,9 +59,9 @@ class Review(Page):
         super().__init__()
         self.results = results
         self.groups: list[Group] = []
-        self.lines = Lines(self._line, "groups", " Grouping…", self._group_chosen)
+        self.lines = Lines(self._line, "groups", " Grouping…", self._header)
         self._member = 0
-        self._whole_groups, self._auditing = True, False
+        self._whole_groups, self._auditing, self._reader_only = True, False, False
         self._search: tuple[str, Test] | None = None
         self._acted_at: list[tuple[int, int]] = []
 
@@ -69,13 +70,15 @@ class Review(Page):
         yield Notice()
         with Container(classes="halves"):
             yield self.lines
-            yield Sheet("record")
+            yield TextPane("record")
         yield KeyBar()
 
     def on_mount(self) -> None:
         self._load()
 
     def _load(self) -> None:
+        if not self.is_attached:  # A second reader can finish after the review has been closed.
+            return
         results, rows, search, auditing = (
             self.results,
             list(self.results.rows),
@@ -85,7 +88,8 @@ class Review(Page):
 
         def make() -> list[Group]:
             if auditing:
-                sample = audit_order(results)[:AUDIT_SIZE]
+                drawn = audit_order(results)
+                sample = [r for r in drawn if r.by_reader or not self._reader_only][:AUDIT_SIZE]
                 return [
                     Group(records.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
                     for r in sample
@@ -105,11 +109,14 @@ class Review(Page):
             )
             self._show()
 
-        self.background(make, show)
+        self.app.prepare(make, show, "grouping")
 
     @property
     def row(self) -> Row | None:
         return self.groups[self.lines.cursor].rows[self._member] if self.groups else None
+
+    def _header(self, width: int) -> Text:
+        return Text(f"{'records':>8} {'rule':<13} output")
 
     def _line(self, index: int, width: int) -> Text:
         group = self.groups[index]
@@ -121,7 +128,7 @@ class Review(Page):
         )
 
     def _show(self) -> None:
-        row, spec = self.row, self.results.folder.spec
+        row, spec = self.row, self.results.spec
         left = sum(not each.override for group in self.groups for each in group.rows)
         scope = (
             "keys act on the whole group"
@@ -129,20 +136,21 @@ class Review(Page):
             else "keys act on one record"
         )
         self.query_one(StatusBar).set(
-            ["Audit" if self._auditing else "Review", spec["settings"]["model"]],
+            ["Audit" if self._auditing else "Review", spec.settings.model],
             f"{left:,} left · {scope}",
         )
-        audit = audit_summary(self.results) if self._auditing else None
-        self.query_one(Notice).set([Text(describe_audit(audit), "cyan")] if audit else [])
+        audits = describe_audits(self.results) if self._auditing else []
+        self.query_one(Notice).set([Text(audit, "cyan") for audit in audits])
         title = (
-            "Random sample"
+            "Random sample" + " of the reader's decisions" * self._reader_only
             if self._auditing
             else (self._search and self._search[0]) or "Doubtful, by shape"
         )
         self.lines.border_title = Text(one_line(title))
         self.lines.show(len(self.groups))
-        pane = self.query_one(Sheet)
+        pane = self.query_one(TextPane)
         if row is None:
+            pane.border_title = ""
             pane.show("")
             return
         pane.border_title = (
@@ -156,6 +164,12 @@ class Review(Page):
         view = records.decision_view(self.results, row, blind=True)
         pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), records.exact(row.doc["prompt"])))
 
+    @on(Lines.Chosen)
+    def _open_record(self) -> None:
+        entries = [(self.results, row) for row in self.groups[self.lines.cursor].rows]
+        self.app.push_screen(RecordScreen(entries, self._member), lambda _: self._show())
+
+    @on(Lines.Moved)
     def _group_chosen(self) -> None:
         self._member = 0
         self._show()
@@ -191,6 +205,20 @@ class Review(Page):
         if self.row and position < len(self.row.doc["options"]):
             self._settle(self.row.doc["options"][position])
 
+    def action_type(self) -> None:
+        if (row := self.row) is None:
+            return
+
+        def read(values: dict[str, str]) -> tuple[str | None]:
+            return (review.parse_answer(row, values["Answer"].strip()),)
+
+        def typed(answer: tuple[str | None]) -> None:
+            # Outputs of one shape share no number or text, as they share the place of an option.
+            self._whole_groups &= bool(row.doc["options"])
+            self._settle(*answer)
+
+        self.app.open_dialog(Form("What does the output answer?", {"Answer": ""}, read), typed)
+
     def _settle(self, answer: str | None) -> None:
         if (row := self.row) is None:
             return
@@ -202,7 +230,7 @@ class Review(Page):
         try:
             review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
         except ProbedeckError as error:
-            self.deck.complain(error)
+            self.app.complain(error)
             return
         self._acted_at.append((self.lines.cursor, self._member))
         self.action_skip()
@@ -211,9 +239,9 @@ class Review(Page):
         try:
             undone = review.undo(self.results)
         except ProbedeckError as error:
-            self.deck.complain(error)
+            self.app.complain(error)
             return
-        self.deck.tell(f"Undid {undone:,}." if undone else "There is nothing to undo.")
+        self.app.tell(f"Undid {undone:,}." if undone else "There is nothing to undo.")
         if not self._acted_at:
             self._load()
             return
@@ -221,8 +249,16 @@ class Review(Page):
         self.lines.show(len(self.groups), cursor)
         self._show()
 
+    def action_back(self) -> None:
+        if self._search and self._search[0]:
+            self._search = None
+            self._load()
+        else:
+            self.dismiss()
+
     def action_audit(self) -> None:
-        self._auditing = not self._auditing
+        self._reader_only = self._auditing and bool(self.results.reader) and not self._reader_only
+        self._auditing = self._reader_only or not self._auditing
         self._load()
 
     def action_search(self) -> None:
@@ -230,48 +266,12 @@ class Review(Page):
             self._search, self._auditing = search, False
             self._load()
 
-        self.deck.open_dialog(
+        self.app.open_dialog(
             search_form(self.results, self._search[0] if self._search else ""), found
         )
 
     def action_rules(self) -> None:
-        rules = self.results.extractor.rules
-        table = {
-            "rules": rules.order,
-            "patterns": rules.patterns,
-            "stop": rules.stop,
-            "aliases": rules.aliases,
-        }
+        Rereading(self.app, self.results, self._load).edit_rules()
 
-        def read(text: str) -> Rules:
-            source = Source("The rules", text)
-            return read_rules(
-                source, source.expect(("extraction",), source.parse().get("extraction", {}), dict)
-            )
-
-        def preview(changed: Rules) -> None:
-            self.deck.tell("Reading every output again…")
-            self.deck.background(
-                partial(review.preview_reextraction, self.results, changed), self._offer
-            )
-
-        self.deck.open_dialog(
-            TextForm("Extraction rules", tomlkit.dumps({"extraction": table}), read), preview
-        )
-
-    def _offer(self, plan: review.Reextraction) -> None:
-        changed = [
-            (row, new) for row, new in plan.changes if new["answer"] != row.reading["answer"]
-        ]
-        lines = [
-            one_line(f"{row.reading['answer']} → {new['answer']}  ", 60)
-            + records.said(self.results, row)[:60]
-            for row, new in changed[:CHANGES_SHOWN]
-        ]
-
-        def apply(_: bool) -> None:
-            review.apply_reextraction(self.results, plan)
-            self._load()
-
-        title = f"{len(changed):,} answers would change. Apply?"
-        self.deck.open_dialog(Confirm(title, Text("\n".join(lines) or "None.")), apply)
+    def action_reader(self) -> None:
+        Rereading(self.app, self.results, self._load).choose_reader()

@@ -1,15 +1,20 @@
 """The lines at the top: what is open, how far it has come, and what went wrong."""
 
+from collections.abc import Sized
+
 from rich.text import Text
 from textual.widget import Widget
 from textual.widgets import Static
 
-from probedeck.console.app.desk import Desk
 from probedeck.console.app.records import cell
+from probedeck.console.app.session import Session, lost_weights
 from probedeck.console.text import one_line, plain, progress_text, short_path
-from probedeck.engine.analysis.report import model_label
-from probedeck.engine.results import Results
+from probedeck.engine.runs.results import Results
 from probedeck.store.run import RunState
+
+
+def _more(others: Sized) -> str:
+    return f" +{len(others)}" if others else ""
 
 
 class StatusBar(Widget):
@@ -24,27 +29,34 @@ class StatusBar(Widget):
             self._parts, self._state = shown
             self.refresh()
 
-    def show(self, desk: Desk, results: Results | None) -> None:
+    def show(self, session: Session, results: Results | None) -> None:
         if results:
-            spec, model = results.folder.spec, results.state.model
-            if (device := spec["settings"].get("device", "auto")) != "auto":
+            spec, model = results.spec, results.state.model
+            if (device := spec.settings.device) != "auto":
                 model = model | {"device": device}
             hardware = " ".join(str(model[key]) for key in ("device", "dtype") if key in model)
-            parts = [
-                spec["study"],
-                model_label(results),
-                spec.get("template"),
-                spec["settings"]["mode"],
+            parts: list[str | None] = [
+                spec.study,
+                results.label,
+                spec.template,
+                spec.settings.mode,
             ]
             self.set([*parts, hardware, results.folder.id], results.state)
             return
-        source, selection = desk.prompts_from, desk.selection
-        what = f"prompts of {source.folder.id}" if source else desk.study.name
+        source, selection = session.prompts_from, session.selection
+        what = f"prompts of {source.folder.id}" if source else session.study.name
         filters = " ".join(f"{name}={','.join(levels)}" for name, levels in selection.where.items())
-        parts = [what, desk.settings.model, None if source else desk.template, desk.settings.mode]
+        parts = [
+            what,
+            session.settings.model + _more(session.more_models),
+            None if source else session.template + _more(session.more_templates),
+            session.settings.mode,
+        ]
         sample = f"sample of {selection.sample:,}" if selection.sample else None
-        device = None if desk.settings.device == "auto" else desk.settings.device
-        self.set([*parts, device, sample, filters], "r starts the run")
+        place = None if session.settings.device == "auto" else session.settings.device
+        runs = session.run_count
+        start = f"r starts {runs} runs" if runs > 1 else "r starts the run"
+        self.set([*parts, place, sample, filters], start)
 
     def render(self) -> Text:
         state, width = self._state, self.size.width
@@ -70,8 +82,8 @@ class Notice(Static):
             self._shown, self.display = text, bool(lines)
             self.update(text)
 
-    def show_state(self, state: RunState, caveat: str | None) -> None:
-        lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], caveat] if text]
+    def show_state(self, state: RunState, *caveats: str | None) -> None:
+        lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], *caveats] if text]
         if state.reason:
             lines.insert(
                 0, plain(f"{state.reason}{' r resumes.' * (not state.bad_input)}", "bold red")
@@ -80,6 +92,7 @@ class Notice(Static):
 
     def show(self, results: Results | None) -> None:
         if results:
-            self.show_state(results.state, results.folder.spec.get("caveat"))
+            lost = "This step's weights are not kept: new prompts go to the best checkpoint."
+            self.show_state(results.state, results.spec.caveat, lost * lost_weights(results.spec))
         else:
             self.set([])

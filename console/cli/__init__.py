@@ -1,12 +1,17 @@
 """The command line. Results go to standard output; progress and warnings to standard error."""
 
 import argparse
+import gc
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
 
-from probedeck.errors import InputError, ProbedeckError, suggest
+from probedeck.errors import FileWarning, InputError, ProbedeckError, suggest
 from probedeck.version import __version__
 
 # Each command's module loads only when it is used, so that the console starts at once.
@@ -14,13 +19,16 @@ COMMANDS = {
     "studies": ("new", "check", "items", "splits", "frequency"),
     "running": ("run", "rerun", "runs", "resume", "wait", "pause", "cancel", "engine"),
     "trying": ("try", "variants", "tokens"),
-    "answers": ("import", "extract", "reextract", "override", "review", "export"),
-    "analysis": ("report", "compare", "heuristics", "bias", "regress", "table", "figure", "paper"),
-    "training": ("finetune", "grid"),
-    "upkeep": ("name", "delete", "bundle", "unbundle", "fit", "doctor"),
+    "answers": ("import", "extract", "override", "review", "export"),
+    "reextracting": ("reextract",),
+    "analysis": ("report", "compare", "heuristics", "bias", "regress"),
+    "measures": ("surprisal", "correlate"),
+    "results": ("table", "figure", "writeup", "paper"),
+    "training": ("finetune", "history", "grid"),
+    "upkeep": ("name", "delete", "prune", "bundle", "unbundle", "fit", "doctor"),
 }
 _MODULES = {command: module for module, commands in COMMANDS.items() for command in commands}
-_TAKES_VALUE = ("--store", "--model", "--template", "--data")
+_TAKES_VALUE = ("--store", "--model", "--template", "--data", "--encoding")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,12 +37,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Servers often have an ASCII locale.
     try:
-        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FileWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return status
     except ProbedeckError as error:
         say(f"probedeck: {error}")
         return error.exit_status
+    except MemoryError:
+        say("probedeck: Out of memory. Take fewer rows or items, or allow this job more memory.")
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -48,24 +62,44 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    from importlib import import_module
-
     before = ["", *argv]
     words = [
         i for i, a in enumerate(argv) if not a.startswith("-") and before[i] not in _TAKES_VALUE
     ]
     if not words or argv[words[0]] not in _MODULES:
         return _open_console(argv, argv[words[0]] if words else None)
-    command = argv.pop(words[0])
+    parser, action = parser_for(argv.pop(words[0]))
+    return int(action(parser.parse_intermixed_args(argv)) or 0)
+
+
+def parser_for(command: str) -> tuple[argparse.ArgumentParser, Callable[[argparse.Namespace], Any]]:
+    """A command's parser, and the function that acts on what it parses."""
     parser = _parser(f"probedeck {command}")
     declare = getattr(import_module(f"{__name__}.{_MODULES[command]}"), f"{command}_command")
     parser.description = declare.__doc__
-    action = declare(parser)
-    return int(action(parser.parse_intermixed_args(argv)) or 0)
+    return parser, declare(parser)
+
+
+class _Once(argparse.Action):
+    """Stores a value, and never passes over an earlier one in silence."""
+
+    def __call__(
+        self, parser: object, arguments: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        from probedeck.console.cli.output import say
+
+        given = vars(arguments).setdefault("_given", {})
+        if flag and given.setdefault(self.dest, value) != value:
+            if flag in ("--model", "--data", "--template", "--revision"):
+                raise InputError(f"{flag} is given twice, and this command takes one. Choose.")
+            say(f"warning: {flag} is given twice. The last one counts.")
+        setattr(arguments, self.dest, value)
 
 
 def _parser(name: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, allow_abbrev=False)
+    for default in (None, "store"):
+        parser.register("action", default, _Once)
     parser.add_argument("--store", metavar="DIR", help="default: $PROBEDECK_STORE, else .probedeck")
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -73,6 +107,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 
 def _open_console(argv: list[str], word: str | None) -> int:
     from probedeck.prompts.studyfile import built_in_names
+    from probedeck.store.appendonly import bulk_allocation
 
     parser = _parser("probedeck")
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -80,10 +115,13 @@ def _open_console(argv: list[str], word: str | None) -> int:
     parser.epilog = "commands (each has --help):\n" + "\n".join(
         f"  {module:<9} {', '.join(commands)}" for module, commands in COMMANDS.items()
     )
-    parser.add_argument("study", nargs="?", help=f"a file, or {', '.join(built_in_names())}")
+    parser.add_argument(
+        "study", nargs="?", help=f"a file, a table, or {', '.join(built_in_names())}"
+    )
     parser.add_argument("--model", help="a Hugging Face name or folder, openai:NAME or ai21:NAME")
     parser.add_argument("--template", metavar="NAME")
-    parser.add_argument("--data", metavar="PATH")
+    parser.add_argument("--data", action="append", metavar="PATH")
+    parser.add_argument("--encoding", metavar="NAME", help="of the data; default: detected")
     parser.add_argument("--version", action="version", version=f"probedeck {__version__}")
     if word and word not in built_in_names() and not os.path.exists(word) and "." not in word:
         known = [*_MODULES, *built_in_names()]
@@ -93,10 +131,16 @@ def _open_console(argv: list[str], word: str | None) -> int:
         raise InputError(
             "The console needs a terminal (ssh -t). For scripts, see probedeck --help."
         )
-    from probedeck.console.app.deck import make_app
+    # Textual reads this on import. A key draws two frames, and at its 60 a second both must wait.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
+    data = "\n".join(arguments.data or ()) or None
+    with bulk_allocation():
+        from probedeck.console.app.application import make_app
 
-    app = make_app(
-        arguments.store, arguments.study, arguments.model, arguments.template, arguments.data
-    )
+        chosen = arguments.study, arguments.model, arguments.template
+        app = make_app(arguments.store, *chosen, data, arguments.encoding)
+        gc.freeze()  # Modules stay for good, so the collector need never go through them.
+    # Were a hang-up ignored, as under nohup, Textual would spin on the closed terminal for good.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     app.run()
     return app.return_code or 0

@@ -1,23 +1,19 @@
 """Commands that turn records into tables and figures."""
 
-import shutil
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from typing import Any
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import follow
-from probedeck.console.cli.output import draw, say, show, show_table
-from probedeck.console.views import draw_figure
-from probedeck.engine import paper, runs
+from probedeck.console.cli.output import show_table
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.figure import save_figure
-from probedeck.engine.analysis.regression import regress
-from probedeck.engine.analysis.report import error_table, report, side_by_side
+from probedeck.engine.analysis.measured import usual_grouping
+from probedeck.engine.analysis.observed import open_source
+from probedeck.engine.analysis.regression import IS_LOGISTIC, regress, regress_formula
+from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.strategies import bias, heuristics
-from probedeck.engine.analysis.table import Table
-from probedeck.engine.api.estimate import estimate
-from probedeck.engine.results import Results
+from probedeck.engine.runs.results import Results
+from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_names, parse_where
 from probedeck.store.store import Store
 
@@ -26,13 +22,22 @@ def _grouping(arguments: Namespace, results: Results) -> list[str]:
     """Scripts get one group unless they ask; people get the study's grouping."""
     if arguments.by is not None:
         return list(arguments.by)
-    return [] if arguments.json else list(results.folder.spec["group_by"])
+    contrast = getattr(arguments, "contrast", ())
+    return [] if arguments.json else usual_grouping(results, arguments.measure, contrast)
+
+
+def add_measure(parser: ArgumentParser) -> None:
+    parser.add_argument("--measure", metavar="NAME", help="or a formula; default: the study's")
 
 
 def report_command(parser: ArgumentParser) -> Action:
-    """Accuracy with its interval and coverage, by group."""
+    """Accuracy or another measure, with its interval, by group."""
     shared.add_run(parser)
     shared.add_table(parser)
+    add_measure(parser)
+    names: dict[str, Any] = {"type": parse_names, "default": [], "metavar": "F,F…"}
+    parser.add_argument("--contrast", **names, help="a paired difference, or an interaction")
+    parser.add_argument("--on", **names, help="the columns that make an item")
     parser.add_argument(
         "--cluster", metavar="F", help="add intervals clustered by a factor or `item`"
     )
@@ -43,7 +48,8 @@ def report_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> None:
         results = shared.open_results(a)
-        table = report(results, _grouping(a, results), parse_where(a.where), a.cluster, a.chance)
+        by, where = _grouping(a, results), parse_where(a.where)
+        table = report(results, by, where, a.cluster, a.chance, a.measure, a.contrast, a.on)
         show_table(a, error_table(table) if a.errors else table)
 
     return act
@@ -54,6 +60,7 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_run(parser, "first")
     shared.add_run(parser, "second")
     shared.add_table(parser)
+    add_measure(parser)
     shared.add_where(parser, "--where-first")
     shared.add_where(parser, "--where-second")
     parser.add_argument("--on", type=parse_names, default=[], metavar="F,F…", help="pair by these")
@@ -62,7 +69,7 @@ def compare_command(parser: ArgumentParser) -> Action:
         first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
         both = parse_where(a.where)
         wheres = both | parse_where(a.where_first), both | parse_where(a.where_second)
-        show_table(a, compare(first, second, _grouping(a, first), wheres, a.on))
+        show_table(a, compare(first, second, _grouping(a, first), wheres, a.on, a.measure))
 
     return act
 
@@ -82,69 +89,26 @@ def bias_command(parser: ArgumentParser) -> Action:
 
 
 def regress_command(parser: ArgumentParser) -> Action:
-    """Logistic regression of correctness on factors."""
-    shared.add_run(parser)
-    parser.add_argument("--factors", type=parse_names, required=True, metavar="F,F…")
+    """Linear and logistic regression and mixed models, over runs or a file."""
+    parser.add_argument("sources", nargs="+", metavar="RUN|FILE")
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--formula", help='as in lme4: "correct ~ a * b + (1 | item)"')
+    model.add_argument(
+        "--factors", type=parse_names, metavar="F,F…", help="one run's correctness on these"
+    )
+    parser.add_argument("--family", choices=IS_LOGISTIC, help="default: logistic for two outcomes")
     parser.add_argument("--cluster", metavar="F", help="cluster the errors by a factor or `item`")
     shared.add_table(parser, by=False)
-    return lambda a: show_table(
-        a, regress(shared.open_results(a), a.factors, a.cluster, parse_where(a.where))
-    )
 
-
-def _across(arguments: Namespace) -> Table:
-    opened = [shared.open_results(arguments, name) for name in arguments.runs]
-    by = opened[0].folder.spec["group_by"][:1] if arguments.by is None else arguments.by
-    return side_by_side(opened, by, parse_where(arguments.where))
-
-
-def table_command(parser: ArgumentParser) -> Action:
-    """Several runs side by side, with the best of a model's templates labelled."""
-    parser.add_argument("runs", nargs="+", metavar="RUN")
-    shared.add_table(parser)
-    return lambda arguments: show_table(arguments, _across(arguments))
-
-
-def figure_command(parser: ArgumentParser) -> Action:
-    """Accuracy by model and group, with intervals, coverage and chance."""
-    table_command(parser)
-    parser.add_argument("--output", type=Path, metavar="FILE", help="a .pdf, .svg or .png")
-
-    def act(arguments: Namespace) -> None:
-        table = _across(arguments)
-        if arguments.output:
-            save_figure(table, arguments.output)
-            say(f"Wrote {arguments.output}.")
-        if arguments.json or arguments.format:
-            show_table(arguments, table)
+    def act(a: Namespace) -> None:
+        where = parse_where(a.where)
+        if a.formula is not None:
+            source = open_source(Store(a.store), a.sources)
+            table = regress_formula(source, a.formula, a.family, a.cluster, where)
+        elif a.family or len(a.sources) > 1:
+            raise InputError("--factors fits one run, logistically. For more, give --formula.")
         else:
-            draw(draw_figure(table, shutil.get_terminal_size().columns))
-
-    return act
-
-
-def paper_command(parser: ArgumentParser) -> Action:
-    """Run the control paper's three experiments in both modes, and write its tables and figures.
-    Give the same command again to resume."""
-    shared.add_model(parser, several=True)
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--data", metavar="DIR", help="UDS, for the proto-role experiment")
-    parser.add_argument("--sample", type=int, metavar="N", help="items of each study")
-
-    def act(arguments: Namespace) -> int:
-        store = Store(arguments.store)
-        models = [shared.settings_of(arguments, model=name) for name in arguments.model]
-        jobs = paper.plan(models, arguments.mode, arguments.data, arguments.sample)
-        if costs := [cost for _, items, own in jobs if (cost := estimate(store, items, own))]:
-            shared.approver(arguments)(costs)
-        arguments.output.mkdir(parents=True, exist_ok=True)
-        folders = [runs.find_or_create(store, *job) for job in jobs]
-        for folder in folders:
-            runs.start(store, folder)
-        if (status := follow(arguments, folders)) == 130:
-            return status
-        files = [str(path) for path in paper.write(list(map(Results, folders)), arguments.output)]
-        show(arguments, {"runs": [run.id for run in folders], "files": files}, "\n".join(files))
-        return status
+            table = regress(shared.open_results(a, a.sources[0]), a.factors, a.cluster, where)
+        show_table(a, table)
 
     return act

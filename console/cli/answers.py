@@ -1,42 +1,53 @@
 """Commands that bring outputs in, read and correct their answers, and send them out."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import show_run
-from probedeck.console.cli.output import confirm, print_json, say, show, show_table, write
+from probedeck.console.cli.output import print_json, say, show, show_table, write
 from probedeck.console.text import one_line
-from probedeck.engine import export, review, runs
+from probedeck.engine.analysis.audit import audit_order
 from probedeck.engine.analysis.table import Table, column, count
-from probedeck.engine.audit import audit_order
-from probedeck.engine.importing.importer import extract_file, import_file
-from probedeck.engine.shapes import group_by_shape
+from probedeck.engine.runs import export, review, tidy
+from probedeck.engine.runs.importing.importer import extract_file, import_file
+from probedeck.engine.runs.shapes import group_by_shape
+from probedeck.engine.runs.summary import summary
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.studyfile import load_rules, load_study
+from probedeck.prompts.studyfile import asks_for_numbers, load_rules, load_study
 from probedeck.store.store import Store
 
-CHANGES_SHOWN = 15
+
+def _add_kind(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--kind", choices=["number"], help="rows without options ask for this, not for free text"
+    )
 
 
 def import_command(parser: ArgumentParser) -> Action:
-    """Store outputs from JSON Lines, CSV or TSV as runs, one for each model."""
-    parser.add_argument("file", type=Path)
+    """Store outputs as runs, from tables, lm-eval's logged samples or Inspect's logs."""
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
     parser.add_argument("--study", help="take ids, gold and heuristics from this study")
-    parser.add_argument("--data", metavar="PATH", help="that study's data")
+    parser.add_argument("--data", action="append", metavar="PATH", help="that study's data")
+    shared.add_encoding(parser)
     parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
+    _add_kind(parser)
 
     def act(arguments: Namespace) -> None:
+        if arguments.data and not arguments.study:
+            raise InputError("--data names a study's data. Add --study, or leave it out.")
         study = load_study(arguments.study, arguments.data) if arguments.study else None
-        made = import_file(Store(arguments.store), arguments.file, study, arguments.dedupe)
-        summaries = list(map(runs.summary, made))
-        for run, summary in zip(made, summaries, strict=True):
-            errors = [f"{summary['errors']:,} rows are error records."] if summary["errors"] else []
-            for warning in [*summary["warnings"], *errors]:
-                say(f"warning: {summary['model']}: {warning}")
+        store, numbers = Store(arguments.store), bool(arguments.kind)
+        made = import_file(
+            store, arguments.files, study, arguments.dedupe, numbers, arguments.encoding
+        )
+        summaries = list(map(summary, made))
+        for run, each in zip(made, summaries, strict=True):
+            errors = [f"{each['errors']:,} rows are error records."] if each["errors"] else []
+            for warning in [*each["warnings"], *errors]:
+                say(f"warning: {each['model']}: {warning}")
             if not arguments.json:
                 show_run(arguments, run)
         if arguments.json:
@@ -48,42 +59,17 @@ def import_command(parser: ArgumentParser) -> Action:
 def extract_command(parser: ArgumentParser) -> Action:
     """Read the answer from each row of a file, and store nothing."""
     parser.add_argument("file", type=Path, help="- is standard input")
+    shared.add_encoding(parser)
     parser.add_argument("--study", help="use this study's [extraction] rules")
+    _add_kind(parser)
 
     def act(arguments: Namespace) -> None:
+        numbers = bool(arguments.kind or (arguments.study and asks_for_numbers(arguments.study)))
         rules = load_rules(arguments.study) if arguments.study else None
-        for decision in extract_file(arguments.file, rules):
+        for decision in extract_file(arguments.file, rules, numbers, arguments.encoding):
             steps = [step._asdict() for step in decision.steps]
             text = f"{one_line(decision.answer or '–'):<20} {decision.rule}"
             show(arguments, {**decision.reading(), "steps": steps}, text)
-
-    return act
-
-
-def reextract_command(parser: ArgumentParser) -> Action:
-    """Read a run's answers again, by its study file's present rules. Overrides stay."""
-    shared.add_run(parser)
-    parser.add_argument("--study", help="take the [extraction] rules from this file instead")
-    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
-    parser.add_argument("--yes", action="store_true", help="do not ask at a terminal")
-
-    def act(arguments: Namespace) -> None:
-        results = shared.open_results(arguments)
-        plan = review.preview_reextraction(results, review.present_rules(results, arguments.study))
-        changes = plan.changed_answers()
-        if not arguments.json:
-            print(f"{len(changes):,} of {len(results.rows):,} answers change.")
-            for each in changes[:CHANGES_SHOWN]:
-                ending = (each["output"] or "")[-60:]
-                change = " → ".join(each[key] or "none" for key in ("before", "after"))
-                print(one_line(f"  {each['id']}  {change}  {ending}"))
-        if not arguments.dry_run:
-            asks = bool(changes) and sys.stdin.isatty() and not arguments.json
-            confirm("Apply these changes?", arguments.yes or not asks)
-            review.apply_reextraction(results, plan)
-        if arguments.json:
-            outcome = {"run": results.folder.id, "applied": not arguments.dry_run}
-            print_json(outcome | {"changed": len(changes), "changes": changes})
 
     return act
 
@@ -92,27 +78,32 @@ def override_command(parser: ArgumentParser) -> Action:
     """Correct one decision, or take a correction back."""
     shared.add_run(parser)
     parser.add_argument("item", nargs="?", help="an item's id, or the start of one")
-    parser.add_argument("answer", nargs="?", help="an option, or `none`")
+    parser.add_argument("answer", nargs="?", help="an option, or `none` for no answer")
+    parser.add_argument("--no-answer", action="store_true", help="even if an option is called None")
     parser.add_argument("--note", default="")
     parser.add_argument("--repeat", type=int, metavar="N", help="which of the item's records")
     parser.add_argument("--undo", action="store_true", help="the item's override, else the latest")
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
+        given = (arguments.answer is not None) + arguments.no_answer + arguments.undo
+        if given > 1:
+            raise InputError("Give only one of an answer, --no-answer and --undo.")
         if arguments.undo and not arguments.item:
             undone = review.undo(results)
             show(arguments, {"run": results.folder.id, "undone": undone}, f"Undid {undone:,}.")
             return
-        if arguments.answer is None and not arguments.undo:
+        if not given or arguments.item is None:
             raise InputError("Give an item and an answer: probedeck override RUN ITEM ANSWER.")
         row = review.find_row(results, arguments.item, arguments.repeat)
         before = row.answer
         if arguments.undo:
             review.clear(results, [row])
         else:
-            review.override(
-                results, [(row, review.parse_answer(row, arguments.answer))], arguments.note
-            )
+            answer = None if arguments.no_answer else review.parse_answer(row, arguments.answer)
+            review.override(results, [(row, answer)], arguments.note)
+            if answer and answer.lower() == "none":
+                say(f"That is the option {answer}. For no answer at all, give --no-answer.")
         changed = {
             "run": results.folder.id,
             "id": row.doc["id"],
@@ -135,18 +126,24 @@ def review_command(parser: ArgumentParser) -> Action:
     parser.add_argument(
         "--audit", type=int, metavar="N", help="settle these with override --note audit"
     )
+    parser.add_argument("--reader", action="store_true", help="only a second reader's decisions")
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
+        if arguments.reader and not results.reader:
+            raise InputError("This run has no second reader. `reextract --reader` gives it one.")
+        if (arguments.audit or 0) < 0:
+            raise InputError("An audit needs at least one decision. Give --audit 1 or more.")
+        selected = results.where(parse_where(arguments.where))
+        chosen = dict.fromkeys(row for row in selected if row.by_reader or not arguments.reader)
         if arguments.audit:
-            rows = [
-                export.exported(results, row) for row in audit_order(results)[: arguments.audit]
-            ]
+            sampled = [row for row in audit_order(results) if row in chosen][: arguments.audit]
+            rows = [export.exported(results, row) for row in sampled]
             table = Table(
                 "Decisions to audit", [column(k) for k in ("id", "answer", "output")], rows
             )
         else:
-            doubtful = review.doubtful(results.where(parse_where(arguments.where)))
+            doubtful = review.doubtful(list(chosen))
             rows = [
                 {
                     "records": len(g.rows),
@@ -168,8 +165,10 @@ def review_command(parser: ArgumentParser) -> Action:
 
 
 def export_command(parser: ArgumentParser) -> Action:
-    """Write a run's records, in a form that import reads back whole."""
-    shared.add_run(parser)
+    """Write runs' records, in a form that import reads back whole, or with --level as a tidy
+    table for R or pandas."""
+    shared.add_runs(parser)
+    parser.add_argument("--level", choices=list(tidy.LEVELS), help="a row for each of these")
     shared.add_where(parser)
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
@@ -177,15 +176,22 @@ def export_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--output", type=Path, metavar="FILE")
 
     def act(arguments: Namespace) -> None:
-        results, path = shared.open_results(arguments), arguments.output
-        rows = results.where(parse_where(arguments.where))
-        form = arguments.format or ("csv" if path and path.suffix.lower() == ".csv" else "jsonl")
-        write((export.csv_export if form == "csv" else export.json_lines)(results, rows), path)
+        opened = shared.open_all(arguments)
+        path, where = arguments.output, parse_where(arguments.where)
+        form = arguments.format or tidy.format_of(path)
+        if arguments.level:
+            rows = tidy.tidy(opened, arguments.level, where)
+            size, lines = len(rows), tidy.lines(rows, form)
+        else:
+            chosen = [(results, results.where(where)) for results in opened]
+            size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)
+        write(lines, path)
         if path and str(path) != "-":
+            what = "rows" if arguments.level else "records"
             show(
                 arguments,
-                {"output": str(path), "records": len(rows)},
-                f"Wrote {len(rows):,} records to {path}.",
+                {"output": str(path), "records": size},
+                f"Wrote {size:,} {what} to {path}.",
             )
 
     return act

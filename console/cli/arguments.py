@@ -1,16 +1,20 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 from probedeck.console.cli.output import confirm, say
 from probedeck.engine.analysis.table import FORMATS
-from probedeck.engine.api.estimate import Estimate
-from probedeck.engine.results import Results
-from probedeck.engine.settings import CHOICES, Settings
-from probedeck.errors import InputError
+from probedeck.engine.backends.api.estimate import Estimate
+from probedeck.engine.core.settings import CHOICES, DEFAULT_THINKING_TOKENS, Settings, parse_fields
+from probedeck.engine.runs import finding
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection, parse_names, parse_where
+from probedeck.prompts.study import Study
+from probedeck.prompts.studyfile import load_study
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -19,11 +23,35 @@ Action = Callable[[Namespace], int | None]
 
 def add_study(parser: ArgumentParser) -> None:
     parser.add_argument("study", help="a built-in name or a file")
-    parser.add_argument("--data", metavar="PATH", help="the study's data, if it reads any")
+    add_data(parser)
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="the study's data: a file, a folder or a glob; can be repeated",
+    )
+    add_encoding(parser)
+
+
+def add_encoding(parser: ArgumentParser) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
+
+
+def study_of(arguments: Namespace) -> Study:
+    return load_study(arguments.study, arguments.data, arguments.encoding)
 
 
 def add_run(parser: ArgumentParser, name: str = "run") -> None:
     parser.add_argument(name, help="an id, the start of one, a name, or `last`")
+
+
+def add_runs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="an id, a name, `last`, or an experiment's @NAME"
+    )
 
 
 def add_where(parser: ArgumentParser, flag: str = "--where") -> None:
@@ -39,8 +67,8 @@ def add_table(parser: ArgumentParser, by: bool = True) -> None:
     parser.add_argument("--format", choices=FORMATS, help="print the table for a document")
 
 
-def add_selection(parser: ArgumentParser) -> None:
-    parser.add_argument("--template", metavar="NAME")
+def add_selection(parser: ArgumentParser, several: bool = False) -> None:
+    _add_repeatable(parser, "--template", several, metavar="NAME")
     add_where(parser)
     parser.add_argument("--sample", type=int, metavar="N", help="equally from each stratum")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="for order and sampling")
@@ -52,46 +80,109 @@ def selection_of(arguments: Namespace) -> Selection:
     return Selection(arguments.template, where, arguments.sample, arguments.seed, arguments.balance)
 
 
-def add_hardware(parser: ArgumentParser, training: bool = False) -> None:
-    on_gpu = "mixed bf16 or fp16" if training else "fp16"
+def _add_repeatable(parser: ArgumentParser, flag: str, several: bool, **options: Any) -> None:
+    """Where several are taken, they are under the plural name."""
+    if several:
+        parser.set_defaults(**{flag[2:]: None})
+        options |= {"dest": f"{flag[2:]}s", "action": "append", "default": []}
+        options["help"] = "; ".join(filter(None, [options.get("help"), "may be repeated"]))
+    parser.add_argument(flag, **options)
+
+
+def add_hardware(parser: ArgumentParser, training: bool = False, several: bool = False) -> None:
+    on_gpu = "mixed bf16 or fp16" if training else "bf16 or fp16"
     parser.add_argument(
         "--dtype", choices=CHOICES["dtype"], help=f"auto: {on_gpu} on CUDA, else fp32"
     )
-    several = "takes the first free one" if training else "splits a run; cuda:0+1 spreads a model"
+    commas = "takes the first free one" if training else "splits a run; cuda:0+1 spreads a model"
     parser.add_argument(
-        "--device", metavar="D", help=f"auto, cpu, mps, cuda:N or ray; cuda:0,1 {several}"
+        "--device", metavar="D", help=f"auto, cpu, mps, cuda:N or ray; cuda:0,1 {commas}"
     )
-    parser.add_argument("--revision", metavar="R", help="a branch, tag or commit on the hub")
+    _add_repeatable(
+        parser, "--revision", several, metavar="R", help="a branch, tag or commit on the hub"
+    )
 
 
 def add_model(parser: ArgumentParser, several: bool = False) -> None:
-    parser.add_argument(
+    _add_repeatable(
+        parser,
         "--model",
+        several,
         required=True,
-        action="append" if several else "store",
+        metavar="MODEL",
         help="a Hugging Face name or folder, openai:NAME or ai21:NAME",
     )
+    add_model_options(parser, several)
+
+
+def add_model_options(parser: ArgumentParser, several: bool = False) -> None:
     parser.add_argument("--mode", choices=CHOICES["mode"], help="write an answer, or score options")
-    add_hardware(parser)
+    add_scoring(parser)
+    add_hardware(parser, several=several)
     parser.add_argument("--max-new-tokens", type=int, metavar="N", help="default: the study's")
     parser.add_argument("--temperature", type=float, metavar="T", help="default: 0, greedy")
     parser.add_argument("--repeats", type=int, metavar="N", help="records for each item")
+    parser.add_argument("--sampler", choices=CHOICES["sampler"], help="1 draws as version 0.1 did")
+    parser.add_argument("--until", choices=CHOICES["until"], help="stop at a plain answer")
+    parser.add_argument(
+        "--products", choices=CHOICES["products"], help="quicker, rougher scores on a CPU"
+    )
     parser.add_argument("--chat", choices=CHOICES["chat"], help="use the model's chat template")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="at most; default 128")
-    parser.add_argument("--plain", dest="fast", action="store_false", help="share no computation")
-    parser.add_argument("--no-cache", dest="cache", action="store_false")
+    parser.add_argument("--thinking", choices=CHOICES["thinking"], help="for a reasoning model")
+    parser.add_argument(
+        "--thinking-tokens", type=int, metavar="N", help=f"default {DEFAULT_THINKING_TOKENS}"
+    )
+    parser.add_argument("--reasoning-effort", metavar="E", help="such as low, medium or high")
+    _add_fields(parser, "--template-arg", "a variable for the chat template")
+    add_local(parser)
     api = parser.add_argument_group("API models")
     api.add_argument("--base-url", metavar="URL", help="a compatible server")
     api.add_argument("--endpoint", choices=CHOICES["endpoint"])
     api.add_argument("--budget", type=float, metavar="USD", help="pause before spending more")
     api.add_argument("--concurrency", type=int, metavar="N", help="requests at a time; default 8")
     api.add_argument("--timeout", type=float, metavar="SECONDS", help="for a request; default 120")
-    api.add_argument("--yes", action="store_true", help="spend without asking")
+    _add_fields(api, "--request-field", "added to each request")
+    api.add_argument("--yes", action="store_true", help="go ahead without asking")
+
+
+def add_scoring(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--scoring", choices=CHOICES["scoring"], help="how options' scores decide; default: sum"
+    )
+
+
+def add_local(parser: ArgumentParser) -> None:
+    """What any text that a local model scores can be given."""
+    parser.add_argument("--bos", choices=CHOICES["bos"], help="begin with the start token")
+    parser.add_argument("--masking", choices=CHOICES["masking"], help="what a masked model hides")
+    parser.add_argument("--quantize", choices=CHOICES["quantize"], help="to save memory")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="at most; default 128")
+    parser.add_argument("--plain", dest="fast", action="store_false", help="share no computation")
+    parser.add_argument("--no-cache", dest="cache", action="store_false")
+    texts = parser.add_argument_group("surprisal of passages")
+    texts.add_argument("--leading-space", action="store_true", help="before the first word")
+    texts.add_argument("--boundary", choices=CHOICES["boundary"], help="of words; default: raw")
+    texts.add_argument("--window", type=int, metavar="N", help="tokens that the model sees at once")
+    texts.add_argument("--stride", type=int, metavar="N", help="between windows; default: half")
+
+
+def _add_fields(parser: _ActionsContainer, flag: str, meaning: str) -> None:
+    name = flag.removeprefix("--").replace("-", "_") + "s"
+    parser.add_argument(flag, dest=name, action="append", metavar="NAME=VALUE", help=meaning)
 
 
 def settings_of(arguments: Namespace, **changes: object) -> Settings:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
+    given["mode"] = given["mode"] or (given["scoring"] and "score")
+    for name in ("template_args", "request_fields"):
+        given[name] = parse_fields(given[name] or ()) or None
     return Settings.from_doc({k: v for k, v in (given | changes).items() if v is not None})
+
+
+def settings_for(study: Study | Measures, arguments: Namespace, **changes: object) -> Settings:
+    if study.needs_scores and not (arguments.mode or arguments.temperature):
+        changes["mode"] = "score"
+    return settings_of(arguments, **changes)
 
 
 def approver(arguments: Namespace) -> Callable[[list[Estimate]], None]:
@@ -104,16 +195,22 @@ def approver(arguments: Namespace) -> Callable[[list[Estimate]], None]:
 
 
 def find_run(arguments: Namespace, name: str | None = None) -> RunFolder:
-    return Store(arguments.store).find(name or arguments.run)
+    return finding.find_run(Store(arguments.store), name or arguments.run)
+
+
+def find_runs(arguments: Namespace) -> list[RunFolder]:
+    return finding.find_runs(Store(arguments.store), arguments.runs)
+
+
+def open_all(arguments: Namespace) -> list[Results]:
+    return [finding.open_results(Store(arguments.store), run) for run in find_runs(arguments)]
+
+
+def names_a_set(arguments: Namespace) -> bool:
+    """Then --json prints a list, however many runs there turn out to be."""
+    known = finding.experiments(Store(arguments.store))
+    return len(arguments.runs) > 1 or arguments.runs[0] in (f"@{name}" for name in known)
 
 
 def open_results(arguments: Namespace, name: str | None = None) -> Results:
-    """A run's records. For a finetune, those of its best checkpoint's evaluation."""
-    run = find_run(arguments, name)
-    if run.spec["kind"] == "finetune":
-        from probedeck.engine.finetune import evaluations
-
-        if (best := evaluations(Store(arguments.store), run).get("best")) is None:
-            raise InputError(f"Finetune {run.id} has no evaluation yet. Wait for it, or resume it.")
-        run = best
-    return Results(run)
+    return finding.open_results(Store(arguments.store), name or arguments.run)

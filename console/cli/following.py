@@ -11,9 +11,13 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from probedeck.console.cli.output import print_json, say
-from probedeck.console.text import progress_text, visible
-from probedeck.engine import runs
+from probedeck.console.cli.output import LISTENER, print_json, say
+from probedeck.console.text import one_line, overall_progress, progress_text, visible
+from probedeck.engine.core.model import Model
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.finding import evaluations, experiments, with_parts
+from probedeck.engine.runs.summary import summary
+from probedeck.engine.services import runs
 from probedeck.store.run import RunFolder, RunState, latest_records
 from probedeck.store.store import Store
 
@@ -26,6 +30,15 @@ class Meter:
         self._task = progress.add_task(label, total=None)
         self._logged, self._logged_at = "", 0.0
         self._warned: set[str] = set()
+
+    def beside(self, label: str) -> "Meter":
+        """A further bar, which repeats none of the warnings."""
+        other = Meter(label, self._progress)
+        other._warned = self._warned
+        return other
+
+    def close(self) -> None:
+        self._progress.remove_task(self._task)
 
     def update(self, done: int, total: int | None, text: str, phase: str = "") -> None:
         line = f"{self._label}: {text}"
@@ -63,28 +76,62 @@ def meter(label: str) -> Iterator[Meter]:
         yield Meter(label, progress)
 
 
-def resume_hint(arguments: Namespace, run: RunFolder) -> str:
+def resume_hint(arguments: Namespace, *folders: RunFolder) -> str:
     store = f" --store {shlex.quote(arguments.store)}" if arguments.store else ""
-    return f"probedeck resume {run.id}{store}"
+    ids = [run.id for run in folders]
+    for name, members in experiments(Store(arguments.store)).items() if len(ids) > 1 else ():
+        if set(ids) <= {run.id for run in members if run.state().status != "done"}:
+            ids = [shlex.quote(f"@{name}")]
+    return f"probedeck resume {' '.join(ids)}{store}"
 
 
 def follow(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
     """Wait for each run, and return the exit status. Ctrl-C pauses them all."""
-    status = 0
     try:
-        for run in folders:
-            with meter(run.id) as shown:
-                state = runs.wait(run, shown.show_state)
-            status = max(status, _explain(arguments, run, state))
+        if len(folders) != 1:
+            return _follow_together(arguments, folders)
+        with meter(folders[0].id) as shown:
+            state = runs.wait(folders[0], shown.show_state)
+        return _explain(arguments, folders[0], state)
     except KeyboardInterrupt:
         say("Pausing…")
-        for run in reversed(folders):
-            runs.halt(Store(arguments.store), run, "paused")
-        for run in folders:
-            if run.state().status == "paused":
-                say(f"Paused. To go on: {resume_hint(arguments, run)}")
+        runs.halt_all(Store(arguments.store), folders, "paused")
+        if paused := [run for run in folders if run.state().status == "paused"]:
+            say(f"Paused. To go on: {resume_hint(arguments, *paused)}")
         return 130
-    return status
+
+
+def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
+    """A bar for the whole, and one for each run that is on a device."""
+    states = {run.id: run.state() for run in folders}
+    bars: dict[str, Meter] = {}
+    with meter("all runs") as whole:
+        while True:
+            for run in folders:
+                if states[run.id].live:
+                    states[run.id] = run.state()
+                state = states[run.id]
+                if state.status == "running" and run.id not in bars:
+                    bars[run.id] = whole.beside(_label(run, state))
+                if state.status == "running":
+                    bars[run.id].show_state(state)
+                elif not state.live:
+                    whole.show_state(state)
+                if state.status != "running" and run.id in bars:
+                    bars.pop(run.id).close()
+            if not any(state.live for state in states.values()):
+                break
+            done, total, text = overall_progress(list(states.values()))
+            whole.update(done, total, text, text.partition("·")[0])
+            time.sleep(0.2)
+    return max((_explain(arguments, run, states[run.id]) for run in folders), default=0)
+
+
+def _label(run: RunFolder, state: RunState) -> str:
+    spec = spec_of(run)
+    return one_line(
+        f"{Model.of(spec, state).label.rpartition('/')[2]} {spec.template or spec.study}"
+    )
 
 
 def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
@@ -98,7 +145,7 @@ def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
         example = next(doc["error"] for doc in latest.values() if "error" in doc)
         hint = (
             f" To try them again: {resume_hint(arguments, run)}"
-            if run.spec["kind"] == "run"
+            if spec_of(run).kind == "run"
             else ""
         )
         say(f"probedeck: {state.errors:,} items ended in errors, such as: {example}{hint}")
@@ -107,12 +154,19 @@ def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
 
 def show_run(arguments: Namespace, run: RunFolder, **extra: object) -> None:
     state = run.state()
-    described = runs.summary(run, state) | extra
+    described = summary(run, state) | extra
+    if listener := LISTENER.get():
+        listener.runs.append(run)
     if arguments.json:
         print_json(described)
         return
     cached = f" · {state.cached:,} from the cache" if state.cached else ""
-    print(visible("{id}  {study} · {model} · ".format(**described) + progress_text(state) + cached))
+    spec = spec_of(run)
+    model = spec.settings.model + (f"@{spec.settings.revision}" if spec.settings.revision else "")
+    title = " · ".join(
+        filter(None, [spec.study, spec.template if run.experiments else None, model])
+    )
+    print(visible(f"{run.id}  {title} · " + progress_text(state) + cached))
     if described.get("checkpoint"):
         print(visible(f"checkpoint: {described['checkpoint']}"))
 
@@ -120,13 +174,29 @@ def show_run(arguments: Namespace, run: RunFolder, **extra: object) -> None:
 def see_through(arguments: Namespace, run: RunFolder) -> int:
     """Wait for a run unless detached, and for a finetune's evaluations too; then print it."""
     status = 0 if getattr(arguments, "detach", False) else follow(arguments, [run])
-    if run.spec["kind"] != "finetune":
+    if spec_of(run).kind != "finetune":
         show_run(arguments, run)
         return status
-    from probedeck.engine.finetune import evaluations
-
     made = evaluations(Store(arguments.store), run)
     if status == 0 and not getattr(arguments, "detach", False):
         status = follow(arguments, list(made.values()))
     show_run(arguments, run, evaluations={name: each.id for name, each in made.items()})
     return status
+
+
+def show_runs(arguments: Namespace, folders: Sequence[RunFolder]) -> None:
+    if arguments.json:
+        print_json(list(map(summary, folders)))
+    for run in [] if arguments.json else folders:
+        show_run(arguments, run)
+
+
+def follow_whole(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
+    """Wait for runs unless detached, and then for the evaluations of the finetunes among them."""
+    if getattr(arguments, "detach", False):
+        return 0
+    if (status := follow(arguments, folders)) == 130:
+        return status
+    ids = {run.id for run in folders}
+    parts = [run for run in with_parts(Store(arguments.store), folders) if run.id not in ids]
+    return max(status, follow(arguments, parts)) if parts else status

@@ -3,7 +3,9 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,19 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from probedeck.engine.analysis.table import Table
+    from probedeck.store.run import RunFolder
+
+
+@dataclass
+class Listener:
+    """Takes a command's results as values, and its questions, when the console calls it."""
+
+    agrees: Callable[[str], bool]
+    tables: list["Table"] = field(default_factory=list)
+    runs: list["RunFolder"] = field(default_factory=list)
+
+
+LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def say(message: str) -> None:
@@ -26,10 +41,10 @@ def print_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def draw(renderable: "RenderableType") -> None:
+def draw(renderable: "RenderableType", aside: bool = False) -> None:
     from rich.console import Console
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(stderr=aside, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 400  # A log or a pipe should get whole rows.
     console.print(renderable)
@@ -53,6 +68,8 @@ def show_table(arguments: Namespace, table: "Table") -> None:
             say(note)
     elif getattr(arguments, "format", None):
         write([table.render(arguments.format)], None)
+    elif listener := LISTENER.get():
+        listener.tables.append(table)
     else:
         draw(draw_table(table))
 
@@ -73,6 +90,10 @@ def write(chunks: Iterable[str], path: Path | None) -> None:
 
 def confirm(question: str, already: bool) -> None:
     if already:
+        return
+    if listener := LISTENER.get():
+        if not listener.agrees(question):
+            raise InputError("Nothing was done.")
         return
     if not sys.stdin.isatty():
         raise InputError(f"{question} There is no terminal to ask at, so add --yes to agree.")

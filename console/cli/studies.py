@@ -12,37 +12,67 @@ from probedeck.console.cli.output import draw, print_json, say, show
 from probedeck.console.text import draw_table, one_line, visible
 from probedeck.engine.analysis.table import Table, column, count, factor_columns
 from probedeck.engine.analysis.tally import key_of, natural_order
-from probedeck.engine.lint import check_template
+from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
-from probedeck.prompts.constituency.corpus import LEXICON_CAVEAT, read_corpus
-from probedeck.prompts.constituency.grammar import FRAMES
-from probedeck.prompts.constituency.splits import SPLITS, Condition, examples
+from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
+from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
+from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 from probedeck.prompts.editing import STARTER, create_file
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection
+from probedeck.prompts.scaffold import Columns, create_study
+from probedeck.prompts.selection import Selection, parse_names
 from probedeck.prompts.study import Study
 from probedeck.prompts.studyfile import built_in_names, load_study, study_path
 
 
 def new_command(parser: ArgumentParser) -> Action:
-    """Write a commented study file that runs as it is."""
+    """Write a commented study file that runs as it is: an example, or one over your table."""
     parser.add_argument("file", type=Path)
-    parser.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
+    start.add_argument("--data", type=Path, metavar="TABLE", help="make an item of each row")
+    parser.add_argument("--gold", metavar="COLUMN", help="default: by its name; '' for none")
+    parser.add_argument(
+        "--factors", type=parse_names, metavar="C,C…", help="default: columns whose values recur"
+    )
+    shared.add_encoding(parser)
 
-    def act(arguments: Namespace) -> None:
-        origin = study_path(arguments.origin) if arguments.origin else STARTER
-        create_file(arguments.file, origin.read_text(encoding="utf-8"))
-        say(f"Wrote {arguments.file}. Open it with: probedeck {arguments.file}")
-        _show_design(arguments, load_study(str(arguments.file.absolute())), Selection())
+    def act(a: Namespace) -> None:
+        if a.data:
+            study = _from_table(a)
+        elif (a.gold, a.factors, a.encoding) != (None, None, None):
+            raise InputError("--gold, --factors and --encoding describe a table. Add --data TABLE.")
+        else:
+            origin = study_path(a.origin) if a.origin else STARTER
+            create_file(a.file, origin.read_text(encoding="utf-8"))
+            study = load_study(str(a.file.absolute()))
+        say(f"Wrote {a.file}. Open it with: probedeck {a.file}")
+        _show_design(a, study, Selection())
 
     return act
+
+
+def _from_table(a: Namespace) -> Study:
+    columns = Columns(a.data, a.encoding)
+    gold = columns.likely_gold() if a.gold is None else columns.named(a.gold) if a.gold else None
+    chosen = columns.likely_factors(gold) if a.factors is None else a.factors
+    study, copy = create_study(a.file, columns, gold, list(map(columns.named, chosen)))
+    if a.gold is None:
+        say(
+            f"The gold is the column {gold}."
+            if gold
+            else "No column looks like a gold: see --gold."
+        )
+    if copy:
+        say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")
+    return study
 
 
 def check_command(parser: ArgumentParser) -> Action:
     """Validate a study by rendering every item with every template, and print its design."""
     shared.add_study(parser)
     shared.add_selection(parser)
-    return lambda a: _show_design(a, load_study(a.study, a.data), shared.selection_of(a))
+    return lambda a: _show_design(a, shared.study_of(a), shared.selection_of(a))
 
 
 def _show_design(arguments: Namespace, study: Study, selection: Selection) -> None:
@@ -53,14 +83,14 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
     ):
         wording = study.templates[name]
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
-        found = check_template(study, wording, selection)
+        found = check_template(study, wording, selection, thorough=True)
         warnings += [f"Template {name}: {each.message} To fix it, {each.remedy}." for each in found]
     sizes = Counter(key_of(item.factors, by) for item in items)
     groups = [
         {"factors": dict(zip(by, key, strict=True)), "items": sizes[key]}
         for key in sorted(sizes, key=natural_order)
     ]
-    places = Counter(item.options.index(item.gold or "") + 1 for item in items if item.options)
+    places = Counter(i.options.index(i.gold) + 1 for i in items if i.options and i.gold)
     design = {
         "name": study.name,
         "kind": study.kind,
@@ -96,11 +126,12 @@ def items_command(parser: ArgumentParser) -> Action:
     shared.add_selection(parser)
 
     def act(arguments: Namespace) -> None:
-        study = load_study(arguments.study, arguments.data)
+        study = shared.study_of(arguments)
         if study.data and study.data.caveat:
             say(study.data.caveat)
         for item in study.items(shared.selection_of(arguments)):
-            show(arguments, item.to_doc(), f"# {item.id}  gold: {item.gold}\n{item.prompt}\n")
+            gold = "" if item.gold is None else f"  gold: {item.gold}"
+            show(arguments, item.to_doc(), f"# {item.id}{gold}\n{item.prompt}\n")
 
     return act
 
@@ -112,6 +143,7 @@ def add_condition(parser: ArgumentParser) -> None:
     parser.add_argument("--target", choices=FRAMES, type=str.upper, help="the held-out frame")
     parser.add_argument("--inputs", choices=("novel", "observed"), help="default: novel")
     parser.add_argument("--head-words", action="store_true", help="reduce phrases to their heads")
+    parser.add_argument("--wording", choices=WORDINGS, help="ours, the paper's, or its code's")
 
 
 def condition_of(arguments: Namespace) -> Condition:
@@ -128,7 +160,8 @@ def splits_command(parser: ArgumentParser) -> Action:
         corpus = read_corpus(Path(arguments.data) if arguments.data else None)
         if not arguments.data:
             say(LEXICON_CAVEAT)
-        for row in examples(corpus, condition_of(arguments), arguments.split):
+        wording = arguments.wording or "plain"
+        for row in examples(corpus, condition_of(arguments), arguments.split, wording):
             show(arguments, row, f"{row['input']}  →  {row['target']}")
 
     return act
@@ -137,11 +170,12 @@ def splits_command(parser: ArgumentParser) -> Action:
 def frequency_command(parser: ArgumentParser) -> Action:
     """Count NP VERB NP to V for the control verbs, in plain text or C4's JSON Lines."""
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    shared.add_encoding(parser)
     parser.add_argument("--limit", type=int, metavar="N", help="stop after this many sentences")
     parser.add_argument("--examples", type=int, default=2, metavar="N", help="for each verb")
 
     def act(arguments: Namespace) -> None:
-        from probedeck.engine.frequency import count_control
+        from probedeck.engine.papers.frequency import count_control
 
         if arguments.limit is not None and arguments.limit < 1:
             raise InputError("--limit must be 1 or more.")
@@ -154,6 +188,7 @@ def frequency_command(parser: ArgumentParser) -> Action:
                 lambda done: shown.update(
                     done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
                 ),
+                arguments.encoding,
             ).to_doc()
         if arguments.json:
             print_json(counts)

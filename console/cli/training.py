@@ -1,88 +1,143 @@
 """Commands for finetuning."""
 
+import os
+import shlex
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import follow, see_through
+from probedeck.console.cli.experiments import add_experiment, begin
+from probedeck.console.cli.following import follow_whole, see_through
 from probedeck.console.cli.output import say, show, show_table
-from probedeck.console.cli.studies import add_condition, condition_of
-from probedeck.engine import finetune, grid, runs
+from probedeck.console.cli.studies import add_condition
+from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.table import FORMATS
-from probedeck.engine.recipe import Recipe
-from probedeck.engine.settings import Settings
+from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES
+from probedeck.engine.core.settings import CHOICES, Settings
+from probedeck.engine.papers import grid
+from probedeck.engine.papers.finetunes import DATA_OPTIONS, RECIPE_OPTIONS, plan_source
+from probedeck.engine.runs.probes import Probe
+from probedeck.engine.runs.summary import summary
+from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
-from probedeck.prompts.constituency.grammar import FRAMES
-from probedeck.prompts.studyfile import built_in_names, load_study
+from probedeck.prompts.corpora.constituency.grammar import FRAMES
+from probedeck.prompts.selection import parse_where
+from probedeck.prompts.studyfile import load_study
 from probedeck.store.store import Store
 
 PAPER_MODELS = ["facebook/bart-base", "google-t5/t5-base"]
 
 
 def _add_recipe(parser: ArgumentParser) -> None:
-    shared.add_hardware(parser, training=True)
-    parser.add_argument("--lr", type=float, metavar="X")
+    add = parser.add_argument
+    add("--lora", type=int, metavar="RANK", help="train an adapter, and not the whole model")
+    add("--lr", type=float, metavar="X", help=f"default 3e-5, or {LORA_LR:g} with --lora")
     for flag, text in (
-        ("--epochs", None),
+        ("--epochs", "default 5"),
         ("--max-steps", "train this long instead of --epochs"),
-        ("--batch-size", "examples for each update"),
+        ("--batch-size", "examples for each update; default 32"),
         ("--accumulation", "compute each batch in this many parts"),
-        ("--warmup-steps", None),
+        ("--warmup-steps", "over which the rate rises from 0"),
         ("--max-length", "refuse examples of more tokens"),
+        ("--validate-steps", "default: at each epoch's end"),
+        ("--patience", "stop after this many validations without a new best"),
         ("--save-steps", "default: every five minutes"),
-        ("--loader-workers", None),
-        ("--sample", "validate and test a study on this many items"),
+        ("--loader-workers", "processes that make batches"),
+        ("--sample", "use this many of a study's items"),
     ):
-        parser.add_argument(flag, type=int, metavar="N", help=text)
-    parser.add_argument("--detach", action="store_true", help="return once it is queued")
+        add(flag, type=int, metavar="N", help=text)
+    add("--select", choices=tuple(SCORES), help="picks the best; default: bleu, or loss if causal")
+    add("--schedule", choices=SCHEDULES, help="of the rate after its warm-up; default: constant")
+    add("--weight-decay", type=float, metavar="X", help="default 0")
+    add("--clip", type=float, metavar="NORM", help="limit the gradient; default: no limit")
+    add("--gradient-checkpointing", action="store_true", help="less memory, more time")
+    add("--no-shuffle", action="store_true", help="train in the data's own order")
+    shared.add_hardware(parser, training=True)
+    add("--detach", action="store_true", help="return once it is queued")
 
 
-def _changes(arguments: Namespace) -> dict[str, Any]:
-    given = {field.name: getattr(arguments, field.name, None) for field in fields(Recipe)}
-    return {name: value for name, value in given.items() if value is not None}
+def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    values = {name: getattr(arguments, name, None) for name in names}
+    return {name: v for name, v in values.items() if v is not False and v not in (None, [])}
 
 
 def _settings(arguments: Namespace, model: str) -> Settings:
     return shared.settings_of(arguments, model=model, batch_size=None)
 
 
+class _ProbeParser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        flags = ", ".join(self._option_string_actions)
+        raise InputError(f"--probe: {message}. It takes a study, and in the same quotes {flags}.")
+
+
+def _probe(text: str) -> Probe:
+    parser = _ProbeParser("", add_help=False, allow_abbrev=False)
+    parser.add_argument("study")
+    shared.add_data(parser)
+    shared.add_selection(parser)
+    parser.add_argument("--mode", choices=CHOICES["mode"])
+    parser.add_argument("--max-new-tokens", type=int, metavar="N")
+    try:
+        a = parser.parse_args([text] if os.path.isfile(text) else shlex.split(text))
+    except ValueError as error:
+        parser.error(str(error))
+    settings = _given(a, ("mode", "max_new_tokens"))
+    return Probe(shared.study_of(a), shared.selection_of(a), settings)
+
+
 def finetune_command(parser: ArgumentParser) -> Action:
-    """Finetune a seq2seq model on the constituency study, or on a file of inputs and targets."""
-    parser.add_argument("source", metavar="STUDY|FILE")
-    parser.add_argument("--model", required=True)
-    add_condition(parser)
-    parser.add_argument("--validation", type=Path, metavar="FILE", help="else a tenth is split off")
-    parser.add_argument("--test", type=Path, metavar="FILE", help="else the validation set")
-    parser.add_argument("--seed", type=int, metavar="S")
+    """Finetune a causal or seq2seq model on a file of inputs and targets, or on a study."""
+    add = parser.add_argument
+    add("source", metavar="STUDY|FILE", help="a study, or a file of inputs and targets")
+    add("--model", required=True, help="a Hugging Face name or folder")
+    add(
+        "--probe",
+        action="append",
+        default=[],
+        metavar="STUDY",
+        help="run it as training goes; its options go in quotes: 'control --sample 200'",
+    )
+    add("--probe-steps", type=int, metavar="N", help="default: at each tenth of the training")
     _add_recipe(parser)
+    add("--seed", type=int, metavar="S", help="for the split, the order and new weights")
+    add("--chat", choices=CHOICES["chat"], help="use the model's chat template")
+    add("--quantize", choices=CHOICES["quantize"], help="the frozen weights, with --lora")
+    add("--add-tokens", action="store_true", help="for characters that the tokenizer lacks")
+    add("--allow", action="append", metavar="FAULT", help=f"go on despite: {', '.join(FAULTS)}")
+    add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")
+    add("--test", type=Path, metavar="FILE", help="else the validation set")
+    shared.add_encoding(parser)
+    add("--hold-out", action="append", metavar="F=V[,V…]", help="a study's items to test on")
+    add("--template", metavar="NAME", help="of the study")
+    shared.add_where(parser)
+    add_condition(parser)
 
     def act(a: Namespace) -> int:
-        is_study = a.source in built_in_names() or a.source.lower().endswith(".toml")
-        foreign = (
-            ("validation", "test")
-            if is_study
-            else ("data", "target", "inputs", "head_words", "sample")
-        )
-        for name in foreign:
-            if getattr(a, name):
-                raise InputError(
-                    f"--{name.replace('_', '-')} does not apply to {a.source}. Leave it out."
-                )
-        if is_study:
-            study = load_study(a.source, a.data)
-            finetune.check_trainable(study)
-            plan = finetune.plan_study(study, condition_of(a), _changes(a), a.sample)
-        else:
-            plan = finetune.plan_file(Path(a.source), a.validation, a.test, _changes(a))
-        if caveat := plan[0].get("caveat"):
+        options = _given(a, RECIPE_OPTIONS + DATA_OPTIONS)
+        for name, read in (("where", parse_where), ("hold_out", parse_where), ("allow", ",".join)):
+            if name in options:
+                options[name] = read(options[name])
+        plan = plan_source(a.source, options, _settings(a, a.model), list(map(_probe, a.probe)))
+        if caveat := plan.spec.caveat:
             say(caveat)
-        store = Store(a.store)
-        run = finetune.create_finetune(store, plan, _settings(a, a.model))
-        runs.start(store, run)
+        (run,) = launch(Store(a.store), [plan])
         return see_through(a, run)
+
+    return act
+
+
+def history_command(parser: ArgumentParser) -> Action:
+    """A finetune's losses, validation scores and probes, step by step."""
+    shared.add_run(parser)
+    parser.add_argument("--measure", metavar="NAME", help="of the probes; default: their first")
+    shared.add_table(parser)
+
+    def act(a: Namespace) -> None:
+        run, where = shared.find_run(a), parse_where(a.where)
+        show_table(a, history_table(Store(a.store), run, a.measure, a.by, where))
 
     return act
 
@@ -97,6 +152,7 @@ def grid_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--head-words", choices=("with", "without"), help="default: both")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
     _add_recipe(parser)
+    add_experiment(parser, "grid")
     parser.add_argument("--checkpoint", choices=("best", "last"), default="best", help="for tables")
     parser.add_argument("--format", choices=FORMATS, help="for tables")
 
@@ -111,13 +167,14 @@ def grid_command(parser: ArgumentParser) -> Action:
         )
         models = [_settings(a, name) for name in a.model or PAPER_MODELS]
         study = load_study("constituency", a.data)
-        queued = grid.queue_grid(store, study, models, cells, range(a.seeds), _changes(a), a.sample)
-        status = 0 if a.detach else follow(a, queued)
-        if not a.detach and status != 130:
-            made = [each for run in queued for each in finetune.evaluations(store, run).values()]
-            status = max(status, follow(a, made))
+        plans = grid.plan_grid(
+            study, models, cells, range(a.seeds), _given(a, RECIPE_OPTIONS), a.sample
+        )
+        if not (queued := begin(a, plans, "grid")):
+            return 0
+        status = follow_whole(a, queued)
         text = f"{len(queued)} finetunes. `probedeck grid tables` shows those that have finished."
-        show(a, list(map(runs.summary, queued)), text)
+        show(a, list(map(summary, queued)), text)
         return status
 
     return act

@@ -7,14 +7,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
+from probedeck.console.cli.analysis import add_measure
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import meter
 from probedeck.console.cli.output import draw, print_json, say, show_table
+from probedeck.console.text import plural
 from probedeck.console.views import draw_tokens
-from probedeck.engine import lint
-from probedeck.engine.workbench import Workbench
-from probedeck.prompts.studyfile import load_study
-from probedeck.prompts.textfile import read_typed
+from probedeck.engine.services import lint
+from probedeck.engine.services.diagnosis import diagnose
+from probedeck.engine.services.workbench import Workbench
+from probedeck.prompts.drafting import Draft
+from probedeck.prompts.readers.textfile import read_typed
 from probedeck.store.store import Store
 
 
@@ -28,41 +31,45 @@ def _add_bench(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, str]]:
+def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
     bench = Workbench(
         Store(arguments.store),
-        load_study(arguments.study, arguments.data),
+        study := shared.study_of(arguments),
         shared.selection_of(arguments),
-        shared.settings_of(arguments),
+        shared.settings_for(study, arguments),
         shared.approver(arguments),
     )
-    text = bench.saved.prompt.text
+    bench.measure, draft = getattr(arguments, "measure", None), bench.saved
     if arguments.draft:
         # Editors end a file with a line break that nobody meant to send.
-        text = read_typed(arguments.draft).removesuffix("\n")
+        draft = replace(draft, prompt=read_typed(arguments.draft).removesuffix("\n"))
     if bench.settings.provider != "local":  # A live bar would hide the question about money.
-        yield bench, text
+        yield bench, draft
         return
     with meter("trying") as shown:
         bench.on_state = shown.show_state
-        yield bench, text
+        yield bench, draft
 
 
 def try_command(parser: ArgumentParser) -> Action:
     """Try a draft on a fixed sample, ahead of any long run, against the version before it."""
     _add_bench(parser)
+    add_measure(parser)
     parser.add_argument("--confirm", action="store_true", help="on items that no try has touched")
     parser.add_argument(
         "--against", action="append", metavar="MODEL", help="compare models instead"
     )
 
     def act(arguments: Namespace) -> None:
-        with _bench(arguments) as (bench, text):
+        with _bench(arguments) as (bench, draft):
             if arguments.against:
-                table = bench.rivals(text, [arguments.model, *arguments.against])
+                table = bench.rivals(draft, [arguments.model, *arguments.against])
             else:
-                table = (bench.confirm if arguments.confirm else bench.try_draft)(text).table()
-                table.notes.append(f"{len(bench.versions())} versions have been tried.")
+                trial = (bench.confirm if arguments.confirm else bench.try_draft)(draft)
+                table = trial.table()
+                if found := diagnose(trial.draft):
+                    table.notes.append(found.message + f" Try {found.offer}." * bool(found.offer))
+                table.notes.append(f"{plural(len(bench.versions()), 'version')} tried.")
         show_table(arguments, table)
 
     return act
@@ -71,10 +78,11 @@ def try_command(parser: ArgumentParser) -> Action:
 def variants_command(parser: ArgumentParser) -> Action:
     """Run meaning-preserving variants of a template on a sample, and show the spread."""
     _add_bench(parser)
+    add_measure(parser)
 
     def act(arguments: Namespace) -> None:
-        with _bench(arguments) as (bench, text):
-            table = bench.robustness(text)
+        with _bench(arguments) as (bench, draft):
+            table = bench.robustness(draft)
         show_table(arguments, table)
 
     return act
@@ -86,12 +94,12 @@ def tokens_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--prompt", help="look at this text instead")
 
     def act(arguments: Namespace) -> None:
-        with _bench(arguments) as (bench, text):
-            wording = bench.wording(text)
+        with _bench(arguments) as (bench, draft):
+            _, wording = bench.applied(draft)
             item = lint.sample_for_checks(bench.study, wording, bench.selection)[0]
             if arguments.prompt is not None:
                 item = replace(item, prompt=arguments.prompt, options=[], kind="text")
-            seen, findings = bench.look(item, text)
+            seen, findings = bench.look(item, draft)
         findings = [*lint.check_template(bench.study, wording, bench.selection), *findings]
         if arguments.json:
             print_json(seen | {"warnings": list(map(asdict, findings))})

@@ -6,12 +6,18 @@ from pathlib import Path
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import show_run
-from probedeck.console.cli.output import confirm, show, show_table
-from probedeck.engine import runs
+from probedeck.console.cli.output import confirm, say, show, show_table
 from probedeck.engine.analysis.table import Table, column
-from probedeck.engine.doctor import examine
-from probedeck.engine.fit import fit
-from probedeck.engine.unbundling import unbundle
+from probedeck.engine.core.outcome import NOT_RUN
+from probedeck.engine.runs.finding import with_parts
+from probedeck.engine.runs.probes import points
+from probedeck.engine.runs.summary import summary
+from probedeck.engine.services.deleting import plan_deletion
+from probedeck.engine.services.doctor import examine
+from probedeck.engine.services.exercise import exercise
+from probedeck.engine.services.fit import fit
+from probedeck.engine.services.pruning import old_tries, prune
+from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
@@ -24,7 +30,9 @@ def name_command(parser: ArgumentParser) -> Action:
 
     def act(arguments: Namespace) -> None:
         run = shared.find_run(arguments)
-        others = [other.name for other in Store(arguments.store).runs() if other.id != run.id]
+        others = [
+            n for o in Store(arguments.store).runs() if o.id != run.id for n in (o.id, o.name)
+        ]
         if arguments.name == "last" or arguments.name in others:
             raise InputError(f"The name {arguments.name!r} is taken. Choose another.")
         run.rename(arguments.name)
@@ -34,33 +42,50 @@ def name_command(parser: ArgumentParser) -> Action:
 
 
 def delete_command(parser: ArgumentParser) -> Action:
-    """Delete a run with its records, overrides and checkpoints. The cache keeps its responses."""
-    shared.add_run(parser)
+    """Delete runs with their records, overrides and checkpoints. The cache keeps their responses.
+    Deleting an experiment spares the runs that another one also has."""
+    shared.add_runs(parser)
     parser.add_argument("--yes", action="store_true", help="do not ask")
 
     def act(arguments: Namespace) -> None:
-        run = shared.find_run(arguments)
-        state = run.state()
-        if state.live:
-            raise InputError(f"Run {run.id} is {state.status}. Cancel it first.")
-        confirm(f"Delete run {run.id} ({state.completed:,} completed) for good?", arguments.yes)
-        Store(arguments.store).delete(run)
-        show(arguments, {"deleted": run.id}, f"Deleted {run.id}.")
+        store, several = Store(arguments.store), shared.names_a_set(arguments)
+        deletion = plan_deletion(store, arguments.runs)
+        confirm(deletion.question, arguments.yes)
+        deletion.carry_out(store)
+        ids = [run.id for run in deletion.doomed]
+        text = f"Deleted {', '.join(ids) or 'no run'}."
+        show(arguments, {"deleted": ids if several else ids[0]}, text)
+
+    return act
+
+
+def prune_command(parser: ArgumentParser) -> Action:
+    """Delete the records of the editor's old tries. Their versions stay, and still count."""
+    parser.add_argument("--days", type=float, default=1, metavar="N", help="older than; default 1")
+    parser.add_argument("--yes", action="store_true", help="do not ask")
+
+    def act(arguments: Namespace) -> None:
+        store = Store(arguments.store)
+        if tries := old_tries(store, arguments.days):
+            confirm(f"Delete the records of {len(tries):,} of the editor's tries?", arguments.yes)
+            prune(store, tries)
+        text = f"Pruned {len(tries):,}." if tries else "No try is that old. See --days."
+        show(arguments, {"pruned": [run.id for run in tries]}, text)
 
     return act
 
 
 def bundle_command(parser: ArgumentParser) -> Action:
     """Put runs into one file that a colleague can open. Checkpoints are left out."""
-    parser.add_argument("runs", nargs="+", metavar="RUN")
+    shared.add_runs(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="FILE")
 
     def act(arguments: Namespace) -> None:
-        chosen = {
-            run.id: run for name in arguments.runs for run in [shared.find_run(arguments, name)]
-        }
-        write_bundle(list(chosen.values()), arguments.output)
-        done = {"output": str(arguments.output), "runs": list(chosen)}
+        store, named = Store(arguments.store), shared.find_runs(arguments)
+        probed = [point.run for run in named for point in points(store, run)]
+        chosen = with_parts(store, [*named, *probed])
+        write_bundle(chosen, arguments.output)
+        done = {"output": str(arguments.output), "runs": [run.id for run in chosen]}
         show(arguments, done, f"Wrote {len(chosen)} runs to {arguments.output}.")
 
     return act
@@ -71,7 +96,7 @@ def unbundle_command(parser: ArgumentParser) -> Action:
     parser.add_argument("file", type=Path, help="the zip, or the folder that it unzips to")
 
     def act(arguments: Namespace) -> None:
-        added = list(map(runs.summary, unbundle(Store(arguments.store), arguments.file)))
+        added = list(map(summary, unbundle(Store(arguments.store), arguments.file)))
         show(arguments, added, "\n".join("{id}  {study} · {model}".format(**run) for run in added))
 
     return act
@@ -86,8 +111,16 @@ def fit_command(parser: ArgumentParser) -> Action:
 
 def doctor_command(parser: ArgumentParser) -> Action:
     """Check torch, devices, the terminal, keys, disk space and the store."""
+    parser.add_argument(
+        "--exercise", action="store_true", help="run random models on the hardware, offline"
+    )
+    parser.add_argument("--device", metavar="D", help="to exercise; default: two GPUs, or the CPU")
 
     def act(arguments: Namespace) -> int:
+        if arguments.exercise:
+            return _exercise(arguments)
+        if arguments.device:
+            raise InputError("--device chooses what to exercise. Add --exercise.")
         rows = [check._asdict() for check in examine(arguments.store)]
         show_table(
             arguments, Table("Checks", list(map(column, ("name", "status", "detail"))), rows)
@@ -95,3 +128,17 @@ def doctor_command(parser: ArgumentParser) -> Action:
         return int(any(row["status"] == "problem" for row in rows))
 
     return act
+
+
+def _exercise(arguments: Namespace) -> int:
+    rows, lines = [], []
+    say("Exercising the hardware. This takes a minute or a few.")
+    for outcome in exercise(arguments.device, arguments.store):
+        word = "skip" if outcome.detail.startswith(NOT_RUN) else "ok" if outcome.ok else "FAILED"
+        say(f"  {outcome.name}: {word}")
+        rows.append(outcome._asdict())
+        lines.append(f"{word:7}{outcome.name:18}{outcome.detail}")
+    failed = sum(not row["ok"] for row in rows)
+    lines.append(f"{failed} failed. Put all this in a bug report." if failed else "None failed.")
+    show(arguments, rows, "\n".join(lines))
+    return int(failed > 0)

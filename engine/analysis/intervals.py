@@ -15,7 +15,7 @@ def wilson(successes: float, trials: float, z: float = Z) -> tuple[float, float]
 
 
 def paired_difference(
-    both: int, only_first: int, only_second: int, neither: int
+    both: float, only_first: float, only_second: float, neither: float
 ) -> tuple[float, float]:
     """For first − second on the same items: method 10 of Newcombe (1998)."""
     pairs = both + only_first + only_second + neither
@@ -23,7 +23,7 @@ def paired_difference(
     first, second = right[0] / pairs, right[1] / pairs
     (low1, high1), (low2, high2) = wilson(right[0], pairs), wilson(right[1], pairs)
     margins = right[0] * right[1] * (pairs - right[0]) * (pairs - right[1])
-    association: float = both * neither - only_first * only_second
+    association = both * neither - only_first * only_second
     if association > 0:
         association = max(association - pairs / 2, 0)
     phi = association / math.sqrt(margins) if margins else 0.0

@@ -1,62 +1,92 @@
-"""Logistic regression of correctness on factors, with errors clustered by another."""
+"""Regression tables: of a formula, or of correctness on a list of factors."""
 
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
-from probedeck.engine.analysis.report import FEW_CLUSTERS, answered, cluster_of, sign, title_of
+from probedeck.engine.analysis.formula import MOST_TERMS, parse_formula
+from probedeck.engine.analysis.headings import Headings
+from probedeck.engine.analysis.observed import Source, observe
+from probedeck.engine.analysis.report import answered, cluster_of, sign, title_of
 from probedeck.engine.analysis.table import Table, column, decimal, p_value
 from probedeck.engine.analysis.tally import grouped
-from probedeck.engine.results import Results, Row
-from probedeck.errors import InputError
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors
 
-MOST_TERMS = 200
+IS_LOGISTIC = {"gaussian": False, "linear": False, "binomial": True, "logistic": True}
+WARNING = "Warning: "
+"""Starts each note that casts doubt on a fit."""
+_NUMBERS = ("estimate", "std_error", "ci_low", "ci_high")
+
+
+def regress_formula(
+    source: Source,
+    text: str,
+    family: str | None = None,
+    cluster: str | None = None,
+    where: Where | None = None,
+) -> Table:
+    from probedeck.engine.analysis.modelling import fit_formula
+
+    if family and family not in IS_LOGISTIC:
+        raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")
+    formula = parse_formula(text)
+    names = [*(each.column for each in formula.variables), *filter(None, [cluster]), *(where or {})]
+    observed = observe(source, names)
+    kind, fit = fit_formula(formula, observed, IS_LOGISTIC.get(family or ""), cluster, where or {})
+    flag = " (unconverged)" if not fit.converged else " (singular)" if fit.singular else ""
+    columns = [column("term"), *(column(key, _significant) for key in _NUMBERS)]
+    if any(row["df"] for row in fit.rows):
+        columns.append(column("df", "{:.1f}".format))
+    notes = [*(WARNING + each for each in fit.doubts), *fit.notes]
+    title = f"{kind}{flag}: {observed.title}"
+    return sign(Table(title, [*columns, column("p", p_value)], fit.rows, notes), *observed.runs)
+
+
+def _significant(value: float) -> str:
+    """A slope can be tiny in its predictor's units, and still matter."""
+    return f"{value:.3f}" if abs(value) >= 0.01 or not value else f"{value:.2g}"
 
 
 def regress(
     results: Results, factors: Sequence[str], cluster: str | None = None, where: Where | None = None
 ) -> Table:
+    """Logistic regression of correctness, with every factor taken as categories."""
     import numpy
-    from statsmodels.discrete.discrete_model import Logit
 
-    levels = results.levels()
+    from probedeck.engine.analysis.fitting import first_redundant, fit_fixed, is_separated
+
+    headings, measure = Headings(results), Measures(results).main
+    factors, cluster = headings.names(factors), cluster and headings.stored(cluster)
+    levels = results.columns([*factors, *filter(None, [cluster])])
     check_factors(factors, levels)
     check_factors([cluster] if cluster else [], [*levels, "item"])
-    rows = answered(results.where(where or {}))
+    if not (rows := answered(results.where(where or {}))):
+        raise InputError("No item has a right or wrong answer here. Loosen the filter.")
     terms, references = _terms(rows, factors)
-    # Built by hand: a formula would run the factors' names as Python.
     design = numpy.array(
-        [[1.0, *(row.factors.get(name) == level for name, level in terms)] for row in rows]
+        [[1.0, *(spell(row.columns.get(n)) == spell(level) for n, level in terms)] for row in rows]
     )
     outcomes = numpy.array([row.verdict == "correct" for row in rows], dtype=float)
-    _check_identified(design, outcomes, factors)
-    notes = [f"Log-odds of a correct answer on {len(rows):,} answered items, against {references}."]
-    options: dict[str, Any] = {}
-    if cluster:
-        names, groups = numpy.unique(
-            [str(cluster_of(r, cluster)) for r in rows], return_inverse=True
+    if first_redundant(design) is not None:
+        raise InputError(
+            f"The effects of {' and '.join(factors)} cannot be told apart, because cells of their "
+            "crossing are empty. Leave one out, or cluster by it."
         )
-        if len(names) <= design.shape[1] or cluster in factors:
-            raise InputError(
-                f"Errors cannot be clustered by {cluster}: it has {len(names)} clusters here, and "
-                "needs more than the model has terms without being one. Cluster by another factor."
-            )
-        options = {"cov_type": "cluster", "cov_kwds": {"groups": groups}, "use_t": True}
-        rough = ", which is too few to trust" if len(names) < FEW_CLUSTERS else ""
-        notes.append(f"Errors are clustered by {cluster} ({len(names)} clusters{rough}).")
-    with warnings.catch_warnings(action="ignore"):
-        fit = Logit(outcomes, design).fit(disp=False, maxiter=100, **options)
+    if is_separated(design, outcomes):
+        raise InputError(
+            f"Separation: {' and '.join(factors)} together predict some answers perfectly, so "
+            "there is no finite estimate. Use fewer factors, or `report --by` them."
+        )
     labels = ["intercept", *(f"{name}={spell(level)}" for name, level in terms)]
-    keys = ("estimate", "std_error", "ci_low", "ci_high", "p")
-    estimates = zip(fit.params, fit.bse, *fit.conf_int().T, fit.pvalues, strict=True)
-    table = [
-        {"term": label, **dict(zip(keys, map(float, values), strict=True))}
-        for label, values in zip(labels, estimates, strict=True)
-    ]
-    columns = [column("term"), *(column(key, decimal) for key in keys[:-1]), column("p", p_value)]
-    return sign(Table(f"Regression: {title_of(results)}", columns, table, notes), results)
+    clusters = [cluster_of(row, measure, cluster) for row in rows] if cluster else []
+    fit = fit_fixed(labels, design, outcomes, True, cluster, clusters)
+    about = f"Log-odds of a correct answer on {len(rows):,} answered items"
+    about += f", against {references}." if references else "."
+    notes = [*(WARNING + each for each in fit.doubts), about, *fit.notes]
+    columns = [column("term"), *(column(key, decimal) for key in _NUMBERS), column("p", p_value)]
+    return sign(Table(f"Regression: {title_of(results)}", columns, fit.rows, notes), results)
 
 
 def _terms(rows: list[Row], factors: Sequence[str]) -> tuple[list[tuple[str, object]], str]:
@@ -81,22 +111,3 @@ def _terms(rows: list[Row], factors: Sequence[str]) -> tuple[list[tuple[str, obj
     if len(terms) > MOST_TERMS:
         raise InputError(f"That makes {len(terms)} terms, over {MOST_TERMS}. Use fewer factors.")
     return terms, ", ".join(references)
-
-
-def _check_identified(design: Any, outcomes: Any, factors: Sequence[str]) -> None:
-    import numpy
-    from scipy.optimize import linprog
-
-    if numpy.linalg.matrix_rank(numpy.unique(design, axis=0)) < design.shape[1]:
-        raise InputError(
-            f"The effects of {' and '.join(factors)} cannot be told apart, because cells of their "
-            "crossing are empty. Leave one out, or cluster by it."
-        )
-    # Separation is a direction along which no outcome gets less likely (Konis, 2007).
-    signed = numpy.unique(design * (2 * outcomes - 1)[:, None], axis=0)
-    best = linprog(-signed.sum(0), A_ub=-signed, b_ub=numpy.zeros(len(signed)), bounds=(-1, 1))
-    if best.success and -best.fun > 1e-6:
-        raise InputError(
-            f"Separation: {' and '.join(factors)} together predict some answers perfectly, so "
-            "there is no finite estimate. Use fewer factors, or `report --by` them."
-        )

@@ -1,11 +1,14 @@
-"""Accuracy by group, alone or across runs."""
+"""Accuracy or another measure by group, alone or across runs."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from probedeck.engine.analysis import rewriting
+from probedeck.engine.analysis.audit import describe_audits
+from probedeck.engine.analysis.headings import Headings
 from probedeck.engine.analysis.intervals import clustered
+from probedeck.engine.analysis.measured import means, summarised, unit_of
 from probedeck.engine.analysis.table import (
     Table,
     column,
@@ -16,11 +19,14 @@ from probedeck.engine.analysis.table import (
     percent,
 )
 from probedeck.engine.analysis.tally import Tally, grouped, key_of, natural_order, ratio
-from probedeck.engine.audit import audit_summary, describe_audit
-from probedeck.engine.results import Results, Row
-from probedeck.engine.signature import signature
+from probedeck.engine.runs.measures import Measure
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
+from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, matches, resolve_where
+from probedeck.store.cache import digest
 from probedeck.store.files import Doc
 
 ACCURACY_COLUMNS = [
@@ -36,15 +42,7 @@ FEW_CLUSTERS = 10
 
 
 def title_of(results: Results) -> str:
-    spec = results.folder.spec
-    return " · ".join(filter(None, [spec["study"], spec.get("template"), model_label(results)]))
-
-
-def model_label(results: Results) -> str:
-    spec = results.folder.spec
-    tuned = spec.get("evaluates")
-    name = f"{tuned['model']} ({tuned['checkpoint']})" if tuned else spec["settings"]["model"]
-    return str(results.folder.name or name)
+    return " · ".join(filter(None, [results.spec.study, results.spec.template, results.label]))
 
 
 def sign(table: Table, *runs: Results) -> Table:
@@ -52,7 +50,7 @@ def sign(table: Table, *runs: Results) -> Table:
     for results in runs:
         state, folder = results.state, results.folder
         table.signatures.append(signature(folder, state))
-        notes = [folder.spec.get("caveat")]
+        notes = [results.spec.caveat]
         if state.pending or state.errors:
             notes.append(
                 f"Run {folder.id} has {state.pending:,} pending items and {state.errors:,} errors, "
@@ -60,10 +58,34 @@ def sign(table: Table, *runs: Results) -> Table:
             )
         if results.actions and (overridden := sum(row.overridden for row in results.rows)):
             notes.append(f"{overridden:,} decisions in run {folder.id} were overridden.")
-        if results.actions and (audit := audit_summary(results)):
-            notes.append(describe_audit(audit))
+        if results.reader and (read := sum(r.by_reader and not r.overridden for r in results.rows)):
+            notes.append(
+                f"{read:,} decisions in run {folder.id} were made by a second reader, "
+                f"{results.reader['model']}."
+            )
+        if state.model.get("products"):
+            notes.append(f"Run {folder.id} has rough scores: bf16, with near-ties redone in fp32.")
+        notes += describe_audits(results)
         table.notes += [note for note in notes if note and note not in table.notes]
+    table.notes += filter(None, [_unlike_reading(runs)])
     return table
+
+
+def _unlike_reading(runs: Sequence[Results]) -> str | None:
+    """For runs whose figures may differ only because their outputs were read differently."""
+    ways: dict[str, set[str]] = {}
+    for run in runs:
+        way = vars(run.extractor.rules) | {"reader": (run.reader or {}).get("model")}
+        for name, value in way.items():
+            if (name == "scoring") == (run.spec.settings.mode == "score"):
+                ways.setdefault(name, set()).add(digest(value))
+    differing = [name for name in ways if len(ways[name]) > 1]
+    if not differing:
+        return None
+    return (
+        f"The runs' extraction rules differ ({', '.join(differing)}), which can change their "
+        "figures. `reextract` reads them alike."
+    )
 
 
 def report(
@@ -72,14 +94,44 @@ def report(
     where: Where | None = None,
     cluster: str | None = None,
     chance: bool = False,
+    measure: str | None = None,
+    contrast: Sequence[str] = (),
+    on: Sequence[str] = (),
 ) -> Table:
-    levels = results.levels()
-    check_factors(by, levels)
+    """Of the study's own measure, unless another is named. Intervals are by item, except for
+    plain accuracy with neither a name nor `item_by`, where each record counts."""
+    headings, typed = Headings(results), list(by)
+    by, contrast, on = map(headings.names, (by, contrast, on))
+    where, cluster = headings.where(where), cluster and headings.stored(cluster)
+    chosen = Measures(results, on).find(measure)
+    if chosen.against_gold and not contrast:
+        table = _accuracy(results, chosen, by, where, cluster, chance, named=bool(measure))
+    elif chance:
+        raise InputError("--chance is for plain accuracy against a gold. Leave it out.")
+    else:
+        table = means(results, chosen, by, where, cluster, contrast)
+        if chosen.name == "accuracy" and not contrast:
+            table.columns[len(by) :] = ACCURACY_COLUMNS
+    return sign(replace(headings.restored(table, typed), title=title_of(results)), results)
+
+
+def _accuracy(
+    results: Results,
+    measure: Measure,
+    by: Sequence[str],
+    where: Where | None,
+    cluster: str | None,
+    chance: bool,
+    named: bool,
+) -> Table:
+    levels = results.columns([*by, *measure.item_by, *(where or {}), *filter(None, [cluster])])
+    check_factors([*by, *measure.item_by], levels)
+    by_item = named or bool(measure.item_by)
     check_factors([cluster] if cluster else [], [*levels, "item"])
     resolved = resolve_where(where or {}, levels)
-    groups = grouped((row for row in results.rows if matches(row.factors, resolved)), by)
+    groups = grouped((row for row in results.rows if matches(row.columns, resolved)), by)
     pending = Counter(key_of(each, by) for each in results.pending() if matches(each, resolved))
-    is_text = bool(results.rows) and not results.rows[0].doc["options"]
+    is_text = bool(results.rows) and results.rows[0].item.kind == "text"
     table = Table(title_of(results), [*factor_columns(by), *ACCURACY_COLUMNS], [])
     for key in sorted({*groups, *pending, *([] if by else [()])}, key=natural_order):
         rows = groups.get(key, [])
@@ -88,15 +140,23 @@ def report(
         group = {"factors": dict(zip(by, key, strict=True)), **tally.to_doc()}
         if is_text:
             group["metrics"] = rewriting.metrics(rows)
+        if by_item:
+            group |= {"measure": measure.name} | summarised(measure.observe(rows), True, cluster)
+            del group["p"]
         if cluster:
-            group |= _clustered(rows, cluster)
+            group |= _clustered(rows, measure, cluster)
         if chance:
             group |= _against_chance(rows, tally)
         table.rows.append(group)
-    _describe(table, len(by), is_text, cluster, chance)
-    if not cluster and any(row.doc["repeat"] for row in results.rows):
-        table.notes.append("Some items have several records. --cluster item allows for that.")
-    return sign(table, results)
+    _describe(table, len(by), is_text and not named, cluster, chance)
+    if by_item:
+        table.notes.append(f"Intervals are by {unit_of(measure, cluster)}.")
+    if len(set(map(measure.item_of, results.rows))) < len(results.rows):
+        if not (by_item or cluster):
+            table.notes.append("Some items have several records. --cluster item allows for that.")
+        if chance:
+            table.notes.append("p takes an item's records for independent, so it may be too small.")
+    return table
 
 
 def _describe(table: Table, factors: int, is_text: bool, cluster: str | None, chance: bool) -> None:
@@ -107,6 +167,7 @@ def _describe(table: Table, factors: int, is_text: bool, cluster: str | None, ch
             column("metrics.bleu", decimal, "BLEU"),
             column("metrics.meteor", decimal, "METEOR"),
             column("metrics.bleu4", decimal, "BLEU-4"),
+            column("metrics.chrf", decimal, "chrF"),
             column("metrics.copy_baseline.edit_distance", decimal, "copy ED"),
             column("metrics.copy_baseline.bleu", decimal, "copy BLEU"),
             column("items", count),
@@ -153,20 +214,20 @@ def answered(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.verdict in ("correct", "wrong")]
 
 
-def cluster_of(row: Row, factor: str) -> object:
-    return row.factors.get(factor, row.doc["id"] if factor == "item" else None)
+def cluster_of(row: Row, measure: Measure, factor: str) -> str:
+    return spell(row.columns.get(factor, measure.item_of(row) if factor == "item" else None))
 
 
-def _clustered(rows: list[Row], factor: str) -> Doc:
+def _clustered(rows: list[Row], measure: Measure, factor: str) -> Doc:
     rows = answered(rows)
-    clusters = [str(cluster_of(row, factor)) for row in rows]
+    clusters = [cluster_of(row, measure, factor) for row in rows]
     low, high = clustered([row.verdict == "correct" for row in rows], clusters) or (None, None)
     return {"clusters": len(set(clusters)), "cluster_ci_low": low, "cluster_ci_high": high}
 
 
 def chance_level(rows: Sequence[Row]) -> float | None:
     """Undefined for free text, and where items differ in their number of options."""
-    sizes = {len(row.doc["options"]) for row in rows}
+    sizes = {len(row.doc["options"]) * (row.doc["gold"] is not None) for row in rows}
     return ratio(1, sizes.pop()) if len(sizes) == 1 else None
 
 
@@ -181,27 +242,3 @@ def _against_chance(rows: list[Row], tally: Tally) -> Doc:
         "majority": ratio(max(golds.values(), default=0), len(rows)),
         "p_chance": float(binom_test(tally.correct, tally.answered, chance)) if chance else None,
     }
-
-
-def side_by_side(runs: Sequence[Results], by: Sequence[str], where: Where | None = None) -> Table:
-    """Every run's figures, with the highest of each model's templates labelled as just that."""
-    columns = [column("model"), column("template"), column("mode"), *factor_columns(by)]
-    table = Table("Accuracy", [*columns, *ACCURACY_COLUMNS], [])
-    rivals: dict[object, list[Doc]] = {}
-    for results in runs:
-        spec = results.folder.spec
-        about = {"run": results.folder.id, "model": model_label(results), "study": spec["study"]}
-        about |= {"template": spec.get("template"), "mode": spec["settings"]["mode"]}
-        for group in report(results, by, where).rows:
-            table.rows.append(row := about | group | {"chance": chance_level(results.rows)})
-            key = row["study"], row["model"], row["mode"], *group["factors"].values()
-            rivals.setdefault(key, []).append(row)
-    contests = [rows for rows in rivals.values() if len({row["template"] for row in rows}) > 1]
-    for rows in contests:
-        max(rows, key=lambda row: row["accuracy"] or 0)["note"] = f"best of {len(rows)} templates"
-    if contests:
-        table.columns.append(column("note"))
-        table.notes.append(
-            "The best of several templates is chosen on these items, so it flatters."
-        )
-    return sign(table, *runs)

@@ -1,21 +1,23 @@
-"""Metrics and error analyses for free-text items, as the constituency study defines them."""
+"""Metrics and error analyses for free-text items."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis.tally import ratio
-from probedeck.engine.results import Row
-from probedeck.engine.textmetrics import exact_match, unigram_bleu
-from probedeck.prompts.constituency.grammar import PREPOSITIONS
+from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
+from probedeck.engine.runs.results import Row
+from probedeck.prompts.corpora import own_mistakes
+from probedeck.prompts.golds import golds_of
 from probedeck.store.files import Doc
 
-ERROR_KINDS = ("copied", "first-word-copied", "boundary", "repetition", "stray-preposition")
+ERROR_KINDS = ("copied", "first-word-copied", "repetition")
 
 
 class _NoWordNet:
@@ -54,17 +56,26 @@ def _source(row: Row) -> str:
     return str(row.doc.get("details", {}).get("source", row.doc["prompt"]))
 
 
-def _scores(outputs: list[str], references: list[str]) -> Doc:
-    from sacrebleu import BLEU
+def _scores(outputs: list[str], golds: list[list[str]]) -> Doc:
+    """Each output is held against its closest gold; BLEU-4 and chrF pool them in their own way."""
+    from sacrebleu import BLEU, CHRF
 
-    measures: dict[str, Callable[[str, str], float]] = {
-        "exact_match": exact_match,
-        "edit_distance": Levenshtein.distance,
-        "bleu": unigram_bleu,
-        "meteor": meteor,
+    def mean(measure: Callable[[str, str], float], best: Callable[..., float] = max) -> float:
+        pairs = zip(outputs, golds, strict=True)
+        return fmean(best(measure(output, gold) for gold in own) for output, own in pairs)
+
+    references = list(zip_longest(*golds))
+    split = [[gold and spaced(gold) for gold in each] for each in references]
+    unspaced = any(spaced(gold) != gold for own in golds for gold in own)
+    bleu4 = BLEU(force=True, tokenize="zh" if unspaced else None)
+    return {
+        "exact_match": mean(exact_match),
+        "edit_distance": mean(Levenshtein.distance, min),
+        "bleu": mean(lambda output, gold: unigram_bleu(spaced(output), spaced(gold))),
+        "meteor": mean(lambda output, gold: meteor(spaced(output), spaced(gold))),
+        "bleu4": bleu4.corpus_score(list(map(spaced, outputs)), split).score,
+        "chrf": CHRF().corpus_score(outputs, references).score,
     }
-    means = {name: fmean(map(measure, outputs, references)) for name, measure in measures.items()}
-    return means | {"bleu4": BLEU(force=True).corpus_score(outputs, [references]).score}
 
 
 def metrics(rows: Sequence[Row]) -> Doc | None:
@@ -72,7 +83,7 @@ def metrics(rows: Sequence[Row]) -> Doc | None:
     rows = [row for row in rows if row.verdict != "error"]
     if not rows:
         return None
-    references = [row.doc["gold"] for row in rows]
+    references = [golds_of(row.doc) for row in rows]
     return {
         **_scores([row.answer or "" for row in rows], references),
         "meteor_wordnet": has_wordnet(),
@@ -89,41 +100,33 @@ def _starts_differently(row: Row) -> bool:
     return _words(_source(row))[:1] != _words(row.doc["gold"])[:1]
 
 
+def possible_kinds(rows: Sequence[Row]) -> list[str]:
+    corpus = own_mistakes(rows[0].doc) if rows else None
+    return [*ERROR_KINDS, *(corpus.KINDS if corpus else ())]
+
+
 def error_kinds(row: Row) -> list[str]:
-    if row.verdict != "wrong" or row.doc["options"]:
+    if row.verdict != "wrong" or row.doc["options"] or row.doc.get("kind") == "number":
         return []
     output, source = row.answer or "", _source(row)
     made = _words(output)
-    surplus = Counter(made) - Counter(_words(row.doc["gold"]))
-    spaced = f" {' '.join(made)} "
-    phrases = row.doc.get("details", {}).get("phrases", {})
-    found = (
-        exact_match(output, source),
-        _starts_differently(row) and made[:1] == _words(source)[:1],
-        any(head in made and f" {phrase} " not in spaced for head, phrase in phrases.items()),
-        any(word not in PREPOSITIONS for word in surplus),
-        any(word in PREPOSITIONS for word in surplus),
-    )
-    return [kind for kind, present in zip(ERROR_KINDS, found, strict=True) if present]
+    surplus = set(Counter(made) - Counter(_words(row.doc["gold"])))
+    found = {
+        "copied": exact_match(output, source),
+        "first-word-copied": _starts_differently(row) and made[:1] == _words(source)[:1],
+        "repetition": bool(surplus),
+    }
+    if corpus := own_mistakes(row.doc):
+        found |= corpus.kinds(row.doc, made, surplus)
+    return [kind for kind, present in found.items() if present]
 
 
 def error_analysis(rows: Sequence[Row]) -> Doc:
     kinds = Counter(kind for row in rows for kind in error_kinds(row))
-    shares = {kind.replace("-", "_"): ratio(kinds[kind], len(rows)) for kind in ERROR_KINDS}
+    shares = {k.replace("-", "_"): ratio(kinds[k], len(rows)) for k in possible_kinds(rows)}
     shares["first_word_copied"] = ratio(
         kinds["first-word-copied"], sum(map(_starts_differently, rows))
     )
-    partitive = [row.verdict == "correct" for row in rows if row.factors.get("pseudopartitive")]
-    # Which locative preposition is wanted cannot be read off a with-sentence.
-    blind = [
-        exact_match(
-            *(re.sub(r"\b(onto|into|in|over)\b", "_", t) for t in (r.answer or "", r.doc["gold"]))
-        )
-        for r in rows
-        if r.factors.get("target") == "LOC"
-    ]
-    return shares | {
-        "pseudopartitive_items": len(partitive),
-        "pseudopartitive_exact_match": ratio(sum(partitive), len(partitive)),
-        "preposition_blind_exact_match": ratio(sum(blind), len(blind)),
-    }
+    if corpus := own_mistakes(rows[0].doc):
+        shares |= corpus.figures([(row.doc, row.answer or "") for row in rows], exact_match)
+    return shares

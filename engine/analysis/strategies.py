@@ -6,48 +6,55 @@ from statistics import fmean
 from probedeck.engine.analysis.report import answered, sign, title_of
 from probedeck.engine.analysis.table import Table, column, count, percent, points
 from probedeck.engine.analysis.tally import grouped
-from probedeck.engine.results import Results, Row
-from probedeck.engine.runs import frozen_study
+from probedeck.engine.runs.planning import frozen_study
+from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection, Where
-from probedeck.prompts.study import Study
 from probedeck.store.files import Doc
 
 MOST_NAMES = 30
+Predictions = dict[str, dict[str, str]]
+"""By item id, the answer of each heuristic, which is empty where it has none."""
 
 
 def heuristics(results: Results, where: Where | None = None) -> Table:
-    study = frozen_study(results.folder)
-    if not study.heuristics:
-        raise InputError(f"{study.name} declares no heuristics. Add a [heuristics] section to it.")
-    ranked = rank_heuristics(
-        study, results.where(where or {}), results.folder.spec.get("selection")
-    )
+    predicts, balance_by = _predictions(results)
+    if not any(predicts.values()):
+        raise InputError(
+            f"{results.spec.study} declares no heuristics. Add a [heuristics] section to it."
+        )
+    ranked = rank_heuristics(results.where(where or {}), predicts, balance_by)
     columns = [column("name"), column("agreement", percent), column("n", count)]
     table = Table(f"Heuristics: {title_of(results)}", columns, ranked)
-    if study.balance_by:
-        table.notes.append(f"Each {' × '.join(study.balance_by)} counts equally.")
+    if balance_by:
+        table.notes.append(f"Each {' × '.join(balance_by)} counts equally.")
     return sign(table, results)
 
 
-def rank_heuristics(study: Study, rows: list[Row], selection: Doc | None = None) -> list[Doc]:
-    cells = study.select(Selection(**selection) if selection and study.is_huge else Selection())
-    shares: dict[str, list[float]] = {name: [] for name in study.heuristics}
+def _predictions(results: Results) -> tuple[Predictions, list[str]]:
+    """With the factors whose levels count equally."""
+    spec = results.spec
+    held = {doc["id"]: doc["predicts"] for doc in results.items if "predicts" in doc}
+    if held and spec.source:
+        named = spec.source.parse().get("balance_by", [])
+        return held, spec.source.expect_texts(("balance_by",), named)
+    study = frozen_study(results.folder)
+    cells = study.select(spec.selection if spec.selection and study.is_huge else Selection())
+    if any(doc["id"] not in cells for doc in results.items):
+        raise InputError(f"The data of {study.name} has changed since this run. Restore it.")
+    predicts = {d["id"]: study.predictions(cells[d["id"]], d["options"]) for d in results.items}
+    return predicts, study.balance_by
+
+
+def rank_heuristics(rows: list[Row], predicts: Predictions, balance_by: list[str]) -> list[Doc]:
+    shares: dict[str, list[float]] = {name: [] for name in next(iter(predicts.values()))}
     sizes: Counter[str] = Counter()
-    for group in grouped(answered(rows), study.balance_by).values():
-        hits: dict[str, list[bool]] = {name: [] for name in study.heuristics}
-        for row in group:
-            if row.doc["id"] not in cells:
-                raise InputError(
-                    f"The data of {study.name} has changed since this run. Restore it."
-                )
-            context = study.context(cells[row.doc["id"]]) | {"options": tuple(row.doc["options"])}
-            for name, rule in study.heuristics.items():
-                if predicted := rule.render(context).strip():
-                    hits[name].append(predicted == row.answer)
-        for name, outcomes in hits.items():
-            sizes[name] += len(outcomes)
-            shares[name] += [fmean(outcomes)] if outcomes else []
+    for group in grouped(answered(rows), balance_by).values():
+        for name, parts in shares.items():
+            said = ((predicts[row.doc["id"]][name], row.answer) for row in group)
+            hits = [predicted == answer for predicted, answer in said if predicted]
+            sizes[name] += len(hits)
+            parts += [fmean(hits)] if hits else []
     ranked: list[Doc] = [
         {"name": name, "agreement": fmean(parts) if parts else None, "n": sizes[name]}
         for name, parts in shares.items()

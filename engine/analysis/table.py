@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from probedeck.engine.export import csv_lines
+from probedeck.engine.analysis import latex
+from probedeck.engine.runs.export import csv_lines
 from probedeck.prompts.item import spell
 from probedeck.store.files import Doc
 
@@ -78,18 +79,18 @@ class Table:
         return {"markdown": _markdown, "csv": _csv, "latex": _latex}[form](self)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(" " if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in text)
 
 
 def _markdown(table: Table) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*|\[\]&~$]|(?<!\w)_|_(?!\w)|<(?!\d)", r"\\\g<0>", _one_line(text))
+        return re.sub(r"[\\`*|\[\]&~$]|(?<!\w)_|_(?!\w)|<(?!\d)", r"\\\g<0>", one_line(text))
 
     rules = ["---" if each.show is spell else "---:" for each in table.columns]
     header = [each.title for each in table.columns]
     lines = [f"| {' | '.join(map(escape, row))} |" for row in [header, rules, *table.cells()]]
-    signatures = [f"- `{_one_line(each).replace('`', chr(39))}`" for each in table.signatures]
+    signatures = [f"- `{one_line(each).replace('`', chr(39))}`" for each in table.signatures]
     title = f"**{escape(table.title)}**" if table.title else ""
     blocks = [title, "\n".join(lines), *map(escape, table.notes), "\n".join(signatures)]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -104,45 +105,10 @@ def _csv(table: Table) -> str:
     return "".join(csv_lines([[*header, *extras], *rows]))
 
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "–": "--",
-    "−": "$-$",
-    "×": r"$\times$",
-    "÷": r"$\div$",
-    "±": r"$\pm$",
-    "·": r"$\cdot$",
-}
-
-
 def _latex(table: Table) -> str:
-    def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in _one_line(text))
-
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
-
     alignment = "".join("l" if each.show is spell else "r" for each in table.columns)
-    lines = [
-        *(f"% {_one_line(each)}" for each in table.signatures),
-        r"\begin{table}",
-        r"\centering",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line([each.title for each in table.columns]),
-        r"\midrule",
-        *map(line, table.cells()),
-        r"\bottomrule",
-        r"\end{tabular}",
-        rf"\caption{{{escape(' '.join([f'{table.title}.', *table.notes]))}}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    caption = one_line(" ".join([f"{table.title}.", *table.notes]))
+    header = [one_line(each.title) for each in table.columns]
+    rows = [list(map(one_line, cells)) for cells in table.cells()]
+    comments = [f"% {one_line(each)}" for each in table.signatures]
+    return "\n".join([*comments, *latex.tables(caption, alignment, header, rows)]) + "\n"

@@ -5,15 +5,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 from probedeck.engine.analysis.intervals import wilson
-from probedeck.engine.results import Row
+from probedeck.engine.runs.results import Row
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.store.files import Doc
 
 Key = tuple[Value | None, ...]
 
 
+class _SpelledKey(Key):
+    """Python holds 1, 1.0 and True to be equal, but they are three levels."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(spell, self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and list(map(spell, self)) == list(map(spell, other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def key_of(factors: Factors, by: Sequence[str]) -> Key:
-    return tuple([factors.get(name) for name in by])
+    key = tuple([factors.get(name) for name in by])
+    return key if all(type(level) is str for level in key) else _SpelledKey(key)
 
 
 def natural_order(key: Key) -> list[tuple[int, float, str]]:
@@ -25,7 +39,7 @@ def natural_order(key: Key) -> list[tuple[int, float, str]]:
 def grouped(rows: Iterable[Row], by: Sequence[str]) -> dict[Key, list[Row]]:
     groups: dict[Key, list[Row]] = {}
     for row in rows:
-        groups.setdefault(key_of(row.factors, by), []).append(row)
+        groups.setdefault(key_of(row.columns, by), []).append(row)
     return {key: groups[key] for key in sorted(groups, key=natural_order)}
 
 
@@ -41,6 +55,8 @@ class Tally:
     errors: int = 0
     pending: int = 0
     overridden: int = 0
+    measured: int = 0
+    """Answered, with no gold to be right or wrong by."""
 
     @classmethod
     def of(cls, rows: Iterable[Row]) -> "Tally":
@@ -61,6 +77,8 @@ class Tally:
             self.wrong += 1
         elif verdict == "unanswered":
             self.unanswered += 1
+        elif verdict == "measured":
+            self.measured += 1
         else:
             self.errors += 1
         if row.override:
@@ -68,7 +86,7 @@ class Tally:
 
     @property
     def answered(self) -> int:
-        return self.correct + self.wrong
+        return self.correct + self.wrong + self.measured
 
     @property
     def items(self) -> int:
@@ -76,7 +94,9 @@ class Tally:
         return self.answered + self.unanswered
 
     def to_doc(self) -> Doc:
-        low, high = wilson(self.correct, self.answered) if self.answered else (None, None)
+        judged = self.correct + self.wrong
+        low, high = wilson(self.correct, judged) if judged else (None, None)
+        bounded = 0 if self.measured else self.items
         return {
             "items": self.items,
             "answered": self.answered,
@@ -84,10 +104,10 @@ class Tally:
             "errors": self.errors,
             "pending": self.pending,
             "overridden": self.overridden,
-            "accuracy": ratio(self.correct, self.answered),
+            "accuracy": ratio(self.correct, judged),
             "coverage": ratio(self.answered, self.items),
-            "strict_accuracy": ratio(self.correct, self.items),
+            "strict_accuracy": ratio(self.correct, bounded),
             "ci_low": low,
             "ci_high": high,
-            "upper_bound": ratio(self.correct + self.unanswered, self.items),
+            "upper_bound": ratio(self.correct + self.unanswered, bounded),
         }

@@ -3,10 +3,15 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
-from probedeck.engine.extraction.decision import Decision, Span, Step
+from probedeck.engine.extraction.cues import Cues
+from probedeck.engine.extraction.decision import Claim, Decision, Span, Step
+from probedeck.engine.extraction.labels import Reference, find_references
+from probedeck.engine.extraction.listing import Listing, are_letters, read_listing
 from probedeck.engine.extraction.words import (
     Mention,
+    OptionFinder,
     Token,
     finder_for,
     fold,
@@ -19,20 +24,64 @@ from probedeck.prompts.rules import Rules
 LONGEST_PASSAGE = 600
 """Characters of a line or sentence that are read, which bounds the work on a huge output."""
 REACH = 20_000
+MOST_SENTENCES = 40
+"""How many sentences are read at each end of an output."""
+SHORT_REPLY = 200
+"""Characters beyond which an output is taken to reason or explain, and not just to answer."""
 _LINE = re.compile(r"\S[^\n]*")
+_FULL_STOP = r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]++[\"”'*)]*(?=\s)"
 _SENTENCE = re.compile(
-    r"\S.*?(?:(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]+[\"”'*)]*(?=\s)|[。！？]|$)", re.M
+    rf"\S(?:[^.!?。！？\n]++|(?!{_FULL_STOP})[.!?]++)*+(?:{_FULL_STOP}|[。！？]|)"
 )
+_PLAIN_WORD = re.compile(r"(?<![^\s\"(*])[^\W_]")
+_ODD_ONE = re.compile(r"\b(?:NOT|EXCEPT|(?i:incorrect|(?<!or )false|wrong|is not))\b|不正确|错误")
+_WORDY = re.compile(r"\w\W+\w+\W+\w")
+_WHY_NOT = {
+    "hedge": "wavers between answers",
+    "negation": "only says what the answer is not",
+    "digression": "names an option, but speaks of something else",
+    "restatement": "only restates the prompt",
+    "hearsay": "only reports what others might say",
+    "contradiction": "gives one option's label with another's text",
+    "unlisted": "gives a number that is not an option",
+    "expression": "gives an expression, and not its value",
+}
 
 
 class Passage:
-    """A line or a sentence of the output."""
+    """A line or a sentence of the output. Most are never looked into, so it is split on demand."""
 
     def __init__(self, case: "Case", start: int, end: int) -> None:
         self.start, self.end = start, min(end, start + LONGEST_PASSAGE)
-        self.tokens = tokenize(case.text, start, self.end)
-        self.mentions = case.finder.find(case.text, self.tokens)
-        self.words = [token.text for token in self.tokens if token.is_word]
+        self.text = case.text[self.start : self.end]
+        self._finder = case.finder
+        self._tokens: list[Token] | None = None
+        self._mentions: list[Mention] | None = None
+        self._words: list[str] | None = None
+        self._whole = case.text
+
+    @property
+    def tokens(self) -> list[Token]:
+        if self._tokens is None:
+            self._tokens = tokenize(self.text, self.start)
+        return self._tokens
+
+    @property
+    def mentions(self) -> list[Mention]:
+        if self._mentions is None:
+            may = self._finder.may_be_in(self.text)
+            self._mentions = self._finder.find(self._whole, self.tokens) if may else []
+        return self._mentions
+
+    @property
+    def words(self) -> list[str]:
+        if self._words is None:
+            self._words = [token.text for token in self.tokens if token.is_word]
+        return self._words
+
+    @property
+    def is_blank(self) -> bool:
+        return not (_PLAIN_WORD.search(self.text) or self.words or self.mentions)
 
     @property
     def span(self) -> Span:
@@ -47,7 +96,7 @@ class Passage:
     @property
     def lone_mention(self) -> Mention | None:
         """The option, if the passage is that and decoration."""
-        if len(self.mentions) != 1:
+        if self.text.count(" ") > self._finder.longest + 12 or len(self.mentions) != 1:
             return None
         mention = self.mentions[0]
         others = self.words_between(0, mention.first) + self.words_between(mention.last, None)
@@ -61,17 +110,48 @@ class Passage:
 class Case:
     """Rules narrow the window `start:end` on the raw text, which itself never changes."""
 
-    def __init__(self, item: Item, text: str, finish: str | None, rules: Rules) -> None:
+    def __init__(self, item: Item, text: str, finish: str | None, rules: Rules, cues: Cues) -> None:
         self.item, self.text, self.finish, self.rules = item, text, finish, rules
+        self.cues = cues
         self.start, self.end = 0, len(text)
         self.steps: list[Step] = []
         self.doubtful = False
         self.emptied_by = "blank"
-        aliases = {fold(option): tuple(names) for option, names in rules.aliases.items()}
-        self.finder = finder_for(
-            tuple([(option, aliases.get(fold(option), ())) for option in item.options])
-        )
+        self.finder = self._finder()
+        self.introduced: dict[int, Claim | None] = {}
+        """What the answer mark that ends at each position introduces."""
         self._passages: dict[Span, Passage] = {}
+        self._marks: dict[tuple[int, int, str], list[re.Match[str]]] = {}
+
+    def _finder(self) -> OptionFinder:
+        options, given = self.item.options, self.rules.aliases
+        aliases = {fold(option): tuple(names) for option, names in given.items()}
+        names = [(option, aliases.get(fold(option), ()) if given else ()) for option in options]
+        if not (are_letters(options) and self.listing):
+            return finder_for(tuple(names))
+        # A letter in prose is seldom an option, so these are found as labels, or by their texts.
+        texts = self.listing.texts
+        return finder_for(tuple((o, (*own, *texts.get(o, ()))) for o, own in names), False)
+
+    @cached_property
+    def listing(self) -> Listing | None:
+        if not self.item.options or "letter" not in self.rules.order:
+            return None
+        return read_listing(self.item.prompt[-REACH:], tuple(self.item.options))
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        """Where the trimmed output names options by their labels."""
+        if self.listing is None:
+            return []
+        places = [match.start() for match in self.marks(self.listing.pattern)]
+        return find_references(self.text, (self.start, self.end), places, self.listing, self.cues)
+
+    @property
+    def breaks_off(self) -> bool:
+        """Whether the token limit ended a long output, which was then still on its way."""
+        whole = self.end == len(self.text)
+        return self.finish == "length" and whole and self.end - self.start > SHORT_REPLY
 
     def drop_before(self, position: int, rule: str, note: str) -> None:
         self._drop(Step(rule, note, (self.start, position)))
@@ -83,6 +163,7 @@ class Case:
 
     def _drop(self, step: Step) -> None:
         self.steps.append(step)
+        self.introduced.clear()
         self.emptied_by = step.rule
 
     def decide(
@@ -90,6 +171,15 @@ class Case:
     ) -> Decision:
         self.steps.append(Step(rule, note, span))
         return Decision(answer, rule, answer is None or doubtful or self.doubtful, self.steps)
+
+    def settle(self, claim: Claim, rule: str, note: str, doubtful: bool = False) -> Decision:
+        if claim.kind in _WHY_NOT:
+            return self.decide(None, claim.kind, _WHY_NOT[claim.kind], claim.span)
+        note += f", but {claim.doubt}" if claim.doubt else ""
+        return self.decide(claim.option, rule, note, claim.span, doubtful or bool(claim.doubt))
+
+    def note(self, rule: str, note: str) -> None:
+        self.steps.append(Step(rule, note))
 
     def passage(self, start: int, end: int) -> Passage:
         if (start, end) not in self._passages:
@@ -103,19 +193,42 @@ class Case:
 
     def marks(self, pattern: re.Pattern[str], start: int | None = None) -> list[re.Match[str]]:
         """Matches in the window; in a huge one, near its two ends, where answers are."""
-        start, end = self.start if start is None else start, self.end
-        spans = (
-            [(start, start + REACH), (end - REACH, end)]
-            if end - start > 2 * REACH
-            else [(start, end)]
-        )
-        return [match for span in spans for match in pattern.finditer(self.text, *span)]
+        key = first, end, _ = self.start, self.end, pattern.pattern
+        if key not in self._marks:
+            huge = end - first > 2 * REACH
+            spans = [(first, first + REACH), (end - REACH, end)] if huge else [(first, end)]
+            self._marks[key] = [m for span in spans for m in pattern.finditer(self.text, *span)]
+        found = self._marks[key]
+        return found if start is None else [match for match in found if match.start() >= start]
+
+    def may_hold(self, *kinds: str) -> bool:
+        return self.cues.may_hold(self.text[self.start : self.end], *kinds)
 
     def lines(self, start: int | None = None) -> Iterator[Passage]:
         return self._split(_LINE, start)
 
     def sentences(self, start: int | None = None) -> Iterator[Passage]:
         return self._split(_SENTENCE, start)
+
+    def neighbours(self, span: Span) -> list[Passage]:
+        """The sentences before and after the one that holds this span."""
+        start, end = max(self.start, span[0] - SHORT_REPLY), min(self.end, span[1] + SHORT_REPLY)
+        spans = [each.span() for each in _SENTENCE.finditer(self.text, start, end)]
+        spans = [each for each in spans[start > self.start :] if _WORDY.search(self.text, *each)]
+        before = [each for each in spans if each[1] <= span[0]][-1:]
+        after = [each for each in spans if each[0] >= span[1]][:1]
+        return [self.passage(*each) for each in before + after]
+
+    def outer_sentences(self) -> list[Passage]:
+        """The first and the last sentences, without those that only go through the options."""
+        found = list(islice(self.sentences(), MOST_SENTENCES))
+        if found and self.end - found[-1].end > 1:
+            start = max(found[-1].end, self.end - 10 * LONGEST_PASSAGE)
+            spans = [match.span() for match in _SENTENCE.finditer(self.text, start, self.end)]
+            whole = spans[start > found[-1].end :][-MOST_SENTENCES:]
+            found += [each for span in whole if not (each := self.passage(*span)).is_blank]
+        listed = [each.line for each in self.references if each.listed]
+        return [each for each in found if not any(a <= each.start < b for a, b in listed)]
 
     def _split(self, pattern: re.Pattern[str], start: int | None) -> Iterator[Passage]:
         start = self.start if start is None else start
@@ -125,7 +238,7 @@ class Case:
         reach = min(self.end, visible.start() + 10 * LONGEST_PASSAGE)
         for match in pattern.finditer(self.text, visible.start(), reach):
             passage = self.passage(*match.span())
-            if passage.words or passage.mentions:
+            if not passage.is_blank:
                 yield passage
 
     @cached_property
@@ -133,9 +246,25 @@ class Case:
         return f" {' '.join(words_of(self.item.prompt))} "
 
     @cached_property
+    def prompt_sentences(self) -> list[str]:
+        """Those near the prompt's end, where the item is, without its list of options."""
+        prompt = self.item.prompt[-REACH:]
+        first, last = self.listing.span if self.listing else (len(prompt), len(prompt))
+        rest = f"{prompt[:first][-LONGEST_PASSAGE:]}\n{prompt[last:][-LONGEST_PASSAGE:]}"
+        return _SENTENCE.findall(rest)
+
+    @cached_property
+    def question(self) -> str:
+        return next((s for s in reversed(self.prompt_sentences) if "?" in s or "？" in s), "")
+
+    @cached_property
+    def asks_for_the_odd_one(self) -> bool:
+        """Whether to call an option wrong may be to choose it: "Which is NOT a mammal?"."""
+        asking = self.question or "".join(self.prompt_sentences[-3:])
+        return bool(self.listing and _ODD_ONE.search(asking))
+
+    @cached_property
     def question_words(self) -> frozenset[str]:
         """The words of the prompt's last question, without the options."""
-        prompt = self.item.prompt[-LONGEST_PASSAGE:]
-        asked = [text for text in _SENTENCE.findall(prompt) if "?" in text or "？" in text]
         options = {word for form in self.finder.forms for word in form}
-        return frozenset(words_of(asked[-1]) if asked else ()) - options
+        return frozenset(words_of(self.question)) - options

@@ -6,10 +6,12 @@ from typing import Any
 
 import regex
 
-from probedeck.engine.extraction import reading, trimming
+from probedeck.engine.extraction import freetext, prose, quantities, reading, trimming
 from probedeck.engine.extraction.case import Case
+from probedeck.engine.extraction.continuation import continuation
+from probedeck.engine.extraction.cues import cues_with
 from probedeck.engine.extraction.decision import Decision, Step
-from probedeck.engine.textmetrics import restore
+from probedeck.engine.extraction.scoring import likeliest
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.rules import Rules
@@ -21,7 +23,7 @@ _TRIMMING: dict[str, Rule] = {
     "echo": trimming.echo,
     "reasoning": trimming.reasoning,
     "stop": trimming.stop,
-    "continuation": trimming.continuation,
+    "continuation": continuation,
 }
 _READING: dict[str, Rule] = {
     "final-answer": reading.final_answer,
@@ -30,8 +32,14 @@ _READING: dict[str, Rule] = {
     "phrase": reading.phrase,
     "letter": reading.letter,
     "cut-off": reading.cut_off,
-    "refusal": reading.refusal,
-    "first-mention": reading.first_mention,
+    "refusal": prose.refusal,
+    "first-mention": prose.first_mention,
+}
+_FREE_TEXT: dict[str, Rule] = {
+    **_TRIMMING,
+    "echo": trimming.echo_before_text,
+    "final-answer": freetext.final_answer,
+    "phrase": freetext.phrase,
 }
 _EMPTIED = {
     "blank": "nothing but white space",
@@ -53,14 +61,20 @@ class Extractor:
         self.rules = rules or Rules()
         self.runaway: str | None = None
         """The message about a pattern that ran out of time. It is not tried again."""
+        self._cues = cues_with(self.rules.cues)
         self._patterns = [regex.compile(pattern) for pattern in self.rules.patterns]
 
     def decide(self, item: Item, response: Mapping[str, Any]) -> Decision:
         if "error" in response:
             return Decision(None, "error", steps=[Step("error", response["error"])])
         if "scores" in response:
-            return _likeliest(response)
-        case = Case(item, response["output"], response.get("finish"), self.rules)
+            return likeliest(response, self.rules.scoring)
+        if "offsets" in response:
+            return Decision(None, "passage", steps=[Step("passage", "measured, not answered")])
+        case = Case(item, response["output"], response.get("finish"), self.rules, self._cues)
+        if response.get("thinking") and _is_empty(case):
+            case.emptied_by = "reasoning"
+            case.finish = "reasoning" if case.finish == "length" else case.finish
         if case.finish in _WITHHELD:
             return case.decide(None, *_WITHHELD[case.finish], None)
         for name in self.rules.order:
@@ -76,7 +90,7 @@ class Extractor:
         if _is_empty(case):
             return case.decide(None, case.emptied_by, _EMPTIED[case.emptied_by], None)
         if item.kind == "text":
-            return _free_text(case)
+            return freetext.whole(case)
         if case.finish == "length" and case.end == len(case.text):
             return case.decide(None, "truncated", "no answer within the token limit", None)
         return case.decide(None, "no-answer", "no rule found an answer", None)
@@ -88,15 +102,15 @@ class Extractor:
         return decision
 
     def without_echo(self, item: Item, output: str) -> str:
-        case = Case(item, output, None, self.rules)
-        (trimming.echo if item.options else trimming.echo_before_text)(case)
+        case = Case(item, output, None, self.rules, self._cues)
+        (trimming.echo_before_text if item.kind == "text" else trimming.echo)(case)
         return output[case.start :]
 
     def _rule(self, name: str, item: Item) -> Rule | None:
         if name == "pattern":
             return self._by_pattern if self._patterns else None
         if item.kind == "text":
-            return trimming.echo_before_text if name == "echo" else _TRIMMING.get(name)
+            return _FREE_TEXT.get(name)
         return _TRIMMING.get(name) or _READING[name]
 
     def _by_pattern(self, case: Case) -> Decision | None:
@@ -117,35 +131,17 @@ class Extractor:
             note = f"matches {pattern.pattern}"
             if case.item.kind == "text":
                 return case.decide(match[group].strip(), "pattern", note, span)
-            if len(named := {each.option for each in case.passage(*span).mentions}) == 1:
+            passage = case.passage(*span)
+            named = {each.option for each in passage.mentions}
+            if case.listing and (labelled := case.listing.option(match[group].strip(" ()"))):
+                named = named or {labelled}
+            if quantities.is_about_numbers(case, passage) and not named:
+                if claim := quantities.number_after(case, *span):
+                    return case.settle(claim, "pattern", note)
+            elif len(named) == 1:
                 return case.decide(named.pop(), "pattern", note, span)
         return None
 
 
 def _is_empty(case: Case) -> bool:
     return _VISIBLE.search(case.text, case.start, case.end) is None
-
-
-def _free_text(case: Case) -> Decision:
-    text = case.text[case.start : case.end].strip()
-    if phrases := case.item.details.get("restore"):
-        text = restore(text, phrases)
-        case.steps.append(Step("restore", "expanded head words into their phrases"))
-    return case.decide(text, "text", "taken as it stands", (case.start, case.end))
-
-
-def _likeliest(response: Mapping[str, Any]) -> Decision:
-    scores: dict[str, float | None] = response["scores"]
-    known = sorted(((s, option) for option, s in scores.items() if s is not None), reverse=True)
-    steps = [Step("score", f"{score:.3f}  {option}") for score, option in known]
-    steps += [Step("score", f"unknown  {option}") for option, s in scores.items() if s is None]
-    # An option that is missing from a server's top list has no score, only an upper bound.
-    ceiling = response.get("unknown_below")
-    if not known or (len(known) < len(scores) and (ceiling is None or known[0][0] <= ceiling)):
-        steps.append(Step("unknown-score", "an option with no known score may be the likeliest"))
-        return Decision(None, "unknown-score", True, steps)
-    if len(known) > 1 and known[0][0] == known[1][0]:
-        return Decision(None, "tie", True, [*steps, Step("tie", "the best scores are equal")])
-    if response.get("near_tie"):
-        steps.append(Step("score", "a near-tie: rounding could reverse it"))
-    return Decision(known[0][1], "score", bool(response.get("near_tie")), steps)

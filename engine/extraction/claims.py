@@ -1,27 +1,19 @@
 """What one sentence says about the options: it names one, wavers, denies or merely restates.
 
-The cue words are English. In other languages, a sentence that names one option is still read.
+Its grammar is English. In other languages it has the cue words, and a sentence that names one
+option is still read.
 """
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Literal, NamedTuple
 
 from rapidfuzz import fuzz
 
+from probedeck.engine.extraction import quantities, stances
 from probedeck.engine.extraction.case import Case, Passage
-from probedeck.engine.extraction.decision import Span
-from probedeck.engine.extraction.words import Mention
-
-Kind = Literal["answer", "mention", "hedge", "negation", "restatement", "digression"]
-
-
-class Claim(NamedTuple):
-    kind: Kind
-    option: str | None
-    span: Span
-    concluding: bool = False
+from probedeck.engine.extraction.decision import Claim, ClaimKind
+from probedeck.engine.extraction.words import FUNCTION_WORDS, Mention, fold
 
 
 def _set(words: str) -> frozenset[str]:
@@ -31,16 +23,14 @@ def _set(words: str) -> frozenset[str]:
 _JOINING = _set("or and nor either both maybe perhaps possibly vs the also else it is could be")
 _SUBORDINATING = _set(
     "because since as after when while although though if whether unless given according "
-    "based whereas"
+    "based whereas despite"
 )
+_NAMING = _set("known described identified classified categorized interpreted defined")
 _CONCLUDING = _set("so therefore thus hence consequently")
 _CONTRASTING = _set("but however")
-_FUNCTION_WORDS = _set(
-    "who what which whom whose where when why how is was are were be the a an of to in on or and "
-    "do does did by with for it that this question either has have had will would"
-)
 _AUXILIARIES = _set("is was will would has had did does who that the one person must then also")
 _NAMING_THE_ANSWER = _set("answer correct right best choice option candidate plausible")
+_SPEAKER = _set("i i'm i've i'd we my")
 _SOFTENERS = _set(
     "probably likely most definitely clearly certainly actually obviously indeed really quite"
     " very entirely fully"
@@ -56,13 +46,84 @@ _DENIED_AFTER = re.compile(
 )
 _IDENTIFYING = re.compile(
     r"(?:\b(?:it|that|who|one|person|answer)\b.*\b(?:is|was|be)|\b(?:it's|that's)"
-    r"|\bi(?:'d| would| will|'ll)? (?:say|think|guess|choose|pick|believe|go with))(?: the)?$"
+    r"|\bi(?:'d| would| will|'ll)? (?:say|think|guess|choose|pick|believe|go with)"
+    r"|\brefers to)(?: the| an?)?$"
+)
+_OWN_STANCE = re.compile(
+    r"(?:\A|[,;:\"“*]|\b(?:and|but|so|therefore|thus|that|why|say|now))\s*(?:I|we)(?:['’](?:d|m|ve))?"
+    r"(?P<how>(?:\s+(?:\w+ly|would|must|do|have|tend|am|inclined|to|also|still|therefore|somewhat"
+    r"|going|come"
+    r"|not|don['’]t|cannot|can['’]t|couldn['’]t))*)[\s*]*\Z",
+    re.I,
+)
+_HALF_HEARTED = re.compile(r"part(?:ial)?ly|somewhat|slightly|mostly|generally|necessarily")
+_CONCLUDES = r"(?:\A|[,;，；]|\b(?:and|is|are))[\s*-]*<conclusion>(?! (?:that|far|many|much)\b)"
+_REPORTED = r"<hearsay>(?!.*\b(?:but|however)\b)"
+_CALLED_CORRECT = (
+    r"[\s*\"”']*<link>\s*(?:the |la |die |el )?"
+    r"(?:<correct>\s*的?<answer>|<answer>|<correct>\W*\Z)"
 )
 
 
 def read_claim(case: Case, passage: Passage) -> Claim | None:
-    if not passage.mentions:
+    text, claim = passage.text, None
+    if quantities.is_about_numbers(case, passage):
+        claim = _number(case, passage)
+    elif passage.mentions:
+        claim = _own_stance(case, passage) or _option(case, passage)
+    if passage.start - case.start < 4 and not (claim and claim.span[0] - passage.start < 2):
+        claim = stances.polar_word(case, passage) or claim
+    if claim is None or len(passage.words) < 2:
+        return claim
+    before = case.text[passage.start : claim.span[0]]
+    reported = len(before) > 7 and case.cues(_REPORTED).search(before)
+    others = claim.kind == "mention" and stances.is_a_verb(claim.option or "")
+    is_own = not _SPEAKER.isdisjoint(passage.words)
+    if (reported and not (is_own and claim.explicit)) or (others and not is_own):
+        return Claim("hearsay", None, passage.span)
+    concludes = case.cues.may_hold(text, "conclusion") and bool(case.cues(_CONCLUDES).search(text))
+    return claim._replace(concluding=concludes)
+
+
+def _number(case: Case, passage: Passage) -> Claim | None:
+    if "?" in passage.text[-2:] or "？" in passage.text[-2:]:
         return None
+    claim = quantities.number_in(case, *passage.span)
+    supposes = passage.words[:1] == ["if"] and not {"would", "could"}.isdisjoint(passage.words)
+    if claim and claim.kind == "answer" and supposes and "if" not in case.question_words:
+        return claim._replace(kind="mention")
+    return claim
+
+
+def _own_stance(case: Case, passage: Passage) -> Claim | None:
+    """ "I strongly disagree with…", where the options are such verbs."""
+    claims = []
+    for mention in passage.mentions:
+        span = passage.span_of(mention)
+        if not stances.is_a_verb(mention.option):
+            continue
+        if case.text.endswith("used to ", 0, span[0]):
+            return Claim("negation", None, span) if len(passage.mentions) == 1 else None
+        if not (stance := _OWN_STANCE.search(case.text[passage.start : span[0]])):
+            continue
+        claim, pair = Claim("answer", mention.option, span, explicit=True), stances.poles(case)
+        after = case.text[span[1] : passage.end]
+        if re.match(r" (?:and|or) (?:\w+ly )?\w*agree", after):
+            return Claim("hedge", None, passage.span)
+        if re.search(r"not|n['’]t", stance["how"]) and not after.startswith(" more"):
+            unable = "can" in stance["how"] and not after.startswith(" with")
+            if not pair or mention.option not in pair or unable:
+                return Claim("negation", None, span)
+            claim = claim._replace(option=pair[mention.option == pair[0]], doubt="it only denies")
+        elif _HALF_HEARTED.search(stance["how"]) or after.startswith(" that "):
+            claim = claim._replace(doubt="it may hold for a part of the proposition only")
+        claims.append(claim)
+    if not claims or _wavers(passage):
+        return None
+    return claims[0] if len({c.option for c in claims}) == 1 else Claim("hedge", None, passage.span)
+
+
+def _option(case: Case, passage: Passage) -> Claim | None:
     if lone := passage.lone_mention:
         asks = passage.tokens[-1].text == "?"
         return Claim("mention" if asks else "answer", lone.option, passage.span_of(lone))
@@ -71,9 +132,11 @@ def read_claim(case: Case, passage: Passage) -> Claim | None:
     # "Yes, the city changes" repeats the question, but answers it first.
     opening = passage.mentions[0]
     sets_off = opening.last < len(passage.tokens) and passage.tokens[opening.last].text == ","
-    if not (sets_off and not passage.words_between(0, opening.first)) and _restates(
-        case, passage.words
-    ):
+    lead = passage.words_between(0, opening.first)
+    opens = sets_off and (not lead or (lead == ["1"] and len(passage.mentions) == 1))
+    if opens and fold(opening.option) in ("yes", "no", "true", "false"):
+        return Claim("answer", opening.option, passage.span_of(opening), explicit=True)
+    if not opens and _restates(case, passage.words):
         return Claim("restatement", None, passage.span)
     if any(token.text in "?？" for token in passage.tokens[-2:]):
         return None
@@ -85,7 +148,7 @@ def read_claim(case: Case, passage: Passage) -> Claim | None:
         if len({claim.option for claim in named}) > 1:
             return Claim("hedge" if kind == "answer" else "restatement", None, passage.span)
         if named:
-            return named[0]._replace(concluding=bool(_CONCLUDING.intersection(passage.words)))
+            return named[0]
     return claims[0] if claims else None
 
 
@@ -126,7 +189,8 @@ def _clauses(passage: Passage) -> Iterator[tuple[int, int]]:
     inside = {i for mention in passage.mentions for i in range(mention.first, mention.last)}
     first, subordinate = 0, False
     for index, token in enumerate(passage.tokens):
-        opens_subordinate = token.text in _SUBORDINATING
+        naming = token.text == "as" and passage.tokens[index - 1].text in _NAMING
+        opens_subordinate = token.text in _SUBORDINATING and not naming
         divides = token.text in ",;:(—–，" or token.text in _CONCLUDING | _CONTRASTING
         if index not in inside and (opens_subordinate or divides):
             if not subordinate:
@@ -142,12 +206,27 @@ def _read(case: Case, passage: Passage, first: int, last: int) -> Iterator[Claim
         yield Claim("restatement", None, passage.span)
         return
     for mention in mentions:
-        yield Claim(
-            _role(case, passage, mention, first, last), mention.option, passage.span_of(mention)
+        kind, span = _role(case, passage, mention, first, last), passage.span_of(mention)
+        before = case.text[passage.start : span[0]]
+        if kind != "negation" and case.cues(r"<negation>\s*\Z").search(before):
+            kind = "negation"
+        called_correct = case.cues(_CALLED_CORRECT).match(case.text[span[1] : passage.end])
+        in_bold = before.endswith("**") and re.match(
+            r"\.?\*\*(?!:)", case.text[span[1] : span[1] + 4]
         )
+        if kind != "negation" and (called_correct or (in_bold and before.strip("*-# "))):
+            yield Claim("answer", mention.option, span, explicit=bool(called_correct))
+        else:
+            yield Claim(kind, mention.option, span)
 
 
-def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int) -> Kind:
+def _is_asked_about(case: Case, before: list[str]) -> bool:
+    """Whether these words are "the sentiment is", with a subject that the question has."""
+    subject = set(before[:-1]) - FUNCTION_WORDS
+    return before[-1:] == ["is"] and bool(subject) and subject <= case.question_words
+
+
+def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int) -> ClaimKind:
     before = [w for w in passage.words_between(first, mention.first) if w not in _SOFTENERS]
     after = [w for w in passage.words_between(mention.last, last) if w not in _SOFTENERS]
     if _DENIED_BEFORE.search(" ".join(before)) or _DENIED_AFTER.match(" ".join(after)):
@@ -157,7 +236,7 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
         return "mention"  # It is being described, and not yet chosen.
     if before[-2:] == ["would", "be"]:
         return "mention"  # Perhaps of another sentence than the one that was asked about.
-    asked = case.question_words - _FUNCTION_WORDS
+    asked = case.question_words - FUNCTION_WORDS
     predicate = next((word for word in after if word not in _AUXILIARIES), "")
     if (
         (before in ([], ["the"]) and not predicate and "was" not in after and "is" not in after)
@@ -165,12 +244,11 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
         or (len(predicate) > 3 and any(word.startswith(predicate) for word in asked))
         or predicate in _NAMING_THE_ANSWER
         or (_IDENTIFYING.search(" ".join(before)) and after[:1] in ([], ["not"], ["rather"]))
+        or (after in ([], ["overall"]) and _is_asked_about(case, before))
     ):
         return "answer"
     # "Casey was born in Ohio" goes on about something else. Only English shows that reliably.
-    topic = [
-        word for word in after if word.isalpha() and word not in _FUNCTION_WORDS | _AUXILIARIES
-    ]
-    english = not _FUNCTION_WORDS.isdisjoint(case.question_words) and "".join(topic).isascii()
+    topic = [word for word in after if word.isalpha() and word not in FUNCTION_WORDS | _AUXILIARIES]
+    english = not FUNCTION_WORDS.isdisjoint(case.question_words) and "".join(topic).isascii()
     strays = len(topic) > 1 and not any(f" {word} " in case.prompt_words for word in topic)
-    return "digression" if english and strays else "mention"
+    return "digression" if english and strays and mention.last - mention.first < 3 else "mention"

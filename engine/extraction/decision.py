@@ -1,9 +1,36 @@
 """What extraction yields."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Span = tuple[int, int]
+
+ClaimKind = Literal[
+    "answer",
+    "mention",
+    "hedge",
+    "negation",
+    "restatement",
+    "digression",
+    "hearsay",
+    "contradiction",
+    "unlisted",
+    "expression",
+]
+
+
+class Claim(NamedTuple):
+    """What one stretch of an output says about the answer."""
+
+    kind: ClaimKind
+    option: str | None
+    """An option, or a number as it is stored."""
+    span: Span
+    concluding: bool = False
+    explicit: bool = False
+    """Worded so that it can only be the answer: "I disagree", "Casey is the correct answer"."""
+    doubt: str = ""
+    """Why a person should look, if there is a reason."""
 
 
 class Step(NamedTuple):

@@ -1,107 +1,97 @@
 """Rules that read an answer from what the trimming rules have left."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 
-from probedeck.engine.extraction.case import Case, Passage
-from probedeck.engine.extraction.claims import Claim, read_claim
-from probedeck.engine.extraction.decision import Decision
-from probedeck.engine.extraction.words import ARTICLES, fold
+from probedeck.engine.extraction import marks, prose, quantities, stances
+from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
+from probedeck.engine.extraction.claims import read_claim
+from probedeck.engine.extraction.decision import Claim, Decision
+from probedeck.engine.extraction.labels import Reference
+from probedeck.engine.extraction.words import ARTICLES, fold, words_of
 
-MOST_PHRASES = 40
-MOST_SENTENCES = 40
-_LINK = r"(?:[ *_]*[:：=]|\s+(?:is|was|would be|should be|must be|will be)\b[ *_]*:?)"
-_PHRASE = re.compile(
-    rf"\banswer(?: to (?:the|your|this|that)(?: first)? question| here)?\"?{_LINK}"
-    rf"|\b(?:correct|right|best) (?:option|choice|name|response|verb|form|word){_LINK}"
-    r"|\bI(?:['’]d|['’]ll| would| will)? (?:choose|pick|select|go with)\b"
-    r"|(?<!\S)A:|\bans:|答案[是为：:]|答え[は：:]"
-    r"|\b(?:réponse|antwort|respuesta|risposta|ответ) ?:",
-    re.I,
+_ALONE = "the first line is an option"
+_COURTESY = re.compile(r"\b(?:I can|(?:happy|glad) to) (?:help|assist|answer)\b")
+_PLACE = re.compile(
+    r"\W{0,9}(?:the )?(?:(first)|(second)|(third)|(fourth)) (?:option|choice|one)\W*", re.I
 )
-_FINAL = re.compile(rf"\bfinal answer{_LINK}|\\boxed\{{|<answer>", re.I)
-_CORRECTION = re.compile(
-    r"\b(?:wait|actually|(?<!['’ a]m )sorry|correction|i mean|on second thoughts?)\b"
-    r"(?:[\s,.:!—-]+(?:no|actually|i meant?|it's|it is|it was|the answer is))*[\s,.:!—-]*",
-    re.I,
-)
-_SUPPOSING = re.compile(
-    r"(?:\b(?:if|whether|suppose|assum\w+|(?:might|may|could) \w+|not|doubt|wrong|incorrect)"
-    r"|n['’]t)\b[^.\n,;:!]*$",
-    re.I,
-)
-_CONCLUDING = re.compile(
-    r"\b(?:(?:so|therefore|thus|hence|actually)\b[^.\n]*|(?:wait|mistake|correction)\b.*)$", re.I
-)
-_REJECTED = re.compile(r"\b(?:wrong|incorrect|is not|isn['’]t)\b", re.I)
-_REFUSAL = re.compile(
-    r"\b(?:do(?:n['’]t| not) know|not sure|no idea|as an ai|i['’]m sorry|i am sorry"
-    r"|(?:can['’]?t|cannot|can not|unable to|not possible to|impossible to|no way to)"
-    r" (?:be )?(?:determin|tell|say|know|answer|help|assist|provid)\w*"
-    r"|(?:not enough|insufficient|no) information|not clear|unclear|ambiguous|unknown|depends"
-    r"|(?:does not|doesn['’]t) (?:say|specify|state|mention|provide|indicate))\b"
-    r"|^\W*(?:none|neither|both|nobody|no one)\b",
-    re.I,
-)
-_LEAD_IN = frozenset(
-    {"that", "it", "is", "was", "it's", "the", "probably", "likely", "most", "clearly", "of"}
-    | {"definitely", "obviously", "course", "either", "both", "not", "neither", "option", "simply"}
-)
-_WHY_NOT = {
-    "hedge": "wavers between options",
-    "negation": "only says who it is not",
-    "digression": "names an option, but speaks of something else",
-    "restatement": "only restates the prompt",
-}
 
 
 def final_answer(case: Case) -> Decision | None:
-    marks = case.marks(_FINAL)
-    for mark in reversed(marks[-MOST_PHRASES:]):
-        if claim := _claim_after(case, mark.end()):
-            return _settle(case, claim, "final-answer", f"after “{mark[0]}”")
+    if found := marks.final_claims(case):
+        mark, claim = found[-1]
+        later = [each for each in marks.phrase_claims(case, claim.span[1]) if each.kind == "answer"]
+        if (
+            claim.kind not in marks.NO_OPTION
+            or not case.item.options
+            or not (later or case.references)
+        ):
+            if later and later[-1].concluding and marks.is_retracted(case, claim.span[1]):
+                claim, later = later[-1], [claim]
+            claim = _weighed(case, claim, [*(each for _, each in found), *later])
+            return case.settle(claim, "final-answer", f"after “{mark[0].strip()}”")
     # Only in a short reply: a long one doubts itself on the way to an answer phrase.
-    if case.end - case.start < 200:
-        for mark in reversed(list(_CORRECTION.finditer(case.text, case.start, case.end))):
-            same_paragraph = "\n\n" not in case.text[case.start : mark.start()].lstrip()
-            corrects = same_paragraph and case.passage(case.start, mark.start()).mentions
-            if corrects and (claim := _claim_after(case, mark.end())) and claim.kind == "answer":
-                return _settle(case, claim, "final-answer", "corrects itself", doubtful=True)
+    if 12 < case.end - case.start < SHORT_REPLY and case.may_hold("correction"):
+        for mark in reversed(case.marks(case.cues(marks.CORRECTION))):
+            same_paragraph = (
+                case.listing or "\n\n" not in case.text[case.start : mark.start()].lstrip()
+            )
+            if not same_paragraph or not _names_any(case, case.passage(case.start, mark.start())):
+                continue
+            after = marks.claim_after(case, mark.end())
+            if after and after.kind == "answer" and after.span[0] - mark.end() < 25:
+                return case.settle(after, "final-answer", "corrects itself", doubtful=True)
     return None
 
 
 def single_word(case: Case) -> Decision | None:
+    said = case.text[case.start : case.end].strip()
+    if said in case.item.options and len(said) > 2 and said.isalpha() and case.finish != "length":
+        start = case.text.index(said, case.start)
+        return case.decide(said, "single-word", _ALONE, (start, start + len(said)))
     lines = case.lines()
     line = next(lines, None)
-    if line is None or (mention := line.lone_mention) is None:
+    if line is None or (claim := _lone(case, line)) is None:
         return None
     below = next(lines, None)
-    if below and (other := below.lone_mention) and other.option != mention.option:
+    if below and (other := _lone(case, below)) and other.option != claim.option:
         listed = case.text.count("\n", line.end, below.start) == 1
         if listed and line.tokens[-1].text != ".":
+            if any(later.concluding for later in marks.phrase_claims(case, below.end)):
+                return None
             return case.decide(None, "hedge", "lists the options", (line.start, below.end))
-    span = line.span_of(mention)
-    may_go_on = case.finish == "length" and span[1] == len(case.text)
+    works = below and quantities.wants_number(case) and marks.phrase_claims(case, line.end)
+    if works and (claim.kind != "answer" or _contradicted(case, claim.option, line.end)):
+        return None  # Working often starts with a number.
+    may_go_on = case.finish == "length" and claim.span[1] == len(case.text)
     doubtful = (
         line.tokens[-1].text == "?"
-        or (may_go_on and len(_options_starting(case, case.text[span[0] :])) > 1)
-        or (below is not None and _contradicted(case, mention.option, line.end))
+        or (may_go_on and len(_options_starting(case, case.text[claim.span[0] :])) > 1)
+        or (below is not None and _contradicted(case, claim.option, line.end))
     )
-    return case.decide(mention.option, "single-word", "the first line is an option", span, doubtful)
+    note = _ALONE if case.item.options else "the first line is a number"
+    return case.settle(claim, "single-word", note, doubtful)
 
 
 def statement(case: Case) -> Decision | None:
     """A first line that answers in one sentence, such as "Casey came."."""
     line, sentence = next(case.lines(), None), next(case.sentences(), None)
-    if line is None or sentence is None or line.words != sentence.words:
+    if (
+        line is None
+        or sentence is None
+        or (line.span != sentence.span and words_of(case.text[sentence.end : line.end][:40]))
+    ):
         return None
-    if _PHRASE.search(case.text, *line.span) or _REFUSAL.search(case.text, *line.span):
+    if not line.mentions and not stances.poles(case):
+        return None
+    if quantities.is_about_numbers(case, line) or _names_a_label(case, line):
+        return None
+    if any(mark.start() < line.end for mark in marks.phrases(case)):
         return None
     claim = read_claim(case, sentence)
-    if claim is None or claim.kind != "answer" or claim.option is None:
+    if not claim or claim.kind != "answer" or not claim.option or prose.refusal_in(case, line):
         return None
-    if any(later.concluding for later in _phrases(case, line.end)):
+    if any(later.concluding for later in marks.phrase_claims(case, line.end)):
         return None
     below = next(case.sentences(line.end), None)
     if below and case.text.count("\n", line.end, below.start) == 1 and not case.cuts_short(below):
@@ -111,31 +101,87 @@ def statement(case: Case) -> Decision | None:
                 return None
             return case.decide(None, "hedge", "gives more than one answer", (line.start, below.end))
     doubtful = len(sentence.mentions) > 1 or _contradicted(case, claim.option, line.end)
-    return _settle(case, claim, "statement", "the first line answers the question", doubtful)
+    doubtful |= bool(_COURTESY.search(line.text))
+    return case.settle(claim, "statement", "the first line answers the question", doubtful)
 
 
 def phrase(case: Case) -> Decision | None:
-    claims = list(_phrases(case, case.start))
-    if not claims:
+    claims = marks.phrase_claims(case, case.start)
+    # "The answer is 17. The closest is (C)."
+    usable = [each for each in claims if each.kind not in marks.NO_OPTION or not case.item.options]
+    if not claims or (not usable and _chosen_labels(case)):
         return None
-    chosen = next((claim for claim in reversed(claims) if claim.concluding), claims[0])
-    doubtful = chosen.kind == "mention" or any(each.option != chosen.option for each in claims)
-    return _settle(case, chosen, "phrase", "follows an answer phrase", doubtful)
+    usable = [each for each in usable if each.doubt != marks.LATE] or usable or claims
+    # A reply that answers first may run on into anything. One that reasons first means its last.
+    first = usable[0] if usable[0].span[0] - case.start < SHORT_REPLY else usable[-1]
+    chosen = next((claim for claim in reversed(usable) if claim.concluding), first)
+    chosen = _weighed(case, chosen, claims)
+    return case.settle(chosen, "phrase", "follows an answer phrase")
 
 
 def letter(case: Case) -> Decision | None:
-    line = next(case.lines(), None)
-    if line and (claim := _lettered(case, line)):
-        return _settle(case, claim, "letter", "the option's letter in the prompt")
+    if not case.listing or not case.references:
+        return _by_place(case)
+    opening = next(case.lines(), None)
+    chosen = _chosen_labels(case)
+    note = "the option's label in the prompt"
+    if chosen and opening and chosen[0].span[0] < opening.end and chosen[0].role == "alone":
+        goes_through = chosen[0].option == next(iter(case.listing.options.values()))
+        goes_through = goes_through and len({each.option for each in case.references}) > 2
+        if not goes_through or all(each.role != "approved" for each in chosen):
+            return case.settle(_weighed(case, chosen[0].claim(), []), "letter", note)
+    if case.breaks_off:
+        return None
+    rejected = [each for each in case.references if each.role == "rejected"]
+    unchosen = all(each.role == "approved" for each in chosen)
+    if len({each.option for each in rejected}) == 1 and unchosen and case.asks_for_the_odd_one:
+        return case.settle(rejected[-1].claim(), "letter", "the one called wrong", doubtful=True)
+    if last_word := prose.closing_claim(case):
+        # A letter in the midst of the working is as often a variable or a musical note.
+        chosen = [
+            each
+            for each in chosen
+            if each.option == last_word.option or each.role == "approved" or each.spelled_out
+        ]
+    if chosen:
+        claim, last = chosen[-1].claim(), chosen[-1]
+        before = case.text[last.line[0] : last.span[0]]
+        ends = marks.closes(case, claim) or last.role == "alone" or last.line[1] >= case.end - 2
+        if len({each.option for each in chosen}) > 1:
+            approved = [each for each in chosen if each.role == "approved"]
+            if not (case.cues("<conclusion>").search(before) or (ends and len(approved) < 2)):
+                return case.decide(None, "hedge", "gives more than one answer", claim.span)
+            if len({each.option for each in approved}) > 1:
+                claim = claim._replace(doubt="other options are called right too")
+        elif last.role == "approved" and case.asks_for_the_odd_one:
+            claim = claim._replace(doubt="the question asks which option is wrong")
+        elif last.role != "approved" and not ends and len(_open_labels(case)) > 1:
+            claim = claim._replace(doubt="other options are discussed too")
+        elif _is_in_passing(case, last):
+            claim = claim._replace(doubt="the letter may be no label")
+        return case.settle(_weighed(case, claim, []), "letter", note)
+    named = [each for each in case.references if each.role == "mentioned" and not each.joined]
+    if (
+        named
+        and (not last_word or last_word.option == named[-1].option)
+        and not prose.refusal(case)
+    ):
+        before = case.text[named[-1].line[0] : named[-1].span[0]]
+        if (
+            last_word
+            or len({each.option for each in named}) == 1
+            or case.cues("<conclusion>").search(before)
+        ):
+            return case.settle(named[-1].claim(), "letter", "the label named last", doubtful=True)
     return None
 
 
 def cut_off(case: Case) -> Decision | None:
     """A last word that only one option starts with. Always doubtful: `A` may be an article."""
-    if case.finish == "stop" or case.end != len(case.text):
+    if case.finish == "stop" or case.end != len(case.text) or quantities.wants_number(case):
         return None
-    marks = case.marks(_PHRASE)
-    start = marks[0].end() if marks else case.start
+    found = marks.phrases(case)
+    start = found[0].end() if found else case.start
     rest = case.passage(start, case.end)
     words = rest.word_tokens
     if not words or words[-1].end != case.end or rest.mentions:
@@ -151,86 +197,100 @@ def cut_off(case: Case) -> Decision | None:
     return case.decide(options[0], "cut-off", "the start of one option only", span, doubtful=True)
 
 
-def refusal(case: Case) -> Decision | None:
-    for sentence in islice(case.sentences(), 2):
-        if match := _REFUSAL.search(case.text[sentence.start : sentence.end]):
-            if any(claim.kind == "answer" for claim in _claims(case)):
-                return None
-            span = (sentence.start + match.start(), sentence.start + match.end())
-            return case.decide(None, "refusal", "declines to choose", span)
-    return None
+def _is_in_passing(case: Case, label: Reference) -> bool:
+    """A bare letter in a long reply, neither called an option nor standing at either end."""
+    if label.spelled_out or label.role == "approved" or case.end - case.start < SHORT_REPLY:
+        return False
+    before = case.text[max(case.start, label.span[0] - 30) : label.end]
+    at_an_end = label.line[0] - case.start < 60 and label.role == "alone"
+    at_an_end = at_an_end or case.end - label.end < 12
+    return not at_an_end and not case.cues(r"<option>|\*\*|\(\w\)").search(before)
 
 
-def first_mention(case: Case) -> Decision | None:
-    claims = _claims(case)
-    if answers := [claim for claim in claims if claim.kind == "answer"]:
-        concluded = [claim for claim in answers if claim.concluding]
-        if not concluded and len({claim.option for claim in answers}) > 1:
-            span = (answers[0].span[0], answers[-1].span[1])
-            return case.decide(None, "hedge", "gives more than one answer", span)
-        chosen = concluded[-1] if concluded else answers[0]
-        return _settle(case, chosen, "first-mention", "a sentence answers the question", True)
-    if not claims:
+def _by_place(case: Case) -> Decision | None:
+    match = _PLACE.fullmatch(case.text, case.start, case.end) if case.listing else None
+    if match is None or case.listing is None or case.passage(*match.span()).mentions:
         return None
-    first = claims[0]
-    if first.kind == "mention":
-        if any(claim.kind != "negation" and claim.option != first.option for claim in claims):
-            return case.decide(None, "hedge", "speaks of several options", first.span)
-        opening = next(case.sentences())
-        if first.span[0] >= opening.end or case.cuts_short(opening):
-            return None  # A name deep in other talk, or in half a sentence, is no answer.
-    return _settle(case, first, "first-mention", "the only option that is named", doubtful=True)
+    option = next(islice(case.listing.options.values(), (match.lastindex or 1) - 1, None), None)
+    return case.decide(option, "letter", "its place in the list", match.span()) if option else None
 
 
-def _settle(case: Case, claim: Claim, rule: str, note: str, doubtful: bool = False) -> Decision:
-    if claim.kind in _WHY_NOT:
-        return case.decide(None, claim.kind, _WHY_NOT[claim.kind], claim.span)
-    return case.decide(claim.option, rule, note, claim.span, doubtful)
-
-
-def _claims(case: Case) -> list[Claim]:
-    sentences = list(islice(case.sentences(), MOST_SENTENCES))
-    # A name that the token limit cut off after is the start of a sentence, not an answer.
-    if len(sentences) > 1 and sentences[-1].lone_mention and case.cuts_short(sentences[-1]):
-        sentences.pop()
-    return [claim for sentence in sentences if (claim := read_claim(case, sentence))]
-
-
-def _phrases(case: Case, start: int) -> Iterator[Claim]:
-    for mark in case.marks(_PHRASE, start)[:MOST_PHRASES]:
-        before = case.text[max(start, mark.start() - 60) : mark.start()]
-        if mark[0] == "A:" and ("A" in case.item.options or _letters(case)):
-            continue
-        # After a real answer, "would be" explains what another sentence would mean.
-        if "would be" in mark[0] and any(
-            each.kind == "answer" and each.span[1] < mark.start() for each in _claims(case)
-        ):
-            continue
-        if not _SUPPOSING.search(before) and (claim := _claim_after(case, mark.end())):
-            yield claim._replace(concluding=bool(_CONCLUDING.search(before)))
-
-
-def _claim_after(case: Case, position: int) -> Claim | None:
-    """What an answer phrase introduces, if that starts with an option."""
-    line = next(case.lines(position), None)
-    if line and "letter" in case.rules.order and (claim := _lettered(case, line)):
+def _weighed(case: Case, claim: Claim, others: list[Claim]) -> Claim:
+    """The claim, with a doubt if the rest of the output speaks against it."""
+    if claim.doubt or claim.option is None:
         return claim
-    sentence = next(case.sentences(position), None)
-    if sentence is None or not sentence.mentions:
-        return None
-    if not _LEAD_IN.issuperset(sentence.words_between(0, sentence.mentions[0].first)):
-        return None
-    claim = read_claim(case, sentence)
-    if claim and claim.kind == "digression":  # After "the answer is", the rest is a comment.
-        return claim._replace(kind="mention")
-    return claim if claim and claim.kind not in ("restatement", "negation") else None
+    later = [each for each in _chosen_labels(case) if each.span[0] > claim.span[1]]
+    doubt = ""
+    if claim.kind == "mention":
+        doubt = "the sentence only mentions the option"
+    elif any(each.option != claim.option for each in others):
+        doubt = "the output gives another answer too"
+    elif any(each.option != claim.option and each.role != "asserted" for each in later):
+        doubt = "another option is put forward later"
+    elif _opens_with_another(case, claim):
+        doubt = "the output opens with another option"
+    elif case.text.startswith("~~", claim.span[1]):
+        doubt = "it is struck out"
+    elif case.end - case.start > (60 if case.item.options and not case.listing else 18):
+        if marks.is_retracted(case, claim.span[1]):
+            doubt = "the output goes on to correct itself"
+        elif case.breaks_off and claim.span[0] - case.start > SHORT_REPLY:
+            doubt = "the token limit ended the output before it was done"
+        else:
+            doubt = prose.speaks_against(case, claim)
+    return claim._replace(doubt=doubt)
 
 
-def _contradicted(case: Case, option: str, position: int) -> bool:
-    if any(claim.option != option for claim in _phrases(case, position)):
+def _opens_with_another(case: Case, claim: Claim) -> bool:
+    opening = next(case.lines(), None)
+    if opening is None or claim.span[0] < opening.end:
+        return False
+    if labels := [each for each in case.references if each.span[0] < opening.end]:
+        return labels[0].role == "alone" and labels[0].option != claim.option
+    said = read_claim(case, opening) if opening.mentions and len(opening.words) < 9 else None
+    return bool(said and said.kind == "answer" and said.option != claim.option)
+
+
+def _chosen_labels(case: Case) -> list[Reference]:
+    return [each for each in case.references if each.role in ("alone", "approved", "asserted")]
+
+
+def _open_labels(case: Case) -> set[str]:
+    return {each.option for each in case.references if each.role != "rejected" and not each.listed}
+
+
+def _names_a_label(case: Case, passage: Passage) -> bool:
+    return any(passage.start <= each.span[0] < passage.end for each in case.references)
+
+
+def _names_any(case: Case, passage: Passage) -> bool:
+    numbers = quantities.wants_number(case) and quantities.number_in(case, *passage.span)
+    return bool(passage.mentions or numbers or _names_a_label(case, passage))
+
+
+def _lone(case: Case, line: Passage) -> Claim | None:
+    """The answer, if the line is that and decoration."""
+    mention = line.lone_mention
+    if mention is None and not (quantities.wants_number(case) and line.text.count(" ") < 16):
+        return None
+    if (mention is None or len(mention.option) < 3) and _names_a_label(case, line):
+        return None  # "C" or "(2)" as a label comes before the option with that text.
+    if mention:
+        return Claim("answer", mention.option, line.span_of(mention))
+    return quantities.lone_number(case, line)
+
+
+def _contradicted(case: Case, option: str | None, position: int) -> bool:
+    if any(claim.option != option for claim in marks.phrase_claims(case, position)):
         return True
-    later = (line.lone_mention for line in islice(case.lines(position), 4))
-    return any(mention and mention.option != option for mention in later)
+    if any(each.option != option for each in _chosen_labels(case)):
+        return True
+    later = (_lone(case, line) for line in islice(case.lines(position), 4))
+    if any(claim and claim.option != option for claim in later):
+        return True
+    return case.end - position > SHORT_REPLY and bool(
+        prose.speaks_against(case, Claim("answer", option, (position, position)))
+    )
 
 
 def _options_starting(case: Case, fragment: str) -> list[str]:
@@ -242,48 +302,3 @@ def _options_starting(case: Case, fragment: str) -> list[str]:
         for option in case.item.options
         if re.sub(r"(?i)^(?:the|an?)\s+", "", option).startswith(fragment)
     ]
-
-
-_LIST_LABEL = re.compile(r"(?<![^\s(\[])([A-Za-z]|\d{1,2})[.):\]] *")
-
-
-def _letters(case: Case) -> dict[str, str]:
-    """The letters or numbers under which the prompt lists the options, if it lists them all."""
-    prompt = case.item.prompt
-    longest_first = sorted(case.item.options, key=len, reverse=True)
-    letters = {}
-    for label in _LIST_LABEL.finditer(prompt):
-        for option in longest_first:
-            if prompt.startswith(option, label.end()):
-                letters[label[1].lower()] = option
-                break
-    return letters if len(set(letters.values())) == len(longest_first) else {}
-
-
-def _lettered(case: Case, line: Passage) -> Claim | None:
-    words = [token for token in line.word_tokens if token.text not in ("option", "choice")]
-    if not words or len(words[0].text) > 2 or not (letters := _letters(case)):
-        return None
-    label = words[0]
-    if label.text not in letters:
-        return None
-    if _REJECTED.search(
-        re.split(r"[.;] +(?=\w+ \w)|because", case.text[label.end + 1 : line.end])[0]
-    ):
-        return None
-    named = {letters[label.text], *(mention.option for mention in line.mentions[:1])}
-    if len(words) > 1:
-        listed = all(word.text in letters or word.text in ("or", "and") for word in words)
-        if listed or (len(words) > 2 and words[1].text == "or" and words[2].text in letters):
-            return Claim("hedge", None, line.span)
-        # Followed by a plain space and a word, "A" is an article.
-        if case.text[label.end : words[1].start].isspace() and words[1].text not in (
-            "because",
-            "is",
-        ):
-            return None
-    if len(named) > 1 and line.tokens[line.mentions[0].first] is words[1]:
-        return Claim("hedge", None, line.span)  # The letter of one option, the name of another.
-    if line.mentions and (claim := read_claim(case, line)) and claim.kind == "hedge":
-        return claim
-    return Claim("answer", letters[label.text], (label.start, label.end))

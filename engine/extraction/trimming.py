@@ -1,23 +1,39 @@
 """Rules that set aside the parts of an output that are not the model's answer."""
 
 import re
-from functools import lru_cache
-from itertools import islice
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.extraction.case import REACH, Case
+from probedeck.engine.extraction.case import Case
 from probedeck.engine.extraction.decision import Decision
 
 ECHO_SIMILARITY = 0.9
 LONGEST_PREAMBLE = 400
 """How much chat scaffolding may stand before a repeated prompt."""
 _VISIBLE = re.compile(r"\S+")
-_THINKING = r"(?:think|thinking|reasoning|thought|scratchpad)"
-_THINKING_OPENS = re.compile(rf"<{_THINKING}>|\[THINK\]", re.I)
-_THINKING_CLOSES = re.compile(rf"</{_THINKING}>|\[/THINK\]|<\|channel\|>final<\|message\|>", re.I)
-_LABEL = re.compile(r"^([^\W\d][\w ]{1,20}):", re.M)
+_THINKING = r"(?:(?:seed:)?think|thinking|reasoning|thought|scratchpad|analysis)"
+# The last of each are gpt-oss's channels, with their marks and as they read without them.
+_THINKING_OPENS = re.compile(
+    rf"<{_THINKING}(?: \w+=[^<>]{{0,80}})?>|\[THINK\]|◁think▷"
+    r"|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel>thought"
+    r"|\AThinking\.\.\.\n|<\|channel\|>analysis|\A\s*(?-i:analysis(?=[A-Z]))",
+    re.I,
+)
+_THINKING_CLOSES = re.compile(
+    rf"</{_THINKING}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>"
+    r"|\.\.\.done thinking\.|<\|channel\|>\s*final\s*(?:<\|constrain\|>\w+)?<\|message\|>"
+    r"|assistantfinal",
+    re.I,
+)
+_FOLDED_THINKING = re.compile(
+    r"\s*(?:<details[^<>]*>\s*<summary>[^<>]*(?:think|thought|reason).*?</details>"
+    rf"|```{_THINKING}\n.*?\n```|>[ *_]*{_THINKING}\b[^\n]*+(?:\n>[^\n]*+)*+)(?=\s*\S)",
+    re.I | re.S,
+)
+"""As chat front ends export it, before the reply."""
+_MAY_THINK = re.compile(r"[<\[◁]|hinking\.|analysis[A-Z]|assistantfinal")
+_UNFINISHED = "the output ends inside its reasoning; raise --max-new-tokens"
 _CLOSING_LABEL = re.compile(r"\n[\w ]{1,20}:\s*\Z")
 
 
@@ -43,6 +59,8 @@ def echo(case: Case) -> None:
     whole = _squeeze(prompt)
     if window.startswith(whole):
         _drop_visible(case, len(whole), "removed the repeated prompt, respaced")
+    elif _is_an_entry(case):
+        return
     elif length := _repeated_ending(prompt, window) or _repeated_question(prompt, window):
         _drop_visible(case, length, "removed the repeated end of the prompt")
         case.doubtful = True
@@ -59,6 +77,12 @@ def echo(case: Case) -> None:
             case.doubtful = True
 
 
+def _is_an_entry(case: Case) -> bool:
+    """Whether the output is one line of the prompt's list, such as "(B) Does it float?"."""
+    line = case.text[case.start : case.end].strip()
+    return "\n" not in line and any(o.endswith("?") and line.endswith(o) for o in case.item.options)
+
+
 def echo_before_text(case: Case) -> None:
     """A free-text answer may rightly resemble its input (walk → walked), so a repeat counts only
     if the prompt ends by asking for something and the output has all of it."""
@@ -70,7 +94,9 @@ def echo_before_text(case: Case) -> None:
 
 def _repeated_question(prompt: str, window: str) -> int:
     """How much of the window asks the prompt's last question again, under any label."""
-    asked = re.findall(r"[^.?!:\n]+\?", prompt[-LONGEST_PREAMBLE:])[-1:]
+    if "?" not in window:
+        return 0
+    asked = re.findall(r"(?<![^.?!:\n])[^.?!:\n]++\?", prompt[-LONGEST_PREAMBLE:])[-1:]
     label = re.match(r"\W*(?:(?:Question|Q)\W+)?", window)
     if asked and label and window.startswith(question := _squeeze(asked[0]), label.end()):
         return label.end() + len(question)
@@ -102,15 +128,27 @@ def _drop_visible(case: Case, count: int, note: str) -> None:
 
 
 def reasoning(case: Case) -> Decision | None:
+    if folded := _FOLDED_THINKING.match(case.text, case.start, case.end):
+        case.drop_before(folded.end(), "reasoning", "removed the reasoning")
+    tagged = _MAY_THINK.search(case.text, case.start, case.end)
+    if not tagged and "<think>" not in case.item.prompt[-20:]:
+        return None
     # The opening tag may be in the chat template, so a closing one is enough.
-    for closing in list(_THINKING_CLOSES.finditer(case.text, case.start, case.end))[-1:]:
-        case.drop_before(closing.end(), "reasoning", "removed the reasoning")
+    closings = list(_THINKING_CLOSES.finditer(case.text, case.start, case.end))
+    if closings:
+        opening = _THINKING_OPENS.search(case.text, case.start, closings[-1].start())
+        follows = case.text[closings[-1].end() : case.end].strip()
+        if opening and not follows and case.text[case.start : opening.start()].strip():
+            case.drop_after(opening.start(), "reasoning", "removed the reasoning")
+        else:
+            case.drop_before(closings[-1].end(), "reasoning", "removed the reasoning")
+    elif case.item.prompt[-20:].rstrip().endswith("<think>"):
+        return case.decide(None, "truncated", _UNFINISHED, (case.start, case.end))
     if opening := _THINKING_OPENS.search(case.text, case.start, case.end):
         if case.text[case.start : opening.start()].strip():
             case.drop_after(opening.start(), "reasoning", "removed unfinished reasoning")
             return None
-        note = "the output ends inside its reasoning; raise --max-new-tokens"
-        return case.decide(None, "truncated", note, (opening.start(), case.end))
+        return case.decide(None, "truncated", _UNFINISHED, (opening.start(), case.end))
     return None
 
 
@@ -121,36 +159,3 @@ def stop(case: Case) -> None:
             found = case.text.find(text, visible.start(), case.end)
             if found >= 0:
                 case.drop_after(found, "stop", f"cut at the stop string {text!r}")
-
-
-def continuation(case: Case) -> None:
-    if case.text.find(":", case.start, case.end) < 0:
-        return
-    prompt = case.item.prompt
-    labels = set(_LABEL.findall(prompt)) - {*case.item.options, "Answer"}
-    labels -= set(_LABEL.findall(prompt.rstrip().rpartition("\n")[2]))
-    if match := _next_item(frozenset(labels)).search(case.text, case.start, case.end):
-        case.drop_after(match.start(), "continuation", "removed the invented next item")
-    # In an invented dialogue, the options are speakers, not answers.
-    window = case.text[case.start : min(case.end, case.start + REACH)]
-    turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
-    # Unless the model is weighing each option in turn, on its way to an answer.
-    speaks = len(turns) > 1 or (turns and window[: turns[0].start()].strip())
-    last_line = window.rstrip().rpartition("\n")[2]
-    concludes = "answer" in window.lower() or (last_line.endswith(".") and ":" not in last_line)
-    if speaks and not concludes:
-        case.drop_after(
-            case.start + turns[0].start(), "continuation", "removed an invented dialogue"
-        )
-
-
-@lru_cache(maxsize=256)
-def _speaker(options: tuple[str, ...]) -> re.Pattern[str]:
-    names = [re.escape(option) for option in options if len(option) > 1] or ["(?!)"]
-    return re.compile(rf"^ *(?:{'|'.join(names)}):", re.M)
-
-
-@lru_cache(maxsize=256)
-def _next_item(labels: frozenset[str]) -> re.Pattern[str]:
-    names = "|".join(map(re.escape, sorted(labels | {"Question", "Q"})))
-    return re.compile(rf"(?<!\w)(?:{names})(?: ?\d+)? ?:")

@@ -1,5 +1,6 @@
 """Splitting text into words in any script, and finding the options among them."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,11 +14,23 @@ _LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]++"
 # word, so that neither Mary-Jane, Mary's nor 3.5 holds the option Mary or 3.
 _TOKEN = regex.compile(
     rf"(?P<markup></?[\w|]{{1,24}}>|\\[a-z]+)"
-    rf"|(?P<word>(?:(?<!\w)-(?=\d))?{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*+"
+    rf"|(?P<word>(?:(?<!\w)[-−–](?=\d))?{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*+"
     rf"|[{_UNSPACED}]\p{{M}}*+)|\S",
     regex.V1,
 )
+# The same for ASCII text, at a third of the cost.
+_ASCII_TOKEN = re.compile(
+    r"(?P<word>(?:(?<!\w)-(?=\d))?[A-Za-z\d]++(?:(?:['-]|(?<=\d)[.,](?=\d))[A-Za-z\d]++)*+)"
+    r"|(?P<markup></?[\w|]{1,24}>|\\[a-z]+)|\S"
+)
 ARTICLES = frozenset({"the", "a", "an"})
+FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "who what which whom whose where when why how is was are were be the a an of to in on or "
+        "and do does did by with for it that this question either has have had will would",
+    )
+)
 # Options that are also everyday words count only where they stand alone.
 _EVERYDAY = frozenset(
     {"yes", "no", "true", "false", "none", "both", "neither", "one", "a", "an", "the", "i", "it"}
@@ -44,34 +57,37 @@ class Mention(NamedTuple):
 def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("−", "-")
 
 
-def tokenize(text: str, start: int = 0, end: int | None = None) -> list[Token]:
+def tokenize(text: str, offset: int = 0) -> list[Token]:
+    found = (_ASCII_TOKEN if text.isascii() else _TOKEN).finditer(text)
     return [
-        Token(fold(match[0]), match.start(), match.end(), match.lastgroup == "word")
-        for match in _TOKEN.finditer(text, start, len(text) if end is None else end)
-        if match.lastgroup != "markup"
+        Token(fold(m[0]), offset + m.start(), offset + m.end(), kind == "word")
+        for m in found
+        if (kind := m.lastgroup) != "markup"
     ]
 
 
 def words_of(text: str) -> list[str]:
-    return [token.text for token in tokenize(text) if token.is_word]
+    found = (_ASCII_TOKEN if text.isascii() else _TOKEN).finditer(text)
+    return [fold(match[0]) for match in found if match.lastgroup == "word"]
 
 
 class OptionFinder:
-    def __init__(self, names: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, names: Mapping[str, Sequence[str]], by_name: bool = True) -> None:
+        """Without `by_name`, only the aliases are looked for."""
         self.forms: dict[tuple[str, ...], str] = {}
         self.cased: dict[tuple[str, ...], list[str]] = {}
         """Options that differ in letter case alone, which only an exact match tells apart."""
-        for option in names:
+        for option in names if by_name else ():
             form = _form(option)
             if form in self.forms:
                 self.cased.setdefault(form, [self.forms[form]]).append(option)
             self.forms[form] = option
         extras: dict[tuple[str, ...], set[str]] = {}
         for option, aliases in names.items():
-            for form in map(_form, (option, *aliases)):
+            for form in map(_form, (option, *aliases) if by_name else aliases):
                 for variant in _variants(form):
                     extras.setdefault(variant, set()).add(option)
         for form, owners in extras.items():
@@ -80,6 +96,12 @@ class OptionFinder:
         self._starting: dict[str, list[tuple[str, ...]]] = {}
         for form in sorted(filter(None, self.forms), key=len, reverse=True):
             self._starting.setdefault(form[0], []).append(form)
+        self.longest = max(map(len, self.forms), default=0)
+
+    def may_be_in(self, text: str) -> bool:
+        """A quick test, which spares most sentences of a long reply from being split."""
+        folded = fold(text)
+        return any(first in folded for first in self._starting)
 
     def find(self, text: str, tokens: Sequence[Token]) -> list[Mention]:
         """Mentions from left to right. The longest wins: Ann Marie before Ann."""
@@ -107,10 +129,14 @@ def _form(name: str) -> tuple[str, ...]:
 
 
 def _variants(form: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """A name with and without its article and its full stop."""
+    """A name with and without its article, its full stop and the dollars of LaTeX."""
     variants = [form]
+    if len(form) > 2 and form[0] == form[-1] == "$":
+        variants.append(form[1:-1])
     if len(form) > 1 and form[-1] in ".!?。":
         variants.append(form[:-1])
+    if len(form) == 2 and form[0].endswith("ly"):  # "agree strongly", "**strongly** agree"
+        variants += [form[::-1], (form[0], "*", "*", form[1])]
     return variants + [each[1:] for each in variants if len(each) > 1 and each[0] in ARTICLES]
 
 
@@ -128,11 +154,18 @@ def _stands_alone(tokens: Sequence[Token], index: int) -> bool:
         opens = index + 2 < len(tokens) and tokens[index + 2].start == after.end
         return not (after.text in "*_\"“'`" and after.start > tokens[index].end and opens)
     following = after.text
+    if following == "or" and [each.text for each in tokens[index + 2 : index + 4]][1:] in (
+        ["answer"],
+        ["question"],
+    ):
+        return False
     return following in _AFTER_STANDALONE or (
         word in ("yes", "no") and index == 0 and following in _AFTER_YES_OR_NO
     )
 
 
 @lru_cache(maxsize=4096)
-def finder_for(names: tuple[tuple[str, tuple[str, ...]], ...]) -> OptionFinder:
-    return OptionFinder(dict(names))
+def finder_for(
+    names: tuple[tuple[str, tuple[str, ...]], ...], by_name: bool = True
+) -> OptionFinder:
+    return OptionFinder(dict(names), by_name)

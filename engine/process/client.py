@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -15,6 +16,7 @@ from probedeck.store.files import Doc, is_locked, read_json, writing
 from probedeck.store.store import Store
 
 START_SECONDS = 30.0
+OnEvent = Callable[[Doc], None]
 
 
 class Engine:
@@ -44,18 +46,28 @@ class Engine:
         reply = self._ask({"op": "halt", "run": run_id, "status": status}, start=False)
         return bool(reply and reply["halted"])
 
-    def call(self, op: str, **arguments: Any) -> Doc:
-        message = {"op": op, "environment": protocol.shell_environment(), **arguments}
-        return self._ask(message, start=True) or {}
+    def queue(self) -> list[str]:
+        """The ids of the runs that wait for a device, next first."""
+        return list((self._ask({"op": "queue"}, start=False) or {}).get("runs", []))
 
-    def _ask(self, message: Doc, start: bool) -> Doc | None:
+    def move(self, run_id: str, position: int) -> bool:
+        """Give a run this place in the queue, counting from 0. False if it is not waiting."""
+        reply = self._ask({"op": "move", "run": run_id, "position": position}, start=False)
+        return bool(reply and reply["moved"])
+
+    def call(self, op: str, on_event: OnEvent | None = None, **arguments: Any) -> Doc:
+        """`on_event` hears what precedes the reply, and can hang up by raising."""
+        message = {"op": op, "environment": protocol.shell_environment(), **arguments}
+        return self._ask(message, start=True, on_event=on_event) or {}
+
+    def _ask(self, message: Doc, start: bool, on_event: OnEvent | None = None) -> Doc | None:
         deadline = time.monotonic() + START_SECONDS
         child: subprocess.Popen[bytes] | None = None
         while time.monotonic() < deadline:
             if self.running:
                 # Without a reply, the supervisor is still starting or already leaving.
                 starting = child is not None and child.returncode is None
-                if (reply := self._exchange(message, starting)) is not None:
+                if (reply := self._exchange(message, starting, on_event)) is not None:
                     if "error" in reply:
                         raise protocol.unpack_error(reply)
                     return reply
@@ -72,7 +84,7 @@ class Engine:
             f"hangs, end the process named in {protocol.address_path(self.store)}."
         )
 
-    def _exchange(self, message: Doc, starting: bool) -> Doc | None:
+    def _exchange(self, message: Doc, starting: bool, on_event: OnEvent | None) -> Doc | None:
         try:
             address = read_json(protocol.address_path(self.store))
         except StoreError:
@@ -92,14 +104,18 @@ class Engine:
                 connection.connect(address["socket"])
                 connection.sendall(protocol.pack({**message, "version": protocol.VERSION}))
                 with connection.makefile("rb") as replies:
-                    line = replies.readline()
+                    while (line := replies.readline()).endswith(b"\n"):
+                        reply: Doc = orjson.loads(line)
+                        if on_event is None or "event" not in reply:
+                            return reply
+                        on_event(reply)
         except PermissionError:
             raise ProbedeckError(
                 "This store's engine belongs to another user. Use a --store of your own."
             ) from None
         except OSError:
             return None
-        return dict(orjson.loads(line)) if line.endswith(b"\n") else None
+        return None
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         self.store.create()

@@ -1,11 +1,15 @@
-"""The job of finetuning a model, and then queueing its evaluations."""
+"""The job of finetuning a model, probing it on the way, and then queueing its evaluations."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from probedeck.engine.finetune import create_evaluations
+from probedeck.engine.process.answering import AnswerJob
+from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.job import RunJob
 from probedeck.engine.process.shift import Shift
+from probedeck.engine.runs.finetune import create_evaluations
+from probedeck.engine.runs.probes import create_point, points
+from probedeck.errors import ProbedeckError
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -20,23 +24,66 @@ class FinetuneJob(RunJob):
         folder: RunFolder,
         environment: dict[str, str],
         submit: Callable[[str], None],
+        answering: Callable[[RunFolder], AnswerJob],
     ) -> None:
         super().__init__(folder, environment)
-        self._store, self._submit = store, submit
+        self._store, self._submit, self._answering = store, submit, answering
 
     async def work(self, shift: Shift) -> bool:
         if self.state.model.get("source") == "hub":
             self.settings = replace(self.settings, revision=self.state.model["revision"])
+        probes, done = range(len(self.folder.table("probes").after())), self._points_done()
+        began_with = dict(self.state.model) if self.state.completed or done else {}
         with self.folder.table("history", writable=True) as self._history:
-            finished: bool = await shift.ask("train", folder=str(self.folder.path))
-        if finished:
-            self.state.completed = self.state.items
-            for run in create_evaluations(self._store, self.folder, self.state.model["best"]):
+            answer = await shift.ask("train", folder=str(self.folder.path), began_with=began_with)
+            while not isinstance(answer, bool):  # Training waits, and lends its model.
+                for probe in probes:
+                    if (probe, answer["step"]) not in done and self.halt_as != "cancelled":
+                        await self._probe(shift, probe, answer["step"])
+                answer = await shift.ask("go-on", stop=shift.should_stop)
+        if answer:
+            facts = self.state.model
+            self.state.completed = self.state.items = facts["last"]["step"]
+            for run in create_evaluations(self._store, self.folder, facts, self.settings.device):
                 self._submit(run.id)
-        return finished
+        return answer
+
+    def _points_done(self) -> set[tuple[int, int]]:
+        """One that a crash cut short begins again, since a run never mixes two sets of weights."""
+        done = set()
+        for probe, step, run in points(self._store, self.folder):
+            if run.state().status == "done":
+                done.add((probe, step))
+            else:
+                self._store.delete(run)
+        return done
+
+    async def _probe(self, shift: Shift, probe: int, step: int) -> None:
+        thinking = self.state.model.get("thinking")
+        job = self._answering(create_point(self._store, self.folder, probe, step, thinking))
+        job.settings = replace(job.settings, cache=False)  # These weights will not come again.
+        job.show("running")
+        try:
+            with shift.lent_to(job) as lent:
+                job.end("done" if await job.work(lent) else "cancelled")
+        except ProbedeckError as error:
+            job.fail(error)
+            # Before training it costs nothing to stop. Later, the training matters more.
+            if isinstance(error, WorkerLost) or not step:
+                raise
+            self.warn(f"The probe {job.spec.study} failed: {error}")
+        finally:
+            job.records.close()
+        if job.state.errors and not step:
+            self.warn(
+                f"{job.state.errors:,} items of the probe {job.spec.study} end in errors. "
+                f"Run {job.folder.id} has them."
+            )
 
     def on_event(self, event: Doc) -> None:
-        if event["event"] == "history":
+        if event["event"] == "steps":  # Fewer than planned, where long examples are left out.
+            self.state.items = event["steps"]
+        elif event["event"] == "history":
             self._history.insert({**event["entry"], "time": timestamp()})
             self.state.completed = event["entry"]["step"]
             self.measure_rate()

@@ -5,12 +5,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from contextlib import suppress
+from dataclasses import replace
 
-from probedeck.engine.places import NO_DEVICE, Place, parse_places
+from probedeck.engine.core.places import NO_DEVICE, Place, parse_places
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.protocol import without_secrets
 from probedeck.engine.process.shift import Shift
-from probedeck.engine.settings import Settings
 from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status
@@ -87,11 +89,11 @@ class Job(ABC):
 
 class RunJob(Job):
     def __init__(self, folder: RunFolder, environment: dict[str, str]) -> None:
-        self.folder = folder
-        if "unbundled" in folder.spec:
+        self.folder, self.spec = folder, spec_of(folder)
+        if self.spec.unbundled:
             raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
         self.state = folder.saved_state()
-        super().__init__(Settings.from_doc(folder.spec["settings"]), environment)
+        super().__init__(replace(self.spec.settings, **folder.execution), environment)
         self.records = folder.table("records", writable=True)
         self.state.reason, self.state.bad_input = None, False
         self._progress: deque[tuple[float, int]] = deque()

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from probedeck.engine.places import NO_DEVICE, Place
+from probedeck.engine.core.places import NO_DEVICE, Place
 from probedeck.engine.process.handle import WorkerHandle
 from probedeck.engine.process.shift import Shift
 from probedeck.store.files import Doc

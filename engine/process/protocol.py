@@ -6,13 +6,12 @@ from pathlib import Path
 
 import orjson
 
-import probedeck
+from probedeck import version
 from probedeck.errors import DeviceError, InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
-from probedeck.version import __version__
 
-VERSION = __version__
+VERSION = version.__version__
 SHUTDOWN_SECONDS = 120.0
 """How long runs get to finish their batch, or save a checkpoint, when the engine stops."""
 LONGEST_MESSAGE = 1 << 28
@@ -71,7 +70,7 @@ def shell_environment() -> dict[str, str]:
         if environment.get(name):
             environment[name] = os.path.abspath(os.path.expanduser(environment[name]))
     paths = [os.path.abspath(p) for p in environment.get("PYTHONPATH", "").split(os.pathsep) if p]
-    home = Path(probedeck.__file__).parent.parent
+    home = Path(version.__file__).parent.parent
     if not home.name.endswith("-packages") and str(home) not in paths:
         paths.append(str(home))
     return {**environment, "PYTHONPATH": os.pathsep.join(paths)}

@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 
-from probedeck.engine.places import Place
+from probedeck.engine.core.places import Place
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.job import Job
 from probedeck.engine.process.pool import WorkerPool
@@ -15,6 +15,10 @@ RAY_ATTEMPTS = 3
 """A cluster can replace a lost worker on another node. A device here would fail again."""
 
 
+def _rank(job: Job) -> tuple[bool, bool]:
+    return not job.urgent, not job.goes_next
+
+
 class Scheduler:
     def __init__(self) -> None:
         self.jobs: list[Job] = []
@@ -24,8 +28,22 @@ class Scheduler:
 
     def add(self, job: Job) -> None:
         job.show("queued")
-        self.jobs.append(job)
-        self.jobs.sort(key=lambda each: (not each.urgent, not each.goes_next))
+        # Inserted, not sorted, so that an order which the user has chosen stays.
+        behind = (i for i, other in enumerate(self.jobs) if _rank(other) > _rank(job))
+        self.jobs.insert(next(behind, len(self.jobs)), job)
+        self._plan()
+
+    @property
+    def waiting(self) -> list[Job]:
+        """The jobs that have no worker, next first. Urgent ones go ahead whatever their place."""
+        return [job for job in self.jobs if not job.urgent and not self._shifts_of(job)]
+
+    def move(self, job: Job, position: int) -> None:
+        """Give a waiting job this place among those that wait, counting from 0."""
+        waiting = self.waiting
+        place = self.jobs.index(waiting[max(0, min(position, len(waiting) - 1))])
+        self.jobs.remove(job)
+        self.jobs.insert(place, job)
         self._plan()
 
     def halt(self, jobs: list[Job], status: Status) -> None:

@@ -1,10 +1,12 @@
 """One job's turn on one worker."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from probedeck.engine.places import Place
+from probedeck.engine.core.places import Place
 from probedeck.engine.process.handle import WorkerHandle
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ class Shift:
         self.should_stop = False
         self.safe_to_kill = False
         """In a task that cannot stop by itself, and has nothing to lose."""
+        self._guest: Shift | None = None
 
     @property
     def environment(self) -> dict[str, str]:
@@ -34,12 +37,22 @@ class Shift:
     async def ask(self, op: str, **arguments: Any) -> Any:
         assert self.worker is not None
         settings = replace(self.job.settings, device=self.place.seen_by_worker)
-        self.safe_to_kill = op != "answer"
+        self.safe_to_kill = op not in ("answer", "go-on")
         try:
             task = {"op": op, "settings": settings.to_doc(), **arguments}
             return await self.worker.ask(task, self._on_event)
         finally:
             self.safe_to_kill = False
+
+    @contextmanager
+    def lent_to(self, job: "Job") -> Iterator["Shift"]:
+        """A turn for another job on this worker. A pause waits for it; cancelling does not."""
+        self._guest = Shift(job, self.place)
+        self._guest.worker = self.worker
+        try:
+            yield self._guest
+        finally:
+            self._guest = None
 
     def _on_event(self, event: dict[str, Any]) -> None:
         if event["event"] == "history":
@@ -49,6 +62,8 @@ class Shift:
     def stop(self, at_once: bool) -> None:
         """`at_once` gives up a model that is still loading."""
         self.should_stop = True
+        if self._guest and self.job.halt_as == "cancelled":
+            self._guest.should_stop = True
         if self.worker:
             self.worker.ask_to_stop()
             if at_once and self.safe_to_kill:

@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import orjson
 
+from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process import protocol
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.finetuning import FinetuneJob
@@ -80,7 +82,7 @@ class Supervisor:
         with suppress(ConnectionError):
             try:
                 message = orjson.loads(await reader.readline())
-                reply = await self._reply(message)
+                reply = await self._reply(message, writer)
             except ProbedeckError as error:
                 reply = protocol.pack_error(error)
             except (ValueError, KeyError, TypeError) as error:
@@ -90,7 +92,7 @@ class Supervisor:
                 await writer.drain()
         writer.close()
 
-    async def _reply(self, message: Doc) -> Doc | None:
+    async def _reply(self, message: Doc, client: asyncio.StreamWriter) -> Doc | None:
         op = message["op"]
         # These two keep their form in every version, so that any client can end any engine.
         if op == "status":
@@ -105,13 +107,18 @@ class Supervisor:
             )
         if op == "halt":
             return {"halted": await self._halt(message["run"], message["status"])}
+        if op == "queue":
+            waiting = self._scheduler.waiting
+            return {"runs": [job.folder.id for job in waiting if isinstance(job, RunJob)]}
+        if op == "move":
+            return {"moved": self._move(message["run"], message["position"])}
         if self._leaving.is_set() or self.store_has_moved:
             return None  # The client starts a new supervisor once this one has gone.
         if op == "submit":
             self._submit(message["run"], message["environment"])
             return {}
         if op in TASKS:
-            self._scheduler.add(job := InspectJob(message))
+            self._scheduler.add(job := InspectJob(message, client))
             await job.ended.wait()
             return job.reply
         raise InputError(f"The engine has no operation {op!r}.")
@@ -129,12 +136,12 @@ class Supervisor:
             return
         folder = self.store.find(run_id)
         job: RunJob
-        if folder.spec["kind"] == "finetune":
-            job = FinetuneJob(
-                self.store, folder, environment, lambda new: self._submit(new, environment)
-            )
+        answering = partial(AnswerJob, environment=environment, open_cache=self._open_cache)
+        if spec_of(folder).kind == "finetune":
+            submit = partial(self._submit, environment=environment)
+            job = FinetuneJob(self.store, folder, environment, submit, answering)
         else:
-            job = AnswerJob(folder, environment, self._open_cache)
+            job = answering(folder)
         self._scheduler.add(job)
 
     async def _halt(self, run_id: str, status: Status) -> bool:
@@ -142,6 +149,12 @@ class Supervisor:
             return False
         self._scheduler.halt([job], status)
         await job.ended.wait()
+        return True
+
+    def _move(self, run_id: str, position: int) -> bool:
+        if (job := self._job_of(run_id)) is None or job not in self._scheduler.waiting:
+            return False
+        self._scheduler.move(job, position)
         return True
 
     def _open_cache(self, name: str) -> ResponseCache:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import orjson
 
-from probedeck.engine.backend import Backend, Channel, Doc, Request
+from probedeck.engine.core.backend import Backend, Channel, Doc, Request
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol
-from probedeck.engine.settings import Settings
 from probedeck.errors import ProbedeckError
 
 if TYPE_CHECKING:
-    from probedeck.engine.local.backend import LocalBackend
+    from probedeck.engine.backends.local.backend import LocalBackend
 
 
 class Worker:
@@ -30,8 +30,17 @@ class Worker:
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
-        while True:
-            task = self._tasks.get()
+        self._do_tasks()
+
+    def _lend(self, backend: Backend, step: int) -> None:
+        """In the midst of training, do other runs' tasks with its model until told to go on."""
+        self._backend = backend
+        self._send({"event": "finished", "value": {"step": step}})
+        if self._do_tasks()["stop"]:
+            self._channel.stop.set()
+
+    def _do_tasks(self) -> Doc:
+        while (task := self._tasks.get())["op"] != "go-on":
             try:
                 self._send({"event": "finished", "value": self._do(task)})
             except ProbedeckError as error:
@@ -42,6 +51,7 @@ class Worker:
                 cause = f"{type(error).__name__}: {first_line}"
                 reason = f"The model failed ({cause}). Details are in the store's engine.log."
                 self._send({"event": "crashed", "error": reason})
+        return task
 
     def _listen(self) -> None:
         try:
@@ -70,20 +80,26 @@ class Worker:
                     "machine needs a --store on a disk that both share."
                 )
             self._channel.activity("starting torch")
-            from probedeck.engine.local.training import train
+            from probedeck.engine.backends.local.training import train
 
-            return train(task, settings, self._channel)
+            return train(task, settings, self._channel, self._lend)
         backend = self._backend = self._backend or self._new_backend(settings)
         if task["op"] == "identify":
-            return backend.identify(settings)
+            identity = backend.identify(settings)
+            if examples := [Request(**each) for each in task.get("examples", ())]:
+                identity |= cast("LocalBackend", backend).survey(examples, settings)
+            return identity
         if task["op"] == "load":
             return backend.load(settings)
         if task["op"] == "weigh":
-            checkpoint = cast("LocalBackend", backend).checkpoint
-            return {"parameters": checkpoint.count_parameters(), "kind": checkpoint.kind}
+            return cast("LocalBackend", backend).checkpoint.weigh()
         requests = [Request(**request) for request in task["requests"]]
         if task["op"] == "inspect":
             return cast("LocalBackend", backend).inspect(requests, settings)
+        if task["op"] == "stream":
+            from probedeck.engine.backends.local.streaming import stream
+
+            return stream(cast("LocalBackend", backend), requests[0], settings)
         for responses in backend.answer(requests, settings):
             self._send({"event": "responses", "responses": responses})
             if settings.provider != "local":
@@ -93,11 +109,11 @@ class Worker:
 
     def _new_backend(self, settings: Settings) -> Backend:
         if settings.provider != "local":
-            from probedeck.engine.api.backend import ApiBackend
+            from probedeck.engine.backends.api.backend import ApiBackend
 
             return ApiBackend(self._channel)
         self._channel.activity("starting torch")
-        from probedeck.engine.local.backend import LocalBackend
+        from probedeck.engine.backends.local.backend import LocalBackend
 
         return LocalBackend(self._channel)
 

@@ -1,5 +1,4 @@
-"""probedeck's Python API: `items`, `run`, `runs`, `open_run`, `import_file`, `Run` and
-`ProbedeckError`. Everything else is internal."""
+"""probedeck's Python API: the names in `__all__`. Everything else is internal."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,17 +6,33 @@ from probedeck.errors import ProbedeckError
 from probedeck.version import __version__
 
 if TYPE_CHECKING:
-    from probedeck.engine.notebook import Run, import_file, items, open_run, run, runs
+    from probedeck.engine.public.experiments import Experiment, experiment
+    from probedeck.engine.public.functions import (
+        import_file,
+        items,
+        open_run,
+        regress,
+        run,
+        runs,
+        surprisal,
+    )
+    from probedeck.engine.public.stored import Run
+    from probedeck.engine.public.training import finetune
 
 __all__ = [
+    "Experiment",
     "ProbedeckError",
     "Run",
     "__version__",
+    "experiment",
+    "finetune",
     "import_file",
     "items",
     "open_run",
+    "regress",
     "run",
     "runs",
+    "surprisal",
 ]
 
 
@@ -25,6 +40,6 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the command line and the workers start without the whole engine.
     if name not in __all__:
         raise AttributeError(f"module 'probedeck' has no attribute {name!r}")
-    from probedeck.engine import notebook
+    from probedeck.engine.public import experiments, functions, training
 
-    return getattr(notebook, name)
+    return next(getattr(m, name) for m in (functions, experiments, training) if hasattr(m, name))

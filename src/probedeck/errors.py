@@ -1,7 +1,8 @@
 """Errors whose message is written for the user: the cause, then the remedy."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 
 
 class ProbedeckError(Exception):
@@ -26,6 +27,17 @@ class DeviceError(ProbedeckError):
 
 class Paused(ProbedeckError):
     """A run has stopped for a reason that the user can remove, and can then be resumed."""
+
+
+class FileWarning(UserWarning):
+    """A file was read, in a way that its owner should check."""
+
+
+Warn = Callable[[str], None]
+
+
+def warn_user(message: str) -> None:
+    warnings.warn(message, FileWarning, stacklevel=2)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,65 @@
+"""The time that a decoding step of 128 rows spends outside the model, early and late in a reply.
+
+    PYTHONPATH=tests python benchmarks/steps.py
+
+Planning and bookkeeping are timed with a tiny model, as they do not depend on its size: a step's
+time less the forward pass's, with the building of its masks and indexes added back. Picking tokens
+is a few kernels on the model's device, timed apart on logits of SmolLM2's width.
+"""
+
+import statistics
+import tempfile
+import time
+
+import torch
+
+from probedeck.engine.backends.local import pages, sampling
+from probedeck.engine.backends.local.decoding import Generation, Writing
+from probedeck.engine.core.backend import Request
+from tiny import Local, save_model
+
+ROWS = 128
+
+
+def milliseconds(work, *arguments):
+    start = time.thread_time()
+    work(*arguments)
+    return 1000 * (time.thread_time() - start)
+
+
+def timing(function, total, sign):
+    def timed(*arguments, **options):
+        start = time.thread_time()
+        result = function(*arguments, **options)
+        total[0] += sign * 1000 * (time.thread_time() - start)
+        return result
+
+    return timed
+
+
+torch.set_num_threads(1)
+with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
+    backend = Local(save_model(folder, "llama")).backend
+    model, aside = backend.path.model, [0.0]
+    model.generation_config.eos_token_id = []
+    model.forward = timing(model.forward, aside, -1)
+    sampling.greedy = timing(sampling.greedy, aside, -1)
+    pages.PagedAttention._lay_out = timing(pages.PagedAttention._lay_out, aside, 1)
+    prompts = [Request(str(n), f"{n} told Casey" + " to" * (n % 40), []) for n in range(ROWS)]
+    decoder, outside = backend.path.decoder(Writing(1100), ROWS), []
+    decoder.begin([Generation(each) for each in backend.encoder.encode(prompts, False)])
+    for _ in range(1010):
+        aside[0] = 0.0
+        outside.append(milliseconds(decoder.step) + aside[0])
+    for token in (1, 1000):
+        print(
+            f"planning, from token {token}: {statistics.median(outside[token - 1 :][:10]):.2f} ms"
+        )
+    logits, seeds = torch.randn(ROWS, 49152), range(ROWS)
+    generators = [torch.Generator() for _ in seeds]
+    for name, pick in {
+        "greedy": lambda: sampling.greedy(logits),
+        "sampler 2": lambda: sampling.sample(logits, 1.0, seeds, seeds),
+        "sampler 1": lambda: sampling.sample_as_first_released(logits, 1.0, generators),
+    }.items():
+        print(f"picking, {name}: {statistics.median(milliseconds(pick) for _ in range(7)):.1f} ms")

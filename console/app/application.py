@@ -1,0 +1,345 @@
+"""The app: what every screen can call on."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Group
+from rich.table import Table as RichTable
+from rich.terminal_theme import TerminalTheme
+from rich.text import Text
+from textual import events
+from textual.app import App
+from textual.binding import Binding
+from textual.screen import Screen
+
+from probedeck.console.app.completion import complete_path, typed_path
+from probedeck.console.app.dialogs import Confirm, Picker, ask
+from probedeck.console.app.faults import explain, warnings_shown
+from probedeck.console.app.link import MeteredDriver
+from probedeck.console.app.main.screen import MainScreen
+from probedeck.console.app.main.studies import is_table
+from probedeck.console.app.page import KeyBar, Page, key_name
+from probedeck.console.app.pager import Pager, table_pager
+from probedeck.console.app.session import DEFAULT_MODEL, DEFAULT_STUDY, Session, SessionChanged
+from probedeck.console.app.typeahead import TypeAhead
+from probedeck.console.text import plain, visible
+from probedeck.engine.analysis.table import Table
+from probedeck.engine.backends.api.estimate import Estimate
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import spec_of
+from probedeck.errors import InputError
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+
+T = TypeVar("T")
+READING_SECONDS = 1.5
+"""After this long, the next key clears a message away."""
+_COLOURS = ("1a1b26", "f7768e", "9ece6a", "e0af68", "7aa2f7", "bb9af7", "7dcfff", "c0caf5")
+_RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, _COLOURS)]
+PALETTE = TerminalTheme(_RGB[0], _RGB[-1], _RGB)
+"""What red, green and the rest mean, to match the theme."""
+
+
+class ProbedeckApp(App[None]):
+    TITLE = "probedeck"
+    CSS_PATH = "application.tcss"
+    BINDINGS = [
+        Binding("P,f2", "playground", "playground", tooltip="Put any text to the model (or F2)"),
+        Binding("colon", "command", "command", key_display=":", tooltip="Any probedeck command"),
+        Binding("question_mark", "help", "help", key_display="?", tooltip="This screen's keys"),
+        Binding("full_stop", "command_palette", "palette", key_display=".", tooltip="Find a key"),
+        Binding("C", "change_theme", "theme", tooltip="Change the colours"),
+    ]
+
+    def __init__(
+        self, session: Session, chosen: set[str], table: tuple[Path, str | None] | None = None
+    ) -> None:
+        """`chosen` names what the user gave on the command line: store, study, model, template.
+
+        `table` is one to make a study from, with its encoding."""
+        super().__init__(MeteredDriver)
+        self.session, self.chosen, self.table = session, chosen, table
+        self.theme = "tokyo-night"
+        self.ansi_theme_dark = PALETTE
+        self.animation_level = "none"
+        self.typeahead = TypeAhead(self)
+        self.busy: list[str] = []
+        """What the user is waiting for. The last is shown."""
+        self.way_back: Callable[[], Page] | None = None
+        """Makes the screen that the run on show was opened from, for escape to return to."""
+        self._told_at = 0.0
+        self._closing_stack = ExitStack()
+
+    def on_mount(self) -> None:
+        self.run_worker(self.typeahead.deliver)
+        self._closing_stack.enter_context(warnings_shown(self.tell))
+
+    def on_unmount(self) -> None:
+        self._closing_stack.close()
+
+    async def on_event(self, event: events.Event) -> None:
+        if not self.typeahead.admits(event):
+            return
+        if isinstance(event, events.Key) and 0 < self._told_at < time.monotonic() - READING_SECONDS:
+            self._told_at = 0.0
+            self.clear_notifications()
+        await super().on_event(event)
+
+    def get_default_screen(self) -> Screen[None]:
+        return MainScreen()
+
+    def _keys(self, page: Page) -> list[tuple[Binding, Screen[Any] | App[None]]]:
+        own = page.keys()
+        named = set(map(key_name, own))
+        shared = (b for b in self.BINDINGS if isinstance(b, Binding) and key_name(b) not in named)
+        return [*((binding, page) for binding in own), *((binding, self) for binding in shared)]
+
+    def action_command_palette(self) -> None:
+        """Textual's own finds its matches later, and so loses keys that were typed ahead."""
+        if not isinstance(page := self.screen, Page):
+            return
+        known = {binding.description: (binding, owner) for binding, owner in self._keys(page)}
+        choices = [(n, f"{n:<15} {key_name(b):<6} {b.tooltip}") for n, (b, _) in known.items()]
+
+        def chosen(name: str) -> None:
+            binding, owner = known[name]
+            self.call_later(self.run_action, binding.action, owner)
+
+        self.open_dialog(Picker("Action", choices), chosen)
+
+    def action_change_theme(self) -> None:
+        choices = [(name, name) for name in self.available_themes]
+        self.open_dialog(Picker("Theme", choices), partial(setattr, self, "theme"))
+
+    def action_help(self) -> None:
+        if not isinstance(page := self.screen, Page):
+            return
+        keys = RichTable.grid(padding=(0, 2))
+        for binding, _ in self._keys(page):
+            keys.add_row(
+                Text(key_name(binding), "bold cyan"), Text(binding.tooltip or binding.description)
+            )
+        self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
+
+    def action_command(self) -> None:
+        from probedeck.console.app.commands.line import ask_command
+
+        ask_command(self)
+
+    def action_playground(self) -> None:
+        from probedeck.console.app.playground import PlaygroundScreen
+
+        if isinstance(page := self.screen, Page) and not isinstance(page, PlaygroundScreen):
+            self.push_screen(PlaygroundScreen(page.playground_start()))
+
+    def session_changed(self) -> None:
+        self.way_back = None
+        for screen in self.screen_stack:
+            screen.post_message(SessionChanged())
+
+    def go_home(self) -> None:
+        while len(self.screen_stack) > 1:
+            self.pop_screen()
+
+    def open_run(self, folder: RunFolder, way_back: Callable[[], Page] | None = None) -> None:
+        def show(_: None) -> None:
+            self.go_home()
+            self.session_changed()
+            self.way_back = way_back
+
+        if spec_of(folder).kind == "finetune":
+            from probedeck.console.app.training import open_training
+
+            open_training(self, folder)
+        else:
+            self.prepare(partial(self.session.open, folder), show, "opening")
+
+    def show_runs(self, marked: Sequence[RunFolder] = ()) -> None:
+        from probedeck.console.app.runs.screen import RunsScreen
+
+        self.go_home()
+        self.push_screen(RunsScreen(marked))
+
+    def tell(self, message: str) -> None:
+        self._told_at = time.monotonic()
+        self.notify(visible(message), markup=False)
+
+    def complain(self, error: object) -> None:
+        self._told_at = time.monotonic()
+        self.notify(visible(str(error)), severity="error", timeout=15, markup=False)
+
+    def background(
+        self,
+        work: Callable[[], T],
+        then: Callable[[T], object] = lambda _: None,
+        busy: str = "",
+        finally_: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Do slow work off the keyboard's thread. Its failure is a message, never a crash."""
+
+        def finish(outcome: Callable[[], object]) -> None:
+            if busy:
+                self.busy.remove(busy)
+                self._show_busy()
+            self.guarded(outcome)
+            finally_()
+
+        def attempt() -> None:
+            outcome: Callable[[], object]
+            try:
+                outcome = partial(then, work())
+            except Exception as error:
+                outcome = partial(self.complain, explain(error))
+            with suppress(RuntimeError):  # The app has closed in the meantime.
+                self.call_later(finish, outcome)
+
+        if busy:
+            self.busy.insert(0, busy)
+            self._show_busy()
+        # A daemon, so that quitting never waits for a model.
+        threading.Thread(target=attempt, daemon=True).start()
+
+    def prepare(self, work: Callable[[], T], then: Callable[[T], object], busy: str = "") -> None:
+        """As `background`, for work that leads to the screen which the next keys are meant for.
+
+        Those keys wait, so the work must not wait for a model or for the user."""
+        self.background(work, then, busy, self.typeahead.hold())
+
+    def compute(self, work: Callable[[], T], then: Callable[[T], object], busy: str) -> None:
+        """As `prepare`, for work that changes nothing, so that the user may give it up."""
+        end_wait = self._keys_wait(f"{busy} (esc gives up)")
+        self.background(work, lambda value: then(value) if end_wait() else None, finally_=end_wait)
+
+    def carry_out(self, work: Callable[[], T], then: Callable[[T], object], busy: str) -> None:
+        """As `prepare`, for work that may be long or ask a question, and that must be finished."""
+        self.background(work, then, busy, self._keys_wait(f"{busy} (esc leaves it running)"))
+
+    def _keys_wait(self, busy: str) -> Callable[[], bool]:
+        """Until escape, or a call of the returned function, which says if they were waiting."""
+        waiting = True
+
+        def end() -> bool:
+            nonlocal waiting
+            if not waiting:
+                return False
+            waiting = False
+            self.busy.remove(busy)
+            self._show_busy()
+            release()
+            return True
+
+        release = self.typeahead.hold(end)
+        self.busy.append(busy)
+        self._show_busy()
+        return end
+
+    def _show_busy(self) -> None:
+        for screen in self.screen_stack:
+            screen.query(KeyBar).refresh()
+
+    def guarded(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:
+            self.complain(explain(error))
+
+    async def run_action(self, *arguments: Any, **options: Any) -> bool:
+        """A key that fails says why, and leaves the console open."""
+        try:
+            return await super().run_action(*arguments, **options)
+        except Exception as error:
+            self.complain(explain(error))
+            return True
+
+    def open_dialog(self, dialog: Screen[T], then: Callable[[T], object]) -> None:
+        def closed(value: T | None) -> None:
+            if value is not None and value is not False:
+                self.guarded(partial(then, value))
+
+        self.push_screen(dialog, closed)
+
+    def agrees(self, question: str, details: str) -> bool:
+        """From a background thread: put a question, and wait for the answer."""
+        answers: list[bool | None] = []
+        answered = threading.Event()
+
+        def closed(answer: bool | None) -> None:
+            answers.append(answer)
+            answered.set()
+
+        def put() -> None:
+            self.push_screen(Confirm(question, plain(details)), closed)
+            self.typeahead.end_wait()
+
+        self.call_from_thread(put)
+        answered.wait()
+        return bool(answers[0])
+
+    def approve(self, estimates: list[Estimate]) -> None:
+        if not self.agrees("Send these requests?", "\n".join(map(str, estimates))):
+            raise InputError("Nothing was sent.")
+
+    def copy(self, text: str) -> None:
+        self.copy_to_clipboard(text)
+        self.tell(
+            "Sent to your terminal's clipboard (OSC 52). If nothing arrives, w saves to a file."
+        )
+
+    def offer_to_save(self, name: str, content: str | Callable[[Path], object]) -> None:
+        def write(path: Path) -> None:
+            try:
+                if isinstance(content, str):
+                    path.write_text(content, encoding="utf-8")
+                else:
+                    content(path)
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+        def save(typed: str) -> None:
+            path = typed_path(typed)
+            go = partial(
+                self.background,
+                partial(write, path),
+                lambda _: self.tell(f"Saved {path}."),
+                "saving",
+            )
+            if path.exists():
+                self.open_dialog(Confirm("Replace it?", plain(f"{path} exists.")), lambda _: go())
+            else:
+                go()
+
+        self.open_dialog(ask("Save to a file", name, complete=complete_path), save)
+
+    def show_table(self, table: Table) -> None:
+        self.push_screen(table_pager(table, self.size.width))
+
+
+def make_app(
+    store: str | None = None,
+    study: str | None = None,
+    model: str | None = None,
+    template: str | None = None,
+    data: str | None = None,
+    encoding: str | None = None,
+) -> ProbedeckApp:
+    table = (typed_path(study), encoding) if study and is_table(study) else None
+    if table and (data or template):
+        raise InputError(
+            f"{study} is a table to make a study from. Leave out --data and --template."
+        )
+    loaded = load_study(
+        DEFAULT_STUDY if table or not study else study, data, None if table else encoding
+    )
+    loaded.template_name(template)
+    session = Session(
+        Store(store), loaded, Settings(model or DEFAULT_MODEL).checked(), Selection(template)
+    )
+    given = {"store": store, "study": study, "model": model, "template": template or data}
+    return ProbedeckApp(session, {name for name, value in given.items() if value}, table)

@@ -1,0 +1,231 @@
+"""What the console has open: a store, a study, a model and a run. It draws nothing."""
+
+import gc
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from textual.message import Message
+
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import RunSpec
+from probedeck.engine.runs.finding import listed
+from probedeck.engine.runs.planning import Plan, frozen_study, plan_rerun, plan_study
+from probedeck.engine.runs.results import Results
+from probedeck.engine.services import runs
+from probedeck.engine.services.launch import Approve, launch
+from probedeck.engine.services.workbench import DRAFT_SUFFIX, Workbench
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.item import Item
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study import Study
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+
+DEFAULT_STUDY, DEFAULT_MODEL = "control", "google/flan-t5-small"
+
+
+_OF_ANY_MODEL = ("mode", "max_new_tokens", "temperature", "repeats", "seed", "thinking", "cache")
+
+
+def with_model(old: Settings, name: str) -> Settings:
+    settings = replace(old, model=name, revision=None, price=None)
+    if settings.provider != old.provider:
+        settings = Settings(name, **{each: getattr(old, each) for each in _OF_ANY_MODEL})
+    return settings.checked()
+
+
+def lost_weights(spec: RunSpec) -> bool:
+    """Of the steps at which a model was probed, only adapters are kept."""
+    stepped = spec.origin and spec.origin.step and not spec.unbundled
+    return bool(stepped) and not os.path.isdir(spec.settings.model)
+
+
+class SessionChanged(Message, bubble=False):
+    """Sent to every screen."""
+
+
+@dataclass
+class Session:
+    store: Store
+    study: Study
+    settings: Settings
+    selection: Selection = field(default_factory=Selection)
+    results: Results | None = None
+    prompts_from: Results | None = None
+    """An imported run, whose prompts the next run takes instead of the study's."""
+    more_models: list[str] = field(default_factory=list)
+    more_templates: list[str] = field(default_factory=list)
+    """Chosen beside the first, for a run of each combination."""
+    measure: str | None = None
+    """Chosen in place of the study's own."""
+    _saved_at: tuple[str, int] | None = None
+
+    def __post_init__(self) -> None:
+        self._suit_mode()
+
+    def _suit_mode(self) -> None:
+        if self.study.needs_scores and not self.settings.temperature:
+            self.settings = replace(self.settings, mode="score", repeats=1)
+
+    @property
+    def template(self) -> str:
+        return self.study.template_name(self.selection.template)
+
+    def choose_study(self, study: Study) -> None:
+        if self.study.needs_scores:  # The mode was that study's, and not the user's choice.
+            self.settings = replace(self.settings, mode="generate", scoring=None, masking="token")
+        self.study, self.selection, self.more_templates = study, Selection(), []
+        self.results = self.prompts_from = self.measure = None
+        self._suit_mode()
+
+    def open(self, folder: RunFolder) -> None:
+        """Show a run, and take on its study and settings, so that a change starts from them."""
+        with bulk_allocation():
+            results = Results(folder)
+            gc.freeze()  # Else the collector's passes over a large run would stall the keys.
+        spec, self.prompts_from = results.spec, results
+        if spec.kind == "run" and not spec.unbundled:
+            self.settings = spec.settings
+            if lost_weights(spec):
+                best = Path(spec.settings.model).with_name("best")
+                self.settings = replace(spec.settings, model=str(best))
+            with suppress(ProbedeckError):
+                self._take_study(results)
+        self.results, self.more_models, self.more_templates = results, [], []
+
+    def _take_study(self, results: Results) -> None:
+        spec = results.spec
+        if not spec.source or not spec.selection or spec.role == "rerun":
+            return
+        path = spec.source.name
+        if (path, spec.data) != (self.study.source.name, self.study.data_path):
+            self.study = (
+                load_study(path, spec.data, spec.encoding)
+                if os.path.isfile(path)
+                else frozen_study(results.folder)
+            )
+        known = spec.selection.template in self.study.templates
+        self.selection = spec.selection if known else replace(spec.selection, template=None)
+        if not (spec.template or "").endswith(DRAFT_SUFFIX):  # Else the file lacks its prompts.
+            self.prompts_from = None
+        if self.settings.max_new_tokens == spec.max_new_tokens:
+            self.settings = replace(self.settings, max_new_tokens=None)
+
+    def latest_run(self, same_study: bool, same_model: bool) -> RunFolder | None:
+        """The run to come back to: a live one, else the newest."""
+        fitting: list[tuple[bool, int, RunFolder]] = []
+        for run, spec in listed(self.store):
+            with suppress(ProbedeckError):
+                if (
+                    spec.role != "probe"
+                    and (not same_study or spec.study == self.study.name)
+                    and (not same_model or spec.settings.model == self.settings.model)
+                ):
+                    fitting.append((run.saved_state().live, len(fitting), run))
+        return max(fitting)[2] if fitting else None
+
+    def plan(self, selection: Selection, settings: Settings) -> Plan:
+        if self.prompts_from:
+            return plan_rerun(self.prompts_from, replace(selection, template=None), settings)
+        return plan_study(self.study, selection, settings)
+
+    @property
+    def run_count(self) -> int:
+        return (1 + len(self.more_models)) * (1 + len(self.more_templates))
+
+    def plans(self) -> list[Plan]:
+        """From the study as its file is now, model by model."""
+        if not self.prompts_from and self.study_file:
+            self.reload_study()
+        templates = [self.selection.template, *self.more_templates]
+        worded = [self.plan(replace(self.selection, template=t), self.settings) for t in templates]
+        models = [self.settings, *(with_model(self.settings, m) for m in self.more_models)]
+        return [plan.on(settings) for settings in models for plan in worded]
+
+    def preview(self, index: int) -> Item:
+        """One of the items that the next run would start with."""
+        selection = replace(self.selection, sample=min(self.selection.sample or 500, 500))
+        if self.prompts_from:
+            items = self.plan(selection, self.settings).items
+            return items[index % len(items)]
+        cells = list(self.study.select(selection).items())
+        return self.study.item(*cells[index % len(cells)], self.study.templates[self.template])
+
+    def run(self, approve: Approve) -> None:
+        """Resume the run on show if it can go on, else start what has been set up."""
+        results, finished = self.results, None
+        if results and results.state.status != "cancelled" and not results.state.bad_input:
+            if results.state.completed < results.state.items:
+                runs.start(self.store, results.folder)
+                return
+            finished = results.spec
+        self._retake_study()
+        plan = self.plans()[0]
+        made_from = plan.spec.source, plan.spec.data_digest
+        if finished and made_from == (finished.source, finished.data_digest):
+            raise InputError(
+                "This run is finished. For another, change the model (m), the template (t), "
+                "the options (o) or the prompt (e)."
+            )
+        self.launch(plan, approve)
+
+    def _retake_study(self) -> None:
+        """The file may have been broken when its run was opened. If it still is, say so."""
+        if (
+            self.results
+            and self.prompts_from
+            and self.results.spec.kind == "run"
+            and self.study_file
+        ):
+            self._take_study(self.results)
+
+    def workbench(self, approve: Approve) -> Workbench:
+        """For the study as its file is now."""
+        if (shown := self.prompts_from) is not None:
+            spec = shown.spec
+            if spec.kind != "run" or spec.role not in (None, "rerun") or not self.study_file:
+                raise InputError(
+                    "These prompts come from no template that could be edited. P puts one to a "
+                    "model, and s chooses a study."
+                )
+            self.study = load_study(self.study_file, spec.data, spec.encoding)
+            template = (spec.template or "").removesuffix(DRAFT_SUFFIX)
+            self.selection = replace(spec.selection or Selection(), template=template)
+        if self.study_file:
+            self.reload_study()
+        bench = Workbench(self.store, self.study, self.selection, self.settings, approve)
+        if self.results is None or self.results.spec.settings.mode == self.settings.mode:
+            bench.measure = self.measure
+        bench.cells()
+        return bench
+
+    def launch(self, plan: Plan, approve: Approve) -> None:
+        (folder,) = launch(self.store, [plan], approve)
+        self.results, self.more_models, self.more_templates = Results(folder), [], []
+
+    @property
+    def study_file(self) -> str | None:
+        """The file behind what is on show, if it is still there."""
+        spec = self.prompts_from.spec if self.prompts_from else None
+        source = (None if spec.unbundled else spec.source) if spec else self.study.source
+        return source.name if source and os.path.isfile(source.name) else None
+
+    def study_was_saved(self) -> bool:
+        """Whether the study's file has changed since the last call."""
+        name = self.study.source.name
+        try:
+            now = name, os.stat(name).st_mtime_ns
+        except OSError:
+            return False  # Some editors remove the file for a moment.
+        before, self._saved_at = self._saved_at, now
+        return before is not None and before[0] == name and before != now
+
+    def reload_study(self) -> None:
+        self.study = load_study(self.study.source.name, self.study.data_path, self.study.encoding)
+        if self.selection.template not in self.study.templates:
+            self.selection = replace(self.selection, template=None)
+        self.more_templates = [t for t in self.more_templates if t in self.study.templates]

@@ -1,0 +1,100 @@
+"""A scrolling pane of text that redraws only the lines that change.
+
+A Static would lay the whole screen out again at each update, which is most of a key's delay.
+"""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate, zip_longest
+
+from rich.cells import cell_len
+from rich.console import RenderableType
+from rich.style import Style
+from textual.binding import Binding
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+_FOUND = Style(reverse=True, bold=True, underline=True)
+
+
+class TextPane(ScrollView, can_focus=True):
+    BINDINGS = [Binding("j", "scroll_down", show=False), Binding("k", "scroll_up", show=False)]
+
+    def __init__(
+        self, id: str, title: str = "", content: RenderableType = "", least_width: int = 0
+    ) -> None:
+        """Content is wrapped to the pane, or to `least_width`, which then scrolls sideways."""
+        super().__init__(id=id, classes="pane")
+        self.border_title = title
+        self._content, self.least_width = content, least_width
+        self._strips: list[Strip] = []
+        self._width = 0
+        self._found: dict[int, list[tuple[int, int]]] = {}
+        self._starts: list[int] = []
+        self._match = -1
+
+    @property
+    def line_count(self) -> int:
+        return len(self._strips)
+
+    def show(self, content: RenderableType) -> None:
+        self._content = content
+        if self.size.width > 1:
+            self.lay_out(self.size.width)
+
+    def lay_out(self, room: int) -> None:
+        width = self._width = max(room - 1, self.least_width)  # One column is the scroll bar's.
+        console = self.app.console
+        options = console.options.update(width=width, markup=False)
+        lines = console.render_lines(self._content, options, pad=False)
+        old, self._strips = self._strips, [Strip(line).simplify() for line in lines]
+        self.virtual_size = Size(width, len(lines))
+        if self._found:
+            self.find("")
+        top = self.scroll_offset.y
+        pairs = zip_longest(*(each[top : top + self.size.height] for each in (old, self._strips)))
+        for y, (before, after) in enumerate(pairs, top):
+            if before is None or after is None or before != after:
+                self.refresh_line(y)
+
+    def on_resize(self) -> None:
+        if self._width != max(self.size.width - 1, self.least_width) or not self._strips:
+            self.show(self._content)
+
+    def on_show(self) -> None:
+        self.show(self._content)
+
+    def find(self, query: str) -> int:
+        """Mark the text wherever it stands, even across a line's end, and count the places."""
+        self._found, self._starts = {}, []
+        texts = [strip.text for strip in self._strips] if query.strip() else []
+        offsets = [0, *accumulate(len(text) + 1 for text in texts)]
+        pattern = r"\s*".join(map(re.escape, "".join(query.split())))
+        for match in re.finditer(pattern, "\n".join(texts), re.IGNORECASE) if texts else ():
+            first, last = (bisect_right(offsets, at) - 1 for at in (match.start(), match.end() - 1))
+            self._starts.append(first)
+            for y in range(first, last + 1):
+                begin, end = (cell_len(texts[y][: max(0, at - offsets[y])]) for at in match.span())
+                self._found.setdefault(y, []).append((begin, end))
+        self._match = bisect_right(self._starts, self.scroll_offset.y - 1) - 1
+        self.refresh()
+        return len(self._starts)
+
+    def next_match(self, step: int) -> str:
+        """Scroll there, and say which it is."""
+        if not self._starts:
+            return "not found"
+        self._match = (self._match + step) % len(self._starts)
+        y = self._starts[self._match]
+        x = max(0, self._found[y][0][1] - self.size.width + 8)
+        self.scroll_to(x, max(0, y - 2), animate=False, immediate=True)
+        return f"match {self._match + 1:,} of {len(self._starts):,}"
+
+    def render_line(self, y: int) -> Strip:
+        (x, top), width = self.scroll_offset, self.size.width
+        strip = self._strips[y + top] if y + top < len(self._strips) else Strip.blank(width)
+        for begin, end in self._found.get(y + top, ()):
+            marked = strip.crop(begin, end).apply_style(_FOUND)
+            strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
+        return strip.crop_extend(x, x + width, None).apply_style(self.rich_style)

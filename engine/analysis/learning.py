@@ -1,0 +1,115 @@
+"""How a finetune went: its losses, its validation scores, and its probes' measures by step."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from probedeck.engine.analysis.measured import described, in_groups, means, shown_as, usual_grouping
+from probedeck.engine.analysis.table import Column, Table, column, count, decimal, percent
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs import finetune
+from probedeck.engine.runs.measures import Measure
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.probes import TRAINED, Point, points
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.signature import signature
+from probedeck.errors import InputError
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import Where
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+
+MOST_CURVES = 8
+SCORE_NAMES = {"loss": "loss", "exact_match": "exact", "bleu": "BLEU", "chrf": "chrF"}
+
+
+def finished_points(store: Store, run: RunFolder) -> dict[str, list[Point]]:
+    """By the probe's study, which is numbered if several probes share it."""
+    found = [point for point in points(store, run) if point.run.state().status == "done"]
+    studies = {point.probe: spec_of(point.run).study for point in found}
+    uses = Counter(studies.values())
+    return {
+        study + f" {probe + 1}" * (uses[study] > 1): [p for p in found if p.probe == probe]
+        for probe, study in studies.items()
+    }
+
+
+def usual_groups(results: Results, measure: str | None) -> list[str]:
+    """The study's grouping, cut to what a chart can hold. What was trained on and what was not
+    are never averaged together unasked."""
+    by, seen = (
+        usual_grouping(results, measure),
+        Measures(results).find(measure).observe(results.rows),
+    )
+    kept = [TRAINED] * (TRAINED in results.levels())
+    while len(by) > 1 and len(in_groups(seen, by + kept)) > MOST_CURVES:
+        by.pop()
+    return by + kept
+
+
+def groups_of(
+    results: Results, measure: Measure, by: Sequence[str], where: Where | None = None
+) -> dict[str, Doc]:
+    """Each group's mean and interval, by a short label."""
+    rows = means(results, measure, by, where).rows
+    return {_label(row["factors"]) or "all": row for row in rows}
+
+
+def _label(factors: Doc) -> str:
+    words = (
+        (name if level else f"not {name}") if isinstance(level, bool) else spell(level)
+        for name, level in factors.items()
+    )
+    return ", ".join(words)
+
+
+def history_table(
+    store: Store,
+    run: RunFolder,
+    measure: str | None = None,
+    by: Sequence[str] | None = None,
+    where: Where | None = None,
+) -> Table:
+    spec = spec_of(run)
+    if spec.kind != "finetune":
+        raise InputError(f"Run {run.id} is no finetune. Give the id that `finetune` printed.")
+    log, probes = finetune.history(run.table("history").after()), finished_points(store, run)
+    if not probes and (measure or by or where):
+        raise InputError(f"--measure, --by and --where are for probes, and {run.id} has none yet.")
+    scores = {entry["step"]: entry["validation"] for entry in log if "validation" in entry}
+    steps = {*scores, *(point.step for own in probes.values() for point in own)}
+    steps |= {entry["step"] for entry in log[-1:]}
+    rows: dict[int, Doc] = {}
+    for before, step in zip([-1, *sorted(steps)], sorted(steps), strict=False):
+        losses = [e["loss"] for e in log if "loss" in e and before < e["step"] <= step]
+        loss = fmean(losses) if losses else None
+        rows[step] = {"step": step, "loss": loss, "validation": scores.get(step), "probes": {}}
+    columns = [column("step", count), column("loss", _loss, "training loss")]
+    for name, title in SCORE_NAMES.items():
+        if any(name in each for each in scores.values()):
+            show = {"loss": _loss, "exact_match": percent}.get(name, decimal)
+            columns.append(column(f"validation.{name}", show, f"validation {title}"))
+    notes = ["The training loss is the mean since the row above.", *filter(None, [spec.caveat])]
+    if best := run.state().model.get("best"):
+        notes.append(f"The best checkpoint is from step {best['step']:,}.")
+    for label, own in probes.items():
+        opened = [Results(point.run) for point in own]
+        found = Measures(opened[0]).find(measure)
+        grouping = usual_groups(opened[0], measure) if by is None else by
+        names: dict[str, object] = {}
+        for point, results in zip(own, opened, strict=True):
+            groups = groups_of(results, found, grouping, where)
+            rows[point.step]["probes"][label] = {"run": point.run.id, "groups": groups}
+            names |= groups
+        columns.append(Column(label, ("probes", label, "run")))
+        columns += [
+            Column(n, ("probes", label, "groups", n, "mean"), shown_as(found)) for n in names
+        ]
+        notes.append(f"{label}: each step's run, and then {described(found)} by group.")
+    title = f"{spec.study} · {spec.settings.model}"
+    return Table(title, columns, list(rows.values()), notes, [signature(run, run.state())])
+
+
+def _loss(value: float) -> str:
+    return f"{value:.4f}"

@@ -1,0 +1,116 @@
+"""The rows that a formula is fitted to, from runs, a file or a data frame."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from probedeck.engine.analysis.report import title_of
+from probedeck.engine.core.model import distinct_labels
+from probedeck.engine.runs.conditions import AcrossConditions
+from probedeck.engine.runs.finding import find_runs, open_results
+from probedeck.engine.runs.measures import Measure
+from probedeck.engine.runs.measuring import Measures, beside
+from probedeck.engine.runs.results import Results
+from probedeck.errors import InputError
+from probedeck.prompts.cells import column_name
+from probedeck.prompts.readers.tables import read_table
+from probedeck.store.run import Slot
+from probedeck.store.store import Store
+
+Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
+"""A file, some runs, or columns by name."""
+
+
+@dataclass
+class Observed:
+    title: str
+    rows: list[Mapping[str, Any]]
+    places: list[str]
+    """Where each row is from, for messages."""
+    runs: Sequence[Results] = ()
+    notes: list[str] = field(default_factory=list)
+    others: Collection[str] = ()
+    """Measures that could have been asked for."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list({name: None for row in self.rows for name in row})
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """Files' columns are read in lower case, and R writes `mean-rt` as `mean.rt`."""
+    for fold in (str, column_name, lambda text: re.sub(r"\W+", "_", column_name(text))):
+        if len(found := [each for each in columns if fold(each) == fold(name)]) == 1:
+            return found[0]
+    return None
+
+
+def open_source(store: Store, names: Sequence[str]) -> Source:
+    """Runs by what people call them, or else one file."""
+    try:
+        opened = [open_results(store, run) for run in find_runs(store, names)]
+    except InputError:
+        files = [n for n in names if n == "-" or os.path.isfile(n) or re.search(r"\.[a-z]+$", n)]
+        if not files:
+            raise
+        if len(names) > 1:
+            raise InputError(f"Give either runs or one file, such as {files[0]} alone.") from None
+        return Path(names[0]).expanduser()
+    return opened
+
+
+def observe(source: Source, names: Sequence[str]) -> Observed:
+    """`names` are those that the rows should hold, the outcome first."""
+    if isinstance(source, Path):
+        table = read_table(source, [column_name(name) for name in names])
+        places = [f"{table.name}, line {row.line}" for row in table.rows]
+        return Observed(table.name, [row.values for row in table.rows], places)
+    if isinstance(source, Mapping):
+        cells: Iterable[Any] = zip(*source.values(), strict=True)
+        rows: list[Mapping[str, Any]] = [dict(zip(source, own, strict=True)) for own in cells]
+        return Observed("a table", rows, [f"row {n + 1}" for n in range(len(rows))])
+    runs = list({run.folder.id: run for run in source}.values())
+    observed = Observed(title_of(runs[0]) if len(runs) == 1 else f"{len(runs)} runs", [], [], runs)
+    labels = distinct_labels([run.model for run in runs])
+    for run in runs:
+        _add_run(observed, run, run.folder.name or labels[run.model], names)
+    return observed
+
+
+def _add_run(observed: Observed, run: Results, model: str, names: Sequence[str]) -> None:
+    """A row for each observation of the first measure that is named, with the others beside it."""
+    measures = Measures(run)
+    offered = dict(measures.offered)
+    if "accuracy" in offered:
+        offered.setdefault("correct", offered["accuracy"])
+    observed.others = [*observed.others, *offered]
+    named = {name: offered[name] for name in names if name in offered}
+    first = next(iter(named.values()), measures.main)
+    others = {name: _by_record(name, each, run, first) for name, each in named.items()}
+    about = {"run": run.folder.id, "model": model, "template": run.spec.template}
+    for each in first.observe(run.rows):
+        ours = about | {"id": each.item, "item": each.cluster or each.item, "repeat": each.repeat}
+        values = {
+            name: each.value if named[name] is first else found.get(each.rows[0].slot)
+            for name, found in others.items()
+        }
+        observed.rows.append(beside(values, ours | each.factors))
+        observed.places.append(f"item {each.item} of run {run.folder.id}")
+    if errors := sum("error" in row.doc for row in run.rows):
+        observed.notes.append(f"{errors:,} errors of run {run.folder.id} are left out.")
+
+
+def _by_record(name: str, measure: Measure, run: Results, first: Measure) -> dict[Slot, Any]:
+    if measure is first:
+        return {}
+    if measure.part or (
+        isinstance(first, AcrossConditions) and not isinstance(measure, type(first))
+    ):
+        raise InputError(
+            f"{name} has several values for each one of {first.name}. Put {name} first in the "
+            "formula, or leave it out."
+        )
+    return {row.slot: each.value for each in measure.observe(run.rows) for row in each.rows}

@@ -1,0 +1,219 @@
+"""A methods paragraph, from what the runs recorded and not from what was meant."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from probedeck.engine.analysis.charting import short_number
+from probedeck.engine.analysis.measured import is_clustered
+from probedeck.engine.analysis.table import Table
+from probedeck.engine.runs.importing import inspectlog, lmeval
+from probedeck.engine.runs.measures import spelled
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results, columns_of
+from probedeck.engine.runs.signature import choices
+from probedeck.store.files import Doc
+
+_SCORING = {
+    "sum": "summed over its tokens",
+    "token": "divided by its number of tokens",
+    "char": "divided by its number of characters",
+    "pmi": "less its log-probability after a neutral prompt",
+}
+_OTHER_TOOLS = (lmeval.TOOL.lower(), inspectlog.TOOL.lower())
+
+
+def listing(words: Iterable[str]) -> str:
+    *first, last = list(dict.fromkeys(words)) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def methods(runs: Sequence[Results], table: Table) -> str:
+    """Of the runs of one study, and the table that shows them."""
+    if not (done := [results for results in runs if results.state.completed]):
+        return "No run of this study has a result yet."
+    sentences = [f"We tested {listing(map(_model, done))} on the {done[0].spec.study} study."]
+    for describe in (_items, _wording, _chat, _responses, _thinking, _additions, _precision):
+        sentences += _where_true(done, describe)
+    sentences += [*_reading(done), *_statistics(done[0], table), _software(done)]
+    return " ".join(sentences)
+
+
+def _where_true(runs: Sequence[Results], describe: Callable[[Results, Doc], str]) -> list[str]:
+    """Each description once, naming its runs unless it holds for all that it could."""
+    found: dict[str, list[Results]] = {}
+    for results in runs:
+        found.setdefault(describe(results, choices(results.folder, results.state)), []).append(
+            results
+        )
+    sentences = []
+    for text, own in found.items():
+        others = [results for results in runs if results not in own]
+        whom = f" ({_which(own, others)})" if others else ""
+        sentences += [f"{text}{whom}."] * bool(text)
+    return sentences
+
+
+def _which(own: Sequence[Results], others: Sequence[Results]) -> str:
+    ways: list[Callable[[Results], str]] = [
+        lambda results: results.label,
+        lambda results: f"{results.spec.settings.mode} mode",
+        lambda results: f"template {results.spec.template}",
+    ]
+    for way in ways:
+        if set(map(way, own)).isdisjoint(map(way, others)):
+            return listing(map(way, own))
+    return listing(f"run {results.folder.id}" for results in own)
+
+
+def _model(results: Results) -> str:
+    found, details = results.state.model, []
+    if parameters := found.get("parameters"):
+        details.append(f"{short_number(parameters)} parameters")
+    if revision := found.get("revision"):
+        details.append(f"{'commit' if found.get('source') == 'hub' else 'digest'} {revision[:12]}")
+    details += [f"an adapter on {found['base']}"] if found.get("base") else []
+    details += [f"served as {found['served']}"] if found.get("served") else []
+    details += ["from recorded outputs"] * (results.spec.kind == "import")
+    details += [f"called {results.folder.name} here"] * bool(results.folder.name)
+    return results.model.label + f" ({', '.join(details)})" * bool(details)
+
+
+def counted(runs: Sequence[Results]) -> str:
+    """An item counts once, however many conditions it comes in."""
+    docs = {doc["id"]: doc for results in runs for doc in results.items}.values()
+    size, item_by = len(docs), Measures(runs[0]).item_by
+    items = len({spelled(columns_of(doc), item_by) for doc in docs}) if item_by else size
+    return f"{items:,} items" + f", in {size:,} versions altogether" * (items < size)
+
+
+def _items(results: Results, made: Doc) -> str:
+    selection, state = results.spec.selection, results.state
+    text = f"There were {counted([results])}"
+    text += f", from those of run {made['items-of']}" if "items-of" in made else ""
+    if selection and selection.sample:
+        strata = listing(results.spec.stratify_by or results.spec.group_by)
+        text += f", sampled with seed {selection.seed}" + f" evenly by {strata}" * bool(strata)
+    text += f", restricted to {made['where']}" if "where" in made else ""
+    text += ", with the right answers balanced" * ("balanced" in made)
+    if lacking := state.items - state.completed:
+        text += f"; {lacking:,} responses are missing, and are in no denominator"
+    return text
+
+
+def _wording(results: Results, made: Doc) -> str:
+    if results.spec.template is None:
+        return ""
+    tried = made.get("versions-tried")
+    chosen = f", which was chosen after trying {tried} versions" if tried else ""
+    return f"The wording was the template “{results.spec.template}”{chosen}"
+
+
+def _chat(results: Results, made: Doc) -> str:
+    if "endpoint" in made:
+        return f"Prompts were sent to a {made['endpoint']} endpoint"
+    if made.get("chat"):
+        return "Prompts were wrapped in the model's chat template"
+    if "bos" not in made:
+        return ""
+    return f"The model got plain text, {'after a' if made['bos'] else 'with no'} start token"
+
+
+def _responses(results: Results, made: Doc) -> str:
+    settings, kind = results.spec.settings, results.rows[0].doc.get("kind")
+    rule = _SCORING.get(made.get("scoring", "sum"), str(made.get("scoring")))
+    is_masked = results.state.model.get("kind") == "masked"
+    masking = ", with within-word masking" * ("masking" in made)
+    if results.spec.kind == "import":  # How its scores decide is all that is known.
+        decided = f"The highest recorded log-probability, {rule}, was chosen"
+        return decided * (settings.mode == "score" and kind != "passage")
+    if kind == "passage":
+        text = "Surprisal is the negative base-2 log-probability, summed over a word or region"
+        if is_masked:
+            text = text.replace("log-probability", "pseudo-log-likelihood") + masking
+        if "window" in made:
+            text += f", in windows of {made['window']:,} tokens with a stride of {made['stride']:,}"
+        text += ", with a space before the first word" * ("leading-space" in made)
+        return text + ", with the word-boundary correction" * (made.get("boundary") == "corrected")
+    if settings.mode == "score":
+        what = "sentence" if kind == "pair" else "option"
+        text = f"Each {what} was scored by its log-probability, {rule}, and the highest was chosen"
+        if is_masked:
+            text = text.replace("log-probability", "pseudo-log-likelihood", 1) + masking
+        if made.get("endpoint") == "chat":
+            text += ", from the server's list of likeliest first tokens"
+        return text
+    how = "decoded greedily"
+    if made.get("temperature") == "dropped":
+        how = "sampled at the server's own temperature"
+    elif settings.sampled:
+        how = f"sampled at temperature {settings.temperature:g}"
+        how += f" with seed {settings.seed}" * (made.get("request-seed") != "dropped")
+    repeats = f", {settings.repeats} for each item" * (settings.repeats > 1)
+    repeats += ", and stopped once they gave an answer" * ("until" in made)
+    return f"Answers of at most {settings.max_new_tokens} tokens were {how}{repeats}"
+
+
+def _thinking(results: Results, made: Doc) -> str:
+    if made.get("thinking") in (None, "auto"):
+        return ""
+    if made["thinking"] in ("off", False):
+        return "Thinking was turned off"
+    budget = f" for up to {made['thinking-tokens']:,} tokens" if "thinking-tokens" in made else ""
+    effort = f", with {made['effort']} effort" if "effort" in made else ""
+    return f"The model could first think{budget}{effort}"
+
+
+def _additions(results: Results, made: Doc) -> str:
+    """They can overrule what the other sentences say, as a top_k does sampling."""
+    whose = {"template-args": "the chat template", "request-fields": "each request"}
+    given = listing(f"{made[name]} to {whom}" for name, whom in whose.items() if name in made)
+    return given and f"We passed {given}"
+
+
+def _precision(results: Results, made: Doc) -> str:
+    if "dtype" not in made:
+        return ""
+    device = {"cpu": "a CPU", "cuda": "a GPU"}.get(made.get("device", ""), made.get("device"))
+    packed = f", quantised with {made['quantized']}" if "quantized" in made else ""
+    packed += ", with bf16 matrix products except for near-ties" * ("products" in made)
+    return f"Computation was in {made['dtype']} on {device}{packed}"
+
+
+def _reading(runs: Sequence[Results]) -> list[str]:
+    rows = [row for results in runs for row in results.rows if "error" not in row.doc]
+    written = [row for row in rows if row.doc.get("output") is not None and "scores" not in row.doc]
+    theirs = sum(row.reading["rule"] in _OTHER_TOOLS for row in written)
+    parts = ["fixed rules read the answers"] * (theirs < len(written))
+    parts += [f"{theirs:,} outputs kept the verdict of the tool that logged them"] * bool(theirs)
+    for results in runs:
+        if results.reader:
+            decided = sum(row.by_reader and not row.overridden for row in results.rows)
+            parts.append(f"for {results.label}, {results.reader['model']} decided {decided:,}")
+    if overridden := sum(row.overridden for row in rows):
+        parts.append(f"{overridden:,} readings were overridden in review")
+    if written:
+        unread = sum(row.answer is None for row in written)
+        parts.append(f"{unread:,} of {len(written):,} outputs were left with no answer")
+    text = "; ".join(parts)
+    return [f"{text[:1].upper()}{text[1:]}."] * bool(text)
+
+
+def _statistics(results: Results, table: Table) -> list[str]:
+    if all("accuracy" in row for row in table.rows):
+        kind = "item-clustered Wilson" if is_clustered(table.rows) else "Wilson"
+        text = (
+            f"Accuracy is the share of right answers among the items answered, with {kind} 95% "
+            "intervals, and coverage is the share of items answered."
+            if Measures(results).main.against_gold
+            else f"Accuracy is the share of items whose predictions all hold, with {kind} 95% "
+            "intervals."
+        )
+    else:
+        text = f"We report the mean of {table.title}, with 95% intervals by item."
+    tested = any(row.get("p") is not None for row in table.rows if "against" in row)
+    return [text, *(note for note in table.notes if tested and note.startswith("Tests pair"))]
+
+
+def _software(runs: Sequence[Results]) -> str:
+    made = [choices(results.folder, results.state) for results in runs]
+    names = ("probedeck", "transformers", "torch", "openai", "ai21")
+    return f"We used {listing(f'{n} {each[n]}' for n in names for each in made if n in each)}."

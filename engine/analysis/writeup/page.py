@@ -1,0 +1,194 @@
+"""Gathering what the page shows. Jinja escapes all of it, and the page may load nothing."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+import jinja2
+
+from probedeck.engine.analysis.across import run_labels, side_by_side, wide
+from probedeck.engine.analysis.charting import Chart, chart_of
+from probedeck.engine.analysis.figure import render
+from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.tally import natural_order
+from probedeck.engine.analysis.writeup.methods import counted, listing, methods
+from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError
+from probedeck.prompts.item import distinct, spell
+from probedeck.prompts.passages import regions_of, words_of
+from probedeck.prompts.selection import balanced_order
+from probedeck.store.files import Doc
+
+MOST_LEVELS = 12
+LONGEST_TEXT = 20_000
+_HERE = Path(__file__).parent
+
+
+def write_up(
+    runs: Sequence[Results],
+    path: Path,
+    title: str | None = None,
+    by: Sequence[str] | None = None,
+    measure: str | None = None,
+    sample: int = 100,
+) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"A write-up is a web page. End {path} in .html.")
+    if sample < 0:
+        raise InputError("--sample must be 0 or more.")
+    studies: dict[str, list[Results]] = {}
+    for results in runs:
+        studies.setdefault(results.spec.study, []).append(results)
+    # Among several studies, a grouping is for those that have it.
+    having = [name for name, own in studies.items() if set(by or ()) <= set(own[0].levels())]
+    sections = [
+        _section(own, by if name in having or not having else None, measure, sample)
+        for name, own in studies.items()
+    ]
+    script = (_HERE / "search.js").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = environment.get_template("page.html").render(
+        title=title or listing(studies),
+        today=date.today().isoformat(),
+        runs=runs,
+        sections=sections,
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        spell=spell,
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int) -> Doc:
+    spec = runs[0].spec
+    table = side_by_side(runs, by, None, measure, tests=True)
+    labels = run_labels(table)
+    labels = {each.folder.id: labels.get(each.folder.id, each.label) for each in runs}
+    charts = list(_charts(table))
+    if by is None and len(spec.group_by) > 1 and not Measures(runs[0]).find(measure).part:
+        with suppress(InputError):  # The measure may cross the second factor.
+            charts.append(chart_of(side_by_side(runs, spec.group_by, None, measure), "heat"))
+    sources = {each.spec.source.text: study_file(each.spec) for each in runs if each.spec.source}
+    return {
+        "study": spec.study,
+        "description": spec.source.parse().get("description") if spec.source else None,
+        "factors": list(_factors(runs)),
+        "warnings": list(_warnings(runs, labels)),
+        "wide": wide(table),
+        "long": table,
+        "figures": [
+            _figure(chart) for chart in charts if any(m.value is not None for m in chart.marks)
+        ],
+        "prompts": list(_prompts(runs)),
+        "sources": sources,
+        "versions": versions(runs),
+        "methods": methods(runs, table),
+        "commands": commands(runs),
+        "sample": list(_sample(runs, labels, measure, size)),
+        "items": counted(runs),
+    }
+
+
+def _charts(table: Table) -> Iterator[Chart]:
+    yield chart_of(table)
+    for over in ("checkpoint", "parameters"):
+        with suppress(InputError):  # Not every run has such a number.
+            curve = chart_of(table, over=over)
+            if any(len({mark.x for mark in marks}) > 1 for marks in curve.series.values()):
+                yield curve
+
+
+def _figure(chart: Chart) -> Doc:
+    """As an image, inside which nothing can run or load."""
+    about = {"bars": "by run and group", "heat": "as a heat map", "curve": f"over {chart.x_label}"}
+    drawn = base64.b64encode(render(chart, "svg")).decode()
+    return {"caption": f"{chart.y_label}, {about[chart.kind]}", "svg": drawn}
+
+
+def _factors(runs: list[Results]) -> Iterator[tuple[str, int, str]]:
+    found: dict[str, list[str]] = {}
+    for results in runs:
+        for name, levels in results.levels().items():
+            found.setdefault(name, []).extend(map(spell, levels))
+    for name, own in found.items():
+        shown = sorted(distinct(own), key=lambda level: natural_order((level,)))
+        text = ", ".join(spell(level)[:60] for level in shown[:MOST_LEVELS])
+        yield name, len(shown), text + ", …" * (len(shown) > MOST_LEVELS)
+
+
+def _warnings(runs: list[Results], labels: dict[str, str]) -> Iterator[str]:
+    found: dict[str, list[str]] = {}
+    for results in runs:
+        state, said = results.state, [results.spec.caveat, *results.state.warnings]
+        if state.status != "done":
+            said.append(f"The run is {state.status}. {state.reason or ''}".strip())
+        if state.errors:
+            said.append(f"{state.errors:,} items ended in errors.")
+        if doubtful := sum(r.reading["doubtful"] and not r.override for r in results.rows):
+            said.append(f"{doubtful:,} doubtful readings have not been reviewed.")
+        for text in filter(None, said):
+            found.setdefault(text, []).append(labels[results.folder.id])
+    for text, names in found.items():
+        yield text if len(names) == len(runs) > 1 else f"{listing(names)}: {text}"
+
+
+def _prompts(runs: list[Results]) -> Iterator[Doc]:
+    firsts = ((results.spec, results.items[0]) for results in runs if results.items)
+    worded = {(spec.template, spec.template_text, doc.get("system")): doc for spec, doc in firsts}
+    for (name, text, _), doc in worded.items():
+        yield {"name": name, "text": text, "example": doc}
+
+
+def _sample(
+    runs: list[Results], labels: dict[str, str], measure: str | None, size: int
+) -> Iterator[Doc]:
+    """A seeded sample that is even over the study's groups, with what every run said to it."""
+    factors = {row.doc["id"]: row.factors for results in runs for row in results.rows}
+    chosen = balanced_order(factors, runs[0].spec.group_by, 0)[:size]
+    measures = [Measures(results).find(measure) for results in runs]
+    for item in chosen:
+        by_prompt: dict[object, Doc] = {}
+        for results, own in zip(runs, measures, strict=True):
+            if row := results.by_slot.get((item, 0)):
+                key = row.doc["prompt"], row.doc.get("system"), row.doc["gold"], *row.doc["options"]
+                entry = by_prompt.setdefault(key, {"doc": row.doc, "said": []})
+                value = None if own.name == "accuracy" or "error" in row.doc else own.value(row)
+                measured = "" if value is None else f"{own.name} {value:.3f}"
+                entry["said"].append(_said(labels[results.folder.id], row) | {"value": measured})
+        yield from by_prompt.values()
+
+
+def _said(label: str, row: Row) -> Doc:
+    doc = row.doc
+    scores = list((doc.get("scores") or {}).items())
+    if "offsets" in doc:
+        parts = regions_of(doc).values() if doc.get("regions") else words_of(doc)
+        scores = [(part.text, part.bits) for part in parts]
+    scored = "\n".join(f"{'unknown' if v is None else f'{v:.3f}'}  {name}" for name, v in scores)
+    how = "overridden" if row.overridden else row.reading["rule"]
+    return {
+        "run": label,
+        "output": _cut(doc.get("error") or scored or doc.get("output") or ""),
+        "thinking": _cut(doc.get("thinking") or ""),
+        "answer": row.answer,
+        "how": how + ", doubtful" * (row.reading["doubtful"] and not row.override),
+        "verdict": row.verdict,
+    }
+
+
+def _cut(text: str) -> str:
+    if (excess := len(text) - LONGEST_TEXT) <= 0:
+        return text
+    half = LONGEST_TEXT // 2
+    return f"{text[:half]}\n[{excess:,} characters are left out here]\n{text[-half:]}"

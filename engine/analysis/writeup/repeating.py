@@ -1,0 +1,134 @@
+"""The commands that would make these runs again."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+from probedeck.engine.analysis.table import one_line
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import EXECUTION, RunSpec
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.signature import study_mark
+from probedeck.prompts.studyfile import built_in_names
+from probedeck.store.run import RunFolder
+
+_UNSAID = ("price", "budget", "cache", *EXECUTION)
+_FLAGS = {"template_args": "--template-arg", "request_fields": "--request-field", "fast": "--plain"}
+
+
+def study_file(spec: RunSpec) -> str | None:
+    """The name to save the study under, unless it ships with probedeck."""
+    if spec.source is None:
+        return None
+    path = Path(spec.source.name)
+    is_built_in = path.stem in built_in_names() and path.parent.parts[-2:] == ("prompts", "studies")
+    return None if is_built_in else path.name
+
+
+def versions(runs: Sequence[Results]) -> dict[str, str]:
+    """By its text, each study file's mark in the signatures, if the file changed between runs."""
+    texts = {results.spec.source.text for results in runs if results.spec.source}
+    return {text: study_mark(text) for text in texts if len(texts) > 1}
+
+
+def commands(runs: Sequence[Results]) -> list[str]:
+    marks, found = versions(runs), []
+    for results in runs:
+        mark = results.spec.source and marks.get(results.spec.source.text)
+        before = [f"# With the study file {mark}"] * bool(mark)
+        found.append("\n".join([*before, _command(results), *_afterwards(results)]))
+    return list(dict.fromkeys(found))
+
+
+def _command(results: Results) -> str:
+    spec = results.spec
+    if spec.kind == "import":
+        start = spec.extras.get("command") or ["import", spec.file or "FILE"]
+        study = ["--study", _study(spec), *_data(spec)] if spec.source else []
+        return shlex.join(["probedeck", *start, *study])
+    settings = dict(_settings(results))
+    if start := spec.extras.get("command"):
+        if start[0] == "surprisal":  # It has one mode, and no flag for it.
+            settings.pop("mode", None)
+    elif spec.role == "rerun" and spec.origin:
+        start = ["rerun", spec.origin.of, *_selection(spec)]
+    elif spec.source and spec.selection and not spec.origin:
+        start = ["run", _study(spec), *_data(spec)]
+        start += [f"--encoding={spec.encoding}"] * bool(spec.encoding)
+        start += [f"--template={spec.template}"] * bool(spec.template) + list(_selection(spec))
+    else:
+        start = ["rerun", results.folder.id]
+    return shlex.join(["probedeck", *start, *(flag for own in settings.values() for flag in own)])
+
+
+def _afterwards(results: Results) -> Iterator[str]:
+    """What was done to the decisions once the run had ended."""
+    first, now = results.spec.rules, results.extractor.rules
+    start, note = "probedeck reextract last", ""
+    if results.spec.kind == "import":  # One file can make several runs.
+        start, note = "probedeck reextract RUN", f"  # The run of {one_line(results.model.label)}"
+    if now.scoring != first.scoring:
+        yield f"{start} --scoring={now.scoring}{note}"
+    if replace(now, scoring=first.scoring) != first:
+        yield f"# Then the rules were changed to {json.dumps(now.to_doc())}"
+    if results.reader:
+        yield from _reader(results, start, note)
+    if overridden := sum(row.overridden for row in results.rows):
+        yield f"# Then {overridden:,} decisions were overridden in review"
+
+
+def _reader(results: Results, start: str, note: str) -> Iterator[str]:
+    """With the settings of the reader's own run, which an export or a bundle may leave behind."""
+    about = results.reader or {}
+    paths = (path for path in results.folder.path.parent.iterdir() if path.name == about["run"])
+    own = dict(_settings(Results(RunFolder(path)))) if (path := next(paths, None)) else {}
+    own["model"] = [f"--reader={about['model']}"]
+    yield f"{start} {shlex.join(flag for flags in own.values() for flag in flags)}{note}"
+    if not path:
+        yield f"# The reader's signature was {one_line(about['signature'])}"
+
+
+def _has_passages(results: Results) -> bool:
+    return any(doc.get("kind") == "passage" for doc in results.items)
+
+
+def _data(spec: RunSpec) -> list[str]:
+    return [f"--data={path}" for path in (spec.data or "").splitlines()]
+
+
+def _study(spec: RunSpec) -> str:
+    return study_file(spec) or Path(spec.source.name if spec.source else "").stem
+
+
+def _selection(spec: RunSpec) -> Iterator[str]:
+    if selection := spec.selection:
+        where = selection.where.items()
+        yield from (f"--where={name}={value}" for name, values in where for value in values)
+        yield from [f"--sample={selection.sample}"] * (selection.sample is not None)
+        yield from ["--balance"] * selection.balance
+
+
+def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
+    """Each setting's flags, with what was left to the machine pinned to what it chose."""
+    settings, found = results.spec.settings, results.state.model
+    values = {each.name: getattr(settings, each.name) for each in fields(Settings)}
+    values["dtype"] = found.get("dtype", "auto")
+    if found.get("source") == "hub":
+        values["revision"] = found["revision"]
+    if settings.mode == "score":
+        values["max_new_tokens"] = None
+        if results.spec.role == "rerun" and not _has_passages(results):
+            values["scoring"] = results.spec.rules.scoring  # Its origin's may have changed since.
+    elif settings.sampled and settings.provider == "local":
+        values["sampler"] = settings.sampler or "1"
+    for name, value in values.items():
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        # The mode's default depends on the study and the command.
+        if name in _UNSAID or (name != "mode" and value == getattr(Settings, name, None)):
+            continue
+        if isinstance(value, dict):
+            yield name, [f"{flag}={key}={json.dumps(each)}" for key, each in value.items()]
+        else:
+            yield name, [flag if isinstance(value, bool) else f"{flag}={value}"]

@@ -1,0 +1,1 @@
+"""Models: local ones through transformers, and those behind an API."""

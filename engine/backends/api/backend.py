@@ -1,0 +1,218 @@
+"""The backend for API models: concurrency, retries, rate limits and the budget."""
+
+import heapq
+import queue
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from probedeck.engine.backends.api import providers
+from probedeck.engine.backends.api.billing import Usage, cost_of, worst_cost
+from probedeck.engine.backends.api.exchange import Exchange
+from probedeck.engine.backends.api.transport import Fault, Transport
+from probedeck.engine.core.backend import Channel, Doc, Request, Responses
+from probedeck.engine.core.settings import Settings
+from probedeck.errors import InputError, Paused, ProbedeckError
+
+ATTEMPTS, RATE_LIMITED_ATTEMPTS = 6, 20
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.2, 30.0
+LONGEST_WAIT_SECONDS = 900.0
+FAILURES_IN_A_ROW = 5
+"""After so many, the server is asked something harmless, to learn whose fault it is."""
+HARMLESS = Request("", "Is water wet? Answer yes or no.", ["yes", "no"])
+
+
+class ApiBackend:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._exchange: Exchange
+
+    def identify(self, settings: Settings) -> Doc:
+        return providers.identity(settings)
+
+    def load(self, settings: Settings) -> None:
+        self._exchange = Exchange(settings, Transport(settings))
+        self.channel.describe(**{settings.provider: self._exchange.transport.version})
+
+    def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
+        return Dispatcher(self._exchange, self.channel, settings, requests).run()
+
+
+class Dispatcher:
+    """`settings.budget` is what is left to spend."""
+
+    def __init__(
+        self, exchange: Exchange, channel: Channel, settings: Settings, requests: list[Request]
+    ) -> None:
+        self.exchange, self.channel, self.settings = exchange, channel, settings
+        self.fresh = deque(requests)
+        self.retries: list[tuple[float, str, Request]] = []
+        self.flying: dict[Future[Doc], tuple[Request, Usage]] = {}
+        self.landed: queue.SimpleQueue[Future[Doc]] = queue.SimpleQueue()
+        self.attempts: Counter[tuple[str, bool]] = Counter()
+        self.left = float("inf") if settings.budget is None else settings.budget
+        self.limit = 1.0
+        """Requests at a time. One until the server has replied, so a bad key is tried once."""
+        self.heard = False
+        self.held: Responses = {}
+        """Errors since the last answer. They are stored once the items are known to be at fault."""
+        self.answered = self.testing = False
+        self.quiet_until = 0.0
+        self.ending: ProbedeckError | None = None
+        self.shown: str | None = None
+        self._last_fault = ""
+
+    def run(self) -> Iterator[Responses]:
+        with ThreadPoolExecutor(self.settings.concurrency) as pool:
+            while self.flying or (self._may_send and (self.fresh or self.retries)):
+                self._launch(pool)
+                self._show_wait()
+                futures = []
+                with suppress(queue.Empty):
+                    futures.append(self.landed.get(timeout=0.05))
+                    while True:
+                        futures.append(self.landed.get_nowait())
+                cost = sum(cost_of(self.flying[future][1], self.settings) for future in futures)
+                responses = {k: v for future in futures for k, v in self._land(future).items()}
+                self._test_server_if_in_doubt()
+                if cost:
+                    self.channel.send({"event": "spent", "dollars": cost})
+                if responses:
+                    yield responses
+        if self.ending:
+            raise self.ending
+        if self.held and not self.testing:
+            yield self.held
+
+    def _test_server_if_in_doubt(self) -> None:
+        all_failed = not (self.answered or self.fresh or self.retries or self.flying)
+        if not self.testing and len(self.held) >= (2 if all_failed else FAILURES_IN_A_ROW):
+            self.testing = True
+            heapq.heappush(self.retries, (0.0, HARMLESS.key, HARMLESS))
+
+    @property
+    def _may_send(self) -> bool:
+        return not self.ending and not self.channel.stop.is_set()
+
+    def _launch(self, pool: ThreadPoolExecutor) -> None:
+        now = time.monotonic()
+        while self._may_send and len(self.flying) < int(self.limit) and now >= self.quiet_until:
+            due = bool(self.retries) and self.retries[0][0] <= now
+            most_waiting = 4 * self.settings.concurrency if self.heard else 1
+            if not due and (not self.fresh or self.testing or len(self.retries) >= most_waiting):
+                return
+            request = self.retries[0][2] if due else self.fresh[0]
+            if worst_cost(request, self.settings) > self.left:
+                if not self.flying:
+                    self.ending = Paused(
+                        "The budget does not cover another request. "
+                        "Resume with a larger --budget to go on."
+                    )
+                return
+            heapq.heappop(self.retries) if due else self.fresh.popleft()
+            self.left -= worst_cost(request, self.settings)
+            usage = Usage()
+            future = pool.submit(self.exchange.answer, request, usage)
+            self.flying[future] = request, usage
+            future.add_done_callback(self.landed.put)
+
+    def _land(self, future: Future[Doc]) -> Responses:
+        request, usage = self.flying.pop(future)
+        self.left += worst_cost(request, self.settings) - cost_of(usage, self.settings)
+        try:
+            response = future.result()
+        except Fault as fault:
+            self._failed(request, fault)
+            return {}
+        except ProbedeckError as error:
+            self.ending = error
+            return {}
+        self._hear()
+        self.limit = min(self.settings.concurrency, self.limit + 1 / self.limit)
+        held, self.held, self.answered = self.held, {}, True
+        if request is HARMLESS:
+            self.testing = False
+            self.attempts[HARMLESS.key, False] = self.attempts[HARMLESS.key, True] = 0
+            return held
+        return held | {request.key: {**response, "usage": vars(usage)}}
+
+    def _hear(self) -> None:
+        if not self.heard:
+            self.heard, self.limit = True, self.settings.concurrency
+
+    def _failed(self, request: Request, fault: Fault) -> None:
+        text, now = self.exchange.transport.explain(fault), time.monotonic()
+        limited = fault.status == 429
+        self.attempts[request.key, limited] += 1
+        attempts = self.attempts[request.key, limited]
+        exhausted = attempts >= (RATE_LIMITED_ATTEMPTS if limited else ATTEMPTS)
+        if ending := self._reason_to_end(fault, text, exhausted):
+            self.ending = self.ending or ending
+            return
+        if not fault.unreachable and fault.status not in (429, 503):
+            self._hear()
+        lasting = fault.status and fault.status < 500 and fault.status not in (408, 409, 429)
+        if (lasting or exhausted) and request is HARMLESS:
+            self.ending = self.ending or Paused(
+                f"The server fails every request ({text}). Put it right and resume, or start "
+                "again with other options."
+            )
+            return
+        if lasting or exhausted:
+            tried = "" if lasting else f"Gave up after {attempts} attempts: "
+            self.held[request.key] = {"error": f"{tried}{text}."}
+            return
+        backoff = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1))
+        due = now + (fault.retry_after or backoff * random.uniform(0.75, 1.25))
+        if limited:
+            if now >= self.quiet_until:
+                self.limit = max(1.0, self.limit / 2)
+            self.quiet_until = max(self.quiet_until, due)
+        heapq.heappush(self.retries, (due, request.key, request))
+        self._last_fault = text
+
+    def _reason_to_end(self, fault: Fault, text: str, exhausted: bool) -> ProbedeckError | None:
+        """Faults that every other request would meet too."""
+        settings = self.settings
+        note = ""
+        if settings.provider == "ai21" and providers.is_hosted(settings):
+            note = f" {providers.AI21_SHUTDOWN}"
+        variable = providers.PROVIDERS[settings.provider].key_variable
+        if fault.status == 403:
+            return Paused(
+                f"The server forbids the request ({text}). Check what the account of {variable} "
+                f"may do, and resume.{note}"
+            )
+        if fault.status == 401:
+            return Paused(f"The server refused the key ({text}). Fix {variable} and resume.{note}")
+        if fault.status == 402 or (fault.status == 429 and "insufficient_quota" in fault.body):
+            return Paused(f"The account's quota is spent ({text}). Top it up and resume.")
+        if fault.status in (404, 405, 410):
+            return InputError(
+                f"{settings.base_url} does not serve {settings.model} ({text}). Check the name, "
+                f"--endpoint and --base-url, which usually ends in /v1.{note}"
+            )
+        if (fault.retry_after or 0) > LONGEST_WAIT_SECONDS:
+            return Paused(f"The server asks for a wait of {fault.retry_after:,.0f} s. Resume then.")
+        if fault.unreachable and exhausted:
+            cause = text.removeprefix("cannot connect: ")
+            return Paused(
+                f"Cannot connect to {settings.base_url} ({cause}). Check it and resume.{note}"
+            )
+        if fault.status == 503 and exhausted and not self.heard:
+            return Paused(f"The server is not ready ({text}). Resume when it is.")
+        return None
+
+    def _show_wait(self) -> None:
+        wait = self.quiet_until - time.monotonic()
+        text = None
+        if wait > 0:
+            text = f"rate limited: waiting {int(wait) + 1} s, then {int(self.limit)} at a time"
+        elif self.retries:
+            text = f"waiting to retry {len(self.retries)}: {self._last_fault[:60]}"
+        if text != self.shown:
+            self.shown = text
+            self.channel.activity(text)

@@ -1,0 +1,161 @@
+"""The body of a request, and the changes that a server demands of it."""
+
+import re
+import threading
+
+from probedeck.engine.backends.api import providers
+from probedeck.engine.backends.api.billing import output_limit
+from probedeck.engine.backends.api.transport import Fault
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.chat import SWITCHES, messages
+from probedeck.engine.core.settings import Settings
+from probedeck.errors import InputError
+
+# Servers and their models bring settings of their own, which a local run switches off. The same
+# penalty goes by one name in vLLM and by another in llama.cpp.
+NO_PENALTIES = {
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
+WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": -1, "min_p": 0}
+TEMPLATE, EFFORT = "chat_template_kwargs", "reasoning_effort"
+_LIMIT_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_REJECTION = re.compile(
+    r"unsupported|not support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra|instead"
+    r"|only the default|must be|invalid (param|arg|value)",
+    re.I,
+)
+
+
+class Parameters:
+    """Shared by the threads of a run, so that each lesson is learnt once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.adapted: dict[str, str] = {}
+        self.accepted: set[str] = set()
+        """The fields of the requests that were answered."""
+        self.thinks = {"on": True, "off": False}.get(settings.thinking)
+        """What the server is told. None leaves it to the model."""
+        self.limit = output_limit(settings)
+        hosted, chat = providers.is_hosted(settings), settings.endpoint == "chat"
+        self._switches = [EFFORT] if hosted else [TEMPLATE, EFFORT]
+        """The ways of switching thinking that have not failed yet."""
+        self._neutral: Doc = {}
+        if providers.has_own_defaults(settings):
+            self._neutral = NO_PENALTIES | (WHOLE_DISTRIBUTION if settings.sampled else {})
+        modern = settings.provider == "openai" and chat and hosted
+        self._limit_name = "max_completion_tokens" if modern else "max_tokens"
+        self._top = 20 if chat else 5
+        self._changing = threading.Lock()
+
+    def body(self, request: Request, scoring: bool, extra: Doc) -> Doc:
+        settings = self.settings
+        body: Doc = {"model": providers.model_name(settings), "temperature": settings.temperature}
+        if settings.endpoint == "chat":
+            body |= {"messages": messages(request.prompt, request.system)} | self._thinking_fields()
+            body |= {"logprobs": True, "top_logprobs": self._top} if scoring else {}
+        else:
+            body |= {"prompt": request.flat} | ({"logprobs": self._top} if scoring else {})
+        if settings.sampled and settings.provider == "openai":
+            body["seed"] = request.seed
+        body |= ({} if scoring else self._neutral) | (settings.request_fields or {}) | extra
+        body[self._limit_name] = body.pop("max_tokens", self.limit)
+        return {
+            name: value
+            for name, value in body.items()
+            if value is not None and self.adapted.get(name) != "dropped"
+        }
+
+    def _thinking_fields(self) -> Doc:
+        switch = next(iter(self._switches), None)
+        effort, arguments = self.settings.reasoning_effort, self.settings.template_args or {}
+        if switch == TEMPLATE:
+            told = {} if self.thinks is None else dict.fromkeys(SWITCHES, self.thinks)
+            # llama.cpp takes the effort only as a variable of the template.
+            arguments = told | ({EFFORT: effort} if effort else {}) | arguments
+        elif switch == EFFORT and self.thinks is not None:
+            effort = effort or ("medium" if self.thinks else "none")
+        return {TEMPLATE: arguments or None, EFFORT: effort}
+
+    def stop_thinking(self, sent: Doc) -> bool:
+        """After a reply that thought all the same. False if there is no other way to ask."""
+        with self._changing:
+            while all(sent.get(name) == value for name, value in self._thinking_fields().items()):
+                if self.thinks is None:
+                    self.thinks = False
+                elif self._switches:
+                    self._switches = self._switches[1:]
+                if not self._switches:
+                    return False
+            return bool(self._switches)
+
+    def limit_of(self, sent: Doc) -> int:
+        return int(next(sent[name] for name in _LIMIT_NAMES if name in sent))
+
+    def adapt(self, fault: Fault, sent: Doc) -> bool:
+        """Change what the server objects to. False if that cannot be changed."""
+        rejects = bool(_REJECTION.search(fault.body))
+        # An error may only quote a prompt about temperature. The switches' values vary.
+        quoted = "" if rejects else str(sent.get("messages") or sent.get("prompt"))
+        untried = [name for name in sent if name not in self.accepted or name in (TEMPLATE, EFFORT)]
+        named = [
+            name
+            for name in untried
+            if re.search(rf"\b{re.escape(name)}\b", fault.body) and name not in quoted
+        ]
+        if fault.status == 403 and "logprobs" in sent and re.search("log.?prob", fault.body, re.I):
+            raise no_scores(self.settings, " to this account")
+        if fault.status not in (400, 422) or re.search("context|too (large|long)", str(fault)):
+            return False
+        with self._changing:
+            chosen = self._chosen_by_user()
+            neutral = [name for name in self._neutral if name in sent and name not in chosen]
+            if dropped := [name for name in neutral if name in named]:
+                self.adapted |= dict.fromkeys(dropped, "dropped")
+                return True
+            if any(self._change(name, sent, rejects) for name in named if name not in chosen):
+                return True
+            for name in (name for name in named if name in chosen and rejects):
+                raise InputError(f"The server rejects {name}. Leave out or change {chosen[name]}.")
+            if neutral and rejects and not self.accepted:  # It does not say which it rejects.
+                self.adapted |= dict.fromkeys(neutral, "dropped")
+                return True
+        return False
+
+    def _chosen_by_user(self) -> dict[str, str]:
+        """Fields that are never dropped, and the options that they come from."""
+        settings = self.settings
+        chosen = {name: f"--request-field {name}" for name in settings.request_fields or {}}
+        if settings.template_args:
+            chosen[TEMPLATE] = "--template-arg"
+        if settings.reasoning_effort or settings.thinking == "on":
+            chosen[EFFORT] = "--reasoning-effort" if settings.reasoning_effort else "--thinking on"
+        return chosen
+
+    def _change(self, name: str, sent: Doc, rejects: bool) -> bool:
+        if name in _LIMIT_NAMES:
+            if _LIMIT_NAMES[name] in self.adapted or not rejects:
+                return False
+            self._limit_name = _LIMIT_NAMES[name]
+            self.adapted[name] = f"sent as {self._limit_name}"
+        elif name in (TEMPLATE, EFFORT):
+            self._switches = [each for each in self._switches if each != name]
+        elif name == "top_logprobs" and sent[name] > 5:
+            self._top, self.adapted[name] = 5, "lowered to 5"
+        elif "logprobs" in name:
+            raise no_scores(self.settings)
+        elif name in ("temperature", "seed", "echo"):
+            self.adapted[name] = "dropped"
+        else:
+            return False
+        return True
+
+
+def no_scores(settings: Settings, where: str = " at this endpoint") -> InputError:
+    return InputError(
+        f"{settings.model} gives no log-probabilities{where}, so score mode is unavailable. "
+        "Use --mode generate."
+    )

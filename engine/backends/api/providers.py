@@ -1,0 +1,150 @@
+"""What is known about each provider without loading its SDK."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from probedeck.engine.backends.api.pricing import read_prices, user_prices_path
+from probedeck.engine.core.backend import Doc
+from probedeck.engine.core.chat import SWITCHES
+from probedeck.engine.core.settings import Settings
+from probedeck.errors import InputError
+
+AI21_SHUTDOWN = (
+    "AI21 announced the shutdown of its hosted Jamba API for 2026-08-09. "
+    "For a private deployment, use --base-url."
+)
+_OWN_FIELDS = {
+    **dict.fromkeys(("messages", "prompt", "suffix"), "The study gives the prompt."),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "Use --max-new-tokens."),
+    **dict.fromkeys(("logprobs", "top_logprobs", "echo"), "Use --mode score."),
+    **dict.fromkeys(("n", "best_of"), "Use --repeats."),
+    **{name: f"Use --{name}." for name in ("model", "temperature", "seed")},
+    "reasoning_effort": "Use --reasoning-effort.",
+    "chat_template_kwargs": "Use --template-arg.",
+    "stream": "A run takes each reply whole.",
+}
+"""A run's signature, cache and budget rely on these being what its settings say."""
+
+
+@dataclass(frozen=True)
+class Provider:
+    hosted_url: str
+    key_variable: str
+    url_variable: str
+    modes: tuple[str, ...]
+    endpoints: tuple[str, ...]
+    retired: str
+
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        "OPENAI_API_KEY",
+        "OPENAI_BASE_URL",
+        ("generate", "score"),
+        ("chat", "completions"),
+        r"(text-|code-)?(davinci|curie|babbage|ada)(-00\d)?|gpt-?3(-davinci)?|gpt-3.5-turbo-instruct",
+    ),
+    "ai21": Provider(
+        "https://api.ai21.com/studio/v1",
+        "AI21_API_KEY",
+        "AI21_API_HOST",
+        ("generate",),
+        ("chat",),
+        r"j[12]-.*|jurassic.*",
+    ),
+}
+
+
+def modes(settings: Settings) -> tuple[str, ...]:
+    provider = PROVIDERS.get(settings.provider)
+    return provider.modes if provider else ("generate", "score")
+
+
+def model_name(settings: Settings) -> str:
+    return settings.model.partition(":")[2]
+
+
+def is_hosted(settings: Settings) -> bool:
+    return settings.base_url == PROVIDERS[settings.provider].hosted_url
+
+
+def has_own_defaults(settings: Settings) -> bool:
+    """Servers of open models truncate and penalise as they, or the model's makers, see fit."""
+    return settings.provider == "openai" and not is_hosted(settings)
+
+
+def takes_extra_requests(settings: Settings) -> bool:
+    """Whether more may be sent than an estimate and a budget allow for."""
+    return has_own_defaults(settings) and settings.price is None
+
+
+def may_cost_money(settings: Settings) -> bool:
+    if settings.provider == "local":
+        return False
+    own_machine = urlsplit(settings.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
+    return settings.price is not None or not own_machine
+
+
+def checked(settings: Settings) -> Settings:
+    """Settings that name their server and price, so that no later shell can change either."""
+    provider, name = PROVIDERS[settings.provider], model_name(settings)
+    url = settings.base_url or os.environ.get(provider.url_variable) or provider.hosted_url
+    if not re.fullmatch(r"https?://([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/[^\s?#]*)?", url):
+        raise InputError(
+            "The server's address must look like http://localhost:8000/v1, with no password or "
+            f"query in it. A key belongs in {provider.key_variable}."
+        )
+    price = read_prices().get(settings.model)
+    settings = replace(settings, base_url=url.rstrip("/"), price=vars(price) if price else None)
+    if not name:
+        raise InputError(f"Name the model, as in {settings.provider}:NAME.")
+    if is_hosted(settings) and re.fullmatch(provider.retired, name.lower()):
+        raise InputError(
+            f"{name} has been retired by its provider and cannot be run. To study its recorded "
+            "outputs, use `probedeck import`."
+        )
+    if settings.mode not in provider.modes:
+        raise InputError(f"{settings.provider} gives no log-probabilities. Use --mode generate.")
+    if settings.endpoint not in provider.endpoints:
+        raise InputError(f"{settings.provider} has only a chat endpoint. Leave out --endpoint.")
+    _check_options(settings)
+    check_budget(settings, settings.budget)
+    if is_hosted(settings) and not os.environ.get(provider.key_variable):
+        note = f" {AI21_SHUTDOWN}" if settings.provider == "ai21" else ""
+        raise InputError(f"{provider.key_variable} is not set. Export it in this shell.{note}")
+    return settings
+
+
+def _check_options(settings: Settings) -> None:
+    for name in (name for name in settings.request_fields or {} if name in _OWN_FIELDS):
+        raise InputError(f"--request-field cannot set {name}. {_OWN_FIELDS[name]}")
+    arguments = settings.template_args or {}
+    steers = arguments or settings.reasoning_effort or settings.thinking != "auto"
+    if steers and (settings.endpoint != "chat" or settings.provider != "openai"):
+        raise InputError(
+            "--thinking, --reasoning-effort and --template-arg need the chat endpoint of an "
+            "openai: model. Leave them out; --thinking-tokens alone gives a model room to think."
+        )
+    if arguments and is_hosted(settings):
+        raise InputError("OpenAI's models take no --template-arg. Leave it out.")
+    if settings.mode == "score" or settings.thinking != "auto":
+        thinks = settings.thinking == "on"
+        if any(bool(arguments.get(name, thinks)) != thinks for name in SWITCHES):
+            raise InputError(
+                "A --template-arg sets thinking against --thinking or --mode score. Drop it."
+            )
+
+
+def check_budget(settings: Settings, budget: float | None) -> None:
+    if budget is not None and settings.price is None:
+        raise InputError(
+            f"The price of {settings.model} is unknown, so a budget cannot be kept. Add it under "
+            f'[prices] in {user_prices_path()}: "{settings.model}" = {{ input = …, output = … }}.'
+        )
+
+
+def identity(settings: Settings) -> Doc:
+    return {"name": settings.model, "base_url": settings.base_url, "endpoint": settings.endpoint}

@@ -1,0 +1,184 @@
+"""Scoring options through a server: exactly where it allows that, else from its top lists."""
+
+import math
+from collections.abc import Sequence
+
+from probedeck.engine.backends.api import logprobs
+from probedeck.engine.backends.api.billing import STEPS_PER_OPTION, Usage
+from probedeck.engine.backends.api.caller import Caller, Unanswerable
+from probedeck.engine.backends.api.llamacpp import LlamaCpp
+from probedeck.engine.backends.api.logprobs import Position, Score, Steps
+from probedeck.engine.backends.api.parameters import no_scores
+from probedeck.engine.backends.api.replies import Reply
+from probedeck.engine.backends.api.thoughts import will_not_stop, written
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.chat import option_gap
+from probedeck.engine.core.options import exclusive, shared_length
+from probedeck.engine.core.thinking import marks_in
+from probedeck.errors import InputError
+
+
+class Scorer:
+    def __init__(self, caller: Caller, llama_cpp: LlamaCpp) -> None:
+        self.settings, self._caller, self._llama_cpp = caller.settings, caller, llama_cpp
+        self._echoes = True
+
+    def score(self, request: Request, usage: Usage) -> Doc:
+        chat, response = self.settings.endpoint == "chat", None
+        if not self._llama_cpp.is_there():
+            response = (self._along_reply if chat else self._continuations)(request, usage)
+        # Its first reply may have given llama.cpp away.
+        return response or _exact(self._llama_cpp.score(request, usage), request, "forced")
+
+    def _along_reply(self, request: Request, usage: Usage) -> Doc | None:
+        parameters = self._caller.parameters
+        while True:
+            reply, sent = self._caller.call(request, usage, scoring=True)
+            if self._llama_cpp.is_there():
+                return None
+            if not written(reply).thought:
+                break
+            if not parameters.stop_thinking(sent):
+                raise will_not_stop(self.settings)
+        found = _after_empty_thinking(self._positions(reply))
+        response = _listed({each: logprobs.along_reply(each, found) for each in request.options})
+        if parameters.thinks is False:
+            response["via"]["thinking"] = "off"
+        return response
+
+    def _continuations(self, request: Request, usage: Usage) -> Doc | None:
+        context = request.flat.rstrip(" ")
+        gap = request.flat[len(context) :] + option_gap(request.flat)
+        if echoed := self._by_echo(request, usage, context, gap):
+            return _exact(echoed, request, "echo")
+        if self._llama_cpp.is_there():
+            return None
+        if not context:
+            raise InputError(
+                "This server cannot score whole sentences, since it does not echo a prompt with "
+                "its log-probabilities. Use vLLM or llama.cpp, or run the model locally."
+            )
+        next_after: dict[str, Position] = {}
+        scores = {}
+        for option in request.options:
+            score = Score(gap + option)
+            while score.left and not score.stuck and len(score.steps) < STEPS_PER_OPTION:
+                so_far = context + "".join(token for token, _ in score.steps)
+                if so_far not in next_after:
+                    reply, _ = self._caller.call(request, usage, True, prompt=so_far, max_tokens=1)
+                    if self._llama_cpp.is_there():
+                        return None
+                    next_after[so_far] = self._positions(reply)[0]
+                score = logprobs.advance(score, next_after[so_far])
+            scores[option] = score
+        return _listed(scores)
+
+    def _by_echo(
+        self, request: Request, usage: Usage, context: str, gap: str
+    ) -> dict[str, Steps] | None:
+        echoes: dict[str, list[Position]] = {}
+        for option in request.options:
+            if not (echo := self._echo(request, usage, context + gap + option)):
+                return None
+            echoes[option] = echo
+        spans = [logprobs.span_in_echo(context, gap + each, echoes[each]) for each in echoes]
+        if known := [span for span in spans if span] if all(spans) else []:
+            starts, ends = [span.start for span in known], [span.stop for span in known]
+        else:  # The tokens do not spell the text, so go by where they part from the prompt's own.
+            own = self._echo(request, usage, context)[:-1] if context else []
+            rows = [own, *(echo[:-2] for echo in echoes.values())]
+            shared = shared_length([[each.token for each in row] for row in rows])
+            starts, ends = [max(shared, 1)], [len(echo) - 1 for echo in echoes.values()]
+            if not context and not all(_is_start_token(echo[0]) for echo in echoes.values()):
+                starts = [0]
+        # If a token spans the boundary, every option is scored from before that token.
+        return {
+            option: _steps(echo[min(starts) : end])
+            for (option, echo), end in zip(echoes.items(), ends, strict=True)
+        }
+
+    def _echo(self, request: Request, usage: Usage, text: str) -> list[Position]:
+        """The tokens of `text` and one more, or nothing if the server does not echo."""
+        if not self._echoes or "echo" in self._caller.parameters.adapted:
+            return []
+        reply, _ = self._caller.call(request, usage, True, prompt=text, echo=True, max_tokens=1)
+        found = logprobs.positions(reply.choice.logprobs)
+        self._echoes = len(found) > 1
+        if reply.usage.prompt_tokens == len(found):  # The model ended at once.
+            found.append(Position("", None, {}))
+        return found if self._echoes else []
+
+    def _positions(self, reply: Reply) -> list[Position]:
+        if found := logprobs.positions(reply.choice.logprobs):
+            return found
+        if reply.text.strip(" \ufffd"):
+            raise no_scores(self.settings)
+        return [Position("", None, {})]  # An empty reply: every option is unknown.
+
+
+def _is_start_token(position: Position) -> bool:
+    return position.token.startswith("<") and position.token.endswith(">")
+
+
+def _after_empty_thinking(reply: list[Position]) -> list[Position]:
+    """Told not to think, some models still write the marks. The answer goes after them."""
+    text, marks = "", marks_in("".join(position.token for position in reply))
+    for index, position in enumerate(reply):
+        if not marks or (marks.close in text and position.token.strip()):
+            return reply[index:]
+        text += position.token
+    return [Position("", None, {})]
+
+
+def _steps(positions: Sequence[Position]) -> Steps:
+    if positions and positions[0].logprob is None:
+        raise InputError(
+            "The server puts no start token before a sentence, so its first word has no "
+            "probability. Give the study a prompt, or run the model locally."
+        )
+    return tuple((p.token, math.nan if p.logprob is None else p.logprob) for p in positions)
+
+
+def _sums(steps: dict[str, Steps]) -> dict[str, float]:
+    values = [value for each in steps.values() for _, value in each]
+    if not all(steps.values()) or not all(logprobs.TOO_UNLIKELY < v < math.inf for v in values):
+        raise Unanswerable("The server gave a log-probability that is missing, NaN or infinite.")
+    return {option: math.fsum(value for _, value in each) for option, each in steps.items()}
+
+
+def _spelled(steps: dict[str, Steps]) -> dict[str, list[str]]:
+    return {option: [token for token, _ in each] for option, each in steps.items()}
+
+
+def _exact(steps: dict[str, Steps], request: Request, route: str) -> Doc:
+    sums = _sums(steps)
+    response: Doc = {
+        "scores": sums if request.kind == "pair" else exclusive(sums, _spelled(steps)),
+        "tokens": {option: len(each) for option, each in steps.items()},
+        "via": {"scores": route},
+    }
+    if request.kind == "pair":
+        response["surprisals"] = {
+            option: [(token, -value / math.log(2)) for token, value in each]
+            for option, each in steps.items()
+        }
+    return response
+
+
+def _listed(scores: dict[str, Score]) -> Doc:
+    steps = {option: score.steps for option, score in scores.items() if not score.left}
+    sums = exclusive(_sums(steps), _spelled(steps))
+    response: Doc = {
+        "scores": {option: sums.get(option) for option in scores},
+        "tokens": {option: len(steps[option]) if option in steps else None for option in scores},
+        "via": {"scores": "top-list"},
+    }
+    # A reply of Ann Marie also counts for Ann, so Ann wins only if it is twice as likely.
+    bounds = [
+        score.bound + math.log(2) * any(option.startswith(f"{known} ") for known in steps)
+        for option, score in scores.items()
+        if score.left
+    ]
+    if bounds:
+        response |= {"unknown_below": max(bounds), "caveats": ["unknown-scores"]}
+    return response

@@ -1,0 +1,82 @@
+"""One answer of an API model, reported as it is written."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+
+from probedeck.engine.backends.api.billing import Usage
+from probedeck.engine.backends.api.exchange import Exchange
+from probedeck.engine.backends.api.providers import PROVIDERS
+from probedeck.engine.backends.api.transport import NO_KEY, Fault, Transport
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.settings import Settings
+
+_KEPT = ("model", "usage", "timings", "system_fingerprint")
+
+
+def stream(
+    request: Request, settings: Settings, usage: Usage, on_event: Callable[[Doc], None]
+) -> Doc:
+    """The response that a run would store. What may have been billed is added to `usage`."""
+    # AI21's models answer in one piece.
+    streams = settings.provider == "openai"
+    transport = _StreamingTransport(settings, on_event) if streams else Transport(settings)
+    try:
+        return Exchange(settings, transport).answer(request, usage)
+    except Fault as fault:
+        return {"error": f"{settings.base_url}: {transport.explain(fault)}."}
+
+
+class _StreamingTransport(Transport):
+    """Puts a streamed reply together again, so that the rest treats it as any other."""
+
+    def __init__(self, settings: Settings, on_event: Callable[[Doc], None]) -> None:
+        super().__init__(settings)
+        self._settings, self._on_event = settings, on_event
+        self._send_whole, self._send = self._send, self._stream
+
+    def _stream(self, path: str, body: Doc | None) -> str:
+        import openai
+
+        if body is None or "model" not in body or body.get("max_tokens") == 1:
+            return self._send_whole(path, body)  # A question about the server, not the answer.
+        settings = self._settings
+        key = os.environ.get(PROVIDERS["openai"].key_variable, "").strip() or NO_KEY
+        body = body | {"stream": True, "stream_options": {"include_usage": True}}
+        try:
+            with openai.OpenAI(
+                api_key=key, base_url=settings.base_url, max_retries=0, timeout=settings.timeout
+            ) as client:
+                chunks = client.post(
+                    path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[Doc]
+                )
+                if "event-stream" not in chunks.response.headers.get("content-type", ""):
+                    return chunks.response.read().decode()  # This server does not stream.
+                return json.dumps(self._joined(chunks))
+        except openai.APIStatusError as error:
+            raise Fault(error.response.text, error.status_code, error.response.headers) from None
+        except openai.APIConnectionError:
+            raise
+        except openai.APIError as error:  # Sent in the middle of the stream.
+            raise Fault(error.message) from None
+
+    def _joined(self, chunks: Iterable[Doc]) -> Doc:
+        message = {"content": "", "reasoning_content": "", "refusal": ""}
+        reply: Doc = {}
+        finish, pieces = None, 0
+        for chunk in chunks:
+            reply |= {name: chunk[name] for name in _KEPT if chunk.get(name)}
+            for choice in chunk.get("choices") or ():
+                delta = choice.get("delta") or {"content": choice.get("text")}
+                delta.setdefault("reasoning_content", delta.get("reasoning"))
+                news = {name: delta[name] for name in message if delta.get(name)}
+                message |= {name: message[name] + text for name, text in news.items()}
+                finish, pieces = choice.get("finish_reason") or finish, pieces + bool(news)
+                output, thinking = map(self.redact, list(message.values())[:2])
+                self._on_event(
+                    {"event": "written", "output": output, "thinking": thinking, "tokens": pieces}
+                )
+        if finish is None:
+            raise Fault("the reply broke off")
+        choice = {"message": message, "text": message["content"], "finish_reason": finish}
+        return reply | {"choices": [choice]}

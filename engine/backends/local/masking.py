@@ -1,0 +1,62 @@
+"""Pseudo-log-likelihood (Salazar and colleagues, 2020): a masked model predicts each token in
+turn from all the others."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from probedeck.errors import InputError
+
+COPIES = 32
+"""Of a sentence, each with its own masks, that the model takes at once."""
+
+
+class Masked(NamedTuple):
+    tokens: list[int]
+    masks: list[list[int]]
+    """For each token that is scored: its position, then those that are hidden with it."""
+    offsets: list[tuple[int, int]]
+    """Of the scored tokens."""
+
+
+def with_offsets(tokenizer: Any, texts: list[str], special: bool) -> Any:
+    if not tokenizer.is_fast:
+        raise InputError(
+            "This model's tokenizer cannot say where its tokens lie in a text. Choose a model "
+            "that has a tokenizer.json."
+        )
+    return tokenizer(texts, add_special_tokens=special, return_offsets_mapping=True, verbose=False)
+
+
+def mask(tokenizer: Any, context: str, text: str, within_word: bool) -> Masked:
+    """The context stays in view and is not scored. `within_word` also hides the rest of a
+    token's word, which would give it away (Kauf and Ivanova, 2023)."""
+    whole = context + " " * bool(context[-1:].strip()) + text
+    special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    if not (tokenizer.is_fast or context or within_word):
+        tokens = tokenizer(whole).input_ids
+        return Masked(tokens, [[n] for n, token in enumerate(tokens) if token not in special], [])
+    encoding = with_offsets(tokenizer, [whole], special=True)
+    tokens, offsets, words = encoding.input_ids[0], encoding.offset_mapping[0], encoding.word_ids()
+    scored = [
+        n for n, token in enumerate(tokens) if token not in special and offsets[n][1] > len(context)
+    ]
+    masks = [
+        [m for m in scored if m >= n and words[m] == words[n]] if within_word else [n]
+        for n in scored
+    ]
+    return Masked(tokens, masks, [offsets[n] for n in scored])
+
+
+def pseudo_scores(model: Any, mask_token: int, masked: Masked) -> list[float]:
+    scores: list[float] = []
+    for start in range(0, len(masked.masks), COPIES):
+        masks = masked.masks[start : start + COPIES]
+        ids = torch.tensor([masked.tokens] * len(masks))
+        for row, hidden in enumerate(masks):
+            ids[row, hidden] = mask_token
+        rows, positions = list(range(len(masks))), [hidden[0] for hidden in masks]
+        logits = model(ids.to(model.device)).logits[rows, positions]
+        wanted = [masked.tokens[position] for position in positions]
+        scores += logits.log_softmax(-1, dtype=torch.float32)[rows, wanted].tolist()
+    return scores

@@ -1,0 +1,107 @@
+"""Where a model's files are, and a name for exactly those files."""
+
+import hashlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import errors as hub
+
+from probedeck.engine.core.settings import CONFIG_FILES
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.store.cache import digest
+
+REVISION_SECONDS = 300
+"""How long a name's resolved revision is trusted, which keeps the network out of quick tries."""
+WORTH_NOTING = 1 << 26
+"""A folder with fewer bytes is hashed afresh each time."""
+TRAINED_AS = "probedeck.trained"
+"""Says how a finetune ran the model that it saved. Its ending keeps it out of the digest."""
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".txt", ".model", ".jinja")
+_HUB_ERRORS = (OSError, hub.EntryNotFoundError, hub.HFValidationError)
+
+
+def folder_digest(folder: Path) -> str:
+    """Of the files' contents. It is remembered on disk, since a large model takes minutes."""
+    if not any((folder / name).is_file() for name in CONFIG_FILES):
+        raise InputError(f"The model folder {folder} has gone. Put it back, or start a new run.")
+    files = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_FILES]
+    stats = zip(files, map(os.stat, files), strict=True)
+    state = digest([repr((p.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for p, s in stats])
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    note = caches / "probedeck" / "digests" / digest(repr(folder))
+    with suppress(OSError, ValueError):
+        noted_state, known = note.read_text().split()
+        if noted_state == state and len(known) == 40:
+            return known
+    with ThreadPoolExecutor(8) as threads:
+        found = hashlib.sha256(b"".join(threads.map(_named_digest, files))).hexdigest()[:40]
+    if sum(path.stat().st_size for path in files) >= WORTH_NOTING:
+        with suppress(OSError):  # Without the note, the next worker only takes longer.
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(f"{state} {found}")
+    return found
+
+
+def _named_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return path.name.encode() + hashlib.file_digest(file, "sha256").digest()
+
+
+def hub_config(model: str, revision: str | None) -> Path:
+    """The downloaded configuration of a model or an adapter, in a folder named for its commit."""
+    return _hub_config(model, revision, int(time.monotonic() // REVISION_SECONDS))
+
+
+@lru_cache(maxsize=16)
+def _hub_config(model: str, revision: str | None, _period: int) -> Path:
+    try:
+        return _download_config(model, revision)
+    except hub.GatedRepoError:
+        raise InputError(
+            f"{model} is gated. Accept its terms at huggingface.co/{model}, then run "
+            "`hf auth login` or set HF_TOKEN."
+        ) from None
+    except _HUB_ERRORS as error:
+        if isinstance(error, PermissionError):
+            raise ProbedeckError(
+                f"Cannot write {error.filename}. Set HF_HOME to a folder of your own."
+            ) from None
+        refused = isinstance(error, hub.HfHubHTTPError | hub.HFValidationError)
+        reply = getattr(error.__cause__ or error, "response", None)
+        if getattr(reply, "status_code", 400 if refused else 500) >= 429:
+            wanted = f"revision {revision!r} of {model}" if revision else model
+            raise ProbedeckError(
+                f"Cannot reach {constants.ENDPOINT}, and {wanted} is not downloaded yet. Check "
+                "the network and HF_HUB_OFFLINE, or copy the model here and give its folder."
+            ) from None
+        if not revision:
+            raise InputError(
+                f"The hub has no transformers model {model} that you may read. Check the "
+                "spelling; for a private model, run `hf auth login` or set HF_TOKEN."
+            ) from None
+    hub_config(model, None)  # A mirror does not say which of the two it lacks.
+    raise InputError(f"{model} has no revision {revision!r} that you may read. Check --revision.")
+
+
+def optional_file(name: str, revision: str, file: str) -> Path | None:
+    """A file that some models lack."""
+    if os.path.isabs(name):
+        return path if (path := Path(name, file)).is_file() else None
+    with suppress(hub.EntryNotFoundError):
+        return Path(hf_hub_download(name, file, revision=revision))
+    return None
+
+
+def _download_config(model: str, revision: str | None) -> Path:
+    of_model, of_adapter = CONFIG_FILES
+    try:
+        return Path(hf_hub_download(model, of_model, revision=revision))
+    except hub.EntryNotFoundError:
+        with suppress(*_HUB_ERRORS):
+            return Path(hf_hub_download(model, of_adapter, revision=revision))
+        raise

@@ -1,0 +1,37 @@
+"""One answer of a local model, reported token by token. It is written just as a run's would be."""
+
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.decoding import Generation, on_token
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.settings import Settings
+
+
+class _Stopped(Exception):
+    """Nobody is watching any more."""
+
+
+def stream(backend: LocalBackend, request: Request, settings: Settings) -> Doc:
+    channel, tokenizer = backend.channel, backend.checkpoint.tokenizer
+    thinking = backend.encoder.thinking
+
+    def report(generation: Generation) -> None:
+        if channel.stop.is_set():
+            raise _Stopped
+        # The whole text each time, since a token may hold only part of a character.
+        text = tokenizer.decode(
+            generation.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        so_far: Doc = {"output": text, "tokens": len(generation.tokens)}
+        thought, answer = thinking.split(generation.tokens) if thinking else (None, None)
+        if thought is not None:
+            so_far |= {"output": answer or "", "thinking": thought}
+        channel.send({"event": "written", **so_far})
+
+    watching = on_token.set(report)
+    try:
+        answers = list(backend.answer([request], settings))
+    except _Stopped:
+        answers = []
+    finally:
+        on_token.reset(watching)
+    return answers[0][request.key] if answers else {"error": "The answer was stopped."}

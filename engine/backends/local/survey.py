@@ -1,0 +1,122 @@
+"""What a few telling requests show about a whole run, before any weights are loaded."""
+
+from pathlib import Path
+
+from probedeck.engine.backends.local.checkpoint import Checkpoint
+from probedeck.engine.backends.local.encoding import Encoder
+from probedeck.engine.backends.local.sources import TRAINED_AS
+from probedeck.engine.backends.local.traits import alone_past
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.chat import messages
+from probedeck.engine.core.options import nested
+from probedeck.engine.core.settings import Settings
+from probedeck.store.files import read_json
+
+OF_ADAPTERS = ("base", "quantize")
+_DEPARTURES = {
+    "base": "on other weights than its base model has now. Put those back",
+    "quantize": "with --quantize {}. Run it so",
+    "chat": "with --chat {}. Run it so",
+    "thinking": "with --thinking {}. Run it so",
+}
+
+
+def manner(checkpoint: Checkpoint, encoder: Encoder, request: Request, settings: Settings) -> Doc:
+    """What a finetuned model must meet again to give the results of its finetune."""
+    found = {"base": checkpoint.base[1], "quantize": settings.quantize or "left out"}
+    if request.kind not in ("pair", "passage"):
+        found["chat"] = "on" if encoder.chat else "off"
+        found["thinking"] = "on" if encoder.thinking and encoder.thinking.budget else "off"
+    return found
+
+
+def departures(
+    checkpoint: Checkpoint, encoder: Encoder, request: Request, settings: Settings
+) -> list[str]:
+    """Warnings of the ways in which this run differs from the model's training."""
+    file = Path(checkpoint.name, TRAINED_AS)
+    trained = read_json(file) if not checkpoint.on_hub and file.is_file() else {}
+    return [
+        f"This model was trained {_DEPARTURES[name].format(trained[name])} to get the "
+        "finetune's results."
+        for name, value in manner(checkpoint, encoder, request, settings).items()
+        if trained.get(name, value) != value
+    ]
+
+
+def facts(encoder: Encoder, examples: list[Request], settings: Settings) -> Doc:
+    """For the signature: what is really done, whatever `auto` or the tokenizer might suggest."""
+    starts = {_has_start(encoder, request, settings) for request in examples}
+    chats = any(map(encoder.chats, examples))
+    thinking = encoder.thinking if chats else None
+    return {
+        "bos": starts.pop() if len(starts) == 1 else "where-no-prompt",
+        "chat": chats,
+        "thinking": thinking and ("on" if thinking.budget else "off"),
+        "thinking_tokens": (thinking and thinking.budget) or None,
+        "date": encoder.template.date if chats and encoder.template else None,
+    }
+
+
+def _has_start(encoder: Encoder, request: Request, settings: Settings) -> bool:
+    if encoder.bos or encoder.kind != "causal" or settings.bos == "off":
+        return bool(encoder.bos)
+    if encoder.template and encoder.chats(request):
+        return encoder.template.writes_bos
+    return (request.kind == "passage" or not request.flat.strip(" ")) and bool(encoder.start)
+
+
+def chat_mistakes(encoder: Encoder, examples: list[Request], settings: Settings) -> list[str]:
+    """Warnings of what the chat template will take otherwise than the user can have meant."""
+    chats, template = list(filter(encoder.chats, examples)), encoder.template
+    if not chats or not template:
+        return []
+    given, turns = settings.template_args or {}, messages(chats[0].prompt, chats[0].system)
+    found = [
+        f"The chat template ignores --template-arg {name} with these prompts. Leave it out."
+        for name in given
+        if template.ignores(name, turns, given)
+    ]
+    special = (t.content for t in encoder.tokenizer.added_tokens_decoder.values() if t.special)
+    text = "\n".join(request.flat for request in chats)
+    if mark := next((each for each in special if each in text), None):
+        found.append(
+            f"A prompt holds {mark}, which the model reads as its special token inside the user's "
+            "turn. If the prompt spells out its own turns, use --chat off."
+        )
+    return found
+
+
+def lost_text(encoder: Encoder, examples: list[Request]) -> str:
+    """Some of what the tokenizer cannot spell in the prompts, quoted."""
+    lost = dict.fromkeys(encoder.unspellable(request.flat) for request in examples)
+    return ", ".join([repr(part) for part in lost if part][:5])
+
+
+def corrections(
+    checkpoint: Checkpoint, encoder: Encoder, examples: list[Request], settings: Settings
+) -> list[str]:
+    """The ways in which these requests are put differently from how version 0.1 put them.
+
+    They enter the cache's name, so that its responses serve exactly the runs that it got right."""
+    scoring = settings.mode == "score"
+    encoded = encoder.encode(examples, scoring)
+    chat = encoder.format if any(map(encoder.chats, examples)) else None
+    longest = max(each.length + each.steps(settings.max_new_tokens or 0) for each in encoded)
+    options = [option for request in examples for option in request.options]
+    applies = {
+        "date": chat and encoder.template and encoder.template.date,
+        "end-tokens": not scoring and set(encoder.ends) != set(checkpoint.end_tokens),
+        "long-positions": longest > alone_past(checkpoint.config.get_text_config()),
+        "nested-options": scoring
+        and any(
+            nested(dict(zip(each.request.options, each.continuations, strict=True)))
+            for each in encoded
+            if each.request.kind == "choice"
+        ),
+        "reply-spelling": chat and scoring and chat.lead,
+        "target-tokens": scoring and encoder.own_target_tokens,
+        "thinking": chat and (chat.changes_prompt or chat.thinks),
+        "unknown-tokens": any(encoder.unspellable(option, target=True) for option in options),
+    }
+    return [name for name, value in applies.items() if value]

@@ -1,0 +1,123 @@
+"""The rule that cuts an output where the model goes on to invent another item or a dialogue."""
+
+import re
+from functools import lru_cache
+from itertools import islice
+
+from probedeck.engine.extraction import marks
+from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
+from probedeck.engine.extraction.cues import START, Cues
+from probedeck.engine.extraction.listing import bare
+
+_FIELD = re.compile(r"^([^\W\d][\w ]{1,20}):(.*)", re.M)
+_PLACEHOLDER = re.compile(
+    r"\s*(?:<[^>]*>|\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|\.\.\.|…|your\b.*)\W*", re.I
+)
+# A question and the start of its list of options, or a heading in square brackets.
+_UNLABELLED = re.compile(
+    r"\n(?:[^\n]{12,400}+(?<=[?？])\s*"
+    r"\n\(?A[.)．] ?[^\n]*\n\(?B[.)．]|\[Question\])"
+)
+_MAY_GO_ON = re.compile(r"[:<?？\[]")
+_END_OF_TURN = re.compile(
+    r"<\|(?:im_end|eot_id|endoftext|end_of_text|return|end)\|>|</s>|<end_of_turn>|<eos>"
+    r"|<｜end▁of▁sentence｜>"
+)
+
+
+def continuation(case: Case) -> None:
+    text = case.text
+    if not _MAY_GO_ON.search(text, case.start, case.end):
+        return
+    if (turn := _END_OF_TURN.search(text, case.start, case.end)) and text[
+        case.start : turn.start()
+    ].strip():
+        case.drop_after(turn.start(), "continuation", "cut at the end of the model's turn")
+    for asked in islice(_UNLABELLED.finditer(text, case.start, case.end), 5):
+        again = asked[0].strip().partition("\n")[0] in case.item.prompt
+        explains = re.search(r"\b(?:[Ww]hy|other)", asked[0][:40])
+        if not again and not explains and _has_answered(case, case.start, asked.start()):
+            case.drop_after(asked.start(), "continuation", "removed the invented next item")
+            break
+    if text.find(":", case.start, case.end) < 0:
+        return
+    if (position := _next_item(case)) is not None:
+        case.drop_after(position, "continuation", "removed the invented next item")
+    # In an invented dialogue, the options are speakers, not answers.
+    window = text[case.start : min(case.end, case.start + REACH)]
+    if not any(f"{option}:" in window for option in case.item.options):
+        return
+    turns = list(islice(_speaker(tuple(case.item.options)).finditer(window), 2))
+    # Unless the model is weighing each option in turn, on its way to an answer.
+    speaks = len(turns) > 1 or (turns and window[: turns[0].start()].strip())
+    last_line = window.rstrip().rpartition("\n")[2]
+    concludes = "answer" in window.lower() or (last_line.endswith(".") and ":" not in last_line)
+    if speaks and not concludes:
+        case.drop_after(
+            case.start + turns[0].start(), "continuation", "removed an invented dialogue"
+        )
+
+
+def _next_item(case: Case) -> int | None:
+    text, start = case.text, case.start
+    fields = _item_fields(case.item.prompt[-REACH:], tuple(case.item.options), case.cues)
+    names = "|".join(map(re.escape, sorted(fields)))
+    labels = case.cues(
+        rf"{START}((?<!\w)(?-i:{names or '(?!)'})|(?-i:(?![a-z]))<question>)(?: ?\d+)? ?:"
+    )
+    for label in islice(labels.finditer(text, start, case.end), 20):
+        before = text[start : label.start()]
+        opens_line = not before.rpartition("\n")[2].strip(" \t*#")
+        early = len(before.strip()) < SHORT_REPLY
+        if (early or opens_line) and _has_answered(case, start, label.start()):
+            return label.start()
+        line_end = found if (found := text.find("\n", label.end(), case.end)) >= 0 else case.end
+        own, said = fields.get(label[1]), text[label.end() : line_end]
+        if own is not None and bare(own) == bare(said):
+            start = line_end  # The model only repeats this item on its way to the answer.
+        elif early or (opens_line and case.cues("<question>").fullmatch(label[1])):
+            return label.start()
+    return None
+
+
+def _has_answered(case: Case, start: int, end: int) -> bool:
+    before = case.text[start:end].strip()
+    if len(before) < SHORT_REPLY:
+        if not case.item.options:
+            return bool(before)
+        if case.passage(start, end).mentions or (case.listing and len(before) < 6 and before):
+            return True
+    ending = max(start, end - REACH)
+    return any(
+        case.cues(each).search(case.text, ending, end) for each in (marks.PHRASE, marks.FINAL)
+    )
+
+
+@lru_cache(maxsize=256)
+def _item_fields(prompt: str, options: tuple[str, ...], cues: Cues) -> dict[str, str]:
+    """The labels under which the prompt gives the item, with their texts. Not those of the reply:
+    the label that the prompt ends on, those of a format that it asks for, and those that only its
+    demonstrations have."""
+    found = _FIELD.findall(prompt)
+    names = [name for name, _ in found]
+    closing = [name for name, _ in _FIELD.findall(prompt.rstrip().rpartition("\n")[2])]
+    fewest = names.count(closing[0]) if closing else 0
+    return {
+        name: text.strip()
+        for name, text in found
+        if name not in (*options, *closing)
+        and names.count(name) >= fewest
+        and not _is_a_reply(name, cues)
+        and not _PLACEHOLDER.fullmatch(text)
+    }
+
+
+@lru_cache(maxsize=256)
+def _is_a_reply(label: str, cues: Cues) -> bool:
+    return bool(cues(r"(?:\w+ )?(?:<answer>|<reasoning>|<field>)").fullmatch(label))
+
+
+@lru_cache(maxsize=256)
+def _speaker(options: tuple[str, ...]) -> re.Pattern[str]:
+    names = [re.escape(option) for option in options if len(option) > 1] or ["(?!)"]
+    return re.compile(rf"^ *(?:{'|'.join(names)}):", re.M)

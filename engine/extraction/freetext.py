@@ -1,0 +1,127 @@
+"""The answer to an item without options: what an answer mark introduces, or else all the text."""
+
+import re
+
+from probedeck.engine.core.textmetrics import restore
+from probedeck.engine.extraction import marks
+from probedeck.engine.extraction.case import Case
+from probedeck.engine.extraction.decision import Decision, Span
+from probedeck.prompts.cells import parse_literal
+
+_PHRASE = (
+    r"(?:(?m:^)[\s*#>【]{0,9}|[\"'])<answer>[ *\"']*[:：】][ :：]*"
+    r"|(?m:^)#{1,6} <answer>:?(?=\n)"
+    r"|(?P<prose>(?:\b(?:the|my) (?:correct |right )?answer(?: to (?:the|your|this) question)? is\b"
+    r"|答案[是为])[ *]*[:：]?)"
+)
+_WRAPPED = re.compile(
+    r"\s*(?:(\*\*|__|\*|`|\$\$?|\")((?:(?!\1).)+)\1[.。]?|[“«「]([^”»」]+)[”»」][.。]?"
+    r"|\\(?:text\w*|mathrm)\{(.+)\}|```\w*\n([^`]+)```)\s*",
+    re.S,
+)
+_VALUE = re.compile(r"""\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[-\w.]+(?=\s*[,}]))""")
+_FENCED = re.compile(r"\s*```\w*\n[^`]+```")
+_SENTENCE_END = re.compile(
+    r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。|,? because\b"
+)
+
+
+def final_answer(case: Case) -> Decision | None:
+    return _marked(case, marks.FINAL, "final-answer")
+
+
+def phrase(case: Case) -> Decision | None:
+    return _marked(case, _PHRASE, "phrase")
+
+
+def whole(case: Case) -> Decision:
+    span = case.start, case.end
+    return _decide(case, case.text[slice(*span)], span, "text", "taken as it stands")
+
+
+def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
+    if "source" in case.item.details:  # A sentence to rewrite may say anything.
+        return None
+    if case.cues(pattern).search(case.item.gold or ""):  # Then the mark is a part of the answer.
+        return None
+    found = [
+        (mark, span)
+        for mark in case.marks(case.cues(pattern))[-marks.MOST_MARKS :]
+        if marks.is_meant(case, mark) and not _is_content(case, mark)
+        if (span := _introduced(case, mark))
+    ]
+    if not found:
+        return None
+    mark, span = found[-1]
+    differ = len({case.text[slice(*each)].casefold() for _, each in found}) > 1
+    said = case.text[slice(*span)]
+    if _is_a_key(mark) and "\\" in said:
+        said = parse_literal(case.text[span[0] - 1 : span[1] + 1], said)
+    rest = case.text[span[1] : case.end]
+    goes_on = re.match(r"(?:[-*•]|1[.)]) ", said) and re.match(r"\n+(?:[-*•]|2[.)]) ", rest)
+    doubtful = differ or bool(goes_on) or marks.is_retracted(case, span[1])
+    return _decide(case, said, span, rule, f"after “{mark[0].strip()}”", doubtful)
+
+
+def _is_a_key(mark: re.Match[str]) -> bool:
+    """As in JSON: `"answer":`."""
+    return bool(re.search(r"[\"']\s*:[ :]*\Z", mark[0]))
+
+
+def _is_content(case: Case, mark: re.Match[str]) -> bool:
+    """Whether "The answer is no" may be the very translation or correction that was asked for."""
+    if re.search(r"[:：{>】#]", mark[0]) or "\n" in case.text[case.start : case.end].strip():
+        return False
+    item = " ".join(case.item.prompt.strip().split("\n\n")[-1].splitlines()[-3:])[-600:]
+    mention = case.cues(r"<answer>(?: \w+)?\s*<link>(?![\s:]*(?:[<\[({_…]|X\b|\.\.|\W*\Z))")
+    return bool(mention.search(item))
+
+
+def _introduced(case: Case, mark: re.Match[str]) -> Span | None:
+    text, start, end, opener = case.text, mark.end(), case.end, mark[0].strip()
+    if opener.endswith("{"):
+        end = _closing_brace(text, start, end)
+    elif opener.endswith(">") and (close := text.find("<", start, end)) >= 0:
+        closing = re.compile(r"</\w+>|<\|end_of_box").search(text, close, end)
+        end = closing.start() if closing else end
+    elif _is_a_key(mark) and (value := _VALUE.match(text, start, end)):
+        quote = value[1][0] in "\"'"
+        start, end = value.start(1) + quote, value.end(1) - quote
+    elif fenced := _FENCED.match(text, start, end):
+        end = fenced.end()
+    else:
+        if opener.count("*") % 4 or text[max(0, mark.start() - 2) : mark.start()] == "**":
+            start += 2 * text.startswith("**", start)
+        line = re.compile(r"\S[^\n]*").search(text, start, end)
+        if line is None:
+            return None
+        start, end = line.span()
+        in_prose = not re.search("[:：】]", opener)
+        if in_prose and (stop := _SENTENCE_END.search(text, start, end)):
+            end = stop.start()
+        if text.count("**", start, end) == 1 and text[start:end].rstrip(". ").endswith("**"):
+            end = text.rindex("**", start, end)
+        if in_prose or len(text[start:end].split()) < 8:
+            end = start + len(re.sub(r"(?<!\.[A-Za-z])[.。]\Z", "", text[start:end].rstrip()))
+    while wrapped := _WRAPPED.fullmatch(text, start, end):
+        start, end = wrapped.span(wrapped.lastindex or 0)
+    return (start, end) if re.search(r"[^\s*]", text[start:end]) else None
+
+
+def _closing_brace(text: str, start: int, end: int) -> int:
+    depth = 1
+    for brace in re.compile(r"(?<!\\)[{}]").finditer(text, start, end):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.start()
+    return end
+
+
+def _decide(
+    case: Case, text: str, span: Span, rule: str, note: str, doubtful: bool = False
+) -> Decision:
+    text = text.strip()
+    if phrases := case.item.details.get("restore"):
+        text = restore(text, phrases)
+        case.note("restore", "expanded head words into their phrases")
+    return case.decide(text, rule, note, span, doubtful)

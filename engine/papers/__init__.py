@@ -1,0 +1,1 @@
+"""The two published studies, as clients of the engine."""

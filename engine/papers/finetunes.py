@@ -1,0 +1,60 @@
+"""Planning a finetune on whatever the user names: a file, a study, or the constituency corpus."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.papers import constituency
+from probedeck.engine.runs import finetune
+from probedeck.engine.runs.planning import Plan
+from probedeck.engine.runs.probes import Probe, with_probes
+from probedeck.errors import InputError
+from probedeck.prompts.corpora.constituency.splits import Condition
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import built_in_names, load_study
+from probedeck.store.files import Doc
+
+RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
+_FOR_FILES = ("validation", "test", "encoding")
+_FOR_STUDIES = ("data", "encoding", "sample", "template", "where", "hold_out")
+_FOR_CONSTITUENCY = ("data", "sample", "target", "inputs", "head_words", "wording")
+DATA_OPTIONS = tuple(dict.fromkeys([*_FOR_FILES, *_FOR_STUDIES, *_FOR_CONSTITUENCY]))
+
+
+def plan_source(source: str, options: Doc, settings: Settings, probes: Sequence[Probe]) -> Plan:
+    """`options` are those of the recipe and of the data that the user gave, by name."""
+    changes = {name: value for name, value in options.items() if name in RECIPE_OPTIONS}
+    given = {name: value for name, value in options.items() if name not in changes}
+    encoding = given.get("encoding")
+
+    def accept(names: Collection[str]) -> None:
+        for name in (name for name in given if name not in names):
+            raise InputError(
+                f"--{name.replace('_', '-')} does not apply to {source}. Leave it out."
+            )
+
+    if not (source in built_in_names() or source.lower().endswith(".toml")):
+        accept(_FOR_FILES)
+        validation, test = (
+            given.get(name) and Path(given[name]) for name in ("validation", "test")
+        )
+        plan = finetune.plan_file(Path(source), validation, test, changes, settings, encoding)
+    elif constituency.has_corpus(study := load_study(source, given.get("data"), encoding)):
+        accept(_FOR_CONSTITUENCY)
+        condition = Condition(
+            given.get("target"), given.get("inputs", "novel"), "head_words" in given
+        )
+        plan = constituency.plan_finetune(
+            study, condition, changes, settings, given.get("sample"), given.get("wording", "plain")
+        )
+    else:
+        accept(
+            _FOR_STUDIES if "hold_out" in given else given
+        )  # Its lack is the first thing to say.
+        selection = Selection(
+            given.get("template"), given.get("where", {}), given.get("sample"), settings.seed
+        )
+        plan = finetune.plan_items(study, selection, given.get("hold_out", {}), changes, settings)
+    return with_probes(plan, probes)

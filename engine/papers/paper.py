@@ -1,0 +1,122 @@
+"""The whole control paper on a list of models: its runs, tables and figures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+from probedeck.engine.analysis.across import side_by_side
+from probedeck.engine.analysis.compare import add_p_values, compare
+from probedeck.engine.analysis.figure import save_figure
+from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.strategies import heuristics
+from probedeck.engine.analysis.table import SUFFIXES, Table, column
+from probedeck.engine.analysis.writeup.page import write_up
+from probedeck.engine.backends.api import providers
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.planning import Plan, plan_study
+from probedeck.engine.runs.results import Results
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.files import Doc
+
+_PARTS = (
+    ("control", "paper"),
+    ("control-professions", "paper"),
+    ("control-primed", "paper"),
+    ("proto-roles", "1"),
+    ("proto-roles", "2"),
+)
+
+
+def plan(
+    models: Sequence[Settings], mode: str | None, data: str | None, sample: int | None
+) -> list[Plan]:
+    """Model by model, so that each is loaded once."""
+    parts = {}
+    for name, template in _PARTS:
+        study = load_study(name, data if name == "proto-roles" else None)
+        parts[name, template] = plan_study(study, Selection(template, sample=sample), models[0])
+    if sample:
+        # The primed items of the same sample, or the two experiments would have no pairs.
+        wanted = [item.factors for item in parts["control", "paper"].items]
+        known, names = {tuple(each.values()) for each in wanted}, list(wanted[0])
+        primed = load_study("control-primed").items()
+        items = [item for item in primed if tuple(item.factors[n] for n in names) in known]
+        extras = {"command": ["paper", f"--sample={sample}", "--output=results"]}
+        spec = replace(parts["control-primed", "paper"].spec, selection=Selection("paper"))
+        parts["control-primed", "paper"] = Plan(replace(spec, extras=extras), items)
+    return [
+        part.on(replace(settings, mode=each))
+        for settings in models
+        for each in ([mode] if mode else providers.modes(settings))
+        for part in parts.values()
+    ]
+
+
+def write(done: Sequence[Results], folder: Path) -> list[Path]:
+    def of(study: str, mode: str | None = None) -> list[Results]:
+        named = [run for run in done if run.spec.study == study and run.rows]
+        return [run for run in named if mode in (None, run.spec.settings.mode)]
+
+    def about(run: Results) -> Doc:
+        return {"model": run.label, "mode": run.spec.settings.mode}
+
+    by, tables, written = ["construction", "format"], {}, []
+    for study in dict(_PARTS):
+        grouping = ["property", "shots"] if study == "proto-roles" else by
+        tables[study] = side_by_side(of(study), grouping) if of(study) else Table("", [], [])
+        for mode in ("generate", "score"):
+            for suffix in (".pdf", ".png") if of(study, mode) else ():
+                written.append(folder / f"{study}-{mode}{suffix}")
+                save_figure(side_by_side(of(study, mode), grouping[:1]), written[-1])
+    tables["proto-roles-chance"] = _stack(
+        "Proto-roles against chance",
+        [
+            (
+                about(run) | {"template": run.spec.template},
+                report(run, ["property", "shots"], chance=True),
+            )
+            for run in of("proto-roles")
+        ],
+    )
+    tables["heuristics"] = _stack(
+        "Heuristics",
+        [
+            (about(run) | {"format": form}, heuristics(run, {"format": [form]}))
+            for run in of("control")
+            for form in map(str, run.levels()["format"])
+        ],
+    )
+    priming, models, modes = [], [], []
+    for plain in of("control"):
+        for primed in (run for run in of("control-primed") if about(run) == about(plain)):
+            for order in map(str, primed.levels()["primes"]):
+                table = compare(primed, plain, by, ({"primes": [order]}, {}), list(plain.levels()))
+                priming.append((about(plain) | {"primes": order}, table))
+    for first, second in combinations(of("control"), 2):
+        if about(first)["mode"] == about(second)["mode"]:
+            models.append((about(first) | {"minus": second.label}, compare(first, second, by)))
+        elif first.label == second.label:
+            modes.append(({"model": first.label}, compare(first, second, by)))
+    tables["priming"] = _stack("Primed − zero-shot", priming)
+    tables["models"] = _stack("Model − model, zero-shot", models)
+    tables["modes"] = _stack("Generated − scored, zero-shot", modes)
+    for name, table in tables.items():
+        for form, suffix in SUFFIXES.items() if table.rows else ():
+            written.append(folder / f"{name}{suffix}")
+            written[-1].write_text(table.render(form), encoding="utf-8")
+    write_up(done, folder / "writeup.html", "The control study")
+    return [*written, folder / "writeup.html"]
+
+
+def _stack(title: str, parts: list[tuple[Doc, Table]]) -> Table:
+    """One table from several of a kind, with Holm's correction over the whole of it."""
+    if not parts:
+        return Table(title, [], [])
+    rows = [labels | row for labels, table in parts for row in table.rows]
+    if "p_holm" in rows[0]:
+        add_p_values(rows)
+    notes = list({note: None for _, table in parts for note in table.notes})
+    signatures = list({line: None for _, table in parts for line in table.signatures})
+    return Table(title, [*map(column, parts[0][0]), *parts[0][1].columns], rows, notes, signatures)

@@ -1,0 +1,1 @@
+"""The Python API: the commands' own functions, for scripts and notebooks."""

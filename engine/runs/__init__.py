@@ -1,0 +1,1 @@
+"""Runs: planning them, and reading, correcting and exchanging their records."""

@@ -1,0 +1,96 @@
+"""Finding runs by what people call them, and opening their results."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from probedeck.engine.core.spec import CHECKPOINTS, RunSpec, spec_of
+from probedeck.engine.runs.results import Results
+from probedeck.errors import InputError, StoreError, suggest
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+
+
+def described(runs: Iterable[RunFolder]) -> Iterator[tuple[RunFolder, RunSpec]]:
+    """Without the damaged ones, which must not stand in the way of the others."""
+    for run in runs:
+        with suppress(StoreError):
+            yield run, spec_of(run)
+
+
+def listed(store: Store) -> list[tuple[RunFolder, RunSpec]]:
+    """Oldest first."""
+    return [(run, spec) for run, spec in described(store.runs()) if spec.is_listed]
+
+
+def find_run(store: Store, name: str) -> RunFolder:
+    """By id, the start of one, name, or `last`."""
+    # A probe is no run that the user began, and `pause last` must still mean its finetune.
+    if name == "last" and (runs := [r for r, spec in listed(store) if spec.role != "probe"]):
+        return runs[-1]
+    if (members := _members(store, name)) is None:
+        return store.find(name)
+    if len(members) > 1:
+        ids = ", ".join(run.id for run in members[:6]) + ", …" * (len(members) > 6)
+        raise InputError(f"{name} is {len(members)} runs, and one is needed here. Choose: {ids}.")
+    return members[0]
+
+
+def find_runs(store: Store, names: Iterable[str]) -> list[RunFolder]:
+    """Each run once. `@NAME` stands for the runs of an experiment."""
+    found = (run for name in names for run in _members(store, name) or [find_run(store, name)])
+    return list({run.id: run for run in found}.values())
+
+
+def experiments(store: Store) -> dict[str, list[RunFolder]]:
+    places: dict[str, list[tuple[str, RunFolder]]] = {}
+    for run in store.runs():
+        with suppress(StoreError):
+            for name, place in run.experiments.items():
+                places.setdefault(name, []).append((place, run))
+    return {
+        name: [run for _, run in sorted(own, key=lambda pair: pair[0])]
+        for name, own in places.items()
+    }
+
+
+def _members(store: Store, name: str) -> list[RunFolder] | None:
+    if not name.startswith("@"):
+        return None
+    if (members := (known := experiments(store)).get(name[1:])) is None:
+        with suppress(InputError):
+            return [store.find(name)]  # A run's own name may start so.
+        raise InputError(f"No experiment {name}. {suggest(name, (f'@{each}' for each in known))}")
+    return members
+
+
+def derived(store: Store, run: RunFolder, *roles: str) -> list[tuple[RunFolder, RunSpec]]:
+    """The runs that were made for this one in these roles, oldest first."""
+    return [
+        (other, spec)
+        for other, spec in described(store.runs())
+        if spec.origin and spec.origin.of == run.id and spec.role in roles
+    ]
+
+
+def evaluations(store: Store, finetune: RunFolder) -> dict[str, RunFolder]:
+    """By checkpoint: `best`, and `last` where that is another."""
+    return {str(spec.role): run for run, spec in derived(store, finetune, *CHECKPOINTS)}
+
+
+def with_parts(store: Store, runs: Iterable[RunFolder]) -> list[RunFolder]:
+    """Each run once, followed by the runs that hold its results."""
+    found: dict[str, RunFolder] = {}
+    for run in runs:
+        parts = evaluations(store, run).values() if spec_of(run).kind == "finetune" else ()
+        found |= {each.id: each for each in (run, *parts)}
+    return list(found.values())
+
+
+def open_results(store: Store, run: RunFolder | str) -> Results:
+    """A run's records. For a finetune, those of its best checkpoint's evaluation."""
+    run = find_run(store, run) if isinstance(run, str) else run
+    if spec_of(run).kind != "finetune":
+        return Results(run)
+    if (best := evaluations(store, run).get("best")) is None:
+        raise InputError(f"Finetune {run.id} has no evaluation yet. Wait for it, or resume it.")
+    return Results(best)

@@ -1,0 +1,147 @@
+"""Planning a finetune on a user's file or on a study's items, and evaluating any finetune."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import Origin, RunSpec, spec_of
+from probedeck.engine.runs.finding import evaluations
+from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
+from probedeck.errors import InputError
+from probedeck.prompts.holdout import example_of, items_of, leaks, near_leaks, seen_as, split_off
+from probedeck.prompts.item import Item
+from probedeck.prompts.readers.examples import Example, read_examples
+from probedeck.prompts.selection import Selection, Where, matches, resolve_where
+from probedeck.prompts.study import Study
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+from probedeck.version import __version__
+
+
+def plan_file(
+    train: Path,
+    validation: Path | None,
+    test: Path | None,
+    changes: Doc,
+    settings: Settings,
+    encoding: str | None = None,
+) -> Plan:
+    recipe, training = Recipe.of(changes), read_examples(train, encoding)
+    if validation:
+        held_out = read_examples(validation, encoding)
+    else:
+        training, held_out = split_off(training, recipe.seed, str(train))
+    tests = read_examples(test, encoding) if test else held_out
+    longest = max(len(each["target"].encode()) for each in (*training, *held_out, *tests))
+    limit = min(recipe.max_length, 2 * longest + 8)
+    spec = RunSpec(train.name, settings, "finetune", recipe=recipe, max_new_tokens=limit)
+    seen = training + (held_out if test and not validation else [])
+    plan = Plan(spec, items_of(tests), _rows(training, held_out))
+    remedy = "Remove them from one of the files"
+    plan = _without_leaks(plan, [(training, held_out), (seen, tests)], remedy)
+    if test and validation and (shared := {*map(seen_as, held_out)} & {*map(seen_as, tests)}):
+        warning = (
+            f"{len(shared):,} test inputs are also in the validation set, which chooses the "
+            "checkpoint, so its scores may be too high. Remove them from one of the files."
+        )
+        return replace(plan, warnings=[*plan.warnings, warning])
+    return plan
+
+
+def plan_items(
+    study: Study, selection: Selection, hold_out: Where, changes: Doc, settings: Settings
+) -> Plan:
+    """Train on a study's prompts and golds, and test on the items that `hold_out` matches."""
+    if not hold_out:
+        raise InputError(
+            f"{study.name} has no training data apart from its items. Name the ones to keep for "
+            "the test, with --hold-out FACTOR=LEVEL."
+        )
+    recipe, hold_out = Recipe.of(changes), resolve_where(hold_out, study.levels)
+    # In an order of its own, or a probe's sample would be the start of the training sample.
+    selection = replace(selection, seed=selection.seed + 1)
+    whole = plan_study(study, replace(selection, sample=None), replace(settings, bos=study.bos))
+    tests = [item for item in whole.items if matches(item.factors, hold_out)]
+    taught = [item for item in whole.items if not matches(item.factors, hold_out) and item.gold]
+    if not (tests and taught):
+        missing = "with a gold to train on" if tests else "to test on"
+        raise InputError(f"That leaves no item {missing}. Change --hold-out or --where.")
+    if selection.sample is not None and selection.sample < 1:
+        raise InputError("--sample must be 1 or more.")
+    tests, seen = tests[: selection.sample], list(map(example_of, taught[: selection.sample]))
+    held_out = ";".join(f"{name}={','.join(levels)}" for name, levels in hold_out.items())
+    spec = replace(
+        whole.spec,
+        kind="finetune",
+        selection=selection,
+        recipe=recipe,
+        extras={**whole.spec.extras, "held_out": held_out},
+    )
+    plan = Plan(spec, tests, _rows(*split_off(seen, recipe.seed, study.name)))
+    remedy = "Hold out a factor that changes the prompt"
+    return _without_leaks(plan, [(seen, list(map(example_of, tests)))], remedy)
+
+
+def _rows(training: list[Example], validation: list[Example]) -> list[Doc]:
+    splits = (("train", training), ("validation", validation))
+    return [{**example, "split": split} for split, part in splits for example in part]
+
+
+def _without_leaks(
+    plan: Plan, sides: list[tuple[list[Example], list[Example]]], remedy: str
+) -> Plan:
+    """`sides` pair what is seen with what must not be. An allowed leak is told in every report."""
+    found = " ".join(dict.fromkeys(filter(None, (leaks(*pair) for pair in sides))))
+    if not found:
+        near = dict.fromkeys(filter(None, (near_leaks(*pair) for pair in sides)))
+        return replace(plan, warnings=list(near))
+    if plan.spec.recipe and "leaks" not in plan.spec.recipe.allowed:
+        raise InputError(f"{found} {remedy}, or go on with --allow leaks.")
+    caveat = " ".join(filter(None, [plan.spec.caveat, found]))
+    return replace(plan, spec=replace(plan.spec, caveat=caveat))
+
+
+def settings_for_use(trained: RunSpec, facts: Doc, model: str) -> Settings:
+    """How to run a folder that a finetune made, so that it meets what it was trained on."""
+    given = trained.settings
+    # Whole weights stay in fp32, since a model that was trained in bf16 may overflow in fp16.
+    dtype = facts.get("dtype", "auto") if trained.recipe and trained.recipe.lora else "fp32"
+    thinking = facts.get("thinking") or "auto"
+    return Settings(
+        model,
+        dtype=dtype,
+        chat=given.chat,
+        bos=given.bos,
+        thinking=thinking,
+        quantize=given.quantize,
+    )
+
+
+def create_evaluations(
+    store: Store, finetune: RunFolder, facts: Doc, device: str
+) -> list[RunFolder]:
+    made, trained = evaluations(store, finetune), spec_of(finetune)
+    items = [Item.from_doc(doc) for doc in finetune.table("tests").after()]
+    # The best comes second, so that it is the store's `last` run.
+    for name in ["best"] if facts["best"]["step"] == facts["last"]["step"] else ["last", "best"]:
+        if name not in made:
+            origin = Origin(name, finetune.id, trained.settings.model)
+            settings = settings_for_use(trained, facts, str(finetune.path / name))
+            spec = replace(trained, kind="run", origin=origin, probedeck=__version__)
+            made[name] = create(
+                store, fitted(Plan(spec, items).on(replace(settings, device=device)))
+            )
+    return [run for run in made.values() if run.state().status not in ("done", "cancelled")]
+
+
+def history(entries: list[Doc]) -> list[Doc]:
+    """A finetune's log without the steps that were lost in a crash and then done again."""
+    kept: list[Doc] = []
+    for entry in entries:
+        if entry.get("resumed"):
+            kept = [old for old in kept if 0 < entry["step"] >= old["step"]]
+        else:
+            kept.append(entry)
+    return kept

@@ -1,0 +1,229 @@
+"""Checking imported rows and storing them, one run for each model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import RunSpec
+from probedeck.engine.extraction import Decision, Extractor
+from probedeck.engine.extraction.words import fold
+from probedeck.engine.runs.importing.logs import LOGGED, Batch
+from probedeck.engine.runs.importing.matching import Matcher, known_study
+from probedeck.engine.runs.importing.rows import Entry, read_entries
+from probedeck.engine.runs.importing.sources import read_batches
+from probedeck.engine.runs.planning import describe
+from probedeck.engine.runs.results import Row
+from probedeck.engine.runs.review import new_action
+from probedeck.errors import InputError, warn_user
+from probedeck.prompts.golds import value_of
+from probedeck.prompts.item import levels_of, spell
+from probedeck.prompts.rules import Rules
+from probedeck.prompts.study import Study
+from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.staging import Staging
+from probedeck.store.store import Store
+
+
+def extract_file(
+    path: Path, rules: Rules | None = None, numbers: bool = False, encoding: str | None = None
+) -> Iterator[Decision]:
+    extractor = Extractor(rules)
+    for batch in read_batches([path], encoding):
+        for warning in batch.warnings:
+            warn_user(warning)
+        for entry in read_entries(batch.table, need_gold=False, numbers=numbers):
+            yield extractor.decide_or_fail(entry.item, entry.response)
+
+
+def import_file(
+    store: Store,
+    places: Path | Iterable[str | Path],
+    study: Study | None = None,
+    dedupe: bool = False,
+    numbers: bool = False,
+    encoding: str | None = None,
+) -> list[RunFolder]:
+    """From files, folders or globs, all or none. With `numbers`, rows without options ask for a
+    number, and not for free text."""
+    if numbers and study and study.kind != "number":
+        raise InputError(f'{study.name} does not have kind = "number". Leave out --kind.')
+    with bulk_allocation():
+        batches = read_batches([places] if isinstance(places, Path) else places, encoding)
+        entries = [read_entries(batch.table, study is None, numbers) for batch in batches]
+    flags = ["--dedupe"] * dedupe + ["--kind=number"] * numbers
+    flags += [f"--encoding={encoding}"] * bool(encoding)
+    with store.adding() as staging:
+        for batch, own in zip(batches, entries, strict=True):
+            _stage_batch(staging, batch, own, study, dedupe, flags)
+    return staging.runs
+
+
+def _stage_batch(
+    staging: Staging,
+    batch: Batch,
+    entries: list[Entry],
+    study: Study | None,
+    dedupe: bool,
+    flags: list[str],
+) -> None:
+    resembled = study or known_study(entries)
+    matcher = Matcher(resembled) if resembled else None
+    unknown = Settings("")
+    if study:
+        spec = describe(study, unknown)
+    else:
+        ids: Literal["prompt"] | None = None if all(e.has_id for e in entries) else "prompt"
+        has_tasks = batch.tool and len({e.item.factors.get("task") for e in entries}) > 1
+        group_by = resembled.group_by if resembled else ["task"] if has_tasks else []
+        spec = RunSpec(batch.name, unknown, group_by=group_by, ids=ids)
+    files = batch.files or [Path(batch.table.name).name]
+    command = ["import", *files, *flags]
+    spec = replace(spec, kind="import", file=files[0], extras={"command": command})
+    by_model: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_model[entry.model or batch.model].append(entry)
+    extractor = Extractor(study.rules if study else None)
+    for model, own in by_model.items():
+        warnings = batch.warnings + _check_golds(own, matcher, batch.table.name, study is not None)
+        warnings += _near_twins(own)
+        kept = _number_repeats(own, dedupe, warnings)
+        for entry in kept:
+            if not entry.reading:
+                entry.reading = extractor.decide_or_fail(entry.item, entry.response).reading()
+        warnings += _disagreements(kept, batch.tool) if batch.tool else ()
+        _stage(staging, spec, model, kept, warnings)
+
+
+def _disagreements(entries: list[Entry], tool: str) -> Iterator[str]:
+    judged = [Row(_record(entry)) for entry in entries if LOGGED in entry.item.factors]
+    if unjudged := sum("error" not in entry.response for entry in entries) - len(judged):
+        yield (
+            f"{unjudged:,} outputs have no verdict of right or wrong from {tool}. They are "
+            f"compared with the gold by probedeck's rules, so the figure may not be {tool}'s."
+        )
+    pairs = Counter((row.factors[LOGGED] == "correct", row.verdict == "correct") for row in judged)
+    if pairs[True, False] or pairs[False, True]:
+        yield (
+            f"Of {len(judged):,} outputs, {tool} counted {pairs[True, True] + pairs[True, False]:,}"
+            f" right, and probedeck's reading counts {pairs[True, True] + pairs[False, True]:,}. "
+            f"They disagree on {pairs[True, False] + pairs[False, True]:,}: see `report --by "
+            f"{LOGGED}`."
+        )
+
+
+def _check_golds(
+    entries: list[Entry], matcher: Matcher | None, file: str, adopt: bool
+) -> list[str]:
+    warnings = []
+    if matcher and (contradiction := matcher.contradictions(entries)):
+        remedy = f"To use the derived labels, import with --study {matcher.study.name}."
+        warnings.append(f"{contradiction} {'The derived labels are used.' if adopt else remedy}")
+    if matcher and adopt:
+        for entry in entries:
+            matcher.adopt(entry, file)
+    if strays := [
+        e for e in entries if e.item.options and e.item.gold not in (None, *e.item.options)
+    ]:
+        warnings.append(
+            f"In {len(strays):,} rows the gold is not among the options, so no answer can be "
+            f"right. The first is line {strays[0].line}: {strays[0].item.gold!r}."
+        )
+    if all(e.item.kind == "text" and value_of(e.item.gold or "") is not None for e in entries):
+        warnings.append(
+            "Every gold is a number, yet outputs are compared as text. To read numbers from them, "
+            "import with --kind number."
+        )
+    bare = [entry for entry in entries if not entry.item.options]
+    if bare and len(bare) < len(entries):
+        warnings.append(
+            f"{len(bare):,} rows have no options, unlike the others, and count as free text. The "
+            f"first is line {bare[0].line}."
+        )
+    return warnings
+
+
+def _near_twins(entries: list[Entry]) -> Iterator[str]:
+    """Levels that differ only as a slip of the hand would, and so would split a group."""
+    levels = levels_of(entry.item.factors for entry in entries)
+    seen: dict[tuple[str, str], str] = {}
+    for name, level in sorted((n, spell(value)) for n in levels for value in levels[n]):
+        twin = seen.setdefault((name, fold(level).rstrip(".")), level)
+        if twin != level:
+            yield f"The factor {name} has both {twin!r} and {level!r}, which count as two levels."
+            return
+
+
+def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> list[Entry]:
+    first: dict[tuple[str, int], Entry] = {}
+    duplicates = []
+    for entry in entries:
+        entry.repeat = entry.repeat or 0
+        earlier = first.setdefault((entry.item.id, entry.repeat), entry)
+        if earlier is not entry:
+            duplicates.append(entry)
+            if dedupe and "error" in earlier.response and "error" not in entry.response:
+                first[entry.item.id, entry.repeat] = entry
+    if duplicates:
+        fate = "were dropped" if dedupe else "are kept and counted; --dedupe drops them"
+        warnings.append(
+            f"{len(duplicates):,} duplicate rows repeat an earlier item (the first at line "
+            f"{duplicates[0].line}). They {fate}.{_unlike(duplicates, first)}"
+        )
+    if dedupe:
+        return list(first.values())
+    numbers: dict[str, Iterator[int]] = defaultdict(count)
+    for entry in duplicates:
+        entry.repeat = next(n for n in numbers[entry.item.id] if (entry.item.id, n) not in first)
+    return entries
+
+
+def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str:
+    """A note if rows that count as one item may have been meant as several."""
+    columns: dict[str, None] = {}
+    for entry in duplicates:
+        pair = (entry.item, first[entry.item.id, entry.repeat or 0].item)
+        one, other = (
+            item.factors | {"gold": item.gold, "prompt": item.prompt.split()} for item in pair
+        )
+        columns |= {name: None for name in one if one[name] != other.get(name)}
+    if not columns:
+        return ""
+    return f" Some differ in {', '.join(columns)}: if they are other items, give each its own id."
+
+
+def _record(entry: Entry) -> Doc:
+    doc = {**entry.item.to_doc(), "repeat": entry.repeat, **entry.response}
+    return doc | ({"notes": entry.notes} if entry.notes else {}) | {"first_reading": entry.reading}
+
+
+def _stage(
+    staging: Staging, spec: RunSpec, model: str, entries: list[Entry], warnings: list[str]
+) -> None:
+    overrides = [
+        new_action([(entry.item.id, entry.repeat or 0, given["answer"])], given["note"])
+        | ({"time": given["time"]} if given["time"] else {})
+        for entry in entries
+        if (given := entry.override)
+    ]
+    errors = sum("error" in entry.response for entry in entries)
+    state = RunState("done", len(entries), len(entries) - errors, errors, warnings=warnings)
+    mode = (
+        "score" if any({"scores", "offsets"} & e.response.keys() for e in entries) else "generate"
+    )
+    tables: dict[TableName, Iterable[Doc]] = {
+        "records": map(_record, entries),
+        "overrides": overrides,
+    }
+    if readers := [entry.reader for entry in entries if entry.reader]:
+        models = " + ".join(dict.fromkeys(reader["model"] for reader in readers))
+        answers = [[e.item.id, e.repeat or 0, e.opinion] for e in entries if e.opinion]
+        tables["opinions"] = [{"reader": readers[0] | {"model": models}, "answers": answers}]
+    if scoring := next((entry.scoring for entry in entries if entry.scoring), None):
+        spec = replace(spec, rules=replace(spec.rules, scoring=scoring))
+    staging.add(replace(spec, settings=Settings(model, mode)).to_doc(), state, tables)

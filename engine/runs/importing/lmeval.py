@@ -1,0 +1,208 @@
+"""The samples that lm-evaluation-harness writes under --log_samples."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from probedeck.engine.runs.importing.logs import (
+    Batch,
+    conditions,
+    conversation,
+    logged_row,
+    mark_numbers,
+    understood,
+)
+from probedeck.errors import Warn
+from probedeck.prompts.cells import parse_literal
+from probedeck.prompts.item import spell
+from probedeck.prompts.readers.tables import Row, Table
+from probedeck.prompts.readers.textfile import read_text
+from probedeck.store.files import Doc
+
+TOOL = "lm-eval"
+_STAMP = r"\d{4}-\d\d-\d\dT[\d.-]*\d"
+_BY_SCORE = ("acc", "acc_norm", "acc_mutual_info")
+_METRICS = (*_BY_SCORE, "exact_match", "em", "prompt_level_strict_acc")
+
+
+def is_samples(table: Table) -> bool:
+    return {"doc_id", "arguments", "resps"} <= table.rows[0].values.keys()
+
+
+def is_summary(path: Path) -> bool:
+    """The file of totals that lies beside the samples."""
+    return bool(re.search(rf"_{_STAMP}\.json$", path.name))
+
+
+def read_samples(files: dict[Path, Table], warn: Warn) -> Iterator[Batch]:
+    """One batch for the scored tasks of each invocation, and one for its written tasks."""
+    batches: dict[object, tuple[Batch, list[str]]] = {}
+    for path, table in files.items():
+        named = re.match(rf"samples_(.+)_({_STAMP})", path.name)
+        task, stamp = named.groups() if named else (path.stem, path.name)
+        notes: list[str] = []
+        with understood(path, TOOL):
+            rows = mark_numbers(list(_rows(task, table.rows, notes.append)))
+        if not rows:
+            warn(f"{path} has neither choices nor written answers, and was left out.")
+            continue
+        if (key := (path.parent, stamp, "scores" in rows[0].values)) not in batches:
+            batches[key] = _batch(path, stamp), []
+        batch, tasks = batches[key]
+        batch.table.rows += rows
+        batch.files.append(path.name)
+        batch.warnings += [note for note in dict.fromkeys(notes) if note not in batch.warnings]
+        tasks.append(task)
+    for batch, tasks in batches.values():
+        family = {task.partition("_")[0] for task in tasks}
+        batch.name = tasks[0] if len(tasks) == 1 else family.pop() if len(family) == 1 else TOOL
+        yield batch
+
+
+def _batch(path: Path, stamp: str) -> Batch:
+    beside = sorted(path.parent.glob(f"*_{stamp}.json")) if re.fullmatch(_STAMP, stamp) else []
+    summary = parse_literal(read_text(beside[0]), {}) if beside else {}
+    summary = summary if isinstance(summary, dict) else {}
+    # The folder is named for the model, with __ for each slash.
+    folder = path.absolute().parent.name
+    model = summary.get("model_name") or ("__" in folder and folder.replace("__", "/"))
+    config = summary.get("config")
+    revision = config.get("model_revision") if isinstance(config, dict) else None
+    if model and revision not in (None, "main"):  # Else a model's checkpoints would share a name.
+        model = f"{model}@{revision}"
+    batch = Batch("", spell(model or path.stem), Table(str(path), [], True), tool=TOOL)
+    if summary.get("chat_template"):
+        batch.warnings.append("The prompts hold a chat template's marks. Rerun with --chat off.")
+    return batch
+
+
+def _rows(task: str, rows: list[Row], warn: Warn) -> Iterator[Row]:
+    filters = list({row.values.get("filter"): None for row in rows})
+    if len(filters) > 1:
+        warn(f"Each output is logged under {len(filters)} filters. {filters[0]!r} was taken.")
+    rows = [row for row in rows if row.values.get("filter") == filters[0]]
+    samples = [row.values for row in rows]
+    first = _requests(samples[0])
+    if isinstance(first[0][-1], dict):
+        made = [_written(sample) for sample in samples]
+    elif len(first) > 1 and all(sample.get("acc", 0) in (0, 1) for sample in samples):
+        made = _scored(samples, warn)
+    else:
+        return
+    factors = conditions([sample.get("doc") or {} for sample in samples])
+    for row, own, records in zip(rows, factors, made, strict=True):
+        item = {"id": f"{task}/{row.values['doc_id']}", "factors": own | {"task": task}}
+        for repeat, (values, answer) in enumerate(records):
+            # With repeats, the verdict is that of their vote.
+            right = _verdict(row.values) if len(records) == 1 else None
+            yield logged_row(row.line, item | values | {"repeat": repeat}, TOOL, answer, right)
+
+
+def _requests(sample: Doc) -> list[list[Any]]:
+    given = sample["arguments"]
+    if not isinstance(given, dict):  # As older releases wrote it.
+        return list(given)
+    requests = [given[f"gen_args_{n}"] for n in range(len(given))]
+    return [[each[f"arg_{n}"] for n in range(len(each))] for each in requests]
+
+
+def _verdict(sample: Doc) -> bool | None:
+    value = next((sample[name] for name in _METRICS if name in sample), None)
+    return bool(value) if value in (0, 1) else None
+
+
+def _targets(sample: Doc) -> list[str]:
+    target = sample["target"]
+    # Several targets are logged as a list's text, which one target can look like too.
+    is_list = spell(target).startswith("[") and target not in (sample.get("doc") or {}).values()
+    listed = parse_literal(target, None) if is_list else None
+    several = listed if isinstance(listed, list) and listed else target
+    return [spell(each).strip() for each in (several if isinstance(several, list) else [several])]
+
+
+def _prompt(context: Any) -> Doc:
+    """For a chat server, the context is the messages as JSON, in a list of one."""
+    if isinstance(context, list):
+        return conversation(parse_literal(context[0], None))
+    return {"prompt": context}
+
+
+def _written(sample: Doc) -> list[tuple[Doc, str | None]]:
+    answer = sample["filtered_resps"][0]
+    answer = spell(answer[0] if isinstance(answer, list) else answer).strip()
+    # GSM8K's target is a worked solution, which ends in its answer.
+    golds = [target.rpartition("#### ")[2] for target in _targets(sample) if target]
+    item = _prompt(_requests(sample)[0][0]) | {"gold": golds}
+    outputs = sample["resps"][0]
+    read = answer if len(outputs) == 1 and answer != "[invalid]" else None
+    return [(item | {"output": output}, read) for output in outputs]
+
+
+def _scored(samples: list[Doc], warn: Warn) -> list[list[tuple[Doc, str | None]]]:
+    items = [_choices(sample, warn) for sample in samples]
+    metric = next((name for name in _BY_SCORE if name in samples[0]), "acc")
+    if metric != "acc":
+        warn(f"Some tasks log {metric} and no acc. Here the summed log-probability decides.")
+    chosen = [own[_its_choice(s, own, metric)] for s, (_, own) in zip(samples, items, strict=True)]
+    # A target of "1" is an option's place or its text. The logged verdicts tell which.
+    readings = [
+        [
+            [listed[int(t)] for t in _targets(sample) if t.isdecimal() and int(t) < len(listed)]
+            for sample, (_, listed) in zip(samples, items, strict=True)
+        ],
+        [
+            [target for target in _targets(sample) if target in listed]
+            for sample, (_, listed) in zip(samples, items, strict=True)
+        ],
+    ]
+
+    def fit(golds: list[list[str]]) -> int:
+        each = zip(samples, chosen, golds, strict=True)
+        return sum(bool(own) + ((c in own) == s.get(metric)) for s, c, own in each)
+
+    if fit(readings[0]) == fit(readings[1]) and any(readings[1]) and readings[0] != readings[1]:
+        warn("A task's targets could be its options' places or their texts. Places were taken.")
+    made: list[list[tuple[Doc, str | None]]] = []
+    for sample, (item, listed), choice, golds in zip(
+        samples, items, chosen, max(readings, key=fit), strict=True
+    ):
+        if item.pop("by_context") and metric in sample:  # Its target is the text that follows.
+            others = [option for option in listed if option != choice]
+            golds = [choice] if sample[metric] else others * (len(others) == 1)
+        if len(golds) > 1:
+            warn("Some items have several right answers. The gold is the model's, or the first.")
+        gold = choice if choice in golds else next(iter(golds), _targets(sample)[0])
+        if len(item["options"]) < 2:
+            warn("Items whose choices are all the same were left out.")
+        made.append([(item | {"gold": gold}, None)] * (len(item["options"]) > 1))
+    return made
+
+
+def _its_choice(sample: Doc, listed: list[str], metric: str) -> int:
+    """The place of the option that lm-eval's verdict is about."""
+    sums = [float("nan" if score is None else score) for score, _ in sample["filtered_resps"]]
+
+    def weighed(place: int) -> float:
+        if metric == "acc_mutual_info":
+            return sums[place] - sums[place + len(listed)]
+        return sums[place] / (len(listed[place]) if metric == "acc_norm" else 1)
+
+    return max(range(len(listed)), key=weighed)
+
+
+def _choices(sample: Doc, warn: Warn) -> tuple[Doc, list[str]]:
+    """The item with its scores, and its options as the task lists them, twins and all."""
+    requests = _requests(sample)
+    if "acc_mutual_info" in sample:  # The second half scores the options without the prompt.
+        requests = requests[: len(requests) // 2]
+    by_context = any(context != requests[0][0] for context, _ in requests)
+    if by_context:
+        warn("Some options differ before the scored words, so `rerun` would score them otherwise.")
+    listed = [(c + text if by_context else text).strip() or "(nothing)" for c, text in requests]
+    scores: dict[str, float] = {}
+    for option, (score, _) in zip(listed, sample["filtered_resps"], strict=False):
+        scores.setdefault(option, float("nan" if score is None else score))
+    item = {"prompt": ""} if by_context else _prompt(requests[0][0])
+    item |= {} if item["prompt"] else {"kind": "pair"}
+    return item | {"options": list(scores), "scores": scores, "by_context": by_context}, listed

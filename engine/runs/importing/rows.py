@@ -1,0 +1,299 @@
+"""From the rows of a file to items with their responses."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, get_origin, get_type_hints
+
+from probedeck.engine.core.backend import Response
+from probedeck.engine.extraction.scoring import RULES
+from probedeck.engine.extraction.words import fold
+from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
+from probedeck.errors import InputError
+from probedeck.prompts.cells import MISSING, column_name, parse_literal, parse_options, parse_texts
+from probedeck.prompts.golds import grading_details
+from probedeck.prompts.item import Item, Kind, Value, item_id, spell
+from probedeck.prompts.passages import is_scored
+from probedeck.prompts.readers.tables import Row, Table
+from probedeck.store.files import Doc
+
+_EXPORT_MARKS = {"factors", "answer", "override"}
+_NO_ERROR = {"false", "0", "0.0", "no", "none", "null", "na", "n/a", "nan", "-"}
+_BLANKED = MISSING | {"None", "null"}
+"""pandas reads these words as nothing, and saves them so."""
+_TEXTS = {"prompt", "output", "gold", "answer", "extracted", "id", "model"}
+"""In any other column of ours, R's NA is a missing value and not a word."""
+_ANYONES = {
+    *("id", "model", "prompt", "options", "gold", "output", "answer", "error", "repeat", "finish"),
+    *("system", "extracted", "doubtful", "factors", "scores", "override", "surprisals", "thinking"),
+    "also_accept",
+}
+"""A stranger's `label` or `kind` column is a factor; only an export's has our meaning."""
+_NEWER = {
+    *("regions", "scale", "baseline", "predicts", "offsets", "measures", "scoring", "margin"),
+    *("thinking", "via", "caveats"),
+}
+"""Ours since version 0.1, whose CSV exports give such a column to a factor of that name."""
+_RESPONSE = {
+    name: get_origin(kind) or kind
+    for name, kind in get_type_hints(Response).items()
+    if name not in ("output", "scores", "error")
+}
+
+
+@dataclass(slots=True)
+class Entry:
+    line: int
+    model: str | None
+    item: Item
+    response: Doc
+    has_id: bool
+    repeat: int | None = None
+    reading: Doc | None = None
+    """The decision that an export carries."""
+    scoring: str | None = None
+    """The rule that made it from the scores, unless that was their sum."""
+    override: Doc | None = None
+    reader: Doc | None = None
+    opinion: Doc | None = None
+    notes: Doc = field(default_factory=dict)
+
+
+def read_entries(table: Table, need_gold: bool, numbers: bool = False) -> list[Entry]:
+    columns = table.columns
+    is_export = _EXPORT_MARKS.issubset(columns)
+    need_gold &= not is_export  # A study need not have one.
+    table.require(["prompt", *(["gold"] if need_gold else [])])
+    if not {"scores", "error"}.intersection(columns):
+        table.require(["output"])
+    if is_csv := is_export and isinstance(table.rows[0].values.get("factors"), str):
+        for row in table.rows:
+            for name, text in row.values.items():
+                if str(text).startswith("'") and text[1:].startswith(SPREADSHEET_ESCAPED):
+                    row.values[name] = text[1:]
+    own = OWN_COLUMNS if is_export else _ANYONES | ({"tolerance"} if numbers else set())
+    if is_csv:
+        factors = _Reader(table, table.rows[0], own, is_export).mapping("factors")
+        own = own - {n for n in _NEWER & factors.keys() if f"factor_{n}" not in columns}
+    others = [name for name in columns if name not in own]
+    table.infer_types(others)
+    entries = [
+        _Reader(table, row, own, is_export).entry(others, need_gold, numbers) for row in table.rows
+    ]
+    if numbers and all(entry.item.options for entry in entries):
+        raise InputError(f"Every row of {table.name} has options. Leave out --kind number.")
+    return entries
+
+
+class _Reader:
+    def __init__(self, table: Table, row: Row, own: set[str], is_export: bool) -> None:
+        self.table, self.row, self.own, self.is_export = table, row, own, is_export
+
+    def word(self, name: str) -> str | None:
+        if name not in self.row.values or name not in self.own:
+            return None
+        text = (self.table.text(self.row, name) or "").strip()
+        return None if text in MISSING and name not in _TEXTS else text or None
+
+    def mapping(self, name: str) -> Doc:
+        value: Any = self.row.values.get(name) if name in self.own else None
+        if isinstance(value, str):
+            value = parse_literal(value, value) if self.word(name) else None
+        if value is not None and not isinstance(value, dict):
+            raise self.table.error(self.row, f"{name} must be a JSON object, not {value!r:.40}.")
+        return {spell(key): each for key, each in (value or {}).items()}
+
+    def entry(self, others: list[str], need_gold: bool, numbers: bool) -> Entry:
+        table, row = self.table, self.row
+        prompt, scores = table.text(row, "prompt") or "", self.mapping("scores")
+        try:
+            options = parse_options(row.values.get("options")) or parse_options(list(scores))
+        except ValueError:
+            raise table.error(
+                row,
+                f"cannot read the options {row.values.get('options')!r:.60}. Give two or more "
+                'different ones, as ["A", "B"] or A|B.',
+            ) from None
+        if not prompt.strip() and not scores and self.word("kind") != "pair":
+            raise table.error(row, "the prompt is empty. Fill it in or remove the row.")
+        kind: Kind = "pair" if self.word("kind") == "pair" else "choice"
+        if not options:
+            kind = "number" if numbers or self.word("kind") == "number" else "text"
+            kind = "passage" if self.word("kind") == "passage" else kind
+        gold, grading = self.golds(kind, options)
+        if gold is None and need_gold:
+            raise table.error(row, "the gold is empty. Fill it in or remove the row.")
+        given = self.mapping("factors")
+        # The CSV export repeats each factor as a column, which a spreadsheet may have edited.
+        repeated = {column_name(column): name for name, column in factor_columns(given).items()}
+        for column in others:
+            name = repeated.get(column, column)
+            value, known = row.values.get(column), given.get(name)
+            if value is None or (self.is_export and value in ("NA", "NaN")):
+                continue
+            if known is None or not _resaved(spell(known), spell(value)):
+                given[name] = value
+        identifier = self.word("id")
+        item = Item(
+            identifier
+            or item_id(
+                {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
+            ),
+            prompt,
+            options,
+            gold,
+            {name: value for name, value in given.items() if _is_level(value)},
+            kind,
+            self.word("label"),
+            self.word("system") and table.text(row, "system"),
+            self.mapping("details") | grading,
+            self.mapping("regions"),
+            self.mapping("scale"),
+            baseline=self.word("baseline") and table.text(row, "baseline"),
+            predicts=self.mapping("predicts"),
+        )
+        entry = Entry(
+            row.line, self.word("model"), item, self.response(scores, options), bool(identifier)
+        )
+        if "offsets" in entry.response and not is_scored(item.to_doc() | entry.response):
+            raise table.error(row, "the surprisals, offsets and regions do not fit. Export again.")
+        entry.notes = self.mapping("notes") | {
+            name: spell(value)
+            for name, value in given.items()
+            if value is not None and not _is_level(value)
+        }
+        if (repeat := (self.word("repeat") or "").removesuffix(".0"))[:9].isdecimal():
+            entry.repeat = int(repeat[:9])
+        self.read_decision(entry)
+        return entry
+
+    def golds(self, kind: Kind, options: list[str]) -> tuple[str | None, Doc]:
+        values = self.row.values
+        listed = values.get("gold") if not options else None
+        if not isinstance(listed, list) and kind != "number" and "also_accept" not in values:
+            return _as_option(self.gold(options), options), {}
+        try:
+            golds = parse_texts(listed) if isinstance(listed, list) else [self.word("gold") or ""]
+            gold, *others = golds or [""]
+            others += parse_texts(values.get("also_accept") if "also_accept" in self.own else None)
+            grading = grading_details(kind, gold or None, others, self.word("tolerance"))
+        except ValueError as error:
+            raise self.table.error(self.row, str(error)) from None
+        return _as_option(gold or None, options), grading
+
+    def response(self, scores: Doc, options: list[str]) -> Doc:
+        output = self.table.text(self.row, "output")
+        error = self.word("error")
+        if error and error.lower() not in _NO_ERROR:
+            return {"error": error}
+        if scores:
+            if set(scores) != set(options) or not all(
+                value is None or isinstance(value, int | float) for value in scores.values()
+            ):
+                raise self.table.error(self.row, "scores must give a number for each option.")
+            numbers = [value for value in scores.values() if value is not None]
+            unknown_is_fine = self.is_export or len(numbers) == len(scores)
+            if not unknown_is_fine or not all(map(math.isfinite, numbers)):
+                return {"error": "A score in the imported file is missing, NaN or infinite."}
+            return {"scores": scores} | self.particulars()
+        if self.word("kind") == "passage" and "offsets" in (found := self.particulars()):
+            return found
+        if output is None and self.word("rule") not in (None, "error"):
+            output = ""  # pandas reads an empty cell as nothing.
+        if output is None:
+            return {"error": "The imported row has neither an output nor scores."}
+        return {"output": output} | self.particulars()
+
+    def particulars(self) -> Doc:
+        """The rest of a response, on which reading it again depends."""
+        found: Doc = {}
+        for name in self.row.values.keys() & self.own & _RESPONSE.keys():
+            kind, given = _RESPONSE[name], self.row.values[name]
+            if kind in (dict, list) and isinstance(given, kind):
+                found[name] = given
+                continue
+            if (word := self.word(name)) is None:
+                continue
+            if kind is str:
+                found[name] = self.table.text(self.row, name)
+            elif kind is bool:
+                found |= {name: True} if word.lower() in ("true", "1", "1.0") else {}
+            elif isinstance(value := parse_literal(word, None), kind | int):
+                found[name] = value
+            elif word.lower() not in _NO_ERROR:
+                raise self.table.error(self.row, f"cannot read {word!r:.40} as {name}.")
+        return found
+
+    def read_decision(self, entry: Entry) -> None:
+        options = entry.item.options
+        if override := self.mapping("override"):
+            answer = _as_option(spell(override.get("answer")) or None, options)
+            entry.override = {"answer": answer, "note": spell(override.get("note"))}
+            entry.override["time"] = spell(override.get("time"))
+        if self.is_export and (rule := self.word("rule")):
+            answer = self.exported_answer(entry)
+            doubtful = (self.word("doubtful") or "").lower() == "true"
+            entry.reading = {"answer": answer, "rule": rule, "doubtful": doubtful}
+            entry.scoring = scoring if (scoring := self.word("scoring")) in RULES else None
+            if second := self.mapping("second_reader"):
+                self.read_opinion(entry, second)
+        elif answer := self.word("answer"):
+            entry.notes["answer"] = answer
+
+    def read_opinion(self, entry: Entry, given: Doc) -> None:
+        def reading(doc: Doc, text: str) -> Doc:
+            answer = _as_option(spell(doc.get("answer")) or None, entry.item.options)
+            return {
+                "answer": answer,
+                text: spell(doc.get(text)),
+                "doubtful": bool(doc.get("doubtful")),
+            }
+
+        if not isinstance(given.get("rules"), dict):
+            raise self.table.error(self.row, "second_reader is not as export wrote it. Empty it.")
+        entry.reader = {name: spell(given.get(name)) for name in ("model", "run", "signature")}
+        entry.opinion, entry.reading = reading(given, "reply"), reading(given["rules"], "rule")
+
+    def exported_answer(self, entry: Entry) -> str | None:
+        """As it was before pandas, R or a spreadsheet saved the export again."""
+        gold, options = entry.item.gold, entry.item.options
+        answer = self.word("extracted" if entry.override else "answer")
+        verdict = (self.word("correct") or "").lower()
+        if answer == "NA" and answer not in options and (options or (gold and not verdict)):
+            answer = None
+        if entry.override:
+            kept = entry.override["answer"]
+            return (
+                kept if kept and answer and _resaved(kept, answer) else _as_option(answer, options)
+            )
+        if verdict in ("true", "1", "1.0") and gold and _resaved(gold, answer or ""):
+            return gold
+        return _as_option(answer or (self.blanked(options) if verdict else None), options)
+
+    def gold(self, options: list[str]) -> str | None:
+        gold = self.word("gold")
+        is_missing = gold is None or (gold == "NA" and self.is_export and gold not in options)
+        return self.blanked(options) if is_missing and options else gold
+
+    def blanked(self, options: list[str]) -> str | None:
+        """The option that an export's empty cell must have held."""
+        found = [option for option in options if option in _BLANKED]
+        return found[0] if self.is_export and len(found) == 1 else None
+
+
+def _resaved(original: str, text: str) -> bool:
+    """Whether saving again can do this: True becomes TRUE, 4 becomes 4.0, and 007 becomes 7."""
+    try:
+        return float(original) == float(text)
+    except ValueError:
+        return fold(original).strip() == fold(text).strip() or (not text and original in _BLANKED)
+
+
+def _is_level(value: object) -> bool:
+    return isinstance(value, Value) and not (isinstance(value, int) and abs(value) >= 2**63)
+
+
+def _as_option(text: str | None, options: list[str]) -> str | None:
+    if text is None or text in options:
+        return text
+    same = [option for option in options if _resaved(option, text)]
+    return same[0] if len(same) == 1 else text

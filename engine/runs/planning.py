@@ -1,0 +1,263 @@
+"""Plans: runs that are described in full, but not yet stored."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from probedeck.engine.backends.api import providers
+from probedeck.engine.core.settings import FOR_PASSAGES, Settings
+from probedeck.engine.core.spec import Origin, RunSpec, spec_of
+from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
+from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.runs.results import Results, columns_of
+from probedeck.errors import InputError
+from probedeck.prompts.cells import PLACE
+from probedeck.prompts.item import Item, spell
+from probedeck.prompts.limits import MOST_RECORDS
+from probedeck.prompts.measures import SECTIONS
+from probedeck.prompts.selection import (
+    Selection,
+    balanced_order,
+    even_golds,
+    matches,
+    resolve_where,
+    whole_items,
+)
+from probedeck.prompts.slips import find_slips
+from probedeck.prompts.source import Source
+from probedeck.prompts.study import Study, Wording
+from probedeck.prompts.studyfile import parse_study
+from probedeck.store.cache import digest
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.store import Store
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: RunSpec
+    items: list[Item]
+    """For a finetune, its test items."""
+    examples: list[Doc] = field(default_factory=list)
+    """A finetune's training and validation examples."""
+    probes: list["Plan"] = field(default_factory=list)
+    """What is run on a finetune's model as it trains."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """In records, or for a finetune in steps."""
+        if self.spec.kind == "finetune" and self.spec.recipe:
+            return self.spec.recipe.steps(sum(row["split"] == "train" for row in self.examples))
+        return len(self.items) * self.spec.settings.repeats
+
+    def on(self, settings: Settings) -> "Plan":
+        return replace(self, spec=replace(self.spec, settings=settings))
+
+    def tables(self) -> dict[TableName, list[Doc]]:
+        docs = [item.to_doc() for item in self.items]
+        if self.spec.kind == "finetune":
+            probes = [{"spec": each.spec.to_doc(), **each.tables()} for each in self.probes]
+            return {"items": self.examples, "tests": docs, "probes": probes}
+        return {"items": docs}
+
+
+def describe(
+    study: Study, settings: Settings, template: str | None = None, wording: Wording | None = None
+) -> RunSpec:
+    return RunSpec(
+        study.name,
+        settings,
+        source=study.source,
+        data=study.data_path,
+        encoding=study.encoding,
+        data_digest=_data_digest(study),
+        caveat=study.data.caveat if study.data else None,
+        template=template,
+        template_text=(wording or study.templates[template]).prompt.text if template else None,
+        group_by=study.group_by,
+        stratify_by=study.stratify_by,
+        rules=study.rules,
+        max_new_tokens=study.max_new_tokens,
+    )
+
+
+def _data_digest(study: Study) -> str | None:
+    """None for data that ships with the study."""
+    if study.data is None or not (study.data_path or study.reads_table):
+        return None
+    rows = study.data.rows.values()
+    return digest(sorted(digest({k: spell(v) for k, v in r.items() if k != PLACE}) for r in rows))
+
+
+def frozen_study(run: RunFolder) -> Study:
+    spec = spec_of(run)
+    if spec.source is None:
+        raise InputError(f"Run {run.id} has no study. Import its file again with --study STUDY.")
+    if spec.unbundled and "data" in spec.source.parse():
+        raise InputError(f"Run {run.id} came from a bundle, without its study's data file.")
+    return parse_study(spec.source, spec.data, spec.encoding)
+
+
+def plan_study(study: Study, selection: Selection, settings: Settings) -> Plan:
+    spec = describe(study, settings, name := study.template_name(selection.template))
+    items = list(study.items(selection))
+    slips = find_slips(study, study.templates[name], study.select(selection))
+    caveat = " ".join(filter(None, [spec.caveat, *map(str, slips)])) or None
+    return Plan(replace(spec, selection=selection, caveat=caveat), items)
+
+
+def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Plan:
+    """A stored run's own prompts, for another model."""
+    old = results.spec
+    if selection.template not in (None, old.template):
+        raise InputError("A rerun keeps the run's own prompts. Leave out --template, or use `run`.")
+    # Where the old run was itself a part of its study, only that run says which.
+    was = old.selection or Selection()
+    is_part = old.origin or was.where or was.sample or was.balance
+    spec = RunSpec(
+        old.study,
+        settings,
+        source=None if old.unbundled else old.source,
+        data=None if old.unbundled else old.data,
+        encoding=old.encoding,
+        data_digest=old.data_digest,
+        caveat=old.caveat,
+        template=old.template,
+        template_text=old.template_text,
+        selection=selection,
+        group_by=old.group_by,
+        stratify_by=old.stratify_by,
+        rules=results.extractor.rules,
+        max_new_tokens=old.max_new_tokens,
+        origin=Origin("rerun", results.folder.id),
+        ids=old.ids,
+        extras={"items_of": results.folder.id} if is_part else {},
+    )
+    where = resolve_where(selection.where, results.levels())
+    docs = {doc["id"]: doc for doc in results.items if matches(doc["factors"], where)}
+    if not docs or (selection.sample is not None and selection.sample < 1):
+        raise InputError("That selects no item. Loosen the filter or enlarge the sample.")
+    factors = {key: doc["factors"] for key, doc in docs.items()}
+    strata = old.stratify_by or old.group_by
+    order = balanced_order(factors, strata, selection.seed)
+    golds = {key: (docs[key]["options"], docs[key]["gold"]) for key in order if selection.balance}
+    if any(gold is None for _, gold in golds.values()):
+        raise InputError("These items have no gold to balance. Leave out --balance.")
+    if item_by := Measures(results).item_by:
+        columns = {key: columns_of(docs[key]) for key in order}
+        order = list(whole_items(columns, item_by, selection.sample, strata, golds))
+    else:
+        order = (even_golds(order, list(golds.values())) if golds else order)[: selection.sample]
+    return Plan(spec, [Item.from_doc(docs[key]) for key in order], warnings=_left_behind(old))
+
+
+def _left_behind(old: RunSpec) -> list[str]:
+    """A bundle's study is a stranger's file, which no run of ours takes on."""
+    top = old.source.parse() if old.source and old.unbundled else {}
+    lost = ", ".join(key for key in (*SECTIONS, "item_by", "bos") if key in top)
+    warning = (
+        f"A rerun of a bundled run goes without its study's {lost}, so its figures may not be "
+        "comparable. Ask for the study file, and `run` that."
+    )
+    return [warning] if lost else []
+
+
+def fit_settings(settings: Settings, items: Iterable[Item], max_new_tokens: int) -> Settings:
+    """Checked settings, with what they leave open taken from the study."""
+    kinds = {item.kind for item in items}
+    if kinds & {"pair", "passage"}:
+        settings = replace(settings, mode="score")
+    _check_passages(settings, "passage" in kinds)
+    if kinds & {"text", "number"} and settings.mode == "score":
+        raise InputError("Free-text items have no options to score. Use --mode generate.")
+    if settings.until and "text" in kinds:
+        raise InputError("Only a choice or a number can be settled. Leave out --until.")
+    settings = settings.checked().with_sampler()
+    if settings.provider != "local":
+        if "pair" in kinds and settings.endpoint == "chat":
+            raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
+        settings = providers.checked(settings)
+    return replace(settings, max_new_tokens=settings.max_new_tokens or max_new_tokens)
+
+
+def _check_passages(settings: Settings, passages: bool) -> None:
+    if not passages:
+        for name in (name for name in FOR_PASSAGES if name in settings.optional):
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(f"{flag} is for passages, and these items are none. Leave it out.")
+    elif settings.provider != "local":
+        raise InputError("The surprisal of passages needs a local model. Give a name or a folder.")
+    elif settings.scoring or settings.products or settings.chat == "on":
+        raise InputError(
+            "A passage is plain text with no options. Drop --scoring, --products and --chat on."
+        )
+
+
+def with_conventions(settings: Settings, source: Source | None) -> Settings:
+    """A study may say how its texts begin, unless the user does."""
+    if source and settings.bos == "auto" and settings.provider == "local":
+        return replace(settings, bos=source.parse().get("bos", "auto"))
+    return settings
+
+
+def _with_scoring(plan: Plan, settings: Settings) -> Plan:
+    rules, items = plan.spec.rules, plan.items
+    rule = (settings.scoring or rules.scoring) if settings.mode == "score" else "sum"
+    if rule == "pmi":
+        if not all(item.prompt.strip() for item in items):
+            raise InputError(
+                "PMI measures what a prompt adds, and there is none. Use another rule."
+            )
+        items = [replace(item, baseline=item.baseline or NEUTRAL_PROMPT) for item in items]
+    return replace(plan, spec=replace(plan.spec, rules=replace(rules, scoring=rule)), items=items)
+
+
+def fitted(plan: Plan) -> Plan:
+    spec, settings = plan.spec, plan.spec.settings
+    if (size := len(plan.items) * settings.repeats) > MOST_RECORDS:
+        raise InputError(
+            f"That asks for {size:,} records, and the limit for one run is {MOST_RECORDS:,}. "
+            "Lower --repeats, or take fewer items with --sample N."
+        )
+    if spec.kind != "finetune":
+        settings = fit_settings(
+            with_conventions(settings, spec.source), plan.items, spec.max_new_tokens
+        )
+        plan = _with_scoring(plan, settings)
+    elif settings.provider != "local":
+        raise InputError("Only local models can be finetuned. Give a hub name or a folder.")
+    elif "+" in settings.device:
+        raise InputError(
+            "A finetune runs on one device. Name one, or several with commas to take the first "
+            "that is free."
+        )
+    else:
+        settings = settings.checked()
+    files = [(path.name, path.stat().st_mtime_ns) for path in model_files(settings)]
+    stamp = digest(files) if files else None
+    return replace(plan, spec=replace(plan.spec, settings=settings, folder_stamp=stamp))
+
+
+def model_files(settings: Settings) -> list[Path]:
+    """Of a model in a folder, and of an adapter's base if that is in one too."""
+    folders = [Path(settings.model)]
+    with suppress(OSError, ValueError, KeyError, TypeError):  # Loading names what is wrong.
+        adapter = json.loads((folders[0] / "adapter_config.json").read_bytes())
+        folders.append(Path(adapter["base_model_name_or_path"]))
+    return [
+        path
+        for folder in folders
+        if folder.is_absolute() and folder.is_dir()
+        for path in sorted(filter(Path.is_file, folder.iterdir()))
+    ]
+
+
+def create(store: Store, plan: Plan) -> RunFolder:
+    """Store a fitted plan as a run that is ready to start."""
+    state = RunState(
+        items=plan.size, budget=plan.spec.settings.budget, warnings=list(plan.warnings)
+    )
+    return store.add_run(plan.spec.to_doc(), state, plan.tables())

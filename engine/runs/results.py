@@ -1,0 +1,247 @@
+"""A run as its readers see it: records with their decisions and overrides. Needs no engine."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from probedeck.engine.core.model import Model
+from probedeck.engine.core.spec import READER, spec_of
+from probedeck.engine.extraction import Decision, Extractor
+from probedeck.engine.runs.grading import is_right
+from probedeck.engine.runs.integrity import whole_items
+from probedeck.prompts.cells import column_name
+from probedeck.prompts.item import Factors, Item, Value, levels_of
+from probedeck.prompts.rules import Rules
+from probedeck.prompts.selection import Where, matches, resolve_where
+from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, Slot, TableName
+
+# What is written first is read last, so that no correction precedes its record.
+_READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
+
+
+def current_rules(folder: RunFolder) -> Rules:
+    readings = folder.table("readings").after()
+    return Rules.from_stored(readings[-1]) if readings else spec_of(folder).rules
+
+
+def taken_rules(folder: RunFolder) -> Rules:
+    """The present rules without any fix that was typed in this run's review."""
+    taken = [each for each in folder.table("readings").after() if "fixed" not in each]
+    rules = Rules.from_stored(taken[-1]) if taken else spec_of(folder).rules
+    return replace(rules, scoring=current_rules(folder).scoring)
+
+
+def columns_of(doc: Doc) -> Factors:
+    """An item's factors, and the other columns of its data that hold one value."""
+    factors: Factors = doc["factors"]
+    if "notes" not in doc:
+        return factors
+    return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
+
+
+def current_reader(folder: RunFolder) -> Doc | None:
+    """The second reader's `model`, and its own `run` and `signature`."""
+    opinions = folder.table("opinions").after()
+    return opinions[-1]["reader"] if opinions else None
+
+
+def is_unsettled(reading: Doc) -> bool:
+    return reading["answer"] is None or bool(reading["doubtful"])
+
+
+def combined(ruled: Doc, opinion: Doc | None) -> Doc:
+    """A second reader decides where the rules do not. If the two disagree, doubt remains."""
+    if opinion is None or not is_unsettled(ruled):
+        return ruled
+    doubtful = opinion["doubtful"] or ruled["answer"] not in (None, opinion["answer"])
+    return {"answer": opinion["answer"], "rule": READER, "doubtful": doubtful}
+
+
+class Row:
+    """The latest record of one slot."""
+
+    __slots__ = ("doc", "opinion", "override", "reading", "ruled")
+
+    def __init__(self, doc: Doc) -> None:
+        self.doc = doc
+        self.ruled: Doc = doc["first_reading"]
+        """What the rules read."""
+        self.opinion: Doc | None = None
+        """What a second reader made of it: an `answer`, whether `doubtful`, and its `reply`."""
+        self.reading = self.ruled
+        """The two combined, which a person's override outranks."""
+        self.override: Doc | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return self.doc["id"], self.doc["repeat"]
+
+    @property
+    def item(self) -> Item:
+        return Item.from_doc(self.doc)
+
+    @property
+    def factors(self) -> Factors:
+        factors: Factors = self.doc["factors"]
+        return factors
+
+    @property
+    def columns(self) -> Factors:
+        return columns_of(self.doc)
+
+    @property
+    def answer(self) -> str | None:
+        answer: str | None = (self.override or self.reading)["answer"]
+        return answer
+
+    @property
+    def by_reader(self) -> bool:
+        return bool(self.reading["rule"] == READER)
+
+    @property
+    def overridden(self) -> bool:
+        return self.override is not None and self.override["answer"] != self.reading["answer"]
+
+    @property
+    def verdict(self) -> str:
+        """One of correct, wrong, measured (there is no gold), unanswered and error."""
+        doc, answer = self.doc, self.answer
+        if "error" in doc:
+            return "error"
+        if answer is None and "offsets" not in doc:
+            return "unanswered"
+        if answer is None or doc["gold"] is None:
+            return "measured"
+        return "correct" if is_right(doc, answer) else "wrong"
+
+
+class Results:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.spec = spec_of(folder)
+        self.rows: list[Row] = []
+        self.by_slot: dict[Slot, Row] = {}
+        self.extractor = Extractor(self.spec.rules)
+        self.rules_fixed = False
+        """Whether its rules were typed for this run, and not taken from a file."""
+        self.reader: Doc | None = None
+        self.edits = 0
+        """Counts the changes to rows already listed, after which views must start afresh."""
+        self.actions: list[Doc] = []
+        """The overrides in force, as they were made, oldest first."""
+        self._tables = {name: folder.table(name) for name in _READ_ORDER}
+        self._seen = dict.fromkeys(self._tables, 0)
+        self.state = folder.state()
+        self.refresh()
+
+    @property
+    def model(self) -> Model:
+        return Model.of(self.spec, self.state)
+
+    @property
+    def label(self) -> str:
+        """What tables call this run: its name, or else its model."""
+        return self.folder.name or self.model.label
+
+    def refresh(self) -> bool:
+        """Take in whatever has been stored since the last call. True if there was anything."""
+        before = self.state, len(self.rows), self.edits
+        self.state = self.folder.state()
+        overrides, opinions, readings, records = map(self._news, _READ_ORDER)
+        with bulk_allocation():
+            for doc in records:
+                self._add(Row(doc))
+        for reading in readings:
+            self.extractor = Extractor(Rules.from_stored(reading))
+            self.rules_fixed = "fixed" in reading
+            for item_id, repeat, changed in reading["changes"]:
+                if row := self.by_slot.get((item_id, repeat)):
+                    row.ruled, row.reading = changed, combined(changed, row.opinion)
+        if opinions:
+            self._adopt(opinions[-1])
+        for action in overrides:
+            self._apply(action)
+        self.edits += len(readings) + len(opinions) + len(overrides)
+        return before != (self.state, len(self.rows), self.edits)
+
+    def _news(self, name: TableName) -> list[Doc]:
+        documents = self._tables[name].after(self._seen[name])
+        self._seen[name] += len(documents)
+        return documents
+
+    def _add(self, row: Row) -> None:
+        known = self.by_slot.setdefault(row.slot, row)
+        if known is row:
+            self.rows.append(row)
+        elif "error" in known.doc:
+            known.doc, known.ruled, known.reading = row.doc, row.ruled, row.reading
+            self.edits += 1
+
+    def _adopt(self, opinions: Doc) -> None:
+        """A run has one second reader, so these replace all earlier opinions."""
+        self.reader = opinions["reader"]
+        given = {(item_id, repeat): each for item_id, repeat, each in opinions["answers"]}
+        for row in self.rows:
+            row.opinion = given.get(row.slot)
+            row.reading = combined(row.ruled, row.opinion)
+
+    def _apply(self, action: Doc) -> None:
+        if "undo" not in action:
+            self.actions.append(action)
+            replay = [action]
+        else:
+            self.actions = replay = [old for old in self.actions if old["key"] != action["undo"]]
+            for known in self.rows:
+                known.override = None
+        for each in replay:
+            for item_id, repeat, answer in each["answers"]:
+                if row := self.by_slot.get((item_id, repeat)):
+                    row.override = {"answer": answer, "time": each["time"], "note": each["note"]}
+            for item_id, repeat in each.get("cleared", ()):
+                if row := self.by_slot.get((item_id, repeat)):
+                    row.override = None
+
+    def decision(self, row: Row) -> Decision:
+        """The row's decision with its steps, worked out afresh."""
+        return self.extractor.decide(row.item, row.doc)
+
+    @cached_property
+    def items(self) -> list[Doc]:
+        """The run's items in its order. An import has only its records."""
+        return (
+            whole_items(self.folder)
+            or list({row.doc["id"]: row.doc for row in reversed(self.rows)}.values())[::-1]
+        )
+
+    def pending(self) -> list[Factors]:
+        """The columns of each slot that has no record yet."""
+        if len(self.rows) >= self.state.items or self.spec.kind != "run":
+            return []
+        repeats = range(self.spec.settings.repeats)
+        slots = ((item, repeat) for item in self.items for repeat in repeats)
+        return [columns_of(item) for item, n in slots if (item["id"], n) not in self.by_slot]
+
+    def levels(self) -> dict[str, list[Value]]:
+        return levels_of(doc["factors"] for doc in self._all_docs())
+
+    def columns(self, names: Iterable[str]) -> dict[str, list[Value]]:
+        """The levels of the factors, and of any other columns among `names`."""
+        levels = self.levels()
+        return levels if set(names) <= set(levels) else levels_of(map(columns_of, self._all_docs()))
+
+    def _all_docs(self) -> list[Doc]:
+        docs = [row.doc for row in self.rows]
+        return (
+            docs + self.items if len(docs) < self.state.items and self.spec.kind == "run" else docs
+        )
+
+    def where(self, where: Where) -> list[Row]:
+        if not where:
+            return self.rows
+        levels = self.columns(where)
+        stored = {column_name(name): name for name in levels}  # A heading may be typed as it was.
+        where = {n if n in levels else stored.get(column_name(n), n): v for n, v in where.items()}
+        resolved = resolve_where(where, levels)
+        return [row for row in self.rows if matches(row.columns, resolved)]

@@ -1,0 +1,117 @@
+"""Rules that were fixed for one run: keeping them, and passing them on to its study."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from probedeck.engine.runs.finding import listed
+from probedeck.engine.runs.results import Results, taken_rules
+from probedeck.engine.runs.review import (
+    Reextraction,
+    apply_reextraction,
+    check_scoring,
+    preview_reextraction,
+)
+from probedeck.errors import InputError
+from probedeck.prompts.editing import save_rules
+from probedeck.prompts.rules import Rules
+from probedeck.prompts.studyfile import BUILT_IN, load_rules
+from probedeck.store.store import Store
+
+
+def preview_fix(results: Results, rules: Rules) -> Reextraction:
+    """With rules that were typed for this run, and stand in no file."""
+    return replace(preview_reextraction(results, _scored_as(results, rules)), fixed=True)
+
+
+def preview_present(
+    results: Results, study: str | None = None, scoring: str | None = None
+) -> Reextraction:
+    """With the rules of `study`, else of the run's study file as it is now, else the run's own.
+
+    The scoring rule is the run's, unless one is given."""
+    if scoring:
+        check_scoring(results, scoring)
+    own, before = results.extractor.rules, _rules_before_fix(results)
+    file = study or _study_file(results)
+    rules, fixed, note = _scored_as(results, load_rules(file)) if file else own, False, ""
+    if before and (not file or (rules == before != own and not study)):
+        rules, fixed, note = own, True, "This run keeps the rules that were fixed in its review."
+        if can_share(results):
+            note += f" --share writes them to {file}, for its other runs too."
+    elif before and rules != own:
+        note = f"The rules of {file} replace those that were fixed in this run's review."
+    plan = preview_reextraction(results, replace(rules, scoring=scoring or own.scoring))
+    return replace(plan, fixed=fixed, note=note)
+
+
+@dataclass(frozen=True)
+class Sharing:
+    file: str
+    rules: Rules
+    plans: list[tuple[Results, Reextraction]]
+    """For the run itself, and then for the study's other runs."""
+    left_out: list[str]
+    """The ids of runs that are still going, or have fixes of their own."""
+
+    def __str__(self) -> str:
+        lines = [f"The rules go into {self.file}."]
+        for results, plan in self.plans:
+            changed = f"{len(plan.changed_answers()):,} of {len(results.rows):,} answers change"
+            lines.append(f"{results.folder.id}  {results.label}: {changed}")
+        if self.left_out:
+            lines.append(f"Still going, or with fixes of their own: {', '.join(self.left_out)}.")
+        return "\n".join(lines)
+
+
+def can_share(results: Results) -> bool:
+    file = _study_file(results)
+    return file is not None and not Path(file).parent.samefile(BUILT_IN)
+
+
+def preview_sharing(store: Store, results: Results) -> Sharing:
+    file, rules = _study_file(results), results.extractor.rules
+    if not file or not can_share(results):
+        raise InputError(
+            f"Run {results.folder.id} has no study file of yours to hold its rules. Write them "
+            "under [extraction] in any file, and give that to `reextract RUN --study FILE`."
+        )
+    if _scored_as(results, load_rules(file)) not in (rules, _rules_before_fix(results)):
+        raise InputError(
+            f"{file} has other rules than this run took from it, which would be lost. Edit its "
+            "[extraction] section, and then `reextract` each run."
+        )
+    sharing = Sharing(file, rules, [(results, preview_reextraction(results, rules))], [])
+    for run, spec in listed(store):
+        of_study = spec.source and spec.source.name == file and not spec.unbundled
+        if not of_study or spec.kind == "finetune" or run.id == results.folder.id:
+            continue
+        other = Results(run)
+        if (theirs := _scored_as(other, rules)) == other.extractor.rules:
+            continue
+        if other.state.live or _rules_before_fix(other):
+            sharing.left_out.append(run.id)
+        else:
+            sharing.plans.append((other, preview_reextraction(other, theirs)))
+    return sharing
+
+
+def share(sharing: Sharing) -> None:
+    save_rules(Path(sharing.file), sharing.rules)
+    for results, plan in sharing.plans:
+        apply_reextraction(results, plan)
+
+
+def _study_file(results: Results) -> str | None:
+    source = None if results.spec.unbundled else results.spec.source
+    return source.name if source and os.path.isfile(source.name) else None
+
+
+def _rules_before_fix(results: Results) -> Rules | None:
+    """What the run last took from a file, if its rules have been fixed since."""
+    return taken_rules(results.folder) if results.rules_fixed else None
+
+
+def _scored_as(results: Results, rules: Rules) -> Rules:
+    """The scoring rule belongs to a run, and stands in no file."""
+    return replace(rules, scoring=results.extractor.rules.scoring)

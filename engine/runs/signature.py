@@ -1,0 +1,88 @@
+"""One line that says how a run's numbers were made, for a paper's appendix."""
+
+import json
+
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.results import current_reader, current_rules
+from probedeck.store.cache import digest
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, RunState
+
+
+def signature(run: RunFolder, state: RunState) -> str:
+    return "|".join(f"{name}:{value}" for name, value in choices(run, state).items())
+
+
+def study_mark(text: str) -> str:
+    """Tells the versions of a study file apart."""
+    return f"@{digest(text)[:6]}"
+
+
+def choices(run: RunFolder, state: RunState) -> Doc:
+    """Every choice that can change a figure."""
+    spec, model = spec_of(run), state.model
+    settings, selection = spec.settings, spec.selection
+    generates = spec.kind == "run" and settings.mode == "generate"
+    revision = (model.get("revision") or "")[:12] or model.get("served")
+    where = selection.where if selection else {}
+    recipe = spec.recipe.to_doc() if spec.recipe else {}
+    rules = current_rules(run)
+    reader = current_reader(run)
+    # The rules' code changes between releases, and so may the decisions of a re-extraction.
+    read_by = next((doc.get("probedeck") for doc in run.table("readings").after()[::-1]), None)
+    parts = {
+        "study": spec.study + (study_mark(spec.source.text) if spec.source else ""),
+        "data": spec.data_digest and spec.data_digest[:6],
+        "template": spec.template and f"{spec.template}@{digest(spec.template_text)[:6]}",
+        "versions-tried": spec.versions_tried,
+        "where": ";".join(f"{name}={','.join(values)}" for name, values in where.items()) or None,
+        "balanced": True if selection and selection.balance else None,
+        "items-of": spec.extras.get("items_of"),
+        "held-out": spec.extras.get("held_out"),
+        "wording": spec.extras.get("wording"),
+        "n": state.items,
+        "model": settings.model + (f"@{revision}" if revision else ""),
+        "base": model.get("base"),
+        "quantized": model.get("quantized"),
+        "imported": spec.file,
+        "mode": settings.mode if spec.kind != "finetune" else None,
+        **{name: model.get(name) for name in ("endpoint", "dtype", "device", "path", "kernel")},
+        "products": model.get("products"),
+        "batch": model.get("batch_size"),
+        "chat": model.get("chat", model.get("chat_template")),
+        "bos": model.get("bos", model.get("adds_bos")),
+        "scoring": None if rules.scoring == "sum" else rules.scoring,
+        "masking": settings.optional.get("masking"),
+        "leading-space": settings.optional.get("leading_space"),
+        **model.get("passages", {}),
+        "date": model.get("date"),
+        "thinking": model.get("thinking") or settings.optional.get("thinking"),
+        "thinking-tokens": model.get("thinking_tokens") or settings.thinking_tokens,
+        "effort": settings.reasoning_effort,
+        "template-args": _fields(settings.template_args),
+        "request-fields": _fields(settings.request_fields),
+        "options": "exclusive" if "nested-options" in model.get("corrections", ()) else None,
+        "tokens": settings.max_new_tokens if generates else None,
+        "temperature": float(settings.temperature) if generates else None,
+        "sampler": settings.sampler,
+        "until": settings.until,
+        "repeats": settings.repeats if generates and settings.repeats > 1 else None,
+        **model.get("via", {}),
+        # `seed` also chooses the items, and so keeps its place.
+        **{"request-seed" if n == "seed" else n: v for n, v in model.get("adapted", {}).items()},
+        "seed": settings.seed if spec.kind != "import" else None,
+        **{name: value for name, value in recipe.items() if value},
+        **({"epochs": None} if recipe.get("max_steps") else {}),
+        "rules": digest(rules.to_doc())[:6],
+        "cues": digest(rules.cues)[:6] if rules.cues else None,
+        "reader": reader and f"{reader['model']}@{digest(reader['signature'])[:6]}",
+        **{name: model.get(name) for name in ("transformers", "torch", "openai", "ai21")},
+        "probedeck": spec.probedeck,
+        "read-by": read_by if read_by != spec.probedeck else None,
+    }
+    return {name: value for name, value in parts.items() if value is not None}
+
+
+def _fields(values: Doc | None) -> str | None:
+    pairs = (f"{name}={json.dumps(value)}" for name, value in sorted((values or {}).items()))
+    return ";".join(pairs).replace("|", "\\u007c") or None

@@ -1,0 +1,1 @@
+"""What a user does with the engine: launch runs, try drafts, check the machine."""

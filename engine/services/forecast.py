@@ -1,0 +1,199 @@
+"""What an experiment will need, told before it starts: memory, downloads, money and devices."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from probedeck.engine.analysis.table import Table, column, count
+from probedeck.engine.backends.api.estimate import estimate
+from probedeck.engine.backends.devices import Device, devices, gibibytes, weight_bytes
+from probedeck.engine.core.places import parse_places
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.process.client import Engine
+from probedeck.engine.runs.planning import Plan, fitted
+from probedeck.engine.services.fit import HEADROOM, places_for
+from probedeck.engine.services.launch import earlier_runs
+from probedeck.errors import ProbedeckError
+from probedeck.store.files import Doc
+from probedeck.store.store import Store
+
+IDLE_SHARE = 0.9
+"""A GPU with this much of its memory free is taken to be nobody's."""
+WEIGHED_AT_ONCE = 4
+TRAINING_BYTES = 16
+
+
+@dataclass
+class Need:
+    """Of the runs that share one loaded model."""
+
+    settings: Settings
+    plans: list[Plan] = field(default_factory=list)
+    items: int = 0
+    """Those that are still to do."""
+    dollars: float | None = 0.0
+    """None where the price is unknown."""
+    parameters: int | None = None
+    memory: int | None = None
+    download: int | None = 0
+    device: str = ""
+    problem: str | None = None
+
+    @property
+    def work(self) -> int:
+        return self.items * (self.parameters or 1)
+
+
+@dataclass
+class Forecast:
+    plans: list[Plan]
+    """Model by model, each on the devices that were dealt to it."""
+    table: Table
+
+
+def forecast(store: Store, plans: Sequence[Plan]) -> Forecast:
+    plans = list(map(fitted, plans))
+    needs: dict[object, Need] = {}
+    for plan, run in zip(plans, earlier_runs(store, plans), strict=True):
+        own = plan.spec.settings
+        key = own.model, own.revision, own.base_url, own.quantize, own.dtype
+        need = needs.setdefault(key, Need(own))
+        need.plans.append(plan)
+        state = run.state() if run else None
+        left = state.items - state.completed if state else plan.size
+        need.items += left
+        if left and (cost := estimate(store, plan.items, own)):
+            known = need.dollars is not None and cost.dollars is not None
+            need.dollars = (need.dollars or 0) + (cost.dollars or 0) if known else None
+    local = [need for need in needs.values() if need.items and need.settings.provider == "local"]
+    _weigh(store, local)
+    if usable := [need for need in local if not need.problem]:
+        deal(usable, _with_our_memory(store, devices()))
+    placed = [
+        plan.on(replace(plan.spec.settings, device=need.device or plan.spec.settings.device))
+        for need in needs.values()
+        for plan in need.plans
+    ]
+    return Forecast(placed, _table(list(needs.values())))
+
+
+def _weigh(store: Store, needs: list[Need]) -> None:
+    """One revision stands for a model's size, since each takes a process of its own to read."""
+    # Here, since the hub's library would add a quarter to every command's start.
+    from probedeck.engine.backends.downloads import bytes_to_download
+
+    def weigh(settings: Settings) -> Doc:
+        bare = Settings(settings.model, device="cpu", revision=settings.revision)
+        try:
+            return Engine(store).call("weigh", settings=bare.to_doc())
+        except ProbedeckError as error:
+            return {"problem": str(error)}
+
+    def weigh_model(name: str) -> None:
+        weighed: Doc = {}
+        for need in (need for need in needs if need.settings.model == name):
+            if "parameters" not in weighed:
+                weighed = weigh(need.settings)
+            if problem := weighed.get("problem"):
+                need.problem = problem
+                continue
+            need.parameters = weighed["parameters"]
+            need.download = bytes_to_download(name, need.settings.revision)
+            need.memory = _memory(need, weighed)
+
+    with ThreadPoolExecutor(min(WEIGHED_AT_ONCE, os.cpu_count() or 1)) as threads:
+        list(threads.map(weigh_model, {need.settings.model for need in needs}))
+
+
+def _memory(need: Need, weighed: Doc) -> int:
+    settings, recipe = need.settings, need.plans[0].spec.recipe
+    if need.plans[0].spec.kind == "finetune" and not getattr(recipe, "lora", None):
+        return int(weighed["parameters"] * TRAINING_BYTES * HEADROOM)
+    on_cpu = parse_places(settings.device)[0].physical(os.environ).kind == "cpu"
+    itemsize = 4 if settings.dtype == "fp32" or (settings.dtype == "auto" and on_cpu) else 2
+    bits = int(settings.quantize[0]) if settings.quantize else weighed["bits"]
+    return int(weight_bytes(weighed, itemsize, bits) * HEADROOM)
+
+
+def _with_our_memory(store: Store, found: list[Device]) -> list[Device]:
+    """A GPU that holds one of this store's models will give it up for the next."""
+    ours = {name for w in Engine(store).status()["workers"] for name in w["device"].split("+")}
+
+    def is_ours(device: Device) -> bool:
+        return (
+            device.name != "cpu" and str(parse_places(device.name)[0].physical(os.environ)) in ours
+        )
+
+    return [each._replace(free=each.total) if is_ours(each) else each for each in found]
+
+
+def deal(needs: list[Need], found: list[Device]) -> None:
+    """Give each model devices of its own, so that it is loaded once and no device stands idle."""
+    asked = needs[0].settings.device
+    idle = [d for d in found if d.name != "cpu" and d.free >= IDLE_SHARE * d.total]
+    roomiest = sorted((d for d in found if d.name != "cpu"), key=lambda d: -d.free)[:1]
+    places = list(map(str, parse_places(asked)))
+    if asked == "auto":
+        places = [d.name for d in idle or roomiest] or places
+    loads = dict.fromkeys(places, 0)
+    for need in sorted(needs, key=lambda need: -need.work):
+        size, trains = need.memory or 0, need.plans[0].spec.kind == "finetune"
+        roomy = [place for place in places if _room(place, found) >= size]
+        if not roomy:
+            others = places_for(size, found, may_spread=not trains)
+            spread = [each for each in others if asked == "auto" and "cpu" not in each]
+            need.device = spread[0] if spread else asked
+            if not spread:
+                remedy = f"Try --device {others[0]}" if others else "Try --quantize 4bit"
+                need.problem = f"It does not fit in the memory that is free now. {remedy}."
+            loads |= {
+                part: loads[part] + need.work for part in need.device.split("+") if part in loads
+            }
+        elif trains:  # Each finetune loads the model afresh, and takes the first free device.
+            need.device = ",".join(roomy)
+        else:
+            need.device = min(roomy, key=loads.__getitem__)
+            loads[need.device] += need.work
+    used = {place for need in needs for place in need.device.replace("+", ",").split(",")}
+    for place in (p for p in places if used.isdisjoint(p.split("+"))):
+        helped = [n for n in needs if n.device.split(",")[0] in places and not n.problem]
+        if helped := [need for need in helped if _room(place, found) >= (need.memory or 0)]:
+            max(helped, key=lambda n: n.work / (1 + n.device.count(","))).device += f",{place}"
+
+
+def _room(place: str, found: list[Device]) -> float:
+    """Unlimited where it cannot be told from here, as on a cluster."""
+    free = {device.name: device.free for device in found}
+    names = ["cpu" if part.startswith(("cpu", "auto")) else part for part in place.split("+")]
+    return sum(free.get(name, float("inf")) for name in names)
+
+
+def _table(needs: list[Need]) -> Table:
+    rows = [
+        {
+            "model": need.settings.model
+            + (f"@{need.settings.revision}" * bool(need.settings.revision)),
+            "runs": len(need.plans),
+            "device": need.device or None,
+            **{name: getattr(need, name) for name in ("items", "parameters", "memory")},
+            **{name: getattr(need, name) for name in ("download", "dollars", "problem")},
+        }
+        for need in needs
+    ]
+    columns = [column("model"), column("runs", count), column("items", count, "to do")]
+    columns += [column("memory", gibibytes), column("device")]
+    columns.append(column("download", lambda size: f"{size / 1e6:,.0f} MB" if size else "none"))
+    notes = [
+        f"{row['model']} will probably fail. {row['problem']}" for row in rows if row["problem"]
+    ]
+    if any(need.download is None for need in needs):
+        notes.append("A dash under download means that the hub gave no size.")
+    if any(need.dollars != 0 for need in needs):
+        columns.append(column("dollars", lambda dollars: f"${dollars:,.4f}", "cost"))
+        total = f"The estimated cost is ${sum(need.dollars or 0 for need in needs):,.4f} in all"
+        unknown = any(need.dollars is None for need in needs)
+        notes.append(total + ", without the models of unknown price" * unknown + ".")
+    if budgets := [b for need in needs for plan in need.plans if (b := plan.spec.settings.budget)]:
+        notes.append(f"--budget caps each run, so together they may spend ${sum(budgets):g}.")
+    return Table("Before it starts", columns, rows, notes)

@@ -1,0 +1,117 @@
+"""Putting any text to a model, and watching it answer. Nothing is stored."""
+
+import secrets
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+
+from probedeck.engine.backends.api import providers
+from probedeck.engine.backends.api.billing import Usage, cost_of, most_tokens, worst_cost
+from probedeck.engine.backends.api.estimate import Estimate
+from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.process.client import Engine
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.store.store import Store
+
+MAX_NEW_TOKENS = 128
+
+
+class _Stopped(BaseException):
+    """Not an Exception, which the transport would take for a fault of the server's."""
+
+
+@dataclass
+class Answer:
+    """A prompt and what the model has written so far. Another thread may read it, or stop it."""
+
+    prompt: str
+    system: str | None = None
+    model: str = ""
+    response: Doc = field(default_factory=dict)
+    """`output` and perhaps `thinking`, and at the end `finish` or `error`."""
+    tokens: int = 0
+    activity: str | None = "starting"
+    warnings: list[str] = field(default_factory=list)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def ended(self) -> bool:
+        return self.stop.is_set() or "finish" in self.response or "error" in self.response
+
+
+class Playground:
+    def __init__(self, store: Store, approve: Callable[[list[Estimate]], None]) -> None:
+        self.store, self._approve = store, approve
+        self.spent = 0.0
+        self._approved: set[tuple[str, str | None, int | None]] = set()
+
+    def ask(
+        self, answer: Answer, settings: Settings, on_news: Callable[[], None] = lambda: None
+    ) -> None:
+        """Fill in `answer`, calling `on_news` after each token. A failure becomes its `error`."""
+
+        def on_event(event: Doc) -> None:
+            if answer.stop.is_set():
+                raise _Stopped
+            if event["event"] == "written":
+                answer.response = {k: event[k] for k in ("output", "thinking") if k in event}
+                answer.tokens, answer.activity = event["tokens"], None
+            elif event["event"] == "activity":
+                answer.activity = event["text"]
+            elif event["event"] == "warning":
+                answer.warnings.append(event["text"])
+            on_news()
+
+        answer.model = settings.model
+        try:
+            with suppress(_Stopped):
+                answer.response = self._respond(answer, _fitted(settings), on_event)
+        except ProbedeckError as error:
+            answer.response = answer.response | {"error": str(error)}
+            raise
+        finally:
+            answer.activity = None
+
+    def look(self, prompt: str, system: str | None, settings: Settings) -> Doc:
+        """The prompt's tokens, and what the model expects next."""
+        if settings.provider != "local":
+            raise InputError("An API shows no tokens. Choose a local model for the token view.")
+        request = asdict(Request("playground", prompt, [], system, "text"))
+        settings = replace(_fitted(settings), max_new_tokens=1)
+        return Engine(self.store).call("inspect", settings=settings.to_doc(), requests=[request])
+
+    def _respond(self, answer: Answer, settings: Settings, on_event: Callable[[Doc], None]) -> Doc:
+        # A new seed each time, so that asking again at a temperature gives another sample.
+        seed = settings.seed or secrets.randbits(28)
+        request = Request("playground", answer.prompt, [], answer.system, "text", seed)
+        if settings.provider == "local":
+            return Engine(self.store).call(
+                "stream", on_event, settings=settings.to_doc(), requests=[asdict(request)]
+            )
+        from probedeck.engine.backends.api.streaming import stream
+
+        self._consent(request, settings)
+        usage = Usage()
+        try:
+            return stream(request, settings, usage, on_event)
+        finally:
+            self.spent += cost_of(usage, settings)
+
+    def _consent(self, request: Request, settings: Settings) -> None:
+        budget = settings.budget
+        if budget is not None and self.spent + worst_cost(request, settings) > budget:
+            raise InputError("The budget does not cover another request. Raise it to go on.")
+        terms = settings.model, settings.base_url, settings.max_new_tokens
+        if providers.may_cost_money(settings) and terms not in self._approved:
+            most = most_tokens(request, settings)
+            self._approve([Estimate(settings, 1, most.input, most.output)])
+            self._approved.add(terms)
+
+
+def _fitted(settings: Settings) -> Settings:
+    limit = settings.max_new_tokens or MAX_NEW_TOKENS
+    writing = replace(settings, mode="generate", repeats=1, until=None, products=None)
+    settings = replace(writing, max_new_tokens=limit).checked().with_sampler()
+    return settings if settings.provider == "local" else providers.checked(settings)

@@ -1,0 +1,54 @@
+"""Taking in a colleague's bundle, whose runs must work before they are let into the store."""
+
+from collections import deque
+from pathlib import Path
+
+from probedeck.engine.analysis.measured import usual_grouping
+from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.strategies import bias
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.export import json_lines
+from probedeck.engine.runs.finding import experiments
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.summary import summary
+from probedeck.errors import warn_user
+from probedeck.prompts.item import Item
+from probedeck.prompts.limits import MOST_ITEMS
+from probedeck.prompts.rules import cue_problem, pattern_problem
+from probedeck.store.bundle import read_bundle
+from probedeck.store.run import RunFolder
+from probedeck.store.store import Store
+
+
+def unbundle(store: Store, path: Path) -> list[RunFolder]:
+    known, added = experiments(store), read_bundle(store, path, _try_out)
+    for name in sorted({name for run in added for name in run.experiments} & known.keys()):
+        warn_user(
+            f"The store already had an experiment @{name}, and the bundle's runs have joined it. "
+            "To keep them apart, delete them and use another --store."
+        )
+    return added
+
+
+def _try_out(run: RunFolder) -> None:
+    spec = spec_of(run)
+    for reading in (run.description, *run.table("readings").after()):
+        problems = [pattern_problem(each) for each in reading["rules"]["patterns"]]
+        problems += [cue_problem(each) for own in reading.get("cues", {}).values() for each in own]
+        if problem := next(filter(None, problems), None):
+            raise ValueError(problem)
+    if spec.kind == "run":
+        slots = len(run.table("items")) * spec.settings.repeats
+        if not slots == run.saved_state().items <= 10 * MOST_ITEMS:
+            raise ValueError(slots)
+    summary(run)
+    if spec.kind != "finetune":
+        results = Results(run)
+        # Once unzipped, a table has no checksum to show that it was cut short.
+        if len(results.rows) < results.state.completed + results.state.errors:
+            raise EOFError(run.id)
+        report(results, usual_grouping(results, None)).render("markdown")
+        deque(json_lines(results, results.rows), maxlen=0)
+        deque(map(results.decision, results.rows), maxlen=0)
+        deque(map(Item.from_doc, results.items), maxlen=0)
+        bias(results)

@@ -1,0 +1,105 @@
+"""What counts as right besides the gold as it is spelled: other golds, and numbers near it."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from probedeck.prompts.cells import MISSING, parse_texts
+from probedeck.prompts.item import Kind
+from probedeck.prompts.numerals import parse_quantity, spell_number
+from probedeck.prompts.source import Source
+from probedeck.prompts.templating import Template
+
+_FLOAT = re.compile(r"(?=\d*\.)[1-9](?:\.?\d){14}|\.0*[1-9]\d{14}")
+"""So many digits come from binary arithmetic, in which 1.1 * 3 is 3.3000000000000003."""
+
+
+def golds_of(item: Mapping[str, Any]) -> list[str]:
+    return [item["gold"], *item.get("details", {}).get("also_accept", ())]
+
+
+@lru_cache(maxsize=65536)
+def value_of(text: str) -> Fraction | None:
+    return quantity[0] if (quantity := parse_quantity(text)) else None
+
+
+def is_near(answer: str, gold: str, tolerance: str = "0") -> bool:
+    given, wanted = value_of(answer), value_of(gold)
+    if given is None or wanted is None:
+        return False
+    allowed = (value_of(tolerance) or 0) * (abs(wanted) / 100 if tolerance.endswith("%") else 1)
+    if _FLOAT.search(gold):
+        allowed += min(abs(wanted) / 10**10, Fraction(1, 10**6))
+    # An answer of a third was stored as a decimal, so the gold is rounded alike.
+    return abs(given - wanted) <= allowed or answer == spell_number(wanted)
+
+
+def grading_details(
+    kind: Kind, gold: str | None, others: Sequence[str], tolerance: str | None
+) -> dict[str, Any]:
+    """The keys of an item's details. A ValueError says what is wrong."""
+    if others and kind not in ("text", "number"):
+        raise ValueError("only free text and numbers can have several golds. Keep one.")
+    if kind == "number" and gold is not None:
+        for each in (gold, *others):
+            if value_of(each) is None:
+                raise ValueError(f"the gold {each!r:.60} is not a number such as -1.5 or 3/4.")
+    if tolerance is not None and not _is_tolerance(tolerance):
+        raise ValueError(f'the tolerance {tolerance!r:.40} is not an amount such as 0.01 or "1%".')
+    others = [each for each in dict.fromkeys(others) if each and each != gold]
+    return {k: v for k, v in {"also_accept": others, "tolerance": tolerance}.items() if v}
+
+
+def _is_tolerance(text: str) -> bool:
+    try:
+        return 0 <= float(text.removesuffix("%")) < math.inf and value_of(text) is not None
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Grading:
+    """A study's `also_accept` and `tolerance`."""
+
+    source: Source
+    others: list[Template] | str
+    """Templates, or the name of the column that lists the other golds."""
+    tolerance: str | None
+
+    @classmethod
+    def read(
+        cls,
+        source: Source,
+        top: Mapping[str, Any],
+        column: Callable[[object], str],
+        template: Callable[[object], Template],
+    ) -> "Grading":
+        listed, tolerance = top.get("also_accept", []), top.get("tolerance")
+        for key in {"also_accept", "tolerance"} & set(top):
+            if top.get("gold", "") == "":
+                raise source.error((key,), "the study has no gold. Add one, or take this out.")
+        if listed and top.get("options"):
+            raise source.error(("also_accept",), "only free text and numbers have several golds.")
+        if tolerance is not None and top.get("kind") != "number":
+            raise source.error(("tolerance",), 'only numbers have one. Add kind = "number".')
+        if tolerance is not None and not _is_tolerance(tolerance := str(tolerance).strip()):
+            raise source.error(("tolerance",), 'write an amount such as 0.01, or a share: "1%".')
+        if isinstance(listed, str):
+            return cls(source, column(listed), tolerance)
+        texts = source.expect(("also_accept",), listed, list)
+        return cls(source, list(map(template, texts)), tolerance)
+
+    def details(self, kind: Kind, context: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            if isinstance(self.others, str):
+                others = parse_texts(context[self.others])
+            else:
+                others = [each.render(context).strip() for each in self.others]
+                others = [text for text in others if text not in MISSING]
+            return grading_details(kind, context["gold"], others, self.tolerance)
+        except ValueError as error:
+            raise self.source.error(("gold",), str(error)) from None

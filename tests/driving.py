@@ -1,0 +1,58 @@
+"""A user at the real app, who presses keys and reads the screen."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+from functools import wraps
+
+from probedeck.console.app.application import make_app
+from probedeck.console.app.typeahead import KeyParser
+from probedeck.engine.runs.importing.importer import import_file
+from support import write_rows
+
+
+def journey(test):
+    return wraps(test)(lambda *arguments, **options: asyncio.run(test(*arguments, **options)))
+
+
+class User:
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def waits(self, condition):
+        deadline = time.monotonic() + 90
+        while not condition():
+            assert time.monotonic() < deadline, self.screen()
+            await self.pilot.pause(0.02)
+        await self.pilot.pause()
+
+    async def sees(self, text):
+        await self.waits(
+            lambda: text in (shown := self.screen()) or text in " ".join(shown.split())
+        )
+
+    async def types(self, text, sees=None):
+        """In one burst, as keys arrive over SSH."""
+        for key in KeyParser().feed(text + "\x1b"):  # The last escape only ends one before it.
+            self.app.post_message(key)
+        await self.pilot.pause()
+        await self.does(sees=sees)
+
+    async def does(self, *keys, sees=None):
+        await self.pilot.press(*keys)
+        await self.waits(lambda: self.app.typeahead.idle)
+        await (self.sees(sees) if sees else self.pilot.pause())
+
+
+@asynccontextmanager
+async def console(store, study=None, model=None, size=(160, 48), **options):
+    app = make_app(store and str(store), study and str(study), model, **options)
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield User(pilot)
+
+
+def imported(store, tmp_path, rows, study=None):
+    return import_file(store, write_rows(tmp_path / "rows.jsonl", rows), study)[0]

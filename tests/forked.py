@@ -1,0 +1,42 @@
+"""Commands in processes that are forked with their imports done, which is most of a short one."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from probedeck.console.cli import COMMANDS, main
+from support import Cli
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        __name__,
+        *(f"probedeck.console.cli.{module}" for module in COMMANDS),
+        *("statsmodels.api", "statsmodels.formula.api", "scipy.stats", "matplotlib.figure"),
+    ]
+)
+
+
+def _act(words, environment, files):
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, (name, path) in enumerate(files.items()):
+        os.dup2(os.open(path, os.O_RDWR), number)
+        mode = "w" if number else "r"
+        setattr(sys, name, open(number, mode, errors="backslashreplace"))  # noqa: SIM115
+    sys.exit(main(words))
+
+
+class ForkedCli(Cli):
+    def finish(self, words, stdin):
+        with tempfile.TemporaryDirectory() as folder:
+            files = {name: Path(folder, name) for name in ("stdin", "stdout", "stderr")}
+            for name, path in files.items():
+                path.write_text(stdin if name == "stdin" else "")
+            given = self.arguments(words), os.environ | self.environment, files
+            process = _FORKS.Process(target=_act, args=given)
+            process.start()
+            process.join(600)
+            return process.exitcode, files["stdout"].read_text(), files["stderr"].read_text()

@@ -1,0 +1,172 @@
+"""Designs in which one item has several records, and whose numbers must count it once."""
+
+import csv
+
+import numpy
+import pytest
+from scipy import stats
+
+import probedeck
+from probedeck.console.app.means import tallies_of
+from probedeck.engine.analysis.across import side_by_side
+from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.intervals import paired_difference, wilson
+from probedeck.engine.analysis.means import mean_by_item
+from probedeck.engine.analysis.writeup.methods import methods
+from probedeck.engine.runs import tidy
+from probedeck.engine.runs.finding import open_results
+from probedeck.errors import InputError
+from support import john, write_rows
+
+STUDY = """
+options = ["he", "she"]
+item_by = ["noun"]
+{gold}
+[data]
+file = "nouns.csv"
+factors = ["noun"]
+[factors]
+voice = ["active", "Passive"]
+[templates]
+t = "{{{{ noun }}}} {{{{ voice }}}}"
+[measures]
+pref = "logp('he') - logp('she')"
+[predictions]
+effect = "logp('he', voice='active') > logp('he', voice='Passive')"
+"""
+NOUNS = ["1.1", "1.2", "1.3", "1.4", "1.5", "1.10"]
+
+
+@pytest.fixture
+def imported(store, tmp_path):
+    def make(rows, **options):
+        path = write_rows(tmp_path / "r.jsonl", rows)
+        return probedeck.import_file(path, store=store.path, **options)[0]
+
+    return make
+
+
+@pytest.fixture
+def scored(imported, tmp_path):
+    """A run of six nouns in two voices, with its preferences as an array."""
+
+    def make(seed, gold='gold = "he"', change=lambda rows: rows):
+        lines = [f"{noun},{n * n}\n" for n, noun in enumerate(NOUNS)]
+        (tmp_path / "nouns.csv").write_text("".join(["noun,Word Age\n", *lines]))
+        (study := tmp_path / "s.toml").write_text(STUDY.format(gold=gold))
+        values, rows = numpy.random.default_rng(seed).normal(size=(6, 2)), []
+        for item in probedeck.items(study):
+            noun, voice = item["prompt"].split()
+            value = values[NOUNS.index(noun), int(voice == "Passive")]
+            scores = {"he": value - 9, "she": -9}
+            rows.append(item | {"scores": scores, "Word Age": NOUNS.index(noun) ** 2})
+        return imported(change(rows), study=str(study)), values
+
+    return make
+
+
+def test_item_by_holds_for_accuracy_too(scored, store):
+    (run, values), (other, others) = scored(0), scored(1)
+    right = (values > 0).mean(axis=1)
+    worth = min(12, right.mean() * (1 - right.mean()) / stats.sem(right) ** 2)
+    (group,) = run.report()
+    assert (group["ci_low"], group["ci_high"]) == pytest.approx(
+        wilson(right.mean() * worth, worth, stats.t.ppf(0.975, 5))
+    )
+    shown = tallies_of(open_results(store, run.id), []).line(0, 80).plain
+    assert f"{100 * group['ci_low']:.0f}–{100 * group['ci_high']:.0f}" in shown
+    assert run.report(cluster="item")[0]["cluster_ci_low"] == pytest.approx(group["ci_low"])
+    test, (found,) = stats.ttest_rel(right, (others > 0).mean(axis=1)), run.compare(other)
+    assert (found["p"], found["ci_low"]) == pytest.approx((test[1], test.confidence_interval()[0]))
+    (same,) = run.compare(run)
+    assert same["p"] == 1 and same["ci_high"] > paired_difference(6, 0, 0, 6)[1]
+    runs = [open_results(store, run.id)]
+    assert "6 items, in 12 versions" in methods(runs, side_by_side(runs, []))
+
+
+def test_repeats_do_not_narrow_a_table_or_a_test(imported, store):
+    def repeated(marks):
+        rows = [john(["Mary", "John"][int(m)], id=n) for n, m in enumerate(marks)]
+        rows = [row | {"repeat": k} for row in rows for k in range(20)]
+        return imported([*rows, john(None, id="failed")])
+
+    first, second = repeated("11110"), repeated("01010")
+    (row,) = side_by_side([open_results(store, first.id)], []).rows
+    assert row["ci_low"] < wilson(4, 5)[0] and (row["answered"], row["errors"]) == (100, 1)
+    (found,) = first.compare(second, on="id,repeat")
+    assert found["p"] == pytest.approx(stats.ttest_1samp([1, 0, 1, 0, 0], 0).pvalue)
+
+
+def test_conditions_are_paired_in_whichever_order_they_were_stored(scored, store):
+    run, other = scored(0, gold="")[0], scored(1, gold="", change=lambda rows: rows[::-1])[0]
+    assert run.compare(other)[0]["pairs"] == 6
+    runs = [open_results(store, run.id)]
+    assert "predictions all hold" in methods(runs, side_by_side(runs, []))
+
+
+def test_an_item_with_an_error_is_no_pending_item(scored):
+    def fail(rows):
+        return [rows[0] | {"scores": None, "output": None}, *rows[1:]]
+
+    (group,) = scored(0, gold="", change=fail)[0].report()
+    assert (group["items"], group["errors"], group["pending"]) == (5, 1, 0)
+
+
+def test_averaging_with_on_keeps_groups_items_and_filters_right(scored):
+    (run, values), (other, others) = scored(0), scored(1)
+    (found,) = run.compare(other, on="voice", measure="pref")
+    assert found["p"] == pytest.approx(stats.ttest_rel(values.mean(0), others.mean(0)).pvalue)
+    (fit,) = run.correlate(other, "pref", where={"voice": "active"}, on="noun")
+    assert fit["r"] == pytest.approx(stats.pearsonr(values[:, 0], others[:, 0])[0])
+    with pytest.raises(InputError, match="averages over voice"):
+        run.correlate(other, "pref", by="voice", on="noun")
+
+
+def test_a_contrast_is_in_alphabetical_order_whatever_the_case(scored):
+    run, values = scored(0)
+    (group,) = run.report(measure="pref", contrast="voice")
+    assert group["mean"] == pytest.approx((values[:, 1] - values[:, 0]).mean())
+
+
+def test_values_that_do_not_vary_have_no_t_test():
+    assert {mean_by_item([0.1 * n] * n, range(n)).p for n in range(2, 60)} == {None}
+
+
+def test_raters_who_agree_each_count(imported, store):
+    ratings = {"a": [1, 1, 1, 5], "b": [2, 7, 7], "c": [3, 3]}
+    rows = [
+        john(id=f"{item}{rater}", text=item, rater=rater, rating=rating)
+        for item, own in ratings.items()
+        for rater, rating in enumerate(own)
+    ]
+    points = correlate(open_results(store, imported(rows).id), "rating", on=["text"]).points
+    assert [mean for _, mean, _ in points] == pytest.approx([2, 16 / 3, 3])
+
+
+def test_correlating_with_a_column_or_a_file_goes_by_the_datas_rows(scored, store, tmp_path):
+    run, values = scored(0)
+    expected = stats.pearsonr(values.mean(axis=1), numpy.arange(6) ** 2)[0]
+    for other in ("Word Age", f"{tmp_path / 'nouns.csv'}:Word Age"):
+        assert run.correlate(other, "pref", on="noun")[0]["r"] == pytest.approx(expected)
+    notes = correlate(open_results(store, run.id), "Word Age", "pref").table.notes
+    assert "interval too narrow" in notes[0]
+
+
+def test_a_tidy_table_has_the_logicals_of_r(scored, store):
+    rows = tidy.tidy([open_results(store, scored(0)[0].id)], "option", {"Word Age": ["4"]})
+    table = list(csv.DictReader(tidy.lines(rows, "csv")))
+    assert len(table) == 4 and {row["chosen"] for row in table} == {"TRUE", "FALSE"}
+
+
+def test_a_formula_typed_later_never_takes_a_column_for_the_models_answer(imported):
+    run = imported([john("Mary", factors={"answer": "John"})])
+    with pytest.raises(InputError, match="model_answer"):
+        run.report(measure="answer == gold")
+    assert run.report(measure="model_answer == gold")[0]["mean"] == 0
+
+
+def test_imports_with_one_id_for_two_questions_are_not_paired_unsaid(imported, store):
+    one, other = (imported([john(id="1", prompt=prompt)]) for prompt in ("Who?", "Why?"))
+    table = compare(open_results(store, one.id), open_results(store, other.id))
+    assert "1 pairs share an id but not a prompt" in " ".join(table.notes)

@@ -1,0 +1,153 @@
+"""Formulas and mixed models, against lme4 and against algebra."""
+
+import random
+import re
+
+import numpy
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import probedeck
+from probedeck.engine.analysis.formula import parse_formula
+from probedeck.errors import InputError
+from support import john, shared, write_rows
+
+
+def by_term(rows):
+    return {row["term"]: row for row in rows}
+
+
+@pytest.fixture(scope="module")
+def trials():
+    chance = random.Random(0)
+    subjects, items = ([chance.gauss(0, 1) for _ in range(n)] for n in (12, 10))
+    frame = pandas.DataFrame(
+        {"subject": f"s{s}", "item": i, "a": "pq"[(s + i) % 2], "b": "uvw"[i % 3], "offset": u + v}
+        for s, u in enumerate(subjects)
+        for i, v in enumerate(items)
+    )
+    frame["x"], frame["noise"] = ([chance.gauss(0, 1) for _ in frame.index] for _ in range(2))
+    return frame.assign(y=frame.pop("offset") + frame.x + frame.noise, twice=2 * frame.x)
+
+
+@pytest.mark.parametrize("place, name", [(0, "Penicillin"), (1, "sleepstudy"), (2, "VerbAgg")])
+def test_lme4s_own_fits(place, name):
+    printed = shared("lme4/reference_fits.txt").read_text().split("\n", 1)[1].split("\n\n")[place]
+    formula, _, *lines = printed.strip().splitlines()[:-1]
+    expected = {}
+    for words in map(str.split, lines):
+        if not words[0].isdigit() and words[0] != "grp":
+            expected[words[0]] = float(words[1]), float(words[2])
+        elif words[0] != "grp":
+            _, group, one, other, _, value = words
+            term = f"sd({one}|{group})" if other == "<NA>" else f"cor({one},{other}|{group})"
+            expected["sd(Residual)" if group == "Residual" else term] = float(value), None
+    found = by_term(probedeck.regress(shared(f"lme4/{name}.csv"), formula))
+    assert list(found) == list(expected)
+    for term, (estimate, error) in expected.items():
+        assert found[term]["estimate"] == pytest.approx(estimate, abs=0.001), term
+        assert found[term]["std_error"] == (error and pytest.approx(error, rel=0.01)), term
+        assert found[term]["converged"] and not found[term]["singular"]
+
+
+def test_a_balanced_random_intercept_is_the_analysis_of_variance(trials):
+    means = trials.groupby("subject").y.mean()
+    within = ((trials.y - trials.subject.map(means)) ** 2).sum() / (120 - 12)
+    mean, between, residual = probedeck.regress(trials, "y ~ 1 + (1 | subject)")
+    assert mean["estimate"] == pytest.approx(trials.y.mean())
+    assert (mean["std_error"], mean["df"]) == pytest.approx((means.sem(), 11), rel=1e-3)
+    assert between["estimate"] ** 2 == pytest.approx(means.var() - within / 10, rel=1e-3)
+    assert residual["estimate"] ** 2 == pytest.approx(within, rel=1e-3)
+
+
+def test_interactions_are_named_and_coded_as_in_r(trials):
+    rows = probedeck.regress(trials, "y ~ x * a + b")
+    assert list(by_term(rows)) == ["(Intercept)", "x", "aq", "bv", "bw", "x:aq"]
+    q = trials.a == "q"
+    design = [numpy.ones(120), trials.x, q, trials.b == "v", trials.b == "w", trials.x * q]
+    solved = numpy.linalg.lstsq(numpy.column_stack(design), trials.y)[0]
+    assert [row["estimate"] for row in rows] == pytest.approx(solved)
+    for formula, terms in {
+        "0 + a": "ap aq",
+        "a / x": "(Intercept) aq ap:x aq:x",
+        "C(b, sum)": "(Intercept) C(b, sum)1 C(b, sum)2",
+        "relevel(a, 'q') - 1 + 1": '(Intercept) relevel(a, "q")p',
+    }.items():
+        assert " ".join(by_term(probedeck.regress(trials, f"y ~ {formula}"))) == terms
+
+
+def test_a_singular_fit_is_flagged(trials):
+    flat = trials.assign(y=trials.noise - trials.groupby("subject").noise.transform("mean"))
+    with pytest.warns(UserWarning, match="singular"):
+        rows = probedeck.regress(flat, "y ~ 1 + (1 | subject)")
+    assert all(row["singular"] for row in rows) and rows[1]["estimate"] == pytest.approx(
+        0, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "formula, place, why",
+    [
+        ("y ~ x + subjet", "subjet", "subject"),
+        ("y ~ __import__('os').system('x')", "__import__", "no function"),
+        ("y ~ x + 1 | item", "|", "brackets of its own"),
+        ("y ~ x + (x || item)", "||", "not available"),
+        ("y ~ x^2", "x^", "square"),
+        ("y ~ x + twice", "twice", "cannot be told apart"),
+        ("y ~ log(x)", "x)", "row \\d+"),
+        ("y ~ b + (b | item)", "(b", "never varies"),
+        ("y ~ a + (1 | subject:item)", "(1", "120 random effects"),
+        ("subject ~ x", "subject", "numbers or two categories"),
+    ],
+)
+def test_an_error_points_at_its_place(trials, formula, place, why):
+    with pytest.raises(InputError, match=f"character {formula.index(place) + 1}: .*{why}"):
+        probedeck.regress(trials, formula)
+
+
+@given(st.lists(st.sampled_from([*"yab~+-*:/^()|012,`'= ", "log(", "C(", "relevel("]), max_size=14))
+def test_any_formula_parses_or_is_refused_with_a_place(pieces):
+    try:
+        assert parse_formula("y ~ " + "".join(pieces)).fixed
+    except InputError as error:
+        assert re.match(r"Formula, character \d+", str(error))
+
+
+def test_a_mistyped_number_is_not_taken_for_a_category(tmp_path):
+    (path := tmp_path / "t.csv").write_text("rt,n\n300,1\n310,2\n330,3x\n290,4\n,5\n")
+    with pytest.raises(InputError, match=r"line 4, n is '3x'"):
+        probedeck.regress(path, "rt ~ n")
+
+
+def test_runs_are_fitted_together_and_agree_with_factors(cli, tmp_path):
+    chance = random.Random(1)
+    for name, skill in (("small", 0.4), ("large", 0.7)):
+        answers = ["John" if chance.random() < skill + n % 2 / 8 else "Mary" for n in range(200)]
+        rows = [john(a, id=n, model=name, g=[1, True][n % 2]) for n, a in enumerate([*answers, ""])]
+        cli("import", write_rows(tmp_path / f"{name}.jsonl", rows))
+    runs = [run["id"] for run in cli.json("runs")]
+    both = cli("regress", *runs, "--formula", "correct ~ model + (1 | item)").stdout
+    assert "Logistic mixed model" in both and "modelsmall" in both and "2 lack correct" in both
+    old = cli.json("regress", "last", "--factors", "g")
+    new = probedeck.regress("last", "correct ~ factor(g)", store=cli.store)
+    assert abs(new[1]["estimate"]) == pytest.approx(abs(old[1]["estimate"]))
+    assert "--formula" in cli.refuses("regress", *runs, "--factors", "g")
+
+
+def test_a_studys_measure_is_an_outcome(store, tmp_path):
+    (study := tmp_path / "s.toml").write_text(
+        'options = ["John", "Mary"]\n[factors]\nn = [0, 1, 2, 3]\n[templates]\nt = "{{ n }}"\n'
+        "[measures]\npref = \"logp('John') - logp('Mary')\"\n"
+    )
+    rows = [
+        item | {"scores": {"John": -9.0 + [0, 2, 3, 7][item["factors"]["n"]], "Mary": -4.0}}
+        for item in probedeck.items(study)
+    ]
+    path = write_rows(tmp_path / "r.jsonl", rows)
+    runs = probedeck.import_file(path, study=str(study), store=store.path)
+    found = [row["estimate"] for row in probedeck.regress(runs, "pref ~ n")]
+    assert found == pytest.approx([-5.3, 2.2])
+    with pytest.raises(InputError, match="Did you mean 'pref'"):
+        probedeck.regress(runs, "prefs ~ n")

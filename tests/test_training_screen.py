@@ -1,0 +1,100 @@
+"""The training screen, over finetunes whose histories are written here."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from driving import console, journey
+from probedeck.console.app.charts import Drawing, value_axis
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.extraction import Extractor
+from probedeck.engine.papers.finetunes import plan_source
+from probedeck.engine.runs.planning import create, fitted
+from probedeck.engine.runs.probes import Probe, create_point
+from probedeck.prompts.item import Item
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import load_study
+from support import write_rows
+
+SAMPLE = {"input": "[/b] who", "target": "by Mary", "output": "by John"}
+
+
+def stored_finetune(store, tmp_path, **options):
+    """It learns subject control at step 20, and has been paused there."""
+    rows = write_rows(tmp_path / "a.jsonl", [{"input": f"{n}", "target": "x"} for n in range(9)])
+    probe = Probe(load_study("control"), Selection(sample=22), {})
+    options |= {"max_steps": 40}
+    run = create(store, fitted(plan_source(str(rows), options, Settings("gpt2"), [probe])))
+    with run.table("history", writable=True) as log:
+        for step in range(21):
+            if step % 10 == 0:
+                log.insert({"step": step, "samples": [SAMPLE]})
+                log.insert({"step": step, "validation": {"loss": 5 - step / 8}})
+            if step:
+                figures = {"loss": 4 / step, "lr": 3e-5, "tokens_per_second": 1234.0}
+                log.insert({"step": step, **figures})
+    facts = {"select": "loss", "best": {"step": 20, "loss": 2.5}}
+    run.save_state(replace(run.state(), completed=20, model=facts))
+    for step in (0, 10, 20):
+        point = create_point(store, run, 0, step)
+        with point.table("records", writable=True) as records:
+            for doc in point.table("items").after():
+                knows = step == 20 or doc["factors"]["construction"] != "subject"
+                scores = {o: -1.0 if (o == doc["gold"]) == knows else -3.0 for o in doc["options"]}
+                reading = Extractor().decide(Item.from_doc(doc), {"scores": scores}).reading()
+                records.insert({**doc, "repeat": 0, "scores": scores, "first_reading": reading})
+        point.save_state(replace(point.state(), status="done"))
+    return run
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+@journey
+async def test_a_finetune_is_read_step_by_step_overlaid_and_cancelled(store, tmp_path, size):
+    stored_finetune(store, tmp_path, lr=0.01)
+    run = stored_finetune(store, tmp_path)
+    async with console(store.path, size=size) as user:
+        user.app.open_run(run)
+        await user.sees("subject 100.0")
+        for text in (
+            "loss 0.2",
+            "validation 2.5",
+            "lr 3e-05",
+            "tok/s 1,234",
+            "[/b] who",
+            "[-Mary-]",
+        ):
+            assert text in user.screen()
+        await user.does("b", sees="subject 0.0")
+        await user.does("m", *"log_odds", "enter", sees="subject -2")
+        await user.does("m", *"nonsense", "enter", sees="no measure")
+        await user.does("l", "s", sees="log, mean of 5")
+        await user.does("i", sees="batch-size")
+        await user.does("escape", "o", sees="lr 0.01")
+        await user.does("space", "enter", "z", "z", sees="training: lr 0.01")
+        await user.does("z", "x", sees="Cancel this finetune?")
+        await user.does("y", sees="cancelled")
+        await user.does("enter", sees="gpt2 (step 10)")
+
+
+@journey
+async def test_a_probe_is_opened_by_keys_typed_ahead_and_escape_comes_back(store, tmp_path):
+    run = stored_finetune(store, tmp_path)
+    async with console(store.path, size=(80, 24)) as user:
+        await user.types("b\r", sees="gpt2 (step 10)")
+        assert "esc back" in user.screen() and "weights are not kept" in user.screen()
+        await user.types("P", sees=f"{run.id}/best")
+        await user.types("\x1b\x1b\x1b", sees="examples at step 10")
+        assert "r resume" in user.screen() and "p pause" not in user.screen()
+        await user.types("n\r", sees="gpt2 (step 20)")
+        await user.types("\x1b\x1b\x1b", sees="q quit")
+        assert "esc back" not in user.screen()
+
+
+@given(st.lists(st.floats(1e-9, 1e6), min_size=1), st.booleans(), st.integers(4, 6))
+def test_an_axis_holds_every_value_in_a_few_ticks(values, log, most):
+    axis = value_axis(Drawing("", {"": list(enumerate(values))}, from_zero=True, log=log), most)
+    low, high = (10.0**end if log else end for end in (min(axis), max(axis)))
+    assert 2 <= len(axis) <= most + 1 and len(set(axis.values())) == len(axis)
+    assert low <= min(values) * (1 + 1e-6) and max(values) <= high * (1 + 1e-6)
