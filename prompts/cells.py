@@ -4,7 +4,7 @@ import ast
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +27,12 @@ _LIST = re.compile(rf"(?:\[|c?\()\s*+(?:{_ELEMENT}(?:\s*+,\s*+|\s++|(?=[\])])))*
 @lru_cache(maxsize=1024)
 def column_name(header: str) -> str:
     return re.sub(r"\s+", "_", header.strip("\ufeff\u200b").strip().lower())
+
+
+def stored_heading(typed: str, columns: Iterable[str]) -> str:
+    """The column that a heading means. One that resembles several must be typed exactly."""
+    alike = {each for each in columns if column_name(each) == column_name(typed)}
+    return alike.pop() if len(alike) == 1 else typed
 
 
 def template_name(column: str) -> str:

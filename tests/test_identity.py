@@ -176,16 +176,31 @@ def test_an_export_keeps_its_scoring_rule(store, tmp_path, command, suffix):
     assert command("reextract", back.id)["changed"] == 0
 
 
-def test_an_adapter_is_another_model_once_its_base_has_changed(tmp_path):
+@pytest.mark.parametrize("base", ["{}/base", "base", "../base"])
+def test_an_adapter_is_another_model_once_its_base_has_changed(tmp_path, base):
     for name in ("base", "adapter"):
         (tmp_path / name).mkdir()
+    (tmp_path / "base/config.json").touch()
     (weights := tmp_path / "base/model.safetensors").touch()
-    config = json.dumps({"base_model_name_or_path": str(tmp_path / "base")})
+    config = json.dumps({"base_model_name_or_path": base.format(tmp_path)})
     (tmp_path / "adapter/adapter_config.json").write_text(config)
     plan = Plan(RunSpec("s", Settings(str(tmp_path / "adapter"))), [Item("a", "?", [], "x", {})])
     before = fitted(plan).spec.folder_stamp
     os.utime(weights, (1, 1))
     assert fitted(plan).spec.folder_stamp != before
+
+
+def test_a_heading_that_two_columns_resemble_means_neither(store, tmp_path, command):
+    factors = [{"Verb": "told", "verb": verb, "Word Class": verb} for verb in ("a", "a", "b")]
+    rows = [john(id=str(n), factors=each) for n, each in enumerate(factors)]
+    (run,) = command("import", write_rows(tmp_path / "a.jsonl", rows))
+    results = Results(store.find(run["id"]))
+    assert len(results.where({"Verb": ["told"]})) == 3
+    assert len(results.where({"verb": ["a"]})) == len(results.where({"WORD_CLASS": ["a"]})) == 2
+    with pytest.raises(InputError, match="VERB"):
+        results.where({"VERB": ["a"]})
+    command("report", run["id"], "--by", "VERB", status=2)
+    assert "VERB" in command.said
 
 
 def test_no_accepted_flag_is_ignored(store, tmp_path, command):

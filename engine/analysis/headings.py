@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from probedeck.engine.analysis.table import Table, factor_columns
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.cells import column_name
+from probedeck.prompts.cells import stored_heading
 from probedeck.prompts.selection import Where
 
 
@@ -15,8 +15,7 @@ class Headings:
         self._known += others
 
     def stored(self, name: str) -> str:
-        alike = (each for each in self._known if column_name(each) == column_name(name))
-        return name if name in self._known else next(alike, name)
+        return stored_heading(name, self._known)
 
     def names(self, typed: Iterable[str]) -> list[str]:
         return list(map(self.stored, typed))

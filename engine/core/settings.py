@@ -186,6 +186,12 @@ def _check_fields(name: str, values: object) -> None:
     raise InputError(f"{name} must map names to JSON values, not {values!r}.")
 
 
+def base_folder(adapter: Path, base: str) -> Path | None:
+    """Of an adapter's base. Training records a relative path as typed, from some folder above."""
+    folders = (above / base for above in (adapter, *adapter.parents))
+    return next((f.resolve() for f in folders if os.path.isfile(f / CONFIG_FILES[0])), None)
+
+
 def _local_model(name: str) -> str:
     folder = Path(name).expanduser()
     if name and any(os.path.isfile(folder / file) for file in CONFIG_FILES):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.settings import FOR_PASSAGES, Settings
+from probedeck.engine.core.settings import FOR_PASSAGES, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
 from probedeck.engine.runs.measuring import Measures
@@ -246,7 +246,8 @@ def model_files(settings: Settings) -> list[Path]:
     folders = [Path(settings.model)]
     with suppress(OSError, ValueError, KeyError, TypeError):  # Loading names what is wrong.
         adapter = json.loads((folders[0] / "adapter_config.json").read_bytes())
-        folders.append(Path(adapter["base_model_name_or_path"]))
+        if base := base_folder(folders[0], adapter["base_model_name_or_path"]):
+            folders.append(base)
     return [
         path
         for folder in folders

@@ -9,7 +9,7 @@ from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.integrity import whole_items
-from probedeck.prompts.cells import column_name
+from probedeck.prompts.cells import stored_heading
 from probedeck.prompts.item import Factors, Item, Value, levels_of
 from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Where, matches, resolve_where
@@ -241,7 +241,6 @@ class Results:
         if not where:
             return self.rows
         levels = self.columns(where)
-        stored = {column_name(name): name for name in levels}  # A heading may be typed as it was.
-        where = {n if n in levels else stored.get(column_name(n), n): v for n, v in where.items()}
+        where = {stored_heading(name, levels): wanted for name, wanted in where.items()}
         resolved = resolve_where(where, levels)
         return [row for row in self.rows if matches(row.columns, resolved)]

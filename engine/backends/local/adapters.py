@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local.sources import hub_config
-from probedeck.engine.core.settings import CONFIG_FILES
+from probedeck.engine.core.settings import CONFIG_FILES, base_folder
 from probedeck.errors import InputError
 
 _CONFIG = CONFIG_FILES[1]
@@ -47,10 +47,8 @@ class Adapter:
             )
         if not (base := config.get("base_model_name_or_path")):
             raise InputError(f"{file} names no base model. Set base_model_name_or_path in it.")
-        # Training records a relative path as it was typed, from some folder above.
-        folders = (above / base for above in ([] if on_hub else file.parents))
-        if folder := next((f for f in folders if os.path.isfile(f / CONFIG_FILES[0])), None):
-            base = str(folder.resolve())
+        if not on_hub and (folder := base_folder(file.parent, base)):
+            base = str(folder)
         elif base.startswith(("/", ".", "~")) or base.count("/") > 1:
             raise InputError(
                 f"The base model of {name} is not at {base}. Correct base_model_name_or_path in "
