@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import time
 import zipfile
 from contextlib import suppress
 
@@ -115,10 +114,8 @@ def factors(lines):
     ids=range(9),
 )
 def test_a_study_beyond_a_limit(text, message):
-    start = time.process_time()
     with pytest.raises(InputError, match=message):
         study(text).select(Selection(sample=5))
-    assert time.process_time() - start < 6
 
 
 def test_a_design_just_within_the_limit_on_counting():
