@@ -15,7 +15,13 @@ from pathlib import Path
 from string import Template
 
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.compare import add_p_values, compare, pair_up, paired_counts
+from probedeck.engine.analysis.compare import (
+    add_holm,
+    compare,
+    pair_up,
+    paired_counts,
+    with_mcnemar,
+)
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
 from probedeck.engine.analysis.table import Table, column, p_value, points
@@ -209,8 +215,7 @@ def differences(zero: Runs, primed: Runs) -> str:
 
         def paired(view: Callable[[list[Row]], list[Row]], form: str) -> str:
             parts = (view(part(run, construction=construction, format=form)) for run in sides)  # noqa: B023
-            group = paired_counts(pair_up(*parts))
-            add_p_values([group])
+            group = with_mcnemar(paired_counts(pair_up(*parts)))
             return (
                 f"{points(group['difference'])} (p {p_value(group['p'])}, n {group['pairs']:,})"
                 if group["pairs"]
@@ -284,7 +289,7 @@ def fresh(store: Store) -> dict[str, str]:
         for order in map(str, primed.levels()["primes"]):
             wheres = {"primes": [order]}, {}
             effects += compare(primed, plain, ["construction"], wheres, list(plain.levels())).rows
-    add_p_values(effects)
+    add_holm(effects)
     cells = [points(row["difference"]) + "†" * (row["p_holm"] < 0.05) for row in effects]
     both = [
         f"{cells[n]} / {cells[n + 3]}"

@@ -3,6 +3,7 @@
 import csv
 
 import numpy
+import pandas
 import pytest
 from scipy import stats
 
@@ -14,8 +15,12 @@ from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.intervals import paired_difference, wilson
 from probedeck.engine.analysis.means import mean_by_item
 from probedeck.engine.analysis.writeup.methods import methods
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.extraction import Extractor
+from probedeck.engine.papers import paper
 from probedeck.engine.runs import tidy
 from probedeck.engine.runs.finding import open_results
+from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError
 from support import john, write_rows
 
@@ -170,3 +175,31 @@ def test_imports_with_one_id_for_two_questions_are_not_paired_unsaid(imported, s
     one, other = (imported([john(id="1", prompt=prompt)]) for prompt in ("Who?", "Why?"))
     table = compare(open_results(store, one.id), open_results(store, other.id))
     assert "1 pairs share an id but not a prompt" in " ".join(table.notes)
+
+
+def test_the_papers_tables_count_a_repeated_item_once(store, tmp_path):
+    models = [Settings(name, temperature=1, repeats=3) for name in ("first", "second")]
+    done, random, shares = [], numpy.random.default_rng(0), {}
+    for plan in paper.plan(models, "generate", None, 88):
+        if plan.spec.study not in ("control", "control-primed"):
+            continue
+        run = create(store, fitted(plan))
+        with run.table("records", writable=True) as records:
+            for item in plan.items:
+                outputs = [item.options[n] for n in random.integers(2, size=3)]
+                for repeat, output in enumerate(outputs):
+                    said = {"output": output, "repeat": repeat}
+                    said["first_reading"] = Extractor().decide(item, said).reading()
+                    records.insert(item.to_doc() | said)
+                if plan.spec.study == "control":
+                    group = shares.setdefault(item.factors["construction"], {})
+                    by_item = group.setdefault(item.factors["format"], {})
+                    by_item.setdefault(item.id, []).append(outputs.count(item.gold) / 3)
+        done.append(open_results(store, run))
+    paper.write(done, tmp_path)
+    models, priming = (pandas.read_csv(tmp_path / f"{name}.csv") for name in ("models", "priming"))
+    assert models.pairs.sum() == 88
+    assert priming.pairs.sum() == 88 * priming.groupby(["model", "primes"]).ngroups
+    for row in models.itertuples():
+        ones, others = zip(*shares[row.construction][row.format].values(), strict=True)
+        assert row.p == pytest.approx(stats.ttest_rel(ones, others).pvalue)

@@ -107,17 +107,16 @@ def paired_counts(pairs: Sequence[Pair]) -> Doc:
     }
 
 
-def add_p_values(groups: Sequence[Doc]) -> None:
-    """Exact McNemar for each group, and Holm's correction over those that have pairs."""
+def with_mcnemar(counts: Doc) -> Doc:
+    """Paired counts with the exact test's p."""
     from statsmodels.stats.contingency_tables import mcnemar
 
-    for group in groups:
-        table = [[0, group["only_first"]], [group["only_second"], 0]]
-        group["p"] = float(mcnemar(table, exact=True).pvalue) if group["pairs"] else None
-    add_holm(groups)
+    table = [[0, counts["only_first"]], [counts["only_second"], 0]]
+    return counts | {"p": float(mcnemar(table, exact=True).pvalue) if counts["pairs"] else None}
 
 
 def add_holm(groups: Sequence[Doc]) -> None:
+    """Holm's correction over the groups that have a p."""
     from statsmodels.stats.multitest import multipletests
 
     for group in groups:
@@ -256,9 +255,13 @@ def _by_gold(
         both = (b.columns if b else {}) | (a.columns if a else {})
         groups.setdefault(key_of(both, by), []).append((a, b))
     keys = sorted(groups, key=natural_order)
-    rows = [{"factors": dict(zip(by, k, strict=True)), **paired_counts(groups[k])} for k in keys]
-    add_p_values(rows)
-    add_holm(rows := [r | _by_item(groups[k], measure) for r, k in zip(rows, keys, strict=True)])
+    rows = [
+        {"factors": dict(zip(by, key, strict=True))}
+        | with_mcnemar(paired_counts(groups[key]))
+        | _by_item(groups[key], measure)
+        for key in keys
+    ]
+    add_holm(rows)
     columns = [
         *factor_columns(by),
         column("first_accuracy", percent, "first"),

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.compare import add_p_values, compare
+from probedeck.engine.analysis.compare import add_holm, compare
 from probedeck.engine.analysis.figure import save_figure
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
@@ -89,16 +90,20 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
         ],
     )
     priming, models, modes = [], [], []
+    # Naming the measure averages an item's repeats, which are not independent.
+    repeated = any(run.spec.settings.repeats > 1 for run in done)
+    contrast = partial(compare, by=by, measure="accuracy" if repeated else None)
     for plain in of("control"):
+        on = list(plain.levels())
         for primed in (run for run in of("control-primed") if about(run) == about(plain)):
             for order in map(str, primed.levels()["primes"]):
-                table = compare(primed, plain, by, ({"primes": [order]}, {}), list(plain.levels()))
+                table = contrast(primed, plain, wheres=({"primes": [order]}, {}), on=on)
                 priming.append((about(plain) | {"primes": order}, table))
     for first, second in combinations(of("control"), 2):
         if about(first)["mode"] == about(second)["mode"]:
-            models.append((about(first) | {"minus": second.label}, compare(first, second, by)))
+            models.append((about(first) | {"minus": second.label}, contrast(first, second)))
         elif first.label == second.label:
-            modes.append(({"model": first.label}, compare(first, second, by)))
+            modes.append(({"model": first.label}, contrast(first, second)))
     tables["priming"] = _stack("Primed − zero-shot", priming)
     tables["models"] = _stack("Model − model, zero-shot", models)
     tables["modes"] = _stack("Generated − scored, zero-shot", modes)
@@ -116,7 +121,7 @@ def _stack(title: str, parts: list[tuple[Doc, Table]]) -> Table:
         return Table(title, [], [])
     rows = [labels | row for labels, table in parts for row in table.rows]
     if "p_holm" in rows[0]:
-        add_p_values(rows)
+        add_holm(rows)
     notes = list({note: None for _, table in parts for note in table.notes})
     signatures = list({line: None for _, table in parts for line in table.signatures})
     return Table(title, [*map(column, parts[0][0]), *parts[0][1].columns], rows, notes, signatures)
