@@ -9,10 +9,12 @@ from collections import Counter
 import numpy
 import pytest
 from scipy import stats
+from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.differences import mcnemar_p
 from probedeck.engine.analysis.figure import save_figure
 from probedeck.engine.analysis.intervals import clustered, paired_difference, wilson
 from probedeck.engine.analysis.regression import regress
@@ -246,3 +248,9 @@ def test_frequency(cli, tmp_path):
         counts["by_verb"]["called upon"],
     ) == (14, 6, 2, 2)
     assert cli.json("frequency", tmp_path / "a.txt", "--limit", 2)["object"] == 2
+
+
+@pytest.mark.parametrize("changed", [(0, 0), (0, 1), (7, 0), (5, 5), (4, 5), (3, 21), (9000, 8700)])
+def test_mcnemars_p_is_statsmodels(changed):
+    expected = mcnemar([[0, changed[0]], [changed[1], 0]], exact=True).pvalue
+    assert mcnemar_p(*changed) == pytest.approx(expected, rel=1e-12)

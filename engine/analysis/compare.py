@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from probedeck.engine.analysis.differences import (
     RECORD_FIELDS,
     Paired,
+    change_columns,
     difference_columns,
     differences,
+    mcnemar_p,
     pair_observations,
     pairing_key,
     tested,
@@ -109,10 +111,8 @@ def paired_counts(pairs: Sequence[Pair]) -> Doc:
 
 def with_mcnemar(counts: Doc) -> Doc:
     """Paired counts with the exact test's p."""
-    from statsmodels.stats.contingency_tables import mcnemar
-
-    table = [[0, counts["only_first"]], [counts["only_second"], 0]]
-    return counts | {"p": float(mcnemar(table, exact=True).pvalue) if counts["pairs"] else None}
+    p = mcnemar_p(counts["only_first"], counts["only_second"]) if counts["pairs"] else None
+    return counts | {"p": p}
 
 
 def add_holm(groups: Sequence[Doc]) -> None:
@@ -266,9 +266,7 @@ def _by_gold(
         *factor_columns(by),
         column("first_accuracy", percent, "first"),
         column("second_accuracy", percent, "second"),
-        column("difference", points, "diff."),
-        column("ci_low", points, "95% from"),
-        column("ci_high", points, "to"),
+        *change_columns(points),
         column("p", p_value),
         column("p_holm", p_value, "Holm"),
         column("agreement", percent, "agree"),

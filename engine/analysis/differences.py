@@ -49,18 +49,24 @@ def differences(pairs: Sequence[Paired], measure: Measure, by: Sequence[str] = (
     ]
 
 
+def mcnemar_p(only_first: int, only_second: int) -> float:
+    """Exact and two-sided. A live console cannot wait for statsmodels, which a test compares."""
+    from scipy.special import betainc
+
+    fewer, more = sorted((only_first, only_second))
+    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
+
+
 def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Doc:
     """The mean of first − second with a t test by item, or for true and false McNemar's."""
-    from scipy.special import bdtr
-
     mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
     table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
     # Items that all change alike give t no error, and are then counted as one pair each.
     counts_items = mean.clusters == mean.n or (mean.p is None and mean.clusters > 1)
     if binary and counts_items and sum(table) == mean.n > 0:
         shares = [each * mean.clusters / mean.n for each in table]
-        (low, high), changed = paired_difference(*shares), [round(each) for each in shares[1:3]]
-        p = min(1.0, 2 * float(bdtr(min(changed), sum(changed), 0.5)))
+        low, high = paired_difference(*shares)
+        p = mcnemar_p(round(shares[1]), round(shares[2]))
         mean = mean._replace(ci_low=low, ci_high=high, p=p)
     return mean._asdict()
 
@@ -83,14 +89,18 @@ def _difference(pairs: Sequence[Paired], measure: Measure) -> Doc:
     return found
 
 
+def change_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
+    """A difference and its interval. `within` is the path to them in a row, such as "paired."."""
+    titles = {"difference": "diff.", "ci_low": "95% from", "ci_high": "to"}
+    return [column(within + key, show, title) for key, title in titles.items()]
+
+
 def difference_columns(measure: Measure) -> list[Column]:
     level, change = shown_as(measure), shown_as(measure, difference=True)
     return [
         column("first_mean", level, "first"),
         column("second_mean", level, "second"),
-        column("difference", change, "diff."),
-        column("ci_low", change, "95% from"),
-        column("ci_high", change, "to"),
+        *change_columns(change),
         column("p", p_value),
         column("p_holm", p_value, "Holm"),
         *(column(name, count) for name in ("pairs", "missing", "unpaired")),

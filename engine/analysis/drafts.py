@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from probedeck.engine.analysis.differences import (
     Paired,
-    difference_columns,
+    change_columns,
     differences,
     pair_observations,
     pairing_key,
@@ -56,7 +56,7 @@ def headline(measure: Measure, pairs: Sequence[Paired], alone: bool = False) -> 
 def by_group(measure: Measure, pairs: Sequence[Paired], by: Sequence[str]) -> Table:
     level = shown_as(measure)
     columns = [column("second_mean", level, "was"), column("first_mean", level, "now")]
-    columns += [*difference_columns(measure)[2:5], column("pairs", count)]
+    columns += [*change_columns(shown_as(measure, difference=True)), column("pairs", count)]
     return Table("", [*factor_columns(by), *columns], differences(pairs, measure, by))
 
 
@@ -69,12 +69,7 @@ def under_variants(measure: Measure, own: Results, others: Mapping[str, Results]
         rows.append({"change": name, **mean, "paired": paired})
     rows[1:] = sorted(rows[1:], key=lambda row: -abs(row["paired"]["difference"] or 0))
     change = shown_as(measure, difference=True)
-    columns = [
-        column("change"),
-        column("mean", level),
-        column("paired.difference", change, "diff."),
-    ]
-    columns += [column("paired.ci_low", change, "95% from"), column("paired.ci_high", change, "to")]
+    columns = [column("change"), column("mean", level), *change_columns(change, "paired.")]
     notes = [f"{described(measure)}."]
     if spread := [row["mean"] for row in rows if row["mean"] is not None]:
         notes.append(f"Its mean ranges from {level(min(spread))} to {level(max(spread))}.")

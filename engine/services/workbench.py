@@ -8,7 +8,7 @@ from pathlib import Path
 from probedeck.engine.analysis import drafts
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import Pair, answered_pairs, pair_up, paired_counts
-from probedeck.engine.analysis.differences import Paired
+from probedeck.engine.analysis.differences import Paired, change_columns
 from probedeck.engine.analysis.measured import usual_grouping
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
 from probedeck.engine.analysis.table import Table, column, count, factor_columns, percent, points
@@ -303,12 +303,9 @@ class Workbench:
             column("change"),
             column("accuracy", percent, "acc."),
             column("coverage", percent, "cover."),
+            *change_columns(points, "paired."),
+            ACCURACY_COLUMNS[-1],
         ]
-        columns += [
-            column("paired.difference", points, "diff."),
-            column("paired.ci_low", points, "95% from"),
-        ]
-        columns += [column("paired.ci_high", points, "to"), ACCURACY_COLUMNS[-1]]
         spread = [row["accuracy"] for row in rows if row["accuracy"] is not None]
         notes = [f"Accuracy ranges from {min(spread):.1%} to {max(spread):.1%}."] if spread else []
         if rows[1:] and rows[1]["correct"] != rows[0]["correct"]:
