@@ -80,6 +80,7 @@ class Study:
     group_by: list[str]
     stratify_by: list[str]
     max_new_tokens: int
+    stated_max_new_tokens: int | None
     rules: Rules
     finetune: dict[str, Any]
     formulas: Formulas

@@ -183,6 +183,7 @@ class _Reader:
             group_by=group_by,
             stratify_by=self.factor_names("stratify_by", group_by, factors),
             max_new_tokens=max_new_tokens,
+            stated_max_new_tokens=top.get("max_new_tokens"),
             rules=read_rules(source, self.table("extraction")),
             finetune=self.table("finetune"),
             formulas=Formulas(source),
