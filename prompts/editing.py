@@ -1,6 +1,5 @@
 """Writing to study files, keeping their comments and layout."""
 
-import shutil
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,20 +9,13 @@ from probedeck.errors import InputError
 from probedeck.prompts.rules import RULE_NAMES, Rules, read_rules
 from probedeck.prompts.source import Source
 from probedeck.prompts.studyfile import read_source
+from probedeck.saving import save
 
 STARTER = Path(__file__).with_name("starter.toml")
 
 
 def create_file(path: Path, text: str) -> None:
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(
-            f"{path} exists already and was left as it is. Choose another name."
-        ) from None
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    save(path, text, "nothing")
 
 
 def with_template(source: str, name: str, text: str) -> str:
@@ -75,11 +67,8 @@ def save_edited(path: Path, edit: Callable[[Source], str], comfort: str) -> None
     # Read afresh, so that an edit made elsewhere in the meantime is kept.
     source = read_source(str(path))
     source.parse()
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.new")
+    edited = edit(source)
     try:
-        draft.write_text(edit(source), encoding="utf-8")
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. {comfort}") from None
+        save(path, edited, "anything")
+    except InputError as error:
+        raise InputError(f"{error} {comfort}") from None

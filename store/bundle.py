@@ -12,6 +12,7 @@ from typing import IO, Any, get_args
 import orjson
 
 from probedeck.errors import InputError, ProbedeckError
+from probedeck.saving import saving
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
@@ -44,32 +45,31 @@ _SHAPES: dict[str, _Shape] = {
 
 
 def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
-    entries = []
-    try:
-        with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
-            for run in runs:
-                state = run.state()
-                state = replace(state, status="paused") if state.live else state
-                entries.append(
-                    {
-                        "id": run.id,
-                        "name": run.name,
-                        "experiments": run.experiments,
-                        "spec": run.description,
-                        "state": asdict(state),
-                        "lines": (lines := dict[str, int]()),
-                    }
-                )
-                for name in get_args(TableName):
-                    if name in _ADDED_TABLES and not run.table_path(name).exists():
-                        continue
-                    entries[-1].update({name: True} if name in _ADDED_TABLES else {})
-                    with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
-                        file.writelines(encode(documents := run.table(name).after()))
-                    lines[name] = len(documents)
-            archive.writestr(_MANIFEST, orjson.dumps({"format": FORMAT_VERSION, "runs": entries}))
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
+    # An older bundle may be the only copy of its runs.
+    with (
+        saving(path, "nothing") as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
+    ):
+        entries = [_pack(run, zipped) for run in runs]
+        zipped.writestr(_MANIFEST, orjson.dumps({"format": FORMAT_VERSION, "runs": entries}))
+
+
+def _pack(run: RunFolder, archive: zipfile.ZipFile) -> Doc:
+    """Write a run's tables, and return its entry in the manifest."""
+    state, lines = run.state(), {}
+    for name in get_args(TableName):
+        if name not in _ADDED_TABLES or run.table_path(name).exists():
+            with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
+                file.writelines(encode(documents := run.table(name).after()))
+            lines[name] = len(documents)
+    return {
+        "id": run.id,
+        "name": run.name,
+        "experiments": run.experiments,
+        "spec": run.description,
+        "state": asdict(replace(state, status="paused") if state.live else state),
+        "lines": lines,
+    } | {name: True for name in _ADDED_TABLES if name in lines}
 
 
 def read_bundle(store: Store, path: Path, try_out: Callable[[RunFolder], None]) -> list[RunFolder]:

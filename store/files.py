@@ -1,8 +1,6 @@
 """File operations that stay correct when a process dies half way."""
 
 import fcntl
-import os
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from typing import Any
 import orjson
 
 from probedeck.errors import StoreError
+from probedeck.saving import whole
 
 Doc = dict[str, Any]
 
@@ -56,16 +55,8 @@ def damaged(path: Path) -> StoreError:
 
 def write_json(path: Path, value: Doc) -> None:
     """Replace a file in one step, so that readers see the old or the new content."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    with writing(path):
-        try:
-            with draft.open("wb") as file:
-                file.write(orjson.dumps(value, option=orjson.OPT_INDENT_2))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with writing(path), whole(path) as file:
+        file.write(orjson.dumps(value, option=orjson.OPT_INDENT_2))
 
 
 def take_lock(descriptor: int, patience: float) -> bool:

@@ -1,18 +1,13 @@
 """What this user has used lately: stores, commands and the values of forms."""
 
-import os
 from contextlib import suppress
-from pathlib import Path
 
 from probedeck.errors import StoreError
+from probedeck.saving import state_folder
 from probedeck.store.files import Doc, read_json, write_json
 from probedeck.store.store import Store
 
 REMEMBERED = 12
-
-
-def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "probedeck"
 
 
 def recall(name: str) -> Doc:

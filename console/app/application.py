@@ -35,6 +35,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
+from probedeck.saving import is_ours, save
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -293,29 +294,21 @@ class ProbedeckApp(App[None]):
         )
 
     def offer_to_save(self, name: str, content: str | Callable[[Path], object]) -> None:
-        def write(path: Path) -> None:
-            try:
-                if isinstance(content, str):
-                    path.write_text(content, encoding="utf-8")
-                else:
-                    content(path)
-            except OSError as error:
-                raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-
-        def save(typed: str) -> None:
+        def chosen(typed: str) -> None:
             path = typed_path(typed)
+            write = partial(save, content=content) if isinstance(content, str) else content
             go = partial(
                 self.background,
                 partial(write, path),
                 lambda _: self.tell(f"Saved {path}."),
                 "saving",
             )
-            if path.exists():
+            if is_ours(path):  # Any other file is refused, so there is nothing to ask.
                 self.open_dialog(Confirm("Replace it?", plain(f"{path} exists.")), lambda _: go())
             else:
                 go()
 
-        self.open_dialog(ask("Save to a file", name, complete=complete_path), save)
+        self.open_dialog(ask("Save to a file", name, complete=complete_path), chosen)
 
     def show_table(self, table: Table) -> None:
         self.push_screen(table_pager(table, self.size.width))

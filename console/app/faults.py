@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from probedeck.errors import FileWarning, ProbedeckError
+from probedeck.saving import state_folder
 from probedeck.store.files import timestamp
-from probedeck.store.recent import state_folder
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from probedeck.console.app.textpane import TextPane
 from probedeck.console.text import draw_table, plain
 from probedeck.engine.analysis.table import SUFFIXES, Column, Table
 from probedeck.prompts.item import spell
+from probedeck.saving import save
 
 if TYPE_CHECKING:
     from probedeck.console.app.application import ProbedeckApp
@@ -30,11 +31,11 @@ def table_pager(table: Table, room: int, long: Table | None = None) -> "Pager":
 
     `long` has the same figures with one to a cell, for CSV."""
 
-    def save(path: Path) -> None:
+    def write(path: Path) -> None:
         forms = {suffix: form for form, suffix in SUFFIXES.items()}
         form = forms.get(path.suffix.lower(), "markdown")
         chosen = long if long and form == "csv" else table
-        path.write_text(chosen.render(form), encoding="utf-8", newline="")
+        save(path, chosen.render(form))
 
     shown, room = replace(table, notes=[], signatures=[]), min(room, WIDEST) - 5
     if _width(shown) > room:
@@ -42,7 +43,7 @@ def table_pager(table: Table, room: int, long: Table | None = None) -> "Pager":
     notes = Group(*map(plain, ["", *table.notes]), *(plain(s, "dim") for s in table.signatures))
     content = Group(draw_table(shown), Constrain(notes, room))
     title = "Table (saves as .md, .csv or .tex)"
-    return Pager(title, content, table.render("markdown"), save, "table.md", _width(shown))
+    return Pager(title, content, table.render("markdown"), write, "table.md", _width(shown))
 
 
 def _width(table: Table) -> int:

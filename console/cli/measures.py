@@ -19,6 +19,7 @@ from probedeck.engine.runs.texts import plan_texts
 from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_names, parse_where
+from probedeck.saving import keep_as_input
 from probedeck.store.store import Store
 
 
@@ -41,6 +42,7 @@ def surprisal_command(parser: ArgumentParser) -> Action:
         if a.detach and a.output:
             raise InputError("Drop --detach or --output. Later: export RUN --level word.")
         plan = plan_texts(a.file, a.column, shared.settings_of(a), a.join_by, a.encoding)
+        keep_as_input(a.file)
         (run,) = launch(Store(a.store), [plan])
         if a.detach:
             show_run(a, run)

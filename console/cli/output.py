@@ -1,15 +1,18 @@
 """Printing results and messages."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probedeck.errors import InputError
+from probedeck.saving import saving
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -53,7 +56,9 @@ def draw(renderable: "RenderableType", aside: bool = False) -> None:
 def show(arguments: Namespace, value: object, text: str) -> None:
     from probedeck.console.text import visible
 
-    if arguments.json:
+    if _is_standard_output(getattr(arguments, "output", None)):
+        say(text)  # It would spoil the file.
+    elif arguments.json:
         print_json(value)
     else:
         print(visible(text))
@@ -75,17 +80,20 @@ def show_table(arguments: Namespace, table: "Table") -> None:
 
 
 def write(chunks: Iterable[str], path: Path | None) -> None:
-    if path is None or str(path) == "-":
+    if path is None or str(path) == "-" or _is_standard_output(path):
         from probedeck.console.text import visible
 
         for chunk in chunks:
             sys.stdout.buffer.write((visible(chunk) if sys.stdout.isatty() else chunk).encode())
         return
-    try:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(chunks)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    with saving(path) as file:
+        file.writelines(map(str.encode, chunks))
+
+
+def _is_standard_output(path: Path | None) -> bool:
+    with suppress(OSError):
+        return path is not None and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    return False
 
 
 def confirm(question: str, already: bool) -> None:

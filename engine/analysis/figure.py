@@ -12,6 +12,7 @@ from typing import Any
 from probedeck.engine.analysis.charting import Chart, Mark, chart_of, short_number
 from probedeck.engine.analysis.table import Table, one_line
 from probedeck.errors import FileWarning, InputError
+from probedeck.saving import save
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442")
@@ -30,7 +31,7 @@ def save_figure(table: Table, path: Path) -> None:
 def save_chart(chart: Chart, path: Path) -> None:
     if path.suffix.lower() not in (".pdf", ".svg", ".png"):
         raise InputError(f"Cannot draw {path}. End its name in .pdf, .svg or .png.")
-    path.write_bytes(render(chart, path.suffix.lower()[1:]))
+    save(path, render(chart, path.suffix.lower()[1:]))
 
 
 def render(chart: Chart, form: str) -> bytes:

@@ -19,6 +19,7 @@ from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
+from probedeck.saving import save
 from probedeck.store.files import Doc
 
 _PARTS = (
@@ -110,7 +111,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
     for name, table in tables.items():
         for form, suffix in SUFFIXES.items() if table.rows else ():
             written.append(folder / f"{name}{suffix}")
-            written[-1].write_text(table.render(form), encoding="utf-8")
+            save(written[-1], table.render(form))
     write_up(done, folder / "writeup.html", "The control study")
     return [*written, folder / "writeup.html"]
 

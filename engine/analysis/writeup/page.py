@@ -22,6 +22,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.item import distinct, spell
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.selection import balanced_order
+from probedeck.saving import save
 from probedeck.store.files import Doc
 
 MOST_LEVELS = 12
@@ -67,7 +68,7 @@ def write_up(
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         spell=spell,
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
+    save(path, page.encode(errors="replace"))
 
 
 def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int) -> Doc:
