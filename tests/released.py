@@ -25,9 +25,9 @@ import orjson
 import probedeck
 from probedeck.console.cli import main
 
-# A server's address is part of the cache key, so it is the same each time.
-PORT = 28431
-API = f"--model openai:mock --base-url http://127.0.0.1:{PORT}/v1"
+# Stands for the server's real address in the cases and in the fixture. Nothing is sent to it.
+RECORDED_URL = "http://127.0.0.1:28431/v1"
+API = f"--model openai:mock --base-url {RECORDED_URL}"
 LOCAL = "--model gpt2 --device cpu"
 PAPER = f"paper {API} --mode generate --sample 6 --output paper"
 GRID = "grid run --model tiny-t5 --target DO --inputs novel --head-words without --seeds 1"
@@ -130,7 +130,7 @@ CALLS = [
 ]
 RUN_FROM_PYTHON = (
     "run('control', 'openai:mock', sample=60, mode='score', store='store', "
-    f"base_url='http://127.0.0.1:{PORT}/v1').summary()"
+    f"base_url='{RECORDED_URL}').summary()"
 )
 STUDIES = ["control", "control-primed", "control-professions", "proto-roles", "constituency"]
 STUDIES += ["pronouns.toml", "agreement.toml", "blimp.toml --data pairs.jsonl"]
@@ -140,7 +140,8 @@ class Server(ThreadingHTTPServer):
     """A chat model whose replies depend on the prompt and the seed alone."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", PORT), Handler)
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.prompts, self.delay = [], 0.0
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -185,6 +186,24 @@ class Home:
             text = text.replace(path, name)
         return text
 
+    def show_paths(self, text):
+        for name, path in self.places.items():
+            text = text.replace(name, path)
+        return text
+
+    def move_server(self, old, new):
+        """Make the store what the release would have stored with its server at another address."""
+        for path in self.path.glob("store/runs/*/run.json"):
+            settings = json.loads(path.read_text())["settings"]
+            if settings.get("base_url") != old:
+                continue
+            was, now = (self.path / _cache_file(settings, url) for url in (old, new))
+            if was.exists():
+                was.rename(now)
+            for each in (path, path.with_name("state.json")):
+                each.write_text(each.read_text().replace(old, new))
+            path.write_text(json.dumps(with_keys_for_its_path(path)))
+
     def unpack(self, fixture):
         with zipfile.ZipFile(fixture) as archive:
             for name in archive.namelist():
@@ -198,7 +217,7 @@ class Home:
         return self
 
     def printed(self, line):
-        words, err = shlex.split(line), io.StringIO()
+        words, err = shlex.split(self.show_paths(line)), io.StringIO()
         out = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="", write_through=True)
         words += [] if "--store" in words else ["--store", "store"]
         words += [] if "--format" in words else ["--json"]
@@ -216,7 +235,8 @@ class Home:
 
     def call(self, expression):
         with chdir(self.path):
-            value = eval(expression, {name: getattr(probedeck, name) for name in probedeck.__all__})
+            names = {name: getattr(probedeck, name) for name in probedeck.__all__}
+            value = eval(self.show_paths(expression), names)
         return json.loads(self.hide_paths(value if isinstance(value, str) else json.dumps(value)))
 
     def items(self, study, template):
@@ -228,6 +248,9 @@ class Home:
     @contextmanager
     def engine(self, server=None):
         self.server = server
+        if server:
+            self.places[RECORDED_URL] = server.url
+            self.move_server(RECORDED_URL, server.url)
         try:
             yield self
         finally:
@@ -235,6 +258,7 @@ class Home:
             if server:
                 server.shutdown()
                 server.server_close()
+                self.move_server(self.places.pop(RECORDED_URL), RECORDED_URL)
             self.server = None
 
 
@@ -249,6 +273,12 @@ def _json_values(text):
 
 def _digest(value):
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def _cache_file(settings, url):
+    server = {"name": settings["model"], "base_url": url, "endpoint": settings["endpoint"]}
+    decoding = [settings["mode"], settings["max_new_tokens"], float(settings["temperature"])]
+    return f"store/cache/{_digest([server, *decoding])}.jsonl"
 
 
 def with_keys_for_its_path(path):

@@ -6,7 +6,6 @@ and is then listed in CORRECTED.
 """
 
 import csv
-import errno
 import io
 import json
 import math
@@ -21,7 +20,6 @@ import pytest
 import probedeck
 import released
 from released import Home, Server
-from support import until
 
 FIXTURE = Path(__file__).parent / "fixtures" / "released.zip"
 with zipfile.ZipFile(FIXTURE) as archive:
@@ -165,16 +163,8 @@ def test_a_released_bundle_opens_and_runs_are_imported_corrected_and_deleted(hom
     assert_holds(*play(home, released.CHANGES, GOLDENS["changes"]))
 
 
-def _server():
-    try:
-        return Server()
-    except OSError as error:  # The same test, in another checkout.
-        if error.errno != errno.EADDRINUSE:
-            raise
-
-
 def test_a_released_store_hits_its_cache_resumes_and_finds_its_paper_and_tries(home):
-    with home.engine(until(_server)):
+    with home.engine(Server()):
         cases = play(home, released.WITH_SERVER, GOLDENS["with_server"])
         call = released.RUN_FROM_PYTHON
         assert_holds(*cases, (call, home.call(call), GOLDENS["calls"][call]))
