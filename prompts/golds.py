@@ -1,12 +1,15 @@
-"""What counts as right besides the gold as it is spelled: other golds, and numbers near it."""
+"""What counts as right besides the gold itself: other golds, other spellings, and near numbers."""
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
+
+import regex
 
 from probedeck.prompts.cells import MISSING, parse_texts
 from probedeck.prompts.item import Kind
@@ -16,6 +19,33 @@ from probedeck.prompts.templating import Template
 
 _FLOAT = re.compile(r"(?=\d*\.)[1-9](?:\.?\d){14}|\.0*[1-9]\d{14}")
 """So many digits come from binary arithmetic, in which 1.1 * 3 is 3.3000000000000003."""
+_SPELLINGS = (
+    (regex.compile(r"[\p{Pd}−]"), "-"),
+    (regex.compile("i\u0307"), "i"),  # What folding makes of İ
+    (regex.compile(r"(?<=\pL)['’](?=\pL)|(?<=\b\pL)\.(?=\pL\b)"), ""),  # O'Neill, U.S.
+    (regex.compile(r"(?<=(?<![\d.,])[1-9]\d{0,2}(?:,\d{3}){0,9}),(?=\d{3}\b)"), ""),  # 1,000
+)
+_MEANINGFUL = (
+    r"(?:[\pL\pM\pN]|(?<=\d)[.,](?=\d)|(?<![\w.])\.(?=\d))+"  # Words, with their decimal marks
+    r"|(?!`)[\pS%]|(?<=\w)#|(?<=\d ?)[-*/:](?= ?\d)"  # C++, 5%, C#, 1/2
+    r"|(?<![\w-])-(?=\.?[\w\p{Sc}])|(?<=\w)-(?![\w-])"  # -5, and the blood group O-
+)
+_OF_PROSE, _OF_A_FORMULA = regex.compile(_MEANINGFUL), regex.compile(rf"{_MEANINGFUL}|[-/()\[\]]")
+_OPERATOR = regex.compile(r"[\p{Sm}^]\s*[\w(]")
+_ARTICLE = re.compile(r"\b(?:the|an?) (?=\w\w)")
+_NO_EXPONENT = re.compile("[^²³¹⁰-⁻]+")
+
+
+@lru_cache(maxsize=65536)
+def norm(text: str) -> str:
+    """The text without case, punctuation, Markdown, articles and extra spaces, in one Unicode form.
+
+    Marks that change the meaning stay, and so does a text that is nothing but marks."""
+    text = _NO_EXPONENT.sub(lambda part: unicodedata.normalize("NFKC", part[0].casefold()), text)
+    for pattern, plain in _SPELLINGS:
+        text = pattern.sub(plain, text)
+    parts = (_OF_A_FORMULA if _OPERATOR.search(text) else _OF_PROSE).findall(text)
+    return _ARTICLE.sub("", " ".join(parts if re.search(r"[^\W_]", text) else text.split()))
 
 
 def golds_of(item: Mapping[str, Any]) -> list[str]:

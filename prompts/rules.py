@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from probedeck.errors import suggest
+from probedeck.prompts.item import Item
 from probedeck.prompts.limits import MOST_REPEATS
 from probedeck.prompts.source import Source
 
@@ -32,8 +33,9 @@ CUE_KINDS = (
 )
 LONGEST_CUE = 80
 MOST_FORMS = 1000
-BESIDE = {"cues": {}, "scoring": "sum"}
-"""The fields that are stored beside the others, unless they have these values."""
+MATCHES = ("loose", "exact")
+BESIDE = {"cues": {}, "scoring": "sum", "match": "exact"}
+"""The fields that are stored beside the others, each with what its absence means."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Rules:
     stop: list[str] = field(default_factory=list)
     cues: dict[str, list[str]] = field(default_factory=dict)
     scoring: str = "sum"
+    match: str = "loose"
+    """How free text is compared with its gold: by `norm`, or word for word."""
+
+    def for_items(self, items: Iterable[Item]) -> "Rules":
+        """Only free text can match loosely, and a sentence to rewrite never does."""
+        free = any(item.kind == "text" and "source" not in item.details for item in items)
+        return self if free else replace(self, match="exact")
 
     def to_doc(self) -> dict[str, Any]:
         """The four fields of store format 1, whose first readers fail on any other."""
@@ -51,16 +60,15 @@ class Rules:
 
     def stored(self) -> dict[str, Any]:
         """The keys that hold these rules in a run's description or in a re-extraction."""
-        beside = {name: getattr(self, name) for name in BESIDE}
-        return {"rules": self.to_doc()} | {n: v for n, v in beside.items() if v != BESIDE[n]}
+        return {"rules": self.to_doc()} | {name: getattr(self, name) for name in BESIDE}
 
     @classmethod
     def from_stored(cls, doc: Mapping[str, Any]) -> "Rules":
-        return cls(**doc["rules"], **{name: doc[name] for name in BESIDE if name in doc})
+        return cls(**doc["rules"], **{name: doc.get(name, BESIDE[name]) for name in BESIDE})
 
 
 def read_rules(source: Source, table: dict[str, Any]) -> Rules:
-    keys = ["rules", "disable", "aliases", "patterns", "stop", "cues"]
+    keys = ["rules", "disable", "aliases", "patterns", "stop", "cues", "match"]
     source.expect_keys(("extraction",), table, keys)
 
     def texts(key: str, default: list[str]) -> list[str]:
@@ -84,7 +92,10 @@ def read_rules(source: Source, table: dict[str, Any]) -> Rules:
     }
     stop = [text for text in texts("stop", []) if text]
     order = [name for name in order if name not in disabled]
-    return Rules(order, aliases, patterns, stop, _read_cues(source, table.get("cues", {})))
+    if (match := table.get("match", Rules.match)) not in MATCHES:
+        raise source.error(("extraction", "match"), 'write "loose" or "exact".')
+    cues = _read_cues(source, table.get("cues", {}))
+    return Rules(order, aliases, patterns, stop, cues, match=match)
 
 
 def _read_cues(source: Source, value: object) -> dict[str, list[str]]:

@@ -35,8 +35,10 @@ class Rereading:
 
     def edit_rules(self) -> None:
         rules = self.results.extractor.rules
-        table = {"rules": rules.order}
-        table |= {name: getattr(rules, name) for name in ("patterns", "stop", "aliases", "cues")}
+        names = ["patterns", "stop", "aliases", "cues"]
+        if any(row.doc.get("kind") == "text" for row in self.results.rows):
+            names.insert(0, "match")
+        table = {"rules": rules.order} | {name: getattr(rules, name) for name in names}
 
         def read(text: str) -> Rules:
             source = Source("The rules", text)

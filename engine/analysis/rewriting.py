@@ -12,6 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis.tally import ratio
 from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
+from probedeck.engine.runs.grading import same_text
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora import own_mistakes
 from probedeck.prompts.golds import golds_of
@@ -56,7 +57,7 @@ def _source(row: Row) -> str:
     return str(row.doc.get("details", {}).get("source", row.doc["prompt"]))
 
 
-def _scores(outputs: list[str], golds: list[list[str]]) -> Doc:
+def _scores(outputs: list[str], golds: list[list[str]], match: str) -> Doc:
     """Each output is held against its closest gold; BLEU-4 and chrF pool them in their own way."""
     from sacrebleu import BLEU, CHRF
 
@@ -69,7 +70,7 @@ def _scores(outputs: list[str], golds: list[list[str]]) -> Doc:
     unspaced = any(spaced(gold) != gold for own in golds for gold in own)
     bleu4 = BLEU(force=True, tokenize="zh" if unspaced else None)
     return {
-        "exact_match": mean(exact_match),
+        "exact_match": mean(lambda output, gold: same_text(output, gold, match)),
         "edit_distance": mean(Levenshtein.distance, min),
         "bleu": mean(lambda output, gold: unigram_bleu(spaced(output), spaced(gold))),
         "meteor": mean(lambda output, gold: meteor(spaced(output), spaced(gold))),
@@ -83,11 +84,11 @@ def metrics(rows: Sequence[Row]) -> Doc | None:
     rows = [row for row in rows if row.verdict != "error"]
     if not rows:
         return None
-    references = [golds_of(row.doc) for row in rows]
+    references, match = [golds_of(row.doc) for row in rows], rows[0].match
     return {
-        **_scores([row.answer or "" for row in rows], references),
+        **_scores([row.answer or "" for row in rows], references, match),
         "meteor_wordnet": has_wordnet(),
-        "copy_baseline": _scores(list(map(_source, rows)), references),
+        "copy_baseline": _scores(list(map(_source, rows)), references, match),
         "errors": error_analysis(rows),
     }
 

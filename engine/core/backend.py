@@ -32,6 +32,8 @@ class Response(TypedDict, total=False):
     thinking: str
     finish: str
     """`stop`, `length`, or `reasoning` if the budget ran out while the model was thinking."""
+    written_as: str
+    """Of an output that the limit cut: a chat's `reply`, or a `continuation` of the prompt."""
     scores: dict[str, float | None]
     """Each option's log-probability. None where a server did not list it."""
     unknown_below: float

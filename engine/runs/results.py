@@ -62,10 +62,12 @@ def combined(ruled: Doc, opinion: Doc | None) -> Doc:
 class Row:
     """The latest record of one slot."""
 
-    __slots__ = ("doc", "opinion", "override", "reading", "ruled")
+    __slots__ = ("doc", "match", "opinion", "override", "reading", "ruled")
 
-    def __init__(self, doc: Doc) -> None:
+    def __init__(self, doc: Doc, match: str = "exact") -> None:
         self.doc = doc
+        self.match = match
+        """How its run's rules compare free text."""
         self.ruled: Doc = doc["first_reading"]
         """What the rules read."""
         self.opinion: Doc | None = None
@@ -114,7 +116,7 @@ class Row:
             return "unanswered"
         if answer is None or doc["gold"] is None:
             return "measured"
-        return "correct" if is_right(doc, answer) else "wrong"
+        return "correct" if is_right(doc, answer, self.match) else "wrong"
 
 
 class Results:
@@ -152,10 +154,12 @@ class Results:
         overrides, opinions, readings, records = map(self._news, _READ_ORDER)
         with bulk_allocation():
             for doc in records:
-                self._add(Row(doc))
+                self._add(Row(doc, self.extractor.rules.match))
         for reading in readings:
             self.extractor = Extractor(Rules.from_stored(reading))
             self.rules_fixed = "fixed" in reading
+            for each in self.rows:
+                each.match = self.extractor.rules.match
             for item_id, repeat, changed in reading["changes"]:
                 if row := self.by_slot.get((item_id, repeat)):
                     row.ruled, row.reading = changed, combined(changed, row.opinion)
@@ -202,6 +206,11 @@ class Results:
             for item_id, repeat in each.get("cleared", ()):
                 if row := self.by_slot.get((item_id, repeat)):
                     row.override = None
+
+    def own(self, rules: Rules) -> Rules:
+        """A file's rules as this run would hold them. Its scoring rule stands in no file."""
+        rules = replace(rules, scoring=self.extractor.rules.scoring)
+        return rules.for_items(row.item for row in self.rows)
 
     def decision(self, row: Row) -> Decision:
         """The row's decision with its steps, worked out afresh."""

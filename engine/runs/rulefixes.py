@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.results import Results, taken_rules
+from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import (
     Reextraction,
     apply_reextraction,
@@ -21,7 +21,7 @@ from probedeck.store.store import Store
 
 def preview_fix(results: Results, rules: Rules) -> Reextraction:
     """With rules that were typed for this run, and stand in no file."""
-    return replace(preview_reextraction(results, _scored_as(results, rules)), fixed=True)
+    return replace(preview_reextraction(results, results.own(rules)), fixed=True)
 
 
 def preview_present(
@@ -32,9 +32,9 @@ def preview_present(
     The scoring rule is the run's, unless one is given."""
     if scoring:
         check_scoring(results, scoring)
-    own, before = results.extractor.rules, _rules_before_fix(results)
+    own, before = _stored_rules(results), _rules_before_fix(results)
     file = study or _study_file(results)
-    rules, fixed, note = _scored_as(results, load_rules(file)) if file else own, False, ""
+    rules, fixed, note = results.own(load_rules(file)) if file else own, False, ""
     if before and (not file or (rules == before != own and not study)):
         rules, fixed, note = own, True, "This run keeps the rules that were fixed in its review."
         if can_share(results):
@@ -70,24 +70,27 @@ def can_share(results: Results) -> bool:
 
 
 def preview_sharing(store: Store, results: Results) -> Sharing:
-    file, rules = _study_file(results), results.extractor.rules
+    file, rules = _study_file(results), _stored_rules(results)
     if not file or not can_share(results):
         raise InputError(
             f"Run {results.folder.id} has no study file of yours to hold its rules. Write them "
             "under [extraction] in any file, and give that to `reextract RUN --study FILE`."
         )
-    if _scored_as(results, load_rules(file)) not in (rules, _rules_before_fix(results)):
+    if results.own(filed := load_rules(file)) not in (rules, _rules_before_fix(results)):
         raise InputError(
             f"{file} has other rules than this run took from it, which would be lost. Edit its "
             "[extraction] section, and then `reextract` each run."
         )
-    sharing = Sharing(file, rules, [(results, preview_reextraction(results, rules))], [])
+    plans = [(results, preview_reextraction(results, rules))]
+    if results.own(replace(rules, match=filed.match)) == rules:  # It has no say on free text.
+        rules = replace(rules, match=filed.match)
+    sharing = Sharing(file, rules, plans, [])
     for run, spec in listed(store):
         of_study = spec.source and spec.source.name == file and not spec.unbundled
         if not of_study or spec.kind == "finetune" or run.id == results.folder.id:
             continue
         other = Results(run)
-        if (theirs := _scored_as(other, rules)) == other.extractor.rules:
+        if (theirs := other.own(rules)) == other.extractor.rules:
             continue
         if other.state.live or _rules_before_fix(other):
             sharing.left_out.append(run.id)
@@ -107,11 +110,14 @@ def _study_file(results: Results) -> str | None:
     return source.name if source and os.path.isfile(source.name) else None
 
 
+def _stored_rules(results: Results, fixes: bool = True) -> Rules:
+    """The run's latest rules, with the default match if they name none. A finetune's is exact."""
+    stored = [results.folder.description, *results.folder.table("readings").after()]
+    latest = [each for each in stored if fixes or "fixed" not in each][-1]
+    default = {} if results.spec.recipe else {"match": Rules.match}
+    return results.own(Rules.from_stored(default | latest))
+
+
 def _rules_before_fix(results: Results) -> Rules | None:
     """What the run last took from a file, if its rules have been fixed since."""
-    return taken_rules(results.folder) if results.rules_fixed else None
-
-
-def _scored_as(results: Results, rules: Rules) -> Rules:
-    """The scoring rule belongs to a run, and stands in no file."""
-    return replace(rules, scoring=results.extractor.rules.scoring)
+    return _stored_rules(results, fixes=False) if results.rules_fixed else None

@@ -131,7 +131,12 @@ class MainScreen(Page):
         self._show_status()
 
     def _study_reloaded(self, old: Study, _: None) -> None:
-        if self.results and self.results.extractor.rules == self.session.study.rules != old.rules:
+        new = self.session.study.rules
+        if (
+            self.results
+            and self.results.extractor.rules == self.results.own(new)
+            and new != old.rules
+        ):
             return  # The review has written this run's own rules to the file.
         self.app.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
         pickers.change(self.app)
