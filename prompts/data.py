@@ -17,6 +17,7 @@ from probedeck.prompts.item import Value, spell
 from probedeck.prompts.readers.folders import find_files
 from probedeck.prompts.readers.tables import Table, read_table
 from probedeck.prompts.source import Source
+from probedeck.saving import keep_as_input
 
 READERS = {
     "constituency": "probedeck.prompts.corpora.constituency.splits",
@@ -77,6 +78,7 @@ def read_data(
     expected = {*keys, *factors, *_named(source)}
     tables = {}
     for level, path in files.items():
+        keep_as_input(path)
         tables[level] = own = read_table(path, expected, encoding, notes.append, as_typed=True)
         if bigbench.is_task(own):
             bigbench.add_columns(own, notes.append)
@@ -99,6 +101,7 @@ def _corpus(source: Source, reader: str, given: Sequence[str]) -> Data:
         return whole
     files, rows = find_files(given, module.FILE_KINDS), dict[str, dict[str, Any]]()
     for level, path in files.items():
+        keep_as_input(path)
         for key, row in (part := module.read_rows(path)).rows.items():
             if key in rows:
                 raise InputError(f"{path} repeats {key} from {rows[key]['file']}. Leave one out.")

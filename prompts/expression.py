@@ -141,7 +141,7 @@ class Expression:
 
     @property
     def needs_scores(self) -> bool:
-        return not self.functions.isdisjoint(("logp", "tokens", "bits"))
+        return bool(self.functions)
 
     def evaluate(self, scope: Scope) -> float | None:
         """None where a part is not known, or the arithmetic has no finite result."""

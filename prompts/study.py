@@ -80,7 +80,6 @@ class Study:
     group_by: list[str]
     stratify_by: list[str]
     max_new_tokens: int
-    stated_max_new_tokens: int | None
     rules: Rules
     finetune: dict[str, Any]
     formulas: Formulas
@@ -128,6 +127,8 @@ class Study:
     def needs_scores(self) -> bool:
         """If so, it runs in score mode unless the user says otherwise."""
         measures = self.formulas.all.values()
+        if self.options and not self.gold and not measures:
+            return True  # Its tables show the options' shares, or a rating.
         return self.kind in ("pair", "passage") or any(each.needs_scores for each in measures)
 
     @property

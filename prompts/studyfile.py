@@ -28,7 +28,7 @@ STARTS = ("auto", "on", "off", "tokenizer")
 _SETTINGS = (
     *("name", "description", "kind", "options", "counterbalance", "gold", "label"),
     *("group_by", "stratify_by", "balance_by", "max_new_tokens", "item_by", "baseline", "bos"),
-    *("also_accept", "tolerance"),
+    *("also_accept", "tolerance", "base_max_new_tokens"),
 )
 _SECTIONS = (
     *("factors", "data", "demonstrations", "variables", "templates"),
@@ -119,6 +119,11 @@ class _Reader:
     def text(self, key: str, default: str) -> str:
         return self.source.expect((key,), self.top.get(key, default), str)
 
+    def tokens(self, key: str, default: int) -> int:
+        if (limit := self.source.expect((key,), self.top.get(key, default), int)) < 1:
+            raise self.source.error((key,), "allow at least one token.")
+        return limit
+
     def study(self) -> Study:
         source, top = self.source, self.top
         design, data = read_design(source, self.table("factors")), self.data()
@@ -147,9 +152,7 @@ class _Reader:
             )
         names += ["gold"] if gold else []
         group_by = self.factor_names("group_by", [], factors)
-        max_new_tokens = top.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
-        if source.expect(("max_new_tokens",), max_new_tokens, int) < 1:
-            raise source.error(("max_new_tokens",), "allow at least one token.")
+        base_tokens = self.tokens("base_max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
         study = Study(
             source=source,
             name=self.text("name", Path(source.name).stem),
@@ -182,8 +185,7 @@ class _Reader:
             balance_by=self.factor_names("balance_by", [], factors),
             group_by=group_by,
             stratify_by=self.factor_names("stratify_by", group_by, factors),
-            max_new_tokens=max_new_tokens,
-            stated_max_new_tokens=top.get("max_new_tokens"),
+            max_new_tokens=self.tokens("max_new_tokens", base_tokens),
             rules=read_rules(source, self.table("extraction")),
             finetune=self.table("finetune"),
             formulas=Formulas(source),
