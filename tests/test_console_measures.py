@@ -3,7 +3,6 @@
 import pytest
 
 from driving import console, imported, journey
-from probedeck.console.app.session import with_model
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import plan_study
 from probedeck.prompts.selection import Selection
@@ -75,5 +74,5 @@ async def test_the_runs_table_shows_the_measure_of_a_study_without_a_gold(store,
 
 def test_a_model_of_another_kind_is_measured_in_the_same_way():
     old = Settings("gpt2", mode="score", seed=3, dtype="bf16")
-    new = with_model(old, "openai:m")
+    new = old.for_model("openai:m")
     assert (new.mode, new.seed, new.dtype) == ("score", 3, "auto")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from probedeck.console.app.columns import short_model
 from probedeck.console.app.dialogs import Checklist, Picker, SeveralPicker
-from probedeck.console.app.session import with_model
 from probedeck.console.text import progress_text, short_path
 from probedeck.engine.backends.devices import Device, devices
 from probedeck.engine.core.model import Model
@@ -89,7 +88,10 @@ def model_choices(store: Store) -> list[tuple[str, str]]:
 
 def choose_model(app: "ProbedeckApp") -> None:
     def chosen(names: list[str]) -> None:
-        first, *others = (with_model(app.session.settings, name) for name in names)
+        old = app.session.settings
+        found = (old.for_model(name).checked() for name in names)
+        # The others take their settings from the first, which must keep the server and budget.
+        first, *others = sorted(found, key=lambda each: each.provider != old.provider)
         change(app, settings=first, more_models=[each.model for each in others])
 
     app.open_dialog(SeveralPicker(MODEL_TITLE, model_choices(app.session.store), True), chosen)

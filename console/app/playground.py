@@ -17,7 +17,6 @@ from probedeck.console.app.dialogs import Picker, TextForm
 from probedeck.console.app.options import options_form
 from probedeck.console.app.page import KeyBar, Page, Start
 from probedeck.console.app.pager import Pager, Reader
-from probedeck.console.app.session import with_model
 from probedeck.console.app.status import StatusBar
 from probedeck.console.text import plain, plural, short_path, visible
 from probedeck.console.views import draw_tokens
@@ -169,7 +168,7 @@ class PlaygroundScreen(Page):
     def action_model(self) -> None:
         self.app.open_dialog(
             Picker(pickers.MODEL_TITLE, pickers.model_choices(self.session.store), free=True),
-            lambda name: self._use(with_model(self.settings, name)),
+            lambda name: self._use(self.settings.for_model(name).checked()),
         )
 
     def action_options(self) -> None:

@@ -28,16 +28,6 @@ from probedeck.store.store import Store
 DEFAULT_STUDY, DEFAULT_MODEL = "control", "google/flan-t5-small"
 
 
-_OF_ANY_MODEL = ("mode", "max_new_tokens", "temperature", "repeats", "seed", "thinking", "cache")
-
-
-def with_model(old: Settings, name: str) -> Settings:
-    settings = replace(old, model=name, revision=None, price=None)
-    if settings.provider != old.provider:
-        settings = Settings(name, **{each: getattr(old, each) for each in _OF_ANY_MODEL})
-    return settings.checked()
-
-
 def lost_weights(spec: RunSpec) -> bool:
     """Of the steps at which a model was probed, only adapters are kept."""
     stepped = spec.origin and spec.origin.step and not spec.unbundled
@@ -143,7 +133,7 @@ class Session:
             self.reload_study()
         templates = [self.selection.template, *self.more_templates]
         worded = [self.plan(replace(self.selection, template=t), self.settings) for t in templates]
-        models = [self.settings, *(with_model(self.settings, m) for m in self.more_models)]
+        models = [self.settings, *(self.settings.for_model(m) for m in self.more_models)]
         return [plan.on(settings) for settings in models for plan in worded]
 
     def preview(self, index: int) -> Item:

@@ -43,7 +43,9 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
     if arguments.draft:
         # Editors end a file with a line break that nobody meant to send.
         draft = replace(draft, prompt=read_typed(arguments.draft).removesuffix("\n"))
-    if bench.settings.provider != "local":  # A live bar would hide the question about money.
+    rivals = map(bench.settings.for_model, getattr(arguments, "against", None) or ())
+    # A live bar would hide the question about money.
+    if any(each.provider != "local" for each in (bench.settings, *rivals)):
         yield bench, draft
         return
     with meter("trying") as shown:

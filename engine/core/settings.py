@@ -38,6 +38,12 @@ _OPTIONAL = (
     *("quantize", "template_args", "request_fields", "masking", *FOR_PASSAGES),
 )
 """Stored and hashed only where they are set, so that runs made without them keep their keys."""
+_ONLY_LOCAL = (
+    *("revision", "quantize", "bos", "dtype", "device", "batch_size", "fast", "chat"),
+    *("masking", "until", "products", "sampler"),
+)
+_ONLY_SERVED = ("base_url", "budget", "request_fields", "endpoint", "concurrency", "timeout")
+_OF_ONE_PROVIDER = ("base_url", "request_fields", "endpoint")
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,21 @@ class Settings:
         """Those of the optional settings that are set. Each can change a response."""
         values = {name: getattr(self, name) for name in _OPTIONAL}
         return {n: v for n, v in values.items() if v not in (getattr(Settings, n), {})}
+
+    def suited(self) -> "Settings":
+        """Without the options that are for the other kind of model, local or served."""
+        return self._without(_ONLY_SERVED if self.provider == "local" else _ONLY_LOCAL)
+
+    def for_model(self, name: str) -> "Settings":
+        """The same way of running, as far as it applies to another model."""
+        if name == self.model:
+            return self.suited()
+        other = replace(self, model=name, revision=None, price=None).suited()
+        moves = self.provider not in ("local", other.provider)
+        return other._without(_OF_ONE_PROVIDER) if moves else other
+
+    def _without(self, names: Iterable[str]) -> "Settings":
+        return replace(self, **{name: getattr(Settings, name) for name in names})
 
     def checked(self) -> "Settings":
         """These settings if they make sense, with a model folder's path made absolute."""

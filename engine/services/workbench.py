@@ -315,9 +315,8 @@ class Workbench:
         return sign(Table(title, columns, rows, notes), own)
 
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
-        plan, mine = self._plan(draft, self.cells(), "rival"), self.settings
-        plain = Settings("", mine.mode, max_new_tokens=mine.max_new_tokens, device=mine.device)
-        plans = [plan if m == mine.model else plan.on(replace(plain, model=m)) for m in models]
+        plan = self._plan(draft, self.cells(), "rival")
+        plans = [plan.on(self.settings.for_model(model)) for model in models]
         return side_by_side(self._finish(plans), self.study.group_by[:1], measure=self.measure)
 
     def full_plan(self, draft: Draft) -> Plan:

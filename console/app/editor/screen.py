@@ -26,7 +26,6 @@ from probedeck.console.app.options import options_form
 from probedeck.console.app.page import KeyBar, Page, Start
 from probedeck.console.app.pager import Pager
 from probedeck.console.app.record import RecordScreen
-from probedeck.console.app.session import with_model
 from probedeck.console.app.status import StatusBar
 from probedeck.console.app.textpane import TextPane
 from probedeck.console.text import plain, plural
@@ -282,7 +281,7 @@ class Editor(Page):
     def action_model(self) -> None:
         def chosen(names: list[str]) -> None:
             if len(names) == 1:
-                self._change(vars(with_model(self.bench.settings, names[0])), {})
+                self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
                 return
             self.work(
                 partial(self.bench.rivals, self.area.draft, names),
