@@ -131,8 +131,8 @@ class RunSpec:
         for name, kind in _PARTS.items():
             if (part := known.get(name)) is not None:
                 known[name] = _read(kind, part)
-        if beside := {name: doc.pop(name) for name in BESIDE if name in doc}:
-            known["rules"] = replace(known["rules"], **beside)
+        beside = {name: doc.pop(name, absent) for name, absent in BESIDE.items()}
+        known["rules"] = replace(known.get("rules", Rules()), **beside)
         extras = {name: value for name, value in doc.items() if name not in known}
         return replace(cls(**known), origin=origin, extras=extras)
 

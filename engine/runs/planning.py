@@ -216,6 +216,7 @@ def _with_scoring(plan: Plan, settings: Settings) -> Plan:
 
 
 def fitted(plan: Plan) -> Plan:
+    plan = replace(plan, spec=replace(plan.spec, rules=plan.spec.rules.for_items(plan.items)))
     spec, settings = plan.spec, plan.spec.settings
     if (size := len(plan.items) * settings.repeats) > MOST_RECORDS:
         raise InputError(

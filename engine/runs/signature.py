@@ -75,6 +75,7 @@ def choices(run: RunFolder, state: RunState) -> Doc:
         **({"epochs": None} if recipe.get("max_steps") else {}),
         "rules": digest(rules.to_doc())[:6],
         "cues": digest(rules.cues)[:6] if rules.cues else None,
+        "match": None if rules.match == "exact" else rules.match,
         "reader": reader and f"{reader['model']}@{digest(reader['signature'])[:6]}",
         **{name: model.get(name) for name in ("transformers", "torch", "openai", "ai21")},
         "probedeck": spec.probedeck,
