@@ -28,6 +28,18 @@ def same_measures(one: Source | None, other: Source | None) -> bool:
     return not tops or all(tops[0].get(key) == tops[1].get(key) for key in (*SECTIONS, "item_by"))
 
 
+def known_scores(record: Mapping[str, Any]) -> dict[str, float | None]:
+    """Each option's log-probability, with half its bound for one that a server did not list.
+
+    Such items hold the strongest preferences, so leaving them out would bias every mean. An option
+    stays unknown only where it could be the likeliest, and the item has no answer either."""
+    scores: dict[str, float | None] = dict(record.get("scores", {}))
+    best = max((score for score in scores.values() if score is not None), default=-math.inf)
+    if (bound := record.get("unknown_below")) is None or bound >= best:
+        return scores
+    return {option: bound - math.log(2) if s is None else s for option, s in scores.items()}
+
+
 class RecordScope:
     """One record. Given an item alone, it checks what a formula asks, and knows no value."""
 
@@ -58,10 +70,8 @@ class RecordScope:
             raise Misuse(f"an item has no option {option!r}. {suggest(option, options)}")
         if function == "share":
             return self._shares.get(option)
-        found: float | None = self.record.get("scores" if function == "logp" else "tokens", {}).get(
-            option
-        )
-        return found
+        found = known_scores(self.record) if function == "logp" else self.record.get("tokens", {})
+        return found.get(option)
 
     @cached_property
     def _shares(self) -> dict[str, float]:
@@ -69,8 +79,9 @@ class RecordScope:
         if "scores" not in self.record:
             options = [] if self.answer is None else self.record["options"]
             return {option: float(option == self.answer) for option in options}
-        scores = [self.record["scores"].get(option) for option in self.record["options"]]
-        if None in scores:
+        known = known_scores(self.record)
+        scores = [score for o in self.record["options"] if (score := known.get(o)) is not None]
+        if len(scores) < len(self.record["options"]):
             return {}
         weights = [math.exp(score - max(scores)) for score in scores]
         return {o: w / sum(weights) for o, w in zip(self.record["options"], weights, strict=True)}
