@@ -72,8 +72,6 @@ def grading_details(
     kind: Kind, gold: str | None, others: Sequence[str], tolerance: str | None
 ) -> dict[str, Any]:
     """The keys of an item's details. A ValueError says what is wrong."""
-    if others and kind not in ("text", "number"):
-        raise ValueError("only free text and numbers can have several golds. Keep one.")
     if kind == "number" and gold is not None:
         for each in (gold, *others):
             if value_of(each) is None:
@@ -112,8 +110,6 @@ class Grading:
         for key in {"also_accept", "tolerance"} & set(top):
             if top.get("gold", "") == "":
                 raise source.error((key,), "the study has no gold. Add one, or take this out.")
-        if listed and top.get("options"):
-            raise source.error(("also_accept",), "only free text and numbers have several golds.")
         if tolerance is not None and top.get("kind") != "number":
             raise source.error(("tolerance",), 'only numbers have one. Add kind = "number".')
         if tolerance is not None and not _is_tolerance(tolerance := str(tolerance).strip()):

@@ -11,7 +11,7 @@ def same_text(one: str, other: str, match: str) -> bool:
 
 def is_right(record: Doc, answer: str, match: str) -> bool:
     if answer == record["gold"] or record["options"]:
-        return bool(answer == record["gold"])
+        return answer in golds_of(record)
     if record.get("kind") == "number":
         tolerance = record.get("details", {}).get("tolerance", "0")
         return any(is_near(answer, gold, tolerance) for gold in golds_of(record))
