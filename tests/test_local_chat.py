@@ -16,10 +16,13 @@ from families import (
     QWEN3_5,
     save_family,
 )
-from probedeck.engine.core.backend import Request
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.sources import uses_chat_template
+from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 from support import JOHN
-from tiny import Local, save_model, tokenizer
+from tiny import CHAT, Local, save_model, tokenizer
 
 QUESTION = Request("0", JOHN, ["John", "Mary"])
 THOUGHT = "Is it John? No"
@@ -179,6 +182,28 @@ def test_a_wrappers_template_may_lie_with_its_processor_and_want_parts(tmp_path)
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": in_parts}))
     (reply,) = Local(str(tmp_path)).ask([QUESTION])
     assert reply["model_input"] == MISTRAL.before_answer.format(JOHN)
+    assert uses_chat_template(Settings(str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("family", "template", "chat", "expected"),
+    [
+        ("llama", CHAT, "auto", True),
+        ("llama", CHAT, "off", False),
+        ("llama", None, "auto", False),
+        ("t5", CHAT, "auto", False),
+    ],
+)
+def test_a_plan_knows_as_the_worker_does_whether_a_template_is_used(
+    tmp_path, family, template, chat, expected
+):
+    model = save_model(tmp_path / "base", family, words=tokenizer(chat=template))
+    settings = Settings(model, chat=chat)
+    assert LocalBackend(Channel(lambda _: None)).identify(settings)["chat_template"] is expected
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text('{"base_model_name_or_path": "base"}')
+    assert uses_chat_template(settings) is expected
+    assert uses_chat_template(replace(settings, model=str(adapter))) is expected
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers as hf
 
-from probedeck.engine.backends.local import kernels
+from probedeck.engine.backends.local import continuous, kernels, pages, plain
 from probedeck.engine.backends.local.fast import choose_path
 from probedeck.engine.backends.local.plain import PlainPath
 from probedeck.engine.core.backend import Request
@@ -173,6 +173,33 @@ def test_an_overlong_prompt_is_an_error_that_is_announced_first(tmp_path):
     short, long = local.ask(["Who came?", " Casey" * 80])
     assert "output" in short and "context of 64" in long["error"]
     assert local.warnings[0].startswith("1 of 2 prompts")
+
+
+@pytest.mark.parametrize(
+    ("family", "fast"), [("gpt2", True), ("gpt2", False), ("gpt_neo", False), ("bart", True)]
+)
+def test_a_reply_goes_on_until_the_context_is_full(tmp_path, family, fast):
+    name = save_model(tmp_path, family, max_position_embeddings=24)
+    local, prompts = Local(name, max_new_tokens=1024, fast=fast), ["Who", " Casey" * 21, "by a"]
+    model, words = local.backend.path.model, local.backend.checkpoint.tokenizer
+    for prompt, reply in zip(prompts, local.ask(prompts), strict=True):
+        room = 23 if family == "bart" else 24 - len(words(prompt).input_ids)
+        assert reply["output"] == one_at_a_time(model, words, prompt, [], room)[1]
+        assert reply["finish"] == "length"
+
+
+def test_memory_is_taken_as_replies_grow_and_not_for_their_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(continuous, "HEADROOM", 4)
+    monkeypatch.setattr(plain, "WORTH_REGROUPING", 2)
+    taken, reserve = [], pages.Pages.reserve
+    monkeypatch.setattr(
+        pages.Pages, "reserve", lambda *a: (taken.append(a[0].size * a[1]), reserve(*a))
+    )
+    name = save_model(tmp_path, "llama", eos_token_id=list(range(2, 22)))
+    quick, slow = (Local(name, max_new_tokens=1024, fast=fast).ask(WORDS) for fast in (True, False))
+    assert [each["output"] for each in quick] == [each["output"] for each in slow]
+    assert {each["finish"] for each in quick} == {"stop"}
+    assert taken[0] < taken[-1] < len(WORDS) * 200
 
 
 def starve(local, most):

@@ -165,7 +165,7 @@ class LocalBackend:
         first, *sample = requests
         self._check_kinds([first], settings)
         scoring = settings.mode == "score"
-        if problem := self._problem(self.encoder.encode([first], scoring)[0], settings):
+        if problem := self._problem(self.encoder.encode([first], scoring)[0]):
             raise InputError(problem)
         seen = insight(self.encoder, self.path, first, settings.max_new_tokens or 1)
         return seen | {"tokenization": tokenization(self.encoder, sample or [first])}
@@ -174,12 +174,11 @@ class LocalBackend:
         self._check_kinds(requests, settings)
         # Encoded ahead of the rest, so that the user hears of them before the model runs.
         limit = self.checkpoint.context_length
-        room = limit and limit - (self.encoder.thinking.budget if self.encoder.thinking else 0)
-        long = [each for each in requests if room and _most_tokens(each, settings) > room]
+        long = [each for each in requests if limit and _most_tokens(each) > limit]
         encode = partial(self.encoder.encode, scoring=settings.mode == "score")
         refused: Responses = {}
         for part in batching.windows(long, self.path.largest_window):
-            refused |= self._refusals(encode(part), settings)
+            refused |= self._refusals(encode(part))
         if refused:
             self.channel.warn(
                 f"{len(refused):,} of {len(requests):,} prompts given to the model cannot run, and "
@@ -191,7 +190,7 @@ class LocalBackend:
         for encoded in batching.one_ahead(
             encode, batching.windows(runnable, self.path.largest_window)
         ):
-            if refused := self._refusals(encoded, settings):
+            if refused := self._refusals(encoded):
                 yield refused
             window = [each for each in encoded if each.request.key not in refused]
             runner.add(window)
@@ -228,8 +227,8 @@ class LocalBackend:
             if answered:
                 yield answered
 
-    def _refusals(self, encoded: list[Encoded], settings: Settings) -> Responses:
-        problems = ((each.request.key, self._problem(each, settings)) for each in encoded)
+    def _refusals(self, encoded: list[Encoded]) -> Responses:
+        problems = ((each.request.key, self._problem(each)) for each in encoded)
         return {key: {"error": text} for key, text in problems if text}
 
     def _make_room(self) -> None:
@@ -299,10 +298,10 @@ class LocalBackend:
                 "Choose a causal or masked model."
             )
 
-    def _problem(self, each: Encoded, settings: Settings) -> str | None:
+    def _problem(self, each: Encoded) -> str | None:
         if each.problem or (each.offsets and not each.masked):  # A passage is read in windows.
             return each.problem
-        answer = each.length - len(each.context) or each.steps(settings.max_new_tokens or 0)
+        answer = each.length - len(each.context) or 1  # A reply ends when the context is full.
         needed = len(each.context) + answer
         if self.checkpoint.kind != "causal":
             needed = max(len(each.context), answer)
@@ -311,14 +310,13 @@ class LocalBackend:
             return None
         if each.masked:
             return f"The text's {needed:,} tokens exceed the model's {limit:,}. Shorten it."
-        flag = "--thinking-tokens" if each.steps(0) else "--max-new-tokens"
         return (
             f"The prompt's {len(each.context):,} tokens and {answer:,} for the answer exceed the "
-            f"model's context of {limit:,}. Shorten the prompt or lower {flag}."
+            f"model's context of {limit:,}. Shorten the prompt."
         )
 
 
-def _most_tokens(request: Request, settings: Settings) -> int:
+def _most_tokens(request: Request) -> int:
     """A token holds at least a byte, and a chat template adds a few lines."""
     answer = max(map(len, map(str.encode, request.options)), default=0)
-    return len(request.flat.encode()) + max(answer, settings.max_new_tokens or 0) + 256
+    return len(request.flat.encode()) + answer + 256

@@ -22,7 +22,7 @@ from probedeck.engine.core.options import shared_length
 FOR_REPLIES = 0.5
 """The share of the free memory that pages may take."""
 HEADROOM = 256
-"""A reply begins only if there is room for so many of its tokens. Most end before their limit."""
+"""Room is made for so many more tokens of a reply, since most end long before their limit."""
 PAGE_SIZES, LARGEST_PAGE = ((16, 48), (32, 128), (64, 1024)), 128
 """In tokens, each for texts of up to so many. Larger pages are quicker, but stand emptier."""
 SHORTEST_STEM, WORTH_A_STEM = 64, 512
@@ -55,7 +55,7 @@ class Decoder:
         self._vacant, self._stems_made = list(range(lanes)), 0
         self._pages: Pages | None = None
         self._is_tight = False
-        """Whether the pages could run out before the replies reach their limits."""
+        """Whether the pages lack the room that the replies are likely to need."""
         self._token, self._position, self._stem_length = numpy.zeros((3, lanes), int)
         """For each lane: the token to read next, its position, and where its pages begin."""
 
@@ -73,7 +73,7 @@ class Decoder:
         for place, each in enumerate(waiting[:count]):
             text = _text(each)
             stem = next((len(s.tokens) for s in stems if text[: len(s.tokens)] == s.tokens), 0)
-            free -= pages.count(min(self._longest(each), len(text) + HEADROOM) - stem)
+            free -= pages.count(self._likely(each) - stem)
             if free < 0:
                 return place or int(not self._rows)
         return count
@@ -117,6 +117,8 @@ class Decoder:
             places = self._position[lanes] - self._stem_length[lanes]
             ranks = places // pages.size
             turning = pages.table[lanes, ranks] < 0
+            if turning.sum() > pages.free:
+                self._reserve([])
             if turning.sum() <= pages.free:
                 break
             youngest = min(self._rows, key=lambda row: len(row.generation.tokens))
@@ -140,24 +142,28 @@ class Decoder:
     def _longest(self, each: Generation) -> int:
         return len(each.prompt.context) + each.prompt.steps(self._chooser.writing.limit)
 
+    def _likely(self, each: Generation) -> int:
+        return min(self._longest(each), len(each.prompt.context) + len(each.tokens) + HEADROOM)
+
     def _reserve(self, new: list[_Row]) -> Pages:
         """Take at once what all lanes are likely to need, so that pages seldom have to move."""
         rows, lanes = self._rows + new, len(self._token)
-        longest = [self._longest(row.generation) - self._stem_length[row.lane] for row in rows]
-        size = next((size for size, most in PAGE_SIZES if max(longest) < most), LARGEST_PAGE)
+        lengths = [self._likely(row.generation) - self._stem_length[row.lane] for row in rows]
+        size = next((size for size, most in PAGE_SIZES if max(lengths) < most), LARGEST_PAGE)
         pages = self._pages = self._pages or Pages(size, lanes)
-        worst, capacity = [pages.count(int(each)) for each in longest], pages.capacity
-        if capacity < sum(worst):
+        likely, capacity = [pages.count(int(each)) for each in lengths], pages.capacity
+        if capacity < sum(likely):
             spare = int(FOR_REPLIES * spare_memory(self._model.model))
             affordable = spare // (self._cache.token_bytes * pages.size)
-            wanted = min(lanes * (max(worst) * 5 // 4), affordable)
+            wanted = min(lanes * (max(likely) * 5 // 4), affordable)
             now = (self._position[row.lane] - self._stem_length[row.lane] for row in new)
-            needed = max(*worst, capacity - pages.free + sum(pages.count(int(n)) for n in now))
+            needed = max(*likely, capacity - pages.free + sum(pages.count(int(n)) for n in now))
             capacity = max(
-                needed, wanted if wanted >= min(sum(worst), 1.5 * capacity) else capacity
+                needed, wanted if wanted >= min(sum(likely), 1.5 * capacity) else capacity
             )
-        self._is_tight = capacity < sum(worst)
-        pages.reserve(capacity, max(worst), self._cache.layers)
+        self._is_tight = capacity < sum(likely)
+        longest = max(self._longest(row.generation) for row in rows)
+        pages.reserve(capacity, pages.count(longest), self._cache.layers)
         return pages
 
     def _stems(self) -> list[_Stem]:

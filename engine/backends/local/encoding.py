@@ -8,6 +8,7 @@ from typing import Any
 from probedeck.engine.backends.local.checkpoint import Checkpoint
 from probedeck.engine.backends.local.masking import Masked, mask, with_offsets
 from probedeck.engine.backends.local.template import Template
+from probedeck.engine.backends.local.traits import UNLIMITED
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import SWITCHES, ChatFormat, option_gap
 from probedeck.engine.core.options import shared_length
@@ -60,6 +61,8 @@ class Encoded:
     """Where a passage's tokens, which are its one continuation, lie in its text."""
     masked: list[Masked] = field(default_factory=list)
     """For a masked model, each continuation in its place."""
+    room: int = UNLIMITED
+    """How many tokens can be written before the model's context is full."""
 
     @property
     def length(self) -> int:
@@ -67,7 +70,7 @@ class Encoded:
 
     def steps(self, limit: int) -> int:
         """The most tokens that may be written, if the answer may have `limit`."""
-        return limit + (self.thinking.budget if self.thinking else 0)
+        return min(self.room, limit + (self.thinking.budget if self.thinking else 0))
 
 
 class Encoder:
@@ -129,7 +132,7 @@ class Encoder:
     def thinking(self) -> Thinking | None:
         if not self.format or not self.format.marks:
             return None
-        room = (self._checkpoint.context_length or 10**9) // 2
+        room = (self._checkpoint.context_length or UNLIMITED) // 2
         budget = self._settings.thinking_tokens or min(DEFAULT_THINKING_TOKENS, room)
         chat = self.format
         return Thinking(self.tokenizer, self.format.marks, chat.opened, budget * chat.thinks)
@@ -184,9 +187,11 @@ class Encoder:
                 self._mask(each, each.text, each.request.options)
         elif scoring:
             self._tokenize_options(encoded)
+        limit = self._checkpoint.context_length or UNLIMITED
         for each in encoded:
             each.context = each.context or self.start
             each.problem = self._problem(each)
+            each.room = limit - len(each.context) if self.kind == "causal" else limit - 1
         return encoded
 
     def _encode_passages(self, requests: list[Request]) -> list[Encoded]:

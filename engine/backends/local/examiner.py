@@ -124,23 +124,17 @@ class Examiner:
     def _write(self, lessons: list[Lesson]) -> list[str]:
         # An untrained model may never stop; twice the longest target is wrong already.
         limit = 2 * max(len(lesson.reply) for lesson in lessons) + 8
-        context = self._checkpoint.context_length or 10**9
-        by_limit: dict[int, list[int]] = defaultdict(list)
-        for index, lesson in enumerate(lessons):
-            room = context - (len(lesson.prompt) + 1 if lesson.causal else 2)
-            by_limit[max(1, min(limit, room))].append(index)
+        settings = replace(self._settings, max_new_tokens=limit)
+        requests = [request_of(each.example, str(index)) for index, each in enumerate(lessons)]
         outputs = [""] * len(lessons)
         # On a line of its own, so that a pause does not cut a validation short.
         with self.backend(Channel(lambda _: None)) as backend:
-            for tokens, indexes in by_limit.items():
-                settings = replace(self._settings, max_new_tokens=tokens)
-                backend.identify(settings)
-                backend.load(settings)
-                requests = [request_of(lessons[index].example, str(index)) for index in indexes]
-                for responses in backend.answer(requests, settings):
-                    for key, response in responses.items():
-                        if "error" in response:
-                            raise ProbedeckError(f"Validation failed. {response['error']}")
-                        phrases = lessons[int(key)].example.get("restore", {})
-                        outputs[int(key)] = restore(response["output"].strip(), phrases)
+            backend.identify(settings)
+            backend.load(settings)
+            for responses in backend.answer(requests, settings):
+                for key, response in responses.items():
+                    if "error" in response:
+                        raise ProbedeckError(f"Validation failed. {response['error']}")
+                    phrases = lessons[int(key)].example.get("restore", {})
+                    outputs[int(key)] = restore(response["output"].strip(), phrases)
         return outputs

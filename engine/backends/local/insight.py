@@ -13,6 +13,8 @@ from probedeck.engine.backends.local.responses import pieces, written
 from probedeck.engine.core.backend import Doc, Request
 
 TOP_TOKENS = 10
+GLANCE = 64
+"""The most tokens that are written for the view of a prompt."""
 
 
 def tokenization(encoder: Encoder, requests: list[Request]) -> Doc:
@@ -72,9 +74,9 @@ def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
             inputs["decoder_input_ids"] = torch.tensor([decoder_start(model)], device=model.device)
         following = model(**inputs).logits[0, -1, : len(tokenizer)].float().softmax(-1)
         values, ids = following.topk(min(TOP_TOKENS, len(following)))
-        # A glance at a prompt should not wait for a long thought.
+        # A glance at a prompt should not wait for a long thought or reply.
         brief = prompt.thinking and replace(prompt.thinking, budget=0)
-        (reply,) = path.generate([replace(prompt, thinking=brief)], limit, 0.0)
+        (reply,) = path.generate([replace(prompt, thinking=brief)], min(limit, GLANCE), 0.0)
     seen["top"] = list(zip(pieces(tokenizer, ids.tolist()), values.tolist(), strict=True))
     response = written(tokenizer, model.dtype, prompt, reply)
     seen["output"] = response.get("output") or response.get("thinking", "")

@@ -18,9 +18,11 @@ SHORT = 20
 """An item counts as at least this many tokens."""
 FEW_OPTIONS = 4
 """An item with more than this counts as several."""
-THINKING_COUNTS = 1 / 32
-"""How much a token that may be spent on thinking counts towards a batch's size, against one of a
-prompt. It needs room only for its keys and values, and most replies end early."""
+WRITING_COUNTS = 1 / 32
+"""How much a token that may be written counts towards a batch's size, against one of a prompt. It
+needs room only for its keys and values, and most replies end early."""
+WORTH_REGROUPING = 64
+"""After so many steps, it pays to read the unfinished replies again without those that ended."""
 TokenScores = list[list[float]]
 """For each option, the log-probability of each of its tokens."""
 Wanted = Sequence[Sequence[Sequence[tuple[int, int]]]]
@@ -99,7 +101,7 @@ class PlainPath:
         rows, room = 0, min(self.room(size))
         for each in sorted(window, key=lambda each: each.length):
             own = max(1, math.ceil(len(each.continuations) / FEW_OPTIONS))
-            length = max(each.length + each.steps(0) * THINKING_COUNTS, SHORT)
+            length = max(each.length + each.steps(limit) * WRITING_COUNTS, SHORT)
             if not batches or rows + own > min(size, room / length):
                 batches.append([])
                 rows = 0
@@ -114,41 +116,42 @@ class PlainPath:
         return self.write(batch, Writing(limit, temperature))
 
     def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
-        chooser, generations = (
-            Chooser(self.model, self.tokenizer, writing),
-            [*map(Generation, batch)],
-        )
-        forced = len(decoder_start(self.model)) - 1 if self.kind == "seq2seq" else 0
+        chooser = Chooser(self.model, self.tokenizer, writing)
+        generations = [*map(Generation, batch)]
+        while going := [each for each in generations if not each.ended]:
+            self._go_on(going, chooser)
+        return generations
+
+    def _go_on(self, going: list[Generation], chooser: Chooser) -> None:
+        """Until one reply has filled the context, since even an ended row takes positions."""
+        causal = self.kind == "causal"
+        forced = 0 if causal else len(decoder_start(self.model)) - 1
+        rows = [each.prompt.context + each.tokens for each in going]
+        ids, mask = pad(rows, self.model.device, self._filler, left=causal)
 
         def force_choice(so_far: Any, logits: Any) -> Any:
             if so_far.shape[1] <= forced:
                 return logits
-            chosen = torch.tensor(chooser.choose(generations, logits), device=logits.device)
+            chosen = torch.tensor(chooser.choose(going, logits), device=logits.device)
             return torch.zeros_like(logits).scatter_(1, chosen[:, None], 1.0)
 
         def ended(so_far: Any, *_: Any, **__: Any) -> Any:
-            return torch.tensor([each.ended for each in generations], device=so_far.device)
+            done = torch.tensor([each.ended for each in going], device=so_far.device)
+            is_late = causal and so_far.shape[1] - ids.shape[1] >= WORTH_REGROUPING
+            return done | (is_late and 2 * done.sum() >= len(going))
 
-        def go_on(steps: int) -> None:
-            rows = [each.prompt.context + each.tokens for each in generations]
-            ids, mask = pad(rows, self.model.device, self._filler, left=self.kind == "causal")
-            self.model.generate(
-                input_ids=ids,
-                attention_mask=mask,
-                max_new_tokens=steps + forced,
-                pad_token_id=self._filler,
-                logits_processor=[force_choice],
-                stopping_criteria=[ended],
-            )
-
-        steps = max(each.steps(writing.limit) for each in batch)
+        steps = min(each.prompt.room - len(each.tokens) for each in going)
         # Phi-3 discards its cache at this length, and transformers 5.17 then loses the prompt.
-        before = self.traits.alone_past + 1 - max(len(each.context) for each in batch)
-        if 0 < before < steps:
-            go_on(before)
-        if not all(each.ended for each in generations):
-            go_on(steps)
-        return generations
+        if (before := self.traits.alone_past + 1 - ids.shape[1]) > 0:
+            steps = min(steps, before)
+        self.model.generate(
+            input_ids=ids,
+            attention_mask=mask,
+            max_new_tokens=min(steps, going[0].prompt.steps(chooser.writing.limit)) + forced,
+            pad_token_id=self._filler,
+            logits_processor=[force_choice],
+            stopping_criteria=[ended],
+        )
 
     def score(self, batch: list[Encoded], pick: Picker = pick_scores) -> list[TokenScores]:
         if self.kind == "masked":

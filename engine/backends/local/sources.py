@@ -1,17 +1,19 @@
-"""Where a model's files are, and a name for exactly those files."""
+"""Where a model's files are, a name for exactly those files, and what they tell without torch."""
 
 import hashlib
+import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub import errors as hub
 
-from probedeck.engine.core.settings import CONFIG_FILES
+from probedeck.engine.core.settings import CONFIG_FILES, Settings, base_folder
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.cache import digest
 
@@ -92,9 +94,45 @@ def optional_file(name: str, revision: str, file: str) -> Path | None:
     """A file that some models lack."""
     if os.path.isabs(name):
         return path if (path := Path(name, file)).is_file() else None
+    # The cache also remembers that a commit lacks a file, and a download would ask again.
+    if (known := try_to_load_from_cache(name, file, revision=revision)) is not None:
+        return Path(known) if isinstance(known, str) else None
     with suppress(hub.EntryNotFoundError):
         return Path(hf_hub_download(name, file, revision=revision))
     return None
+
+
+def uses_chat_template(settings: Settings) -> bool:
+    """Whether the worker will put prompts into a chat template, found in the files that it reads.
+
+    True if they cannot be read: the worker says why, and a resumed run is then not cut short."""
+    if settings.chat != "auto":
+        return settings.chat == "on"
+    try:
+        return _has_chat_template(settings.model, settings.revision)
+    except (ProbedeckError, OSError, ValueError, KeyError):
+        return True
+
+
+def _has_chat_template(name: str, revision: str | None) -> bool:
+    commit = "" if os.path.isabs(name) else hub_config(name, revision).parent.name
+
+    def read(file: str) -> Any:
+        path = optional_file(name, commit, file)
+        return json.loads(path.read_bytes()) if path else {}
+
+    config, tokenizer = read(CONFIG_FILES[0]), read("tokenizer_config.json")
+    if not config and not tokenizer:  # An adapter that leaves the tokenizer to its base.
+        adapter = read(CONFIG_FILES[1])
+        base = adapter["base_model_name_or_path"]
+        return _has_chat_template(
+            str(base_folder(Path(name), base) or base), adapter.get("revision")
+        )
+    return not config.get("is_encoder_decoder") and bool(
+        tokenizer.get("chat_template")
+        or optional_file(name, commit, "chat_template.jinja")
+        or read("chat_template.json")
+    )
 
 
 def _download_config(model: str, revision: str | None) -> Path:

@@ -77,7 +77,8 @@ class TriePath(PlainPath):
                 batches.append([])
                 total = cost
             batches[-1].append(each)
-        return batches + super().batches([e for e in window if not self.reaches([e], limit)], size)
+        far = [each for each in window if not self.reaches([each], limit)]
+        return batches + super().batches(far, size, limit)
 
     def _costs(self, ordered: list[Encoded]) -> Iterator[_Cost]:
         previous, slots = list[int](), list[int]()
