@@ -1,23 +1,34 @@
-"""What a cell of a user's table means: a number, true or false, nothing, or a list of options."""
+"""What the cells of a user's column mean: numbers, yes and no, lists, text, or nothing."""
 
 import ast
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
+from probedeck.prompts.amounts import Comma, amount, commas_shown
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.limits import is_too_deep
 
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"})
-"""As R, pandas, spreadsheets and databases write it. `None` and `null` are also words."""
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"}
+)
+"""As R, pandas, spreadsheets and databases write it."""
+_GAPS = frozenset({"na", "nan", "n/a", "none", "null", "-", "–", "—", "."})
+"""These are missing among numbers or truths, and are words among words."""
+_TRUTHS = {"true": True, "false": False}
+_PLAIN_ANSWERS = _TRUTHS | {"yes": True, "no": False}
+_ANSWERS = _PLAIN_ANSWERS | {"y": True, "n": False, "t": True, "f": False}
 PLACE = "file and line"
 """The key that says where a row stands. No column's name has a space."""
-# A leading zero marks a code. pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
+
+# pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
 _ELEMENT = rf"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|(?i:true|false)|{_NUMBER.pattern})"""
@@ -45,115 +56,127 @@ def tidy(text: str) -> str:
     return plain.replace("\xa0", " ").strip()
 
 
+@dataclass(frozen=True)
+class Column:
+    """How the cells of a column are read. Its ValueErrors go on from `the column has`."""
+
+    kind: Literal["number", "truth", "list", "text", "empty"] = "text"
+    comma: Comma = "unseen"
+
+    @classmethod
+    def of(cls, cells: Collection[object], otherwise: Comma = "unseen") -> "Column":
+        """`otherwise` is what a comma is if no cell shows that."""
+        shown = commas_shown(cells)
+        comma = "unknown" if len(shown) > 1 else next(iter(shown), otherwise)
+        counts = Counter(map(spell, cells))
+        filled = {text: n for text, n in counts.items() if not _is_gap(text.strip())}
+        words = {text: text.strip().lower() for text in counts}
+        answers = {text: n for text, n in filled.items() if words[text] in _ANSWERS}
+        # A lone F may be a sex, and `no` beside blanks or among many words a determiner.
+        are_answers = len({_ANSWERS[words[text]] for text in answers}) == 2
+        are_answers |= set(words.values()) <= _PLAIN_ANSWERS.keys()
+        if all(text.strip() in MISSING for text in counts):
+            return cls("empty", comma)
+        if are_answers and 2 * sum(answers.values()) > sum(filled.values()):
+            return cls("truth", comma)
+        if filled and all(map(is_number, filled)) and comma != "list":
+            return cls("number", comma)
+        are_lists = filled and all(_LIST.fullmatch(text.strip()) for text in filled)
+        return cls("list" if are_lists or comma == "list" else "text", comma)
+
+    def meaning(self, cell: object) -> Value | None:
+        """A number, a truth, nothing, or else the tidied text, as for a number that is unclear."""
+        return cell if isinstance(cell, int | float) else _meaning(self, spell(cell))
+
+    def number(self, cell: object) -> float | None:
+        """None if it is missing."""
+        if isinstance(cell, int | float):
+            return float(cell)
+        if _is_gap(text := tidy(spell(cell))):
+            return None
+        answers = _ANSWERS if self.kind == "truth" else _PLAIN_ANSWERS
+        if text.lower() in answers:
+            return float(answers[text.lower()])
+        if (found := amount(text)) and found.is_number:
+            return found.value(self.comma)
+        raise ValueError(f"{text!r:.40}, which is no number.")
+
+    def numbers(self, cell: object) -> list[float]:
+        """One number, or several that are listed as in `4,2,3`, `4|2` or `[4, 2]`."""
+        parts = cell if isinstance(cell, list) else [cell]
+        if isinstance(cell, str):
+            if bracketed := re.fullmatch(r"\[(.*)\]|c\((.*)\)", cell.strip()):
+                parts = re.split(r"[\s,;|]+", bracketed[1] or bracketed[2] or "")
+            else:
+                parts = re.split("[,;|]" if self.comma == "list" else "[;|]", cell)
+        return [value for value in map(self.number, parts) if value is not None]
+
+    def plain(self, cell: object) -> str:
+        """The cell, with a decimal point and no grouping if it could be read in two ways."""
+        found = amount(cell) if isinstance(cell, str) else None
+        return found.plain(self.comma) if found and found.is_ambiguous else spell(cell)
+
+    def decides(self, cell: object) -> bool:
+        """Whether the cell would be read otherwise without its column."""
+        found = amount(cell) if isinstance(cell, str) else None
+        return found is not None and found.digits(self.comma) != found.digits(ALONE.comma)
+
+
+ALONE = Column()
+"""Reads a cell by itself."""
+
+
+def _is_gap(text: str) -> bool:
+    return text in MISSING or text.lower() in _GAPS
+
+
 @lru_cache(maxsize=4096)
-def meaning(text: str) -> Value | None:
-    """From this cell alone, so that no other row can change it."""
+def _meaning(column: Column, text: str) -> Value | None:
     text = tidy(text)
-    if text in MISSING:
+    if text in MISSING or (column.kind in ("number", "truth") and _is_gap(text)):
         return None
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if _NUMBER.fullmatch(number := text.replace("\u2212", "-")):
-        return int(float(number)) if float(number).is_integer() else float(number)
+    if text.lower() in (_ANSWERS if column.kind == "truth" else _TRUTHS):
+        return _ANSWERS[text.lower()]
+    if (found := amount(text)) and is_number(text) and found.digits(column.comma):
+        return int(number) if (number := found.value(column.comma)).is_integer() else number
     return text
 
 
+def meaning(text: str) -> Value | None:
+    return _meaning(ALONE, text)
+
+
 def is_number(text: str) -> bool:
-    """As `meaning` reads plain digits, and quick on a sentence."""
-    return bool(_NUMBER.fullmatch(text.strip()))
+    return (found := amount(text)) is not None and found.is_number and not found.is_code
+
+
+def unit_of(text: str) -> str:
+    return found.unit if (found := amount(text)) else ""
 
 
 def mean_the_same(one: str, other: str) -> bool:
     """`4` and `4.0`, or `True` and `TRUE`, which programs turn into each other on saving."""
-    return repr(meaning(one)) == repr(meaning(other)) and (one == other or meaning(one) is not None)
+    alike = repr(meaning(one)) == repr(meaning(other)) and unit_of(one) == unit_of(other)
+    return alike and (one == other or meaning(one) is not None)
 
 
-class Typed(str):
-    """A cell in a template: text that prints as it was typed, and tests as what it means."""
-
-    meaning: Any
-
-    def __new__(cls, text: str) -> "Typed":
-        cell = super().__new__(cls, text)
-        cell.meaning = meaning(text)
-        return cell
-
-    def __bool__(self) -> bool:
-        return bool(self.meaning)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, str):
-            return bool(self.meaning == other)
-        theirs = other.meaning if isinstance(other, Typed) else meaning(other)
-        # Quotes ask for the spelling, so that '1.10' is not '1.1'.
-        spelling = not isinstance(other, Typed) and type(theirs) in (int, float)
-        return self.strip() == other.strip() if spelling else bool(self.meaning == theirs)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-    def number(self) -> Any:
-        if not isinstance(self.meaning, int | float):
-            raise TypeError(f"the cell {str(self)!r} is not a number")
-        return self.meaning
-
-    def _against(self, other: object) -> tuple[Any, Any]:
-        theirs = meaning(other) if isinstance(other, str) else other
-        if isinstance(self.meaning, str) and isinstance(theirs, str):
-            return self.meaning, theirs
-        return self.number(), Typed(other).number() if isinstance(other, str) else other
-
-    def __lt__(self, other: object) -> bool:
-        mine, theirs = self._against(other)
-        return bool(mine < theirs)
-
-    def __gt__(self, other: object) -> bool:
-        mine, theirs = self._against(other)
-        return bool(mine > theirs)
-
-    def __le__(self, other: object) -> bool:
-        return not self > other
-
-    def __ge__(self, other: object) -> bool:
-        return not self < other
-
-    def __index__(self) -> int:
-        if not isinstance(number := self.number(), int):
-            raise TypeError(f"the cell {str(self)!r} is not a whole number")
-        return int(number)
-
-    def __int__(self) -> int:
-        return int(self.number())
-
-    def __float__(self) -> float:
-        return float(self.number())
-
-    def __radd__(self, other: Any) -> Any:
-        """For the `sum` filter."""
-        return other + (str(self) if isinstance(other, str) else self.number())
-
-    def lower(self) -> str:
-        """Jinja's `sort`, `min` and `max` compare texts in lower case."""
-        return Typed(str.lower(self))
-
-    def __format__(self, spec: str) -> str:
-        numeric = re.search(r"[bdeEfFgGnoxX%,_]$", spec)
-        return format(self.number() if numeric else str(self), spec)
+def comma_details(columns: Mapping[str, Column], cells: Mapping[str, object]) -> dict[str, Any]:
+    """For an item to keep, since a run may hold too few of the rows to tell what a comma is."""
+    commas = {name: own.comma for name, own in columns.items() if own.decides(cells.get(name))}
+    return {"commas": commas} if commas else {}
 
 
-class Unquoted(Typed):
-    """A cell whose level is a number or a truth, and so has no quotes in a list or in JSON."""
-
-    def __repr__(self) -> str:
-        return str(self)
+def stored_comma(name: str, docs: Iterable[Mapping[str, Any]]) -> Comma | None:
+    commas = (doc.get("details", {}).get("commas", {}).get(name) for doc in docs)
+    return next(filter(None, commas), None)
 
 
-def meant(value: Any) -> Any:
-    """A cell's number, truth or absence; anything else as it is."""
-    is_more_than_text = isinstance(value, Typed) and not isinstance(value.meaning, str)
-    return value.meaning if is_more_than_text else value
+def stored_column(
+    name: str, cells: Collection[object], docs: Iterable[Mapping[str, Any]]
+) -> Column:
+    """A column of a run, as it was read when these items or records were made."""
+    own = Column.of(cells)
+    return Column(own.kind, stored_comma(name, docs) or own.comma)
 
 
 def column_levels(values: Collection[Value], typed: bool) -> dict[str, Value | None] | None:
@@ -177,6 +200,8 @@ def column_levels(values: Collection[Value], typed: bool) -> dict[str, Value | N
 
 def parse_texts(value: object) -> list[str]:
     """A list, or one written as A|B or as JSON, Python, NumPy or R print it."""
+    if isinstance(value, dict):  # Hugging Face's data sets give choices as texts and labels.
+        value = value.get("text", value)
     if isinstance(value, str):
         text = value.strip()
         if _LIST.fullmatch(text):

@@ -4,19 +4,21 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import PLACE, Typed, Unquoted, column_name, meaning, template_name
+from probedeck.errors import InputError, Warn, suggest
+from probedeck.prompts.amounts import Comma, amount
+from probedeck.prompts.cells import ALONE, PLACE, Column, column_name, meaning, template_name
 from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.readers.folders import find_files
-from probedeck.prompts.readers.tables import Table, read_table
+from probedeck.prompts.readers.tables import Row, Table, read_table
 from probedeck.prompts.source import Source
+from probedeck.prompts.typed import Typed, Unquoted
 from probedeck.saving import keep_as_input
 
 READERS = {
@@ -27,6 +29,8 @@ READERS = {
 """Each has `read_rows(path)`. One that names its `FILE_KINDS` is called for each such file."""
 AS_TYPED = "as typed"
 """The key of a row's cells that templates see otherwise. No column's name has a space."""
+_KEYS = ("file", "reader", "key", "factors", "encoding", "columns", "decimal")
+_COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}
 
 
 @dataclass
@@ -36,6 +40,8 @@ class Data:
     factors: list[str]
     caveat: str | None = None
     """What every report on these rows must say."""
+    meanings: dict[str, Column] = field(default_factory=dict)
+    """For a user's table, by each name that a template can call a column."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -47,30 +53,39 @@ class Data:
         """What a template can call the columns."""
         return list(dict.fromkeys([*self.columns, *filter(None, map(template_name, self.columns))]))
 
-
-def typed_cells(row: Mapping[str, Any]) -> dict[str, Any]:
-    cells = dict(row.get(AS_TYPED, {}))
-    for name, cell in cells.items():
-        if type(cell) is str:
-            cells[name] = (Unquoted if isinstance(row.get(name), int | float) else Typed)(cell)
-    return cells
+    def typed_cells(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The cells that mean more to a template than their text or their level."""
+        cells = {
+            name: cell
+            for name, column in self.meanings.items()
+            if type(cell := row.get(name)) is str
+            and (column.kind != "text" or cell[:1].isdecimal() or amount(cell))
+        } | row.get(AS_TYPED, {})
+        for name, cell in cells.items():
+            if type(cell) is str:
+                kind = Unquoted if isinstance(row.get(name), int | float) else Typed
+                cells[name] = kind(cell, self.meanings.get(name, ALONE))
+        return cells
 
 
 def read_data(
     source: Source, table: dict[str, Any], given: Sequence[str], encoding: str | None = None
 ) -> Data:
     """The rows, from `given` if the user chose any files, folders or globs."""
-    source.expect_keys(("data",), table, ["file", "reader", "key", "factors", "encoding"])
+    source.expect_keys(("data",), table, _KEYS)
     if "encoding" in table and not encoding:
         encoding = source.expect(("data", "encoding"), table["encoding"], str)
     if "reader" in table:
         if encoding:
             raise InputError(f"{source.name} reads a corpus as it is published. State no encoding.")
         return _corpus(source, source.expect(("data", "reader"), table["reader"], str), given)
-    keys, factors = (
+    keys, factors, columns = (
         list(map(column_name, source.expect_texts(("data", name), table.get(name, []))))
-        for name in ("key", "factors")
+        for name in ("key", "factors", "columns")
     )
+    decimal = source.expect(("data", "decimal"), table.get("decimal", ""), str)
+    if decimal and decimal not in _COMMAS:
+        raise source.error(("data", "decimal"), 'write "." or ",".')
     places = given or _own_places(source, table)
     files, notes = find_files(places), list[str]()
     if not given:
@@ -79,11 +94,13 @@ def read_data(
     tables = {}
     for level, path in files.items():
         keep_as_input(path)
-        tables[level] = own = read_table(path, expected, encoding, notes.append, as_typed=True)
+        own = read_table(path, expected, encoding, notes.append, as_typed=True, columns=columns)
         if bigbench.is_task(own):
-            bigbench.add_columns(own, notes.append)
+            bigbench.add_columns(own)
+        tables[level] = own
     by_file = list(map(str, files.values())) != list(places) or len(files) > 1 or "file" in factors
-    data = _joined(tables, keys, factors if "factors" in table else None, by_file)
+    stated = factors if "factors" in table else None
+    data = _joined(tables, keys, stated, by_file, _COMMAS.get(decimal), notes.append)
     notes[3:] = [f"There are {len(notes) - 3:,} more such notes."] * (len(notes) > 3)
     data.caveat = " ".join(filter(None, [*notes, _lookalikes(data.factors, [*data.rows.values()])]))
     data.caveat = data.caveat or None
@@ -121,32 +138,45 @@ def _named(source: Source) -> set[str]:
 
 
 def _joined(
-    tables: dict[str, Table], keys: list[str], factors: list[str] | None, by_file: bool
+    tables: dict[str, Table],
+    keys: list[str],
+    factors: list[str] | None,
+    by_file: bool,
+    comma: Comma | None,
+    warn: Warn,
 ) -> Data:
-    whole = Table(
-        "",
-        [row for own in tables.values() for row in own.rows],
-        all(own.typed for own in tables.values()),
-    )
+    rows = [row for own in tables.values() for row in own.rows]
+    whole = Table("", rows, all(own.typed for own in tables.values()), stated_comma=comma)
+    usual = {own.usual_comma for own in tables.values()}
+    whole.usual_comma = usual.pop() if len(usual) == 1 else "unknown"
     columns = whole.columns
     ours = "file" if "file" not in columns else "data_file"
     by_file &= len(tables) > 1 or "file" not in columns
+    by_number = keys == ["row"] and "row" not in columns
+    keys = [] if by_number else keys
     for own in tables.values():
         own.require([name for name in (*keys, *(factors or ())) if name != ours or not by_file])
     aliases = {name: alias for name in columns if (alias := template_name(name)) not in columns}
-    seen = [dict(_as_typed(row.values, columns, aliases)) for row in whole.rows]
+    seen = [dict(_as_typed(row.values, columns, aliases)) for row in rows]
+    meanings = {name: whole.column(name) for name in columns}
+    meanings |= {alias: meanings[name] for name, alias in aliases.items()}
     whole.infer_types([*keys, *(factors or ())])
     if factors is None:
-        values = [row.values for row in whole.rows]
+        values = [row.values for row in rows]
         whole.infer_types(factors := [name for name in columns if groups_rows(name, values)])
-    keyed = [(level, *each) for level, own in tables.items() for each in _keyed(own, keys)]
-    times = Counter(key for _, key, _, _ in keyed)
-    data = Data({}, list(dict.fromkeys([*factors, *[ours] * by_file])))
-    for (level, key, place, cells), typed in zip(keyed, seen, strict=True):
+    keyed = [
+        (level, own, key, row)
+        for level, own in tables.items()
+        for key, row in (_numbered(own) if by_number else _keyed(own, keys, warn))
+    ]
+    times = Counter(key for _, _, key, _ in keyed)
+    data = Data({}, list(dict.fromkeys([*factors, *[ours] * by_file])), meanings=meanings)
+    for (level, own, key, row), typed in zip(keyed, seen, strict=True):
         # A row keeps the id that it has in its file alone, unless another file uses its key too.
-        key = key if times[key] == 1 else f"{level}|{key}"
-        row = dict.fromkeys(columns, "") | cells | ({ours: level} if by_file else {})
-        data.rows[key] = row | {PLACE: place} | ({AS_TYPED: typed} if typed else {})
+        key = key if times[key] == 1 else f"{level}{row.sheet and '/'}{row.sheet}|{key}"
+        cells = {name: "" if (cell := row.values.get(name)) is None else cell for name in columns}
+        cells |= ({ours: level} if by_file else {}) | {PLACE: own.place(row)}
+        data.rows[key] = cells | ({AS_TYPED: typed} if typed else {})
     return data
 
 
@@ -166,18 +196,30 @@ def _as_typed(
             yield aliases[name], cell
 
 
-def _keyed(table: Table, keys: list[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    names, lines = keys or sorted(table.columns), dict[str, int]()
+def _numbered(table: Table) -> Iterator[tuple[str, Row]]:
+    return ((str(number), row) for number, row in enumerate(table.rows, 1))
+
+
+def _keyed(table: Table, keys: list[str], warn: Warn) -> Iterator[tuple[str, Row]]:
+    """Rows that are alike in every cell are numbered, so that none is lost."""
+    names, alike = keys or sorted(table.columns), dict[tuple[str, str], list[Row]]()
     for row in table.rows:
         key = "|".join(spell(row.values.get(name)).strip() for name in names)
-        if key in lines:
-            same = " and ".join(keys) or "content"
+        earlier = alike.setdefault((row.sheet, key), [])
+        if earlier and keys:
             raise table.error(
-                row, f"an earlier row (line {lines[key]}) has the same {same}. Remove one."
+                row,
+                f"an earlier row ({table.unit} {earlier[0].line}) has the same "
+                f'{" and ".join(keys)}. Remove one, add a column to the key, or write key = "row".',
             )
-        lines[key] = row.line
-        cells = {name: cell for name, cell in row.values.items() if cell is not None}
-        yield key, f"{table.name}, line {row.line}", cells
+        yield f"{key}|copy {len(earlier)}" if earlier else key, row
+        earlier.append(row)
+    if copies := [row for rows in alike.values() for row in rows[1:]]:
+        warn(
+            f"{len(copies):,} of {len(table.rows):,} rows repeat an earlier one, as at "
+            f"{table.place(copies[0])}, and count as items of their own. Remove them, or write "
+            'key = "row" if that is meant.'
+        )
 
 
 def _lookalikes(factors: list[str], rows: list[dict[str, Any]]) -> str | None:

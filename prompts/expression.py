@@ -9,9 +9,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import mean_the_same
+from probedeck.prompts.cells import ALONE, is_number, mean_the_same
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.limits import DEEPEST_NESTING
+from probedeck.prompts.typed import Typed
 
 LONGEST_FORMULA = 4000
 EQUAL_WITHIN = 0.001
@@ -43,7 +44,6 @@ _ARITHMETIC: dict[type, Callable[..., float]] = {
     ast.Or: lambda *values: any(values),
 }
 _TRUTHS = {"true": True, "false": False}
-_MISSING = ("", "na", "nan", "n/a", "null", "none")
 
 Levels = Mapping[str, str]
 """A condition: for some factors, the level as it is spelled."""
@@ -70,18 +70,12 @@ class FormulaError(InputError):
 
 
 def as_number(value: object) -> float | None:
-    """None for an empty cell or NA. Raises ValueError for other text."""
-    if isinstance(value, str):
-        text = value.strip().lower().replace("\N{MINUS SIGN}", "-")
-        value = None if text in _MISSING else _TRUTHS.get(text, text)
-    if value is None:
-        return None
-    if not isinstance(value, Value):
-        raise ValueError(value)
+    """None for what is missing or not finite. A ValueError says what else it is."""
     try:
-        return number if math.isfinite(number := float(value)) else None
+        number = (value.column if isinstance(value, Typed) else ALONE).number(value)
     except OverflowError:
         return None
+    return number if number is not None and math.isfinite(number) else None
 
 
 _Part = Callable[[Scope], Any]
@@ -172,8 +166,8 @@ class Expression:
     def _number(self, node: ast.AST, value: object) -> float | None:
         try:
             return as_number(value)
-        except ValueError:
-            raise self._error(node, f"this is {value!r:.40}, where a number is needed.") from None
+        except ValueError as error:
+            raise self._error(node, f"a number is needed here, and this is {error}") from None
 
     def _build(self, node: ast.expr, depth: int) -> _Part:
         if depth > DEEPEST_NESTING:
@@ -195,7 +189,8 @@ class Expression:
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as test], [right]):
                 one, other = self._build(left, depth), self._build(right, depth)
                 quoted = isinstance(left, ast.Constant) or isinstance(right, ast.Constant)
-                return lambda s: _equal(one(s), other(s), isinstance(test, ast.Eq), quoted)
+                wanted = isinstance(test, ast.Eq)
+                return self._placed(node, lambda s: _equal(one(s), other(s), wanted, quoted))
             case ast.Compare(left, [test], [right]) if type(test) in _ARITHMETIC:
                 return self._apply(_ARITHMETIC[type(test)], [left, right], depth)
             case ast.Compare(_, [_, _, *_]):
@@ -305,17 +300,25 @@ class Expression:
                 raise FormulaError(problem, self.text, place)
 
 
+def _plain(text: str) -> str:
+    if isinstance(text, Typed) and not isinstance(text.meaning, str):
+        return text.column.plain(text)
+    return str(text)
+
+
 def _equal(one: object, other: object, wanted: bool, quoted: bool) -> bool | None:
     if one is None or other is None:
         return None
     if not (isinstance(one, str) and isinstance(other, str)):
         try:
             first, second = as_number(one), as_number(other)
-        except ValueError:
+        except ValueError as error:
+            if any(isinstance(each, str) and is_number(each) for each in (one, other)):
+                raise Misuse(f"this has {error}") from None
             return not wanted
         if first is None or second is None:
             return None
         return (abs(first - second) <= EQUAL_WITHIN) == wanted
     # Quotes ask for the spelling. Otherwise the answer 5 is the gold 5.0.
-    same = str(one) == str(other) or (not quoted and mean_the_same(str(one), str(other)))
+    same = str(one) == str(other) or (not quoted and mean_the_same(_plain(one), _plain(other)))
     return same == wanted

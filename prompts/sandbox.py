@@ -13,8 +13,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from probedeck.prompts.cells import Typed, Unquoted, meant
 from probedeck.prompts.limits import LONGEST_OUTPUT, MOST_STEPS
+from probedeck.prompts.typed import Typed, Unquoted, calculable, is_text, listed, meant
 
 _TOO_LONG = f"its text exceeds the limit of {LONGEST_OUTPUT:,} characters"
 _MULTIPLIERS = {
@@ -24,6 +24,7 @@ _MULTIPLIERS = {
 """These can give as much as their subject times their argument."""
 _FORMATTERS = {"format", "format_map", "%"}
 _OF_NUMBERS = {"abs", "float", "int", "round"}
+_OF_LISTS = {"count", "first", "join", "last", "length", "list", "map", "max", "min", "sort", "sum"}
 _OF_MEANINGS = (
     "boolean",
     "divisibleby",
@@ -72,7 +73,7 @@ def _bounded(value: Any) -> Any:
 
 
 def _counted(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
+    for value in listed(values):
         _spend(1)
         yield value
 
@@ -104,7 +105,8 @@ def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     @wraps(function)
     def bounded(*arguments: Any, **options: Any) -> Any:
         subject, *rest = arguments[first:]
-        subject = meant(subject) if name in _OF_NUMBERS else subject
+        subject = calculable(subject) if name in _OF_NUMBERS else subject
+        subject = listed(subject) if name in _OF_LISTS else subject
         subject = _for_json(subject) if name == "tojson" else subject
         if isinstance(subject, Iterator) and name == "join":
             subject = _bounded(list(subject))
@@ -129,9 +131,9 @@ def _of_meanings(test: Any) -> Callable[..., Any]:
 
 def _operands(operator: str, left: Any, right: Any) -> list[Any]:
     """A cell is a number in arithmetic, and text where it is joined to text or formatted."""
-    if operator in ("+", "%") and any(isinstance(meant(each), str) for each in (left, right)):
+    if operator in ("+", "%") and (is_text(left) or is_text(right)):
         return [left, right]
-    return [each if meant(each) is each else each.number() for each in (left, right)]
+    return [each if calculable(each) is each else each.number() for each in (left, right)]
 
 
 def _key(holder: Any, key: Any) -> Any:
@@ -224,10 +226,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return _bounded(super().call(context, function, *arguments, **options))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        return super().getitem(obj, _key(obj, argument))
+        return super().getitem(listed(obj), _key(obj, argument))
 
     def call_unop(self, context: Any, operator: str, arg: Any) -> Any:
-        return super().call_unop(context, operator, meant(arg))
+        return super().call_unop(context, operator, calculable(arg))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         left, right = _operands(operator, left, right)

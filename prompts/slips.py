@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import PLACE, Typed, is_number, meaning
+from probedeck.prompts.cells import PLACE, meaning
 from probedeck.prompts.data import AS_TYPED
 from probedeck.prompts.item import spell
-from probedeck.prompts.study import AS_LISTED, Cell, Study, Wording
+from probedeck.prompts.study import Cell, Study, Wording
+from probedeck.prompts.templating import Template
+from probedeck.prompts.typed import Typed, is_text
 
 _MARK = "\ue000"
 """Stands in for a text, to show where a template prints it."""
@@ -31,6 +33,7 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
     templates += [] if isinstance(study.options, str) else study.options
     templates += [] if isinstance(study.regions, str) else study.regions.values()
     named = {name for each in templates if each for name in each.names}
+    printed = {name for each in templates if each for name in {*each.names} - each.only_tested}
     blanks: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells.values():
         for name, text in cell.get(AS_TYPED, {}).items():
@@ -44,15 +47,9 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
             f"it is {repr(text) if text else 'empty or absent'} at {found[0][PLACE]}.",
             f"fill it in, or if that is meant, write {{{{ {name} or {text!r} }}}}",
         )
-    for name in sorted({name for each in templates if each for name in each.tested}):
-        values = {spell(cell.get(name)) for cell in cells.values()}
-        if len(values) == 2 and all(isinstance(meaning(value), str) for value in values):
-            one, other = sorted(values)
-            yield Slip(
-                "always-true",
-                f"A template tests whether {name} is true, and both {one!r} and {other!r} are.",
-                f"compare it, as in {name} == {other!r}",
-            )
+    for template in filter(None, templates):
+        for name in sorted(template.only_tested - printed):
+            _refuse_if_always_true(study, template, name, cells.values())
     for name in study.item_by:
         if found := [cell for cell in cells.values() if meaning(spell(cell[name])) is None]:
             yield Slip(
@@ -61,19 +58,6 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
                 f"The first is at {found[0].get(PLACE, 'the level ' + repr(found[0][name]))}.",
                 "fill it in on every row",
             )
-    if moved := sum(_gold_moves(study, cell) for cell in cells.values()):
-        yield Slip(
-            "moving-gold",
-            f"In {moved:,} of {len(cells):,} items, reordering the options changes the gold.",
-            f"write {AS_LISTED} for options in the gold, unless a place in the list is the answer",
-        )
-    if differing := _differing_as_numbers(study, wording, cells.values()):
-        yield Slip(
-            "number-as-text",
-            f"In {differing:,} of {len(cells):,} items, a variable that holds a number is used as "
-            "text, so that 5 * 2 is 55 and 0 is true.",
-            "write x | int or x | float for the number, or (x ~ '') if the text is meant",
-        )
     if "demonstrations" in named & study.constants.keys():
         shown = [key for key, cell in cells.items() if _demonstrates_itself(study, wording, cell)]
         if shown:
@@ -85,28 +69,29 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
             )
 
 
-def _gold_moves(study: Study, cell: Cell) -> bool:
-    turn = study.counterbalance
-    if not (turn and study.gold and "options" in study.gold.names and cell[turn]):
-        return False
-    return bool(study.context(cell)["gold"] != study.context(cell | {turn: 0})["gold"])
+def _refuse_if_always_true(
+    study: Study, template: Template, name: str, cells: Iterable[Cell]
+) -> None:
+    """A few words of which only the truth is asked are answers that we do not know, like `ja`."""
+    if name in study.variables:
+        values = [study.context(cell)[name] for cell in islice(cells, 500)]
+    elif study.data and name in study.data.meanings:
+        texts = {spell(row.get(name)) for row in study.data.rows.values()}
+        values = [study.data.meanings[name].meaning(text) for text in texts]
+    else:
+        values = study.levels.get(name, [])
+    words = sorted(set(map(str, values)))
+    if 2 <= len(words) <= 3 and all(is_text(value) and value for value in values):
+        raise template.blame(
+            f"{name} is tested, but is true for each of {words!r:.100}. Compare it, as in "
+            f"{name} == {words[0]!r:.30}.",
+            1,
+        )
 
 
-def _differing_as_numbers(study: Study, wording: Wording, cells: Collection[Cell]) -> int:
-    # Most variables are sentences, and a few items show that.
-    first = map(study.context, islice(cells, 500 if study.variables else 0))
-    if not any(is_number(context[name]) for context in first for name in study.variables):
-        return 0
-    count = 0
-    for cell in cells:
-        with suppress(InputError):  # Then only the text can have been meant.
-            count += _texts(study, wording, cell) != _texts(study, wording, cell, numbers=True)
-    return count
-
-
-def _texts(study: Study, wording: Wording, cell: Cell, numbers: bool = False) -> list[str]:
+def _texts(study: Study, wording: Wording, cell: Cell) -> list[str]:
     """The prompt with its system prompt, and then the gold and the options."""
-    context = study.context(cell, numbers=numbers)
+    context = study.context(cell)
     prompt = "\n".join(part.render(context) for part in (wording.system, wording.prompt) if part)
     prompt = " ".join([prompt, *study.region_texts(context, wording).values()])
     return [prompt, context["gold"] or "", *context["options"]]

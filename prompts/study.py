@@ -8,8 +8,8 @@ from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import PLACE, Typed, is_number, mean_the_same, parse_options
-from probedeck.prompts.data import Data, typed_cells
+from probedeck.prompts.cells import PLACE, Column, comma_details, mean_the_same, parse_options
+from probedeck.prompts.data import Data
 from probedeck.prompts.design import Design, plain
 from probedeck.prompts.golds import Grading
 from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
@@ -31,6 +31,7 @@ from probedeck.prompts.selection import (
 )
 from probedeck.prompts.source import Source
 from probedeck.prompts.templating import Template
+from probedeck.prompts.typed import Typed, as_cell
 
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""
@@ -249,7 +250,10 @@ class Study:
     def item(self, key: str, cell: Cell, wording: Wording) -> Item:
         context = self.context(cell, wording.reverse_options)
         details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
-        details |= self.grading.details(self.kind, context)
+        details |= self.grading.details(self.kind, self._for_golds(context))
+        details |= self._commas(cell)
+        if others := details.get("also_accept"):
+            details["also_accept"] = [self._as_option(o, context["options"], cell) for o in others]
         if wording.restore:
             details["restore"] = cell[wording.restore]
         prompt, regions = join_regions(
@@ -301,15 +305,10 @@ class Study:
         context = self.context(cell) | ({"options": tuple(options)} if options else {})
         return {name: rule.render(context).strip() for name, rule in self.heuristics.items()}
 
-    def context(
-        self, cell: Mapping[str, Any], reverse_options: bool = False, numbers: bool = False
-    ) -> dict[str, Any]:
-        """A variable is text unless it is a truth. With `numbers`, it is read as a cell is."""
-        context = {**self.constants, **cell, **typed_cells(cell)}
+    def context(self, cell: Mapping[str, Any], reverse_options: bool = False) -> dict[str, Any]:
+        context = {**self.constants, **cell, **(self.data.typed_cells(cell) if self.data else {})}
         for name, variable in self.variables.items():
-            text = variable.render(context)
-            is_typed = text in ("True", "False") or (numbers and is_number(text))
-            context[name] = Typed(text) if is_typed else text
+            context[name] = as_cell(variable.render(context), (context[n] for n in variable.names))
         options = self._options(context)
         context.setdefault(AS_LISTED, tuple(options))
         turn = cell[self.counterbalance] if self.counterbalance else 0
@@ -318,17 +317,53 @@ class Study:
         elif turn:
             options = options[turn % len(options) :] + options[: turn % len(options)]
         context["options"] = tuple(options)
-        gold = self.gold.render(context).strip() if self.gold else None
-        if self.gold and gold is not None and options and gold not in options:
-            same = [o for o in options if mean_the_same(o.casefold(), gold.casefold())]
-            if len(same) != 1:
-                problem = f"{gold!r} is not one of the options {options}, in {_place(cell)}."
-                raise self.gold.blame(problem, 1)
-            gold = same[0]
-        context["gold"] = gold
+        gold = self.gold.render(self._for_golds(context)).strip() if self.gold else None
+        context["gold"] = None if gold is None else self._as_option(gold, options, cell)
         if reverse_options:
             context["options"] = tuple(reversed(options))
         return context
+
+    def _as_option(self, gold: str, options: Sequence[str], cell: Mapping[str, Any]) -> str:
+        if not options or gold in options:
+            return gold
+        same = [option for option in options if mean_the_same(option.casefold(), gold.casefold())]
+        if len(same) != 1:
+            problem = f"{gold!r} is not one of the options {list(options)}, in {_place(cell)}."
+            raise self.source.error(("gold",), problem)
+        return same[0]
+
+    @cached_property
+    def _gold_names(self) -> set[str]:
+        """What the golds are made from, directly or through variables."""
+        others = self.grading.others
+        names = {others} if isinstance(others, str) else {n for t in others for n in t.names}
+        names.update(self.gold.names if self.gold else ())
+        for name, variable in reversed(self.variables.items()):
+            names.update(variable.names if name in names else ())
+        return names
+
+    def _for_golds(self, context: dict[str, Any]) -> dict[str, Any]:
+        """A gold stays with its option when those are reordered, unless it allows for that
+        itself. A number is spelled so that it means the same without its column."""
+        changed = {}
+        if self.counterbalance and self.counterbalance not in self._gold_names:
+            changed["options"] = context[AS_LISTED]
+        for name in self._gold_names if self.kind == "number" else ():
+            cell = context.get(name)
+            if isinstance(cell, Typed) and cell.column.comma != "thousands":
+                try:
+                    changed[name] = Typed(cell.column.plain(cell), Column(cell.column.kind))
+                except ValueError as error:
+                    raise InputError(f"{_place(context)}: {name} has {error}") from None
+        return context | changed if changed else context
+
+    def _commas(self, cell: Cell) -> dict[str, Any]:
+        meanings = self.data.meanings if self.data else {}
+        details = comma_details(meanings, cell)
+        golds = [meanings[name].comma for name in self._gold_names if name in meanings]
+        if self.kind == "number" and "decimal" in golds:  # A reply may be written as the gold is.
+            details.setdefault("commas", {})["gold"] = "decimal"
+        return details
 
     def _options(self, context: Mapping[str, Any]) -> list[str]:
         if isinstance(self.options, str):

@@ -1,6 +1,7 @@
 """Sandboxed Jinja, in which a name that is not defined is an error."""
 
 import traceback
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -48,8 +49,10 @@ class Template:
                 raise blame(f"unknown name {node.name!r}. {suggest(node.name, known)}", node.lineno)
         tests = [node.test for node in tree.find_all(nodes.If)]
         tests += [node.test for node in tree.find_all(nodes.CondExpr)]
-        self.tested = {name for test in tests for name in _bare_names(test)} & {*self.names}
-        """The names whose truth the template asks for."""
+        tested = Counter(name for test in tests for name in _bare_names(test))
+        uses = Counter(node.name for node in tree.find_all(nodes.Name))
+        self.only_tested = {name for name in self.names if tested[name] == uses[name]}
+        """The names of which the template asks nothing but their truth."""
         self._rendered: dict[tuple[Any, ...], str] = {}
         self._room_to_remember = 10_000_000
 

@@ -1,9 +1,8 @@
 """A BIG-bench JSON task (Srivastava and colleagues, 2023), with the columns that a study needs."""
 
-from probedeck.errors import Warn
-from probedeck.prompts.cells import Typed
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import Table
+from probedeck.prompts.typed import Typed
 
 _DEFAULTS = {
     "task_prefix": "",
@@ -22,10 +21,10 @@ def is_task(table: Table) -> bool:
     )
 
 
-def add_columns(table: Table, warn: Warn) -> None:
-    """`example` (its number), `options`, `gold`, and `prompt` as the task words it."""
+def add_columns(table: Table) -> None:
+    """`example` (its number), `options`, `gold`, and `prompt` as the task words it.
+    Any other right answers go to the item's details."""
     words = {name: spell(table.around.get(name, usual)) for name, usual in _DEFAULTS.items()}
-    several = 0
     for row in table.rows:
         scores, target = row.values.get("target_scores") or {}, row.values.get("target")
         if not isinstance(scores, dict) or not all(
@@ -37,7 +36,6 @@ def add_columns(table: Table, warn: Warn) -> None:
         right = right or (target if isinstance(target, list) else [target])
         if not right or right[0] is None:
             raise table.error(row, "the example has no target or target_scores. Add one.")
-        several += len(right) > 1
         listed = scores if table.around.get("append_choices_to_input", True) else ()
         prompt = (
             words["task_prefix"] + words["example_input_prefix"] + (table.text(row, "input") or "")
@@ -49,8 +47,5 @@ def add_columns(table: Table, warn: Warn) -> None:
             options=list(scores),
             gold=spell(right[0]),
         )
-    if several:
-        warn(
-            f"{several:,} of the {len(table.rows):,} examples in {table.name} have several right "
-            "answers. Only the first counts here, so accuracy can be lower than BIG-bench's."
-        )
+        if len(right) > 1:
+            row.values["details"] = {"also_accept": list(map(spell, right[1:]))}

@@ -5,30 +5,31 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable
-from decimal import ROUND_HALF_UP, Context, Decimal
-from itertools import chain
-from typing import Any
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import orjson
 
-from probedeck.errors import InputError, Warn
-from probedeck.prompts.cells import column_name
+from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.limits import MOST_CELLS, MOST_LINES, check_count, check_size
 from probedeck.prompts.readers.textfile import unpacking
 
-_DRESSING = re.compile(r'"([^"]*)"|\\(.)|[_*].|\[\$([^\]-]*)[^\]]*\]|\[\w+\]')
-_AROUND = rf'(?:{_DRESSING.pattern}|[^#0?,;"\\_*[])*+'
-_FORMAT = re.compile(
-    rf"(?P<before>{_AROUND})(?P<grouped>#,##)?(?P<digits>0+(?:\.0+)?)(?P<after>{_AROUND})(?:;.*)?"
-)
 # openpyxl shows none of these when it reads a row at a time.
-_UNSEEN = {
-    rb'(?<!"str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>': "uncomputed formulas. Save it in Excel first",
-    rb'<mergeCell ref="\D+(\d+):\D++(?!\1")': "merged rows, empty after the first. Fill each cell",
-    rb'<row [^>]*hidden="[1t]': "hidden rows, which were read. Delete them to leave them out",
-}
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"[^>]*(?<!"str")><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_MERGED = re.compile(rb'<mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_HIDDEN_ROW = re.compile(rb'<row [^>]*hidden="[1t]')
+_DRESSED = re.compile(r'[%$¢-¥\u20a0-\u20c0]|^00|"\s*\w')
+"""A format that shows more than the number: a percentage, a currency, leading zeros or a unit."""
+
+
+class Sheet(NamedTuple):
+    title: str
+    text: str
+    """Its stored values, as CSV."""
+    is_visible: bool
+    notes: list[str]
 
 
 def parquet_rows(name: str, data: bytes) -> Iterable[tuple[int, Any]]:
@@ -69,8 +70,8 @@ def _text(value: object) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else str(value).removesuffix(" 00:00:00")
 
 
-def sheet_text(name: str, data: bytes, expected: Collection[str], warn: Warn) -> str:
-    """As CSV, the first visible sheet that names an expected column, or else the longest."""
+def read_sheets(name: str, data: bytes) -> list[Sheet]:
+    """Those that are not empty."""
     from openpyxl import load_workbook
 
     with unpacking(name), warnings.catch_warnings(action="ignore"):
@@ -78,53 +79,48 @@ def sheet_text(name: str, data: bytes, expected: Collection[str], warn: Warn) ->
         if "xl/workbook.xml" not in [member.filename for member in members]:
             raise InputError(f"{name} is an archive or a document. Unpack it, or save it as CSV.")
         check_size(name, sum(member.file_size for member in members))
-        book, size = load_workbook(io.BytesIO(data), read_only=True, data_only=True), 0
-        sheets: dict[str, tuple[list[list[str]], list[str]]] = {}
-        for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
-            sheet.reset_dimensions()  # Some programs state too few rows.
-            rows, doubts = sheets[sheet.title] = [], []
-            for row in sheet.iter_rows():
-                check_count(name, size := size + len(row) + 1, MOST_CELLS, "cells")
-                rows.append([_shown(cell, doubts) for cell in row])
-    titles = [title for title, (rows, _) in sheets.items() if any(map(any, rows))]
-    if not titles:
-        return ""
-    named = [t for t in titles if {*map(column_name, chain(*sheets[t][0][:50]))} & {*expected}]
-    longest = max(titles, key=lambda title: sum(map(any, sheets[title][0])))
-    rows, doubts = sheets[title := named[0] if named else longest]
-    if len(titles) > 1:
-        warn(f"{name} has {len(titles)} sheets, and only {title!r} was read.")
-    if doubts:
-        what = f"{len(doubts):,} cells are rounded, or may look otherwise on screen"
-        warn(f"{name}: {what}. {doubts[0]}. Format them as General or Text to keep what is typed.")
-    source = book[title]._get_source().read()
-    for pattern, what in _UNSEEN.items():
-        if re.search(pattern, source):
-            warn(f"{name} has {what}.")
-    width = max(len(row) for row in rows if any(row))
-    check_count(name, width * len(rows), MOST_CELLS, "cells")
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerows(row + [""] * (width - len(row)) for row in rows)
-    return text.getvalue()
+        book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        return [sheet for each in book.worksheets if (sheet := _sheet(name, each))]
 
 
-def _shown(cell: Any, doubts: list[str]) -> str:
-    """The cell as the spreadsheet shows it: $5.00 is stored as 5, with a format."""
-    value, form = cell.value, cell.number_format
+def _sheet(name: str, sheet: Any) -> Sheet | None:
+    from openpyxl.utils import range_boundaries
+
+    sheet.reset_dimensions()  # Some programs state too few rows.
+    rows, width, dressed = list[list[str]](), 0, dict[int, str]()
+    for cells in sheet.iter_rows():
+        check_count(name, (width := max(width, len(cells))) * len(rows), MOST_CELLS, "cells")
+        rows.append([_stored(cell.value) for cell in cells])
+        for cell in cells:
+            if type(cell.value) in (int, float) and _DRESSED.search(cell.number_format):
+                dressed.setdefault(cell.column, f"{cell.coordinate} is {_stored(cell.value)}")
+    if not any(map(any, rows)):
+        return None
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    source, notes = sheet._get_source().read(), []
+    for merged in _MERGED.findall(source):
+        left, top, _, bottom = range_boundaries(merged.decode())
+        for row in rows[top:bottom] if left <= width else ():
+            if any(row):  # A condition that is merged over its rows holds for each of them.
+                row[left - 1] = rows[top - 1][left - 1]
+    if dressed:
+        notes.append(
+            f"numbers are read without their format, so {', '.join(list(dressed.values())[:3])}. "
+            "To print a sign or leading zeros, put them in the template, or save the sheet as CSV"
+        )
+    if formula := _UNCOMPUTED.search(source):
+        notes.append(
+            f"uncomputed formulas, as in {formula[1].decode()}, are empty. Save it in Excel first"
+        )
+    if _HIDDEN_ROW.search(source):
+        notes.append("hidden rows were read. Delete them to leave them out")
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
+    return Sheet(sheet.title, text.getvalue(), sheet.sheet_state == "visible", notes)
+
+
+def _stored(value: object) -> str:
     if isinstance(value, str):  # Excel stores a carriage return as _x000D_.
         return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
     if value is None or isinstance(value, bool):
         return spell(value).upper()
-    text = shown = f"{value:.15g}" if isinstance(value, float) else _text(value)
-    parts = _FORMAT.fullmatch(form)
-    if parts and isinstance(value, int | float) and (value > 0 or ";" not in form):
-        number = abs(Decimal(text)) * (100 if "%" in _DRESSING.sub("", form) else 1)
-        rounded = number.quantize(Decimal(parts["digits"]), context=Context(400, ROUND_HALF_UP))
-        digits = format(rounded, ",f" if parts["grouped"] else "f").zfill(len(parts["digits"]))
-        before, after = (_DRESSING.sub(r"\1\2\3", parts[side]) for side in ("before", "after"))
-        shown = f"{'-' * (value < 0)}{before}{digits}{after}"
-        if rounded == number:
-            return shown
-    if form not in ("General", "GENERAL", "@"):
-        doubts.append(f"{cell.coordinate} holds {text} in the format {form!r}, read as {shown}")
-    return shown
+    return f"{value:.15g}" if isinstance(value, float) else _text(value)

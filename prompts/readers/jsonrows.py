@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import Typed, column_name
+from probedeck.prompts.cells import column_name
 from probedeck.prompts.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
+from probedeck.prompts.typed import Typed
 
 IS_JSON = re.compile(r'(?:\s*(?:#|//).*\n)*\s*(?:\{\s*["\'}]|\[\s*[{\]])')
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//).*)*")
@@ -16,13 +17,15 @@ _SURROGATE = re.compile(r"\\ud[89a-f][0-9a-f]{2}", re.I)
 
 def json_rows(
     name: str, text: str, expected: Collection[str], as_typed: bool
-) -> tuple[Iterable[tuple[int, Any]], dict[str, Any]]:
-    """The rows with their lines, and the object that held them, if one did."""
+) -> tuple[list[tuple[int, Any]], dict[str, Any], str]:
+    """The numbered rows, any object that held them, and whether the numbers count lines or rows."""
     rows = list(_values(name, text, as_typed))
     whole = rows[0][1] if len(rows) == 1 else None
     if isinstance(whole, dict) and (held := _held(whole, expected)):
-        return enumerate(held, 1), whole
-    return rows, {}
+        return list(enumerate(held, 1)), whole, "row"
+    if len(dict(rows)) < len(rows):
+        return list(enumerate((row for _, row in rows), 1)), {}, "row"
+    return rows, {}, "line"
 
 
 def _held(whole: dict[str, Any], expected: Collection[str]) -> list[Any] | None:
@@ -65,9 +68,11 @@ def _values(name: str, text: str, as_typed: bool) -> Iterator[tuple[int, Any]]:
                 mended = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
                 value = json.loads(mended.decode("utf-16", "replace"))
         except (ValueError, RecursionError) as error:
+            why = "too large or deep"
+            if isinstance(error, json.JSONDecodeError):
+                line, why = error.lineno, f"{error.msg}, at character {error.colno:,}"
             raise InputError(
-                f"{name}, line {getattr(error, 'lineno', line)}: not valid JSON "
-                f"({getattr(error, 'msg', 'too large or deep')}). Fix or remove that row."
+                f"{name}, line {line}: not valid JSON ({why}). Fix or remove that row."
             ) from None
         brackets = text.count("[", start, position) + text.count("{", start, position)
         if brackets > DEEPEST_NESTING and is_too_deep(value):

@@ -1,25 +1,31 @@
 """Rows from a user's table, in whichever format it was saved."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn, warn_user
-from probedeck.prompts.cells import column_levels, column_name
+from probedeck.prompts.amounts import Comma, amount
+from probedeck.prompts.cells import Column, column_levels, column_name, comma_details
 from probedeck.prompts.item import Value, spell
-from probedeck.prompts.readers.binary import parquet_rows, sheet_text
+from probedeck.prompts.readers.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.readers.delimited import delimited_rows
 from probedeck.prompts.readers.jsonrows import IS_JSON, json_rows
 from probedeck.prompts.readers.textfile import decode, read_bytes
 
 _FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
+_USUAL_COMMAS: dict[str, Comma] = {",": "thousands", ";": "unknown"}
+"""Spreadsheets part cells by semicolons where commas mark decimals, but other programs do too."""
 
 
 class Row(NamedTuple):
     line: int
     values: dict[str, Any]
+    sheet: str = ""
+    """If the table's rows come from several."""
 
 
 @dataclass
@@ -31,6 +37,12 @@ class Table:
     around: dict[str, Any] = field(default_factory=dict)
     """The other keys of a JSON object that holds the rows."""
     headings: dict[str, str] = field(default_factory=dict)
+    unit: str = "line"
+    """What a row's number counts."""
+    usual_comma: Comma = "thousands"
+    """What the file's format suggests that a comma in a number is."""
+    stated_comma: Comma | None = None
+    _meanings: dict[str, Column] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -40,8 +52,42 @@ class Table:
         """As the file spells it."""
         return self.headings.get(column, column).strip("\ufeff\u200b").strip()
 
+    def place(self, row: Row) -> str:
+        sheet = f", sheet {row.sheet!r}" if row.sheet else ""
+        return f"{self.name}{sheet}, {self.unit} {row.line}"
+
     def error(self, row: Row, message: str) -> InputError:
-        return InputError(f"{self.name}, line {row.line}: {message}")
+        return InputError(f"{self.place(row)}: {message}")
+
+    def cells(self, column: str) -> list[Any]:
+        return [row.values.get(column) for row in self.rows]
+
+    def column(self, name: str) -> Column:
+        """What a comma is, the column's own cells say, or else the user, or else the table."""
+        if name not in self._meanings:
+            cells = self.cells(name)
+            own = Column.of(cells)
+            is_open = any(map(_is_ambiguous, cells))
+            if is_open and own.comma == "decimal" and self.usual_comma == "thousands":
+                # In such a file, one slip of the hand must not make thousands of 1.234.
+                is_slip = any(_is_ambiguous(cell) and "." in cell for cell in cells)
+                own = replace(own, comma="unknown") if is_slip else own
+            if is_open and own.comma in ("unseen", "unknown"):
+                comma = self.stated_comma or (self._comma if own.comma == "unseen" else own.comma)
+                own = replace(own, comma=comma)
+            self._meanings[name] = own
+        return self._meanings[name]
+
+    @cached_property
+    def _comma(self) -> Comma:
+        columns = [Column.of(self.cells(name)) for name in self.columns]
+        shown = {each.comma for each in columns if each.kind == "number"} - {"unseen"}
+        if self.usual_comma == "thousands":
+            shown.add("thousands")
+        return "unknown" if len(shown) > 1 else next(iter(shown), self.usual_comma)
+
+    def details(self, row: Row) -> dict[str, Any]:
+        return comma_details({name: self.column(name) for name in row.values}, row.values)
 
     def require(self, names: Collection[str]) -> None:
         columns = self.columns
@@ -61,9 +107,16 @@ class Table:
         """Give each level one spelling, and convert columns of true/false or whole numbers."""
         for name in columns:
             cells = [row.values for row in self.rows if isinstance(row.values.get(name), Value)]
-            if levels := column_levels([cell[name] for cell in cells], self.typed):
+            values = [cell[name] for cell in cells]
+            # 12.000 is not the level 12 where points group thousands.
+            stays_text = self.typed or any(map(self.column(name).decides, values))
+            if levels := column_levels(values, stays_text):
                 for cell in cells:
                     cell[name] = levels[spell(cell[name])]
+
+
+def _is_ambiguous(cell: object) -> bool:
+    return isinstance(cell, str) and (found := amount(cell)) is not None and found.is_ambiguous
 
 
 def read_table(
@@ -72,16 +125,15 @@ def read_table(
     encoding: str | None = None,
     warn: Warn = warn_user,
     as_typed: bool = False,
+    columns: Sequence[str] = (),
 ) -> Table:
-    """The `expected` columns tell a header from a title. With `as_typed`, a JSON number that
-    would print otherwise, such as 5.00, is `Typed` text."""
-    name = "standard input" if str(path) == "-" else str(path)
-    data, around, headings, typed = read_bytes(path), dict[str, Any](), dict[str, str](), True
+    """The `expected` columns tell a header from a title, and `columns` stand in for a header.
+    With `as_typed`, a JSON number that would print otherwise, such as 5.00, is `Typed` text."""
+    name, data = "standard input" if str(path) == "-" else str(path), read_bytes(path)
     if data.startswith(b"PAR1"):
-        rows = parquet_rows(name, data)
+        table = _keyed(name, parquet_rows(name, data), {}, "row")
     elif data.startswith(b"PK\x03\x04"):
-        rows = delimited_rows(name, sheet_text(name, data, expected, warn), expected, headings)
-        typed = False
+        table = _workbook(name, read_sheets(name, data), expected, columns, warn)
     elif data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old Office file or has a password. Save it as plain .xlsx.")
     else:
@@ -89,21 +141,82 @@ def read_table(
         del data
         if text[:99].lstrip().startswith("```"):  # Pasted from a chat or a README.
             text = _FENCE.sub("", text)
-        if typed := IS_JSON.match(text) is not None:
-            rows, around = json_rows(name, text, expected, as_typed)
+        if IS_JSON.match(text):
+            table = _keyed(name, *json_rows(name, text, expected, as_typed))
         else:
-            rows = delimited_rows(name, text, expected, headings)
-    table = Table(name, [], typed, around, headings)
-    for line, given in rows:
-        if not isinstance(given, dict):
-            raise InputError(f"{name}, line {line}: a row must be a JSON object, in {{braces}}.")
-        values = {column_name(key): value for key, value in given.items()} if typed else given
-        if len(values) < len(given):
-            raise InputError(f"{name}, line {line}: two keys differ in case alone. Rename one.")
-        if typed and not values.keys() <= headings.keys():
-            headings.update(zip(values, given, strict=True))
-        if values:
-            table.rows.append(Row(line, values))
+            table = _delimited(name, text, expected, columns, warn)
     if not table.rows:
         raise InputError(f"{name} has no rows. Check that it is the right file.")
     return table
+
+
+def _keyed(name: str, rows: Iterable[tuple[int, Any]], around: dict[str, Any], unit: str) -> Table:
+    """From rows that name their own cells."""
+    table = Table(name, [], True, around, unit=unit)
+    for line, given in rows:
+        if not isinstance(given, dict):
+            raise table.error(Row(line, {}), "a row must be a JSON object, in {braces}.")
+        row = Row(line, {column_name(key): value for key, value in given.items()})
+        if len(row.values) < len(given):
+            raise table.error(row, "two keys differ in case alone. Rename one.")
+        if not row.values.keys() <= table.headings.keys():
+            table.headings.update(zip(row.values, given, strict=True))
+        if row.values:
+            table.rows.append(row)
+    return table
+
+
+def _delimited(
+    name: str, text: str, expected: Collection[str], columns: Sequence[str], warn: Warn
+) -> Table:
+    numbered, headings, delimiter = delimited_rows(name, text, expected, columns, warn)
+    rows = [Row(line, values) for line, values in numbered if values]
+    return Table(name, rows, False, {}, headings, "line", _USUAL_COMMAS.get(delimiter, "unseen"))
+
+
+def _workbook(
+    name: str, sheets: list[Sheet], expected: Collection[str], columns: Sequence[str], warn: Warn
+) -> Table:
+    """The sheet that names the most expected columns, or else the longest, with those like it."""
+    tables, errors, notes = dict[str, Table](), dict[str, InputError](), dict[str, list[str]]()
+    for title, text, _, own in (sheet for sheet in sheets if sheet.is_visible):
+        place = f"{name}, sheet {title!r}" if len(sheets) > 1 else name
+        notes[title] = [f"{place}: {note}." for note in own]
+        try:
+            tables[title] = _delimited(place, text, expected, columns, notes[title].append)
+        except InputError as error:  # A sheet of remarks need not be a table.
+            errors[title] = error
+
+    def named(table: Table) -> set[str]:
+        return table.headings.keys() & expected
+
+    main = max(tables.values(), key=lambda t: (len(named(t)), len(t.rows)), default=None)
+    header = {*main.columns} if main else set()
+
+    def is_alike(names: Iterable[str]) -> bool:
+        return 2 * len(header & {*names}) > len(header)
+
+    for sheet in (each for each in sheets if each.title in errors):
+        is_longest = all(len(each.text) <= len(sheet.text) for each in sheets)
+        words = map(column_name, re.findall(r'"([^"]*)"', sheet.text[:10_000]))
+        if not main or is_alike(words) or (is_longest and not named(main)):
+            raise errors[sheet.title]
+    if main is None:
+        return Table(name, [], False)
+    read = {t: own for t, own in tables.items() if own is main or is_alike(own.columns)}
+    for note in (note for title in read for note in notes[title]):
+        warn(note)
+    if left := [repr(sheet.title) for sheet in sheets if sheet.title not in read]:
+        warn(
+            f"{name}: hidden sheets and those with other columns were left out: {', '.join(left)}."
+        )
+    if len(read) == 1:
+        return replace(main, usual_comma="thousands")
+    ours = "data_sheet" if "sheet" in header else "sheet"
+    warn(f"{name}: the rows of {', '.join(map(repr, read))} were joined, with a column {ours}.")
+    rows = [
+        Row(row.line, row.values | {ours: title}, title)
+        for title, own in read.items()
+        for row in own.rows
+    ]
+    return Table(name, rows, False, {}, main.headings)

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from probedeck.errors import InputError, Warn, warn_user
 from probedeck.prompts.limits import LARGEST_FILE, LARGEST_STUDY, check_size, measured
@@ -63,16 +63,11 @@ def read_bytes(path: Path, largest: int = LARGEST_FILE) -> bytes:
 
 def encoding_of(name: object, data: bytes, stated: str | None, warn: Warn) -> str:
     """No guess is sure outside Unicode, so the user is shown a line to judge it by."""
-    from chardet import __version__, detect
+    from chardet import detect
 
-    # Installing lm-eval brings an older chardet, whose guess cannot be narrowed.
-    is_old = int(__version__.split(".")[0]) < 7
-    limits: dict[str, Any] = (
-        {} if is_old else {"max_bytes": LARGEST_FILE, "include_encodings": GUESSED}
-    )
     if stated and not encodings.search_function(stated.lower()):
         raise InputError(f"Unknown encoding {stated!r}. Use a name such as cp1251.")
-    found = stated or detect(data, **limits)["encoding"]
+    found = stated or detect(data, max_bytes=LARGEST_FILE, include_encodings=GUESSED)["encoding"]
     if found is None or data.startswith(b"{\\rtf"):
         raise InputError(f"{name} does not look like plain text. Unpack it, or {_REMEDY}.")
     if not stated and "utf" not in found.lower() and (at := re.search(rb"[\x80-\xff]", data)):
