@@ -429,11 +429,23 @@ def test_leaks_are_refused_or_told_and_conversations_are_read(tmp_path):
         plan("Who  is 3?")
     assert "overlap" in plan("Who is 3?", allow="leaks").spec.caveat
     assert "case or punctuation" in plan("who is 3").warnings[0] and not plan("Who?").warnings
-    both = finetune.plan_file(train, *[tmp_path / "test.jsonl"] * 2, {}, Settings("gpt2"))
-    assert "also in the validation set" in both.warnings[0]
+    with pytest.raises(InputError, match="overlap with the training or validation data"):
+        finetune.plan_file(train, *[tmp_path / "test.jsonl"] * 2, {}, Settings("gpt2"))
     train = write_rows(train, [turns(*[("user", "a"), ("assistant", "b")] * 2), *rows])
     with pytest.raises(InputError, match=r"line 1: .*Longer conversations"):
         plan("a")
+
+
+@pytest.mark.parametrize(("size", "tenth"), [(3, 1), (200, 18)])
+def test_a_file_alone_is_tested_on_inputs_that_neither_train_nor_validate(tmp_path, size, tenth):
+    rows = [{"input": f"say {n % size}", "target": str(n)} for n in range(2 * size)]
+    train = write_rows(tmp_path / "train.jsonl", rows)
+    plan = finetune.plan_file(train, None, None, {}, Settings("gpt2"))
+    tested, seen = {item.prompt for item in plan.items}, {row["input"] for row in plan.examples}
+    assert (len(tested), len(seen), len(tested | seen)) == (tenth, size - tenth, size)
+    own = write_rows(tmp_path / "dev.jsonl", [{"input": "sing", "target": "la"}])
+    plan = finetune.plan_file(train, own, None, {}, Settings("gpt2"))
+    assert [item.prompt for item in plan.items] == ["sing"] and "validation" in plan.spec.caveat
 
 
 def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(cli, chat_model):

@@ -108,7 +108,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
     add("--add-tokens", action="store_true", help="for characters that the tokenizer lacks")
     add("--allow", action="append", metavar="FAULT", help=f"go on despite: {', '.join(FAULTS)}")
     add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")
-    add("--test", type=Path, metavar="FILE", help="else the validation set")
+    add("--test", type=Path, metavar="FILE", help="else --validation, or another tenth")
     shared.add_encoding(parser)
     add("--hold-out", action="append", metavar="F=V[,V…]", help="a study's items to test on")
     add("--template", metavar="NAME", help="of the study")

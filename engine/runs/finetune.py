@@ -9,9 +9,10 @@ from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.errors import InputError
-from probedeck.prompts.holdout import example_of, items_of, leaks, near_leaks, seen_as, split_off
+from probedeck.prompts.holdout import example_of, items_of, leaks, near_leaks, split_off
 from probedeck.prompts.item import Item
 from probedeck.prompts.readers.examples import Example, read_examples
+from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Selection, Where, matches, resolve_where
 from probedeck.prompts.study import Study
 from probedeck.store.files import Doc
@@ -33,21 +34,27 @@ def plan_file(
         held_out = read_examples(validation, encoding)
     else:
         training, held_out = split_off(training, recipe.seed, str(train))
-    tests = read_examples(test, encoding) if test else held_out
+    sides, caveat = [(training, held_out)], None
+    if test:
+        tests = read_examples(test, encoding)
+        # The validation set chooses the checkpoint, so the test must stand apart from it too.
+        sides.append((training + held_out, tests))
+    elif validation:
+        tests, caveat = held_out, "These are the validation items, which chose the checkpoint."
+    else:
+        training, tests = split_off(training, recipe.seed, str(train))
     longest = max(len(each["target"].encode()) for each in (*training, *held_out, *tests))
-    limit = min(recipe.max_length, 2 * longest + 8)
-    spec = RunSpec(train.name, settings, "finetune", recipe=recipe, max_new_tokens=limit)
-    seen = training + (held_out if test and not validation else [])
+    spec = RunSpec(
+        train.name,
+        settings,
+        "finetune",
+        caveat=caveat,
+        rules=Rules(match="exact"),  # A model that is taught targets must give them word for word.
+        max_new_tokens=min(recipe.max_length, 2 * longest + 8),
+        recipe=recipe,
+    )
     plan = Plan(spec, items_of(tests), _rows(training, held_out))
-    remedy = "Remove them from one of the files"
-    plan = _without_leaks(plan, [(training, held_out), (seen, tests)], remedy)
-    if test and validation and (shared := {*map(seen_as, held_out)} & {*map(seen_as, tests)}):
-        warning = (
-            f"{len(shared):,} test inputs are also in the validation set, which chooses the "
-            "checkpoint, so its scores may be too high. Remove them from one of the files."
-        )
-        return replace(plan, warnings=[*plan.warnings, warning])
-    return plan
+    return _without_leaks(plan, sides, "Remove them from one of the files")
 
 
 def plan_items(
