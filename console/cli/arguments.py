@@ -8,7 +8,13 @@ from typing import Any
 from probedeck.console.cli.output import confirm, say
 from probedeck.engine.analysis.table import FORMATS
 from probedeck.engine.backends.api.estimate import Estimate
-from probedeck.engine.core.settings import CHOICES, DEFAULT_THINKING_TOKENS, Settings, parse_fields
+from probedeck.engine.core.settings import (
+    CHAT_TOKENS,
+    CHOICES,
+    DEFAULT_THINKING_TOKENS,
+    Settings,
+    parse_fields,
+)
 from probedeck.engine.runs import finding
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
@@ -38,6 +44,12 @@ def add_data(parser: ArgumentParser) -> None:
 
 def add_encoding(parser: ArgumentParser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
+
+
+def add_columns(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns", type=parse_names, default=[], metavar="A,B…", help="of a table with no header"
+    )
 
 
 def study_of(arguments: Namespace) -> Study:
@@ -119,7 +131,12 @@ def add_model_options(parser: ArgumentParser, several: bool = False) -> None:
     parser.add_argument("--mode", choices=CHOICES["mode"], help="write an answer, or score options")
     add_scoring(parser)
     add_hardware(parser, several=several)
-    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="default: the study's")
+    parser.add_argument(
+        "--max-new-tokens",
+        type=int,
+        metavar="N",
+        help=f"default: the study's, else {CHAT_TOKENS} for a chat model",
+    )
     parser.add_argument("--temperature", type=float, metavar="T", help="default: 0, greedy")
     parser.add_argument("--repeats", type=int, metavar="N", help="records for each item")
     parser.add_argument("--sampler", choices=CHOICES["sampler"], help="1 draws as version 0.1 did")

@@ -30,6 +30,8 @@ CHOICES = {
 PROVIDERS = ("openai", "ai21")
 CONFIG_FILES = ("config.json", "adapter_config.json")
 """One of these marks a folder as a model or as an adapter."""
+CHAT_TOKENS = 1024
+"""For a chat model's reply, unless the user or the study gives a limit."""
 DEFAULT_THINKING_TOKENS = 4096
 NEWEST_SAMPLER = CHOICES["sampler"][-1]
 FOR_PASSAGES = ("leading_space", "boundary", "window", "stride")
@@ -55,7 +57,7 @@ class Settings:
     revision: str | None = None
     chat: str = "auto"
     max_new_tokens: int | None = None
-    """None takes the study's limit."""
+    """None takes the study's limit, or for a chat model CHAT_TOKENS."""
     temperature: float = 0.0
     repeats: int = 1
     seed: int = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.settings import FOR_PASSAGES, Settings, base_folder
+from probedeck.engine.core.settings import CHAT_TOKENS, FOR_PASSAGES, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
 from probedeck.engine.runs.measuring import Measures
@@ -26,7 +26,6 @@ from probedeck.prompts.selection import (
     whole_items,
 )
 from probedeck.prompts.slips import find_slips
-from probedeck.prompts.source import Source
 from probedeck.prompts.study import Study, Wording
 from probedeck.prompts.studyfile import parse_study
 from probedeck.store.cache import digest
@@ -165,9 +164,11 @@ def _left_behind(old: RunSpec) -> list[str]:
     return [warning] if lost else []
 
 
-def fit_settings(settings: Settings, items: Iterable[Item], max_new_tokens: int) -> Settings:
+def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
     """Checked settings, with what they leave open taken from the study."""
-    kinds = {item.kind for item in items}
+    settings, kinds = spec.settings, {item.kind for item in items}
+    if spec.source and settings.bos == "auto" and settings.provider == "local":
+        settings = replace(settings, bos=spec.source.parse().get("bos", "auto"))
     if kinds & {"pair", "passage"}:
         settings = replace(settings, mode="score")
     _check_passages(settings, "passage" in kinds)
@@ -180,7 +181,25 @@ def fit_settings(settings: Settings, items: Iterable[Item], max_new_tokens: int)
         if "pair" in kinds and settings.endpoint == "chat":
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
         settings = providers.checked(settings)
-    return replace(settings, max_new_tokens=settings.max_new_tokens or max_new_tokens)
+    if settings.max_new_tokens:
+        return settings
+    chats = settings.mode == "generate" and _is_chat(settings)
+    return replace(settings, max_new_tokens=usual_limit(spec, chats))
+
+
+def _is_chat(settings: Settings) -> bool:
+    if settings.provider != "local":
+        return settings.endpoint == "chat"
+    from probedeck.engine.backends.local.sources import uses_chat_template
+
+    return uses_chat_template(settings)
+
+
+def usual_limit(spec: RunSpec, chats: bool) -> int:
+    """A chat model ends its own reply, so it needs room, where a base model needs stopping."""
+    # A finetune's limit follows from the targets that it was taught.
+    stated = spec.recipe or (spec.source and "max_new_tokens" in spec.source.parse())
+    return max(CHAT_TOKENS, spec.max_new_tokens) if chats and not stated else spec.max_new_tokens
 
 
 def _check_passages(settings: Settings, passages: bool) -> None:
@@ -194,13 +213,6 @@ def _check_passages(settings: Settings, passages: bool) -> None:
         raise InputError(
             "A passage is plain text with no options. Drop --scoring, --products and --chat on."
         )
-
-
-def with_conventions(settings: Settings, source: Source | None) -> Settings:
-    """A study may say how its texts begin, unless the user does."""
-    if source and settings.bos == "auto" and settings.provider == "local":
-        return replace(settings, bos=source.parse().get("bos", "auto"))
-    return settings
 
 
 def _with_scoring(plan: Plan, settings: Settings) -> Plan:
@@ -224,9 +236,7 @@ def fitted(plan: Plan) -> Plan:
             "Lower --repeats, or take fewer items with --sample N."
         )
     if spec.kind != "finetune":
-        settings = fit_settings(
-            with_conventions(settings, spec.source), plan.items, spec.max_new_tokens
-        )
+        settings = fit_settings(spec, plan.items)
         plan = _with_scoring(plan, settings)
     elif settings.provider != "local":
         raise InputError("Only local models can be finetuned. Give a hub name or a folder.")

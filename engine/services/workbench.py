@@ -20,7 +20,7 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.measures import Measure
 from probedeck.engine.runs.measuring import Measures
-from probedeck.engine.runs.planning import Plan, describe, fit_settings, with_conventions
+from probedeck.engine.runs.planning import Plan, describe, fit_settings
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services import lint, runs
 from probedeck.engine.services.launch import Approve, launch
@@ -330,8 +330,7 @@ class Workbench:
         """The model's view of one item, and the warnings that its tokenizer gives."""
         study, wording = self.applied(draft)
         sample = lint.sample_for_checks(study, wording, self.selection)
-        settings = with_conventions(self.settings, study.source)
-        settings = fit_settings(settings, sample, self.study.max_new_tokens)
+        settings = fit_settings(describe(study, self.settings), sample)
         if settings.provider != "local":
             raise InputError("An API shows no tokens. Choose a local model for the token view.")
         requests = [
