@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -89,9 +89,9 @@ def amount(text: str) -> Amount | None:
     return Amount(found["before"], readings, after, text) if readings else None
 
 
-def commas_shown(cells: Iterable[object]) -> set[Comma]:
+def commas_shown(cells: Collection[object]) -> set[Comma]:
     """What the cells that can be read in one way only say of the commas beside them."""
-    shown: set[Comma] = set()
+    shown: set[Comma] = {"thousands" for cell in cells if isinstance(cell, float) and cell % 1}
     for text in {cell for cell in cells if isinstance(cell, str)}:
         found = amount(text)
         if found and len(found.readings) == 1 and not text.endswith("."):

@@ -20,11 +20,10 @@ MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"}
 )
 """As R, pandas, spreadsheets and databases write it."""
-_GAPS = frozenset({"na", "nan", "n/a", "none", "null", "-", "–", "—", "."})
+_GAPS = frozenset({"na", "NAN", "None", "null", "-", "–", "—", "."})
 """These are missing among numbers or truths, and are words among words."""
 _TRUTHS = {"true": True, "false": False}
-_PLAIN_ANSWERS = _TRUTHS | {"yes": True, "no": False}
-_ANSWERS = _PLAIN_ANSWERS | {"y": True, "n": False, "t": True, "f": False}
+_ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
 PLACE = "file and line"
 """The key that says where a row stands. No column's name has a space."""
 
@@ -74,7 +73,7 @@ class Column:
         answers = {text: n for text, n in filled.items() if words[text] in _ANSWERS}
         # A lone F may be a sex, and `no` beside blanks or among many words a determiner.
         are_answers = len({_ANSWERS[words[text]] for text in answers}) == 2
-        are_answers |= set(words.values()) <= _PLAIN_ANSWERS.keys()
+        are_answers |= set(words.values()) <= {"yes", "no", *_TRUTHS}
         if all(text.strip() in MISSING for text in counts):
             return cls("empty", comma)
         if are_answers and 2 * sum(answers.values()) > sum(filled.values()):
@@ -94,9 +93,8 @@ class Column:
             return float(cell)
         if _is_gap(text := tidy(spell(cell))):
             return None
-        answers = _ANSWERS if self.kind == "truth" else _PLAIN_ANSWERS
-        if text.lower() in answers:
-            return float(answers[text.lower()])
+        if text.lower() in _ANSWERS:
+            return float(_ANSWERS[text.lower()])
         if (found := amount(text)) and found.is_number:
             return found.value(self.comma)
         raise ValueError(f"{text!r:.40}, which is no number.")
@@ -127,7 +125,7 @@ ALONE = Column()
 
 
 def _is_gap(text: str) -> bool:
-    return text in MISSING or text.lower() in _GAPS
+    return text in MISSING or text in _GAPS
 
 
 @lru_cache(maxsize=4096)

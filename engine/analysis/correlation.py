@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,8 +20,7 @@ from probedeck.engine.runs.measures import Measure, Observation, spelled
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import column_name, meaning
-from probedeck.prompts.expression import as_number
+from probedeck.prompts.cells import Column, column_name, meaning, stored_column, unit_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import read_table
 from probedeck.prompts.selection import Where, check_factors
@@ -34,7 +32,6 @@ _COPIES = (
     " Several points come from one row of the data, so n is too large and the interval too narrow:"
     " name the rated item with --on."
 )
-_THOUSANDS = re.compile(r"\s*-?\d{1,3}(,\d{3})+(\.\d+)?\s*")
 
 
 class Point(NamedTuple):
@@ -59,6 +56,7 @@ def correlate(
     by: Sequence[str] = (),
     where: Where | None = None,
     on: Sequence[str] = (),
+    file_columns: Sequence[str] = (),
 ) -> Correlation:
     """`other` is a column of the run's data, FILE:COLUMN, a run, or RUN:MEASURE."""
     chosen = Measures(results).find(measure)
@@ -71,12 +69,14 @@ def correlate(
         raise InputError(f"Run {results.folder.id} has nothing measured yet. Wait, or resume it.")
     check_factors(by, columns)
     check_factors(on, [*columns, *RECORD_FIELDS])
+    if file_columns and not (isinstance(other, str) and os.path.isfile(other.rpartition(":")[0])):
+        raise InputError("--columns names the columns of the file in FILE:COLUMN. Leave it out.")
     runs, label = [results], other if isinstance(other, str) else other.label
     if isinstance(other, str) and (name := headings.stored(other)) in columns:
         points, note = _with_column(results, seen, name, on, by)
     elif isinstance(other, str) and os.path.isfile(file := other.rpartition(":")[0]):
         label = other.rpartition(":")[2]
-        points, note = _with_file(seen, Path(file), label, on, by)
+        points, note = _with_file(seen, Path(file), label, on, by, file_columns)
     else:
         second, theirs = _other_run(results, other, chosen, columns)
         wheres = where, _shared_filter(where, second, theirs) if on and where else {}
@@ -114,34 +114,11 @@ def _shared_filter(where: Where, other: Results, measure: Measure) -> Where:
     return {n: own for n, own in where.items() if len({v for name, v in held if name == n}) > 1}
 
 
-def _numbers(cell: object, place: str, commas_list: bool) -> list[float]:
-    """One number, or single ratings listed as in `4,2,3` or `[4, 2]`."""
-    listed = cell if isinstance(cell, list) else [cell]
-    if isinstance(cell, str):
-        text = cell.strip()
-        if bracketed := re.fullmatch(r"\[(.*)\]|c\((.*)\)", text):
-            listed = re.split(r"[\s,;|]+", bracketed[1] or bracketed[2] or "")
-        elif "," in text and not commas_list and not re.search(r",\s", text):
-            raise InputError(
-                f"{place} has {cell!r:.40}, which could be one number or two. Write a number as "
-                "in 1250.5, or put ratings in brackets, as in [4,2]."
-            )
-        else:
-            listed = re.split("[,;|]", text)
+def _numbers(meant: Column, cell: object, place: str) -> list[float]:
     try:
-        values = [as_number(meaning(each) if isinstance(each, str) else each) for each in listed]
-    except ValueError:
-        raise InputError(f"{place} has {cell!r:.40}, where a number is needed.") from None
-    return [value for value in values if value is not None]
-
-
-def _column_numbers(cells: Sequence[tuple[object, str]]) -> list[list[float]]:
-    """`4,2` is two ratings in a column where other cells list three or more."""
-    lists = any(
-        isinstance(cell, str) and cell.count(",") > 1 and not _THOUSANDS.fullmatch(cell)
-        for cell, _ in cells
-    )
-    return [_numbers(cell, place, lists) for cell, place in cells]
+        return [value for value in meant.numbers(cell) if math.isfinite(value)]
+    except ValueError as error:
+        raise InputError(f"{place} has {error}") from None
 
 
 def _units(
@@ -164,8 +141,8 @@ def _with_column(
     results: Results, seen: list[Observation], name: str, on: Sequence[str], by: Sequence[str]
 ) -> tuple[list[Point], str]:
     cells = list(dict.fromkeys(each.factors.get(name) for each in seen))
-    found = _column_numbers([(cell, f"The column {name}") for cell in cells])
-    numbers, points = dict(zip(cells, found, strict=True)), []
+    meant, points = stored_column(name, cells, (row.doc for row in results.rows)), []
+    numbers = {cell: _numbers(meant, cell, f"The column {name}") for cell in cells}
     crossed = results.spec.source.parse().get("factors", {}) if results.spec.source else {}
 
     def origin(each: Observation) -> str:
@@ -189,10 +166,15 @@ def _what(seen: list[Observation]) -> str:
 
 
 def _with_file(
-    seen: list[Observation], path: Path, name: str, on: Sequence[str], by: Sequence[str]
+    seen: list[Observation],
+    path: Path,
+    name: str,
+    on: Sequence[str],
+    by: Sequence[str],
+    columns: Sequence[str],
 ) -> tuple[list[Point], str]:
     name = column_name(name)
-    table = read_table(path, [name, *map(column_name, on)])
+    table = read_table(path, [name, *map(column_name, on)], columns=columns)
     shared = [each for each in seen[0].factors if column_name(each) in table.columns]
     on = on or [each for each in shared if column_name(each) != name]
     if not on:
@@ -202,16 +184,16 @@ def _with_file(
         )
     keys = list(map(column_name, on))
     table.require([name, *keys])
-    cells = [(row.values.get(name), f"{table.name}, line {row.line},") for row in table.rows]
     units = list(_units(seen, on, by).values())
     fields = [{**own[0].rows[0].doc, **own[0].factors} for own in units]
     sides = [
-        _matched([each.get(ours) for each in fields], [row.values.get(key) for row in table.rows])
+        _matched([each.get(ours) for each in fields], table.cells(key))
         for ours, key in zip(on, keys, strict=True)
     ]
     used, filed = (list(zip(*side, strict=True)) for side in zip(*sides, strict=True))
     theirs: dict[tuple[object, ...], list[float]] = {}
-    for key, values in zip(filed, _column_numbers(cells), strict=True):
+    for key, row in zip(filed, table.rows, strict=True):
+        values = _numbers(table.column(name), row.values.get(name), f"{table.place(row)},")
         theirs.setdefault(key, []).extend(values)
     points = [Point(_merged(own), theirs.get(k, [])) for own, k in zip(units, used, strict=True)]
     if not theirs.keys() & used:
@@ -237,7 +219,13 @@ def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
 def _level(text: str) -> object:
     """Files that went through R or pandas write the item 3 as 3.0, and true as TRUE."""
     value = meaning(text)
-    return text if value is None else spell(value) if isinstance(value, bool) else value
+    return (
+        text
+        if value is None or unit_of(text)
+        else spell(value)
+        if isinstance(value, bool)
+        else value
+    )
 
 
 def _known(points: Sequence[Point]) -> list[tuple[float, float, Observation]]:

@@ -18,6 +18,7 @@ from probedeck.engine.analysis.predictors import (
     evaluate,
 )
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.cells import Column
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, resolve_where
 
@@ -28,10 +29,10 @@ def fit_formula(
     """The kind of model, and its fit. With `logistic` None, the outcome decides."""
     if cluster and formula.random:
         raise InputError("Random effects already allow for groups. Leave out --cluster.")
-    texts, places, left_out = _complete_rows(formula, observed, cluster, where)
+    texts, meanings, places, left_out = _complete_rows(formula, observed, cluster, where)
     needed = {formula.outcome}.union(*formula.fixed, *(t for r in formula.random for t in r.terms))
     values = {
-        each: evaluate(formula, each, texts[each.column], places)
+        each: evaluate(formula, each, texts[each.column], places, meanings[each.column])
         for each in formula.variables
         if each in needed
     }
@@ -56,7 +57,7 @@ def fit_formula(
 
 def _complete_rows(
     formula: Formula, observed: Observed, cluster: str | None, where: Where
-) -> tuple[dict[str, list[str]], list[str], str]:
+) -> tuple[dict[str, list[str]], dict[str, Column], list[str], str]:
     """The cells of the rows that pass the filter and lack nothing, by the user's name for them."""
     if not observed.rows:
         raise InputError(f"There are no rows to fit in {observed.title}. Wait for some records.")
@@ -73,7 +74,11 @@ def _complete_rows(
         cells = [spell(row.get(columns[name])).strip() for row in observed.rows]
         levels = set(resolve_where({name: wanted}, {name: dict.fromkeys(cells)})[name])
         kept = [n for n in kept if cells[n] in levels]
-    texts = {name: [cell_text(observed.rows[n].get(columns[name])) for n in kept] for name in names}
+    meanings = {name: observed.column(columns[name]) for name in names}
+    texts = {
+        name: [cell_text(observed.rows[n].get(columns[name]), meanings[name]) for n in kept]
+        for name in names
+    }
     gaps = ", ".join(
         f"{own.count(None):,} lack {name}" for name, own in texts.items() if None in own
     )
@@ -82,6 +87,7 @@ def _complete_rows(
         raise InputError(f"No row is left to fit: {gaps or 'none passes the filter'}. Check them.")
     return (
         {name: [own[n] or "" for n in whole] for name, own in texts.items()},
+        meanings,
         [observed.places[kept[n]] for n in whole],
         f" {len(kept) - len(whole):,} more are left out: {gaps}." if gaps else "",
     )

@@ -15,8 +15,8 @@ from probedeck.engine.runs.measures import Measure
 from probedeck.engine.runs.measuring import Measures, beside
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
-from probedeck.prompts.cells import column_name
-from probedeck.prompts.readers.tables import read_table
+from probedeck.prompts.cells import Column, column_name, stored_column
+from probedeck.prompts.readers.tables import Table, read_table
 from probedeck.store.run import Slot
 from probedeck.store.store import Store
 
@@ -34,10 +34,17 @@ class Observed:
     notes: list[str] = field(default_factory=list)
     others: Collection[str] = ()
     """Measures that could have been asked for."""
+    table: Table | None = None
 
     @property
     def columns(self) -> list[str]:
         return list({name: None for row in self.rows for name in row})
+
+    def column(self, name: str) -> Column:
+        if self.table:
+            return self.table.column(name)
+        docs = (row.doc for run in self.runs for row in run.rows)
+        return stored_column(name, [row.get(name) for row in self.rows], docs)
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
@@ -62,12 +69,14 @@ def open_source(store: Store, names: Sequence[str]) -> Source:
     return opened
 
 
-def observe(source: Source, names: Sequence[str]) -> Observed:
+def observe(source: Source, names: Sequence[str], columns: Sequence[str] = ()) -> Observed:
     """`names` are those that the rows should hold, the outcome first."""
     if isinstance(source, Path):
-        table = read_table(source, [column_name(name) for name in names])
-        places = [f"{table.name}, line {row.line}" for row in table.rows]
-        return Observed(table.name, [row.values for row in table.rows], places)
+        table = read_table(source, [column_name(name) for name in names], columns=columns)
+        places = list(map(table.place, table.rows))
+        return Observed(table.name, [row.values for row in table.rows], places, table=table)
+    if columns:
+        raise InputError("--columns names the columns of a file. Leave it out.")
     if isinstance(source, Mapping):
         cells: Iterable[Any] = zip(*source.values(), strict=True)
         rows: list[Mapping[str, Any]] = [dict(zip(source, own, strict=True)) for own in cells]

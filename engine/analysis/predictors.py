@@ -1,7 +1,6 @@
 """A formula's variables as numbers or levels, and its terms as columns coded as R codes them."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,8 @@ import numpy
 
 from probedeck.engine.analysis.formula import INTERCEPT, MOST_TERMS, Formula, Term, Variable
 from probedeck.errors import suggest
-from probedeck.prompts.cells import meaning, tidy
+from probedeck.prompts.amounts import amount
+from probedeck.prompts.cells import ALONE, Column, is_number, tidy
 from probedeck.prompts.item import spell
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {
@@ -44,52 +44,55 @@ class DesignColumn(NamedTuple):
     """Where the formula asks for it."""
 
 
-def cell_text(cell: object) -> str | None:
+def cell_text(cell: object, column: Column = ALONE) -> str | None:
     """None for a missing value. Numbers keep their spelling, since 1.10 may be an item's name."""
-    text = tidy(spell(cell))
-    meant = meaning(text)
-    return None if meant is None else str(meant).upper() if isinstance(meant, bool) else text
+    text, meant = tidy(spell(cell)), column.meaning(spell(cell))
+    return None if meant is None else text.upper() if text.lower() in ("true", "false") else text
 
 
-def _number(text: str) -> float | None:
+def _number(text: str, column: Column) -> float | None:
+    """Here a truth is a category, as it is in R."""
     with suppress(ValueError):
-        return None if "_" in text else float(text.replace("\u2212", "-"))
+        return column.number(text) if amount(text) else None
     return None
 
 
-def _level_order(text: str) -> tuple[bool, float, str, str]:
-    """Numbers by size; words as R sorts them in an English locale."""
-    number = _number(text)
-    return number is None, number or 0.0, text.casefold(), text.swapcase()
+def categories(texts: Sequence[str], column: Column) -> Categories:
+    def order(text: str) -> tuple[bool, float, str, str]:
+        """Numbers by size; words as R sorts them in an English locale."""
+        number = _number(text, column)
+        return number is None, number or 0.0, text.casefold(), text.swapcase()
 
-
-def categories(texts: Sequence[str]) -> Categories:
-    levels = sorted(set(texts), key=_level_order)
+    levels = sorted(set(texts), key=order)
     code = {level: n for n, level in enumerate(levels)}
     return Categories(levels, numpy.array([code[text] for text in texts]))
 
 
 def evaluate(
-    formula: Formula, variable: Variable, texts: Sequence[str], places: Sequence[str]
+    formula: Formula, variable: Variable, texts: Sequence[str], places: Sequence[str], cells: Column
 ) -> Any:
     """`places` name the rows in messages."""
 
     def refuse(row: int, why: str) -> Exception:
         return formula.error(variable.at, f"at {places[row]}, {variable.column} {why}")
 
-    column, found = variable.column, categories(texts)
-    numbers = [_number(level) for level in found.levels]
+    column, found = variable.column, categories(texts, cells)
+    numbers = [_number(level, cells) for level in found.levels]
     words = [level for level, n in zip(found.levels, numbers, strict=True) if n is None]
     first = variable.calls[0][0] if variable.calls else None
     values: Any = found
     if first in _ARITHMETIC or not first:
         if not words:
             values = numpy.array(numbers)[found.codes]
-        elif first or len(words) < len(numbers) or re.fullmatch(r"-?[\d.]+,\d+", words[0]):
+        elif first or len(words) < len(numbers) or is_number(words[0]):
             # R would make a level of every number, because of one typing mistake.
             remedy = "" if first else f" If these are categories, write factor({column})."
-            why = f"is {words[0][:40]!r}, not a number such as 1.5. Correct it.{remedy}"
-            raise refuse(texts.index(words[0]), why)
+            why = f"is {words[0][:40]!r}, not a number such as 1.5. Correct it."
+            try:
+                cells.plain(words[0])
+            except ValueError as unclear:
+                why = f"is {unclear}"
+            raise refuse(texts.index(words[0]), why + remedy)
     for function, argument in variable.calls:
         if (function in _ARITHMETIC) == isinstance(values, Categories):
             why = f"{function} cannot be applied to the result of the function inside it."

@@ -26,6 +26,7 @@ def regress_formula(
     family: str | None = None,
     cluster: str | None = None,
     where: Where | None = None,
+    file_columns: Sequence[str] = (),
 ) -> Table:
     from probedeck.engine.analysis.modelling import fit_formula
 
@@ -33,7 +34,7 @@ def regress_formula(
         raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")
     formula = parse_formula(text)
     names = [*(each.column for each in formula.variables), *filter(None, [cluster]), *(where or {})]
-    observed = observe(source, names)
+    observed = observe(source, names, file_columns)
     kind, fit = fit_formula(formula, observed, IS_LOGISTIC.get(family or ""), cluster, where or {})
     flag = " (unconverged)" if not fit.converged else " (singular)" if fit.singular else ""
     columns = [column("term"), *(column(key, _significant) for key in _NUMBERS)]

@@ -24,6 +24,7 @@ from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
+from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, matches, resolve_where
 from probedeck.store.cache import digest
@@ -226,9 +227,12 @@ def _clustered(rows: list[Row], measure: Measure, factor: str) -> Doc:
 
 
 def chance_level(rows: Sequence[Row]) -> float | None:
-    """Undefined for free text, and where items differ in their number of options."""
-    sizes = {len(row.doc["options"]) * (row.doc["gold"] is not None) for row in rows}
-    return ratio(1, sizes.pop()) if len(sizes) == 1 else None
+    """Undefined for free text, and where items differ in the share of options that is right."""
+    shares = {
+        None if row.doc["gold"] is None else ratio(len(golds_of(row.doc)), len(row.doc["options"]))
+        for row in rows
+    }
+    return shares.pop() if len(shares) == 1 else None
 
 
 def _against_chance(rows: list[Row], tally: Tally) -> Doc:
@@ -236,7 +240,7 @@ def _against_chance(rows: list[Row], tally: Tally) -> Doc:
 
     rows = answered(rows)
     chance = chance_level(rows)
-    golds = Counter(row.doc["gold"] for row in rows)
+    golds = Counter(gold for row in rows for gold in golds_of(row.doc))
     return {
         "chance": chance,
         "majority": ratio(max(golds.values(), default=0), len(rows)),

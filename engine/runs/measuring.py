@@ -17,12 +17,15 @@ from probedeck.engine.runs.conditions import (
 from probedeck.engine.runs.measures import ACCURACY, Measure, Observation
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.cells import Column, stored_column
 from probedeck.prompts.expression import Expression, FormulaError, as_number
+from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import Factors, levels_of, spell
-from probedeck.prompts.measures import Formulas, RecordScope, known_names
+from probedeck.prompts.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.source import Source
 from probedeck.prompts.studyfile import read_source
+from probedeck.prompts.typed import Typed
 from probedeck.store.files import Doc
 
 
@@ -67,19 +70,25 @@ class _Surprisal(Measure):
 
 
 def _log_odds(row: Row) -> float | None:
-    scores = dict(row.doc.get("scores", {}))
-    gold, others = scores.pop(row.doc["gold"], None), list(scores.values())
-    if gold is None or not others or None in others:
+    scores, golds = known_scores(row.doc), golds_of(row.doc)
+    right = [score for option, score in scores.items() if option in golds and score is not None]
+    wrong = [score for option, score in scores.items() if option not in golds and score is not None]
+    if not right or not wrong or None in scores.values():
         return None
-    most = max(others)
-    return float(gold - most - math.log(math.fsum(math.exp(score - most) for score in others)))
+    return _log_sum(right) - _log_sum(wrong)
 
 
-def _cell(column: str, row: Row) -> float | None:
+def _log_sum(scores: list[float]) -> float:
+    most = max(scores)
+    return most + math.log(math.fsum(math.exp(score - most) for score in scores))
+
+
+def _cell(name: str, column: Column, row: Row) -> float | None:
     try:
-        return as_number(cell := row.columns.get(column))
-    except ValueError:
-        raise InputError(f"The column {column} has {cell!r:.40}, which is no number.") from None
+        cell = row.columns.get(name)
+        return as_number(Typed(cell, column) if isinstance(cell, str) else cell)
+    except ValueError as error:
+        raise InputError(f"The column {name} has {error}") from None
 
 
 @lru_cache(maxsize=64)
@@ -163,7 +172,8 @@ class Measures:
         levels = levels_of(map(columns_of, self._items))
         known, text = known_names(levels), name
         if name in levels:  # A column's name need not be one that a formula could spell.
-            return Measure(name, "continuous", "", partial(_cell, name), item_by=self.item_by)
+            value = partial(_cell, name, stored_column(name, levels[name], self._items))
+            return Measure(name, "continuous", "", value, item_by=self.item_by)
         if re.fullmatch(r"[\w-]+", name) and name not in known:
             if name not in (added := self._added_since()):
                 lacks = "no gold, and so no" if name == "accuracy" else "no measure"

@@ -1,7 +1,6 @@
 """A run that scores the texts of a table as they are, with no study file."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.planning import Plan
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import column_name
+from probedeck.prompts.cells import column_name, comma_details
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
 from probedeck.prompts.limits import MOST_ITEMS
 from probedeck.prompts.readers.tables import Table, read_table
@@ -22,10 +21,11 @@ def plan_texts(
     settings: Settings,
     join_by: list[str] | None = None,
     encoding: str | None = None,
+    columns: Sequence[str] = (),
 ) -> Plan:
     """Each row is a text, or with `join_by` a word of the text whose columns it shares."""
     named = [column_name(name) for name in (column, *(join_by or ()))]
-    table = read_table(path, named, encoding)
+    table = read_table(path, named, encoding, columns=columns)
     for name in (name for name in named if name not in table.columns):
         raise InputError(f"{table.name} has no column {name!r}. {suggest(name, table.columns)}")
     if named[0] in named[1:]:
@@ -41,6 +41,7 @@ def plan_texts(
     command = ["surprisal", path.name, f"--column={column}"]
     command += [f"--join-by={','.join(join_by)}"] if join_by else []
     command += [f"--encoding={encoding}"] if encoding else []
+    command += [f"--columns={','.join(columns)}"] if columns else []
     spec = RunSpec("surprisal", settings, data=str(path.absolute()), data_digest=data)
     return Plan(replace(spec, extras={"command": command}), items)
 
@@ -49,28 +50,28 @@ def _cells(table: Table, text: str) -> list[Factors]:
     """A column becomes numbers only if every cell would print as it was typed."""
     rows: list[Factors] = [{} for _ in table.rows]
     for name in table.columns:
-        cells = [row.values.get(name) for row in table.rows]
-        for kind in () if table.typed or name == text else (int, float):
-            with suppress(ValueError):
-                numbers = [kind(cell) if cell else None for cell in cells]
-                if all(
-                    n is None or (str(n) == c and abs(n) < 2**63)
-                    for n, c in zip(numbers, cells, strict=True)
-                ):
-                    cells = list(numbers)
-                    break
+        cells = table.cells(name)
+        if not table.typed and name != text and table.column(name).kind == "number":
+            numbers = [_as_written(table.column(name).meaning(cell), cell) for cell in cells]
+            cells = numbers if list(map(spell, numbers)) == list(map(spell, cells)) else cells
         for row, cell in zip(rows, cells, strict=True):
             row[table.heading(name)] = cell if isinstance(cell, Value) else spell(cell)
     return rows
 
 
+def _as_written(meant: Value | None, cell: str | None) -> Value | None:
+    return float(meant) if isinstance(meant, int) and "." in (cell or "") else meant
+
+
 def _single(table: Table, texts: list[str], rows: list[Factors]) -> Iterator[Item]:
+    meanings = {table.heading(name): table.column(name) for name in table.columns}
     for number, (text, cells) in enumerate(zip(texts, rows, strict=True)):
         if not text.strip():
             raise table.error(
                 table.rows[number], "the text is empty. Fill it in, or remove the row."
             )
-        yield Item(item_id({"row": number}), text.strip(), [], None, {}, "passage", notes=cells)
+        key, details = item_id({"row": number}), comma_details(meanings, cells)
+        yield Item(key, text.strip(), [], None, {}, "passage", details=details, notes=cells)
 
 
 def _joined(
