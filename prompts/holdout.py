@@ -27,6 +27,7 @@ def items_of(examples: list[Example]) -> list[Item]:
             each["factors"],
             "text",
             system=each.get("system") or None,
+            notes=each.get("notes", {}),
         )
         for each in examples
     )
@@ -47,7 +48,9 @@ def split_off(examples: list[Example], seed: int, name: str) -> tuple[list[Examp
     """Training and validation examples. By input, so that a repeat cannot land on both sides."""
     inputs = shuffled(set(map(seen_as, examples)), seed)
     if len(inputs) < 2:
-        raise InputError(f"{name} has one input, so none is left to validate on. Add more.")
+        raise InputError(
+            f"{name} has too few different inputs to keep some back from training. Add more."
+        )
     chosen = set(inputs[: max(1, min(LARGEST_VALIDATION, round(len(inputs) * VALIDATION_SHARE)))])
     return (
         [example for example in examples if seen_as(example) not in chosen],
@@ -56,7 +59,7 @@ def split_off(examples: list[Example], seed: int, name: str) -> tuple[list[Examp
 
 
 def leaks(seen: list[Example], held_out: list[Example]) -> str | None:
-    what = "overlap with the training data, which inflates the scores"
+    what = "overlap with the training or validation data, which inflates the scores"
     return _shared(seen, held_out, seen_as, what)
 
 

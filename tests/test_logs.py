@@ -19,7 +19,7 @@ from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import FileWarning, InputError
 from probedeck.store.store import Store
-from support import ROOT, write_rows
+from support import ROOT, john, write_rows
 from test_limits import damage
 
 
@@ -167,7 +167,7 @@ def test_a_task_with_only_acc_norm_keeps_its_golds_and_verdicts(store, tmp_path)
     ]
     rows, warnings = imported(store, write_rows(tmp_path / "t.jsonl", samples))
     assert [row["gold"] for row in rows.values()] == ["1", "0", "1"]
-    assert "acc_norm and no acc" in warnings and "lm-eval counted 2 right" in warnings
+    assert [row["correct"] for row in rows.values()] == [True, True, False] and not warnings
     either = [scored_sample(0, "1", {"1": -2.0, "0": -2.0, "2": -1.0}, acc=0.0)]
     assert "places or their texts" in imported(store, write_rows(tmp_path / "u.jsonl", either))[1]
 
@@ -183,17 +183,77 @@ def test_a_placeholder_or_a_list_as_text_is_not_a_number(store, tmp_path):
 
 
 def test_checkpoints_of_one_model_keep_their_names(store, tmp_path):
-    totals = {"model_name": "org/m", "config": {"model_revision": "step8"}}
+    totals = {"results": {}, "model_name": "org/m", "config": {"model_revision": "step8"}}
     write_rows(tmp_path / "results_2026-01-01T00-00-00.json", [totals])
     path = tmp_path / "samples_t_2026-01-01T00-00-00.jsonl"
     rows, _ = imported(store, write_rows(path, [written_sample(0, "a", "a", em=1)]))
     assert rows["t/0", 0]["model"] == "org/m@step8"
 
 
-def inspect_log(path, scores, **header):
-    """From each question's scores. Its gold is `yes`, and every output is `no`."""
+def test_several_right_choices_all_count(store, tmp_path):
+    scores = {"two": -1.0, "a pair": -2.0, "six": -3.0}
+    samples = [scored_sample(0, "[1, 0]", scores, acc=1.0)]
+    rows, _ = imported(store, write_rows(tmp_path / "t.jsonl", samples))
+    assert (rows["t/0", 0]["gold"], rows["t/0", 0]["correct"]) == ("a pair", True)
+
+
+def under_two_filters():
+    """As releases up to 0.4.6 log them: all the rows under one filter, then under the next."""
+    answers = ["Lima", "Oslo", "Rome", "Bern"]
+    return [
+        written_sample(n, gold, f"So: {gold}", exact_match=float(n < right))
+        | {"filtered_resps": [gold if n < right else "[invalid]"]}
+        for right in (1, 4)
+        for n, gold in enumerate(answers)
+    ]
+
+
+def test_filters_are_not_pooled_where_the_log_does_not_name_them(store, tmp_path):
+    path = write_rows(tmp_path / "samples_t_2024-08-01T10-00-00.1.jsonl", under_two_filters())
+    (run,) = probedeck.import_file(path, store=store.path)
+    assert (run.report()[0]["items"], run.report()[0]["strict_accuracy"]) == (4, 0.25)
+    assert "2 filters" in run.summary()["warnings"][0]
+
+
+def test_the_oldest_layout_names_its_model_and_task(store, tmp_path):
+    """One list of rows in a file that is named for the model's arguments, beside results.json."""
+    for model in ("org__a", "b"):
+        (folder := tmp_path / "out" / model).mkdir(parents=True)
+        totals = {"results": {}, "versions": {}, "configs": {"cities": {}, "big_cities": {}}}
+        write_rows(folder / "results.json", [totals | {"git_hash": "1"}])
+        name = f"pretrained__{model},dtype__auto_big_cities.jsonl"
+        (folder / name).write_text(json.dumps(under_two_filters(), indent=2))
+    runs = list(map(Results, import_file(store, tmp_path / "out")))
+    assert [run.label for run in runs] == ["b", "org/a"]
+    assert [[row.doc["id"] for row in run.rows] for run in runs] == [
+        [f"big_cities/{n}" for n in range(4)]
+    ] * 2
+
+
+def test_a_folders_files_are_imported_or_named(store, tmp_path):
+    (folder := tmp_path / "out" / "older").mkdir(parents=True)
+    write_rows(folder / "a.jsonl", [john()])
+    for name in ("mine_2026-01-01T00-00-00.json", "yours.jsonl", "log.txt"):
+        write_rows(folder.parent / name, [john(), john("Mary", prompt="Who?")])
+    write_rows(folder.parent / "logs.json", [{"a.eval": {"status": "success"}}])
+    with pytest.warns(FileWarning) as caught:
+        runs = import_file(store, folder.parent)
+    assert [Results(run).label for run in runs] == ["mine_2026-01-01T00-00-00", "yours"]
+    notes = " ".join(str(each.message) for each in caught)
+    assert "log.txt, older/a.jsonl" in notes and "logs.json only lists" in notes
+
+
+@pytest.mark.parametrize("share", [0.43, 0.999])
+def test_partial_credit_is_refused_as_that(store, tmp_path, share):
+    samples = [scored_sample(0, "0", {"a": -1.0, "b": -2.0}, acc=share)]
+    with pytest.raises(InputError, match=f"partial credit .an acc of {share}"):
+        import_file(store, write_rows(tmp_path / "t.jsonl", samples))
+
+
+def inspect_log(path, scores, target="yes", **header):
+    """From each question's scores. Every output is `no`."""
     output = {"choices": [{"message": {"content": "no"}}]}
-    same = {"epoch": 1, "target": "yes", "messages": [], "output": output}
+    same = {"epoch": 1, "target": target, "messages": [], "output": output}
     samples = [
         same | {"id": n, "input": asked, "scores": {k: {"value": v} for k, v in own.items()}}
         for n, (asked, own) in enumerate(scores.items(), 1)
@@ -219,3 +279,21 @@ def test_shuffled_samples_pair_by_their_questions(store, tmp_path):
         rows, warnings = imported(store, path)
         asked.append({key: row["prompt"] for key, row in rows.items()})
     assert asked[0] == asked[1] and len(asked[0]) == 2 and "pass_at_2" in warnings
+
+
+@pytest.mark.parametrize(("target", "values"), [("", "CIC"), ([], [True, "no", 1.0])])
+def test_samples_without_a_target_keep_their_verdicts(store, tmp_path, target, values):
+    scores = {f"Question {n}": {"judge": value} for n, value in enumerate(values)}
+    rows, warnings = imported(store, inspect_log(tmp_path / "log.json", scores, target))
+    assert [row["correct"] for row in rows.values()] == [True, False, True] and not warnings
+
+
+def test_a_log_without_samples_is_named_and_the_folder_goes_on(store, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    inspect_log(folder / "whole.json", {"a": {"x": "C"}})
+    header = json.loads(inspect_log(folder / "empty.json", {}).read_text())
+    with zipfile.ZipFile(folder / "begun.eval", "w") as archive:
+        archive.writestr("_journal/start.json", json.dumps({"eval": header["eval"], "plan": {}}))
+    with pytest.warns(FileWarning, match="(begun.eval|empty.json) has no samples") as caught:
+        (run,) = import_file(store, folder)
+    assert (run.state().items, len(caught)) == (1, 2)

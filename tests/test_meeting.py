@@ -172,7 +172,7 @@ def test_runs_of_one_model_stay_apart_in_one_export(store, john_study, tmp_path,
 @pytest.mark.parametrize(("finish", "answers"), [("stop", ["12"]), ("length", [])])
 def test_a_readers_reply_that_was_cut_short_decides_nothing(store, tmp_path, finish, answers):
     rows = [john("A gross, or a dozen", options=[], gold="12")]
-    (run,) = import_file(store, write_rows(tmp_path / "a.jsonl", rows), numbers=True)
+    (run,) = import_file(store, write_rows(tmp_path / "a.jsonl", rows))
     results = Results(run)
     reading = secondreader.plan_reader(results, results.rows, GPT)
     reader = Results(answered(store, reading, lambda _: {"output": "12\n", "finish": finish}))

@@ -7,6 +7,7 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import print_json, say, show, show_table, write
+from probedeck.console.cli.studies import add_stated, stated_of
 from probedeck.console.text import one_line
 from probedeck.engine.analysis.audit import audit_order
 from probedeck.engine.analysis.table import Table, column, count
@@ -20,29 +21,25 @@ from probedeck.prompts.studyfile import asks_for_numbers, load_rules, load_study
 from probedeck.store.store import Store
 
 
-def _add_kind(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--kind", choices=["number"], help="rows without options ask for this, not for free text"
-    )
+def _add_roles(parser: ArgumentParser) -> None:
+    add_stated(parser)
+    parser.add_argument("--output-column", metavar="COLUMN", help="default: by its name")
 
 
 def import_command(parser: ArgumentParser) -> Action:
     """Store outputs as runs, from tables, lm-eval's logged samples or Inspect's logs."""
     parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
-    parser.add_argument("--study", help="take ids, gold and heuristics from this study")
+    parser.add_argument("--study", help="take ids, golds, and any missing prompts from this study")
     parser.add_argument("--data", action="append", metavar="PATH", help="that study's data")
-    shared.add_encoding(parser)
     parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
-    _add_kind(parser)
+    _add_roles(parser)
 
     def act(arguments: Namespace) -> None:
         if arguments.data and not arguments.study:
             raise InputError("--data names a study's data. Add --study, or leave it out.")
         study = load_study(arguments.study, arguments.data) if arguments.study else None
-        store, numbers = Store(arguments.store), bool(arguments.kind)
-        made = import_file(
-            store, arguments.files, study, arguments.dedupe, numbers, arguments.encoding
-        )
+        store, stated = Store(arguments.store), stated_of(arguments)
+        made = import_file(store, arguments.files, study, arguments.dedupe, stated)
         summaries = list(map(summary, made))
         for run, each in zip(made, summaries, strict=True):
             errors = [f"{each['errors']:,} rows are error records."] if each["errors"] else []
@@ -59,14 +56,14 @@ def import_command(parser: ArgumentParser) -> Action:
 def extract_command(parser: ArgumentParser) -> Action:
     """Read the answer from each row of a file, and store nothing."""
     parser.add_argument("file", type=Path, help="- is standard input")
-    shared.add_encoding(parser)
     parser.add_argument("--study", help="use this study's [extraction] rules")
-    _add_kind(parser)
+    _add_roles(parser)
 
     def act(arguments: Namespace) -> None:
-        numbers = bool(arguments.kind or (arguments.study and asks_for_numbers(arguments.study)))
+        if arguments.study and asks_for_numbers(arguments.study):
+            arguments.kind = arguments.kind or "number"
         rules = load_rules(arguments.study) if arguments.study else None
-        for decision in extract_file(arguments.file, rules, numbers, arguments.encoding):
+        for decision in extract_file(arguments.file, rules, stated_of(arguments)):
             steps = [step._asdict() for step in decision.steps]
             text = f"{one_line(decision.answer or '–'):<20} {decision.rule}"
             show(arguments, {**decision.reading(), "steps": steps}, text)

@@ -14,15 +14,32 @@ from probedeck.engine.analysis.table import Table, column, count, factor_columns
 from probedeck.engine.analysis.tally import key_of, natural_order
 from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
+from probedeck.prompts.answerkey import GOLD_AS
 from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
 from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 from probedeck.prompts.editing import STARTER, create_file
 from probedeck.prompts.item import spell
-from probedeck.prompts.scaffold import Columns, create_study
+from probedeck.prompts.roles import NAMES, UNSTATED, Stated, assign_roles
+from probedeck.prompts.scaffold import create_study, read_items
 from probedeck.prompts.selection import Selection, parse_names
 from probedeck.prompts.study import Study
 from probedeck.prompts.studyfile import built_in_names, load_study, study_path
+
+
+def add_stated(parser: ArgumentParser) -> None:
+    """The flags that say what a table's names and cells leave open."""
+    shared.add_encoding(parser)
+    shared.add_columns(parser)
+    parser.add_argument("--gold", metavar="COLUMN", help="default: by its name; '' for none")
+    parser.add_argument("--gold-as", choices=GOLD_AS, help="an option's text, or its position")
+    parser.add_argument(
+        "--kind", choices=("number", "text"), help="of rows without options; default: by the golds"
+    )
+
+
+def stated_of(arguments: Namespace) -> Stated:
+    return Stated(**{n: value for n, value in vars(arguments).items() if n in vars(UNSTATED)})
 
 
 def new_command(parser: ArgumentParser) -> Action:
@@ -31,17 +48,16 @@ def new_command(parser: ArgumentParser) -> Action:
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
     start.add_argument("--data", type=Path, metavar="TABLE", help="make an item of each row")
-    parser.add_argument("--gold", metavar="COLUMN", help="default: by its name; '' for none")
+    add_stated(parser)
     parser.add_argument(
         "--factors", type=parse_names, metavar="C,C…", help="default: columns whose values recur"
     )
-    shared.add_encoding(parser)
 
     def act(a: Namespace) -> None:
         if a.data:
             study = _from_table(a)
-        elif (a.gold, a.factors, a.encoding) != (None, None, None):
-            raise InputError("--gold, --factors and --encoding describe a table. Add --data TABLE.")
+        elif stated_of(a).flags() or (a.gold, a.factors) != (None, None):
+            raise InputError("--gold, --factors and the like describe a table. Add --data TABLE.")
         else:
             origin = study_path(a.origin) if a.origin else STARTER
             create_file(a.file, origin.read_text(encoding="utf-8"))
@@ -53,16 +69,17 @@ def new_command(parser: ArgumentParser) -> Action:
 
 
 def _from_table(a: Namespace) -> Study:
-    columns = Columns(a.data, a.encoding)
-    gold = columns.likely_gold() if a.gold is None else columns.named(a.gold) if a.gold else None
-    chosen = columns.likely_factors(gold) if a.factors is None else a.factors
-    study, copy = create_study(a.file, columns, gold, list(map(columns.named, chosen)))
+    table = read_items(a.data, stated := stated_of(a))
+    roles = assign_roles(table, stated, factors=a.factors)
+    study, copy = create_study(a.file, a.data, roles, stated)
     if a.gold is None:
-        say(
-            f"The gold is the column {gold}."
-            if gold
-            else "No column looks like a gold: see --gold."
-        )
+        found = roles.key.gold and f"The gold is the column {roles.key.gold}."
+        say(found or "No column looks like a gold: see --gold.")
+    unseen = [name for name in roles.rest if name not in roles.key.columns]
+    unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
+    say(f"The prompt shows {one_line(', '.join(roles.prompt), 300)}{unseen_note}.")
+    if not (a.columns or table.typed or NAMES.intersection(table.columns)):
+        say("Those names are the table's first row. If that row is an item, give --columns.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")
     return study

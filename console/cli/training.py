@@ -110,6 +110,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
     add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")
     add("--test", type=Path, metavar="FILE", help="else --validation, or another tenth")
     shared.add_encoding(parser)
+    shared.add_columns(parser)
     add("--hold-out", action="append", metavar="F=V[,V…]", help="a study's items to test on")
     add("--template", metavar="NAME", help="of the study")
     shared.add_where(parser)

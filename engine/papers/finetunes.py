@@ -17,7 +17,7 @@ from probedeck.prompts.studyfile import built_in_names, load_study
 from probedeck.store.files import Doc
 
 RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
-_FOR_FILES = ("validation", "test", "encoding")
+_FOR_FILES = ("validation", "test", "encoding", "columns")
 _FOR_STUDIES = ("data", "encoding", "sample", "template", "where", "hold_out")
 _FOR_CONSTITUENCY = ("data", "sample", "target", "inputs", "head_words", "wording")
 DATA_OPTIONS = tuple(dict.fromkeys([*_FOR_FILES, *_FOR_STUDIES, *_FOR_CONSTITUENCY]))
@@ -40,7 +40,9 @@ def plan_source(source: str, options: Doc, settings: Settings, probes: Sequence[
         validation, test = (
             given.get(name) and Path(given[name]) for name in ("validation", "test")
         )
-        plan = finetune.plan_file(Path(source), validation, test, changes, settings, encoding)
+        plan = finetune.plan_file(
+            Path(source), validation, test, changes, settings, encoding, given.get("columns", ())
+        )
     elif constituency.has_corpus(study := load_study(source, given.get("data"), encoding)):
         accept(_FOR_CONSTITUENCY)
         condition = Condition(

@@ -25,7 +25,9 @@ from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.texts import plan_texts
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, suggest
+from probedeck.prompts.answerkey import GOLD_AS
+from probedeck.prompts.roles import Stated
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import Places, load_study
 from probedeck.store.files import Doc
@@ -77,13 +79,14 @@ def surprisal(
     column: str,
     join_by: str | Sequence[str] = (),
     encoding: str | None = None,
+    columns: str | Sequence[str] = (),
     store: StorePath = None,
     detach: bool = False,
     **settings: Any,
 ) -> Run:
     """Score a table's texts and wait. `frame("word")` then has each word's surprisal."""
     chosen = settings_of(model=model, **settings)
-    plan = plan_texts(Path(path), column, chosen, names_of(join_by), encoding)
+    plan = plan_texts(Path(path), column, chosen, names_of(join_by), encoding, names_of(columns))
     return _launched(Store(store), plan, detach)
 
 
@@ -109,13 +112,19 @@ def import_file(
     data: Places = None,
     encoding: str | None = None,
     dedupe: bool = False,
-    kind: Literal["number"] | None = None,
+    kind: Literal["number", "text"] | None = None,
+    columns: str | Sequence[str] = (),
+    gold: str | None = None,
+    gold_as: Literal["text", "from-0", "from-1"] | None = None,
+    output_column: str | None = None,
     store: StorePath = None,
 ) -> list[Run]:
-    if kind not in ("number", None):
-        raise InputError(f'kind is "number" or None, not {kind!r}.')
+    for name, given, known in (("kind", kind, ("number", "text")), ("gold_as", gold_as, GOLD_AS)):
+        if given not in (*known, None):
+            raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
+    stated = Stated(encoding, names_of(columns), gold, gold_as, output_column, kind)
     loaded = load_study(study, data) if study else None
-    made = importer.import_file(Store(store), Path(path), loaded, dedupe, bool(kind), encoding)
+    made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.
 
 
@@ -126,6 +135,7 @@ def regress(
     family: str | None = None,
     cluster: str | None = None,
     where: Filter = None,
+    columns: str | Sequence[str] = (),
     store: StorePath = None,
 ) -> list[Doc]:
     """Fit a formula to one or more runs, a file, a data frame or a dictionary of columns."""
@@ -147,7 +157,7 @@ def regress(
         if not given or not all(isinstance(each, Run | str) for each in given):
             raise InputError("Give runs, a file, a data frame or a dictionary of columns.")
         opened = Experiment(given, store)._results()
-    table = regress_formula(opened, formula, family, cluster, where_of(where))
+    table = regress_formula(opened, formula, family, cluster, where_of(where), names_of(columns))
     for note in table.notes:
         if note.startswith(WARNING):
             warnings.warn(note.removeprefix(WARNING), stacklevel=2)

@@ -9,7 +9,7 @@ from typing import Any
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.public.stored import Run
-from probedeck.engine.public.values import StorePath, settings_of, typed, where_of
+from probedeck.engine.public.values import StorePath, names_of, settings_of, typed, where_of
 from probedeck.engine.runs.probes import Probe
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
@@ -26,6 +26,7 @@ _OPTIONS: dict[str, Any] = {
     "where": dict,
     "hold_out": dict,
     "data": str | list[str],
+    "columns": list[str],
     **{field.name: field.type for field in fields(Recipe)},
 }
 _PROBE_OPTIONS: dict[str, Any] = {
@@ -51,6 +52,8 @@ def finetune(
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(given.get("allow"), list | tuple):
         given["allow"] = ",".join(given["allow"])
+    if "columns" in given:
+        given["columns"] = names_of(given["columns"])
     given = {name: value for name, value in typed(_OPTIONS, given).items() if value is not False}
     given |= {name: where_of(given[name]) for name in ("where", "hold_out") if name in given}
     how = {name: given.pop(name) for name in _SETTINGS if name in given}

@@ -9,7 +9,7 @@ import orjson
 
 from probedeck.engine.core.backend import Response
 from probedeck.engine.runs.measuring import values_by_record
-from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.prompts.cells import column_name
 from probedeck.prompts.item import WHERE_SET, spell
 from probedeck.store.files import Doc
@@ -23,7 +23,7 @@ WHERE_PRESENT = [
 OWN_COLUMNS = {
     *("id", "model", "prompt", "options", "gold", "factors", "output", "answer", "error"),
     *("override", "correct", "repeat", "rule", "doubtful", "extracted", "measures", *WHERE_PRESENT),
-    *("second_reader", "scoring"),
+    *("second_reader", "scoring", "text_match"),
 }
 
 
@@ -43,6 +43,8 @@ def exported(results: Results, row: Row) -> Doc:
     }
     if (scoring := results.extractor.rules.scoring) != "sum" and "scores" in doc:
         fields["scoring"] = scoring
+    if row.match != "exact":
+        fields["text_match"] = row.match
     if row.override:
         fields["extracted"] = row.reading["answer"]
     if row.opinion and results.reader:
@@ -71,8 +73,11 @@ def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -
     """With a column for each factor, which is what R and pandas want."""
     docs = list(_with_measures(results, rows))
     taken = OWN_COLUMNS if for_import else {name for doc in docs for name in doc}
-    columns = factor_columns({name: None for doc in docs for name in doc["factors"]}, taken)
-    return [doc | {columns[name]: level for name, level in doc["factors"].items()} for doc in docs]
+    # Import would take a note's own column for a factor.
+    cells = [doc["factors"] if for_import else columns_of(doc) for doc in docs]
+    columns = factor_columns({name: None for own in cells for name in own}, taken)
+    each = zip(docs, cells, strict=True)
+    return [doc | {columns[name]: level for name, level in own.items()} for doc, own in each]
 
 
 def json_lines(results: Results, rows: Iterable[Row]) -> Iterator[str]:

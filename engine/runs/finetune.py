@@ -1,6 +1,8 @@
 """Planning a finetune on a user's file or on a study's items, and evaluating any finetune."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from probedeck.engine.core.recipe import Recipe
@@ -28,15 +30,17 @@ def plan_file(
     changes: Doc,
     settings: Settings,
     encoding: str | None = None,
+    columns: Sequence[str] = (),
 ) -> Plan:
-    recipe, training = Recipe.of(changes), read_examples(train, encoding)
+    read = partial(read_examples, encoding=encoding, columns=columns)
+    recipe, training = Recipe.of(changes), read(train)
     if validation:
-        held_out = read_examples(validation, encoding)
+        held_out = read(validation)
     else:
         training, held_out = split_off(training, recipe.seed, str(train))
     sides, caveat = [(training, held_out)], None
     if test:
-        tests = read_examples(test, encoding)
+        tests = read(test)
         # The validation set chooses the checkpoint, so the test must stand apart from it too.
         sides.append((training + held_out, tests))
     elif validation:

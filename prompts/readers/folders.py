@@ -12,6 +12,7 @@ from probedeck.prompts.limits import MOST_FILES, check_count
 
 TABLES = ("csv", "tsv", "jsonl", "ndjson", "json", "xlsx", "parquet")
 _PACKED = r"(\.(gz|bz2|xz|zst))?$"
+_NO_LOCK = re.compile(r"(?!~\$)")
 
 
 def find_files(places: Iterable[str | Path], kinds: Iterable[str] = TABLES) -> dict[str, Path]:
@@ -24,7 +25,7 @@ def find_files(places: Iterable[str | Path], kinds: Iterable[str] = TABLES) -> d
             own = own or _matches(f"{glob.escape(place)}/**", wanted)
         else:
             is_glob = not os.path.exists(place) and re.search(r"[*?[]", place)
-            own = _matches(place, re.compile(r"(?!~\$)")) if is_glob else [Path(place)]
+            own = _matches(place, _NO_LOCK) if is_glob else [Path(place)]
         if not own:
             raise InputError(f"There is no {' or '.join(kinds)} file at {place}. Check the path.")
         found += own
@@ -33,6 +34,20 @@ def find_files(places: Iterable[str | Path], kinds: Iterable[str] = TABLES) -> d
     whole = {os.path.relpath(path, root): path for path in found}
     short = {re.sub(rf"(?<=.)\.\w+?{_PACKED}", "", name): path for name, path in whole.items()}
     return short if len(short) == len(whole) else whole
+
+
+def passed_over(places: Iterable[str | Path], taken: Iterable[Path]) -> list[str]:
+    """A note for each of these folders that holds more files than were taken."""
+    notes, found = [], set(map(os.path.abspath, taken))
+    for place in filter(os.path.isdir, map(str, places)):
+        files = _matches(f"{glob.escape(place)}/**", _NO_LOCK)
+        if others := [os.path.relpath(f, place) for f in files if os.path.abspath(f) not in found]:
+            more = f", and {len(others) - 10:,} more" if len(others) > 10 else ""
+            notes.append(
+                f"These files in {place} were left out, as no tables or as lying in a subfolder: "
+                f"{', '.join(others[:10])}{more}. To have one read, name it or its folder."
+            )
+    return notes
 
 
 def _matches(pattern: str, wanted: re.Pattern[str]) -> list[Path]:

@@ -1,16 +1,23 @@
 """Choosing a study, making one from a table, and going on to edit it."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from probedeck.console.app import external
 from probedeck.console.app.completion import complete_path, typed_path
 from probedeck.console.app.dialogs import Checklist, Picker, ask
 from probedeck.console.text import one_line
 from probedeck.errors import InputError
-from probedeck.prompts.scaffold import Columns, create_study
+from probedeck.prompts.answerkey import GOLD_AS
+from probedeck.prompts.item import spell
+from probedeck.prompts.readers.header import NoHeader
+from probedeck.prompts.readers.tables import Table
+from probedeck.prompts.roles import Roles, Stated, assign_roles
+from probedeck.prompts.scaffold import create_study, read_items
+from probedeck.prompts.selection import parse_names
 from probedeck.prompts.study import Study
 from probedeck.prompts.studyfile import BUILT_IN, built_in_names, load_study, read_source
 
@@ -65,48 +72,90 @@ def _adopt(app: "ProbedeckApp", study: Study) -> None:
     app.session_changed()
 
 
-def from_table(app: "ProbedeckApp", table: Path, encoding: str | None = None) -> None:
-    def labels(columns: Columns) -> dict[str, str]:
-        width = min(20, max(map(len, columns.names)))
-        return {
-            name: f"{name:<{width}} {len(own):>6,} different: {one_line(', '.join(own[:6]), 90)}"
-            for name, own in columns.values.items()
-        }
+def _labels(table: Table) -> dict[str, str]:
+    width, labels = min(20, max(map(len, table.columns))), {}
+    for name in table.columns:
+        own = list(dict.fromkeys(spell(row.values.get(name)).strip() for row in table.rows))
+        first = one_line(", ".join(own[:6]), 90)
+        labels[name] = f"{name:<{width}} {len(own):>6,} different: {first}"
+    return labels
 
-    def ask_gold(columns: Columns) -> None:
-        likely = columns.likely_gold() or columns.names[-1]
-        choices = sorted(labels(columns).items(), key=lambda choice: choice[0] != likely)
+
+class _Questions:
+    """Puts the roles that a table's columns would get to the user, and writes the study."""
+
+    def __init__(self, app: "ProbedeckApp", path: Path, encoding: str | None) -> None:
+        self.app, self.path, self.stated = app, path, Stated(encoding)
+        self.labels: dict[str, str] = {}
+
+    def read(self, names: str = "") -> None:
+        def work() -> Roles | NoHeader:
+            try:
+                table = read_items(self.path, self.stated)
+            except NoHeader as headless:
+                return headless
+            self.labels = _labels(table)
+            return assign_roles(table, self.stated)
+
+        self.stated = replace(self.stated, columns=parse_names(names))
+        self.app.prepare(work, self.ask_gold, "reading")
+
+    def ask_gold(self, found: Roles | NoHeader) -> None:
+        if isinstance(found, NoHeader):
+            title = f"The table has no header. Name its {found.width} columns, with commas between"
+            note = f"Its first row: {one_line(' | '.join(found.first_row), 200)}"
+            self.app.open_dialog(ask(title, "", note), self.read)
+            return
+        table = found.key.table
+        likely = found.key.gold or table.columns[-1]
+        choices = sorted(self.labels.items(), key=lambda choice: choice[0] != likely)
         picker = Picker("Which column holds the right answer?", [*choices, ("", "(none does)")])
-        app.open_dialog(picker, lambda gold: ask_factors(columns, gold or None))
+        self.app.open_dialog(picker, lambda gold: self.state(table, gold=gold))
 
-    def ask_factors(columns: Columns, gold: str | None) -> None:
-        names, likely = [n for n in columns.names if n != gold], columns.likely_factors(gold)
-        entries = [(labels(columns)[name], name in likely) for name in names]
-        app.open_dialog(
+    def state(self, table: Table, **answer: Any) -> None:
+        def work() -> tuple[Roles, list[str]]:
+            roles = assign_roles(table, self.stated)
+            return roles, roles.key.ways
+
+        self.stated = replace(self.stated, **answer)
+        self.app.prepare(work, lambda both: self.ask_rest(*both), "reading")
+
+    def ask_rest(self, roles: Roles, ways: list[str]) -> None:
+        table, gold = roles.key.table, roles.key.gold
+        if len(ways) > 1:
+            choices = [(way, GOLD_AS[way]) for way in ways]
+            picker = Picker(f"How does {gold} give the right options?", choices)
+            self.app.open_dialog(picker, lambda way: self.state(table, gold_as=way))
+            return
+        names = [name for name in table.columns if name != gold]
+        entries = [(self.labels[name], name in roles.factors) for name in names]
+        self.app.open_dialog(
             Checklist("Which columns are conditions, to group the results by?", entries),
-            lambda ticked: ask_name(
-                partial(
-                    create_study, columns=columns, gold=gold, factors=[names[i] for i in ticked]
-                )
-            ),
+            lambda ticked: self.ask_name(table, [names[i] for i in ticked]),
         )
 
-    def ask_name(create: Callable[[Path], tuple[Study, Path | None]]) -> None:
-        def write(typed: str) -> None:
-            app.prepare(partial(create, typed_path(typed)), made, "writing")
+    def ask_name(self, table: Table, factors: list[str]) -> None:
+        def create(typed: str) -> tuple[Study, Path | None]:
+            roles = assign_roles(table, self.stated, factors=factors)
+            return create_study(typed_path(typed), self.path, roles, self.stated)
 
-        stem = table.name.partition(".")[0]
-        names = (table.with_name(f"{stem}{f'-{n}' * (n > 1)}.toml") for n in range(1, 1000))
-        free = next(path for path in names if not path.exists())
-        app.open_dialog(ask("Save the study as", str(free), complete=complete_path), write)
+        stem = self.path.name.partition(".")[0]
+        stems = chain([stem], (f"{stem}-{n}" for n in count(2)))
+        free = next(p for own in stems if not (p := self.path.with_name(f"{own}.toml")).exists())
+        self.app.open_dialog(
+            ask("Save the study as", str(free), complete=complete_path),
+            lambda typed: self.app.prepare(partial(create, typed), self.made, "writing"),
+        )
 
-    def made(both: tuple[Study, Path | None]) -> None:
+    def made(self, both: tuple[Study, Path | None]) -> None:
         if both[1]:
-            app.tell(f"A study reads only inside its folder, so it uses a copy: {both[1]}.")
-        _adopt(app, both[0])
-        open_editor(app)
+            self.app.tell(f"A study reads only inside its folder, so it uses a copy: {both[1]}.")
+        _adopt(self.app, both[0])
+        open_editor(self.app)
 
-    app.prepare(partial(Columns, table, encoding), ask_gold, "reading")
+
+def from_table(app: "ProbedeckApp", table: Path, encoding: str | None = None) -> None:
+    _Questions(app, table, encoding).read()
 
 
 def open_editor(app: "ProbedeckApp") -> None:

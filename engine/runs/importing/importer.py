@@ -13,14 +13,15 @@ from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
-from probedeck.engine.runs.importing.rows import Entry, read_entries
+from probedeck.engine.runs.importing.rows import Entry, is_export, read_entries
 from probedeck.engine.runs.importing.sources import read_batches
+from probedeck.engine.runs.importing.tables import as_export
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
-from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import levels_of, spell
+from probedeck.prompts.roles import UNSTATED, Stated
 from probedeck.prompts.rules import Rules
 from probedeck.prompts.study import Study
 from probedeck.store.appendonly import bulk_allocation
@@ -30,14 +31,25 @@ from probedeck.store.staging import Staging
 from probedeck.store.store import Store
 
 
-def extract_file(
-    path: Path, rules: Rules | None = None, numbers: bool = False, encoding: str | None = None
-) -> Iterator[Decision]:
+def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> list[Entry]:
+    table = batch.table
+    if not is_export(table):
+        table = as_export(table, stated, batch.warnings.append, has_study, need_gold)
+    elif stated.gold or stated.gold_as or stated.output_column:
+        raise InputError(
+            f"{table.name} says itself which its golds and outputs are. Leave out --gold, "
+            "--gold-as and --output-column."
+        )
+    return read_entries(table, need_prompt=not has_study)
+
+
+def extract_file(path: Path, rules: Rules | None, stated: Stated) -> Iterator[Decision]:
     extractor = Extractor(rules)
-    for batch in read_batches([path], encoding):
+    for batch in read_batches([path], stated):
+        entries = _entries(batch, stated, has_study=False, need_gold=False)
         for warning in batch.warnings:
             warn_user(warning)
-        for entry in read_entries(batch.table, need_gold=False, numbers=numbers):
+        for entry in entries:
             yield extractor.decide_or_fail(entry.item, entry.response)
 
 
@@ -46,18 +58,15 @@ def import_file(
     places: Path | Iterable[str | Path],
     study: Study | None = None,
     dedupe: bool = False,
-    numbers: bool = False,
-    encoding: str | None = None,
+    stated: Stated = UNSTATED,
 ) -> list[RunFolder]:
-    """From files, folders or globs, all or none. With `numbers`, rows without options ask for a
-    number, and not for free text."""
-    if numbers and study and study.kind != "number":
-        raise InputError(f'{study.name} does not have kind = "number". Leave out --kind.')
+    """From files, folders or globs, all or none."""
+    if stated.kind and study and study.kind != stated.kind:
+        raise InputError(f'{study.name} does not have kind = "{stated.kind}". Leave out --kind.')
     with bulk_allocation():
-        batches = read_batches([places] if isinstance(places, Path) else places, encoding)
-        entries = [read_entries(batch.table, study is None, numbers) for batch in batches]
-    flags = ["--dedupe"] * dedupe + ["--kind=number"] * numbers
-    flags += [f"--encoding={encoding}"] * bool(encoding)
+        batches = read_batches([places] if isinstance(places, Path) else places, stated)
+        entries = [_entries(batch, stated, bool(study), not study) for batch in batches]
+    flags = [*(["--dedupe"] if dedupe else []), *stated.flags()]
     with store.adding() as staging:
         for batch, own in zip(batches, entries, strict=True):
             _stage_batch(staging, batch, own, study, dedupe, flags)
@@ -73,7 +82,7 @@ def _stage_batch(
     flags: list[str],
 ) -> None:
     resembled = study or known_study(entries)
-    matcher = Matcher(resembled) if resembled else None
+    matcher = Matcher(resembled, entries) if resembled else None
     unknown = Settings("")
     if study:
         spec = describe(study, unknown)
@@ -88,20 +97,29 @@ def _stage_batch(
     by_model: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_model[entry.model or batch.model].append(entry)
-    extractor = Extractor(study.rules if study else None)
     for model, own in by_model.items():
-        warnings = batch.warnings + _check_golds(own, matcher, batch.table.name, study is not None)
+        warnings = batch.warnings + _check_golds(own, matcher, study is not None)
         warnings += _near_twins(own)
         kept = _number_repeats(own, dedupe, warnings)
+        extractor = Extractor(rules := _rules(spec.rules, batch, kept))
         for entry in kept:
             if not entry.reading:
                 entry.reading = extractor.decide_or_fail(entry.item, entry.response).reading()
-        warnings += _disagreements(kept, batch.tool) if batch.tool else ()
-        _stage(staging, spec, model, kept, warnings)
+        warnings += _disagreements(kept, batch.tool, rules.match) if batch.tool else ()
+        _stage(staging, replace(spec, rules=rules), model, kept, warnings)
 
 
-def _disagreements(entries: list[Entry], tool: str) -> Iterator[str]:
-    judged = [Row(_record(entry)) for entry in entries if LOGGED in entry.item.factors]
+def _rules(rules: Rules, batch: Batch, entries: list[Entry]) -> Rules:
+    """Decisions that come with the rows are graded as they were where they were made."""
+    if decided := next((entry for entry in entries if entry.reading), None):
+        rules = replace(rules, match=decided.match)
+    stated = (entry.scoring for entry in entries if entry.scoring)
+    scoring = next(stated, batch.scoring)
+    return replace(rules, scoring=scoring).for_items(entry.item for entry in entries)
+
+
+def _disagreements(entries: list[Entry], tool: str, match: str) -> Iterator[str]:
+    judged = [Row(_record(entry), match) for entry in entries if LOGGED in entry.item.factors]
     if unjudged := sum("error" not in entry.response for entry in entries) - len(judged):
         yield (
             f"{unjudged:,} outputs have no verdict of right or wrong from {tool}. They are "
@@ -117,33 +135,26 @@ def _disagreements(entries: list[Entry], tool: str) -> Iterator[str]:
         )
 
 
-def _check_golds(
-    entries: list[Entry], matcher: Matcher | None, file: str, adopt: bool
-) -> list[str]:
+def _check_golds(entries: list[Entry], matcher: Matcher | None, adopt: bool) -> list[str]:
     warnings = []
     if matcher and (contradiction := matcher.contradictions(entries)):
         remedy = f"To use the derived labels, import with --study {matcher.study.name}."
         warnings.append(f"{contradiction} {'The derived labels are used.' if adopt else remedy}")
     if matcher and adopt:
         for entry in entries:
-            matcher.adopt(entry, file)
+            matcher.adopt(entry)
     if strays := [
         e for e in entries if e.item.options and e.item.gold not in (None, *e.item.options)
     ]:
         warnings.append(
             f"In {len(strays):,} rows the gold is not among the options, so no answer can be "
-            f"right. The first is line {strays[0].line}: {strays[0].item.gold!r}."
-        )
-    if all(e.item.kind == "text" and value_of(e.item.gold or "") is not None for e in entries):
-        warnings.append(
-            "Every gold is a number, yet outputs are compared as text. To read numbers from them, "
-            "import with --kind number."
+            f"right. The first is at {strays[0].place}: {strays[0].item.gold!r}."
         )
     bare = [entry for entry in entries if not entry.item.options]
     if bare and len(bare) < len(entries):
         warnings.append(
             f"{len(bare):,} rows have no options, unlike the others, and count as free text. The "
-            f"first is line {bare[0].line}."
+            f"first is at {bare[0].place}."
         )
     return warnings
 
@@ -172,8 +183,8 @@ def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> 
     if duplicates:
         fate = "were dropped" if dedupe else "are kept and counted; --dedupe drops them"
         warnings.append(
-            f"{len(duplicates):,} duplicate rows repeat an earlier item (the first at line "
-            f"{duplicates[0].line}). They {fate}.{_unlike(duplicates, first)}"
+            f"{len(duplicates):,} duplicate rows repeat an earlier item (the first at "
+            f"{duplicates[0].place}). They {fate}.{_unlike(duplicates, first)}"
         )
     if dedupe:
         return list(first.values())
@@ -224,6 +235,4 @@ def _stage(
         models = " + ".join(dict.fromkeys(reader["model"] for reader in readers))
         answers = [[e.item.id, e.repeat or 0, e.opinion] for e in entries if e.opinion]
         tables["opinions"] = [{"reader": readers[0] | {"model": models}, "answers": answers}]
-    if scoring := next((entry.scoring for entry in entries if entry.scoring), None):
-        spec = replace(spec, rules=replace(spec.rules, scoring=scoring))
     staging.add(replace(spec, settings=Settings(model, mode)).to_doc(), state, tables)

@@ -2,15 +2,18 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from probedeck.engine.runs.importing.logs import (
+    FINISHES,
     Batch,
     conditions,
     conversation,
     logged_row,
     mark_numbers,
     text_of,
+    top_of,
     understood,
 )
 from probedeck.errors import Warn
@@ -22,12 +25,14 @@ from probedeck.store.files import Doc
 
 TOOL = "Inspect"
 _USED = ("id", "epoch", "choices", "target", "messages", "output", "scores", "metadata", "error")
-_VERDICTS = {"C": True, "I": False, "N": False, 1: True, 0: False}
-_CUT = ("max_tokens", "model_length")
+_VERDICTS = {
+    **dict.fromkeys(["c", "yes", "true", "1", "1.0"], True),
+    **dict.fromkeys(["i", "n", "no", "false", "0", "0.0"], False),
+}
 
 
 def is_log(table: Table) -> bool:
-    return "eval" in table.around and "epoch" in table.rows[0].values
+    return isinstance(header := top_of(table).get("eval"), dict) and "task" in header
 
 
 def is_index(path: Path) -> bool:
@@ -57,7 +62,11 @@ def read_archive(path: Path) -> Table:
     return table
 
 
-def read_log(table: Table) -> Batch:
+def read_log(table: Table, warn: Warn) -> Iterator[Batch]:
+    if not (table.rows and "epoch" in table.rows[0].values):
+        status = spell(top_of(table).get("status", "started"))
+        warn(f"{table.name} has no samples, and was left out. Its status is {status!r}.")
+        return
     with understood(table.name, TOOL):
         header, notes = table.around["eval"], list[str]()
         if (status := table.around.get("status", "started")) != "success":
@@ -76,7 +85,7 @@ def read_log(table: Table) -> Batch:
                 row.values["id"] = item_id(asked | {"options": sorted(sample.get("choices") or ())})
         mark_numbers(rows)
         task, model = spell(header["task"]), spell(header["model"])
-    return Batch(task, model, Table(table.name, rows, True), list(dict.fromkeys(notes)), TOOL)
+    yield Batch(task, model, Table(table.name, rows, True), list(dict.fromkeys(notes)), TOOL)
 
 
 def _numbered_by_chance(dataset: Doc) -> bool:
@@ -119,9 +128,9 @@ def _row(row: Row, factors: Doc, score: Doc, warn: Warn) -> Row:
         return logged_row(row.line, values | {"error": reason}, TOOL, None, None)
     content = replies[0]["message"]["content"]
     values |= {"output": text_of(content), "thinking": text_of(content, "reasoning")}
-    values["finish"] = "length" if replies[0].get("stop_reason") in _CUT else "stop"
-    value = score.get("value")
-    right = _VERDICTS.get(value) if isinstance(value, str | int | float) else None
+    values["finish"] = FINISHES.get(replies[0].get("stop_reason", ""), "stop")
+    values["written_as"] = "reply" if values["finish"] == "length" else None
+    right = _VERDICTS.get(spell(score.get("value")).lower())
     return logged_row(row.line, values, TOOL, score.get("answer") or values["output"], right)
 
 

@@ -1,7 +1,8 @@
 """The samples that lm-evaluation-harness writes under --log_samples."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from probedeck.engine.runs.importing.logs import (
     conversation,
     logged_row,
     mark_numbers,
+    top_of,
     understood,
 )
 from probedeck.errors import Warn
+from probedeck.prompts.answerkey import WORKED
 from probedeck.prompts.cells import parse_literal
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import Row, Table
@@ -22,74 +25,116 @@ from probedeck.store.files import Doc
 
 TOOL = "lm-eval"
 _STAMP = r"\d{4}-\d\d-\d\dT[\d.-]*\d"
+_ONE_OUTPUT = ("doc_id", "arguments", "resps")
 _BY_SCORE = ("acc", "acc_norm", "acc_mutual_info")
 _METRICS = (*_BY_SCORE, "exact_match", "em", "prompt_level_strict_acc")
 
 
 def is_samples(table: Table) -> bool:
-    return {"doc_id", "arguments", "resps"} <= table.rows[0].values.keys()
+    return table.rows[0].values.keys() >= set(_ONE_OUTPUT)
 
 
-def is_summary(path: Path) -> bool:
-    """The file of totals that lies beside the samples."""
-    return bool(re.search(rf"_{_STAMP}\.json$", path.name))
+def is_totals(table: Table) -> bool:
+    """The file that lies beside the samples."""
+    return {"results", "versions"} <= top_of(table).keys()
 
 
-def read_samples(files: dict[Path, Table], warn: Warn) -> Iterator[Batch]:
-    """One batch for the scored tasks of each invocation, and one for its written tasks."""
+def read_samples(files: dict[Path, Table], totals: Iterable[Path], warn: Warn) -> Iterator[Batch]:
+    """For each invocation, a batch of its written tasks, and one for each way of scoring."""
     batches: dict[object, tuple[Batch, list[str]]] = {}
+    unused = set(totals)
     for path, table in files.items():
-        named = re.match(rf"samples_(.+)_({_STAMP})", path.name)
-        task, stamp = named.groups() if named else (path.stem, path.name)
         notes: list[str] = []
         with understood(path, TOOL):
+            task, invocation, beside = _named(path)
+            unused -= {beside}
+            if problem := _not_importable([row.values for row in table.rows]):
+                warn(f"{path} {problem}, and was left out.")
+                continue
             rows = mark_numbers(list(_rows(task, table.rows, notes.append)))
-        if not rows:
-            warn(f"{path} has neither choices nor written answers, and was left out.")
-            continue
-        if (key := (path.parent, stamp, "scores" in rows[0].values)) not in batches:
-            batches[key] = _batch(path, stamp), []
+            sample = table.rows[0].values
+            scoring = "char" if _metric(sample) == "acc_norm" else "sum"
+            key = (path.parent, invocation, _is_written(sample), scoring)
+        if key not in batches:
+            batches[key] = replace(_batch(path, invocation, beside), scoring=scoring), []
         batch, tasks = batches[key]
         batch.table.rows += rows
         batch.files.append(path.name)
         batch.warnings += [note for note in dict.fromkeys(notes) if note not in batch.warnings]
         tasks.append(task)
+    for path in sorted(unused):
+        warn(f"{path} has only totals. Import its folder, after lm-eval's --log_samples.")
     for batch, tasks in batches.values():
         family = {task.partition("_")[0] for task in tasks}
         batch.name = tasks[0] if len(tasks) == 1 else family.pop() if len(family) == 1 else TOOL
         yield batch
 
 
-def _batch(path: Path, stamp: str) -> Batch:
-    beside = sorted(path.parent.glob(f"*_{stamp}.json")) if re.fullmatch(_STAMP, stamp) else []
-    summary = parse_literal(read_text(beside[0]), {}) if beside else {}
-    summary = summary if isinstance(summary, dict) else {}
-    # The folder is named for the model, with __ for each slash.
-    folder = path.absolute().parent.name
-    model = summary.get("model_name") or ("__" in folder and folder.replace("__", "/"))
-    config = summary.get("config")
+def _totals(path: Path | None) -> Doc:
+    found = parse_literal(read_text(path), {}) if path and path.is_file() else {}
+    return found if isinstance(found, dict) and "results" in found else {}
+
+
+def _named(path: Path) -> tuple[str, str, Path | None]:
+    """The file's task, what the files of its invocation share in their names, and its totals."""
+    if named := re.match(rf"samples_(.+)_({_STAMP})", path.name):
+        beside = sorted(path.parent.glob(f"*_{named[2]}.json"))
+        return named[1], named[2], next(filter(_totals, beside), None)
+    # Up to 0.4.2, it is named for the model's arguments and then the task.
+    tasks = _totals(totals := path.with_name("results.json")).get("configs", ())
+    task = max((task for task in tasks if path.stem.endswith(f"_{task}")), key=len, default=None)
+    if task is None:
+        return path.stem, path.stem, None
+    return task, path.stem.removesuffix(f"_{task}"), totals
+
+
+def _batch(path: Path, invocation: str, beside: Path | None) -> Batch:
+    totals, folder = _totals(beside), path.absolute().parent.name
+    # A name has __ for each slash and each equals sign.
+    given = re.search(r"(?:^|,)(?:pretrained|model)__([^,]+)", invocation) if beside else None
+    spelled = given[1] if given else folder if "__" in folder else ""
+    model = totals.get("model_name") or spelled.replace("__", "/")
+    config = totals.get("config")
     revision = config.get("model_revision") if isinstance(config, dict) else None
+    if older := re.search(r",revision__([^,]+)", invocation):
+        revision = older[1]
     if model and revision not in (None, "main"):  # Else a model's checkpoints would share a name.
         model = f"{model}@{revision}"
     batch = Batch("", spell(model or path.stem), Table(str(path), [], True), tool=TOOL)
-    if summary.get("chat_template"):
+    if totals.get("chat_template"):
         batch.warnings.append("The prompts hold a chat template's marks. Rerun with --chat off.")
     return batch
 
 
-def _rows(task: str, rows: list[Row], warn: Warn) -> Iterator[Row]:
-    filters = list({row.values.get("filter"): None for row in rows})
-    if len(filters) > 1:
-        warn(f"Each output is logged under {len(filters)} filters. {filters[0]!r} was taken.")
-    rows = [row for row in rows if row.values.get("filter") == filters[0]]
+def _is_written(sample: Doc) -> bool:
+    return isinstance(_requests(sample)[0][-1], dict)
+
+
+def _metric(sample: Doc) -> str:
+    return next((name for name in _BY_SCORE if name in sample), "acc")
+
+
+def _not_importable(samples: list[Doc]) -> str | None:
+    if _is_written(samples[0]):
+        return None
+    if len(_requests(samples[0])) < 2:
+        return "has neither choices nor written answers"
+    if shares := [s["acc"] for s in samples if s.get("acc", 0) not in (0, 1)]:
+        return f"gives partial credit (an acc of {shares[0]!s:.5}), not a verdict on one choice"
+    return None
+
+
+def _rows(task: str, logged: list[Row], warn: Warn) -> Iterator[Row]:
+    # Every output is logged once for each filter, which is named only from 0.4.7 on.
+    first: dict[str, Row] = {}
+    for row in logged:
+        first.setdefault(repr([row.values[name] for name in _ONE_OUTPUT]), row)
+    rows = list(first.values())
+    if (filters := len(logged) // len(rows)) > 1:
+        taken = repr(name) if (name := rows[0].values.get("filter")) else "The first"
+        warn(f"Each output is logged under {filters} filters. {taken} was taken.")
     samples = [row.values for row in rows]
-    first = _requests(samples[0])
-    if isinstance(first[0][-1], dict):
-        made = [_written(sample) for sample in samples]
-    elif len(first) > 1 and all(sample.get("acc", 0) in (0, 1) for sample in samples):
-        made = _scored(samples, warn)
-    else:
-        return
+    made = list(map(_written, samples)) if _is_written(samples[0]) else _scored(samples, warn)
     factors = conditions([sample.get("doc") or {} for sample in samples])
     for row, own, records in zip(rows, factors, made, strict=True):
         item = {"id": f"{task}/{row.values['doc_id']}", "factors": own | {"task": task}}
@@ -131,8 +176,7 @@ def _prompt(context: Any) -> Doc:
 def _written(sample: Doc) -> list[tuple[Doc, str | None]]:
     answer = sample["filtered_resps"][0]
     answer = spell(answer[0] if isinstance(answer, list) else answer).strip()
-    # GSM8K's target is a worked solution, which ends in its answer.
-    golds = [target.rpartition("#### ")[2] for target in _targets(sample) if target]
+    golds = [target.rpartition(WORKED)[2] for target in _targets(sample) if target]
     item = _prompt(_requests(sample)[0][0]) | {"gold": golds}
     outputs = sample["resps"][0]
     read = answer if len(outputs) == 1 and answer != "[invalid]" else None
@@ -141,9 +185,8 @@ def _written(sample: Doc) -> list[tuple[Doc, str | None]]:
 
 def _scored(samples: list[Doc], warn: Warn) -> list[list[tuple[Doc, str | None]]]:
     items = [_choices(sample, warn) for sample in samples]
-    metric = next((name for name in _BY_SCORE if name in samples[0]), "acc")
-    if metric != "acc":
-        warn(f"Some tasks log {metric} and no acc. Here the summed log-probability decides.")
+    if (metric := _metric(samples[0])) == "acc_mutual_info":
+        warn(f"Some tasks log only {metric}. Here the summed log-probability decides.")
     chosen = [own[_its_choice(s, own, metric)] for s, (_, own) in zip(samples, items, strict=True)]
     # A target of "1" is an option's place or its text. The logged verdicts tell which.
     readings = [
@@ -170,9 +213,7 @@ def _scored(samples: list[Doc], warn: Warn) -> list[list[tuple[Doc, str | None]]
         if item.pop("by_context") and metric in sample:  # Its target is the text that follows.
             others = [option for option in listed if option != choice]
             golds = [choice] if sample[metric] else others * (len(others) == 1)
-        if len(golds) > 1:
-            warn("Some items have several right answers. The gold is the model's, or the first.")
-        gold = choice if choice in golds else next(iter(golds), _targets(sample)[0])
+        gold = golds or _targets(sample)[:1]
         if len(item["options"]) < 2:
             warn("Items whose choices are all the same were left out.")
         made.append([(item | {"gold": gold}, None)] * (len(item["options"]) > 1))

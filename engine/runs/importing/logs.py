@@ -7,14 +7,22 @@ from typing import Any
 
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError
-from probedeck.prompts.data import groups_rows
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import Row, Table
+from probedeck.prompts.roles import groups_rows
 from probedeck.store.files import Doc
 
 LOGGED = "logged"
 """The factor that holds the other tool's verdict, `correct` or `wrong`."""
+JUDGED = "(an output that the log counts right)"
+"""Stands in as the gold where a scorer needed none."""
+FINISHES = {
+    **dict.fromkeys(["stop", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
+    **dict.fromkeys(["length", "max_tokens", "max_output_tokens", "model_length"], "length"),
+    **{reason: reason for reason in ("reasoning", "refusal", "content_filter")},
+}
+"""Why an output ended, as servers and tools say it, and as a record does."""
 
 
 @dataclass
@@ -29,6 +37,12 @@ class Batch:
     tool: str | None = None
     files: list[str] = field(default_factory=list)
     """Their names, where the table may be made of several."""
+    scoring: str = "sum"
+
+
+def top_of(table: Table) -> Doc:
+    """The keys of a JSON file that is one object, whether or not rows were found inside it."""
+    return table.around or table.rows[0].values
 
 
 @contextmanager
@@ -63,7 +77,8 @@ def logged_row(line: int, values: Doc, tool: str, answer: str | None, right: boo
     values = {"answer": None, "override": None, **values}
     if right is not None:
         values["factors"] = {**values["factors"], LOGGED: "correct" if right else "wrong"}
-        if not values.get("options") and (golds := values["gold"]):
+        if not values.get("options"):
+            values["gold"] = golds = values["gold"] or [JUDGED]
             is_its_own = not right or any(exact_match(answer or "", gold) for gold in golds)
             values |= {"answer": answer if is_its_own else golds[0], "rule": tool.lower()}
     return Row(line, values | ({"notes": {"logged_answer": answer}} if answer else {}))
@@ -82,5 +97,6 @@ def mark_numbers(rows: list[Row]) -> list[Row]:
 
 def conditions(documents: list[Doc]) -> list[Doc]:
     """Of each example's own fields, those that look like factors."""
-    names = [n for n in {n: 0 for each in documents for n in each} if groups_rows(n, documents)]
+    fields = {name: None for each in documents for name in each}
+    names = [name for name in fields if groups_rows(name, [each.get(name) for each in documents])]
     return [{name: each.get(name) for name in names} for each in documents]

@@ -4,29 +4,55 @@ from collections import Counter
 
 from probedeck.engine.runs.importing.rows import Entry
 from probedeck.errors import InputError
-from probedeck.prompts.item import item_id, spell
+from probedeck.prompts.cells import meaning
+from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study import Cell, Study
 from probedeck.prompts.studyfile import built_in_names, parse_study, read_source
 
 
+def _columns(entry: Entry) -> Cell:
+    item = entry.item
+    own = {"id": item.id if entry.has_id else "", "prompt": item.prompt}
+    return {name: text for name, text in own.items() if text} | entry.notes | item.factors
+
+
+def _spelled(values: Cell, names: list[str]) -> tuple[str, ...]:
+    return tuple(spell(meaning(spell(values.get(name)))).casefold() for name in names)
+
+
 class Matcher:
-    def __init__(self, study: Study) -> None:
+    """Finds a row's item by its id, or else by the columns that the file and the study share."""
+
+    def __init__(self, study: Study, entries: list[Entry]) -> None:
         self.study = study
         self._cells = study.select(Selection())
-        self._by_levels: dict[str, str | None] = {}
-        for key, cell in self._cells.items():
-            levels = self._levels(cell)
-            self._by_levels[levels] = None if levels in self._by_levels else key
         self._derived: dict[str, Cell] = {}
+        given = {name for entry in entries for name in _columns(entry)}
+        self._names = [name for name in study.levels if name in given]
+        self._keys = self._index(self._names)
+        shared = [name for name in (study.data.columns if study.data else ()) if name in given]
+        # No more of the data's columns than it takes, since a file may have rewritten its texts.
+        while shared and len(self._keys) < len(self._cells):
+            shared.remove(best := max(shared, key=self._merit))
+            self._names.append(best)
+            self._keys = self._index(self._names)
 
-    def _levels(self, values: Cell) -> str:
-        return item_id({name: spell(values.get(name)).casefold() for name in self.study.levels})
+    def _merit(self, name: str) -> tuple[int, int]:
+        length = sum(len(spell(cell[name])) for cell in self._cells.values())
+        return len(self._index([*self._names, name])), -length
+
+    def _index(self, names: list[str]) -> dict[tuple[str, ...], str | None]:
+        keys: dict[tuple[str, ...], str | None] = {}
+        for key, cell in self._cells.items():
+            levels = _spelled(cell, names)
+            keys[levels] = None if levels in keys else key
+        return keys
 
     def match(self, entry: Entry) -> str | None:
         if entry.has_id and entry.item.id in self._cells:
             return entry.item.id
-        return self._by_levels.get(self._levels(entry.item.factors))
+        return self._keys.get(_spelled(_columns(entry), self._names))
 
     def context(self, key: str) -> Cell:
         if key not in self._derived:
@@ -55,18 +81,23 @@ class Matcher:
         inverted = [group for group in wrong if all_two_way and wrong[group] == in_group[group]]
         return text + "".join(f": the labels are inverted in every row{g}" for g in inverted) + "."
 
-    def adopt(self, entry: Entry, file: str) -> None:
-        """Give the entry the study's id, gold and factors. Its other columns become notes."""
+    def adopt(self, entry: Entry) -> None:
+        """Give the entry the study's id, gold and factors, and its prompt if the file has none.
+        The file's other columns become notes."""
         item, key = entry.item, self.match(entry)
         if key is None:
-            shown = ", ".join(f"{n}={spell(item.factors.get(n)) or '?'}" for n in self.study.levels)
+            names, given = dict.fromkeys([*self._names, *self.study.levels]), _columns(entry)
+            shown = ", ".join(f"{name}={spell(given.get(name))[:40] or '?'}" for name in names)
             raise InputError(
-                f"{file}, line {entry.line}: no single item of {self.study.name} has {shown}. "
-                "Add or correct those columns, or import without --study."
+                f"{entry.place}: no single item of {self.study.name} has {shown or 'this id'}. "
+                "Add or correct the columns that tell its items apart, or import without --study."
             )
         wording = next(iter(self.study.templates.values()))
         own = self.study.item(key, self._cells[key], wording)
-        entry.notes |= {n: value for n, value in item.factors.items() if n not in own.factors}
+        others = own.notes | entry.notes | item.factors
+        entry.notes = {name: value for name, value in others.items() if name not in own.factors}
+        if not item.prompt.strip():
+            item.prompt, item.system, item.options = own.prompt, own.system, own.options
         if item.gold not in (None, own.gold):
             entry.notes["file_gold"] = item.gold
         if set(item.options) != set(own.options):

@@ -1,4 +1,4 @@
-"""From the rows of a file to items with their responses."""
+"""From the rows of an export, or of what was made to look like one, to items with responses."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,29 +8,24 @@ from probedeck.engine.core.backend import Response
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
-from probedeck.errors import InputError
 from probedeck.prompts.cells import MISSING, column_name, parse_literal, parse_options, parse_texts
 from probedeck.prompts.golds import grading_details
-from probedeck.prompts.item import Item, Kind, Value, item_id, spell
+from probedeck.prompts.item import Item, Kind, item_id, spell
 from probedeck.prompts.passages import is_scored
 from probedeck.prompts.readers.tables import Row, Table
+from probedeck.prompts.roles import is_level
+from probedeck.prompts.rules import MATCHES
 from probedeck.store.files import Doc
 
-_EXPORT_MARKS = {"factors", "answer", "override"}
-_NO_ERROR = {"false", "0", "0.0", "no", "none", "null", "na", "n/a", "nan", "-"}
+ASKED = "as asked"
+"""The key of the prompt and options that make a row's id, if not those that it is stored with."""
 _BLANKED = MISSING | {"None", "null"}
 """pandas reads these words as nothing, and saves them so."""
 _TEXTS = {"prompt", "output", "gold", "answer", "extracted", "id", "model"}
 """In any other column of ours, R's NA is a missing value and not a word."""
-_ANYONES = {
-    *("id", "model", "prompt", "options", "gold", "output", "answer", "error", "repeat", "finish"),
-    *("system", "extracted", "doubtful", "factors", "scores", "override", "surprisals", "thinking"),
-    "also_accept",
-}
-"""A stranger's `label` or `kind` column is a factor; only an export's has our meaning."""
 _NEWER = {
     *("regions", "scale", "baseline", "predicts", "offsets", "measures", "scoring", "margin"),
-    *("thinking", "via", "caveats"),
+    *("thinking", "via", "caveats", "text_match"),
 }
 """Ours since version 0.1, whose CSV exports give such a column to a factor of that name."""
 _RESPONSE = {
@@ -42,7 +37,8 @@ _RESPONSE = {
 
 @dataclass(slots=True)
 class Entry:
-    line: int
+    place: str
+    """Where its row stands, for messages."""
     model: str | None
     item: Item
     response: Doc
@@ -52,36 +48,32 @@ class Entry:
     """The decision that an export carries."""
     scoring: str | None = None
     """The rule that made it from the scores, unless that was their sum."""
+    match: str = "exact"
+    """How the rules that made it compare free text."""
     override: Doc | None = None
     reader: Doc | None = None
     opinion: Doc | None = None
     notes: Doc = field(default_factory=dict)
 
 
-def read_entries(table: Table, need_gold: bool, numbers: bool = False) -> list[Entry]:
-    columns = table.columns
-    is_export = _EXPORT_MARKS.issubset(columns)
-    need_gold &= not is_export  # A study need not have one.
-    table.require(["prompt", *(["gold"] if need_gold else [])])
-    if not {"scores", "error"}.intersection(columns):
-        table.require(["output"])
-    if is_csv := is_export and isinstance(table.rows[0].values.get("factors"), str):
-        for row in table.rows:
-            for name, text in row.values.items():
-                if str(text).startswith("'") and text[1:].startswith(SPREADSHEET_ESCAPED):
-                    row.values[name] = text[1:]
-    own = OWN_COLUMNS if is_export else _ANYONES | ({"tolerance"} if numbers else set())
-    if is_csv:
-        factors = _Reader(table, table.rows[0], own, is_export).mapping("factors")
-        own = own - {n for n in _NEWER & factors.keys() if f"factor_{n}" not in columns}
-    others = [name for name in columns if name not in own]
-    table.infer_types(others)
-    entries = [
-        _Reader(table, row, own, is_export).entry(others, need_gold, numbers) for row in table.rows
-    ]
-    if numbers and all(entry.item.options for entry in entries):
-        raise InputError(f"Every row of {table.name} has options. Leave out --kind number.")
-    return entries
+def is_export(table: Table) -> bool:
+    return {"factors", "answer", "override"}.issubset(table.columns)
+
+
+def read_entries(table: Table, need_prompt: bool = True) -> list[Entry]:
+    columns, own, others = table.columns, OWN_COLUMNS | {"also_accept", "tolerance"}, list[str]()
+    if exported := is_export(table):
+        own = OWN_COLUMNS
+        table.require(["prompt"] if {"scores", "error"} & {*columns} else ["prompt", "output"])
+        if isinstance(table.rows[0].values.get("factors"), str):  # It is a CSV file.
+            for row in table.rows:
+                for name, text in row.values.items():
+                    if str(text).startswith("'") and text[1:].startswith(SPREADSHEET_ESCAPED):
+                        row.values[name] = text[1:]
+            factors = _Reader(table, table.rows[0], own, exported).mapping("factors")
+            own = own - {n for n in _NEWER & factors.keys() if f"factor_{n}" not in columns}
+        table.infer_types(others := [name for name in columns if name not in own])
+    return [_Reader(table, row, own, exported).entry(others, need_prompt) for row in table.rows]
 
 
 class _Reader:
@@ -102,7 +94,7 @@ class _Reader:
             raise self.table.error(self.row, f"{name} must be a JSON object, not {value!r:.40}.")
         return {spell(key): each for key, each in (value or {}).items()}
 
-    def entry(self, others: list[str], need_gold: bool, numbers: bool) -> Entry:
+    def entry(self, others: list[str], need_prompt: bool) -> Entry:
         table, row = self.table, self.row
         prompt, scores = table.text(row, "prompt") or "", self.mapping("scores")
         try:
@@ -113,35 +105,32 @@ class _Reader:
                 f"cannot read the options {row.values.get('options')!r:.60}. Give two or more "
                 'different ones, as ["A", "B"] or A|B.',
             ) from None
-        if not prompt.strip() and not scores and self.word("kind") != "pair":
+        if need_prompt and not prompt.strip() and not scores and self.word("kind") != "pair":
             raise table.error(row, "the prompt is empty. Fill it in or remove the row.")
         kind: Kind = "pair" if self.word("kind") == "pair" else "choice"
         if not options:
-            kind = "number" if numbers or self.word("kind") == "number" else "text"
+            kind = "number" if self.word("kind") == "number" else "text"
             kind = "passage" if self.word("kind") == "passage" else kind
         gold, grading = self.golds(kind, options)
-        if gold is None and need_gold:
-            raise table.error(row, "the gold is empty. Fill it in or remove the row.")
         given = self.mapping("factors")
         # The CSV export repeats each factor as a column, which a spreadsheet may have edited.
         repeated = {column_name(column): name for name, column in factor_columns(given).items()}
         for column in others:
             name = repeated.get(column, column)
             value, known = row.values.get(column), given.get(name)
-            if value is None or (self.is_export and value in ("NA", "NaN")):
+            if value is None or value in ("NA", "NaN"):
                 continue
             if known is None or not _resaved(spell(known), spell(value)):
                 given[name] = value
-        identifier = self.word("id")
+        identifier, (asked, offered) = self.word("id"), row.values.get(ASKED, (prompt, options))
+        offered = sorted(offered or scores)
         item = Item(
             identifier
-            or item_id(
-                {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
-            ),
+            or item_id({"prompt": asked, "options": offered, "system": self.word("system")}),
             prompt,
             options,
             gold,
-            {name: value for name, value in given.items() if _is_level(value)},
+            {name: value for name, value in given.items() if is_level(value)},
             kind,
             self.word("label"),
             self.word("system") and table.text(row, "system"),
@@ -151,15 +140,14 @@ class _Reader:
             baseline=self.word("baseline") and table.text(row, "baseline"),
             predicts=self.mapping("predicts"),
         )
-        entry = Entry(
-            row.line, self.word("model"), item, self.response(scores, options), bool(identifier)
-        )
+        response = self.response(scores, options)
+        entry = Entry(table.place(row), self.word("model"), item, response, bool(identifier))
         if "offsets" in entry.response and not is_scored(item.to_doc() | entry.response):
             raise table.error(row, "the surprisals, offsets and regions do not fit. Export again.")
         entry.notes = self.mapping("notes") | {
             name: spell(value)
             for name, value in given.items()
-            if value is not None and not _is_level(value)
+            if value is not None and not is_level(value)
         }
         if (repeat := (self.word("repeat") or "").removesuffix(".0"))[:9].isdecimal():
             entry.repeat = int(repeat[:9])
@@ -168,11 +156,9 @@ class _Reader:
 
     def golds(self, kind: Kind, options: list[str]) -> tuple[str | None, Doc]:
         values = self.row.values
-        listed = values.get("gold") if not options else None
-        if not isinstance(listed, list) and kind != "number" and "also_accept" not in values:
-            return _as_option(self.gold(options), options), {}
         try:
-            golds = parse_texts(listed) if isinstance(listed, list) else [self.word("gold") or ""]
+            listed = values.get("gold")
+            golds = parse_texts(listed) if isinstance(listed, list) else [self.gold(options) or ""]
             gold, *others = golds or [""]
             others += parse_texts(values.get("also_accept") if "also_accept" in self.own else None)
             grading = grading_details(kind, gold or None, others, self.word("tolerance"))
@@ -182,8 +168,7 @@ class _Reader:
 
     def response(self, scores: Doc, options: list[str]) -> Doc:
         output = self.table.text(self.row, "output")
-        error = self.word("error")
-        if error and error.lower() not in _NO_ERROR:
+        if error := self.word("error"):
             return {"error": error}
         if scores:
             if set(scores) != set(options) or not all(
@@ -219,7 +204,7 @@ class _Reader:
                 found |= {name: True} if word.lower() in ("true", "1", "1.0") else {}
             elif isinstance(value := parse_literal(word, None), kind | int):
                 found[name] = value
-            elif word.lower() not in _NO_ERROR:
+            else:
                 raise self.table.error(self.row, f"cannot read {word!r:.40} as {name}.")
         return found
 
@@ -234,10 +219,9 @@ class _Reader:
             doubtful = (self.word("doubtful") or "").lower() == "true"
             entry.reading = {"answer": answer, "rule": rule, "doubtful": doubtful}
             entry.scoring = scoring if (scoring := self.word("scoring")) in RULES else None
+            entry.match = match if (match := self.word("text_match")) in MATCHES else entry.match
             if second := self.mapping("second_reader"):
                 self.read_opinion(entry, second)
-        elif answer := self.word("answer"):
-            entry.notes["answer"] = answer
 
     def read_opinion(self, entry: Entry, given: Doc) -> None:
         def reading(doc: Doc, text: str) -> Doc:
@@ -286,10 +270,6 @@ def _resaved(original: str, text: str) -> bool:
         return float(original) == float(text)
     except ValueError:
         return fold(original).strip() == fold(text).strip() or (not text and original in _BLANKED)
-
-
-def _is_level(value: object) -> bool:
-    return isinstance(value, Value) and not (isinstance(value, int) and abs(value) >= 2**63)
 
 
 def _as_option(text: str | None, options: list[str]) -> str | None:

@@ -1,29 +1,47 @@
 """The files that are given to import, each read as what it is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.importing.logs import Batch
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
-from probedeck.prompts.readers.folders import TABLES, find_files
+from probedeck.prompts.readers.folders import TABLES, find_files, passed_over
 from probedeck.prompts.readers.tables import Table, read_table
+from probedeck.prompts.roles import NAMES, Stated
 
-_EXPECTED = {"prompt", "output", "gold", "options", "doc_id"}
+_NAMES = {*NAMES, "doc_id"}
+_TIDY = {"run", "model", "template", "id", "repeat"}
+_TIDY_LEVELS = ({"answer", "correct", "error"}, {"option_place"}, {"bits"})
 
 
-def read_batches(places: Iterable[str | Path], encoding: str | None = None) -> list[Batch]:
-    files, left_out = find_files(places, (*TABLES, "eval")), list[str]()
-    if len(files) > 1:
-        files = {
-            name: path
-            for name, path in files.items()
-            if not lmeval.is_summary(path) and not inspectlog.is_index(path)
-        }
-    samples: dict[Path, Table] = {}
-    batches = list(_read(files, encoding, samples))
-    batches += lmeval.read_samples(samples, left_out.append)
+def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
+    files = find_files(places := list(places), (*TABLES, "eval"))
+    batches, samples, totals = list[Batch](), dict[Path, Table](), list[Path]()
+    left_out = passed_over(places, files.values())
+    for name, path in files.items():
+        notes: list[str] = []
+        if len(files) > 1 and inspectlog.is_index(path):
+            left_out.append(f"{path} only lists Inspect's logs, and was left out.")
+            continue
+        if path.suffix == ".eval":
+            table = inspectlog.read_archive(path)
+        else:
+            table = read_table(path, _NAMES, stated.encoding, notes.append, columns=stated.columns)
+        if inspectlog.is_log(table):
+            batches += inspectlog.read_log(table, left_out.append)
+        elif lmeval.is_samples(table):
+            samples[path] = table  # Several of them make one run.
+        elif lmeval.is_totals(table):
+            totals.append(path)
+        else:
+            _refuse_tidy(table)
+            corpora.translate_outputs(table)
+            # A file that needs this flag often has a column for each model.
+            model = " ".join(filter(None, [name, stated.output_column]))
+            batches.append(Batch(path.name, model, table, notes))
+    batches += lmeval.read_samples(samples, totals, left_out.append)
     if not any(batch.table.rows for batch in batches):
         raise InputError(" ".join([*left_out[:3], "There are no outputs to import."]))
     for note in left_out:
@@ -31,24 +49,9 @@ def read_batches(places: Iterable[str | Path], encoding: str | None = None) -> l
     return [batch for batch in batches if batch.table.rows]
 
 
-def _read(
-    files: dict[str, Path], encoding: str | None, samples: dict[Path, Table]
-) -> Iterator[Batch]:
-    """lm-eval's files go to `samples`, since several of them make one run."""
-    for name, path in files.items():
-        notes: list[str] = []
-        if path.suffix == ".eval":
-            yield inspectlog.read_log(inspectlog.read_archive(path))
-            continue
-        table = read_table(path, _EXPECTED, encoding, notes.append)
-        if inspectlog.is_log(table):
-            yield inspectlog.read_log(table)
-        elif lmeval.is_samples(table):
-            samples[path] = table
-        elif lmeval.is_summary(path) and "prompt" not in table.columns:
-            raise InputError(
-                f"{path} holds lm-eval's totals. Import its folder, after a run with --log_samples."
-            )
-        else:
-            corpora.translate_outputs(table)
-            yield Batch(path.name, name, table, notes)
+def _refuse_tidy(table: Table) -> None:
+    if any(set(table.columns) >= _TIDY | own for own in _TIDY_LEVELS):
+        raise InputError(
+            f"{table.name} was written by export --level. It lacks the run's options, rules and "
+            "corrections, so it would import with other figures. Export again without --level."
+        )

@@ -1,0 +1,291 @@
+"""What each column of a user's table is for. `new --data`, `import` and `finetune` all ask here."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from operator import contains
+from typing import Any
+
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.answerkey import AnswerKey
+from probedeck.prompts.cells import Column, column_name, parse_literal
+from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.readers.tables import Row, Table
+
+_IDS = ("id", "item_id", "item", "idx", "index", "uid")
+_WHOLE_PROMPTS = ("prompt", "input")
+_PROMPT_PARTS = ("instruction", "context", "passage", *_WHOLE_PROMPTS, "question")
+_TEXTS = (*_PROMPT_PARTS, "sentence", "text", "query", "problem")
+_SURE_GOLDS = ("gold", "gold_label", "gold_answer", "correct_answer", "ground_truth")
+_GOLDS = ("answer", "answers", "correct", "label", "target", "expected", "answerkey", "reference")
+_CUSTOMARY_GOLDS = {"input": "target", "prompt": "completion"}
+_REPLIES = ("output", "completion", "response")
+"""What a model said, or in a table of items what it should say."""
+_OUTPUTS = (*_REPLIES, "prediction", "pred", "generation", "model_output", "model_answer")
+NAMES = {*_TEXTS, *_SURE_GOLDS, *_GOLDS, *_OUTPUTS, "options", "choices", "messages"}
+"""The names that tell a table's header from its title."""
+_GIVEAWAYS = {"gold", "answer", "answers", "correct", "solution", "explanation", "rationale"}
+"""Words in the name of a column that could give the answer away."""
+_WORD = re.compile(r"[\w./+-]{0,23}\w", re.ASCII)
+FEW_LEVELS, MOST_LEVELS, LONGEST_LEVEL, LONGEST_CONDITION = 20, 100, 60, 40
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user says about a table, where that is not left to its names and cells."""
+
+    encoding: str | None = None
+    columns: Sequence[str] = ()
+    """The names for a table without a header."""
+    gold: str | None = None
+    """Empty for no gold."""
+    gold_as: str | None = None
+    output_column: str | None = None
+    kind: str | None = None
+
+    def flags(self) -> list[str]:
+        given = vars(self) | {"columns": ",".join(self.columns)}
+        return [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
+
+
+UNSTATED = Stated()
+
+
+@dataclass(frozen=True)
+class Roles:
+    id: str | None
+    prompt: list[str]
+    system: str | None
+    key: AnswerKey
+    """The columns of the gold and the options, and how to read them."""
+    output: str | None
+    factors: list[str]
+    """The conditions of the design, which results are grouped by."""
+    rest: list[str]
+    """All that is none of the above, and the factors."""
+
+    @property
+    def is_prompt_whole(self) -> bool:
+        """Whether the table holds what a model is sent, and not the makings of it."""
+        return any(name in (*_WHOLE_PROMPTS, "instruction") for name in self.prompt)
+
+    def prompt_of(self, row: Row) -> str:
+        """For the commands that have no template, in which a guess could be seen and mended."""
+        table = self.key.table
+        if len(self.prompt) > 1 and not set(self.prompt) <= set(_TEXTS):
+            raise InputError(
+                f"{table.name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} "
+                "could all be part of one. Add that column, or write a study with `new --data`."
+            )
+        parts = [table.text(row, name) or "" for name in self.prompt]
+        return parts[0] if len(parts) == 1 else "\n\n".join(filter(None, map(str.strip, parts)))
+
+
+def assign_roles(
+    table: Table, stated: Stated, has_outputs: bool = False, factors: Sequence[str] | None = None
+) -> Roles:
+    """A table of items, or with `has_outputs` one that holds a model's replies to them."""
+    sheet = _Sheet(table)
+    gold = stated.gold and sheet.named(stated.gold)
+    output = sheet.output(stated.output_column, gold) if has_outputs else None
+    if gold is None:
+        gold = sheet.gold(output, has_outputs)
+    systems = [n for n in ("system", "system_prompt") if n in sheet.names]
+    system = next((name for name in systems if not is_named_only(sheet.cells(name))), None)
+    # Outputs are paired across files, and there a row's number would pair different items.
+    key = "id" if has_outputs and "id" in sheet.names else None if has_outputs else sheet.key()
+    free = [name for name in sheet.names if name not in (gold, output, system)]
+    answers = AnswerKey(table, gold or None, sheet.option_columns(gold, free), stated.gold_as)
+    free = [name for name in free if name not in answers.columns]
+    if factors is None:
+        factors = [name for name in free if sheet.is_condition(name)]
+    factors = list(map(sheet.named, factors))
+    if has_outputs and "prompt" in free:
+        prompt = ["prompt"]  # It is the record of what was sent.
+    else:
+        prompt = sheet.prompt([name for name in free if name not in factors], bool(gold))
+    if not prompt:  # Its few texts are all that the table has.
+        prompt = factors
+    listing = answers.columns if len(answers.columns) == 1 else []
+    taken = {gold, output, system, *prompt, *listing}
+    rest = [name for name in sheet.names if name not in taken]
+    return Roles(key, prompt, system, answers, output, factors, rest)
+
+
+def kept_columns(table: Table, names: Sequence[str]) -> list[tuple[Factors, dict[str, Any]]]:
+    """Each row's factors and notes, where no study says which are which. Ratings and whatever is
+    no single value are notes, and a column `factors` can hold several by name."""
+    table.infer_types(names)
+    ratings = {n for n in names if _is_measurement(n, table.cells(n))}
+    kept = []
+    for row in table.rows:
+        cells: dict[str, Any] = {name: row.values.get(name) for name in names}
+        if spell(nested := cells.get("factors")).startswith("{"):
+            nested = nested if isinstance(nested, dict) else parse_literal(spell(nested), None)
+            if not isinstance(nested, dict):
+                raise table.error(row, "factors must be a JSON object. Mend or rename it.")
+            cells = {spell(name): cell for name, cell in nested.items()} | cells | {"factors": None}
+        cells = {name: cell for name, cell in cells.items() if cell is not None}
+        factors = {n: cell for n, cell in cells.items() if is_level(cell) and n not in ratings}
+        notes = {n: c if is_level(c) else spell(c) for n, c in cells.items() if n not in factors}
+        kept.append((factors, notes))
+    return kept
+
+
+def is_level(value: object) -> bool:
+    return isinstance(value, Value) and not (isinstance(value, int) and abs(value) >= 2**63)
+
+
+def _is_measurement(name: str, cells: Sequence[Any]) -> bool:
+    """Numbers of many values, as ratings are, unless they number the items or the subjects."""
+    if _is_an_id(name) or len(set(map(spell, cells))) <= FEW_LEVELS:
+        return False
+    return bool(Column.of(cells).kind == "number")
+
+
+def groups_rows(name: str, cells: Sequence[Any]) -> bool:
+    """Whether a column could be a factor: short values that recur."""
+    if name in ("gold", "options") or not all(c is None or isinstance(c, Value) for c in cells):
+        return False
+    levels = {spell(cell).strip() for cell in cells}
+    recur = len(levels) <= min(MOST_LEVELS, max(1, len(cells) // 2))
+    return recur and max(map(len, levels)) <= LONGEST_LEVEL and not _is_measurement(name, cells)
+
+
+def is_named_only(cells: Iterable[Any]) -> bool:
+    """Whether these only name something, as `baseline` under `system` or `on` under `thinking`."""
+    texts = {spell(cell).strip() for cell in cells} - {""}
+    return bool(texts) and all(map(_WORD.fullmatch, texts))
+
+
+def _is_an_id(name: str) -> bool:
+    return name.rpartition("_")[2] in (*_IDS, "subject", "participant")
+
+
+def _series() -> Iterator[tuple[str, Iterable[str]]]:
+    """The ways of naming a column for each option, each with its stem."""
+    for stem in ("option", "choice", "answer", "ans", "ending", "sol", ""):
+        for marks in (string.ascii_lowercase, string.digits, string.digits[1:]):
+            yield from ((stem, [stem + gap + mark for mark in marks]) for gap in ("", "_"))
+    yield "", ("first", "second", "third", "fourth", "fifth")
+
+
+class _Sheet:
+    def __init__(self, table: Table) -> None:
+        self.table, self.names, self.size = table, table.columns, len(table.rows)
+        self.cells = cache(table.cells)
+        self.texts = cache(lambda name: [spell(cell).strip() for cell in self.cells(name)])
+
+    def named(self, name: str) -> str:
+        if column_name(name) not in self.names:
+            problem = f"{self.table.name} has no column {name!r}."
+            raise InputError(f"{problem} {suggest(name, self.names)}")
+        return column_name(name)
+
+    def _among(self, names: Iterable[str], but: str | None) -> list[str]:
+        return [name for name in names if name in self.names and name != but]
+
+    def _only(self, found: list[str], what: str, flag: str) -> str | None:
+        if len(found) > 1:
+            raise InputError(
+                f"In {self.table.name}, the {what} could be the column {' or '.join(found)}. "
+                f"Choose one with {flag}."
+            )
+        return next(iter(found), None)
+
+    def output(self, stated: str | None, gold: str | None) -> str | None:
+        if stated:
+            return self.named(stated)
+        found = self._among(_OUTPUTS, gold)
+        return "output" if "output" in found else self._only(found, "output", "--output-column")
+
+    def gold(self, output: str | None, has_outputs: bool) -> str | None:
+        customary = [gold for name, gold in _CUSTOMARY_GOLDS.items() if name in self.names]
+        if sure := self._among([*_SURE_GOLDS, *customary], output):
+            return sure[0]
+        found = self._among(_GOLDS, output)
+        if "correct" in found and (has_outputs or len(found) > 1):
+            marks = {text.lower() for text in self.texts("correct")}
+            if marks <= {"", "0", "1"} or self.table.column("correct").kind == "truth":
+                found.remove("correct")  # It says whether someone was right.
+        found = found or self._among(_REPLIES, output)
+        # `answer` beside `label` may be what was read from the output.
+        return self._only(found, "gold", "--gold") if has_outputs else next(iter(found), None)
+
+    def key(self) -> str | None:
+        names = [*self._among(_IDS, None), *(n for n in self.names if n.endswith("_id"))]
+        return next((n for n in names if len(set(self.texts(n))) == self.size > 1), None)
+
+    def option_columns(self, gold: str | None, free: Collection[str]) -> list[str]:
+        """One that lists the options, or one for each option."""
+        for name in ("options", "choices", "endings"):
+            if name in free and not is_named_only(self.cells(name)):
+                return [name]
+        for stem, names in _series():
+            if len(run := list(takewhile(free.__contains__, names))) < 2:
+                continue
+            if stem in ("option", "choice") or (not gold and (stem or len(run) > 2)):
+                return run
+            # Columns a and b are as often two numbers to add, or two sentences to compare.
+            ways = AnswerKey(self.table, gold, run).ways if gold else []
+            if ways and (stem or len(run) > 2 or not self._is_number(gold or "")):
+                return run
+        return self._holding(gold, free) if gold and not self._is_number(gold) else []
+
+    def _is_number(self, name: str) -> bool:
+        return bool(self.table.column(name).kind == "number")
+
+    def _holding(self, gold: str, free: Collection[str]) -> list[str]:
+        """Whatever their names, the columns of which exactly one holds each row's gold."""
+        golds, times, found = self.texts(gold), Counter[int](), []
+        for name in free:
+            rows = [n for n, text in enumerate(self.texts(name)) if text == golds[n]]
+            if 0 < len(rows) < self.size:
+                found.append(name)
+                times.update(rows)
+        return found if len(times) == times.total() == self.size else []
+
+    def _is_filled(self, name: str) -> bool:
+        """A column that is mostly empty holds remarks."""
+        return 2 * sum(map(bool, self.texts(name))) >= self.size
+
+    def is_condition(self, name: str) -> bool:
+        if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
+            return False
+        # A slip in one cell must not turn a condition into part of the prompt.
+        folded = [text.casefold().rstrip(".") for text in self.texts(name)]
+        few = 1 < len(set(folded)) <= FEW_LEVELS and max(map(len, folded)) <= LONGEST_CONDITION
+        return few and self._is_filled(name) and groups_rows(name, folded) and self._is_flat(name)
+
+    def _is_flat(self, name: str) -> bool:
+        return not any(isinstance(cell, list | dict) for cell in self.cells(name))
+
+    def prompt(self, free: list[str], has_gold: bool) -> list[str]:
+        free = [name for name in free if self._is_flat(name) and any(self.texts(name))]
+        parts = [name for name in free if name in _PROMPT_PARTS]
+        if any(name in parts for name in (*_WHOLE_PROMPTS, "instruction")):
+            if 2 * len(set(zip(*map(self.texts, parts), strict=True))) > self.size:
+                return self._once(parts)
+            # So few different prompts may be instructions for a text in another column.
+            if set(parts) & set(_WHOLE_PROMPTS):
+                return self._once([name for name in free if name in _TEXTS])
+        shown = [name for name in free if name in _TEXTS or self._may_be_shown(name, has_gold)]
+        words = [name for name in shown if name in _TEXTS or not self._is_number(name)]
+        return self._once(words or shown)
+
+    def _may_be_shown(self, name: str, has_gold: bool) -> bool:
+        if has_gold and {*_GIVEAWAYS, *_OUTPUTS} & set(name.split("_")):
+            return False
+        is_title = len(set(self.texts(name))) == 1 < self.size and is_named_only(self.cells(name))
+        return self._is_filled(name) and not (is_title or name in _GOLDS or _is_an_id(name))
+
+    def _once(self, names: list[str]) -> list[str]:
+        """The instruction first, and without the parts that a whole prompt already holds."""
+        if whole := next((name for name in _WHOLE_PROMPTS if name in names), None):
+            held = [n for n in names if all(map(contains, self.texts(whole), self.texts(n)))]
+            names = [name for name in names if name == whole or name not in held]
+        return sorted(names, key=lambda name: name != "instruction")

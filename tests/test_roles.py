@@ -1,0 +1,328 @@
+"""A column has one role, whether a table makes a study, an import or a finetune's examples."""
+
+import csv
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import probedeck
+from driving import console, journey
+from probedeck.errors import InputError
+from probedeck.prompts.readers.examples import read_examples
+from probedeck.prompts.roles import Stated, assign_roles
+from probedeck.prompts.scaffold import create_study, read_items
+from probedeck.prompts.studyfile import load_study
+from support import john, shared, write_rows
+
+
+def written(tmp_path, rows):
+    """Text is saved as CSV, and rows as JSON Lines."""
+    if not isinstance(rows, str):
+        return write_rows(tmp_path / "t.jsonl", rows)
+    (tmp_path / "t.csv").write_text(rows)
+    return tmp_path / "t.csv"
+
+
+def new_study(path, table, **said):
+    roles = assign_roles(read_items(table, stated := Stated(**said)), stated)
+    return create_study(path, table, roles, stated)[0]
+
+
+def made(tmp_path, rows, **said):
+    (tmp_path / "s.toml").unlink(missing_ok=True)
+    study = new_study(tmp_path / "s.toml", written(tmp_path, rows), **said)
+    return sorted(study.items(), key=lambda item: item.prompt)
+
+
+def imported(tmp_path, rows, **said):
+    return probedeck.import_file(written(tmp_path, rows), store=tmp_path / "store", **said)[0]
+
+
+def verdicts(run):
+    return list(run.frame()["correct"])
+
+
+@pytest.mark.parametrize(
+    ("header", "one", "two"),
+    [
+        ("choices,answer", "ice|tea,ice", "tea|jam,jam"),
+        ("A,B,Answer", "ice,tea,A", "tea,jam,b"),
+        ("choices,target", "ice|tea,(A)", "tea|jam,(B)"),
+        ("option_1,option_2,label", "ice,tea,1", "tea,jam,2"),
+        ("options,gold", "ice|tea,0", "tea|jam,1.0"),
+        ("ans0,ans1,label", "ice,tea,0", "tea,jam,1"),
+        ("first,second,gold", "ice,tea,ice", "tea,jam,jam"),
+        ("first,second,gold", "ice,tea,first", "tea,jam,second"),
+        ("agent,patient,answer", "ice,tea,ice", "tea,jam,jam"),
+    ],
+)
+def test_a_gold_is_an_option_or_its_letter_or_its_position(tmp_path, header, one, two):
+    text = f"question,{header},response\nOne?,{one},It is ice.\nTwo?,{two},It is tea.\n"
+    first, second = made(tmp_path, text)
+    assert (first.options, first.gold, second.gold) == (["ice", "tea"], "ice", "jam")
+    assert first.prompt == "Question: One?\nChoose one of: ice, tea.\nAnswer:"
+    frame = imported(tmp_path, text).frame()
+    assert (list(frame.gold), list(frame.answer)) == (["ice", "jam"], ["ice", "tea"])
+
+
+@settings(max_examples=15)
+@given(st.lists(st.permutations(["ice", "tea", "jam"]), min_size=3, max_size=5), st.data())
+def test_a_study_and_an_import_agree_on_every_gold(tmp_path_factory, orders, data):
+    folder, marks = (
+        tmp_path_factory.mktemp("golds"),
+        data.draw(st.sampled_from(["abc", "012", "123"])),
+    )
+    rows = [
+        {"question": f"Q{n}?", "choices": order, "label": marks[n % 3], "output": marks[n % 3]}
+        for n, order in enumerate(orders)
+    ]
+    run, golds = imported(folder, rows), [order[n % 3] for n, order in enumerate(orders)]
+    assert [item.gold for item in made(folder, rows)] == list(run.frame().gold) == golds
+    assert all(verdicts(run))
+
+
+@pytest.mark.parametrize(
+    ("options", "ways"),
+    [
+        (("x|y|z", "x|y|z"), {"from-0": ["y", "z"], "from-1": ["x", "y"]}),
+        (("2|1", "1|2"), {"text": ["1", "2"], "from-1": ["2", "2"]}),
+    ],
+)
+def test_golds_that_read_in_two_ways_are_refused_until_one_is_stated(tmp_path, options, ways):
+    text = "question,options,gold,output\nOne?,{},1,y\nTwo?,{},2,y\n".format(*options)
+    for command in (made, imported):
+        with pytest.raises(InputError, match=" or ".join(f"--gold-as {way}" for way in ways)):
+            command(tmp_path, text)
+    assert not (tmp_path / "s.toml").exists()
+    for way, golds in ways.items():
+        assert [item.gold for item in made(tmp_path, text, gold_as=way)] == golds
+        assert list(imported(tmp_path, text, gold_as=way).frame().gold) == golds
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "prompt,a,b,gold,output\n2+3?,2,3,5,It is 5.\n2-1?,2,1,1,So 1\n1+6?,1,6,7,It is 8.\n",
+        "prompt;answer;output\nA?;2,5;It is 2.5.\nB?;1,250;1.25\nC?;3,142;3142\n",
+        'q,answer,output\nA?,"So 9.\n#### 9",It is 9.\nB?,"1.\n#### 1",1\nC?,"2.\n#### 2",3\n',
+    ],
+)
+def test_golds_that_are_numbers_make_a_number_task(tmp_path, text):
+    assert {item.kind for item in made(tmp_path, text)} == {"number"}
+    assert verdicts(imported(tmp_path, text)) == [True, True, False]
+    assert set(imported(tmp_path, text, kind="text").frame().kind) == {"text"}
+
+
+def test_one_word_among_number_golds_does_not_make_them_all_text(tmp_path):
+    rows = [{"prompt": f"{n}?", "gold": n or "unknown", "output": f"It is {n}."} for n in range(12)]
+    with pytest.raises(InputError, match="Nearly all of the golds"):
+        imported(tmp_path, rows)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "golds", "outputs", "right"),
+    [
+        ("\nA. ice\nB. tea\nC. jam", "ABAB", ["The answer is A.", "tea", "C", "(B)"], [1, 1, 0, 1]),
+        ("", ["yes", "no"] * 2, ["Yes, it is.", "No.", "no", "No, never."], [1, 1, 0, 1]),
+        ("", ["bad", "good"] * 2, ["It is bad.", "good", "It is good.", "good"], [1, 1, 0, 1]),
+        ("", ["Rome", "Oslo"] * 2, ["Rome", "Oslo", "Milan", "Oslo"], [1, 1, 0, 1]),
+    ],
+)
+def test_golds_that_recur_are_options_unless_answers_are_open(
+    tmp_path, prompt, golds, outputs, right
+):
+    rows = [
+        {"prompt": f"Item {n}?{prompt}", "gold": gold, "output": output}
+        for n, (gold, output) in enumerate(zip(golds, outputs, strict=True))
+    ]
+    run = imported(tmp_path, rows)
+    assert verdicts(run) == right
+    blunt = imported(tmp_path, [row | {"output": "Perhaps"} for row in rows])
+    assert list(blunt.frame().id) == list(run.frame().id)
+
+
+def test_few_golds_are_a_studys_options_and_many_are_free_text(tmp_path):
+    rows = "".join(f'{n},"Say ""{n}""",{"ab"[n // 4]},{"NY"[n % 2]},w{n}\n' for n in range(8))
+    first = made(tmp_path, f"id,the-text,set,label,target\n{rows}")[0]
+    assert (first.options, first.gold, first.factors) == (["N", "Y"], "N", {"set": "a"})
+    assert 'Say "0"' in first.prompt and "w0" not in first.prompt
+    assert "max_new_tokens" not in (tmp_path / "s.toml").read_text()
+    assert made(tmp_path, f"id,text,set,label,target\n{rows}", gold="target")[0].kind == "text"
+
+
+@pytest.mark.parametrize(
+    ("header", "gold"),
+    [("solution,answer", "1"), ("answer,correct_answer", "1"), ("expected,correct", "x")],
+)
+def test_a_new_study_neither_mistakes_the_gold_nor_shows_it(tmp_path, header, gold):
+    first, _ = made(tmp_path, f"q,{header}\nA?,x,1\nB?,y,0\n")
+    assert (first.prompt, first.gold) == ("Q: A?\nAnswer:", gold)
+
+
+@pytest.mark.parametrize(
+    ("header", "remedy", "said"),
+    [
+        ("answer,label,output", "--gold", {"gold": "label"}),
+        ("prediction,gold,response", "--output-column", {"output_column": "response"}),
+    ],
+)
+def test_an_import_does_not_choose_between_two_golds_or_outputs(tmp_path, header, remedy, said):
+    text = f"prompt,{header}\nOne?,ice,tea,tea\n"
+    with pytest.raises(InputError, match=remedy):
+        imported(tmp_path, text)
+    assert verdicts(imported(tmp_path, text, **said)) == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("error", [0, 1]),
+        ("error", ["agreement", "none"]),
+        ("finish", ["matte", "gloss"]),
+        ("repeat", [0, 1]),
+        ("scores", [3, 5]),
+        ("system", ["baseline", "ours-2"]),
+        ("thinking", ["on", "off"]),
+        ("override", [True, False]),
+        ("factors", ["2 and 3", "5 and 7"]),
+        ("doubtful", [True, False]),
+        ("choices", [2, 3]),
+    ],
+)
+def test_a_column_that_only_has_one_of_our_names_stays_the_users(tmp_path, name, values):
+    rows = [
+        john("John" if n < 3 else "Mary", prompt=f"Who {n}?") | {name: values[n % 2]}
+        for n in range(5)
+    ]
+    run = imported(tmp_path, rows)
+    assert (run.report()[0]["accuracy"], run.report()[0]["coverage"]) == (0.6, 1)
+    assert [record["factors"] for record in run.records()][:2] == [{name: v} for v in values]
+
+
+@pytest.mark.parametrize(
+    ("name", "cut"),
+    [("finish", "length"), ("finish_reason", "MAX_TOKENS"), ("stop_reason", "length")],
+)
+def test_failures_and_cuts_are_kept_as_such(tmp_path, name, cut):
+    text = f"prompt,gold,output,error,{name}\nA?,ice,,timed out,\nB?,tea,Let us see,,{cut}\n"
+    failed, short = imported(tmp_path, text).records()
+    assert (failed["error"], short["finish"], short["factors"]) == ("timed out", "length", {})
+
+
+@pytest.mark.parametrize("rating", [lambda n: n % 70, lambda n: f"{n % 70 / 10:.1f}"])
+def test_ratings_are_data_and_not_factors(tmp_path, rating):
+    rows = [
+        john(prompt=f"Who {n}?", rating=rating(n), item=n // 2, verb=f"v{n % 4}")
+        for n in range(140)
+    ]
+    run = imported(tmp_path, rows)
+    assert set(run.records().all()[0]["factors"]) == {"item", "verb"}
+    assert run.frame().rating.nunique() == 70
+    assert set(read_examples(tmp_path / "t.jsonl")[0]["notes"]) == {"rating"}
+    assert made(tmp_path, rows)[0].factors.keys() == {"verb"}
+    text = 'gold = "{{ gold }}"\n[data]\nfile = "t.jsonl"\n[templates]\nt = "{{ prompt }}"'
+    (tmp_path / "own.toml").write_text(text)
+    assert {"item", "rating"} & {*load_study(str(tmp_path / "own.toml")).levels} == {"item"}
+
+
+@pytest.mark.parametrize(
+    ("header", "target"), [("instruction,input", "output"), ("instruction,context", "response")]
+)
+def test_a_system_prompt_and_an_instruction_reach_the_model(tmp_path, header, target):
+    orders = ["Say it in French.", "Say it in Dutch."] * 2
+    rows = "".join(
+        f"Be brief.,{order},cat {n},chat {n},g{n % 2}\n" for n, order in enumerate(orders)
+    )
+    item = made(tmp_path, f"system,{header},{target},group\n{rows}")[0]
+    assert item.system == "Be brief." and item.prompt.startswith("Say it in Dutch.\n")
+    assert "cat 1" in item.prompt and item.gold == "chat 1"
+    example = read_examples(tmp_path / "t.csv")[0]
+    assert [example[name] for name in ("system", "input", "target", "factors")] == [
+        *("Be brief.", "Say it in French.\n\ncat 0", "chat 0", {"group": "g0"})
+    ]
+
+
+def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
+    path = written(tmp_path, "question,A,B,answer\nOne?,ice,tea,B\n")
+    assert [(e["input"], e["target"]) for e in read_examples(path)] == [
+        ("One?\nA. ice\nB. tea", "B")
+    ]
+    path = written(tmp_path, "input,target,label,note\nOne?,ice,cold,Seen twice\n")
+    assert [(e["input"], e["target"]) for e in read_examples(path)] == [("One?", "ice")]
+    with pytest.raises(InputError, match="question, note could all be part"):
+        read_examples(written(tmp_path, "question,answer,note\nOne?,ice,Seen twice\n"))
+
+
+@pytest.mark.parametrize(("level", "form"), [("item", "csv"), ("item", "jsonl"), ("option", "csv")])
+def test_a_tidy_table_is_refused_since_its_figures_would_differ(cli, tmp_path, level, form):
+    imported(tmp_path, [john("It is John.")])
+    cli("export", "last", "--level", level, "--output", path := tmp_path / f"tidy.{form}")
+    assert "Export again without --level" in cli.refuses("import", path)
+
+
+def test_an_export_of_free_text_is_graded_as_its_run_was(cli, tmp_path):
+    run = imported(tmp_path, "prompt,gold,output\nA?,Paris,paris\nB?,Rome,Oslo\n")
+    exported = cli("export", run.id, "--format", "csv").stdout
+    assert verdicts(run) == verdicts(imported(tmp_path, exported)) == [True, False]
+
+
+@pytest.mark.parametrize("key", ["code", "question"])
+def test_predictions_take_prompts_options_and_golds_from_a_study(cli, tmp_path, key):
+    items = [
+        {"code": f"c{n}", "question": f"Q{n}?", "choices": ["ice", "tea"], "label": n % 2}
+        for n in range(4)
+    ]
+    study = new_study(tmp_path / "s.toml", written(tmp_path, items))
+    rows = [{key: item[key], "big": "tea", "small": "I say ice."} for item in items[:0:-1]]
+    path = write_rows(tmp_path / "said.jsonl", rows)
+    assert "--output-column" in cli.refuses("import", path, "--study", study.source.name)
+    cli("import", path, "--study", study.source.name, "--output-column", "big")
+    own = {item.id: item.prompt for item in study.items()}
+    frame = probedeck.open_run("last", cli.store).frame()
+    assert list(frame.correct) == [True, False, True]
+    assert list(frame.prompt) == [own[key] for key in frame.id]
+
+
+def test_a_table_outside_the_studys_folder_is_copied_but_over_nothing(tmp_path):
+    table = written(tmp_path, "text,answer\nOne?,1\nTwo?,2\n")
+    (folder := tmp_path / "studies").mkdir()
+    study = new_study(folder / "a.toml", table)
+    assert (folder / "t.csv").read_text() == table.read_text()
+    assert (study.size(), study.kind) == (2, "number")
+    table.write_text("text,answer\nThree?,3\n")
+    with pytest.raises(InputError, match="another table"):
+        new_study(folder / "b.toml", table)
+
+
+HEADLESS = "".join(
+    f"Which one comes {n} days later?,ice,tea,jam,{n % 2 + 1}\n" for n in (0, 1, 2, 2)
+)
+
+
+def test_a_table_without_a_header_keeps_every_row_once_it_is_named(cli, tmp_path):
+    new = "new", tmp_path / "s.toml", "--data", written(tmp_path, HEADLESS)
+    assert "--columns" in cli.refuses(*new)
+    assert cli.json(*new, "--columns", "question,a,b,c,answer", "--gold-as", "from-1")["items"] == 4
+
+
+@journey
+async def test_the_console_asks_for_names_and_for_where_positions_start(store, tmp_path):
+    async with console(store.path, written(tmp_path, HEADLESS), size=(80, 24)) as user:
+        await user.sees("Name its 5 columns")
+        await user.types("question,a,b,c,answer\r", sees="Which column holds the right answer?")
+        await user.types("\r", sees="as positions from 1")
+        await user.types("from 1\r", sees="Which columns are conditions")
+        await user.types("\r\r", sees="Choose one of: ice, tea, jam.")
+    study = load_study(str(tmp_path / "t.toml"))
+    assert sorted(item.gold for item in study.items()) == ["ice", "ice", "ice", "tea"]
+
+
+def test_published_tables_make_studies(tmp_path):
+    arc = shared("papers/option-order/arc_test.csv")
+    study = new_study(tmp_path / "arc.toml", arc, columns=["question", *"abcd", "answer"])
+    with arc.open(newline="") as file:
+        golds = sorted(row["?ABCD".index(row[5])] for row in csv.reader(file))
+    assert sorted(item.gold for item in study.items()) == golds and len(golds) == 200
+    sums = new_study(tmp_path / "sums.toml", shared("papers/gsm8k/test.jsonl"))
+    assert {item.kind for item in sums.items()} == {"number"}
