@@ -29,10 +29,12 @@ from probedeck.console.cli import main
 RECORDED_URL = "http://127.0.0.1:28431/v1"
 API = f"--model openai:mock --base-url {RECORDED_URL}"
 LOCAL = "--model gpt2 --device cpu"
-PAPER = f"paper {API} --mode generate --sample 6 --output paper"
+# The changelog's step for finding what a chat model gave under the release's default limit.
+BRIEF = f"{API} --max-new-tokens 16"
+PAPER = f"paper {BRIEF} --mode generate --sample 6 --output paper"
 GRID = "grid run --model tiny-t5 --target DO --inputs novel --head-words without --seeds 1"
 GRID += " --max-steps 2 --batch-size 4 --sample 8"
-TRY = f"try control {API} --sample 8 --draft"
+TRY = f"try control {BRIEF} --sample 8 --draft"
 
 READS = [
     "runs",
@@ -93,15 +95,15 @@ CHANGES = [
 WITH_SERVER = [
     f"run control {API} --sample 60",
     f"run control {API} --sample 60 --mode score",
-    f"run control {API} --sample 4 --temperature 0.8 --repeats 3 --seed 5",
+    f"run control {BRIEF} --sample 4 --temperature 0.8 --repeats 3 --seed 5",
     "resume halfway",
     "export halfway",
     PAPER,
     f"{TRY} second.txt",
     f"{TRY} third.txt",
     f"{TRY} third.txt --confirm",
-    f"variants control {API} --sample 4",
-    f"run control {API} --sample 4 --temperature 0.8 --repeats 2 --seed 6",
+    f"variants control {BRIEF} --sample 4",
+    f"run control {BRIEF} --sample 4 --temperature 0.8 --repeats 2 --seed 6",
     "export last",
     f"rerun imported {API}",
     "export last",

@@ -33,6 +33,9 @@ CORRECTED = {
     "*--temperature*/signature/sampling": "a server's own top_p and top_k were left on",
     "*--temperature*/warnings": "cached samples were drawn so, and nothing said it",
     "*openai:mock*score*/warnings": "cached scores missed tokens that are spelled alike",
+    "*run*control*/signature/study": "the study's limit cut chat models' replies short",
+    "*openai:mock*/signature/tokens": "so did the default limit",
+    "*cancel last/*/signature/tokens": "so did the default limit",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"
