@@ -148,12 +148,6 @@ def test_several_files_a_folder_and_a_glob(tmp_path, capsys):
         assert (design["items"], design["factors"]["file"]) == (3, ["a", "b"])
 
 
-def test_yes_and_no_are_both_true_and_check_says_so(tmp_path, capsys):
-    data = "id,negated\n1,yes\n2,no\n"
-    (warning,) = checked(capsys, study_file(tmp_path, data, "{{ 'Not' if negated }}?"))["warnings"]
-    assert "both 'no' and 'yes' are" in warning
-
-
 def test_a_template_that_fails_names_the_row(tmp_path):
     with pytest.raises(InputError, match=r"'NA' is not a number, on the row at .*line 3"):
         prompts(tmp_path, "id,n\na,1\nb,NA\n", "{{ n * 2 }}")

@@ -4,11 +4,13 @@ import bz2
 import gzip
 import json
 import lzma
+import math
+import statistics
 import subprocess
 import sys
+from datetime import datetime
 from decimal import Decimal
 
-import chardet
 import openpyxl
 import pandas
 import pyarrow
@@ -17,11 +19,14 @@ import pytest
 
 import probedeck
 from probedeck.console.cli import main
+from probedeck.engine.analysis.report import chance_level
+from probedeck.engine.runs import measuring
+from probedeck.engine.runs.grading import is_right
+from probedeck.engine.runs.results import Row
 from probedeck.errors import InputError
 from probedeck.prompts.cells import parse_options
 from probedeck.prompts.readers.examples import read_examples
 from probedeck.prompts.readers.tables import read_table
-from probedeck.prompts.scaffold import Columns
 from probedeck.prompts.studyfile import load_study
 from support import ROOT
 from test_cells import prompts, study_file
@@ -56,20 +61,58 @@ def test_options_as_numpy_r_and_python_print_them(text):
     assert parse_options(text) == ["Ann", "Bob"]
 
 
-def test_a_workbook_reads_as_it_looks(tmp_path):
+def workbook(path, **sheets):
     book = openpyxl.Workbook()
-    book.active.append(["Notes on this list"])
-    sheet = book.create_sheet("items")
-    sheet.append(["price", "share", "code", "sold"])
-    sheet.append([1200.5, 0.25, 7, False])
-    for cell, form in zip(sheet[2], ['"$"#,##0.00', "0%", "000"], strict=False):
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        sheet.sheet_state = "hidden" if title == "old" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_every_sheet_of_the_table_is_read_and_the_others_are_named(tmp_path):
+    lists = {
+        "about": [["Notes on these lists"], ["By Ann", "in May", "with Bob"]],
+        "A": [["item", "noun"], [1, "dog"], [2, "cat"]],
+        "B": [["List B"], [], ["Noun", "Item", "remark"], ["cow", 1, "new"]],
+        "old": [["item", "noun"], [9, "dodo"]],
+    }
+    data = workbook(tmp_path / "book", **lists).read_bytes()
+    for section in ('key = "item"', 'key = "row"', 'factors = ["sheet"]'):
+        path = study_file(tmp_path, data, "{{ sheet }} {{ noun }}", section=section)
+        study = load_study(path)
+        assert sorted(item.prompt for item in study.items()) == ["A cat", "A dog", "B cow"]
+        assert "'about', 'old'" in study.data.caveat
+    assert len(read_table(tmp_path / "book").rows) == 3
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ([["item", "noun"], [1, "cow", "stray"]], "sheet 'B', line 2: 3 cells"),
+        ([["item", "noun"], [1, "cow"], [1, "ox"]], "sheet 'B', line 3: an earlier row"),
+        ([[3, "cow"], [4, "ox"]], "sheet 'B', line 1, looks like data"),
+    ],
+)
+def test_a_fault_in_one_list_names_its_sheet(tmp_path, second, message):
+    first = [["item", "noun"], [1, "dog"], [2, "cat"], [3, "hen"]]
+    data = workbook(tmp_path / "book", A=first, B=second).read_bytes()
+    with pytest.raises(InputError, match=message):
+        prompts(tmp_path, data, "{{ noun }}", section='key = "item"')
+
+
+@pytest.mark.parametrize("form", ["0", "0%", '"$"#,##0.0'])
+def test_a_regression_uses_the_stored_numbers(tmp_path, form):
+    points = [(0.1, 0.3), (0.44, 0.8), (0.6, 1.3), (1.234, 2.4), (1.6, 3.3)]
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", A=[("x", "y"), *points]))
+    for cell in book.active["A"]:
         cell.number_format = form
-    book.save(tmp_path / "book")
-    template = "{{ price }} {{ share }} {{ code }} {{ sold }}{{ '!' if sold }}"
-    study = load_study(study_file(tmp_path, (tmp_path / "book").read_bytes(), template))
-    assert [item.prompt for item in study.items()] == ["$1,200.50 25% 007 FALSE"]
-    assert "only 'items' was read" in study.data.caveat
-    assert Columns(tmp_path / "book").names == ["price", "share", "code", "sold"]
+    book.save(path)
+    slope = statistics.linear_regression(*zip(*points, strict=True)).slope
+    assert probedeck.regress(path, "y ~ x")[1]["estimate"] == pytest.approx(slope)
 
 
 def from_sheet(tmp_path, rows, change=lambda sheet: None):
@@ -85,30 +128,28 @@ def from_sheet(tmp_path, rows, change=lambda sheet: None):
 @pytest.mark.parametrize(
     ("value", "form", "read", "warned"),
     [
-        (5, '0"%"', "5%", False),
-        (0.05, "0.0 %", "5.0 %", False),
-        (5, '0" [ms]; kg_m"', "5 [ms]; kg_m", False),
-        (5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', "$5.00", False),
-        (1234.5, "[Red]#,##0.00 [$€-407]", "1,234.50 €", False),
-        (1e30, "0.0", f"1{'0' * 30}.0", False),
-        (4.567, "0.0", "4.6", True),
-        (1234567, '0.0,,"M"', "1234567", True),
-        (5, "[>10]0.0;0.00", "5", True),
+        (4.567, "0.0", "4.567", False),
+        (0.1 + 0.2, "General", "0.3", False),
+        (datetime(2020, 1, 2), "d/m/yy", "2020-01-02", False),
+        ("007", "@", "007", False),
+        ("#N/A", "General", "#N/A", False),
         ("one_x000D_\ntwo", "General", "one\r\ntwo", False),
+        (0.05, "0.0 %", "0.05", True),
+        (7, "000", "7", True),
+        (1234.5, "#,##0.00 [$€-407]", "1234.5", True),
     ],
 )
-def test_a_cell_is_read_as_shown_or_with_a_warning(tmp_path, value, form, read, warned):
+def test_a_cell_gives_its_stored_value(tmp_path, value, form, read, warned):
     cells, warning = from_sheet(
         tmp_path, [["a"], [value]], lambda sheet: setattr(sheet["A2"], "number_format", form)
     )
-    assert (cells, f"A2 holds {value}" in warning) == ([read], warned)
+    assert (cells, f"A2 is {read}" in warning) == ([read], warned)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda sheet: sheet.cell(3, 2, "=1+1"), "uncomputed formulas"),
-        (lambda sheet: sheet.merge_cells("B2:B3"), "merged rows"),
+        (lambda sheet: sheet.cell(3, 2, "=1+1"), "uncomputed formulas, as in B3"),
         (lambda sheet: sheet.merge_cells("B2:AC2"), ""),
         (lambda sheet: setattr(sheet.row_dimensions[3], "hidden", True), "hidden rows"),
     ],
@@ -116,6 +157,12 @@ def test_a_cell_is_read_as_shown_or_with_a_warning(tmp_path, value, form, read, 
 def test_what_a_sheet_hides_is_told(tmp_path, change, message):
     cells, warning = from_sheet(tmp_path, [["a", "b"], [1, "x"], [2, "y"]], change)
     assert cells == ["1", "2"] and message in warning and bool(message) == bool(warning)
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    rows = [["a", "b"], ["long", 1], [None, 2], ["short", 3], [None, 4]]
+    found = from_sheet(tmp_path, rows, lambda sheet: sheet.merge_cells("A2:A3"))
+    assert found == (["long", "long", "short", ""], "")
 
 
 def test_a_heading_of_two_lines_is_no_row(tmp_path):
@@ -196,14 +243,6 @@ def test_a_wrong_encoding_is_refused(tmp_path, encoding, message):
         read_table(tmp_path / "a", encoding=encoding)
 
 
-def test_files_are_read_with_the_chardet_that_lm_eval_installs(monkeypatch, tmp_path):
-    detect = chardet.detect
-    monkeypatch.setattr(chardet, "__version__", "6.0.0.post1")
-    monkeypatch.setattr(chardet, "detect", lambda data: detect(data))  # It takes no limits.
-    data = "prompt,gold\nКто пришёл?,yes\n".encode("cp1251")
-    assert prompts(tmp_path, data, "{{ prompt }}", 'gold = "{{ gold }}"') == ["Кто пришёл?"]
-
-
 def test_a_big_bench_task(tmp_path):
     task = {"name": "sums", "keywords": ["arithmetic"], "task_prefix": "Add.\n"}
     task["examples"] = [
@@ -217,7 +256,11 @@ def test_a_big_bench_task(tmp_path):
         "Add.\n\nQ: 2+2\n  choice: 5\n  choice: 4\nA:",
         ["5", "4"],
     )
-    assert "1 of the 2 examples" in study.data.caveat
+    second = next(item for item in study.items() if item.gold == "2").to_doc()
+    assert [is_right(second, option, "exact") for option in second["options"]] == [1, 1, 0]
+    record = Row(second | {"first_reading": {}, "scores": {"2": -2.0, "two": -2.0, "3": -1.0}})
+    assert chance_level([record]) == pytest.approx(2 / 3)
+    assert measuring._log_odds(record) == pytest.approx(math.log(2) - 1)
 
 
 def test_a_file_beyond_a_limit_is_refused_under_a_cap_on_memory(tmp_path):

@@ -38,22 +38,21 @@ def test_a_computed_gold_is_right_despite_binary_rounding(made):
 
 
 @pytest.mark.parametrize(
-    ("code", "shown", "warned"),
+    ("code", "shown"),
     [
-        ("1 if big else 0", "0", False),
-        ("sum | int * 2", "10", False),
-        ("(sum ~ '') * 2", "55", False),
-        ("sum + zero + '!'", "50!", False),
-        ("sum * 2", "55", True),
-        ("sum + zero", "50", True),
-        ("zero or 'none'", "0", True),
+        ("1 if big else 0", "0"),
+        ("sum | int * 2", "10"),
+        ("(sum ~ '') * 2", "55"),
+        ("sum ~ zero + '!'", "50!"),
+        ("sum * 2", "10"),
+        ("sum + zero", "5"),
+        ("zero or 'none'", "none"),
     ],
 )
-def test_a_variable_is_a_truth_or_text_and_a_doubt_is_said(made, code, shown, warned):
+def test_a_variable_is_read_as_a_cell_is(made, code, shown):
     variables = '[variables]\nsum = "{{ q + 3 }}"\nbig = "{{ q > 3 }}"\nzero = "{{ q - 2 }}"'
     study = made('gold = "x"', "q,r\n2,a\n", variables, f"{{{{ {code} }}}}")
     assert [item.prompt for item in study.items()] == [shown]
-    assert slips(study) == ["number-as-text"] * warned
 
 
 def test_a_factor_of_numbers_has_no_quotes_in_a_list_or_in_json(made):
@@ -62,12 +61,19 @@ def test_a_factor_of_numbers_has_no_quotes_in_a_list_or_in_json(made):
     assert next(study.items()).prompt == """[3, '1'] {"code": "1", "n": [3, true]}"""
 
 
-@pytest.mark.parametrize("name", ["options", "options_as_listed"])
-def test_a_gold_by_position_under_counterbalancing(made, name):
-    top = f'options = "options"\ngold = "{{{{ {name}[label] }}}}"\ncounterbalance = "turn"'
-    study = made(top, "q,options,label\nA?,x|y,0\n", "[factors]\nturn = [false, true]")
-    expected = ({"x", "y"}, ["moving-gold"]) if name == "options" else ({"x"}, [])
-    assert ({item.gold for item in study.items()}, slips(study)) == expected
+@pytest.mark.parametrize("turns", ["[false, true]", "[0, 1, 2]"])
+@pytest.mark.parametrize(
+    "gold",
+    ["options[label]", "options_as_listed[label]", "options | first", "options[place | int]"],
+)
+def test_a_gold_by_position_stays_with_its_option(made, gold, turns):
+    """`place` allows for the order itself, as a study may have been written to."""
+    top = f'options = "options"\ngold = "{{{{ {gold} }}}}"\ncounterbalance = "turn"'
+    place = "{{ 2 if turn is sameas true else -turn }}"
+    rest = f'[factors]\nturn = {turns}\n[variables]\nplace = "{place}"'
+    items = list(made(top, "q,options,label\nA?,x|y|z,0\n", rest).items())
+    assert {item.gold for item in items} == {"x"}
+    assert len({item.options[0] for item in items}) == len(items)
 
 
 def test_a_column_called_answer_is_not_taken_for_the_models(made):

@@ -210,8 +210,7 @@ def test_single_ratings_in_a_file_are_averaged_and_give_a_ceiling(scores, tmp_pa
         (stats.pearsonr(*pair)[0], stats.spearmanr(*pair)[0])
     )
     for text, message in (
-        ('0,"3,5"', "one number or two"),
-        ('0,"1,250,000.5"', "one number or two"),
+        ('0,"3,500"\n1,2.5\n2,"2,5"', "could be 3500 or 3.500"),
         ("0,(3.5)", "line 2"),
         ("77,1", "No row"),
     ):

@@ -98,14 +98,15 @@ def regress_command(parser: ArgumentParser) -> Action:
     )
     parser.add_argument("--family", choices=IS_LOGISTIC, help="default: logistic for two outcomes")
     parser.add_argument("--cluster", metavar="F", help="cluster the errors by a factor or `item`")
+    shared.add_columns(parser)
     shared.add_table(parser, by=False)
 
     def act(a: Namespace) -> None:
         where = parse_where(a.where)
         if a.formula is not None:
             source = open_source(Store(a.store), a.sources)
-            table = regress_formula(source, a.formula, a.family, a.cluster, where)
-        elif a.family or len(a.sources) > 1:
+            table = regress_formula(source, a.formula, a.family, a.cluster, where, a.columns)
+        elif a.family or a.columns or len(a.sources) > 1:
             raise InputError("--factors fits one run, logistically. For more, give --formula.")
         else:
             table = regress(shared.open_results(a, a.sources[0]), a.factors, a.cluster, where)

@@ -122,10 +122,12 @@ class Run:
         where: Filter = None,
         *,
         on: str | Sequence[str] = (),
+        columns: str | Sequence[str] = (),
     ) -> list[Doc]:
-        """`other` is a column of the run's data, "FILE:COLUMN", or another run."""
+        """`other` is a column of the run's data, "FILE:COLUMN", or another run. `columns` names
+        those of a file that has no header."""
         against = other._results() if isinstance(other, Run) else other
-        options = names_of(by), where_of(where), names_of(on)
+        options = names_of(by), where_of(where), names_of(on), names_of(columns)
         return correlate(self._results(), against, measure, *options).table.rows
 
     def history(

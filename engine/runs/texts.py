@@ -8,7 +8,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.planning import Plan
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import column_name, comma_details
+from probedeck.prompts.cells import column_name
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
 from probedeck.prompts.limits import MOST_ITEMS
 from probedeck.prompts.readers.tables import Table, read_table
@@ -35,6 +35,12 @@ def plan_texts(
     items = list(
         _joined(table, texts, rows, heading, keys) if keys else _single(table, texts, rows)
     )
+    meanings = {table.heading(name): table.column(name) for name in table.columns}
+    commas = {
+        name: own.comma for name, own in meanings.items() if any(own.decides(r[name]) for r in rows)
+    }
+    for item in items if commas else ():
+        item.details["commas"] = commas
     if len(items) > MOST_ITEMS:
         raise InputError(f"{table.name} has over {MOST_ITEMS:,} texts. Split the file.")
     data = digest([named, texts, rows])
@@ -64,14 +70,12 @@ def _as_written(meant: Value | None, cell: str | None) -> Value | None:
 
 
 def _single(table: Table, texts: list[str], rows: list[Factors]) -> Iterator[Item]:
-    meanings = {table.heading(name): table.column(name) for name in table.columns}
     for number, (text, cells) in enumerate(zip(texts, rows, strict=True)):
         if not text.strip():
             raise table.error(
                 table.rows[number], "the text is empty. Fill it in, or remove the row."
             )
-        key, details = item_id({"row": number}), comma_details(meanings, cells)
-        yield Item(key, text.strip(), [], None, {}, "passage", details=details, notes=cells)
+        yield Item(item_id({"row": number}), text.strip(), [], None, {}, "passage", notes=cells)
 
 
 def _joined(

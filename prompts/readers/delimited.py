@@ -133,7 +133,7 @@ def delimited_rows(
         if len(cells) < needed or any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(
                 f"{name}, line {top + line}: {len(cells)} cells, and "
-                f"{'`columns`' if columns else 'the header'} has {len(names)}. Put quotes round "
+                f"{len(names)} columns are named. Put quotes round "
                 f"any text that holds {delimiter!r} or a line break, name every column, and "
                 "remove rows that are not data."
             )

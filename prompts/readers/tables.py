@@ -13,6 +13,7 @@ from probedeck.prompts.cells import Column, column_levels, column_name, comma_de
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.readers.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.readers.delimited import delimited_rows
+from probedeck.prompts.readers.header import NoHeader
 from probedeck.prompts.readers.jsonrows import IS_JSON, json_rows
 from probedeck.prompts.readers.textfile import decode, read_bytes
 
@@ -192,6 +193,7 @@ def _workbook(
 
     main = max(tables.values(), key=lambda t: (len(named(t)), len(t.rows)), default=None)
     header = {*main.columns} if main else set()
+    width = len(header)
 
     def is_alike(names: Iterable[str]) -> bool:
         return 2 * len(header & {*names}) > len(header)
@@ -199,8 +201,9 @@ def _workbook(
     for sheet in (each for each in sheets if each.title in errors):
         is_longest = all(len(each.text) <= len(sheet.text) for each in sheets)
         words = map(column_name, re.findall(r'"([^"]*)"', sheet.text[:10_000]))
-        if not main or is_alike(words) or (is_longest and not named(main)):
-            raise errors[sheet.title]
+        is_headless = isinstance(error := errors[sheet.title], NoHeader) and error.width == width
+        if not main or is_alike(words) or is_headless or (is_longest and not named(main)):
+            raise error
     if main is None:
         return Table(name, [], False)
     read = {t: own for t, own in tables.items() if own is main or is_alike(own.columns)}

@@ -1,0 +1,110 @@
+"""No row of a table is lost, and a message points to the right one."""
+
+import json
+
+import pytest
+
+import probedeck
+from probedeck.console.cli import main
+from probedeck.errors import InputError
+from probedeck.prompts.readers.header import NoHeader
+from probedeck.prompts.readers.tables import read_table
+from probedeck.prompts.studyfile import load_study
+from support import shared
+from test_cells import prompts, study_file
+from test_formats import workbook
+
+JUDGED = 'ab01\t1\t\tThe dog barked.\nab01\t0\t*\t"Barked dog the.\ncd02\t1\t\tIt rained, again.\n'
+HEADLESS = {
+    JUDGED: 4,
+    "Which is a fish?,trout,cat,A\nWhich one purrs?,trout,cat,B\n": 4,
+    "dog;2,5\ncat;3\nhen;4,25\n": 2,
+    "The dog barked loudly.\nIt rained, again.\n": 1,
+    "dog,correct\ncat,wrong\nhen,correct\n": 2,
+    "dog,perro\ncat,gato\ngold,oro\nhen,gallina\n": 2,
+}
+
+
+@pytest.mark.parametrize(("data", "width"), HEADLESS.items(), ids=range(len(HEADLESS)))
+def test_a_table_without_a_header_is_refused_until_it_is_named(tmp_path, data, width):
+    (path := tmp_path / "table").write_text(data)
+    with pytest.raises(NoHeader, match=rf"line 1, looks like data.*--columns.* has {width}\."):
+        read_table(path, ["gold", "correct"])
+    table = read_table(path, columns=list("ABCD"[:width]))
+    assert [row.line for row in table.rows] == list(range(1, data.count("\n") + 1))
+    assert table.columns == list("abcd"[:width])
+
+
+@pytest.mark.parametrize("header", ["", "Source\tLabel\tMark\tSentence\n", "0\t1\t2\t3\n"])
+def test_a_study_names_the_columns(tmp_path, header):
+    section = 'columns = ["source", "label", "mark", "sentence"]\nkey = "row"'
+    found = prompts(tmp_path, header + JUDGED, "{{ label }} {{ sentence }}", section=section)
+    assert found == ['0 "Barked dog the.', "1 It rained, again.", "1 The dog barked."]
+
+
+def test_too_few_names_are_refused(tmp_path):
+    with pytest.raises(InputError, match="line 1: 4 cells, and 3 columns"):
+        prompts(tmp_path, JUDGED, "{{ a }}", section='columns = ["a", "b", "c"]')
+
+
+def test_a_workbook_without_a_header(tmp_path):
+    path = workbook(tmp_path / "book", A=[["dog", 4], ["hen", 2]], B=[["ant", 6], ["cat", 4]])
+    with pytest.raises(NoHeader):
+        read_table(path)
+    assert read_table(path, columns=["noun", "legs"]).cells("legs") == ["4", "2", "6", "4"]
+
+
+def test_regress_takes_the_names(tmp_path, capsys):
+    (path := tmp_path / "points.csv").write_text("0,1\n1,2\n2,6\n")
+    words = ["regress", str(path), "--formula", "y ~ x", "--json", "--store", str(tmp_path / "s")]
+    assert main(words) == 2 and "--columns" in capsys.readouterr().err
+    assert main([*words, "--columns", "x,y"]) == 0
+    assert json.loads(capsys.readouterr().out)[1]["estimate"] == pytest.approx(2.5)
+    assert probedeck.regress(path, "y ~ x", columns=["x", "y"])[1]["n"] == 3
+
+
+def test_the_published_arc_questions_are_all_read():
+    path = shared("papers/option-order/arc_test.csv")
+    with pytest.raises(NoHeader):
+        read_table(path)
+    assert len(read_table(path, columns=["question", *"abcd", "answer"]).rows) == 200
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        (",,stimulus,judgement", ["stimulus", "judgement"]),
+        (",,,rating", ["rating"]),
+        ("item,1,2,3", ["item", "1", "2", "3"]),
+        ("id,list,Which sentence did you read?,How natural is it to you?", None),
+    ],
+)
+def test_an_odd_header_is_still_the_header(tmp_path, header, names):
+    (path := tmp_path / "table").write_text(f"{header}\n0,1,It rained all day.,5\n1,1,It all.,2\n")
+    table = read_table(path)
+    assert [row.line for row in table.rows] == [2, 3] and names in (table.columns, None)
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d.jsonl"])
+def test_rows_that_repeat_are_all_items(tmp_path, name):
+    def study(words, section=""):
+        lines = ["q", *words] if name == "d.csv" else [json.dumps({"q": word}) for word in words]
+        return load_study(study_file(tmp_path, "\n".join(lines), "{{ q }}", "", section, name))
+
+    once, twice = study(["dog", "cat"]), study(["dog", "cat", "dog"])
+    ids = {item.id for item in twice.items()}
+    assert len(ids) == 3 and ids > {item.id for item in once.items()}
+    assert "1 of 3 rows repeat an earlier one" in twice.data.caveat
+    numbered = study(["dog", "cat", "dog"], 'key = "row"')
+    assert (numbered.size(), numbered.data.caveat) == (3, None)
+    with pytest.raises(InputError, match='the same q. .* key = "row"'):
+        study(["dog", "cat", "dog"], 'key = "q"')
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"version": 1, "data": rows}])
+def test_a_fault_in_a_one_line_json_file_names_the_row(tmp_path, wrap):
+    rows = [{"n": "many" if n == 105 else n} for n in range(1, 111)]
+    with pytest.raises(InputError, match=r"d\.json, row 105\."):
+        prompts(tmp_path, json.dumps(wrap(rows)), "{{ n / 2 }}", name="d.json")
+    with pytest.raises(InputError, match=r"line 1: not valid JSON .*at character \d"):
+        prompts(tmp_path, json.dumps(wrap(rows))[:-9], "{{ n }}", name="d.json")
