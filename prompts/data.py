@@ -14,9 +14,10 @@ from probedeck.errors import InputError, Warn, suggest
 from probedeck.prompts.amounts import Comma, amount
 from probedeck.prompts.cells import ALONE, PLACE, Column, column_name, meaning, template_name
 from probedeck.prompts.corpora import bigbench
-from probedeck.prompts.item import Value, spell
+from probedeck.prompts.item import spell
 from probedeck.prompts.readers.folders import find_files
 from probedeck.prompts.readers.tables import Row, Table, read_table
+from probedeck.prompts.roles import groups_rows
 from probedeck.prompts.source import Source
 from probedeck.prompts.typed import Typed, Unquoted
 from probedeck.saving import keep_as_input
@@ -162,8 +163,7 @@ def _joined(
     meanings |= {alias: meanings[name] for name, alias in aliases.items()}
     whole.infer_types([*keys, *(factors or ())])
     if factors is None:
-        values = [row.values for row in rows]
-        whole.infer_types(factors := [name for name in columns if groups_rows(name, values)])
+        whole.infer_types(factors := [n for n in columns if groups_rows(n, whole.cells(n))])
     keyed = [
         (level, own, key, row)
         for level, own in tables.items()
@@ -234,15 +234,6 @@ def _lookalikes(factors: list[str], rows: list[dict[str, Any]]) -> str | None:
                     "are one, spell them alike in the data."
                 )
     return None
-
-
-def groups_rows(name: str, rows: list[dict[str, Any]]) -> bool:
-    """Whether a column looks like a condition: a few short values that recur."""
-    values = [row.get(name) for row in rows]
-    if name in ("gold", "options") or not all(v is None or isinstance(v, Value) for v in values):
-        return False
-    levels = {spell(value).strip() for value in values}
-    return len(levels) <= min(100, max(1, len(rows) // 2)) and max(map(len, levels)) <= 60
 
 
 def _own_places(source: Source, table: dict[str, Any]) -> list[str]:

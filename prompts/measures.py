@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from probedeck.errors import suggest
+from probedeck.prompts.cells import Column, stored_comma
 from probedeck.prompts.expression import Expression, FormulaError, Levels, Misuse, as_number
 from probedeck.prompts.item import Item, Value, spell
 from probedeck.prompts.passages import Part, regions_of, tokens_of
 from probedeck.prompts.source import Source
+from probedeck.prompts.typed import Typed
 
 OWN_NAMES = ("answer", "model_answer", "gold", "options")
 SECTIONS = ("measures", "predictions")
@@ -49,7 +51,8 @@ class RecordScope:
     def value(self, name: str) -> Any:
         for holder in (self.record["factors"], self.record.get("notes", {})):
             if name in holder:
-                return holder[name]
+                comma = stored_comma(name, [self.record]) if type(holder[name]) is str else None
+                return Typed(holder[name], Column(comma=comma)) if comma else holder[name]
         if name == "factor_answer":
             return self.value("answer")
         if name in ("answer", "model_answer"):

@@ -370,6 +370,8 @@ class Study:
             listed = context[self.options]
         else:
             listed = [option.render(context) for option in self.options]
+            while len(listed) > 2 and not listed[-1].strip():  # A row may have fewer options.
+                listed.pop()
         try:
             options = parse_options(listed)
             if not options and self.kind in ("choice", "pair"):

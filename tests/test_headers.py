@@ -43,7 +43,7 @@ def test_a_study_names_the_columns(tmp_path, header):
 
 
 def test_too_few_names_are_refused(tmp_path):
-    with pytest.raises(InputError, match="line 1: 4 cells, and 3 columns"):
+    with pytest.raises(InputError, match="has 4 columns, and 3 are named"):
         prompts(tmp_path, JUDGED, "{{ a }}", section='columns = ["a", "b", "c"]')
 
 
@@ -97,7 +97,7 @@ def test_rows_that_repeat_are_all_items(tmp_path, name):
     assert "1 of 3 rows repeat an earlier one" in twice.data.caveat
     numbered = study(["dog", "cat", "dog"], 'key = "row"')
     assert (numbered.size(), numbered.data.caveat) == (3, None)
-    with pytest.raises(InputError, match='the same q. .* key = "row"'):
+    with pytest.raises(InputError, match=r'the same q\. .* key = "row"'):
         study(["dog", "cat", "dog"], 'key = "q"')
 
 

@@ -9,7 +9,6 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import is_near
 from probedeck.prompts.measures import RecordScope
 from probedeck.prompts.passages import join_regions
-from probedeck.prompts.scaffold import Columns
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.slips import find_slips
 from probedeck.prompts.studyfile import load_study
@@ -32,7 +31,9 @@ def slips(study):
 
 def test_a_computed_gold_is_right_despite_binary_rounding(made):
     (item,) = made('kind = "number"\ngold = "{{ q * 3 }}"', "q,r\n1.1,a\n").items()
-    assert is_right(item.to_doc(), "3.3") and not is_right(item.to_doc(), "3.300001")
+    assert is_right(item.to_doc(), "3.3", "exact") and not is_right(
+        item.to_doc(), "3.300001", "exact"
+    )
     assert is_near("0.333333333333", str(1 / 3))
     assert not is_near("1000000000000.5", "1000000000000.25")
 
@@ -102,7 +103,7 @@ def test_missing_values_in_regions_other_golds_and_item_names(made):
     assert slips(made("", "q,r\nHi,\nHo,x\n", regions, "")) == []
     assert slips(made('item_by = ["r"]', "q,r\nA,1\nB,\n")) == ["missing-item"]
     (item,) = made('gold = "x"\nalso_accept = ["{{ r }}"]', "q,r\nHi,NA\n").items()
-    assert not is_right(item.to_doc(), "NA")
+    assert not is_right(item.to_doc(), "NA", "exact")
 
 
 def test_closing_punctuation_clings():
@@ -133,16 +134,10 @@ def test_a_worked_example_can_be_the_item_itself(made):
     assert slips(made('gold = "x"', "q,r\nWho sings?,a\n", shown, prompt)) == ["own-demonstration"]
 
 
-@pytest.mark.parametrize(
-    ("header", "gold"),
-    [
-        ("solution,answer", "answer"),
-        ("answer,correct_answer", "correct_answer"),
-        ("expected,correct", "expected"),
-    ],
-)
-def test_a_new_study_neither_mistakes_the_gold_nor_shows_it(tmp_path, header, gold):
-    (path := tmp_path / "t.csv").write_text(f"q,{header}\nA?,x,1\nB?,y,0\n")
-    columns = Columns(path)
-    assert columns.likely_gold() == gold
-    assert columns.study_text("t.csv", gold, []).endswith('"""\nQ: {{ q }}\nAnswer:"""\n')
+def test_a_row_may_have_fewer_options_and_several_right_ones(made):
+    top = 'options = ["{{ a }}", "{{ b }}", "{{ c }}"]\ngold = "{{ a }}"\nalso_accept = ["{{ o }}"]'
+    items = made(top, "q,a,b,c,o\n1,x,y,,\n2,x,y,z,Z\n").items()
+    found = sorted((item.options, item.details.get("also_accept")) for item in items)
+    assert found == [(["x", "y"], None), (["x", "y", "z"], ["z"])]
+    with pytest.raises(InputError, match="'w' is not one of the options"):
+        list(made(top, "q,a,b,c,o\n1,x,y,z,w\n").items())

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
-from statistics import median_low
+from statistics import median_low, mode
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn
@@ -60,7 +60,8 @@ def _find_header(lines: list[str], expected: Collection[str]) -> _Header:
         if found and found[0][0] == 1:
             cells, usual = found[0][1], median_low(_width(row) for _, row in found)
             is_named = bool({*map(column_name, cells)} & {*expected})
-            has_several = min(sum(bool(cell.strip()) for cell in cells), usual) > 1
+            is_spread = sum(bool(cell.strip()) for cell in cells) > 1 or _width(cells) == usual
+            has_several = is_spread and usual > 1 and (len(found) > 1 or is_named)
             rank = (is_named, has_several, _width(cells) >= usual - 1)
             # A heading can take several lines, but a stray quote must not swallow rows.
             end = at + 1 + sum(cell.count("\n") for cell in cells if f'"{cell}"' in sample)
@@ -70,14 +71,21 @@ def _find_header(lines: list[str], expected: Collection[str]) -> _Header:
     return best[1]
 
 
-def _stated_header(lines: list[str], columns: Sequence[str]) -> _Header:
+def _stated_header(name: str, lines: list[str], columns: Sequence[str]) -> _Header:
     """No line is a header, unless the first has these very names."""
     sample = "\n".join(lines[:HEADER_WITHIN_LINES])
 
-    def fit(mark: str) -> tuple[int, bool]:
-        return sum(len(cells) == len(columns) for _, cells in _split(sample, mark)), mark in sample
+    widths = {mark: [len(cells) for _, cells in _split(sample, mark)] or [0] for mark in "\t;,| "}
 
-    delimiter = max("\t;,| ", key=fit) if len(columns) > 1 else _NO_DELIMITER
+    def fit(mark: str) -> tuple[bool, bool, int]:
+        usual = mode(widths[mark])
+        return usual == len(columns), usual > 1 and mark != " ", widths[mark].count(usual)
+
+    delimiter = max(widths, key=fit) if len(columns) > 1 else _NO_DELIMITER
+    if len(columns) > 1 and (width := mode(widths[delimiter])) != len(columns):
+        raise InputError(
+            f"{name} has {width} columns, and {len(columns)} are named. Name each one."
+        )
     line, first = next(_split(sample, delimiter), (0, [""]))
     same = sum(column_name(a) == column_name(b) for a, b in zip(first, columns, strict=False))
     is_header = 2 * same > len(columns) or counts_columns(first)
@@ -111,7 +119,7 @@ def delimited_rows(
         # Whatever gave the rows Windows or old Mac line ends gave them to the cells too.
         text = text.replace(ending[0], "\n")
     lines = text[:200_000].split("\n")
-    header = _stated_header(lines, columns) if columns else _find_header(lines, expected)
+    header = _stated_header(name, lines, columns) if columns else _find_header(lines, expected)
     _, top, delimiter, written = header
     _check_titles(name, lines, header, warn)
     split = _body(name, text, header)
