@@ -1,9 +1,10 @@
 """One output on its way down the chain of rules."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, Decision, Span, Step
@@ -45,6 +46,7 @@ _WHY_NOT = {
     "contradiction": "gives one option's label with another's text",
     "unlisted": "gives a number that is not an option",
     "expression": "gives an expression, and not its value",
+    "truncated": "the token limit may have cut the number",
 }
 
 
@@ -110,10 +112,15 @@ class Passage:
 class Case:
     """Rules narrow the window `start:end` on the raw text, which itself never changes."""
 
-    def __init__(self, item: Item, text: str, finish: str | None, rules: Rules, cues: Cues) -> None:
-        self.item, self.text, self.finish, self.rules = item, text, finish, rules
-        self.cues = cues
-        self.start, self.end = 0, len(text)
+    def __init__(self, item: Item, response: Mapping[str, Any], rules: Rules, cues: Cues) -> None:
+        self.item, self.rules, self.cues = item, rules, cues
+        self.text: str = response["output"]
+        self.finish: str | None = response.get("finish")
+        spaced = self.text.removeprefix(item.prompt)[:1].isspace() and not response.get("thinking")
+        said = response.get("written_as")
+        self.continues = said == "continuation" if said else spaced
+        """Whether it goes on from the prompt, as a base model does, and is no chat's reply."""
+        self.start, self.end = 0, len(self.text)
         self.steps: list[Step] = []
         self.doubtful = False
         self.emptied_by = "blank"
@@ -149,9 +156,14 @@ class Case:
 
     @property
     def breaks_off(self) -> bool:
-        """Whether the token limit ended a long output, which was then still on its way."""
-        whole = self.end == len(self.text)
-        return self.finish == "length" and whole and self.end - self.start > SHORT_REPLY
+        """Whether the token limit ended an output that was on its way to an answer, so that only
+        a stated one counts. A base model always runs into the limit, so its output must be long."""
+        is_cut = self.finish == "length" and self.end == len(self.text)
+        return is_cut and (not self.continues or self.end - self.start > SHORT_REPLY)
+
+    def is_cut_at(self, position: int) -> bool:
+        """Whether the token limit ended a reply here, so that a text or a number may go on."""
+        return self.breaks_off and not self.continues and not self.text[position:].strip()
 
     def drop_before(self, position: int, rule: str, note: str) -> None:
         self._drop(Step(rule, note, (self.start, position)))

@@ -71,7 +71,7 @@ class Extractor:
             return likeliest(response, self.rules.scoring)
         if "offsets" in response:
             return Decision(None, "passage", steps=[Step("passage", "measured, not answered")])
-        case = Case(item, response["output"], response.get("finish"), self.rules, self._cues)
+        case = Case(item, response, self.rules, self._cues)
         if response.get("thinking") and _is_empty(case):
             case.emptied_by = "reasoning"
             case.finish = "reasoning" if case.finish == "length" else case.finish
@@ -89,8 +89,8 @@ class Extractor:
                 case.steps.append(Step(name, "no"))
         if _is_empty(case):
             return case.decide(None, case.emptied_by, _EMPTIED[case.emptied_by], None)
-        if item.kind == "text":
-            return freetext.whole(case)
+        if item.kind == "text" and (decision := freetext.whole(case)):
+            return decision
         if case.finish == "length" and case.end == len(case.text):
             return case.decide(None, "truncated", "no answer within the token limit", None)
         return case.decide(None, "no-answer", "no rule found an answer", None)
@@ -102,7 +102,7 @@ class Extractor:
         return decision
 
     def without_echo(self, item: Item, output: str) -> str:
-        case = Case(item, output, None, self.rules, self._cues)
+        case = Case(item, {"output": output}, self.rules, self._cues)
         (trimming.echo_before_text if item.kind == "text" else trimming.echo)(case)
         return output[case.start :]
 

@@ -4,12 +4,14 @@ import re
 from functools import lru_cache
 from itertools import islice
 
-from probedeck.engine.extraction import marks
+from probedeck.engine.extraction import marks, quantities
 from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
 from probedeck.engine.extraction.cues import START, Cues
+from probedeck.engine.extraction.layout import Layout, layouts_of
 from probedeck.engine.extraction.listing import bare
+from probedeck.engine.extraction.words import is_a_name
 
-_FIELD = re.compile(r"^([^\W\d][\w ]{1,20}):(.*)", re.M)
+_FIELD = re.compile(r"^([^\W\d][\w ]{1,20})[:：](.*)", re.M)
 _PLACEHOLDER = re.compile(
     r"\s*(?:<[^>]*>|\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|\.\.\.|…|your\b.*)\W*", re.I
 )
@@ -18,7 +20,6 @@ _UNLABELLED = re.compile(
     r"\n(?:[^\n]{12,400}+(?<=[?？])\s*"
     r"\n\(?A[.)．] ?[^\n]*\n\(?B[.)．]|\[Question\])"
 )
-_MAY_GO_ON = re.compile(r"[:<?？\[]")
 _END_OF_TURN = re.compile(
     r"<\|(?:im_end|eot_id|endoftext|end_of_text|return|end)\|>|</s>|<end_of_turn>|<eos>"
     r"|<｜end▁of▁sentence｜>"
@@ -27,8 +28,10 @@ _END_OF_TURN = re.compile(
 
 def continuation(case: Case) -> None:
     text = case.text
-    if not _MAY_GO_ON.search(text, case.start, case.end):
-        return
+    if "source" not in case.item.details and not text[case.start : case.end].strip().isalpha():
+        for layout in layouts_of(case.item.prompt[-REACH:]):
+            if (position := _repeat_of(case, layout)) is not None:
+                case.drop_after(position, "continuation", "removed the invented next item")
     if (turn := _END_OF_TURN.search(text, case.start, case.end)) and text[
         case.start : turn.start()
     ].strip():
@@ -39,7 +42,7 @@ def continuation(case: Case) -> None:
         if not again and not explains and _has_answered(case, case.start, asked.start()):
             case.drop_after(asked.start(), "continuation", "removed the invented next item")
             break
-    if text.find(":", case.start, case.end) < 0:
+    if not re.search("[:：]", text[case.start : case.end]):
         return
     if (position := _next_item(case)) is not None:
         case.drop_after(position, "continuation", "removed the invented next item")
@@ -58,12 +61,48 @@ def continuation(case: Case) -> None:
         )
 
 
+def _repeat_of(case: Case, layout: Layout) -> int | None:
+    """Where the output sets out another item as the prompt does, up to its cue."""
+    text, is_inline = case.text, not layout.cue.startswith("\n")
+    if layout.cue in (case.item.gold or ""):
+        return None
+    for cue in case.marks(re.compile(re.escape(layout.cue)))[:5]:
+        if not (pieces := layout.pieces(text, case.start, cue.start())):
+            continue
+        answered = _is_just_an_answer(case, *pieces[0].span())
+        skipped = case.continues and "\n" in text[case.start : pieces[0].start()]
+        first = max(
+            len(pieces) - max(1, len(layout.item)), not skipped or (answered and not is_inline)
+        )
+        invented = [piece[0].strip() for piece in pieces[first:]]
+        if not invented or (invented == layout.item and not (first and case.continues)):
+            continue  # It only repeats the cue, or this item, on its way to the answer.
+        if is_inline and _is_a_reply(invented[-1].strip("*# "), case.cues):
+            continue
+        end = pieces[first - 1].end() if first else case.start
+        alike = layout.resembles(invented)
+        if (case.continues and alike) or (
+            (alike or layout.is_shown) and (answered or _has_a_mark(case, case.start, end))
+        ):
+            return end
+    return None
+
+
+def _is_just_an_answer(case: Case, start: int, end: int) -> bool:
+    piece = case.passage(start, end)
+    if case.item.kind == "text":
+        return is_a_name(piece.text)
+    is_a_label = case.listing and case.listing.option(piece.text.strip("()*. "))
+    is_a_number = quantities.wants_number(case) and quantities.lone_number(case, piece)
+    return bool(piece.lone_mention or is_a_label or is_a_number)
+
+
 def _next_item(case: Case) -> int | None:
     text, start = case.text, case.start
     fields = _item_fields(case.item.prompt[-REACH:], tuple(case.item.options), case.cues)
     names = "|".join(map(re.escape, sorted(fields)))
     labels = case.cues(
-        rf"{START}((?<!\w)(?-i:{names or '(?!)'})|(?-i:(?![a-z]))<question>)(?: ?\d+)? ?:"
+        rf"{START}((?<!\w)(?-i:{names or '(?!)'})|(?-i:(?![a-z]))<question>)(?: ?\d+)? ?[:：]"
     )
     for label in islice(labels.finditer(text, start, case.end), 20):
         before = text[start : label.start()]
@@ -87,6 +126,10 @@ def _has_answered(case: Case, start: int, end: int) -> bool:
             return bool(before)
         if case.passage(start, end).mentions or (case.listing and len(before) < 6 and before):
             return True
+    return _has_a_mark(case, start, end)
+
+
+def _has_a_mark(case: Case, start: int, end: int) -> bool:
     ending = max(start, end - REACH)
     return any(
         case.cues(each).search(case.text, ending, end) for each in (marks.PHRASE, marks.FINAL)

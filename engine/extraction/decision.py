@@ -16,6 +16,7 @@ ClaimKind = Literal[
     "contradiction",
     "unlisted",
     "expression",
+    "truncated",
 ]
 
 

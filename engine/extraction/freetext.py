@@ -2,12 +2,19 @@
 
 import re
 
-from probedeck.engine.core.textmetrics import restore
-from probedeck.engine.extraction import marks
-from probedeck.engine.extraction.case import Case
-from probedeck.engine.extraction.decision import Decision, Span
-from probedeck.prompts.cells import parse_literal
+from rapidfuzz import fuzz
 
+from probedeck.engine.core.textmetrics import restore, spaced
+from probedeck.engine.extraction import marks
+from probedeck.engine.extraction.case import REACH, Case
+from probedeck.engine.extraction.decision import Decision, Span
+from probedeck.engine.extraction.layout import Layout, layouts_of
+from probedeck.engine.extraction.words import is_a_name
+from probedeck.prompts.cells import parse_literal
+from probedeck.prompts.golds import norm
+
+NEAR = 80
+"""The similarity, of 100, from which a wrong text may be another spelling of its gold."""
 _PHRASE = (
     r"(?:(?m:^)[\s*#>【]{0,9}|[\"'])<answer>[ *\"']*[:：】][ :：]*"
     r"|(?m:^)#{1,6} <answer>:?(?=\n)"
@@ -22,7 +29,7 @@ _WRAPPED = re.compile(
 _VALUE = re.compile(r"""\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[-\w.]+(?=\s*[,}]))""")
 _FENCED = re.compile(r"\s*```\w*\n[^`]+```")
 _SENTENCE_END = re.compile(
-    r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。|,? because\b"
+    r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。|,? because\b|, which\b"
 )
 
 
@@ -34,26 +41,44 @@ def phrase(case: Case) -> Decision | None:
     return _marked(case, _PHRASE, "phrase")
 
 
-def whole(case: Case) -> Decision:
+def whole(case: Case) -> Decision | None:
+    """All the text, less what it runs on into. A reply that was cut must open with its answer."""
+    first, end = _opening(case), case.end
+    ran_on = any(step.rule == "continuation" and "invented" in step.note for step in case.steps)
+    if first and (ran_on or (case.continues and case.finish != "stop")):
+        end = first[1]
+    elif case.breaks_off and not case.continues and "source" not in case.item.details:
+        if not (first and first[1] < len(case.text) and is_a_name(case.text[slice(*first)])):
+            return None
+        end, case.doubtful = first[1], True
+    if case.text[end : case.end].strip():
+        case.drop_after(end, "continuation", "removed what follows the answer")
     span = case.start, case.end
     return _decide(case, case.text[slice(*span)], span, "text", "taken as it stands")
 
 
+def _opening(case: Case) -> Span | None:
+    """As many lines as the gold has, or its first sentence if the gold is shorter than one."""
+    gold = case.item.gold
+    if not gold or "source" in case.item.details:
+        return None
+    layouts = layouts_of(case.item.prompt[-REACH:])
+    layout = layouts[-1] if layouts else Layout("", "\n", [], False)
+    pieces = layout.pieces(case.text, case.start, case.end)
+    if not (pieces := pieces[: len(layout.pieces(gold, 0, len(gold)))]):
+        return None
+    start, end = pieces[0].start(), pieces[-1].end()
+    is_short = len(gold.split()) < 8 and not _SENTENCE_END.search(gold)
+    stop = _SENTENCE_END.search(case.text, start + 1, end) if is_short else None
+    return start, stop.start() if stop else end
+
+
 def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
-    if "source" in case.item.details:  # A sentence to rewrite may say anything.
-        return None
-    if case.cues(pattern).search(case.item.gold or ""):  # Then the mark is a part of the answer.
-        return None
-    found = [
-        (mark, span)
-        for mark in case.marks(case.cues(pattern))[-marks.MOST_MARKS :]
-        if marks.is_meant(case, mark) and not _is_content(case, mark)
-        if (span := _introduced(case, mark))
-    ]
-    if not found:
+    if not (found := _stated(case, pattern)):
         return None
     mark, span = found[-1]
-    differ = len({case.text[slice(*each)].casefold() for _, each in found}) > 1
+    everything = [*_stated(case, marks.FINAL), *_stated(case, _PHRASE)]
+    differ = len({norm(case.text[slice(*each)]) for _, each in everything}) > 1
     said = case.text[slice(*span)]
     if _is_a_key(mark) and "\\" in said:
         said = parse_literal(case.text[span[0] - 1 : span[1] + 1], said)
@@ -61,6 +86,19 @@ def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
     goes_on = re.match(r"(?:[-*•]|1[.)]) ", said) and re.match(r"\n+(?:[-*•]|2[.)]) ", rest)
     doubtful = differ or bool(goes_on) or marks.is_retracted(case, span[1])
     return _decide(case, said, span, rule, f"after “{mark[0].strip()}”", doubtful)
+
+
+def _stated(case: Case, pattern: str) -> list[tuple[re.Match[str], Span]]:
+    if "source" in case.item.details:  # A sentence to rewrite may say anything.
+        return []
+    if case.cues(pattern).search(case.item.gold or ""):  # Then the mark is a part of the answer.
+        return []
+    return [
+        (mark, span)
+        for mark in case.marks(case.cues(pattern))[-marks.MOST_MARKS :]
+        if marks.is_meant(case, mark) and not _is_content(case, mark)
+        if (span := _introduced(case, mark)) and not case.is_cut_at(span[1])
+    ]
 
 
 def _is_a_key(mark: re.Match[str]) -> bool:
@@ -124,4 +162,20 @@ def _decide(
     if phrases := case.item.details.get("restore"):
         text = restore(text, phrases)
         case.note("restore", "expanded head words into their phrases")
+    elif _is_a_near_miss(case, text):
+        note, doubtful = f"{note}, but it may be the gold in other words", True
     return case.decide(text, rule, note, span, doubtful)
+
+
+def _is_a_near_miss(case: Case, text: str) -> bool:
+    """Wrong, although it holds a gold, is a part of one, or is spelled almost like one."""
+    if not case.item.gold or case.rules.match == "exact" or "source" in case.item.details:
+        return False
+    said = norm(text[:REACH])
+    golds = [norm(each) for each in (case.item.gold, *case.item.details.get("also_accept", ()))]
+    return said not in golds and any(
+        f" {spaced(gold)} " in f" {spaced(said)} "
+        or f" {spaced(said)} " in f" {spaced(gold)} "
+        or fuzz.ratio(said, gold) >= NEAR
+        for gold in golds
+    )

@@ -139,7 +139,9 @@ def _answered_before(case: Case, position: int) -> bool:
 def claim_after(case: Case, position: int) -> Claim | None:
     """What a mark introduces, if that starts with an option, its label or a number."""
     if position not in case.introduced:
-        case.introduced[position] = _introduced(case, position)
+        claim = _introduced(case, position)
+        is_vague = claim and (claim.kind == "mention" or claim.doubt == LATE)
+        case.introduced[position] = None if is_vague and case.breaks_off else claim
     return case.introduced[position]
 
 

@@ -157,13 +157,20 @@ def _claims(case: Case) -> list[tuple[Passage, Claim]]:
     # A name that the token limit cut off after is the start of a sentence, not an answer.
     if len(sentences) > 1 and sentences[-1].lone_mention and case.cuts_short(sentences[-1]):
         sentences.pop()
-    return [(each, claim) for each in sentences if (claim := read_claim(case, each))]
+    found = [(each, claim) for each in sentences if (claim := read_claim(case, each))]
+    return [said for said in found if not case.breaks_off or _is_stated(case, *said)]
+
+
+def _is_stated(case: Case, sentence: Passage, claim: Claim) -> bool:
+    """Whether it is more than a step of the working. A base model answers first."""
+    opens = case.continues and sentence.start - case.start < SHORT_REPLY // 2
+    if quantities.is_about_numbers(case, sentence):
+        return opens and claim.kind == "answer" and working.answers(case, sentence, claim)
+    return claim.kind == "answer" and (opens or claim.explicit)
 
 
 def _among_answers(case: Case, answers: list[Claim]) -> Decision | None:
     explicit = [claim for claim in answers if claim.explicit]
-    if case.breaks_off and not explicit and answers[0].span[0] - case.start > SHORT_REPLY:
-        return None
     concluded = [claim for claim in answers if claim.concluding]
     in_bold = [claim for claim in answers if case.text.endswith("**", 0, claim.span[0])]
     contenders = concluded[-1:] or explicit or in_bold or answers

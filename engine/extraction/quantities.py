@@ -52,6 +52,7 @@ _CONTINENTAL = re.compile(
     re.I,
 )
 _LAST_WORD = re.compile(r" ?((?:°|[^\W\d])[\w/^²³]*)[*_]*(?:[.,;!)\n]|\Z)")
+_GROUPED = re.compile(r"\W?[1-9]\d{0,2},\d{3}")
 _PERCENT = re.compile(r" ?(?:\\?%|per ?cent)", re.I)
 _SHARE = re.compile(r"\b(?:probability|fraction|proportion|ratio|decimal)\b", re.I)
 _RANGE = r"%?\s?(?:[-–‑~]|to\b|<alternative>|,)(?:\s|[$,]|<softener>|or\b)*"
@@ -104,13 +105,19 @@ def number_after(case: Case, start: int, end: int) -> Claim | None:
     numerals = list(find_numerals(text, start, end))
     first = numerals[0] if numerals and numerals[0].start <= at else han_numeral(text, at)
     if first is None:
+        if case.breaks_off and not case.continues:
+            return None  # "Answer: First, take the 3 apples" opens the working.
         claim = number_in(case, start, end)
         if claim is None and re.match(r"\\(?:sqrt|[dt]?frac|pi)|[√π]", text[at:end]):
             return Claim("expression", None, (at, end))
         return claim
     rest = text[first.end : end]
     if OPERAND_AFTER.match(rest) or re.match(rf"[^,;(]{{0,20}}{EQUALS}", rest):
-        if re.search(EQUALS, rest) and (claim := number_in(case, start, end)):
+        if (
+            re.search(EQUALS, rest)
+            and not case.breaks_off
+            and (claim := number_in(case, start, end))
+        ):
             return claim
         return Claim("hedge" if _is_range(case, numerals, 0) else "expression", None, (at, end))
     if _is_range(case, numerals, 0):
@@ -183,6 +190,10 @@ def _claim(case: Case, numeral: Numeral) -> Claim:
         if option and _has_another_unit(case.text[span[1] : span[1] + 20], option):
             doubt = "its unit is not the option's"
         return Claim("answer" if option else "unlisted", option, span, doubt=doubt)
+    if case.is_cut_at(numeral.end):
+        return Claim("truncated", None, span)
+    if case.item.details.get("commas", {}).get("gold") == "decimal" and _GROUPED.fullmatch(written):
+        value, doubt = value / 1000, "the golds have decimal commas, and it may mark thousands"
     if numeral.scale:
         # "How many million people?" wants 3, and "How many people?" wants 3,000,000.
         unit = "thousand" if numeral.scale == "k" else numeral.scale

@@ -93,6 +93,8 @@ def statement(case: Case) -> Decision | None:
         return None
     if any(later.concluding for later in marks.phrase_claims(case, line.end)):
         return None
+    if case.breaks_off and not {"could", "might", "may"}.isdisjoint(line.words):
+        return None
     below = next(case.sentences(line.end), None)
     if below and case.text.count("\n", line.end, below.start) == 1 and not case.cuts_short(below):
         rival = read_claim(case, below)
@@ -131,7 +133,9 @@ def letter(case: Case) -> Decision | None:
         if not goes_through or all(each.role != "approved" for each in chosen):
             return case.settle(_weighed(case, chosen[0].claim(), []), "letter", note)
     if case.breaks_off:
-        return None
+        approved = [each.claim() for each in chosen if each.role == "approved"]
+        is_stated = len({each.option for each in approved}) == 1 and not case.asks_for_the_odd_one
+        return case.settle(_weighed(case, approved[0], []), "letter", note) if is_stated else None
     rejected = [each for each in case.references if each.role == "rejected"]
     unchosen = all(each.role == "approved" for each in chosen)
     if len({each.option for each in rejected}) == 1 and unchosen and case.asks_for_the_odd_one:
@@ -179,6 +183,8 @@ def letter(case: Case) -> Decision | None:
 def cut_off(case: Case) -> Decision | None:
     """A last word that only one option starts with. Always doubtful: `A` may be an article."""
     if case.finish == "stop" or case.end != len(case.text) or quantities.wants_number(case):
+        return None
+    if case.is_cut_at(case.end):
         return None
     found = marks.phrases(case)
     start = found[0].end() if found else case.start

@@ -136,6 +136,7 @@ def reasoning(case: Case) -> Decision | None:
     # The opening tag may be in the chat template, so a closing one is enough.
     closings = list(_THINKING_CLOSES.finditer(case.text, case.start, case.end))
     if closings:
+        case.continues = False
         opening = _THINKING_OPENS.search(case.text, case.start, closings[-1].start())
         follows = case.text[closings[-1].end() : case.end].strip()
         if opening and not follows and case.text[case.start : opening.start()].strip():

@@ -15,7 +15,7 @@ _LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]++"
 _TOKEN = regex.compile(
     rf"(?P<markup></?[\w|]{{1,24}}>|\\[a-z]+)"
     rf"|(?P<word>(?:(?<!\w)[-−–](?=\d))?{_LETTERS}(?:(?:['’-]|(?<=\d)[.,](?=\d)){_LETTERS})*+"
-    rf"|[{_UNSPACED}]\p{{M}}*+)|\S",
+    rf"|(?=[{_UNSPACED}])\X)|\S",
     regex.V1,
 )
 # The same for ASCII text, at a third of the cost.
@@ -30,6 +30,10 @@ FUNCTION_WORDS = frozenset(
         "who what which whom whose where when why how is was are were be the a an of to in on or "
         "and do does did by with for it that this question either has have had will would",
     )
+)
+LONGEST_NAME = 5
+_OF_A_CLAUSE = frozenset(
+    {"i", "i'll", "we", "let", "let's", "is", "are", "was", "has", "sure", "okay", "hmm", "step"}
 )
 # Options that are also everyday words count only where they stand alone.
 _EVERYDAY = frozenset(
@@ -72,6 +76,13 @@ def tokenize(text: str, offset: int = 0) -> list[Token]:
 def words_of(text: str) -> list[str]:
     found = (_ASCII_TOKEN if text.isascii() else _TOKEN).finditer(text)
     return [fold(match[0]) for match in found if match.lastgroup == "word"]
+
+
+def is_a_name(text: str) -> bool:
+    """Whether it is a few words that stand for something, and no sentence, heading or preamble."""
+    words = words_of(text)
+    introduces = text.startswith("#") or text.rstrip("* ").endswith((*":：!！?？…,", "..."))
+    return 0 < len(words) <= LONGEST_NAME and not introduces and _OF_A_CLAUSE.isdisjoint(words)
 
 
 class OptionFinder:

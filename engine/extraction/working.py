@@ -20,8 +20,6 @@ def result(case: Case, found: list[Said]) -> tuple[Claim, bool] | None:
     if not found:
         return None
     answering = [(s, c) for s, c in found if answers(case, s, c) and c.kind != "mention"]
-    if case.breaks_off and not (answering[:1] == found[:1] and _opens(case, found[0][0])):
-        return None
     said = found[-1] if _ends_on_it(case, found, answering) else _likeliest(case, found, answering)
     claim = said[1]
     if claim.kind == "mention" and any(other.option != claim.option for _, other in found):
