@@ -9,8 +9,10 @@ from typing import Any
 from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, Decision, Span, Step
 from probedeck.engine.extraction.labels import Reference, find_references
+from probedeck.engine.extraction.layout import Layout, layouts_of
 from probedeck.engine.extraction.listing import Listing, are_letters, read_listing
 from probedeck.engine.extraction.words import (
+    ENGLISH,
     Mention,
     OptionFinder,
     Token,
@@ -147,6 +149,17 @@ class Case:
         return read_listing(self.item.prompt[-REACH:], tuple(self.item.options))
 
     @cached_property
+    def layouts(self) -> list[Layout]:
+        """A sentence to rewrite has none, nor has a prompt that ends in its list of options."""
+        prompt = self.item.prompt[-REACH:]
+        ends_in_list = self.listing and self.listing.span[1] >= len(prompt.rstrip())
+        return [] if ends_in_list or self.is_rewriting else layouts_of(prompt)
+
+    @property
+    def is_rewriting(self) -> bool:
+        return "source" in self.item.details
+
+    @cached_property
     def references(self) -> list[Reference]:
         """Where the trimmed output names options by their labels."""
         if self.listing is None:
@@ -187,6 +200,8 @@ class Case:
     def settle(self, claim: Claim, rule: str, note: str, doubtful: bool = False) -> Decision:
         if claim.kind in _WHY_NOT:
             return self.decide(None, claim.kind, _WHY_NOT[claim.kind], claim.span)
+        if claim.kind == "mention" and not (doubtful or claim.doubt):
+            claim = claim._replace(doubt="the sentence only mentions the option")
         note += f", but {claim.doubt}" if claim.doubt else ""
         return self.decide(claim.option, rule, note, claim.span, doubtful or bool(claim.doubt))
 
@@ -274,6 +289,18 @@ class Case:
         """Whether to call an option wrong may be to choose it: "Which is NOT a mammal?"."""
         asking = self.question or "".join(self.prompt_sentences[-3:])
         return bool(self.listing and _ODD_ONE.search(asking))
+
+    def is_english(self, text: str) -> bool:
+        """Whether the question and this part of the output are, or are too short to tell."""
+        asked = set(words_of(self.question or " ".join(self.prompt_sentences)))
+        said = set(words_of(text))
+        own = [word for word in said if word.isalpha() and f" {word} " not in self.prompt_words]
+        return (len(asked) < 4 or bool(asked & ENGLISH)) and (len(own) < 2 or bool(said & ENGLISH))
+
+    @cached_property
+    def asked_words(self) -> set[str]:
+        """What the question asks to count, as in "How many apples?", and not "5 thousand"."""
+        return set(words_of(re.sub(r"\d\W*\w+", " ", self.question)))
 
     @cached_property
     def question_words(self) -> frozenset[str]:

@@ -10,7 +10,8 @@ from probedeck.engine.extraction import freetext, prose, quantities, reading, tr
 from probedeck.engine.extraction.case import Case
 from probedeck.engine.extraction.continuation import continuation
 from probedeck.engine.extraction.cues import cues_with
-from probedeck.engine.extraction.decision import Decision, Step
+from probedeck.engine.extraction.decision import Claim, Decision, Step
+from probedeck.engine.extraction.doubts import doubt_about
 from probedeck.engine.extraction.scoring import likeliest
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
@@ -84,7 +85,7 @@ class Extractor:
             if name not in _TRIMMING and _is_empty(case):
                 break
             if decision := rule(case):
-                return decision
+                return decision if name == "pattern" else _weighed(case, decision)
             if name not in _TRIMMING:
                 case.steps.append(Step(name, "no"))
         if _is_empty(case):
@@ -141,6 +142,15 @@ class Extractor:
             elif len(named) == 1:
                 return case.decide(named.pop(), "pattern", note, span)
         return None
+
+
+def _weighed(case: Case, decision: Decision) -> Decision:
+    if decision.doubtful or decision.span is None or case.item.kind == "text":
+        return decision
+    if doubt := doubt_about(case, Claim("answer", decision.answer, decision.span)):
+        rule, note, span = case.steps.pop()
+        return case.decide(decision.answer, rule, f"{note}, but {doubt}", span, doubtful=True)
+    return decision
 
 
 def _is_empty(case: Case) -> bool:

@@ -7,10 +7,11 @@ from itertools import islice
 from probedeck.engine.extraction import marks, quantities
 from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
 from probedeck.engine.extraction.cues import START, Cues
-from probedeck.engine.extraction.layout import Layout, layouts_of
+from probedeck.engine.extraction.layout import Layout
 from probedeck.engine.extraction.listing import bare
 from probedeck.engine.extraction.words import is_a_name
 
+INVENTED = "removed the invented next item"
 _FIELD = re.compile(r"^([^\W\d][\w ]{1,20})[:：](.*)", re.M)
 _PLACEHOLDER = re.compile(
     r"\s*(?:<[^>]*>|\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|\.\.\.|…|your\b.*)\W*", re.I
@@ -28,10 +29,11 @@ _END_OF_TURN = re.compile(
 
 def continuation(case: Case) -> None:
     text = case.text
-    if "source" not in case.item.details and not text[case.start : case.end].strip().isalpha():
-        for layout in layouts_of(case.item.prompt[-REACH:]):
-            if (position := _repeat_of(case, layout)) is not None:
-                case.drop_after(position, "continuation", "removed the invented next item")
+    if text[case.start : case.end].strip(" \n.").isalnum():
+        return
+    for layout in case.layouts:
+        if (position := _repeat_of(case, layout)) is not None:
+            case.drop_after(position, "continuation", INVENTED)
     if (turn := _END_OF_TURN.search(text, case.start, case.end)) and text[
         case.start : turn.start()
     ].strip():
@@ -40,12 +42,12 @@ def continuation(case: Case) -> None:
         again = asked[0].strip().partition("\n")[0] in case.item.prompt
         explains = re.search(r"\b(?:[Ww]hy|other)", asked[0][:40])
         if not again and not explains and _has_answered(case, case.start, asked.start()):
-            case.drop_after(asked.start(), "continuation", "removed the invented next item")
+            case.drop_after(asked.start(), "continuation", INVENTED)
             break
     if not re.search("[:：]", text[case.start : case.end]):
         return
     if (position := _next_item(case)) is not None:
-        case.drop_after(position, "continuation", "removed the invented next item")
+        case.drop_after(position, "continuation", INVENTED)
     # In an invented dialogue, the options are speakers, not answers.
     window = text[case.start : min(case.end, case.start + REACH)]
     if not any(f"{option}:" in window for option in case.item.options):
@@ -64,7 +66,9 @@ def continuation(case: Case) -> None:
 def _repeat_of(case: Case, layout: Layout) -> int | None:
     """Where the output sets out another item as the prompt does, up to its cue."""
     text, is_inline = case.text, not layout.cue.startswith("\n")
-    if layout.cue in (case.item.gold or ""):
+    # After "Question:" and "Answer:", a colon in the output says nothing.
+    is_a_label = is_inline and any(_is_a_reply(each, case.cues) for each in layout.item[-1:])
+    if is_a_label or layout.cue in (case.item.gold or ""):
         return None
     for cue in case.marks(re.compile(re.escape(layout.cue)))[:5]:
         if not (pieces := layout.pieces(text, case.start, cue.start())):
@@ -79,10 +83,10 @@ def _repeat_of(case: Case, layout: Layout) -> int | None:
             continue  # It only repeats the cue, or this item, on its way to the answer.
         if is_inline and _is_a_reply(invented[-1].strip("*# "), case.cues):
             continue
-        end = pieces[first - 1].end() if first else case.start
-        alike = layout.resembles(invented)
-        if (case.continues and alike) or (
-            (alike or layout.is_shown) and (answered or _has_a_mark(case, case.start, end))
+        end, alike = pieces[first - 1].end() if first else case.start, layout.resembles(invented)
+        answered = answered or (not is_inline and _has_a_mark(case, case.start, end))
+        if (case.continues and (alike or (is_inline and not first))) or (
+            first and answered and (alike or layout.is_shown)
         ):
             return end
     return None

@@ -7,8 +7,9 @@ from rapidfuzz import fuzz
 from probedeck.engine.core.textmetrics import restore, spaced
 from probedeck.engine.extraction import marks
 from probedeck.engine.extraction.case import REACH, Case
+from probedeck.engine.extraction.continuation import INVENTED
 from probedeck.engine.extraction.decision import Decision, Span
-from probedeck.engine.extraction.layout import Layout, layouts_of
+from probedeck.engine.extraction.layout import Layout
 from probedeck.engine.extraction.words import is_a_name
 from probedeck.prompts.cells import parse_literal
 from probedeck.prompts.golds import norm
@@ -44,10 +45,10 @@ def phrase(case: Case) -> Decision | None:
 def whole(case: Case) -> Decision | None:
     """All the text, less what it runs on into. A reply that was cut must open with its answer."""
     first, end = _opening(case), case.end
-    ran_on = any(step.rule == "continuation" and "invented" in step.note for step in case.steps)
+    ran_on = any(step.note == INVENTED for step in case.steps)
     if first and (ran_on or (case.continues and case.finish != "stop")):
         end = first[1]
-    elif case.breaks_off and not case.continues and "source" not in case.item.details:
+    elif case.breaks_off and not case.continues and not case.is_rewriting:
         if not (first and first[1] < len(case.text) and is_a_name(case.text[slice(*first)])):
             return None
         end, case.doubtful = first[1], True
@@ -60,10 +61,9 @@ def whole(case: Case) -> Decision | None:
 def _opening(case: Case) -> Span | None:
     """As many lines as the gold has, or its first sentence if the gold is shorter than one."""
     gold = case.item.gold
-    if not gold or "source" in case.item.details:
+    if not gold or case.is_rewriting:
         return None
-    layouts = layouts_of(case.item.prompt[-REACH:])
-    layout = layouts[-1] if layouts else Layout("", "\n", [], False)
+    layout = case.layouts[-1] if case.layouts else Layout("", "\n", [], False)
     pieces = layout.pieces(case.text, case.start, case.end)
     if not (pieces := pieces[: len(layout.pieces(gold, 0, len(gold)))]):
         return None
@@ -89,7 +89,7 @@ def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
 
 
 def _stated(case: Case, pattern: str) -> list[tuple[re.Match[str], Span]]:
-    if "source" in case.item.details:  # A sentence to rewrite may say anything.
+    if case.is_rewriting:  # A sentence to rewrite may say anything.
         return []
     if case.cues(pattern).search(case.item.gold or ""):  # Then the mark is a part of the answer.
         return []
@@ -162,14 +162,14 @@ def _decide(
     if phrases := case.item.details.get("restore"):
         text = restore(text, phrases)
         case.note("restore", "expanded head words into their phrases")
-    elif _is_a_near_miss(case, text):
+    if not case.is_rewriting and _is_a_near_miss(case, text):
         note, doubtful = f"{note}, but it may be the gold in other words", True
     return case.decide(text, rule, note, span, doubtful)
 
 
 def _is_a_near_miss(case: Case, text: str) -> bool:
     """Wrong, although it holds a gold, is a part of one, or is spelled almost like one."""
-    if not case.item.gold or case.rules.match == "exact" or "source" in case.item.details:
+    if not case.item.gold or case.rules.match == "exact":
         return False
     said = norm(text[:REACH])
     golds = [norm(each) for each in (case.item.gold, *case.item.details.get("also_accept", ()))]

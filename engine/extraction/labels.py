@@ -53,7 +53,8 @@ _PART_OF_A_NAME = re.compile(r"(?:[^\W\d] [A-Z][a-z]+ |[\d=+°∠△] ?|[${])\Z"
 _NEXT_SENTENCE = re.compile(r"[.!?。\n]\W*\w")
 _IN_A_FORMULA = re.compile(r"(?<![Oo]ption )(?:\\[(\[]\s*|(?<![\w}])\$)\Z")
 _TICKED = re.compile(r"\[[xX]\]|\*\*")
-_ENDS = re.compile(r"[ \t*]*(?:[.!。,;，；、]|\n|<|\Z|です|입니다|है)")
+COPULA = "です|입니다|है"
+_ENDS = re.compile(rf"[ \t*]*(?:[.!。,;，；、]|\n|<|\Z|{COPULA})")
 _ENDS_LINE = re.compile(r"[ \t*.!。)$]*(?:\n|<|\Z)")
 # After "A" or "I", any other word shows it to be the article or the pronoun.
 _AFTER_A_LETTER = r" +(?:<link>|<alternative>|because|since|as|but|seems|based)\b"

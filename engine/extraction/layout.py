@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+import regex
+
 from probedeck.engine.extraction.words import tokenize
 
-_LABEL = re.compile(r"[^\n]{0,30}(?:[^\w\s.。!！?？]|\t)")
+_LABEL = regex.compile(r"[^\n]{0,30}(?:[:：】\]=]|\p{Sm})\**")
 _CLOSING = re.compile(r"(?:\b\w+)?( ?[^\w\s]+|\t)\Z|( \w+)\Z")
 
 

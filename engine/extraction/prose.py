@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from probedeck.engine.extraction import marks, quantities, stances, working
+from probedeck.engine.extraction import quantities, stances, working
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
 from probedeck.engine.extraction.claims import read_claim
 from probedeck.engine.extraction.decision import Claim, Decision, Span
@@ -114,59 +114,26 @@ def closing_claim(case: Case) -> Claim | None:
     return claim._replace(kind="answer")
 
 
-def speaks_against(case: Case, claim: Claim) -> str:
-    """Why the sentences around a marked answer make it doubtful, if they do."""
-    start = max(case.start, claim.span[0] - SHORT_REPLY)
-    declining, end = case.cues("<refusal>"), min(case.end, claim.span[1] + SHORT_REPLY)
-    if declining.search(case.text, start, end) and not declining.search(claim.option or ""):
-        return "the output also says that it cannot answer"
-    if _neighbour_differs(case, claim):
-        return "the sentence next to it gives another answer"
-    if case.end - claim.span[1] < 30:
-        return ""
-    for sentence in reversed(case.outer_sentences()[-4:]):
-        if sentence.start > claim.span[1] and case.cues("<conclusion>").match(
-            case.text, sentence.start
-        ):
-            other = read_claim(case, sentence)
-            differs = other and other.kind == "answer" and other.option != claim.option
-            return "a later conclusion differs" if differs else ""
-    return ""
-
-
-def _neighbour_differs(case: Case, claim: Claim) -> bool:
-    """ "The nearest is Mercury. Answer: A", where A is Venus."""
-    if not (case.listing or case.item.kind == "number"):
-        return False
-    for sentence in case.neighbours(claim.span):
-        if any(sentence.start <= each.span[0] < sentence.end for each in case.references):
-            continue
-        other = read_claim(case, sentence)
-        if not other or other.kind != "answer" or other.doubt or other.option == claim.option:
-            continue
-        if not quantities.is_about_numbers(case, sentence):
-            return True
-        before = sentence.end <= claim.span[0]
-        if before and (case.listing or quantities.is_another_result(case, sentence, other, claim)):
-            return True
-    return False
-
-
 def _claims(case: Case) -> list[tuple[Passage, Claim]]:
     sentences = case.outer_sentences()
     # A name that the token limit cut off after is the start of a sentence, not an answer.
     if len(sentences) > 1 and sentences[-1].lone_mention and case.cuts_short(sentences[-1]):
         sentences.pop()
     found = [(each, claim) for each in sentences if (claim := read_claim(case, each))]
-    return [said for said in found if not case.breaks_off or _is_stated(case, *said)]
+    return [said for said in found if not case.breaks_off or is_stated(case, *said)]
 
 
-def _is_stated(case: Case, sentence: Passage, claim: Claim) -> bool:
-    """Whether it is more than a step of the working. A base model answers first."""
-    opens = case.continues and sentence.start - case.start < SHORT_REPLY // 2
-    if quantities.is_about_numbers(case, sentence):
-        return opens and claim.kind == "answer" and working.answers(case, sentence, claim)
-    return claim.kind == "answer" and (opens or claim.explicit)
+def is_stated(case: Case, sentence: Passage, claim: Claim) -> bool:
+    """Whether it is more than a step of the working, in an output that breaks off."""
+    is_first = sentence is next(case.sentences())
+    opens = is_first or (case.continues and sentence.start - case.start < SHORT_REPLY // 2)
+    if claim.kind != "answer" or not {"could", "might", "may"}.isdisjoint(sentence.words):
+        return False
+    if not quantities.is_about_numbers(case, sentence):
+        return opens or claim.explicit
+    if is_first and sentence.text != "1." and quantities.lone_number(case, sentence):
+        return True
+    return case.continues and opens and working.answers(case, sentence, claim)
 
 
 def _among_answers(case: Case, answers: list[Claim]) -> Decision | None:
@@ -178,8 +145,7 @@ def _among_answers(case: Case, answers: list[Claim]) -> Decision | None:
         span = (answers[0].span[0], answers[-1].span[1])
         return case.decide(None, "hedge", "gives more than one answer", span)
     agreed = len({claim.option for claim in answers}) == 1
-    sure = agreed and bool(explicit) and not marks.is_retracted(case, explicit[-1].span[1])
-    return _settle(case, contenders[0], sure)
+    return _settle(case, contenders[0], agreed and bool(explicit))
 
 
 def _opens_with_one(case: Case, opening: Passage) -> bool:

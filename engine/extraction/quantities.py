@@ -27,12 +27,11 @@ RELEVANT = 0.5
 _LEAD_IN = rf"(?:{WRAP}|[:：>—]|- |\.\.\.|<softener>|that\b|[A-Za-z]\s*{EQUALS}|{EQUALS})*"
 _GOES_ON = re.compile(
     r"_|[KMB]\b|h\d| out of \d| in \d{1,3}\b(?! [a-z])"
-    r"| ?(?:bn|mn|mio|lakhs?|crores?|[Mm]il(?:(?:[lj]?i|l|h|j)[aoó][nre]\w*|le)"
-    r"|mil|милли\w+|млн|тыс)\b"
+    r"| ?(?:bn|mn|mil|grand|lakhs?|crores?)\b"
     r"| ?(?:hours?|h|minutes?|min|feet|ft|pounds|lbs?|years?|dollars?|k?[gm]),? (?:and )?\d"
-    r"|['′°] ?\d|\.?\(\d|[\u0305\u0307]| and an? (?:half|third|quarter)"
+    r"|['′°] ?\d|\.?\(\d| and an? (?:half|third|quarter)"
     r"| (?:of )?an? (?:dozen|hundred)"
-    r"|(?: a)?(?:[ *}$]|\\text\w*\{)+(?:thousand|[mbtr]+illion)\b| below zero|[千百]\b|分[之の]"
+    r"|(?: a)?(?:[ *}$]|\\text\w*\{)+(?:thousand|[mbtr]+illion)\b| below zero"
     r"| (?:squared|cubed|factorial|over \d|to the power)|<sup>|\*\*\d| ?(?:→|->) ?\d"
 )
 _CLOSED = r"(?:[ *$}]|\\right\))*"
@@ -43,14 +42,7 @@ _IN_A_FORMULA = re.compile(
 _AFTER_AN_OPERATOR = re.compile(
     r"(?:[±<≤≥]|(?<=[ :])>|\\(?:pm|[lg]eq?|ln|log(?:_\S+)?|sin|cos|tan|binom))[ {(]*\Z"
 )
-_AFTER_A_DASH = re.compile(
-    r"(?:[a-z:] [-−] |\A\s*[−–] | —|[{*$][-−][}*$]+|[{$=] ?[-−]\(|\b(?:moins|menos|meno) )\Z"
-)
-_CONTINENTAL = re.compile(
-    r"\b(?:ist|und|sind|antwort|est(?!\.)|sont|réponse|es|respuesta|é|resposta|è|risposta"
-    r"|antwoord|svar(?:et)?|odpowiedź|cevap|jawaban\w*|[а-я]{3,})\b",
-    re.I,
-)
+_AFTER_A_DASH = re.compile(r"(?:[a-z:] [-−] |\A\s*[−–] | —|[{*$][-−][}*$]+|[{$=] ?[-−]\()\Z")
 _LAST_WORD = re.compile(r" ?((?:°|[^\W\d])[\w/^²³]*)[*_]*(?:[.,;!)\n]|\Z)")
 _GROUPED = re.compile(r"\W?[1-9]\d{0,2},\d{3}")
 _PERCENT = re.compile(r" ?(?:\\?%|per ?cent)", re.I)
@@ -210,18 +202,15 @@ def _claim(case: Case, numeral: Numeral) -> Claim:
         doubt = "what follows may be a part of the number"
     elif re.fullmatch(r"[1-9]\d{0,2}\.\d00", written):
         doubt = "the point may mark thousands"
-    elif re.fullmatch(r"-?[1-9]\d{0,2}(?:[.,]|\{,\})\d{3}", written) and _is_continental(case):
+    elif re.fullmatch(r"-?[1-9]\d{0,2}(?:[.,]|\{,\})\d{3}", written) and not case.is_english(
+        case.text[max(case.start, span[0] - 80) : span[1] + 80]
+    ):
         doubt = "the language may swap the point and the comma"
     elif _PERCENT.match(after) and _asks_for_a_share(case):
         doubt = "it is a percentage, and the question may want a fraction"
     if case.finish == "length" and case.text[numeral.end :] in ("", ".", ","):
         doubt = "the token limit may have cut the number"
     return Claim("answer", spell_number(value), span, doubt=doubt)
-
-
-def _is_continental(case: Case) -> bool:
-    """Whether the reply ends in a language that writes 3,142 for pi."""
-    return bool(_CONTINENTAL.search(case.text, max(case.start, case.end - 300), case.end))
 
 
 def _has_another_unit(after: str, option: str) -> bool:

@@ -27,8 +27,7 @@ def final_answer(case: Case) -> Decision | None:
             or not (later or case.references)
         ):
             if later and later[-1].concluding and marks.is_retracted(case, claim.span[1]):
-                claim, later = later[-1], [claim]
-            claim = _weighed(case, claim, [*(each for _, each in found), *later])
+                claim = later[-1]
             return case.settle(claim, "final-answer", f"after “{mark[0].strip()}”")
     # Only in a short reply: a long one doubts itself on the way to an answer phrase.
     if 12 < case.end - case.start < SHORT_REPLY and case.may_hold("correction"):
@@ -51,23 +50,21 @@ def single_word(case: Case) -> Decision | None:
         return case.decide(said, "single-word", _ALONE, (start, start + len(said)))
     lines = case.lines()
     line = next(lines, None)
-    if line is None or (claim := _lone(case, line)) is None:
+    if line is None or (claim := lone_answer(case, line)) is None:
         return None
     below = next(lines, None)
-    if below and (other := _lone(case, below)) and other.option != claim.option:
+    if below and (other := lone_answer(case, below)) and other.option != claim.option:
         listed = case.text.count("\n", line.end, below.start) == 1
         if listed and line.tokens[-1].text != ".":
             if any(later.concluding for later in marks.phrase_claims(case, below.end)):
                 return None
             return case.decide(None, "hedge", "lists the options", (line.start, below.end))
-    works = below and quantities.wants_number(case) and marks.phrase_claims(case, line.end)
-    if works and (claim.kind != "answer" or _contradicted(case, claim.option, line.end)):
+    marked = marks.phrase_claims(case, line.end) if quantities.wants_number(case) else []
+    if below and any(claim.kind != "answer" or each.option != claim.option for each in marked):
         return None  # Working often starts with a number.
     may_go_on = case.finish == "length" and claim.span[1] == len(case.text)
-    doubtful = (
-        line.tokens[-1].text == "?"
-        or (may_go_on and len(_options_starting(case, case.text[claim.span[0] :])) > 1)
-        or (below is not None and _contradicted(case, claim.option, line.end))
+    doubtful = line.tokens[-1].text == "?" or (
+        may_go_on and len(_options_starting(case, case.text[claim.span[0] :])) > 1
     )
     note = _ALONE if case.item.options else "the first line is a number"
     return case.settle(claim, "single-word", note, doubtful)
@@ -84,7 +81,7 @@ def statement(case: Case) -> Decision | None:
         return None
     if not line.mentions and not stances.poles(case):
         return None
-    if quantities.is_about_numbers(case, line) or _names_a_label(case, line):
+    if quantities.is_about_numbers(case, line) or names_a_label(case, line):
         return None
     if any(mark.start() < line.end for mark in marks.phrases(case)):
         return None
@@ -93,7 +90,7 @@ def statement(case: Case) -> Decision | None:
         return None
     if any(later.concluding for later in marks.phrase_claims(case, line.end)):
         return None
-    if case.breaks_off and not {"could", "might", "may"}.isdisjoint(line.words):
+    if case.breaks_off and not prose.is_stated(case, sentence, claim):
         return None
     below = next(case.sentences(line.end), None)
     if below and case.text.count("\n", line.end, below.start) == 1 and not case.cuts_short(below):
@@ -102,8 +99,7 @@ def statement(case: Case) -> Decision | None:
             if rival.concluding:
                 return None
             return case.decide(None, "hedge", "gives more than one answer", (line.start, below.end))
-    doubtful = len(sentence.mentions) > 1 or _contradicted(case, claim.option, line.end)
-    doubtful |= bool(_COURTESY.search(line.text))
+    doubtful = len(sentence.mentions) > 1 or bool(_COURTESY.search(line.text))
     return case.settle(claim, "statement", "the first line answers the question", doubtful)
 
 
@@ -111,13 +107,12 @@ def phrase(case: Case) -> Decision | None:
     claims = marks.phrase_claims(case, case.start)
     # "The answer is 17. The closest is (C)."
     usable = [each for each in claims if each.kind not in marks.NO_OPTION or not case.item.options]
-    if not claims or (not usable and _chosen_labels(case)):
+    if not claims or (not usable and chosen_labels(case)):
         return None
     usable = [each for each in usable if each.doubt != marks.LATE] or usable or claims
     # A reply that answers first may run on into anything. One that reasons first means its last.
     first = usable[0] if usable[0].span[0] - case.start < SHORT_REPLY else usable[-1]
     chosen = next((claim for claim in reversed(usable) if claim.concluding), first)
-    chosen = _weighed(case, chosen, claims)
     return case.settle(chosen, "phrase", "follows an answer phrase")
 
 
@@ -125,17 +120,17 @@ def letter(case: Case) -> Decision | None:
     if not case.listing or not case.references:
         return _by_place(case)
     opening = next(case.lines(), None)
-    chosen = _chosen_labels(case)
+    chosen = chosen_labels(case)
     note = "the option's label in the prompt"
     if chosen and opening and chosen[0].span[0] < opening.end and chosen[0].role == "alone":
         goes_through = chosen[0].option == next(iter(case.listing.options.values()))
         goes_through = goes_through and len({each.option for each in case.references}) > 2
         if not goes_through or all(each.role != "approved" for each in chosen):
-            return case.settle(_weighed(case, chosen[0].claim(), []), "letter", note)
+            return case.settle(chosen[0].claim(), "letter", note)
     if case.breaks_off:
-        approved = [each.claim() for each in chosen if each.role == "approved"]
-        is_stated = len({each.option for each in approved}) == 1 and not case.asks_for_the_odd_one
-        return case.settle(_weighed(case, approved[0], []), "letter", note) if is_stated else None
+        stated = [e for e in chosen if e.role == "approved" or e.span[0] - case.start < 12]
+        is_one = len({each.option for each in stated}) == 1 and not case.asks_for_the_odd_one
+        return case.settle(stated[0].claim(), "letter", note) if is_one else None
     rejected = [each for each in case.references if each.role == "rejected"]
     unchosen = all(each.role == "approved" for each in chosen)
     if len({each.option for each in rejected}) == 1 and unchosen and case.asks_for_the_odd_one:
@@ -163,7 +158,7 @@ def letter(case: Case) -> Decision | None:
             claim = claim._replace(doubt="other options are discussed too")
         elif _is_in_passing(case, last):
             claim = claim._replace(doubt="the letter may be no label")
-        return case.settle(_weighed(case, claim, []), "letter", note)
+        return case.settle(claim, "letter", note)
     named = [each for each in case.references if each.role == "mentioned" and not each.joined]
     if (
         named
@@ -221,43 +216,7 @@ def _by_place(case: Case) -> Decision | None:
     return case.decide(option, "letter", "its place in the list", match.span()) if option else None
 
 
-def _weighed(case: Case, claim: Claim, others: list[Claim]) -> Claim:
-    """The claim, with a doubt if the rest of the output speaks against it."""
-    if claim.doubt or claim.option is None:
-        return claim
-    later = [each for each in _chosen_labels(case) if each.span[0] > claim.span[1]]
-    doubt = ""
-    if claim.kind == "mention":
-        doubt = "the sentence only mentions the option"
-    elif any(each.option != claim.option for each in others):
-        doubt = "the output gives another answer too"
-    elif any(each.option != claim.option and each.role != "asserted" for each in later):
-        doubt = "another option is put forward later"
-    elif _opens_with_another(case, claim):
-        doubt = "the output opens with another option"
-    elif case.text.startswith("~~", claim.span[1]):
-        doubt = "it is struck out"
-    elif case.end - case.start > (60 if case.item.options and not case.listing else 18):
-        if marks.is_retracted(case, claim.span[1]):
-            doubt = "the output goes on to correct itself"
-        elif case.breaks_off and claim.span[0] - case.start > SHORT_REPLY:
-            doubt = "the token limit ended the output before it was done"
-        else:
-            doubt = prose.speaks_against(case, claim)
-    return claim._replace(doubt=doubt)
-
-
-def _opens_with_another(case: Case, claim: Claim) -> bool:
-    opening = next(case.lines(), None)
-    if opening is None or claim.span[0] < opening.end:
-        return False
-    if labels := [each for each in case.references if each.span[0] < opening.end]:
-        return labels[0].role == "alone" and labels[0].option != claim.option
-    said = read_claim(case, opening) if opening.mentions and len(opening.words) < 9 else None
-    return bool(said and said.kind == "answer" and said.option != claim.option)
-
-
-def _chosen_labels(case: Case) -> list[Reference]:
+def chosen_labels(case: Case) -> list[Reference]:
     return [each for each in case.references if each.role in ("alone", "approved", "asserted")]
 
 
@@ -265,38 +224,25 @@ def _open_labels(case: Case) -> set[str]:
     return {each.option for each in case.references if each.role != "rejected" and not each.listed}
 
 
-def _names_a_label(case: Case, passage: Passage) -> bool:
+def names_a_label(case: Case, passage: Passage) -> bool:
     return any(passage.start <= each.span[0] < passage.end for each in case.references)
 
 
 def _names_any(case: Case, passage: Passage) -> bool:
     numbers = quantities.wants_number(case) and quantities.number_in(case, *passage.span)
-    return bool(passage.mentions or numbers or _names_a_label(case, passage))
+    return bool(passage.mentions or numbers or names_a_label(case, passage))
 
 
-def _lone(case: Case, line: Passage) -> Claim | None:
+def lone_answer(case: Case, line: Passage) -> Claim | None:
     """The answer, if the line is that and decoration."""
     mention = line.lone_mention
     if mention is None and not (quantities.wants_number(case) and line.text.count(" ") < 16):
         return None
-    if (mention is None or len(mention.option) < 3) and _names_a_label(case, line):
+    if (mention is None or len(mention.option) < 3) and names_a_label(case, line):
         return None  # "C" or "(2)" as a label comes before the option with that text.
     if mention:
         return Claim("answer", mention.option, line.span_of(mention))
     return quantities.lone_number(case, line)
-
-
-def _contradicted(case: Case, option: str | None, position: int) -> bool:
-    if any(claim.option != option for claim in marks.phrase_claims(case, position)):
-        return True
-    if any(each.option != option for each in _chosen_labels(case)):
-        return True
-    later = (_lone(case, line) for line in islice(case.lines(position), 4))
-    if any(claim and claim.option != option for claim in later):
-        return True
-    return case.end - position > SHORT_REPLY and bool(
-        prose.speaks_against(case, Claim("answer", option, (position, position)))
-    )
 
 
 def _options_starting(case: Case, fragment: str) -> list[str]:

@@ -87,7 +87,7 @@ def echo_before_text(case: Case) -> None:
     """A free-text answer may rightly resemble its input (walk → walked), so a repeat counts only
     if the prompt ends by asking for something and the output has all of it."""
     prompt = _squeeze(case.item.prompt)
-    asks = prompt.endswith((":", "?")) and "source" not in case.item.details
+    asks = prompt.endswith((":", "?")) and not case.is_rewriting
     if asks and _squeeze(case.text[case.start : case.start + 3 * len(prompt)]).startswith(prompt):
         _drop_visible(case, len(prompt), "removed the repeated prompt")
 

@@ -31,6 +31,10 @@ FUNCTION_WORDS = frozenset(
         "and do does did by with for it that this question either has have had will would",
     )
 )
+ENGLISH = (FUNCTION_WORDS | {"answer", "total", "there", "many", "much", "she", "they", "you"}) - {
+    *("a", "an", "is", "was", "of", "to", "in", "on", "or", "do", "be", "by", "for", "had", "will")
+}
+"""Common words that other languages do not have too."""
 LONGEST_NAME = 5
 _OF_A_CLAUSE = frozenset(
     {"i", "i'll", "we", "let", "let's", "is", "are", "was", "has", "sure", "okay", "hmm", "step"}

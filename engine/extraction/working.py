@@ -2,7 +2,7 @@
 
 import re
 
-from probedeck.engine.extraction import marks, quantities
+from probedeck.engine.extraction import quantities
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
 from probedeck.engine.extraction.decision import Claim
 from probedeck.engine.extraction.quantities import RELEVANT, relevance
@@ -86,4 +86,4 @@ def _is_unfinished(case: Case, said: Said, found: list[Said]) -> bool:
     sentence, ending = said[0], case.outer_sentences()[-1]
     trails_off = case.finish != "stop" and ending.text[-1].isalnum()
     goes_on = ending is not sentence and (trails_off or ("=" in ending.text and len(found) == 1))
-    return goes_on or case.cuts_short(found[-1][0]) or marks.is_retracted(case, said[1].span[1])
+    return goes_on or case.cuts_short(found[-1][0])
