@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -13,12 +14,18 @@ def digest(value: object) -> str:
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def read_cache(folder: Path, name: str) -> dict[str, Doc]:
-    return _responses(AppendDB(folder / f"{name}.jsonl"))
+class Cached(NamedTuple):
+    response: Doc
+    batch: str | None
+    """Names the sitting in which the model gave it. Earlier releases wrote none."""
 
 
-def _responses(database: AppendDB) -> dict[str, Doc]:
-    return {doc["key"]: doc["response"] for doc in database.after()}
+def read_cache(folder: Path, name: str) -> dict[str, Cached]:
+    return _entries(AppendDB(folder / f"{name}.jsonl"))
+
+
+def _entries(database: AppendDB) -> dict[str, Cached]:
+    return {doc["key"]: Cached(doc["response"], doc.get("batch")) for doc in database.after()}
 
 
 class ResponseCache:
@@ -27,22 +34,20 @@ class ResponseCache:
     def __init__(self, folder: Path, name: str) -> None:
         with writing(folder):
             folder.mkdir(exist_ok=True)
+        self.folder = folder
         self._database = AppendDB(folder / f"{name}.jsonl", writable=True)
         try:
-            self._responses = _responses(self._database)
+            self.entries = _entries(self._database)
         except BaseException:
             self.close()
             raise
 
-    def get(self, key: str) -> Doc | None:
-        return self._responses.get(key)
-
-    def put(self, responses: dict[str, Doc]) -> None:
+    def put(self, responses: dict[str, Doc], batch: str) -> None:
         if responses:
             self._database.insert_multiple(
-                {"key": key, "response": response} for key, response in responses.items()
+                {"key": key, "response": each, "batch": batch} for key, each in responses.items()
             )
-            self._responses.update(responses)
+            self.entries |= {key: Cached(each, batch) for key, each in responses.items()}
 
     def close(self) -> None:
         self._database.close()

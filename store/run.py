@@ -10,6 +10,7 @@ from typing import Literal
 from probedeck.errors import StoreError
 from probedeck.store.appendonly import AppendDB
 from probedeck.store.files import Doc, damaged, is_locked, read_json, write_json
+from probedeck.store.secrets import hide, with_addresses_hidden
 
 Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
 TableName = Literal[
@@ -43,6 +44,8 @@ class RunState:
     model: Doc = field(default_factory=dict)
     """What the backend reported: revision, dtype, device, library versions and so on."""
     budget: float | None = None
+    budget_shared: list[str] = field(default_factory=list)
+    """The ids of all the runs whose spending counts against the budget, if there are several."""
     spent: float = 0.0
     """Dollars, counting requests whose fate is unknown at the most they could have cost."""
     model_seconds: float = 0.0
@@ -72,11 +75,17 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
+        self.secrets: dict[str, str] = {}
+        """Those that an earlier release stored, which reading `description` takes out of it."""
 
     @cached_property
     def description(self) -> Doc:
         """What was asked for, which never changes. The engine reads it as a `RunSpec`."""
-        return read_json(self.path / "run.json")
+        described = read_json(self.path / "run.json")
+        if isinstance(settings := described.get("settings"), dict):
+            hidden, self.secrets = hide(settings)
+            settings.update(hidden)
+        return described
 
     @property
     def execution(self) -> Doc:
@@ -127,6 +136,9 @@ class RunFolder:
         saved = read_json(path := self.path / "state.json")
         if not (isinstance(saved.get("status"), str) and isinstance(saved.get("items"), int)):
             raise damaged(path)
+        for holder, name in ((saved, "reason"), (saved.get("model"), "base_url")):
+            if isinstance(holder, dict) and isinstance(holder.get(name), str):
+                holder[name] = with_addresses_hidden(holder[name])
         return RunState(**{f.name: saved[f.name] for f in fields(RunState) if f.name in saved})
 
     def save_state(self, state: RunState) -> None:

@@ -1,7 +1,6 @@
 """A server on this machine that speaks OpenAI's and AI21's protocols, and fails on request."""
 
 import json
-import logging
 import threading
 import time
 from contextlib import suppress
@@ -48,7 +47,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.keys, self.times = [], [], []
+        self.requests, self.keys, self.paths, self.times = [], [], [], []
         self.script = []
         """Replies to give first, in order."""
         self.respond = lambda body: said("John")
@@ -66,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         server.requests.append(body)
+        server.paths.append(self.path)
         server.keys.append(self.headers.get("Authorization"))
         server.times.append(time.monotonic())
         reply = server.script.pop(0) if server.script else server.respond(body)
@@ -105,7 +105,6 @@ class Served:
         self.settings = providers.checked(given.checked())
         self.backend = ApiBackend(Channel(lambda event: None))
         self.backend.load(self.settings)
-        logging.disable(logging.NOTSET)
 
     def ask(self, prompts, options=("John", "Mary"), kind="choice"):
         requests = [

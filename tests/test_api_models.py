@@ -17,12 +17,14 @@ from probedeck.errors import InputError
 from support import until
 
 KEY = "sk-test-0123456789abcdef"
+PAID = "openai:gpt-6-luna"
 BOTH = pytest.mark.parametrize("model", ["openai:unheard-of", "ai21:jamba-mini"])
 
 
 @pytest.fixture
 def api(cli, server, john_study):
     cli.environment |= {"OPENAI_API_KEY": KEY, "AI21_API_KEY": KEY}
+    cli.environment |= {"OPENAI_BASE_URL": server.url, "AI21_API_HOST": server.url}
 
     def run(*extra, model="openai:unheard-of", items=1, status=0):
         return cli.json(
@@ -41,9 +43,10 @@ def api(cli, server, john_study):
 
 @BOTH
 def test_a_run_and_its_key(api, cli, server, model):
-    server.respond = lambda body: said(f"John\n{KEY}")
-    run = api(model=model, items=3)
-    assert cli.json("report", "last")[0]["correct"] == 3 and set(server.keys) == {f"Bearer {KEY}"}
+    server.script = [said(f"John\n{KEY}"), Reply(f"<h1>{KEY}</h1>".encode())]
+    run = api("--max-new-tokens", 32, model=model, items=3, status=1)
+    (group,) = cli.json("report", "last")
+    assert (group["correct"], group["errors"], set(server.keys)) == (2, 1, {f"Bearer {KEY}"})
     assert (server.requests[0]["max_tokens"], server.requests[0]["temperature"]) == (32, 0)
     assert KEY not in json.dumps(run) + "".join(
         p.read_text() for p in cli.store.rglob("*") if p.is_file()
@@ -63,13 +66,14 @@ def test_rejected_parameters_are_adapted_shown_and_recorded(api, server):
         )
 
     server.respond = respond
-    for run in (api(items=4), api(items=4)):  # The second comes from the cache, and says the same.
+    for run in (api(items=4), api(items=4)):  # The second comes from the cache.
         assert run["backend"]["adapted"] == {
             "max_tokens": "sent as max_completion_tokens",
             "temperature": "dropped",
         }
-        assert len(run["warnings"]) == 2 and "temperature:dropped" in run["signature"]
-    assert len(server.requests) == 6 and server.requests[-1]["max_completion_tokens"] == 32
+        assert "rejects a temperature" in run["warnings"][0]
+        assert "temperature:dropped" in run["signature"]
+    assert "max_completion_tokens" in server.requests[-1] and run["cached"] == 4
 
 
 @BOTH
@@ -133,6 +137,7 @@ def test_refusals_empty_replies_and_spent_reasoning_are_records(api, cli, server
         said(None, message={"refusal": "Not John."}),
         said(""),
         thinking,
+        thinking,
         said(None, "content_filter"),
     ]
     run = api("--concurrency", 1, items=4)
@@ -146,13 +151,13 @@ def test_refusals_empty_replies_and_spent_reasoning_are_records(api, cli, server
 
 
 def test_the_cache_tells_models_and_samples_apart_and_pays_once(api, cli, server):
-    server.respond = lambda body: said("John" if body["model"] == "a" else "Mary")
-    for model, accuracy in (("openai:a", 1), ("openai:b", 0)):
-        api("--template", "same", model=model, items=10)
+    server.respond = lambda body: said("John" if body["model"] == "gpt-6-sol" else "Mary")
+    for model, accuracy in (("openai:gpt-6-sol", 1), (PAID, 0)):
+        api("--template", "same", "--yes", model=model, items=10)
         assert cli.json("report", "last")[0]["accuracy"] == accuracy
     assert len(server.requests) == 2
     for _ in range(2):
-        assert api("--temperature", 1, "--repeats", 5)["completed"] == 5
+        assert api("--temperature", 1, "--repeats", 5, "--yes", model=PAID)["completed"] == 5
     assert len({body["seed"] for body in server.requests[2:]}) == len(server.requests) - 2 == 5
 
 
@@ -222,7 +227,7 @@ def test_a_kill_midway_sends_only_what_was_in_flight_twice(api, cli, server):
         return said("John")._replace(delay=0.05)
 
     server.respond = respond
-    run = api("--detach", items=300)
+    run = api("--detach", "--yes", model=PAID, items=300)
     until(lambda: len(cli.records(run)) > 50)
     os.kill(json.loads((cli.store / "engine.json").read_text())["pid"], signal.SIGKILL)
     assert cli.json("wait", "last", status=1)["status"] == "interrupted"

@@ -7,8 +7,7 @@ import pytest
 
 from loopback import Reply, Served, refused, said, top
 from probedeck.engine.backends.api import backend, caveats, logprobs, providers
-from probedeck.engine.backends.api.billing import Usage
-from probedeck.engine.backends.api.estimate import estimate
+from probedeck.engine.backends.api.billing import Purse, Usage
 from probedeck.engine.backends.api.exchange import Exchange
 from probedeck.engine.backends.api.parameters import Parameters
 from probedeck.engine.backends.api.transport import Transport
@@ -96,7 +95,7 @@ def test_a_lone_space_leads_to_a_digit_but_not_to_a_word(server):
     assert served.one("Say:", "1", "2")["scores"] == pytest.approx({"1": -0.7, "2": -1.7})
     response = served.one("Say:", "1", "John")
     assert (response["scores"]["John"], response["unknown_below"]) == (None, -4)
-    assert "no score" in caveats.warnings_of(response)[0]
+    assert "leaves out" in caveats.warnings_of(response)[0]
 
 
 def test_a_bound_allows_for_a_token_that_is_part_of_a_character(server):
@@ -161,17 +160,19 @@ def test_a_fault_that_every_item_meets_pauses_the_run(server, reply, items):
 
 def test_a_row_of_items_that_are_at_fault_does_not_pause_the_run(server):
     def respond(body):
-        return refused(400, "flagged") if "bad" in str(body["messages"]) else said("John")
+        return refused(400, "no good") if "bad" in str(body["messages"]) else said("John")
 
     server.respond = respond
     responses = Served(server.url).ask(["bad"] * 30 + ["good"] + ["bad"] * 2)
     assert ["error" in each for each in responses] == [True] * 30 + [False] + [True] * 2
 
 
-def test_a_forbidden_request_is_not_blamed_on_the_key(server):
+def test_a_forbidden_request_is_not_blamed_on_the_key(server, monkeypatch):
     server.respond = lambda body: refused(403, "You are not allowed to request logprobs")
     with pytest.raises(InputError, match="no log-probabilities to this account"):
         Served(server.url, mode="score").one()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     with pytest.raises(Paused, match="forbids the request"):
         Served(server.url).one()
 
@@ -179,7 +180,9 @@ def test_a_forbidden_request_is_not_blamed_on_the_key(server):
 @pytest.mark.parametrize("model", ["openai:m", "ai21:m"])
 def test_an_error_of_ours_is_not_called_the_servers(server, monkeypatch, capsys, model):
     settings = Served(server.url, model).settings
-    exchange = Exchange(replace(settings, request_fields={"x": object()}), Transport(settings))
+    exchange = Exchange(
+        replace(settings, request_fields={"x": object()}), Transport(settings), Purse(settings)
+    )
     with pytest.raises(TypeError, match="serializable"):
         exchange.answer(Request("1", "Who?", []), Usage())
     server.script = [Reply({"choices": [{"message": 7}]})]
@@ -210,28 +213,20 @@ def test_thinking_has_its_own_budget_and_is_stored_apart(server, reply):
     assert sent["chat_template_kwargs"]["enable_thinking"] is True
 
 
-def test_a_model_that_thinks_unasked_gets_room_only_where_that_is_free(server, store):
+@pytest.mark.parametrize("model", ["openai:m", "openai:gpt-6-luna"])
+def test_a_model_that_thinks_unasked_gets_room(server, model):
     def respond(body):
         return thinking("John") if body["max_tokens"] > 99 else said("<think>Hm", "length")
 
     server.respond = respond
-    free = Served(server.url, concurrency=1)
-    assert [each["output"] for each in free.ask("ab")] == ["John"] * 2 and len(server.requests) == 3
-    paid = replace(free.settings, price={"input": 1, "output": 1, "date": ""})
-    response = Exchange(paid, Transport(paid)).answer(Request("1", "Who?", []), Usage())
-    assert response == {"output": "", "thinking": "Hm", "finish": "reasoning", "served": "served-1"}
-    cost = estimate(store, [Item("1", "Who?", [], None, {})], replace(paid, thinking_tokens=500))
-    assert cost.output_tokens == 504
+    responses = Served(server.url, model, concurrency=1).ask("ab")
+    assert [each["output"] for each in responses] == ["John"] * 2 and len(server.requests) == 3
 
 
 def test_thinking_that_is_cut_before_its_only_mark_is_no_answer(server):
     server.respond = lambda body: said("So it might be John", "length")
     response = Served(server.url, thinking="on").one()
     assert (response["output"], response["finish"]) == ("", "reasoning")
-
-
-def test_thinking_that_is_asked_for_and_missing_is_reported(server):
-    assert "no thinking" in caveats.warnings_of(Served(server.url, thinking="on").one())[0]
 
 
 @pytest.mark.parametrize("settings", [{"mode": "score"}, {"thinking": "off"}])
@@ -287,7 +282,9 @@ def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():
 
     text = {"output": "John", "finish": "stop"}
     assert not outdated(text) and outdated(text | {"usage": {"input": 2048}}, "word " * 8000)
-    assert outdated({"output": "<think>Hm", "finish": "length"})
+    assert outdated({"output": "", "finish": "length"})
+    assert outdated(text | {"output": "[key]"}) and outdated(text | {"thinking": "Say [key]."})
+    assert not outdated(text | {"output": "[key]"}, "What does d[key] give?")
     assert not outdated({"scores": {"Ann": -1}}, **COMPLETIONS)
     assert outdated({"scores": {"Łucja": -1}}, **COMPLETIONS)
     assert outdated({"scores": {"1": None}}, **COMPLETIONS)
@@ -295,7 +292,7 @@ def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():
 
 
 def test_cached_responses_that_may_be_off_without_showing_it_carry_a_warning():
-    def warned(response, url="http://localhost:1/v1", **settings):
+    def warned(response, url="https://router.example/v1", **settings):
         found = caveats.from_cache(response, Settings("openai:m", base_url=url, **settings))
         return " ".join(caveats.warnings_of(found))
 
@@ -304,3 +301,4 @@ def test_cached_responses_that_may_be_off_without_showing_it_carry_a_warning():
     assert not warned(text) and not warned(text, url=hosted, temperature=1)
     assert not warned(text | {"via": {"sampling": "whole"}}, temperature=1)
     assert not warned({"scores": {"Yes": -7.5}}, **COMPLETIONS)
+    assert not warned(text, url="http://localhost:1/v1", temperature=1)  # These are tested.

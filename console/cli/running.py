@@ -116,7 +116,9 @@ def resume_command(parser: ArgumentParser) -> Action:
     """Go on with runs, and try their errors again."""
     shared.add_runs(parser)
     parser.add_argument("--detach", action="store_true")
-    parser.add_argument("--budget", type=float, metavar="USD", help="a new cap for each run")
+    parser.add_argument(
+        "--budget", type=float, metavar="USD", help="a new cap for these runs together"
+    )
     parser.add_argument(
         "--yes", action="store_true", help="accepted for scripts; resume never asks"
     )

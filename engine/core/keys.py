@@ -1,11 +1,15 @@
 """Cache keys: together they hold everything that can change a response."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
-from probedeck.store.cache import digest
+from probedeck.store.cache import Cached, digest, read_cache
 from probedeck.store.files import Doc
+
+HIGHEST_LIMIT_SOUGHT = 8192
 
 
 def cache_name(identity: Doc, settings: Settings) -> str:
@@ -16,6 +20,23 @@ def cache_name(identity: Doc, settings: Settings) -> str:
     if settings.sampler == "1":  # Runs that were made before there was a second name none.
         del optional["sampler"]
     return digest([*always, optional] if optional else always)
+
+
+def ended_under_lower_limits(folder: Path, identity: Doc, settings: Settings) -> dict[str, Cached]:
+    """A greedy reply that ended by itself stands for any higher limit. A sample does not, since
+    keeping only the short ones would bias them."""
+    greedy = settings.mode == "generate" and not settings.sampled
+    stored = {path.stem for path in folder.glob("*.jsonl")} if greedy else set()
+    limits = range(1, min(settings.max_new_tokens or 0, HIGHEST_LIMIT_SOUGHT)) if stored else ()
+    names = (cache_name(identity, replace(settings, max_new_tokens=limit)) for limit in limits)
+    return {
+        key: entry
+        for name in names
+        if name in stored
+        for key, entry in read_cache(folder, name).items()
+        if entry.response.get("finish") == "stop"
+        and "temperature" not in entry.response.get("adapted", {})
+    }
 
 
 def baseline_of(item: Item, settings: Settings) -> Item | None:
@@ -31,3 +52,7 @@ def request_key(item: Item, repeat: int, settings: Settings) -> str:
     separate = settings.sampled or not settings.cache
     draw = [settings.seed, item.id, repeat] if separate else None
     return digest([item.system, item.prompt, options, draw])
+
+
+def request_of(item: Item, key: str) -> Request:
+    return Request(key, item.prompt, item.options, item.system, item.kind, int(key[:7], 16))

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
+from uuid import uuid4
 
-from probedeck.engine.backends.api import caveats
-from probedeck.engine.backends.api.billing import Usage, cost_of, worst_cost
+from probedeck.engine.backends.api import caveats, providers, retesting
+from probedeck.engine.backends.api.parameters import route_to
 from probedeck.engine.core.backend import Request, Responses
 from probedeck.engine.core.examples import telling_examples
-from probedeck.engine.core.keys import cache_name
+from probedeck.engine.core.keys import cache_name, ended_under_lower_limits
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.scoring import Sensitivity
@@ -17,9 +18,10 @@ from probedeck.engine.process.job import RunJob
 from probedeck.engine.process.shift import Shift
 from probedeck.engine.runs.integrity import whole_items
 from probedeck.engine.runs.results import current_rules
-from probedeck.errors import DeviceError, ProbedeckError
+from probedeck.engine.runs.spending import sharers, spent_by
+from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.store.cache import ResponseCache
+from probedeck.store.cache import Cached, ResponseCache
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, latest_records
 
@@ -43,9 +45,11 @@ class AnswerJob(RunJob):
         self.urgent = self.spec.is_try
         # Else a grid of finetunes would show no result until all of them had trained.
         self.goes_next = self.spec.role in CHECKPOINTS
-        self._was_cut_short = self.state.status in ("running", "interrupted")
+        self.state.spent = spent_by(folder, self.state)
         self._open_cache = open_cache
-        self._cache_name = ""
+        self._cache_name, self._batch = "", uuid4().hex[:8]
+        self._aside: Responses | None = None
+        """Collects the responses to requests that are only a test."""
         self._backlog: Backlog | None = None
         """Read when the first worker starts, since many runs may be queued."""
         self._examples: list[Request] = []
@@ -63,24 +67,84 @@ class AnswerJob(RunJob):
         if not backlog.waiting:
             return True
         await self._identify(shift)
-        if self.settings.cache:
-            cache, keys = self._open_cache(self._cache_name), backlog.unclaimed_keys()
-            hits = {
-                key: caveats.from_cache(hit, self.settings)
-                for key in keys
-                if (hit := cache.get(key)) is not None
-                and not caveats.is_outdated(hit, backlog.waiting[key][0][0], self.settings)
-            }
-            self._store(hits, cached=True)
-        if backlog.unclaimed and not shift.should_stop:
+        hits = self._hits(backlog) if self.settings.cache else {}
+        self._hold_to_provider()
+        if (budget := self.state.budget) is not None:
+            others = sum(spent_by(r, r.saved_state()) for r in sharers(self.folder, self.state))
+            self.settings = replace(self.settings, budget=budget - self.state.spent - others)
+        if can_change := providers.is_users_own(self.settings):
             await shift.ask("load")
-            self.measure_rate()
+            await self._check_server_is_the_same(shift)
+            hits = await self._retested(shift, backlog, hits)
+        self._store({key: hit.response for key, hit in hits.items()}, cached=True)
+        if backlog.unclaimed and not shift.should_stop and not can_change:
+            await shift.ask("load")
+        self.measure_rate()
         while backlog.unclaimed and not shift.should_stop:
-            if self.state.budget is not None:
-                self.settings = replace(self.settings, budget=self.state.budget - self.state.spent)
             with backlog.claim(self._share_of(backlog.unclaimed)) as requests:
                 await shift.ask("answer", requests=requests)
         return not backlog.waiting
+
+    def _hits(self, backlog: Backlog) -> dict[str, Cached]:
+        assert self._identity is not None
+        # Caches are named by a digest, which may as well hold the secrets.
+        asked = replace(self.settings, request_fields=self.spec.settings.request_fields)
+        settings = providers.revealed(asked, self.environment)
+        identity = providers.identity(settings) if settings.base_url else self._identity
+        self._cache_name = cache_name(identity, settings)
+        cache = self._open_cache(self._cache_name)
+        entries = ended_under_lower_limits(cache.folder, identity, settings) | cache.entries
+        return {
+            key: hit._replace(response=caveats.from_cache(hit.response, settings))
+            for key in backlog.unclaimed_keys()
+            if (hit := entries.get(key)) and caveats.is_sound(hit, backlog.item(key), settings)
+        }
+
+    async def _ask_aside(self, shift: Shift, requests: list[Request]) -> Responses:
+        responses: Responses = {}
+        self._aside = responses
+        try:
+            if requests and not shift.should_stop:
+                await shift.ask("answer", requests=requests)
+        finally:
+            self._aside = None
+        return responses
+
+    async def _retested(
+        self, shift: Shift, backlog: Backlog, hits: dict[str, Cached]
+    ) -> dict[str, Cached]:
+        """Those that can be trusted. The weights may have changed between any two batches."""
+        batches: dict[str | None, Responses] = {}
+        for key, hit in sorted(hits.items()):
+            if len(sample := batches.setdefault(hit.batch, {})) < retesting.RETESTED:
+                sample[key] = hit.response
+        keys = [key for sample in batches.values() for key in sample]
+        now = await self._ask_aside(shift, list(map(backlog.request, keys)))
+        stale = {batch for batch, sample in batches.items() if retesting.differing(sample, now)}
+        self._take({key: response for key, response in now.items() if hits[key].batch in stale})
+        return {key: hit for key, hit in hits.items() if hit.batch not in stale}
+
+    async def _check_server_is_the_same(self, shift: Shift) -> None:
+        requests, before = retesting.sample_of(self.records.after(), self.settings)
+        now = await self._ask_aside(shift, requests)
+        if (changed := retesting.differing(before, now)) > retesting.CHANCE_CHANGES:
+            # Many servers do not repeat themselves exactly, and that is no change of model.
+            noise = retesting.differing(now, await self._ask_aside(shift, requests))
+            if changed > 2 * noise + retesting.CHANCE_CHANGES and not shift.should_stop:
+                raise Paused(
+                    f"The server now answers {changed} of {len(before)} prompts differently, and "
+                    "one run never mixes models. Serve the earlier model and resume, or cancel "
+                    "this run and start again."
+                )
+
+    def _hold_to_provider(self) -> None:
+        """A router's providers differ in precision, so a run stays with the one that it met."""
+        cached = self._open_cache(self._cache_name).entries if self._cache_name else {}
+        met = [self.state.model, *(each.response for each in islice(reversed(cached.values()), 1))]
+        provider = next(filter(None, (each.get("via", {}).get("provider") for each in met)), None)
+        if provider and (route := route_to(provider.split(" + ")[0], self.settings)):
+            fields = (self.settings.request_fields or {}) | {"provider": route}
+            self.settings = replace(self.settings, request_fields=fields)
 
     def _share_of(self, left: int) -> int:
         """Large shares batch well; shrinking ones let unequal workers finish together."""
@@ -100,19 +164,7 @@ class AnswerJob(RunJob):
             self._examples = telling_examples(items)
         if unused := caveats.unused_options(self.spec.settings):
             self.warn(unused)
-        if self._was_cut_short and self.settings.price:
-            self._count_lost_requests(backlog)
         return backlog
-
-    def _count_lost_requests(self, backlog: Backlog) -> None:
-        """After a crash, the saved spending lags, and requests in flight may have been billed."""
-        paid = (
-            Usage(**d["usage"]) for d in self.records.after() if "usage" in d and "cached" not in d
-        )
-        recorded = sum(cost_of(usage, self.settings) for usage in paid)
-        keys = islice(backlog.waiting, self.settings.concurrency)
-        lost = sum(worst_cost(backlog.request(key), self.settings) for key in keys)
-        self.state.spent = max(self.state.spent, recorded) + lost
 
     async def _identify(self, shift: Shift) -> None:
         began_with = dict(self.state.model) if self.state.completed else {}
@@ -140,33 +192,39 @@ class AnswerJob(RunJob):
                 "Make them the same."
             )
         self.state.model.update(identity)
-        self._cache_name = cache_name(identity, self.settings)
 
     def on_event(self, event: Doc) -> None:
         shared = len(self.places) > 1 and self._backlog and self._backlog.claimed
         if event["event"] == "activity" and shared:
             return  # One worker's loading should not hide the others' progress.
-        if event["event"] == "responses":
-            responses: Responses = event["responses"]
-            self._store(responses, cached=False)
-            if self.settings.cache:
-                self._open_cache(self._cache_name).put(
-                    {key: each for key, each in responses.items() if "error" not in each}
-                )
-            self.measure_rate()
+        if event["event"] == "responses" and self._aside is not None:
+            self._aside |= event["responses"]
+        elif event["event"] == "responses":
+            self._take(event["responses"])
         elif event["event"] == "spent":
             self.state.spent += event["dollars"]
         elif event["event"] == "computed":
             self.state.model_seconds += event["seconds"]
         super().on_event(event)
 
+    def _take(self, responses: Responses) -> None:
+        self._store(responses, cached=False)
+        if self.settings.cache:
+            sound = {key: each for key, each in responses.items() if "error" not in each}
+            self._open_cache(self._cache_name).put(sound, self._batch)
+        self.measure_rate()
+
     def _store(self, responses: Responses, cached: bool) -> None:
         assert self._backlog is not None
-        documents = []
+        documents, model = [], self.state.model
+        chats = model.get("chat_template") or model.get("endpoint") == "chat"
         for key, response in responses.items():
-            self._note(response, self._backlog.waiting[key][0][0])
+            self._note(response)
             for item, repeat, whole in self._backlog.answered_by(key, response, cached):
+                if whole.get("finish") == "length":
+                    whole = whole | {"written_as": "reply" if chats else "continuation"}
                 reading = self._extractor.decide(item, whole).reading()
+                self._warn_if_cut(item, whole, reading)
                 documents.append(
                     {**item.to_doc(), "repeat": repeat, **whole, "first_reading": reading}
                 )
@@ -189,7 +247,7 @@ class AnswerJob(RunJob):
             self.warn(self._extractor.runaway)
         self.save_soon()
 
-    def _note(self, response: Doc, item: Item) -> None:
+    def _note(self, response: Doc) -> None:
         """From the response, so that a run served from the cache says the same."""
         model = self.state.model
         if "adapted" in response:
@@ -199,23 +257,26 @@ class AnswerJob(RunJob):
                 self.warn(f"The server gave its {name} in more than one way. See the signature.")
         for text in caveats.warnings_of(response):
             self.warn(text)
-        # The cache knows a server's model only by the name that the user gave it.
         if "served" in response and _add_to(model, "served", response["served"]):
             self.warn(
-                "The replies come from more than one model: the signature names them. If the "
-                "server's model was changed, start again with --no-cache or another model name."
+                "The server gave its model more than one name: see the signature. If they are "
+                "different models, start again with --no-cache."
             )
+
+    def _warn_if_cut(self, item: Item, response: Doc, reading: Doc) -> None:
         if response.get("finish") == "reasoning":
             self.warn(
                 "Some replies ran out of tokens while the model was reasoning, and have no "
                 "answer. Raise --thinking-tokens."
             )
-        # A choice is mostly made long before the limit, but a text is judged as a whole.
-        elif response.get("finish") == "length" and not item.options:
-            self.warn(
-                f"Some outputs were cut at {self.settings.max_new_tokens} tokens, which lowers "
-                "their scores. Raise --max-new-tokens."
-            )
+        elif response.get("finish") == "length":
+            cut = f"Some outputs were cut at {self.settings.max_new_tokens} tokens"
+            if reading["rule"] == "truncated":
+                self.warn(
+                    f"{cut} before they gave an answer, and have none. Raise --max-new-tokens."
+                )
+            elif item.kind == "text" and (reading["doubtful"] or "source" in item.details):
+                self.warn(f"{cut}, which lowers their scores. Raise --max-new-tokens.")
 
 
 def _add_to(facts: Doc, name: str, value: str) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from probedeck.engine.core.backend import Doc, Request
-from probedeck.engine.core.keys import baseline_of, request_key
+from probedeck.engine.core.keys import baseline_of, request_key, request_of
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
 from probedeck.store.run import Slot
@@ -60,9 +60,11 @@ class Backlog:
     def unclaimed_keys(self) -> Iterator[str]:
         return (key for key in self.waiting if key not in self.claimed)
 
+    def item(self, key: str) -> Item:
+        return self.waiting[key][0][0]
+
     def request(self, key: str) -> Request:
-        item = self.waiting[key][0][0]
-        return Request(key, item.prompt, item.options, item.system, item.kind, int(key[:7], 16))
+        return request_of(self.item(key), key)
 
     @contextmanager
     def claim(self, count: int) -> Iterator[list[Request]]:
@@ -85,4 +87,4 @@ def _with_baseline(response: Doc, baseline: Doc) -> Doc:
         return response
     if "error" in baseline:
         return {"error": f"With the neutral prompt: {baseline['error']}"}
-    return {**response, "baseline_scores": baseline["scores"]}
+    return {**response, "baseline_scores": baseline.get("scores", {})}  # A blocked one has none.

@@ -93,7 +93,11 @@ class RunJob(Job):
         if self.spec.unbundled:
             raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
         self.state = folder.saved_state()
-        super().__init__(replace(self.spec.settings, **folder.execution), environment)
+        settings = replace(self.spec.settings, **folder.execution)
+        super().__init__(settings, environment | folder.secrets)
+        if shared := self.state.budget_shared:
+            # They take turns, so that each knows what the others have spent. Their keys may differ.
+            self.places, self.own_process = [Place((f"{NO_DEVICE}:{shared[0]}",))], True
         self.records = folder.table("records", writable=True)
         self.state.reason, self.state.bad_input = None, False
         self._progress: deque[tuple[float, int]] = deque()

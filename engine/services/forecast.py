@@ -194,6 +194,4 @@ def _table(needs: list[Need]) -> Table:
         total = f"The estimated cost is ${sum(need.dollars or 0 for need in needs):,.4f} in all"
         unknown = any(need.dollars is None for need in needs)
         notes.append(total + ", without the models of unknown price" * unknown + ".")
-    if budgets := [b for need in needs for plan in need.plans if (b := plan.spec.settings.budget)]:
-        notes.append(f"--budget caps each run, so together they may spend ${sum(budgets):g}.")
     return Table("Before it starts", columns, rows, notes)

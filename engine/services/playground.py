@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import Usage, cost_of, most_tokens, worst_cost
-from probedeck.engine.backends.api.estimate import Estimate
+from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
+from probedeck.engine.backends.api.estimate import USUAL_REPLY_TOKENS, Estimate
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
@@ -92,21 +92,26 @@ class Playground:
             )
         from probedeck.engine.backends.api.streaming import stream
 
+        if settings.budget is not None:
+            settings = replace(settings, budget=settings.budget - self.spent)
         self._consent(request, settings)
         usage = Usage()
         try:
             return stream(request, settings, usage, on_event)
         finally:
-            self.spent += cost_of(usage, settings)
+            self.spent += usage.dollars
 
     def _consent(self, request: Request, settings: Settings) -> None:
-        budget = settings.budget
-        if budget is not None and self.spent + worst_cost(request, settings) > budget:
+        most = most_tokens(request, settings)
+        if settings.budget is not None and Purse(settings).worst(most) > settings.budget:
             raise InputError("The budget does not cover another request. Raise it to go on.")
         terms = settings.model, settings.base_url, settings.max_new_tokens
         if providers.may_cost_money(settings) and terms not in self._approved:
-            most = most_tokens(request, settings)
-            self._approve([Estimate(settings, 1, most.input, most.output)])
+            likely, limit = (
+                min(USUAL_REPLY_TOKENS, most.output),
+                output_limit(settings, thinks=True),
+            )
+            self._approve([Estimate(settings, 1, most.input, likely, limit)])
             self._approved.add(terms)
 
 

@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from probedeck.engine.backends.api import providers
+from probedeck.engine.backends.api import providers, retesting
+from probedeck.engine.backends.api.caveats import was_rewritten
+from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import with_parts
-from probedeck.errors import InputError
+from probedeck.engine.runs.spending import cap, current_settings
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.item import Item
 from probedeck.store.recent import remember
 from probedeck.store.run import RunFolder, RunState, Status
 from probedeck.store.store import Store
@@ -35,13 +40,13 @@ def start(store: Store, run: RunFolder, budget: float | None = None) -> None:
         raise InputError(
             f"Run {run.id} came from a bundle. Use `probedeck rerun` to run its prompts."
         )
-    if budget not in (None, state.budget):
-        settings = replace(spec.settings, **run.execution, budget=budget)
-        providers.check_budget(settings.checked(), budget)
-        if state.live:
-            raise InputError(f"Run {run.id} is {state.status}. Pause it to change its budget.")
-        with run.table("records", writable=True):
-            run.save_state(replace(state, budget=budget))
+    if budget is not None:
+        cap([run], budget)
+    if spec.settings.provider != "local" and not state.live:
+        settings = current_settings(run)
+        providers.check_budget(replace(settings, budget=state.budget))
+        if settings.price != run.execution.get("price", spec.settings.price):
+            run.set_execution(run.execution | {"price": settings.price})
     Engine(store).submit(run.id)
     if not spec.is_try:
         remember(store)
@@ -59,13 +64,34 @@ def halt(store: Store, run: RunFolder, status: Status) -> None:
 
 def start_all(store: Store, runs: Sequence[RunFolder], budget: float | None = None) -> None:
     """Among several, those that cannot go on are passed over."""
+    ours = [run for run in runs if not ((s := spec_of(run)).unbundled or s.kind == "import")]
+    if budget is not None and ours:
+        cap(ours, budget)
     for run in runs:
-        spec = spec_of(run)
-        stuck = spec.unbundled or spec.kind == "import" or run.state().status == "cancelled"
-        if len(runs) == 1:
-            start(store, run, budget)
-        elif not stuck:
-            start(store, run, budget if spec.settings.provider != "local" else None)
+        if len(runs) == 1 or (run in ours and run.state().status != "cancelled"):
+            start(store, run)
+
+
+def still_stands(run: RunFolder) -> bool:
+    """Whether an earlier run may be reused. A user's own server must still answer as it did."""
+    settings = spec_of(run).settings
+    if settings.provider == "local":
+        return True
+    records = run.table("records").after()
+    if any(was_rewritten(record, Item.from_doc(record)) for record in records):
+        return False
+    state = run.state()
+    if not providers.is_users_own(settings) or state.completed < state.items:
+        return True  # What is left of a run is tested when it goes on.
+    from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
+
+    requests, before = retesting.sample_of(records, settings)
+    backend = ApiBackend(Channel(lambda event: None))
+    with suppress(ProbedeckError):  # A server that is gone has no other answers to give.
+        backend.load(settings)
+        now = {key: r for batch in backend.answer(requests, settings) for key, r in batch.items()}
+        return not retesting.differing(before, now)
+    return True
 
 
 def halt_all(store: Store, runs: Sequence[RunFolder], status: Status) -> None:

@@ -1,8 +1,9 @@
-"""The backend for API models: concurrency, retries, rate limits and the budget."""
+"""The backend for API models: concurrency, retries and rate limits."""
 
 import heapq
 import queue
 import random
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -10,8 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import Usage, cost_of, worst_cost
+from probedeck.engine.backends.api.billing import Purse, Usage
 from probedeck.engine.backends.api.exchange import Exchange
+from probedeck.engine.backends.api.replies import FILTERED
 from probedeck.engine.backends.api.transport import Fault, Transport
 from probedeck.engine.core.backend import Channel, Doc, Request, Responses
 from probedeck.engine.core.settings import Settings
@@ -23,6 +25,10 @@ LONGEST_WAIT_SECONDS = 900.0
 FAILURES_IN_A_ROW = 5
 """After so many, the server is asked something harmless, to learn whose fault it is."""
 HARMLESS = Request("", "Is water wet? Answer yes or no.", ["yes", "no"])
+_MODERATION = re.compile(
+    r"content.?(filter|policy|management)|moderation|flagged|guardrail|data.?inspection", re.I
+)
+_RESPONSES_ONLY = re.compile(r"v1/responses|responses api", re.I)
 
 
 class ApiBackend:
@@ -34,7 +40,8 @@ class ApiBackend:
         return providers.identity(settings)
 
     def load(self, settings: Settings) -> None:
-        self._exchange = Exchange(settings, Transport(settings))
+        purse = Purse(settings, lambda usd: self.channel.send({"event": "spent", "dollars": usd}))
+        self._exchange = Exchange(settings, Transport(settings), purse)
         self.channel.describe(**{settings.provider: self._exchange.transport.version})
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
@@ -42,8 +49,6 @@ class ApiBackend:
 
 
 class Dispatcher:
-    """`settings.budget` is what is left to spend."""
-
     def __init__(
         self, exchange: Exchange, channel: Channel, settings: Settings, requests: list[Request]
     ) -> None:
@@ -53,12 +58,12 @@ class Dispatcher:
         self.flying: dict[Future[Doc], tuple[Request, Usage]] = {}
         self.landed: queue.SimpleQueue[Future[Doc]] = queue.SimpleQueue()
         self.attempts: Counter[tuple[str, bool]] = Counter()
-        self.left = float("inf") if settings.budget is None else settings.budget
         self.limit = 1.0
         """Requests at a time. One until the server has replied, so a bad key is tried once."""
         self.heard = False
         self.held: Responses = {}
-        """Errors since the last answer. They are stored once the items are known to be at fault."""
+        """Errors and blocks since the last answer, stored once the items prove to be at fault."""
+        self.must_test = False
         self.answered = self.testing = False
         self.quiet_until = 0.0
         self.ending: ProbedeckError | None = None
@@ -75,11 +80,8 @@ class Dispatcher:
                     futures.append(self.landed.get(timeout=0.05))
                     while True:
                         futures.append(self.landed.get_nowait())
-                cost = sum(cost_of(self.flying[future][1], self.settings) for future in futures)
                 responses = {k: v for future in futures for k, v in self._land(future).items()}
                 self._test_server_if_in_doubt()
-                if cost:
-                    self.channel.send({"event": "spent", "dollars": cost})
                 if responses:
                     yield responses
         if self.ending:
@@ -89,7 +91,8 @@ class Dispatcher:
 
     def _test_server_if_in_doubt(self) -> None:
         all_failed = not (self.answered or self.fresh or self.retries or self.flying)
-        if not self.testing and len(self.held) >= (2 if all_failed else FAILURES_IN_A_ROW):
+        enough = 1 if self.must_test else 2 if all_failed else FAILURES_IN_A_ROW
+        if not self.testing and len(self.held) >= enough:
             self.testing = True
             heapq.heappush(self.retries, (0.0, HARMLESS.key, HARMLESS))
 
@@ -104,16 +107,7 @@ class Dispatcher:
             most_waiting = 4 * self.settings.concurrency if self.heard else 1
             if not due and (not self.fresh or self.testing or len(self.retries) >= most_waiting):
                 return
-            request = self.retries[0][2] if due else self.fresh[0]
-            if worst_cost(request, self.settings) > self.left:
-                if not self.flying:
-                    self.ending = Paused(
-                        "The budget does not cover another request. "
-                        "Resume with a larger --budget to go on."
-                    )
-                return
-            heapq.heappop(self.retries) if due else self.fresh.popleft()
-            self.left -= worst_cost(request, self.settings)
+            request = heapq.heappop(self.retries)[2] if due else self.fresh.popleft()
             usage = Usage()
             future = pool.submit(self.exchange.answer, request, usage)
             self.flying[future] = request, usage
@@ -121,7 +115,6 @@ class Dispatcher:
 
     def _land(self, future: Future[Doc]) -> Responses:
         request, usage = self.flying.pop(future)
-        self.left += worst_cost(request, self.settings) - cost_of(usage, self.settings)
         try:
             response = future.result()
         except Fault as fault:
@@ -132,12 +125,13 @@ class Dispatcher:
             return {}
         self._hear()
         self.limit = min(self.settings.concurrency, self.limit + 1 / self.limit)
-        held, self.held, self.answered = self.held, {}, True
+        held, self.held, self.answered, self.must_test = self.held, {}, True, False
         if request is HARMLESS:
             self.testing = False
             self.attempts[HARMLESS.key, False] = self.attempts[HARMLESS.key, True] = 0
             return held
-        return held | {request.key: {**response, "usage": vars(usage)}}
+        used = vars(usage) if usage.dollars else {"input": usage.input, "output": usage.output}
+        return held | {request.key: {**response, "usage": used}}
 
     def _hear(self) -> None:
         if not self.heard:
@@ -149,10 +143,10 @@ class Dispatcher:
         self.attempts[request.key, limited] += 1
         attempts = self.attempts[request.key, limited]
         exhausted = attempts >= (RATE_LIMITED_ATTEMPTS if limited else ATTEMPTS)
-        if ending := self._reason_to_end(fault, text, exhausted):
+        if ending := self._reason_to_end(request, fault, text, exhausted):
             self.ending = self.ending or ending
             return
-        if not fault.unreachable and fault.status not in (429, 503):
+        if not fault.unreachable and fault.status not in (403, 429, 503):
             self._hear()
         lasting = fault.status and fault.status < 500 and fault.status not in (408, 409, 429)
         if (lasting or exhausted) and request is HARMLESS:
@@ -164,6 +158,10 @@ class Dispatcher:
         if lasting or exhausted:
             tried = "" if lasting else f"Gave up after {attempts} attempts: "
             self.held[request.key] = {"error": f"{tried}{text}."}
+            # The words may be the prompt's own, which some errors quote.
+            if lasting and any(m[0] not in request.flat for m in _MODERATION.finditer(fault.body)):
+                self.held[request.key] = {"output": "", "finish": FILTERED}
+            self.must_test |= fault.status == 403 or "error" not in self.held[request.key]
             return
         backoff = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1))
         due = now + (fault.retry_after or backoff * random.uniform(0.75, 1.25))
@@ -174,20 +172,35 @@ class Dispatcher:
         heapq.heappush(self.retries, (due, request.key, request))
         self._last_fault = text
 
-    def _reason_to_end(self, fault: Fault, text: str, exhausted: bool) -> ProbedeckError | None:
+    def _reason_to_end(
+        self, request: Request, fault: Fault, text: str, exhausted: bool
+    ) -> ProbedeckError | None:
         """Faults that every other request would meet too."""
         settings = self.settings
         note = ""
         if settings.provider == "ai21" and providers.is_hosted(settings):
             note = f" {providers.AI21_SHUTDOWN}"
-        variable = providers.PROVIDERS[settings.provider].key_variable
-        if fault.status == 403:
+        provider = providers.PROVIDERS[settings.provider]
+        variable = provider.key_variable
+        denied = fault.status == 401 or (fault.status == 403 and request is HARMLESS)
+        if denied and not self.exchange.transport.key:
+            return Paused(
+                f"The server wants a key ({text}), and {variable} goes only to the server that "
+                f"{provider.url_variable} names. Export this server's key as {variable}, and "
+                f"{provider.url_variable}={settings.base_url}, and resume."
+            )
+        if denied and fault.status == 403:
             return Paused(
                 f"The server forbids the request ({text}). Check what the account of {variable} "
                 f"may do, and resume.{note}"
             )
-        if fault.status == 401:
+        if denied:
             return Paused(f"The server refused the key ({text}). Fix {variable} and resume.{note}")
+        if fault.status in (400, 404) and _RESPONSES_ONLY.search(text):
+            return InputError(
+                f"{settings.model} is served only through the Responses API, which probedeck does "
+                "not speak. Choose a model that has Chat Completions."
+            )
         if fault.status == 402 or (fault.status == 429 and "insufficient_quota" in fault.body):
             return Paused(f"The account's quota is spent ({text}). Top it up and resume.")
         if fault.status in (404, 405, 410):

@@ -1,21 +1,29 @@
-"""The most that a request can cost, which is what a budget sets aside for it."""
+"""What a call can cost and did cost, and the purse that keeps calls within a budget."""
 
+import math
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from probedeck.engine.backends.api.pricing import Price
+from probedeck.engine.backends.api.pricing import Price, unknown_tier
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
+from probedeck.errors import Paused
+
+if TYPE_CHECKING:  # Every command imports this file, and pydantic is slow to load.
+    from probedeck.engine.backends.api.replies import Reply
 
 CHAT_OVERHEAD_TOKENS = 64
 """What a chat template may add to a prompt."""
-STEPS_PER_OPTION = 6
 
 
 @dataclass
 class Usage:
     input: int = 0
     output: int = 0
+    dollars: float = 0.0
 
 
 def is_asked_to_think(settings: Settings) -> bool:
@@ -26,26 +34,85 @@ def is_asked_to_think(settings: Settings) -> bool:
     return bool(settings.thinking == "on" or settings.thinking_tokens or effort or switched_on)
 
 
-def output_limit(settings: Settings) -> int:
-    """A server has one limit for the thinking and the answer together."""
-    thinking = settings.thinking_tokens or DEFAULT_THINKING_TOKENS
-    return (settings.max_new_tokens or 0) + thinking * is_asked_to_think(settings)
-
-
-def most_calls(request: Request, settings: Settings) -> int:
-    follows_options = settings.mode == "score" and settings.endpoint == "completions"
-    return (1 + STEPS_PER_OPTION) * len(request.options) if follows_options else 1
+def output_limit(settings: Settings, thinks: bool = False) -> int:
+    """A server has one limit for thinking and answer. `thinks` says that a model does unasked."""
+    thinks = thinks and settings.mode == "generate" and settings.thinking != "off"
+    room = settings.thinking_tokens or DEFAULT_THINKING_TOKENS
+    return (settings.max_new_tokens or 0) + (room if thinks or is_asked_to_think(settings) else 0)
 
 
 def most_tokens(request: Request, settings: Settings) -> Usage:
     """The most that one call can be billed for: no token is shorter than a byte."""
     texts = [request.prompt, request.system or "", max(request.options, key=len, default="")]
+    texts.append(str(settings.request_fields or ""))  # Tools and schemas join the prompt.
     return Usage(len("".join(texts).encode()) + CHAT_OVERHEAD_TOKENS, output_limit(settings))
 
 
-def cost_of(usage: Usage, settings: Settings) -> float:
-    return Price(**settings.price).cost(usage.input, usage.output) if settings.price else 0.0
+def asked_tier(settings: Settings) -> str:
+    return str((settings.request_fields or {}).get("service_tier") or "")
 
 
-def worst_cost(request: Request, settings: Settings) -> float:
-    return most_calls(request, settings) * cost_of(most_tokens(request, settings), settings)
+class Purse:
+    """Shared by a run's threads. `settings.budget` is what is left to spend."""
+
+    def __init__(self, settings: Settings, on_spent: Callable[[float], None] | None = None) -> None:
+        self._price = Price(**settings.price) if settings.price else Price(0, 0, "")
+        self._model, self._on_spent = settings.model, on_spent
+        self._left = math.inf if settings.budget is None else settings.budget
+        self._asked = self._price.factor(asked_tier(settings)) or 1.0
+        # An account can have priority as its default, which only a reply shows.
+        self._guess = self._asked if asked_tier(settings) else self._price.factor("priority") or 1.0
+        self._markup = 0.0
+        """The most that a reply has cost, in standard prices."""
+        self._problem: str | None = None
+        self._calls = 0
+        self._changed = threading.Condition()
+
+    def worst(self, most: Usage) -> float:
+        return self._price.cost(most.input, most.output, most.input) * (self._markup or self._guess)
+
+    def reserve(self, most: Usage) -> float:
+        """Set aside the most that a call could cost, waiting for others to give some back."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.worst(most) <= self._left or not self._calls)
+            if self._problem and self._left < math.inf:
+                raise Paused(self._problem)
+            if (amount := self.worst(most)) > max(self._left, 0):
+                raise Paused(
+                    "The budget does not cover another request. "
+                    "Resume with a larger --budget to go on."
+                )
+            self._left -= amount
+            self._calls += 1
+            return amount
+
+    def settle(self, reserved: float, most: Usage, reply: "Reply | None", usage: Usage) -> None:
+        """Add a call to `usage`. With no word on its tokens, as after a time-out, it is `most`."""
+        read, written = most.input, most.output
+        with self._changed:
+            dollars = reserved if most.input else 0.0
+            if reply and reply.usage.prompt_tokens is not None:
+                read = reply.usage.prompt_tokens
+                if reply.usage.completion_tokens is not None:
+                    written = reply.usage.completion_tokens
+                dollars = self._billed(reply, read, written)
+            self._left += reserved - dollars
+            self._calls -= 1
+            self._changed.notify_all()
+        usage.input += read
+        usage.output += written
+        usage.dollars += dollars
+        if dollars and self._on_spent:
+            self._on_spent(dollars)
+
+    def _billed(self, reply: "Reply", read: int, written: int) -> float:
+        writes = reply.usage.prompt_tokens_details.cache_write_tokens
+        if not (standard := self._price.cost(read, written, writes)):
+            return 0.0
+        factor = self._price.factor(reply.service_tier) if reply.service_tier else self._asked
+        if factor is None:
+            self._problem = f"{unknown_tier(self._model, reply.service_tier)} Then resume."
+        stated = reply.usage.cost if isinstance(reply.usage.cost, int | float) else 0.0
+        dollars = max(standard * (factor or self._asked), stated)
+        self._markup = max(self._markup, self._asked, dollars / standard)
+        return dollars

@@ -1,28 +1,34 @@
 """One call to a server: adapted until it is accepted, billed, and checked for a cut prompt."""
 
 import math
+import re
+import threading
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import Usage, most_tokens
+from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens
 from probedeck.engine.backends.api.caveats import BROKEN_OFF, SMALLEST_CONTEXT, has_too_few_tokens
 from probedeck.engine.backends.api.parameters import Parameters
-from probedeck.engine.backends.api.replies import Counts, Reply
-from probedeck.engine.backends.api.transport import Fault, Transport
+from probedeck.engine.backends.api.replies import Reply
+from probedeck.engine.backends.api.transport import Fault, Transport, Unanswerable
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 
-
-class Unanswerable(Exception):
-    """The server replied, but not with an answer to this item. Asking again would not help."""
+__all__ = ["Caller", "Unanswerable"]
+SMALLEST_LIMIT = 32
+_LIMIT_TOO_HIGH = re.compile(
+    r"(?=.*(max_(completion_|new_)?tokens|output tokens|in the completion))"
+    r".*(too large|context|at most|less than|<=)",
+    re.I,
+)
 
 
 class Caller:
-    def __init__(self, settings: Settings, transport: Transport) -> None:
-        self.settings, self.transport = settings, transport
+    def __init__(self, settings: Settings, transport: Transport, purse: Purse) -> None:
+        self.settings, self.transport, self._purse = settings, transport, purse
         self.parameters = Parameters(settings)
         self.is_llama_cpp = self.is_ollama = False
-        self.served = ""
-        """What the server last called its model."""
+        self.latest = threading.local()
+        """Its `reply` is the last one to this thread."""
         self._path = "/chat/completions" if settings.endpoint == "chat" else "/completions"
         self._fits: float = SMALLEST_CONTEXT
         """The server is known to read prompts of fewer tokens than this whole."""
@@ -32,18 +38,29 @@ class Caller:
         self, request: Request, usage: Usage, scoring: bool = False, **extra: object
     ) -> tuple[Reply, Doc]:
         """The reply, and the body that brought it."""
+        parameters = self.parameters
         while True:
-            body = self.parameters.body(request, scoring, extra)
+            body = parameters.body(request, scoring, extra)
             try:
-                reply = self._send(request, usage, body)
+                reply = self.send(request, usage, body)
             except Fault as fault:
-                if not self.parameters.adapt(fault, body):
+                limit = parameters.limit_of(body)
+                if (
+                    limit > SMALLEST_LIMIT
+                    and fault.is_rejection
+                    and _LIMIT_TOO_HIGH.match(str(fault))
+                ):
+                    extra["max_tokens"] = limit * 3 // 4
+                    parameters.adapted["token-limit"] = "lowered to fit"
+                elif not parameters.adapt(fault, body):
                     raise
                 continue
             if (finish := reply.choice.finish_reason) in BROKEN_OFF:
                 raise Fault(f"the server broke off its reply ({finish})")
-            self.parameters.accepted.update(body)
-            self.served = reply.model
+            parameters.accepted.update(body)
+            if parameters.has_strayed(reply.provider, body):
+                continue
+            self.latest.reply = reply
             self.is_llama_cpp |= reply.is_from_llama_cpp
             self.is_ollama |= reply.is_from_ollama
             if (count := reply.usage.prompt_tokens) and self._was_cut(request, usage, count):
@@ -53,24 +70,18 @@ class Caller:
                 )
             return reply, body
 
-    def _send(self, request: Request, usage: Usage, body: Doc) -> Reply:
-        # With no word on usage, as after a time-out, assume the worst.
-        most, billed = most_tokens(request, self.settings), Counts()
+    def send(self, request: Request, usage: Usage, body: Doc) -> Reply:
+        """Just this body, within the budget."""
+        most = Usage(most_tokens(request, self.settings).input, self.parameters.limit_of(body))
+        reserved, reply = self._purse.reserve(most), None
         try:
             reply = self.transport.send(self._path, body, Reply)
-            billed = reply.usage
             return reply
         except Fault as fault:
-            if fault.status or fault.unreachable:
-                most = Usage()
+            most = Usage() if fault.is_free else most
             raise
         finally:
-            read, written = billed.prompt_tokens, billed.completion_tokens
-            if read is not None and written is not None:
-                # Some providers bill thinking, and count it in the total alone.
-                written = max(written, billed.total_tokens - read)
-            usage.input += most.input if read is None else read
-            usage.output += most.output if written is None else written
+            self._purse.settle(reserved, most, reply, usage)
 
     def _was_cut(self, request: Request, usage: Usage, count: int) -> bool:
         """Some servers drop part of a long prompt, and only their count of its tokens shows it."""
@@ -83,11 +94,9 @@ class Caller:
             return False
         longer = Request("", request.prompt + " x" * (count // 4), [], request.system)
         try:
-            probe = self._send(
-                longer, usage, self.parameters.body(longer, False, {"max_tokens": 1})
-            )
+            probe = self.send(longer, usage, self.parameters.body(longer, False, {"max_tokens": 1}))
         except Fault as fault:
-            if fault.status not in (400, 413, 422):
+            if not fault.is_rejection:
                 raise
             self._fits = math.inf  # It refuses what it cannot hold.
             return False

@@ -5,8 +5,8 @@ from probedeck.engine.backends.api.billing import is_asked_to_think
 from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.options import any_nested
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.thinking import marks_in
 from probedeck.prompts.item import Item
+from probedeck.store.cache import Cached
 
 SMALLEST_CONTEXT = 500
 """No server cuts a prompt to fewer tokens."""
@@ -15,12 +15,17 @@ BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
 """Finish reasons by which servers report their own failure, in a reply that looks whole."""
 CAVEATS = {
     "unknown-scores": (
-        "This server lists only its likeliest tokens, so some options have no score, and an item "
-        "has no answer where one of those could be the best. A local run scores them all."
+        "This server lists only its likeliest tokens. An option that it leaves out counts at half "
+        "the most that it could have, so log-probability differences may be too small. If it could "
+        "be the best, the item has no answer. A local run scores them all."
     ),
     "no-thinking": (
-        "Some replies show no thinking although it was asked for. The model may not think, or "
-        "the server may ignore the request or hide the thinking."
+        "Some replies show no thinking although it was asked for. The model may have found none "
+        "needed, or the server may hide it."
+    ),
+    "no-temperature": (
+        "The model rejects a temperature, so its replies are samples at its own. Some models take "
+        "one with --thinking off."
     ),
     "dated-template": (
         "The server's chat template writes today's date into the prompt, so its numbers differ "
@@ -50,10 +55,8 @@ _SERVED_ONLY = ("endpoint", "concurrency", "timeout")
 
 
 def warnings_of(response: Doc) -> list[str]:
-    changes = response.get("adapted", {}).items()
-    return [f"The model rejects {name}, so it was {change}." for name, change in changes] + [
-        CAVEATS[name] for name in response.get("caveats", ()) if name in CAVEATS
-    ]
+    dropped = ["no-temperature"] if "temperature" in response.get("adapted", {}) else []
+    return [CAVEATS[name] for name in (*dropped, *response.get("caveats", ())) if name in CAVEATS]
 
 
 def unused_options(settings: Settings) -> str | None:
@@ -64,7 +67,7 @@ def unused_options(settings: Settings) -> str | None:
         f"--{n.replace('_', '-')}" for n in names if getattr(settings, n) != getattr(Settings, n)
     ]
     if local:
-        hint = " For plain text, give --chat off." * ("--endpoint" in flags)
+        hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
         return f"Only API models take {', '.join(flags)}.{hint}" if flags else None
     flags += ["--plain"] * (not settings.fast)
     if settings.chat == ("off" if settings.endpoint == "chat" else "on"):
@@ -76,36 +79,41 @@ def has_too_few_tokens(prompt: str, count: int) -> bool:
     return SMALLEST_CONTEXT <= count < FEWEST_TOKENS_PER_WORD * len(prompt.split())
 
 
-def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
-    """Whether a cached response shows signs of a wrong value that asking again would put right.
+def is_sound(cached: Cached, item: Item, settings: Settings) -> bool:
+    return bool(cached.batch) or not is_outdated(cached.response, item, settings)
 
-    Whatever has `via` was asked for in the present way."""
+
+def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
+    """Whether an earlier release's response shows a wrong value that asking again puts right."""
     if settings.provider == "local":
         return False
     if has_too_few_tokens(item.prompt, response.get("usage", {}).get("input", 0)):
         return True
-    if response.get("finish") in BROKEN_OFF:
+    finish, scores = response.get("finish"), response.get("scores", {})
+    if finish in BROKEN_OFF or was_rewritten(response, item):
         return True
-    if "via" in response:
+    if not scores:
+        left_no_room = finish == "reasoning" or (finish == "length" and not response["output"])
+        had_room = is_asked_to_think(settings) or "thinking" in response.get("via", {})
+        return left_no_room and not had_room
+    if "via" in response:  # Since then, scores have been asked for in the present way.
         return False
-    if "scores" in response and item.kind != "pair" and any_nested(item.options):
+    if item.kind != "pair" and any_nested(item.options):
         return True
-    if not providers.has_own_defaults(settings):
-        return False
-    if "scores" in response:
-        whole = all(score is not None and o.isascii() for o, score in response["scores"].items())
-        return settings.endpoint != "chat" and not whole
-    marks = marks_in(response["output"])
-    cut_thinking = response["finish"] == "reasoning" or (
-        response["finish"] == "length" and marks is not None
-    )
-    gets_room = not is_asked_to_think(settings) and not providers.may_cost_money(settings)
-    return cut_thinking and gets_room
+    whole = all(score is not None and option.isascii() for option, score in scores.items())
+    return providers.has_own_defaults(settings) and settings.endpoint != "chat" and not whole
+
+
+def was_rewritten(response: Doc, item: Item) -> bool:
+    """An earlier release masked the key in replies, even if it was a common word."""
+    written = response.get("output", "") + response.get("thinking", "")
+    return "[key]" in written and "[key]" not in item.prompt
 
 
 def from_cache(response: Doc, settings: Settings) -> Doc:
-    """With a caveat where the value may be wrong, though nothing stored would show it."""
-    if "via" in response or not providers.has_own_defaults(settings):
+    """With a caveat where a paid value may be wrong, though nothing stored would show it."""
+    is_tested = providers.is_users_own(settings)
+    if "via" in response or is_tested or not providers.has_own_defaults(settings):
         return response
     applies = {
         "earlier-top-list": "scores" in response and settings.endpoint == "chat",

@@ -20,6 +20,8 @@ NO_PENALTIES = {
     "frequency_penalty": 0,
 }
 WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": -1, "min_p": 0}
+# vLLM would drop the marks around thinking where they are special tokens, as Gemma 4's are.
+WITH_MARKS = {"skip_special_tokens": False}
 TEMPLATE, EFFORT = "chat_template_kwargs", "reasoning_effort"
 _LIMIT_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _REJECTION = re.compile(
@@ -39,6 +41,7 @@ class Parameters:
         """The fields of the requests that were answered."""
         self.thinks = {"on": True, "off": False}.get(settings.thinking)
         """What the server is told. None leaves it to the model."""
+        self.effort = settings.reasoning_effort
         self.limit = output_limit(settings)
         hosted, chat = providers.is_hosted(settings), settings.endpoint == "chat"
         self._switches = [EFFORT] if hosted else [TEMPLATE, EFFORT]
@@ -46,6 +49,9 @@ class Parameters:
         self._neutral: Doc = {}
         if providers.has_own_defaults(settings):
             self._neutral = NO_PENALTIES | (WHOLE_DISTRIBUTION if settings.sampled else {})
+        marks = WITH_MARKS if self._neutral and chat else {}
+        self._always: Doc = {n: v for n, v in marks.items() if n not in self._chosen_by_user()}
+        """Ours too, and sent when scoring as well."""
         modern = settings.provider == "openai" and chat and hosted
         self._limit_name = "max_completion_tokens" if modern else "max_tokens"
         self._top = 20 if chat else 5
@@ -61,7 +67,8 @@ class Parameters:
             body |= {"prompt": request.flat} | ({"logprobs": self._top} if scoring else {})
         if settings.sampled and settings.provider == "openai":
             body["seed"] = request.seed
-        body |= ({} if scoring else self._neutral) | (settings.request_fields or {}) | extra
+        body |= ({} if scoring else self._neutral) | (settings.request_fields or {})
+        body |= self._always | extra
         body[self._limit_name] = body.pop("max_tokens", self.limit)
         return {
             name: value
@@ -71,7 +78,7 @@ class Parameters:
 
     def _thinking_fields(self) -> Doc:
         switch = next(iter(self._switches), None)
-        effort, arguments = self.settings.reasoning_effort, self.settings.template_args or {}
+        effort, arguments = self.effort, self.settings.template_args or {}
         if switch == TEMPLATE:
             told = {} if self.thinks is None else dict.fromkeys(SWITCHES, self.thinks)
             # llama.cpp takes the effort only as a variable of the template.
@@ -92,6 +99,14 @@ class Parameters:
                     return False
             return bool(self._switches)
 
+    def has_strayed(self, provider: object, sent: Doc) -> bool:
+        """Hold a router to the first provider that it names. True if another gave this reply."""
+        if not isinstance(provider, str) or not (route := route_to(provider, self.settings)):
+            return False
+        with self._changing:
+            first = self._always.setdefault("provider", route)
+        return first not in (route, sent.get("provider")) and "provider" not in self.adapted
+
     def limit_of(self, sent: Doc) -> int:
         return int(next(sent[name] for name in _LIMIT_NAMES if name in sent))
 
@@ -107,12 +122,19 @@ class Parameters:
             if re.search(rf"\b{re.escape(name)}\b", fault.body) and name not in quoted
         ]
         if fault.status == 403 and "logprobs" in sent and re.search("log.?prob", fault.body, re.I):
+            if self.stop_thinking(sent):
+                return True
             raise no_scores(self.settings, " to this account")
-        if fault.status not in (400, 422) or re.search("context|too (large|long)", str(fault)):
+        if not fault.is_rejection or re.search("context|too (large|long)", str(fault)):
             return False
+        # OpenAI's models give log-probabilities, and take a temperature, only without thinking.
+        about_scores = "logprobs" in sent and {"logprobs", "temperature"} & {*named}
+        if about_scores and EFFORT not in named and self.stop_thinking(sent):
+            return True
         with self._changing:
             chosen = self._chosen_by_user()
-            neutral = [name for name in self._neutral if name in sent and name not in chosen]
+            ours = self._neutral | self._always
+            neutral = [name for name in ours if name in sent and name not in chosen]
             if dropped := [name for name in neutral if name in named]:
                 self.adapted |= dict.fromkeys(dropped, "dropped")
                 return True
@@ -152,6 +174,14 @@ class Parameters:
         else:
             return False
         return True
+
+
+def route_to(provider: str, settings: Settings) -> Doc | None:
+    """The field that holds OpenRouter to one provider, unless the user has chosen some."""
+    own = (settings.request_fields or {}).get("provider", {})
+    if not isinstance(own, dict) or {"order", "only"} & own.keys():
+        return None
+    return own | {"order": [provider], "allow_fallbacks": False}
 
 
 def no_scores(settings: Settings, where: str = " at this endpoint") -> InputError:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from probedeck.engine.core.settings import PROVIDERS
@@ -13,6 +13,12 @@ from probedeck.prompts.source import Source
 # Price lists also quote dollars a token. Read as dollars a million, they would void a budget.
 LEAST_PRICE, GREATEST_PRICE = 0.001, 1_000_000
 _FORM = '"openai:NAME" = { input = 0.15, output = 0.60 }'
+CACHE_WRITE_FACTOR = 1.25
+"""What OpenAI and Anthropic charge for the input that they write to their cache."""
+LONG_PROMPT_TOKENS, LONG_PROMPT_FACTOR = 200_000, 2
+"""Providers charge up to twice as much for a call whose prompt is longer."""
+_STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "flex")
+"""None of these costs more than the listed price."""
 
 
 @dataclass(frozen=True)
@@ -20,9 +26,26 @@ class Price:
     input: float
     output: float
     date: str
+    tiers: dict[str, float] = field(default_factory=dict)
 
-    def cost(self, input_tokens: float, output_tokens: float) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def cost(self, read: float, written: float, cache_writes: float = 0) -> float:
+        """Of one call, at the standard tier. Discounts are left out."""
+        surcharged = read + cache_writes * (CACHE_WRITE_FACTOR - 1)
+        dollars = (surcharged * self.input + written * self.output) / 1e6
+        return dollars * LONG_PROMPT_FACTOR if read > LONG_PROMPT_TOKENS else dollars
+
+    def factor(self, tier: str) -> float | None:
+        """How many times the listed price a service tier costs, if that is known."""
+        known = dict.fromkeys(_STANDARD_TIERS, 1.0) | self.tiers
+        return known.get(tier, known.get("priority") if tier == "fast" else None)
+
+
+def unknown_tier(model: str, tier: str) -> str:
+    return (
+        f"The price of {model} at the service tier {tier} is unknown, so a budget cannot be kept. "
+        f"Say how many times as much it costs, under [prices] in {user_prices_path()}: "
+        f'"{model}" = {{ input = …, output = …, tiers = {{ {tier} = … }} }}.'
+    )
 
 
 def user_prices_path() -> Path:
@@ -56,7 +79,7 @@ def _price(source: Source, model: str, entry: object, date: str) -> Price:
     if not re.fullmatch(rf"({'|'.join(PROVIDERS)}):\S(.*\S)?", model):
         raise source.error(path, f"name the model as --model does, as in {_FORM}.")
     table = source.expect(path, entry, dict)
-    source.expect_keys(path, table, ["input", "output"])
+    source.expect_keys(path, table, ["input", "output", "tiers"])
     amounts = [table.get("input"), table.get("output")]
     numbers = [a for a in amounts if isinstance(a, int | float) and not isinstance(a, bool)]
     if len(numbers) < 2:
@@ -67,4 +90,7 @@ def _price(source: Source, model: str, entry: object, date: str) -> Price:
                 path,
                 f"write dollars per million tokens: 0, or {LEAST_PRICE} to {GREATEST_PRICE:,}.",
             )
-    return Price(numbers[0], numbers[1], date)
+    tiers = source.expect((*path, "tiers"), table.get("tiers", {}), dict)
+    if not all(type(factor) in (int, float) and 0 < factor < 1000 for factor in tiers.values()):
+        raise source.error(path, "give each tier a factor, as in tiers = { priority = 2 }.")
+    return Price(numbers[0], numbers[1], date, tiers)

@@ -1,15 +1,20 @@
 """What is known about each provider without loading its SDK."""
 
+import ipaddress
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from probedeck.engine.backends.api.pricing import read_prices, user_prices_path
+from probedeck.engine.backends.api.billing import asked_tier
+from probedeck.engine.backends.api.pricing import read_prices, unknown_tier, user_prices_path
 from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
+from probedeck.store.secrets import Secrets, hide, origin
 
 AI21_SHUTDOWN = (
     "AI21 announced the shutdown of its hosted Jamba API for 2026-08-09. "
@@ -26,6 +31,8 @@ _OWN_FIELDS = {
     "stream": "A run takes each reply whole.",
 }
 """A run's signature, cache and budget rely on these being what its settings say."""
+_BILLED_APART = ("web_search_options", "plugins", "prediction", "models", "prompt_cache_options")
+"""Request fields that bring charges which a model's price does not cover."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ def has_own_defaults(settings: Settings) -> bool:
 
 
 def takes_extra_requests(settings: Settings) -> bool:
-    """Whether more may be sent than an estimate and a budget allow for."""
+    """Whether more may be sent than an estimate allows for."""
     return has_own_defaults(settings) and settings.price is None
 
 
@@ -86,6 +93,43 @@ def may_cost_money(settings: Settings) -> bool:
         return False
     own_machine = urlsplit(settings.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
     return settings.price is not None or not own_machine
+
+
+def is_users_own(settings: Settings) -> bool:
+    """Whether other weights can appear behind the name at any time. A provider has a price, or
+    else a public name and a certificate."""
+    if settings.provider == "local" or settings.price:
+        return False
+    address = urlsplit(settings.base_url or "")
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(address.hostname or ""))
+    is_private = re.fullmatch(r"[^.]*|.*\.(local|internal|lan)", address.hostname or "")
+    return address.scheme == "http" or bool(address.port or is_private)
+
+
+def key_for(settings: Settings) -> str:
+    """A key goes only to the server that the shell pairs it with, or else to its provider."""
+    provider = PROVIDERS[settings.provider]
+    paired = os.environ.get(provider.url_variable) or provider.hosted_url
+    is_paired = origin(paired) == origin(settings.base_url or "")
+    return os.environ.get(provider.key_variable, "").strip() if is_paired else ""
+
+
+def revealed(settings: Settings, environment: Mapping[str, str]) -> Settings:
+    """With the secrets of the address and request fields, for requests and cache names alone."""
+    if not settings.base_url:
+        return settings
+    in_shell = hide({"base_url": environment.get(PROVIDERS[settings.provider].url_variable)})[1]
+    secrets = Secrets(settings.base_url, {**environment, **in_shell})
+    url, fields = secrets.revealed([settings.base_url, settings.request_fields])
+    return replace(settings, base_url=url, request_fields=fields)
+
+
+def priced(settings: Settings) -> Settings:
+    """At today's price, if it is known for the service tier that is asked for."""
+    price = read_prices().get(settings.model)
+    known = price and price.factor(asked_tier(settings))
+    return replace(settings, price=vars(price) if price and known else None)
 
 
 def checked(settings: Settings) -> Settings:
@@ -97,8 +141,9 @@ def checked(settings: Settings) -> Settings:
             "The server's address must look like http://localhost:8000/v1, with no password or "
             f"query in it. A key belongs in {provider.key_variable}."
         )
-    price = read_prices().get(settings.model)
-    settings = replace(settings, base_url=url.rstrip("/"), price=vars(price) if price else None)
+    hidden, secrets = hide({"base_url": url.rstrip("/"), "request_fields": settings.request_fields})
+    os.environ.update(secrets)  # They reach the worker as a key does, and are never stored.
+    settings = priced(replace(settings, **hidden))
     if not name:
         raise InputError(f"Name the model, as in {settings.provider}:NAME.")
     if is_hosted(settings) and re.fullmatch(provider.retired, name.lower()):
@@ -111,7 +156,7 @@ def checked(settings: Settings) -> Settings:
     if settings.endpoint not in provider.endpoints:
         raise InputError(f"{settings.provider} has only a chat endpoint. Leave out --endpoint.")
     _check_options(settings)
-    check_budget(settings, settings.budget)
+    check_budget(settings)
     if is_hosted(settings) and not os.environ.get(provider.key_variable):
         note = f" {AI21_SHUTDOWN}" if settings.provider == "ai21" else ""
         raise InputError(f"{provider.key_variable} is not set. Export it in this shell.{note}")
@@ -138,8 +183,14 @@ def _check_options(settings: Settings) -> None:
             )
 
 
-def check_budget(settings: Settings, budget: float | None) -> None:
-    if budget is not None and settings.price is None:
+def check_budget(settings: Settings) -> None:
+    if settings.budget is None:
+        return
+    for name in (name for name in settings.request_fields or {} if name in _BILLED_APART):
+        raise InputError(f"{name} is billed apart, so a budget cannot be kept. Leave one out.")
+    if settings.price is None and (tier := asked_tier(settings)):
+        raise InputError(unknown_tier(settings.model, tier))
+    if settings.price is None:
         raise InputError(
             f"The price of {settings.model} is unknown, so a budget cannot be kept. Add it under "
             f'[prices] in {user_prices_path()}: "{settings.model}" = {{ input = …, output = … }}.'

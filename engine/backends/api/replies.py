@@ -1,8 +1,13 @@
 """What a server sends back, checked once so that no later error is blamed on the server."""
 
+import re
 from typing import Any
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, model_validator
+
+FILTERED = "content_filter"
+_FILTERS = re.compile("content_filter|safety|prohibited|blocklist|recitation|sensitive", re.I)
+"""The finish reasons by which providers say that their filter withheld a reply."""
 
 
 class Lenient(BaseModel):
@@ -55,28 +60,55 @@ class Choice(Lenient):
 
     @model_validator(mode="after")
     def _says_something(self) -> "Choice":
-        if self.text is None and self.message is None:
+        if _FILTERS.match(self.finish_reason):
+            self.finish_reason = FILTERED
+        ended_early = self.finish_reason not in ("", "stop")
+        if self.text is None and self.message is None and not ended_early:
             raise ValueError("a choice needs a text or a message")
         return self
 
 
 class Details(Lenient):
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class Counts(Lenient):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int = 0
+    prompt_tokens_details: Details = Details()
     completion_tokens_details: Details = Details()
+    cost: Any = None
+    """In dollars, where a router says what it charged."""
+
+    @model_validator(mode="after")
+    def _with_hidden_thinking(self) -> "Counts":
+        """Gemini counts its thinking in the total alone."""
+        shown = self.completion_tokens or 0
+        if self.prompt_tokens and (hidden := self.total_tokens - self.prompt_tokens - shown) > 0:
+            self.completion_tokens = shown + hidden
+            self.completion_tokens_details = Details(reasoning_tokens=hidden)
+        return self
 
 
 class Reply(Lenient):
-    choices: list[Choice] = Field(min_length=1)
+    choices: list[Choice] = []
     usage: Counts = Counts()
     model: str = ""
+    provider: Any = None
+    """Whom a router gave the request to."""
+    service_tier: str = ""
     system_fingerprint: str = ""
     timings: Any = None
+
+    @model_validator(mode="after")
+    def _has_a_choice(self) -> "Reply":
+        if not self.choices and not self.usage.prompt_tokens:
+            raise ValueError("a reply needs a choice")
+        # Gemini counts a prompt that it has blocked, and gives nothing for it.
+        self.choices = self.choices or [Choice(finish_reason=FILTERED)]
+        return self
 
     @property
     def choice(self) -> Choice:

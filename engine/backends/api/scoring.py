@@ -4,18 +4,21 @@ import math
 from collections.abc import Sequence
 
 from probedeck.engine.backends.api import logprobs
-from probedeck.engine.backends.api.billing import STEPS_PER_OPTION, Usage
-from probedeck.engine.backends.api.caller import Caller, Unanswerable
+from probedeck.engine.backends.api.billing import Usage
+from probedeck.engine.backends.api.caller import Caller
 from probedeck.engine.backends.api.llamacpp import LlamaCpp
 from probedeck.engine.backends.api.logprobs import Position, Score, Steps
 from probedeck.engine.backends.api.parameters import no_scores
-from probedeck.engine.backends.api.replies import Reply
+from probedeck.engine.backends.api.replies import FILTERED, Reply
 from probedeck.engine.backends.api.thoughts import will_not_stop, written
+from probedeck.engine.backends.api.transport import Unanswerable
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.chat import option_gap
 from probedeck.engine.core.options import exclusive, shared_length
 from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError
+
+STEPS_PER_OPTION = 6
 
 
 class Scorer:
@@ -36,7 +39,10 @@ class Scorer:
             reply, sent = self._caller.call(request, usage, scoring=True)
             if self._llama_cpp.is_there():
                 return None
-            if not written(reply).thought:
+            said = written(reply)
+            if said.finish in (FILTERED, "refusal"):
+                return {"output": said.output, "finish": said.finish}
+            if not said.thought:
                 break
             if not parameters.stop_thinking(sent):
                 raise will_not_stop(self.settings)

@@ -1,17 +1,15 @@
 """One answer of an API model, reported as it is written."""
 
 import json
-import os
 from collections.abc import Callable, Iterable
 
-from probedeck.engine.backends.api.billing import Usage
+from probedeck.engine.backends.api.billing import Purse, Usage
 from probedeck.engine.backends.api.exchange import Exchange
-from probedeck.engine.backends.api.providers import PROVIDERS
-from probedeck.engine.backends.api.transport import NO_KEY, Fault, Transport
+from probedeck.engine.backends.api.transport import NO_KEY, Fault, Transport, openai_client
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 
-_KEPT = ("model", "usage", "timings", "system_fingerprint")
+_KEPT = ("model", "usage", "service_tier", "timings", "system_fingerprint")
 
 
 def stream(
@@ -22,7 +20,7 @@ def stream(
     streams = settings.provider == "openai"
     transport = _StreamingTransport(settings, on_event) if streams else Transport(settings)
     try:
-        return Exchange(settings, transport).answer(request, usage)
+        return Exchange(settings, transport, Purse(settings)).answer(request, usage)
     except Fault as fault:
         return {"error": f"{settings.base_url}: {transport.explain(fault)}."}
 
@@ -32,7 +30,7 @@ class _StreamingTransport(Transport):
 
     def __init__(self, settings: Settings, on_event: Callable[[Doc], None]) -> None:
         super().__init__(settings)
-        self._settings, self._on_event = settings, on_event
+        self._on_event = on_event
         self._send_whole, self._send = self._send, self._stream
 
     def _stream(self, path: str, body: Doc | None) -> str:
@@ -40,13 +38,9 @@ class _StreamingTransport(Transport):
 
         if body is None or "model" not in body or body.get("max_tokens") == 1:
             return self._send_whole(path, body)  # A question about the server, not the answer.
-        settings = self._settings
-        key = os.environ.get(PROVIDERS["openai"].key_variable, "").strip() or NO_KEY
         body = body | {"stream": True, "stream_options": {"include_usage": True}}
         try:
-            with openai.OpenAI(
-                api_key=key, base_url=settings.base_url, max_retries=0, timeout=settings.timeout
-            ) as client:
+            with openai_client(self._whole, self.key or NO_KEY) as client:
                 chunks = client.post(
                     path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[Doc]
                 )
@@ -72,7 +66,7 @@ class _StreamingTransport(Transport):
                 news = {name: delta[name] for name in message if delta.get(name)}
                 message |= {name: message[name] + text for name, text in news.items()}
                 finish, pieces = choice.get("finish_reason") or finish, pieces + bool(news)
-                output, thinking = map(self.redact, list(message.values())[:2])
+                output, thinking = message["content"], message["reasoning_content"]
                 self._on_event(
                     {"event": "written", "output": output, "thinking": thinking, "tokens": pieces}
                 )

@@ -11,19 +11,27 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
-from probedeck.engine.backends.api.providers import PROVIDERS
+from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import Paused
+from probedeck.store.secrets import Secrets, hide, looks_random
+
+if TYPE_CHECKING:
+    import openai
 
 NO_KEY = "no-key"
 """The SDKs insist on a key, and private servers often have none."""
 Send = Callable[[str, Doc | None], str]
 Shape = TypeVar("Shape", bound=BaseModel)
+
+
+class Unanswerable(Exception):
+    """The server replied, but not with an answer to this item. Asking again would not help."""
 
 
 class Fault(Exception):
@@ -39,10 +47,13 @@ class Fault(Exception):
         self.body = text
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             reply = json.loads(text)
+            reply = reply[0] if isinstance(reply, list) else reply  # As Gemini wraps it.
             said = reply.get("error", reply)
             text = str(said if isinstance(said, str) else said.get("detail") or said["message"])
         super().__init__(f"{f'HTTP {status}: ' if status else ''}{' '.join(text.split())}")
         self.status, self.unreachable = status, unreachable
+        self.is_free = bool(status or unreachable)
+        self.is_rejection = status in (400, 413, 422)
         self.retry_after = _retry_after(headers or {})
 
 
@@ -56,37 +67,65 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
+def _fault_within(reply: Any) -> Fault | None:
+    """A router sends status 200 at once, and so has to put a later error in the body."""
+    with suppress(LookupError, TypeError, AttributeError):
+        if error := reply.get("error") or reply["choices"][0]["error"]:
+            code = str(error.get("code") if isinstance(error, dict) else "")
+            status = int(code) if re.fullmatch(r"[45]\d\d", code) else None
+            fault = Fault(json.dumps({"error": error}), status)
+            fault.is_free = (status or 500) < 500
+            return fault
+    return None
+
+
 class Transport:
     def __init__(self, settings: Settings) -> None:
-        variable = PROVIDERS[settings.provider].key_variable
-        self._key = os.environ.get(variable, "").strip()
-        if not re.fullmatch("[ -~]*", self._key):
+        self._settings, self._whole = settings, providers.revealed(settings, os.environ)
+        self.key = providers.key_for(settings)
+        if not re.fullmatch("[ -~]*", self.key):
+            variable = providers.PROVIDERS[settings.provider].key_variable
             raise Paused(f"{variable} holds a character that no key has. Set it again and resume.")
+        self._secrets = Secrets(settings.base_url or "", hide(vars(self._whole))[1])
+        self._unspeakable = [self.key, *self._secrets.found.values()]
         self.version = version(settings.provider)
-        logging.disable()  # At debug level, the SDKs log their headers.
+        for name in ("openai", "ai21", "httpx", "httpx2", "httpcore", "httpcore2"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # They log addresses and headers.
         connect = _openai if settings.provider == "openai" else _ai21
-        self._send = connect(settings, self._key or NO_KEY)
+        self._send = connect(self._whole, self.key or NO_KEY)
 
     def send(self, path: str, body: Doc | None, shape: type[Shape]) -> Shape:
         """A POST, or without a body a GET. Any error but a Fault is one of ours."""
+        path = self._secrets.revealed(path)
+        if body is not None:
+            fields = {n: body[n] for n in self._settings.request_fields or {} if n in body}
+            body = body | self._secrets.revealed(fields)
         try:
-            text = self.redact(self._send(path, body))
+            text = self._send(path, body)
         except Exception as error:
             if fault := _network_fault(error):
                 raise fault from error
             raise
         try:
-            return shape.model_validate(json.loads(text))
-        except ValueError as error:
-            print(f"A malformed reply: {error}\n{text[:2000]}", file=sys.stderr, flush=True)
-            raise Fault("the reply is malformed; the store's engine.log has it") from error
+            if fault := _fault_within(reply := json.loads(text)):
+                raise fault
+            return shape.model_validate(reply)
+        except ValueError:
+            print(f"A malformed reply: {self._masked(text)[:2000]}", file=sys.stderr, flush=True)
+            raise Fault("the reply is malformed; the store's engine.log has it") from None
 
-    def redact(self, text: str) -> str:
+    def _masked(self, text: str) -> str:
         """Servers quote keys in their errors. A very short key is a stand-in, and stays."""
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        for secret in self._unspeakable:
+            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+        return re.sub(r"\bsk-[\w*.-]+", "[key]", text)
 
     def explain(self, fault: Fault) -> str:
-        return re.sub(r"\bsk-[\w*.-]+", "[key]", self.redact(str(fault)))[:400].rstrip(".")
+        return self._masked(str(fault))[:400].rstrip(".")
+
+    def is_quoted_in(self, text: str) -> bool:
+        """Whether text holds a secret that no model would write by chance."""
+        return any(secret in text and looks_random(secret) for secret in self._unspeakable)
 
 
 def _network_fault(error: Exception) -> Fault | None:
@@ -102,12 +141,18 @@ def _network_fault(error: Exception) -> Fault | None:
     return None
 
 
+def openai_client(settings: Settings, key: str) -> "openai.OpenAI":
+    import openai
+
+    return openai.OpenAI(
+        api_key=key, base_url=settings.base_url, max_retries=0, timeout=settings.timeout
+    )
+
+
 def _openai(settings: Settings, key: str) -> Send:
     import openai
 
-    client = openai.OpenAI(
-        api_key=key, base_url=settings.base_url, max_retries=0, timeout=settings.timeout
-    )
+    client = openai_client(settings, key)
 
     def send(path: str, body: Doc | None) -> str:
         # As text: compatible servers stray from the SDK's types, above all in log-probabilities.

@@ -1,0 +1,41 @@
+"""Whether a user's own server still gives the replies that it gave before."""
+
+from collections.abc import Sequence
+
+from probedeck.engine.backends.api.caveats import was_rewritten
+from probedeck.engine.core.backend import Doc, Request, Responses
+from probedeck.engine.core.keys import request_key, request_of
+from probedeck.engine.core.settings import Settings
+from probedeck.prompts.item import Item
+
+RETESTED = 32
+"""So many replies show a change to one in ten with a chance of 97%."""
+CHANCE_CHANGES = 3
+"""So many may differ by rounding alone, which is no reason to stop a run."""
+ROUNDING_NATS = 0.01
+
+
+def sample_of(records: Sequence[Doc], settings: Settings) -> tuple[list[Request], Responses]:
+    """Some of a run's requests, spread over it, and what they brought."""
+    answered = [record for record in records if "error" not in record]
+    requests, known = {}, {}
+    for record in answered[:: max(1, len(answered) // RETESTED)][:RETESTED]:
+        item = Item.from_doc(record)
+        # Samples without `via` were drawn with other settings than today's.
+        if not was_rewritten(record, item) and ("via" in record or not settings.sampled):
+            key = request_key(item, record["repeat"], settings)
+            requests[key], known[key] = request_of(item, key), record
+    return list(requests.values()), known
+
+
+def differing(before: Responses, now: Responses) -> int:
+    return sum(not _is_same(response, now.get(key, {})) for key, response in before.items())
+
+
+def _is_same(before: Doc, now: Doc) -> bool:
+    if any(before.get(name) != now.get(name) for name in ("output", "thinking")):
+        return False
+    if before.get("served", now.get("served")) != now.get("served"):
+        return False
+    pairs = [(s, now.get("scores", {}).get(o)) for o, s in before.get("scores", {}).items()]
+    return all(a == b if None in (a, b) else abs(a - b) <= ROUNDING_NATS for a, b in pairs)

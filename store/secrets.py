@@ -1,0 +1,96 @@
+"""Secrets in a server's address or in request fields, which a variable stands in for.
+
+A variable's name holds a digest of its secret and of the server. So it tells addresses apart,
+and no other server can be given its value."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from probedeck.errors import Paused
+from probedeck.store.cache import digest
+
+_VARIABLE = re.compile(r"\$\{(PROBEDECK_[0-9A-F]{8}_API_KEY)\}")
+_SECRET_NAME = re.compile(
+    r"api.?key|(access|auth|api|bearer|session|hf|private).?(key|token)|^(key|token|auth)$"
+    r"|secret|passw|credential|authorization",
+    re.I,
+)
+_PLAIN_SEGMENT = re.compile(r"[\w.-]{0,9}|[a-z_-]{0,19}")
+_ADDRESS = re.compile(r"https?://\S*[^\s.,;)]")
+
+
+def looks_random(text: str) -> bool:
+    """As real keys do, and placeholders such as `sk-no-key-required` do not."""
+    runs = [] if " " in text else re.findall("[0-9a-f-]{36}|[A-Za-z0-9]{16,}", text)
+    return any(re.search(r"\d\D+\d|\d{6}", run) for run in runs)
+
+
+def origin(address: str) -> str:
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc}".lower()
+
+
+class Secrets:
+    """Those of one server. `found` holds them by their variables."""
+
+    def __init__(self, address: str, found: Mapping[str, str] | None = None) -> None:
+        self._address, self.found = address, dict(found or {})
+
+    def _name_of(self, secret: str) -> str:
+        return f"PROBEDECK_{digest([origin(self._address), secret])[:8].upper()}_API_KEY"
+
+    def _hide(self, secret: str) -> str:
+        if _VARIABLE.fullmatch(secret):
+            return secret
+        self.found[name := self._name_of(secret)] = secret
+        return f"${{{name}}}"
+
+    def hidden_address(self) -> str:
+        """Any part of the path that is neither short nor a plain word may be a token."""
+        parts = self._address.split("/")
+        return "/".join(parts[:3] + [p if _is_plain(p) else self._hide(p) for p in parts[3:]])
+
+    def hidden_fields(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {key: self.hidden_fields(each, key) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.hidden_fields(each, name) for each in value]
+        named = _SECRET_NAME.search(name) and type(value) in (str, int) and value != ""
+        is_secret = named or (isinstance(value, str) and looks_random(value))
+        return self._hide(str(value)) if is_secret else value
+
+    def revealed(self, value: Any) -> Any:
+        def secret_of(match: re.Match[str]) -> str:
+            if self._name_of(secret := self.found.get(match[1], "")) != match[1]:
+                raise Paused(
+                    f"A secret in this run's address or request fields is not stored. Export it "
+                    f"as {match[1]}, and resume."
+                )
+            return secret
+
+        if isinstance(value, dict):
+            return {key: self.revealed(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.revealed(each) for each in value]
+        return _VARIABLE.sub(secret_of, value) if isinstance(value, str) else value
+
+
+def _is_plain(segment: str) -> bool:
+    return bool(_PLAIN_SEGMENT.fullmatch(segment)) and not re.search("secret|token", segment, re.I)
+
+
+def hide(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """What to change in a run's settings so that they hold no secret, and the secrets."""
+    if not isinstance(address := settings.get("base_url"), str):
+        return {}, {}
+    secrets = Secrets(address)
+    changes = {"base_url": secrets.hidden_address()}
+    if fields := settings.get("request_fields"):
+        changes["request_fields"] = secrets.hidden_fields(fields)
+    return changes, secrets.found
+
+
+def with_addresses_hidden(text: str) -> str:
+    return _ADDRESS.sub(lambda match: Secrets(match[0]).hidden_address(), text)
