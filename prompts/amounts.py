@@ -19,6 +19,9 @@ _DIGITS: dict[Comma, tuple[str, re.Pattern[str]]] = {
     "decimal": (",", re.compile(r"(\d+|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?")),
 }
 """For each kind of comma, the decimal mark and the form of a number."""
+_PLAIN = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+"""Most numbers look like this, and are told quickly."""
+_TWOFOLD = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
 _CODE = re.compile(r"[^\d.]*(0\d|\d{16}|\d+[eE]\d|\d+\.$)")
 _COMMA_LIST = re.compile(r"-?[\d.]+(, *-?[\d.]+)+")
 
@@ -44,15 +47,11 @@ class Amount(NamedTuple):
         """007, a long id, the seat 1E3 and the ordinal 2. are names, until a number is needed."""
         return _CODE.match(self.text) is not None
 
-    @property
-    def is_ambiguous(self) -> bool:
-        return len(set(self.readings.values())) > 1
-
     def digits(self, comma: Comma) -> str | None:
         """None if this kind of comma does not make one number of it."""
         if "," in self.text and comma == "list":
             return None
-        if not self.is_ambiguous:
+        if len(set(self.readings.values())) == 1:
             return next(iter(self.readings.values()))
         has_fraction = "," not in self.text and comma in ("unseen", "list")
         return self.readings.get("thousands" if has_fraction else comma)
@@ -89,13 +88,26 @@ def amount(text: str) -> Amount | None:
     return Amount(found["before"], readings, after, text) if readings else None
 
 
+def is_number(text: str) -> bool:
+    if _PLAIN.fullmatch(text):
+        return True
+    return (found := amount(text)) is not None and found.is_number and not found.is_code
+
+
+def is_ambiguous(cell: object) -> bool:
+    """Whether its one mark could be a decimal mark or could group thousands, as in 1,250."""
+    return isinstance(cell, str) and bool(_TWOFOLD.match(cell) and amount(cell))
+
+
 def commas_shown(cells: Collection[object]) -> set[Comma]:
     """What the cells that can be read in one way only say of the commas beside them."""
     shown: set[Comma] = {"thousands" for cell in cells if isinstance(cell, float) and cell % 1}
     for text in {cell for cell in cells if isinstance(cell, str)}:
+        if "," not in text and ("." not in text or ("thousands" in shown and text.count(".") == 1)):
+            continue  # It can show nothing new.
         found = amount(text)
         if found and len(found.readings) == 1 and not text.endswith("."):
             shown.update(found.readings)
-        elif not found and "," in text and _COMMA_LIST.fullmatch(text.strip()):
+        elif not found and _COMMA_LIST.fullmatch(text.strip()):
             return {"list"}
     return shown

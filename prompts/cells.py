@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import orjson
 
-from probedeck.prompts.amounts import Comma, amount, commas_shown
+from probedeck.prompts.amounts import Comma, amount, commas_shown, is_ambiguous, is_number
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.limits import is_too_deep
 
@@ -27,6 +27,7 @@ _ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True
 PLACE = "file and line"
 """The key that says where a row stands. No column's name has a space."""
 
+_MARKED = re.compile(r"\d,\d|\d\.\d{3}(?!\d)")
 # pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
@@ -111,12 +112,12 @@ class Column:
 
     def plain(self, cell: object) -> str:
         """The cell, with a decimal point and no grouping if it could be read in two ways."""
-        found = amount(cell) if isinstance(cell, str) else None
-        return found.plain(self.comma) if found and found.is_ambiguous else spell(cell)
+        found = amount(spell(cell)) if is_ambiguous(cell) else None
+        return found.plain(self.comma) if found else spell(cell)
 
     def decides(self, cell: object) -> bool:
         """Whether the cell would be read otherwise without its column."""
-        found = amount(cell) if isinstance(cell, str) else None
+        found = amount(cell) if isinstance(cell, str) and _MARKED.search(cell) else None
         return found is not None and found.digits(self.comma) != found.digits(ALONE.comma)
 
 
@@ -135,6 +136,8 @@ def _meaning(column: Column, text: str) -> Value | None:
         return None
     if text.lower() in (_ANSWERS if column.kind == "truth" else _TRUTHS):
         return _ANSWERS[text.lower()]
+    if _NUMBER.fullmatch(text) and not is_ambiguous(text):  # Most numbers, told quickly.
+        return int(number) if (number := float(text)).is_integer() else number
     if (found := amount(text)) and is_number(text) and found.digits(column.comma):
         return int(number) if (number := found.value(column.comma)).is_integer() else number
     return text
@@ -142,10 +145,6 @@ def _meaning(column: Column, text: str) -> Value | None:
 
 def meaning(text: str) -> Value | None:
     return _meaning(ALONE, text)
-
-
-def is_number(text: str) -> bool:
-    return (found := amount(text)) is not None and found.is_number and not found.is_code
 
 
 def unit_of(text: str) -> str:

@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
-from probedeck.prompts.amounts import amount
-from probedeck.prompts.cells import ALONE, Column, is_number, parse_texts, unit_of
+from probedeck.prompts.amounts import amount, is_number
+from probedeck.prompts.cells import ALONE, Column, parse_texts, unit_of
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
 
 
 class Typed(str):
     column: Column
-    meaning: Any
 
     def __new__(cls, text: str, column: Column = ALONE) -> "Typed":
         cell = super().__new__(cls, text)
-        cell.column, cell.meaning = column, column.meaning(text)
+        cell.column = column
         return cell
+
+    @cached_property
+    def meaning(self) -> Any:
+        return self.column.meaning(self)
 
     def __bool__(self) -> bool:
         return bool(self.meaning)

@@ -11,8 +11,8 @@ import numpy
 
 from probedeck.engine.analysis.formula import INTERCEPT, MOST_TERMS, Formula, Term, Variable
 from probedeck.errors import suggest
-from probedeck.prompts.amounts import amount
-from probedeck.prompts.cells import ALONE, Column, is_number, tidy
+from probedeck.prompts.amounts import amount, is_number
+from probedeck.prompts.cells import ALONE, Column, tidy
 from probedeck.prompts.item import spell
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {

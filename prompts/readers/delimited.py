@@ -79,7 +79,7 @@ def _stated_header(name: str, lines: list[str], columns: Sequence[str]) -> _Head
 
     def fit(mark: str) -> tuple[bool, bool, int]:
         usual = mode(widths[mark])
-        return usual == len(columns), usual > 1 and mark != " ", widths[mark].count(usual)
+        return usual > 1 and mark != " ", usual == len(columns), widths[mark].count(usual)
 
     delimiter = max(widths, key=fit) if len(columns) > 1 else _NO_DELIMITER
     if len(columns) > 1 and (width := mode(widths[delimiter])) != len(columns):

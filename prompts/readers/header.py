@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import Column, column_name, is_number
+from probedeck.prompts.amounts import is_number
+from probedeck.prompts.cells import Column, column_name
 
 NAME_THEM = "name its columns with --columns A,B,… or, in a study, with columns = […] under [data]"
 _SENTENCE = re.compile(r"(?:\S+\s+){2,}\S*[.?!。]\W*|.{100,}|.{5,}[。？！]", re.S)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn, warn_user
-from probedeck.prompts.amounts import Comma, amount
+from probedeck.prompts.amounts import Comma, is_ambiguous
 from probedeck.prompts.cells import Column, column_levels, column_name, comma_details
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.readers.binary import Sheet, parquet_rows, read_sheets
@@ -68,10 +68,10 @@ class Table:
         if name not in self._meanings:
             cells = self.cells(name)
             own = Column.of(cells)
-            is_open = any(map(_is_ambiguous, cells))
+            is_open = any(map(is_ambiguous, cells))
             if is_open and own.comma == "decimal" and self.usual_comma == "thousands":
                 # In such a file, one slip of the hand must not make thousands of 1.234.
-                is_slip = any(_is_ambiguous(cell) and "." in cell for cell in cells)
+                is_slip = any(is_ambiguous(cell) and "." in cell for cell in cells)
                 own = replace(own, comma="unknown") if is_slip else own
             if is_open and own.comma in ("unseen", "unknown"):
                 comma = self.stated_comma or (self._comma if own.comma == "unseen" else own.comma)
@@ -114,10 +114,6 @@ class Table:
             if levels := column_levels(values, stays_text):
                 for cell in cells:
                     cell[name] = levels[spell(cell[name])]
-
-
-def _is_ambiguous(cell: object) -> bool:
-    return isinstance(cell, str) and (found := amount(cell)) is not None and found.is_ambiguous
 
 
 def read_table(
