@@ -56,7 +56,7 @@ class Data:
 
     def typed_cells(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The cells that mean more to a template than their text or their level."""
-        cells = {
+        cells: dict[str, Any] = {
             name: cell
             for name, column in self.meanings.items()
             if type(cell := row.get(name)) is str

@@ -184,32 +184,23 @@ def _workbook(
         except InputError as error:  # A sheet of remarks need not be a table.
             errors[title] = error
 
-    def named(table: Table) -> set[str]:
-        return table.headings.keys() & expected
-
-    main = max(tables.values(), key=lambda t: (len(named(t)), len(t.rows)), default=None)
-    header = {*main.columns} if main else set()
-    width = len(header)
-
-    def is_alike(names: Iterable[str]) -> bool:
-        return 2 * len(header & {*names}) > len(header)
-
+    main = max(
+        tables.values(),
+        key=lambda own: (len(own.headings.keys() & expected), len(own.rows)),
+        default=Table(name, [], False),
+    )
+    header = {*main.columns}
     for sheet in (each for each in sheets if each.title in errors):
-        is_longest = all(len(each.text) <= len(sheet.text) for each in sheets)
-        words = map(column_name, re.findall(r'"([^"]*)"', sheet.text[:10_000]))
-        is_headless = isinstance(error := errors[sheet.title], NoHeader) and error.width == width
-        if not main or is_alike(words) or is_headless or (is_longest and not named(main)):
-            raise error
-    if main is None:
-        return Table(name, [], False)
-    read = {t: own for t, own in tables.items() if own is main or is_alike(own.columns)}
+        if not header or _is_part(sheet, errors[sheet.title], main, expected):
+            raise errors[sheet.title]
+    read = {title: own for title, own in tables.items() if _has_most(own.columns, header)}
     for note in (note for title in read for note in notes[title]):
         warn(note)
     if left := [repr(sheet.title) for sheet in sheets if sheet.title not in read]:
         warn(
             f"{name}: hidden sheets and those with other columns were left out: {', '.join(left)}."
         )
-    if len(read) == 1:
+    if len(read) <= 1:
         return replace(main, usual_comma="thousands")
     ours = "data_sheet" if "sheet" in header else "sheet"
     warn(f"{name}: the rows of {', '.join(map(repr, read))} were joined, with a column {ours}.")
@@ -219,3 +210,18 @@ def _workbook(
         for row in own.rows
     ]
     return Table(name, rows, False, {}, main.headings)
+
+
+def _has_most(names: Iterable[str], header: set[str]) -> bool:
+    return 2 * len(header & {*names}) > len(header)
+
+
+def _is_part(sheet: Sheet, error: InputError, main: Table, expected: Collection[str]) -> bool:
+    """Whether a sheet that could not be read may hold rows of the table."""
+    words = map(column_name, re.findall(r'"([^"]*)"', sheet.text[:10_000]))
+    is_longer = sheet.text.count("\n") > main.rows[-1].line
+    return (
+        _has_most(words, {*main.columns})
+        or (isinstance(error, NoHeader) and error.width == len(main.columns))
+        or (is_longer and main.headings.keys().isdisjoint(expected))
+    )
