@@ -44,15 +44,22 @@ def _against(case: Case, claim: Claim) -> str:
         return "the output goes on to correct itself"
     if case.breaks_off and start - case.start > SHORT_REPLY:
         return "the token limit ended the output before it was done"
-    declining, near = case.cues("<refusal>"), max(case.start, start - SHORT_REPLY)
-    if declining.search(case.text, near, min(case.end, end + SHORT_REPLY)) and not declining.search(
-        claim.option or ""
-    ):
+    if _declines(case, claim):
         return "the output also says that it cannot answer"
     is_marked = case.listing or (marked and case.item.kind == "number")
     if is_marked and any(_differs(case, each, claim) for each in case.neighbours(claim.span)):
         return "the sentence next to it gives another answer"
     return "a later conclusion differs" if _concludes_otherwise(case, claim) else ""
+
+
+def _declines(case: Case, claim: Claim) -> bool:
+    start, end = claim.span
+    stretches = (0, case.start + SHORT_REPLY // 2), (start - SHORT_REPLY, end + SHORT_REPLY)
+    declining = case.cues("<refusal>")
+    return not declining.search(claim.option or "") and any(
+        declining.search(case.text, max(case.start, first), min(case.end, last))
+        for first, last in stretches
+    )
 
 
 def _another_line_differs(case: Case, claim: Claim) -> bool:

@@ -139,6 +139,10 @@ def number_in(case: Case, start: int, end: int) -> Claim | None:
         return Claim("hedge", None, (start, end))
     claim = _claim(case, chosen.numeral)
     rivals = [each for each in candidates if each.rank] if top < 2 and top else best
+    overlap = max(RELEVANT, _overlap(case, chosen.clause))
+    rivals += [
+        each for each in candidates if each.rank >= 1 and _overlap(case, each.clause) > overlap
+    ]
     if len({each.numeral.value for each in rivals}) > 1:
         claim = claim._replace(doubt="the sentence has other numbers")
     kind = "mention" if top == 0 and claim.kind == "answer" else claim.kind

@@ -85,5 +85,12 @@ def _is_unrivalled(case: Case, said: Said, found: list[Said], answering: list[Sa
 def _is_unfinished(case: Case, said: Said, found: list[Said]) -> bool:
     sentence, ending = said[0], case.outer_sentences()[-1]
     trails_off = case.finish != "stop" and ending.text[-1].isalnum()
-    goes_on = ending is not sentence and (trails_off or ("=" in ending.text and len(found) == 1))
+    if ending is sentence:  # An import need not say that it was cut.
+        goes_on = (
+            trails_off
+            and len(sentence.words) > 2
+            and said[1].span[1] == len(case.text) > SHORT_REPLY
+        )
+    else:
+        goes_on = trails_off or ("=" in ending.text and len(found) == 1)
     return goes_on or case.cuts_short(found[-1][0])

@@ -3,11 +3,12 @@
 Its work is an ordinary run, with one item for each such record."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin, RunSpec
+from probedeck.engine.runs.grading import same_text
 from probedeck.engine.runs.planning import Plan
 from probedeck.engine.runs.results import Results, Row, is_unsettled
 from probedeck.engine.runs.review import Reextraction
@@ -44,16 +45,22 @@ REPLY_TOKENS = 64
 
 
 def rows_to_read(results: Results, plan: Reextraction) -> list[Row]:
-    """Those with something written in them that neither `plan`'s rules nor a person settle.
+    """Those with something written in them that `plan`'s rules do not settle.
 
-    What a person has checked of an earlier reader's work is read again, to keep its audit."""
+    The ones that a person has settled are the reader's test, so there must be some."""
     readings = dict(plan.changes)
-    return [
+    rows = [
         row
         for row in results.rows
-        if is_unsettled(readings.get(row, row.ruled))
-        if (row.opinion or not row.override) and _written(results, row)
+        if is_unsettled(readings.get(row, row.ruled)) and _written(results, row)
     ]
+    if rows and not any(row.override for row in rows):
+        raise InputError(
+            "A second reader decides only if it does better than the rules on outputs that you "
+            f"have reviewed, and none of these {len(rows):,} has been. Settle twenty or so, with "
+            "`f` in the console or with `override`, and ask again."
+        )
+    return rows
 
 
 def plan_reader(results: Results, rows: Iterable[Row], settings: Settings) -> Plan:
@@ -71,31 +78,46 @@ def plan_reader(results: Results, rows: Iterable[Row], settings: Settings) -> Pl
     return Plan(spec, [_item(results, row) for row in rows])
 
 
-def with_opinions(plan: Reextraction, rows: Iterable[Row], reader: Results) -> Reextraction:
-    """`plan` with what the reader's run made of `rows`. A reply that cannot be read is left out."""
-    answers: list[tuple[str, int, Doc]] = []
-    for row in rows:
-        reply = reader.by_slot.get((_id_of(row), 0))
-        if reply and (opinion := _opinion(row, reply)):
-            answers.append((*row.slot, opinion))
+def with_opinions(plan: Reextraction, rows: Sequence[Row], reader: Results) -> Reextraction:
+    """`plan` with what the reader's run made of `rows`, if it read the reviewed ones better."""
+    replies = ((row, reader.by_slot.get((_id_of(row), 0))) for row in rows)
+    given = {row: said for row, reply in replies if reply and (said := _opinion(row, reply))}
+    ruled = {row: row.ruled for row in rows if row.override} | dict(plan.changes)
+    reviewed = [row for row in rows if row.override]
+    ours = sum(_agrees(row, ruled[row]) for row in reviewed)
+    theirs = sum(_agrees(row, given.get(row, ruled[row])) for row in reviewed)
+    note = (
+        f"Of {len(reviewed):,} reviewed outputs, the reader (run {reader.folder.id}) read "
+        f"{theirs:,} as you did, and the rules {ours:,}."
+    )
+    # Someone who only corrects mistakes leaves the rules at none, which is too easy to beat.
+    if theirs <= max(ours, len(reviewed) / 2):
+        return replace(
+            plan, note=f"{note} It must beat them and get most right, so it is not used."
+        )
+    # What a person has checked of an earlier reader's work keeps its place in the audit.
+    answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
     about = {
         "model": reader.spec.settings.model,
         "run": reader.folder.id,
         "signature": signature(reader.folder, reader.state),
     }
     nothing = sum(opinion["answer"] is None for *_, opinion in answers)
-    note = (
-        f"The reader (run {reader.folder.id}) found an answer in {len(answers) - nothing:,} of "
-        f"{reader.state.items:,} outputs, and none in {nothing:,}."
-    )
-    if unread := reader.state.items - len(answers):
+    note += f" It found an answer in {len(answers) - nothing:,} outputs, and none in {nothing:,}."
+    if unread := len(rows) - len(given):
         note += f" For {unread:,} it gave no usable reply, so the rules' decision stands."
-    note += " A model can find answers that are not there, so audit its decisions."
     return replace(plan, opinions={"reader": about, "answers": answers}, note=note)
 
 
 def without_opinions(plan: Reextraction) -> Reextraction:
     return replace(plan, opinions={"reader": None, "answers": []})
+
+
+def _agrees(row: Row, reading: Doc) -> bool:
+    one, other = reading["answer"], row.answer
+    if one is None or other is None or row.doc.get("kind") != "text":
+        return bool(one == other)
+    return same_text(one, other, row.match)
 
 
 def _id_of(row: Row) -> str:
