@@ -3,6 +3,7 @@
     python benchmarks/labelled.py FOLDER               the two thirds that the rules were built on
     python benchmarks/labelled.py FOLDER --show 20     with that many disagreements from each file
     python benchmarks/labelled.py FOLDER --held-out    the other third, as figures only
+    python benchmarks/labelled.py FOLDER --all         both together
 
 Each file holds JSON Lines with `prompt`, `options`, `output` and `answer`, the label, which is
 null where the output gives no answer. Rows without options ask for a number.
@@ -23,11 +24,11 @@ SEED = 15
 OUTCOMES = ("agree", "abstain", "wrong, doubtful", "wrong, unmarked")
 
 
-def split(path: Path, held_out: bool) -> list[dict]:
+def split(path: Path, held_out: bool | None) -> list[dict]:
     with gzip.open(path, "rt", encoding="utf-8") as file:
         rows = [json.loads(line) for line in file]
     aside = set(random.Random(SEED).sample(range(len(rows)), len(rows) // 3))
-    return [row for index, row in enumerate(rows) if (index in aside) == held_out]
+    return [row for index, row in enumerate(rows) if held_out in (None, index in aside)]
 
 
 def decide(row: dict) -> Decision:
@@ -57,6 +58,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--held-out", action="store_true")
+    part.add_argument("--all", dest="held_out", action="store_const", const=None)
     part.add_argument("--show", type=int, default=0, metavar="N")
     arguments = parser.parse_args()
     totals: dict[str, Counter[str]] = {"with options": Counter(), "free numbers": Counter()}

@@ -16,11 +16,14 @@ from pathlib import Path
 from labelled import OUTCOMES, SEED, decide, outcome, split
 
 import probedeck
-from probedeck.engine.core.settings import parse_fields
+from probedeck.engine.core.settings import Settings, parse_fields
 from probedeck.engine.extraction import Decision
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import open_results
-from probedeck.engine.runs.results import is_unsettled
+from probedeck.engine.runs.results import Results, combined, is_unsettled
+from probedeck.engine.runs.secondreader import opinions_of, plan_reader
+from probedeck.engine.services.launch import launch
+from probedeck.engine.services.runs import wait
 from probedeck.store.store import Store
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -48,11 +51,16 @@ with tempfile.TemporaryDirectory() as folder:
     )
     file.write_text("".join(json.dumps(line) + "\n" for line in lines))
     (run,) = probedeck.import_file(file, store=store.path)
+    results = open_results(store, run.id)
+    # Asked directly, since `reextract` would keep only a reader that beats the rules.
+    settings = Settings(arguments.model, **parse_fields(arguments.settings))
     try:
-        run.reextract(reader=arguments.model, **parse_fields(arguments.settings))
+        (asked,) = launch(store, [plan_reader(results, results.rows, settings)], lambda _: None)
+        wait(asked)
     finally:
         Engine(store).stop()
-    results = open_results(store, run.id)
+    for row, opinion in opinions_of(results.rows, Results(asked)).items():
+        row.opinion, row.reading = opinion, combined(row.ruled, opinion)
 
 print(f"{'':<16}{''.join(f'{key:>17}' for key in OUTCOMES)}{'to review':>11}")
 for title, part in (("rules", "ruled"), ("with the reader", "reading")):

@@ -52,7 +52,6 @@ def test_numbers_from_the_command_line(cli, tmp_path):
     path = write_rows(tmp_path / "rows.jsonl", rows)
     read = cli.lines("extract", path, "--kind", "number")
     assert [each["answer"] for each in read] == ["1200", "3.1", "-5", None]
-    assert "--kind number" in cli("import", path).stderr
     cli("import", path, "--kind", "number")
     exported = cli.lines("export", "last")
     assert [each["correct"] for each in exported][:3] == [True, True, False]

@@ -36,6 +36,7 @@ OUTPUTS = {
     "odd": "Banana.",
 }
 REPLIES = {"The promiser.": "John", "Lovely weather.": "UNANSWERED", "Mar": "John", "Banana.": "Eh"}
+REPLIES["Zero idea."] = "Mary"
 
 
 def reply_to(body):
@@ -118,9 +119,12 @@ def test_its_decisions_survive_exports_and_bundles(desk, tmp_path, store):
 
 def test_it_is_priced_and_an_unfinished_reading_changes_nothing(desk, tmp_path):
     cli, server = desk
-    results = imported(Store(cli.store), tmp_path, [john("The promiser.")])
+    rows = [john("The promiser.", id="new"), john("Zero idea.", id="settled")]
+    results = imported(Store(cli.store), tmp_path, rows)
     command = ("reextract", "last", "--reader", "openai:gpt-4o-mini", "--base-url", server.url)
     server.requests.clear()
+    assert "none of these 2 has been" in cli.refuses(*command, "--yes")
+    review.override(results, [(results.by_slot["settled", 0], "Mary")])
     assert "Estimated cost" in cli(*command, "--dry-run").stderr
     assert "--yes" in cli.refuses(*command) and not server.requests
     server.respond = lambda body: refused(401, "no such key")
@@ -166,8 +170,30 @@ def test_how_its_reply_is_read(store, tmp_path, row, reply, expected):
     with reader.folder.table("records", writable=True) as records:
         records.insert(item.to_doc() | {"repeat": 0, "output": reply, "first_reading": reading})
     reader.refresh()
-    read = secondreader.with_opinions(review.Reextraction(Rules(), []), results.rows, reader)
-    assert [opinion["answer"] for *_, opinion in read.opinions["answers"]] == expected
+    opinions = secondreader.opinions_of(results.rows, reader)
+    assert [opinion["answer"] for opinion in opinions.values()] == expected
+
+
+@pytest.mark.parametrize(
+    ("reviewed", "is_used"),
+    [
+        ({"settled": "Mary"}, True),
+        ({"settled": "John"}, False),
+        ({"settled": "Mary", "cut": "Mary"}, False),  # Each has one right.
+        ({"settled": "Mary", "promiser": "Mary", "weather": "John"}, False),  # Better, but poor.
+        ({"settled": "Mary", "promiser": "John", "cut": "Mary"}, True),
+    ],
+)
+def test_it_decides_only_if_it_beats_the_rules_on_what_was_reviewed(
+    desk, tmp_path, reviewed, is_used
+):
+    cli, server = desk
+    server.respond, results = reply_to, imported(Store(cli.store), tmp_path)
+    review.override(results, [(results.by_slot[name, 0], said) for name, said in reviewed.items()])
+    before = decisions(results)
+    probedeck.open_run("last", cli.store).reextract(reader="openai:tested", base_url=server.url)
+    results.refresh()
+    assert (results.reader is not None, decisions(results) != before) == (is_used, is_used)
 
 
 def test_no_answer_can_be_said_where_an_option_is_called_none(cli, tmp_path):
@@ -201,7 +227,8 @@ def test_a_fixed_rule_is_kept_said_and_passed_on(cli, tmp_path, john_study):
     shared = cli.json("reextract", fixed.folder.id, "--share")
     assert shared["runs"] == {fixed.folder.id: 0, other.folder.id: 1}
     assert shared["left_out"] == [stubborn.folder.id]
-    assert load_rules(str(path)) == rules and path.read_text().startswith(original)
+    assert fixed.own(load_rules(str(path))) == rules and "match" not in path.read_text()
+    assert path.read_text().startswith(original)
     assert Results(other.folder).rows[0].answer == "John" and not Results(fixed.folder).rules_fixed
 
 
@@ -209,12 +236,14 @@ def test_a_fixed_rule_is_kept_said_and_passed_on(cli, tmp_path, john_study):
 async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
     desk, tmp_path, john_study
 ):
-    (cli, server), path = desk, john_study(2)
-    server.respond, rows = reply_to, [john("The promiser.", n=0), john("Banana.", n=1)]
+    (cli, server), path = desk, john_study(3)
+    outputs = ("The promiser.", "Banana.", "Zero idea.")
+    server.respond, rows = reply_to, [john(output, n=n) for n, output in enumerate(outputs)]
     results = imported(Store(cli.store), tmp_path, rows, load_study(str(path)))
+    review.override(results, [(results.rows[2], "Mary")])
     async with console(cli.store, size=(80, 24)) as user:
-        await user.sees("2/2")
-        await user.types("fr", sees="2 unread or doubtful outputs")
+        await user.sees("3/3")
+        await user.types("fr", sees="3 unread or doubtful outputs")
         await user.types(f"openai:third\r{server.url}\r", sees="1 answer would change")
         await user.types("ydd", sees="of the reader's decisions")
         await user.sees("Read by openai:third, which replied: John")
@@ -226,5 +255,5 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
         await user.types("y", sees="Give these rules to the study")
         await user.types("y", sees="now has these rules")
         await user.types("q", sees="†John")
-    assert [row.answer for row in Results(results.folder).rows] == ["John", "Mary"]
+    assert [row.answer for row in Results(results.folder).rows] == ["John", "Mary", "Mary"]
     assert load_rules(str(path)).aliases == {"Mary": ["Banana"]}

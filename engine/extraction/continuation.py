@@ -12,7 +12,7 @@ from probedeck.engine.extraction.listing import bare
 from probedeck.engine.extraction.words import is_a_name
 
 INVENTED = "removed the invented next item"
-_FIELD = re.compile(r"^([^\W\d][\w ]{1,20})[:：](.*)", re.M)
+_FIELD = re.compile(r"^([^\W\d][\w ]{1,20}):(.*)", re.M)
 _PLACEHOLDER = re.compile(
     r"\s*(?:<[^>]*>|\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|\.\.\.|…|your\b.*)\W*", re.I
 )
@@ -44,7 +44,7 @@ def continuation(case: Case) -> None:
         if not again and not explains and _has_answered(case, case.start, asked.start()):
             case.drop_after(asked.start(), "continuation", INVENTED)
             break
-    if not re.search("[:：]", text[case.start : case.end]):
+    if text.find(":", case.start, case.end) < 0:
         return
     if (position := _next_item(case)) is not None:
         case.drop_after(position, "continuation", INVENTED)
@@ -64,32 +64,34 @@ def continuation(case: Case) -> None:
 
 
 def _repeat_of(case: Case, layout: Layout) -> int | None:
-    """Where the output sets out another item as the prompt does, up to its cue."""
-    text, is_inline = case.text, not layout.cue.startswith("\n")
-    # After "Question:" and "Answer:", a colon in the output says nothing.
-    is_a_label = is_inline and any(_is_a_reply(each, case.cues) for each in layout.item[-1:])
-    if is_a_label or layout.cue in (case.item.gold or ""):
+    """Where the output goes on to set out another item as the prompt does, up to its cue."""
+    if layout.cue in (case.item.gold or "") or _asks_for_a_reply(case, layout, layout.item):
         return None
     for cue in case.marks(re.compile(re.escape(layout.cue)))[:5]:
-        if not (pieces := layout.pieces(text, case.start, cue.start())):
+        if not (pieces := layout.pieces(case.text, case.start, cue.start())):
             continue
         answered = _is_just_an_answer(case, *pieces[0].span())
-        skipped = case.continues and "\n" in text[case.start : pieces[0].start()]
-        first = max(
-            len(pieces) - max(1, len(layout.item)), not skipped or (answered and not is_inline)
-        )
-        invented = [piece[0].strip() for piece in pieces[first:]]
-        if not invented or (invented == layout.item and not (first and case.continues)):
-            continue  # It only repeats the cue, or this item, on its way to the answer.
-        if is_inline and _is_a_reply(invented[-1].strip("*# "), case.cues):
+        # The first piece is the answer, unless a base model left the prompt's last line empty.
+        skipped = case.continues and "\n" in case.text[case.start : pieces[0].start()]
+        fewest = 0 if skipped and (layout.is_inline or not answered) else 1
+        kept = max(fewest, len(pieces) - max(1, len(layout.item)))
+        invented = [piece[0].strip() for piece in pieces[kept:]]
+        restates = invented == layout.item and not (kept and case.continues)
+        if not invented or restates or _asks_for_a_reply(case, layout, invented):
             continue
-        end, alike = pieces[first - 1].end() if first else case.start, layout.resembles(invented)
-        answered = answered or (not is_inline and _has_a_mark(case, case.start, end))
-        if (case.continues and (alike or (is_inline and not first))) or (
-            first and answered and (alike or layout.is_shown)
-        ):
+        alike = layout.resembles(invented)
+        if not kept and (alike or layout.is_inline):
+            return case.start
+        end = pieces[kept - 1].end() if kept else case.start
+        answered = answered or (not layout.is_inline and _has_a_mark(case, case.start, end))
+        if kept and ((answered and layout.is_shown) or (alike and (answered or case.continues))):
             return end
     return None
+
+
+def _asks_for_a_reply(case: Case, layout: Layout, item: list[str]) -> bool:
+    """Whether the cue is only the colon of "Answer:" or "Explanation:", and so follows no item."""
+    return layout.is_inline and any(_is_a_reply(each.strip("*# "), case.cues) for each in item[-1:])
 
 
 def _is_just_an_answer(case: Case, start: int, end: int) -> bool:
@@ -106,7 +108,7 @@ def _next_item(case: Case) -> int | None:
     fields = _item_fields(case.item.prompt[-REACH:], tuple(case.item.options), case.cues)
     names = "|".join(map(re.escape, sorted(fields)))
     labels = case.cues(
-        rf"{START}((?<!\w)(?-i:{names or '(?!)'})|(?-i:(?![a-z]))<question>)(?: ?\d+)? ?[:：]"
+        rf"{START}((?<!\w)(?-i:{names or '(?!)'})|(?-i:(?![a-z]))<question>)(?: ?\d+)? ?:"
     )
     for label in islice(labels.finditer(text, start, case.end), 20):
         before = text[start : label.start()]

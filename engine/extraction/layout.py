@@ -9,7 +9,7 @@ import regex
 from probedeck.engine.extraction.words import tokenize
 
 _LABEL = regex.compile(r"[^\n]{0,30}(?:[:：】\]=]|\p{Sm})\**")
-_CLOSING = re.compile(r"(?:\b\w+)?( ?[^\w\s]+|\t)\Z|( \w+)\Z")
+_CLOSING = re.compile(r"(?:\b\w+)?( ?[^\w\s]+|\t)\Z| \w+\Z")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Layout:
     """The pieces of the last item, up to the cue."""
     is_shown: bool
     """Whether a demonstration has it too."""
+
+    @property
+    def is_inline(self) -> bool:
+        return not self.cue.startswith("\n")
 
     def pieces(self, text: str, start: int, end: int) -> list[re.Match[str]]:
         free = f"(?!{re.escape(self.separator)})"
@@ -40,14 +44,15 @@ class Layout:
 
 @lru_cache(maxsize=256)
 def layouts_of(prompt: str) -> list[Layout]:
-    """By a last line that is a label, and by closing words or marks that have come before."""
+    """By a last line that is a label, and by closing words or marks that an answer has followed."""
     prompt = prompt.rstrip(" \n")
     before, _, line = prompt.rpartition("\n")
     if line and f"\n{line}" in before:
         return [_layout(prompt, f"\n{line}")]
     cues = [f"\n{line}"] if before and _LABEL.fullmatch(line) else []
     if (closing := _CLOSING.search(line[-40:])) and line[-1] not in ".。!！":
-        cues += [cue for cue in (closing[0], closing[1]) if cue and prompt.count(cue) > 1][:1]
+        endings = filter(None, (closing[0], closing[1]))
+        cues += [cue for cue in endings if re.search(rf"{re.escape(cue)} *\S", prompt)][:1]
     return [_layout(prompt, cue) for cue in cues]
 
 

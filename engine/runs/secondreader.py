@@ -78,10 +78,15 @@ def plan_reader(results: Results, rows: Iterable[Row], settings: Settings) -> Pl
     return Plan(spec, [_item(results, row) for row in rows])
 
 
+def opinions_of(rows: Iterable[Row], reader: Results) -> dict[Row, Doc]:
+    """A reply that cannot be read is left out."""
+    replies = ((row, reader.by_slot.get((_id_of(row), 0))) for row in rows)
+    return {row: said for row, reply in replies if reply and (said := _opinion(row, reply))}
+
+
 def with_opinions(plan: Reextraction, rows: Sequence[Row], reader: Results) -> Reextraction:
     """`plan` with what the reader's run made of `rows`, if it read the reviewed ones better."""
-    replies = ((row, reader.by_slot.get((_id_of(row), 0))) for row in rows)
-    given = {row: said for row, reply in replies if reply and (said := _opinion(row, reply))}
+    given = opinions_of(rows, reader)
     ruled = {row: row.ruled for row in rows if row.override} | dict(plan.changes)
     reviewed = [row for row in rows if row.override]
     ours = sum(_agrees(row, ruled[row]) for row in reviewed)
