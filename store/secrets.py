@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _PLAIN_SEGMENT = re.compile(r"[\w.-]{0,9}|[a-z_-]{0,19}")
+_FIELD = re.compile(r'([\w-]+)(=|": )"([^"]*)"')
 _ADDRESS = re.compile(r"https?://\S*[^\s.,;)]")
 
 
@@ -90,6 +91,11 @@ def hide(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     if fields := settings.get("request_fields"):
         changes["request_fields"] = secrets.hidden_fields(fields)
     return changes, secrets.found
+
+
+def with_fields_hidden(signature: str) -> str:
+    """Of a signature that an earlier release stored."""
+    return _FIELD.sub(lambda m: f'{m[1]}{m[2]}"{Secrets("").hidden_fields(m[3], m[1])}"', signature)
 
 
 def with_addresses_hidden(text: str) -> str:

@@ -1,16 +1,23 @@
 """A server on this machine that speaks OpenAI's and AI21's protocols, and fails on request."""
 
+import asyncio
 import json
+import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+from unittest import mock
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.backend import ApiBackend
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.process.answering import AnswerJob
+from probedeck.engine.process.client import Engine
+from probedeck.errors import ProbedeckError
+from probedeck.store.cache import ResponseCache
 
 
 class Reply(NamedTuple):
@@ -34,6 +41,14 @@ def said(text, finish="stop", usage=(40, 2), **choice):
             "usage": counts,
         }
     )
+
+
+def also(reply, **fields):
+    return reply._replace(body=reply.body | fields)
+
+
+def prompt_of(body):
+    return body["messages"][-1]["content"]
 
 
 def refused(status, message, code=None, **headers):
@@ -103,7 +118,8 @@ class Served:
     def __init__(self, url, model="openai:m", **settings):
         given = Settings(model, base_url=url, **{"max_new_tokens": 4} | settings)
         self.settings = providers.checked(given.checked())
-        self.backend = ApiBackend(Channel(lambda event: None))
+        self.events = []
+        self.backend = ApiBackend(Channel(self.events.append))
         self.backend.load(self.settings)
 
     def ask(self, prompts, options=("John", "Mary"), kind="choice"):
@@ -119,3 +135,50 @@ class Served:
 
     def one(self, prompt="Who?", *options, kind="choice"):
         return self.ask([prompt], options or ("John", "Mary"), kind)[0]
+
+
+class ShiftHere:
+    """Does a worker's tasks in this process, which saves the second that one takes to start."""
+
+    should_stop = False
+
+    def __init__(self, job):
+        self.job, self.events = job, []
+        self.backend = ApiBackend(Channel(self.events.append))
+
+    async def ask(self, op, requests=(), **_):
+        if op != "answer":
+            return getattr(self.backend, op)(self.job.settings)
+        try:
+            for responses in self.backend.answer(requests, self.job.settings):
+                self.events.append({"event": "responses", "responses": responses})
+        finally:
+            while self.events:
+                self.job.on_event(self.events.pop(0))
+
+
+@contextmanager
+def engine_here():
+    """Each API run is done by the real job and backend, at the moment that it is submitted."""
+
+    async def work(engine, run_id):
+        with ExitStack() as stack:
+            caches = {}
+
+            def open_cache(name):
+                if name not in caches:
+                    cache = ResponseCache(engine.store.path / "cache", name)
+                    caches[name] = stack.enter_context(closing(cache))
+                return caches[name]
+
+            job = AnswerJob(engine.store.find(run_id), dict(os.environ), open_cache)
+            stack.enter_context(mock.patch.dict(os.environ, job.environment))
+            try:
+                await job.work(ShiftHere(job))
+            except ProbedeckError as error:
+                job.fail(error)
+            else:
+                job.end("done")
+
+    with mock.patch.object(Engine, "submit", lambda *given: asyncio.run(work(*given))):
+        yield

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from loopback import Reply, Served, refused, said, top
+from loopback import Reply, Served, also, refused, said, top
 from probedeck.engine.backends.api import backend, caveats, logprobs, providers
 from probedeck.engine.backends.api.billing import Purse, Usage
 from probedeck.engine.backends.api.exchange import Exchange
@@ -125,9 +125,14 @@ def test_a_prompt_that_the_server_cuts_is_an_error(server, cut_to):
 
 
 def test_ollama_is_known_by_its_replies(server):
-    server.respond = lambda body: Reply(said("John").body | {"system_fingerprint": "fp_ollama"})
-    warnings = caveats.warnings_of(Served(server.url, endpoint="completions").one())
-    assert "chat template" in warnings[0] and "repeat_penalty" in warnings[1]
+    server.respond = lambda body: also(said("John"), system_fingerprint="fp_ollama")
+    assert "repeat_penalty" in caveats.warnings_of(Served(server.url).one())[0]
+    with pytest.raises(InputError, match="chat template around plain text"):
+        Served(server.url, endpoint="completions").one()
+    with pytest.raises(InputError, match="ignores --template-arg"):
+        Served(server.url, template_args={"style": "terse"}).one()
+    server.respond = lambda body: also(said("John", usage=(2, 1)), system_fingerprint="fp_ollama")
+    assert Served(server.url, endpoint="completions").one()["output"] == "John"
 
 
 def test_a_servers_own_sampling_is_switched_off_as_far_as_it_allows(server):
@@ -263,6 +268,8 @@ def test_openais_own_service_gets_only_its_own_fields(monkeypatch):
         ({"model": "ai21:m", "reasoning_effort": "low"}, "need the chat endpoint"),
         ({"request_fields": {"max_tokens": 9}}, "Use --max-new-tokens"),
         ({"mode": "score", "template_args": {"enable_thinking": True}}, "against"),
+        ({"chat": "off"}, "--endpoint chat or completions"),
+        ({"revision": "v2"}, "Leave out --revision"),
         ({"bos": "on"}, "for local models"),
         ({"quantize": "4bit"}, "for local models"),
     ],
@@ -270,9 +277,7 @@ def test_openais_own_service_gets_only_its_own_fields(monkeypatch):
 def test_no_option_is_ignored(server, settings, message):
     with pytest.raises(InputError, match=message):
         Served(server.url, **settings)
-    assert "--dtype, --chat off" in caveats.unused_options(
-        Settings("openai:m", dtype="fp32", chat="off")
-    )
+    assert "--dtype" in caveats.unused_options(Settings("openai:m", dtype="fp32"))
 
 
 def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():

@@ -70,8 +70,9 @@ class AnswerJob(RunJob):
         hits = self._hits(backlog) if self.settings.cache else {}
         self._hold_to_provider()
         if (budget := self.state.budget) is not None:
-            others = sum(spent_by(r, r.saved_state()) for r in sharers(self.folder, self.state))
-            self.settings = replace(self.settings, budget=budget - self.state.spent - others)
+            others = sharers(self.folder, self.state.budget_shared)
+            spent = self.state.spent + sum(spent_by(run, run.saved_state()) for run in others)
+            self.settings = replace(self.settings, budget=budget - spent)
         if can_change := providers.is_users_own(self.settings):
             await shift.ask("load")
             await self._check_server_is_the_same(shift)

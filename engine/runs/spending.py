@@ -1,7 +1,7 @@
 """One budget for several runs, and what has been spent of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from probedeck.engine.backends.api import providers
@@ -22,10 +22,10 @@ def current_settings(run: RunFolder) -> Settings:
     return today if today.price or asked_tier(settings) else settings
 
 
-def sharers(run: RunFolder, state: RunState) -> Iterator[RunFolder]:
-    """The other runs under its budget, as far as they have not been deleted."""
-    paths = (run.path.with_name(other) for other in state.budget_shared if other != run.id)
-    return (RunFolder(path) for path in paths if path.is_dir())
+def sharers(run: RunFolder, ids: Iterable[str]) -> list[RunFolder]:
+    """Other runs of its store, as far as they have not been deleted."""
+    paths = (run.path.with_name(other) for other in ids if other != run.id)
+    return [RunFolder(path) for path in paths if path.is_dir()]
 
 
 def cap(runs: Sequence[RunFolder], budget: float) -> None:
@@ -35,14 +35,14 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
         raise InputError("--budget is for API models. Leave it out.")
     if not 0 <= budget < math.inf:
         raise InputError("--budget must be a number from 0 up.")
-    for run in list(group.values()):
-        if _can_spend(run, state := run.state()):
-            group |= {other.id: other for other in sharers(run, state)}
+    states = [run.state() for run in group.values()]
+    others = {other for state in states if _can_spend(state) for other in state.budget_shared}
+    group |= {run.id: run for run in sharers(runs[0], others - group.keys())}
     shared = sorted(group) if len(group) > 1 else []
     changing = [
         (run, state)
         for run in group.values()
-        if _can_spend(run, state := run.state())
+        if _can_spend(state := run.state())
         and (state.budget, state.budget_shared) != (budget, shared)
     ]
     for run, state in changing:
@@ -54,7 +54,7 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
             run.save_state(replace(state, budget=budget, budget_shared=shared))
 
 
-def _can_spend(run: RunFolder, state: RunState) -> bool:
+def _can_spend(state: RunState) -> bool:
     return state.completed < state.items and state.status != "cancelled"
 
 

@@ -40,7 +40,8 @@ def _options(row: Row) -> Rows:
             "option_place": place,
             "is_gold": None if doc["gold"] is None else option == doc["gold"],
             "chosen": None if row.answer is None else option == row.answer,
-            **{name: scope.read(name, [option], {}) for name in ("logp", "tokens", "share")},
+            "logp": doc.get("scores", {}).get(option),
+            **{name: scope.read(name, [option], {}) for name in ("tokens", "share")},
         }
         if "baseline_scores" in doc:
             ours["baseline_logp"] = doc["baseline_scores"].get(option)

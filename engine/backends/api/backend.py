@@ -64,6 +64,7 @@ class Dispatcher:
         self.held: Responses = {}
         """Errors and blocks since the last answer, stored once the items prove to be at fault."""
         self.must_test = False
+        """Before any answer, a denial may be of the account, and so is tested at once."""
         self.answered = self.testing = False
         self.quiet_until = 0.0
         self.ending: ProbedeckError | None = None
@@ -161,7 +162,8 @@ class Dispatcher:
             # The words may be the prompt's own, which some errors quote.
             if lasting and any(m[0] not in request.flat for m in _MODERATION.finditer(fault.body)):
                 self.held[request.key] = {"output": "", "finish": FILTERED}
-            self.must_test |= fault.status == 403 or "error" not in self.held[request.key]
+            is_denied = fault.status == 403 or "error" not in self.held[request.key]
+            self.must_test |= is_denied and not self.answered
             return
         backoff = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1))
         due = now + (fault.retry_after or backoff * random.uniform(0.75, 1.25))

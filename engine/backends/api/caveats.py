@@ -31,15 +31,10 @@ CAVEATS = {
         "The server's chat template writes today's date into the prompt, so its numbers differ "
         "from day to day and from a local run's."
     ),
-    "ollama-template": (
-        "Ollama applies the model's chat template on the completions endpoint too, so a model "
-        "that has one was not given the plain prompt. llama.cpp and vLLM pass it on as it is."
-    ),
     "ollama-sampling": (
         "Ollama keeps its own top_k, min_p and repeat_penalty, so outputs can differ from a local "
         "run's. Set them to 0, 0 and 1 in the Modelfile."
     ),
-    "ollama-arguments": "Ollama ignores --template-arg.",
     "earlier-sampling": (
         "Some samples were cached by probedeck 0.1, which left the server's own top_p, top_k and "
         "penalties on, so they may agree too often. --no-cache draws them again."
@@ -50,7 +45,7 @@ CAVEATS = {
     ),
 }
 """Responses carry only the names, so that a run served from the cache warns as the first did."""
-_LOCAL_ONLY = ("dtype", "device", "revision", "batch_size")
+_LOCAL_ONLY = ("dtype", "device", "batch_size")
 _SERVED_ONLY = ("endpoint", "concurrency", "timeout")
 
 
@@ -70,8 +65,6 @@ def unused_options(settings: Settings) -> str | None:
         hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
         return f"Only API models take {', '.join(flags)}.{hint}" if flags else None
     flags += ["--plain"] * (not settings.fast)
-    if settings.chat == ("off" if settings.endpoint == "chat" else "on"):
-        flags.append(f"--chat {settings.chat} (see --endpoint)")
     return f"Only local models take {', '.join(flags)}: the server decides." if flags else None
 
 

@@ -43,14 +43,18 @@ class Exchange:
 
     def _caveats_of_server(self) -> list[str]:
         settings = self.settings
-        if self._caller.is_ollama:
-            applies = {
-                "ollama-template": settings.endpoint == "completions",
-                "ollama-sampling": settings.mode == "generate",
-                "ollama-arguments": bool(settings.template_args),
-            }
-            return [name for name in applies if applies[name]]
-        return self._llama_cpp.caveats()
+        if not self._caller.is_ollama:
+            return self._llama_cpp.caveats()
+        if settings.template_args:
+            raise InputError(
+                "Ollama ignores --template-arg. Leave it out, or use llama.cpp or vLLM."
+            )
+        if settings.endpoint == "completions" and self._ignores.plain_text:
+            raise InputError(
+                "Ollama puts this model's chat template around plain text too. Leave out "
+                "--endpoint completions, or use llama.cpp or vLLM."
+            )
+        return ["ollama-sampling"] if settings.mode == "generate" else []
 
     def _generate(self, request: Request, usage: Usage) -> Doc:
         settings, parameters = self.settings, self._parameters

@@ -29,6 +29,12 @@ class Ignoring:
             return None
 
     @cached_property
+    def plain_text(self) -> bool:
+        """Whether a chat template is put around it, which the count of tokens shows."""
+        reply = self._reply_with({"prompt": "Yes", "max_tokens": 1})
+        return bool(reply and (reply.usage.prompt_tokens or 0) > len("Yes") + 2)
+
+    @cached_property
     def effort(self) -> bool:
         return self._reply_with({EFFORT: "unheard"}) is not None
 

@@ -166,6 +166,10 @@ def checked(settings: Settings) -> Settings:
 def _check_options(settings: Settings) -> None:
     for name in (name for name in settings.request_fields or {} if name in _OWN_FIELDS):
         raise InputError(f"--request-field cannot set {name}. {_OWN_FIELDS[name]}")
+    if settings.revision:
+        raise InputError("The server decides on the revision. Leave out --revision.")
+    if settings.chat == ("off" if settings.endpoint == "chat" else "on"):
+        raise InputError("For a server, write --endpoint chat or completions in place of --chat.")
     arguments = settings.template_args or {}
     steers = arguments or settings.reasoning_effort or settings.thinking != "auto"
     if steers and (settings.endpoint != "chat" or settings.provider != "openai"):

@@ -1,0 +1,125 @@
+"""A secret reaches only the server that it is paired with, and nothing that is stored or shared."""
+
+import json
+import os
+import zipfile
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import probedeck
+from loopback import Served, Server, engine_here, refused, said
+from probedeck.console.cli import main
+from probedeck.engine.backends.api import providers
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.services import runs
+from probedeck.errors import Paused, ProbedeckError
+from probedeck.store.secrets import Secrets, hide, with_fields_hidden
+
+KEY, TOKEN, FIELD = "sk-proj-made0up1for2this3test", "t0k3n-made-up-4711", "hunter2hunter"
+
+
+@pytest.fixture(autouse=True)
+def own_shell():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+def new_shell():
+    for name in [name for name in os.environ if name.startswith("PROBEDECK_")]:
+        del os.environ[name]
+
+
+@pytest.mark.parametrize("model", ["openai:m", "ai21:m"])
+def test_a_key_goes_only_to_the_server_that_it_is_paired_with(server, model):
+    provider = providers.PROVIDERS[model.partition(":")[0]]
+    os.environ |= {provider.key_variable: KEY, "OPENAI_ADMIN_KEY": KEY}
+    Served(server.url, model).one()
+    with Server() as other:
+        os.environ[provider.url_variable] = other.url
+        Served(server.url, model).one()
+        Served(other.url, model).one()
+        other.shutdown()
+    assert (server.keys, other.keys) == (["Bearer no-key"] * 2, [f"Bearer {KEY}"])
+    hosted = Settings(model, base_url=provider.hosted_url)
+    assert providers.key_for(hosted) == ""
+    del os.environ[provider.url_variable]
+    assert providers.key_for(hosted) == KEY
+    assert not providers.key_for(replace(hosted, base_url=hosted.base_url.replace("s:", ":")))
+    server.script = [refused(401, "Unauthorized")]
+    with pytest.raises(Paused, match=f"{provider.url_variable}={server.url}, and resume"):
+        Served(server.url, model).one()
+
+
+def shared_by(store, folder, capsys):
+    """All that a user would hand to someone else."""
+    bundle, page = folder / "runs.zip", folder / "page.html"
+    for words in (
+        ["bundle", "last", "--output", bundle],
+        ["writeup", "last", "--output", page],
+        ["runs", "--json"],
+        ["export", "last"],
+    ):
+        assert main([*map(str, words), "--store", str(store.path)]) == 0
+    with zipfile.ZipFile(bundle) as archive:
+        members = [archive.read(name).decode() for name in archive.namelist()]
+    return "".join([*members, page.read_text(), *capsys.readouterr()])
+
+
+@pytest.mark.parametrize("stored_earlier", [False, True])
+def test_secrets_reach_the_server_alone_and_a_run_can_be_resumed(
+    server, store, john_study, tmp_path, capsys, stored_earlier
+):
+    url = server.url.replace("/v1", f"/{TOKEN}/v1")
+    fields = {"api_key": FIELD, "extra": {"note": KEY}, "top_k": 5}
+    server.script = [said("John"), refused(402, f"No credit for {FIELD} at {url}")]
+    with engine_here():
+        with pytest.raises(ProbedeckError, match="paused"):
+            given = {"base_url": url, "request_fields": fields, "concurrency": 1, "yes": True}
+            probedeck.run(john_study(3), "openai:gpt-6-luna", store=store.path, **given)
+        files = [path for path in store.path.rglob("*") if path.is_file()]
+        assert not [s for s in (KEY, TOKEN, FIELD) for path in files if s in path.read_text()]
+        secrets = hide({"base_url": url, "request_fields": fields})[1]
+        if stored_earlier:
+            for path in store.path.glob("runs/*/*.json"):
+                whole = Secrets(url, secrets).revealed(json.loads(path.read_text()))
+                path.write_text(json.dumps(whole))
+        new_shell()
+        shared = shared_by(store, tmp_path, capsys)
+        assert "top_k=5" in shared and not [s for s in (KEY, TOKEN, FIELD) if s in shared]
+        (run,) = store.runs()
+        runs.start(store, run)
+        if not stored_earlier:
+            assert run.state().status == "paused" and any(n in run.state().reason for n in secrets)
+            os.environ |= {name: value for name, value in secrets.items() if value != TOKEN}
+            os.environ["OPENAI_BASE_URL"] = url
+            runs.start(store, run)
+    assert run.state().status == "done" and set(server.paths) == {f"/{TOKEN}/v1/chat/completions"}
+    assert all(fields.items() <= body.items() for body in server.requests)
+
+
+def test_a_variable_gives_its_secret_to_no_other_server():
+    hidden, secrets = hide({"base_url": "http://a.test/v1", "request_fields": {"token": FIELD}})
+    with pytest.raises(Paused):
+        Secrets("http://b.test/v1", secrets).revealed(hidden["request_fields"])
+    assert FIELD not in with_fields_hidden(
+        f'n:3|request-fields:api_key="{FIELD}";a={{"key": "{FIELD}"}}'
+    )
+
+
+@pytest.mark.parametrize("path", ["api/v1", "v1beta/openai", "compatible-mode/v1", "api/paas/v4"])
+def test_ordinary_settings_hold_no_secret(path):
+    fields = {"stop": ["Q:"], "eos_token": "</s>", "prompt_cache_key": "run-1", "min_tokens": 2}
+    settings = {"base_url": f"https://a.test/{path}", "request_fields": fields}
+    assert hide(settings) == (settings, {})
+
+
+@given(st.text("abXY019_.:=~-$", min_size=1, max_size=40), st.text("a1 ${}/é", min_size=1))
+def test_hiding_can_be_repeated_and_undone(segment, secret):
+    settings = {"base_url": f"http://a.test/{segment}/v1", "request_fields": {"api_key": secret}}
+    hidden, secrets = hide(settings)
+    assert hide(hidden) == (hidden, {}) and secret in secrets.values()
+    assert Secrets("http://a.test", secrets).revealed(hidden) == settings
