@@ -83,7 +83,7 @@ def _act(arguments: Namespace) -> int:
             change = " → ".join(each[key] or "none" for key in ("before", "after"))
             print(one_line(f"  {each['id']}  {change}  {ending}"))
     if not arguments.dry_run:
-        _confirm(arguments, bool(changes))
+        _confirm(arguments, bool(changes) or plan.rules.match != results.extractor.rules.match)
         apply_reextraction(results, plan)
     if arguments.json:
         print_json(outcome | {"changed": len(changes), "changes": changes})

@@ -70,6 +70,8 @@ def _repeat_of(case: Case, layout: Layout) -> int | None:
     for cue in case.marks(re.compile(re.escape(layout.cue)))[:5]:
         if not (pieces := layout.pieces(case.text, case.start, cue.start())):
             continue
+        if layout.cue in pieces[0][0]:  # As in working, of which each line has its "=".
+            return None
         answered = _is_just_an_answer(case, *pieces[0].span())
         # The first piece is the answer, unless a base model left the prompt's last line empty.
         skipped = case.continues and "\n" in case.text[case.start : pieces[0].start()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.scoring import RULES, suffices
+from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.results import Results, Row, combined
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.golds import value_of
@@ -142,7 +143,19 @@ def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
         (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
     )
     changes = [(row, new) for row, new in readings if new != row.ruled]
-    return Reextraction(rules, changes, results.rows)
+    return Reextraction(rules, changes, results.rows, note=_regraded(results, rules.match))
+
+
+def _regraded(results: Results, match: str) -> str:
+    """Another match changes what is right, and no answer."""
+    if match == results.extractor.rules.match:
+        return ""
+    changed = sum(
+        is_right(row.doc, row.answer or "", match) != (row.verdict == "correct")
+        for row in results.rows
+        if row.verdict in ("correct", "wrong")
+    )
+    return f"The match of free text becomes {match}, by which {changed:,} verdicts change."
 
 
 def apply_reextraction(results: Results, plan: Reextraction) -> None:

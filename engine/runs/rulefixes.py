@@ -42,7 +42,7 @@ def preview_present(
     elif before and rules != own:
         note = f"The rules of {file} replace those that were fixed in this run's review."
     plan = preview_reextraction(results, replace(rules, scoring=scoring or own.scoring))
-    return replace(plan, fixed=fixed, note=note)
+    return replace(plan, fixed=fixed, note=f"{note} {plan.note}".strip())
 
 
 @dataclass(frozen=True)
