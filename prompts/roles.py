@@ -62,58 +62,59 @@ class Roles:
     system: str | None
     key: AnswerKey
     """The columns of the gold and the options, and how to read them."""
+    rival_golds: list[str]
     output: str | None
     factors: list[str]
-    """The conditions of the design, which results are grouped by."""
+    """The conditions that a study is grouped by."""
     rest: list[str]
-    """All that is none of the above, and the factors."""
+    """Every column but the prompt's, the gold, a list of options and the output."""
 
     @property
     def is_prompt_whole(self) -> bool:
         """Whether the table holds what a model is sent, and not the makings of it."""
         return any(name in (*_WHOLE_PROMPTS, "instruction") for name in self.prompt)
 
-    def prompt_of(self, row: Row) -> str:
-        """For the commands that have no template, in which a guess could be seen and mended."""
-        table = self.key.table
+    def require_sure(self, naming_the_gold: str) -> None:
+        """For the commands that write no study, in which a guess could be seen and mended."""
+        name = self.key.table.name
+        if self.rival_golds:
+            golds = " or ".join([self.key.gold or "", *self.rival_golds])
+            raise InputError(f"In {name}, the gold could be the column {golds}. {naming_the_gold}")
         if len(self.prompt) > 1 and not set(self.prompt) <= set(_TEXTS):
             raise InputError(
-                f"{table.name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} "
-                "could all be part of one. Add that column, or write a study with `new --data`."
+                f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} could "
+                "all be part of one. Add that column, or write a study with `new --data`."
             )
-        parts = [table.text(row, name) or "" for name in self.prompt]
+
+    def prompt_of(self, row: Row) -> str:
+        parts = [self.key.table.text(row, name) or "" for name in self.prompt]
         return parts[0] if len(parts) == 1 else "\n\n".join(filter(None, map(str.strip, parts)))
 
 
 def assign_roles(
     table: Table, stated: Stated, has_outputs: bool = False, factors: Sequence[str] | None = None
 ) -> Roles:
-    """A table of items, or with `has_outputs` one that holds a model's replies to them."""
+    """Of a table of items, or with `has_outputs` of one that holds a model's replies to them."""
     sheet = _Sheet(table)
     gold = stated.gold and sheet.named(stated.gold)
     output = sheet.output(stated.output_column, gold) if has_outputs else None
-    if gold is None:
-        gold = sheet.gold(output, has_outputs)
-    systems = [n for n in ("system", "system_prompt") if n in sheet.names]
+    golds = sheet.golds(output, has_outputs) if gold is None else [gold]
+    gold = next(filter(None, golds), None)
+    systems = [name for name in ("system", "system_prompt") if name in sheet.names]
     system = next((name for name in systems if not is_named_only(sheet.cells(name))), None)
-    # Outputs are paired across files, and there a row's number would pair different items.
-    key = "id" if has_outputs and "id" in sheet.names else None if has_outputs else sheet.key()
     free = [name for name in sheet.names if name not in (gold, output, system)]
-    answers = AnswerKey(table, gold or None, sheet.option_columns(gold, free), stated.gold_as)
-    free = [name for name in free if name not in answers.columns]
-    if factors is None:
-        factors = [name for name in free if sheet.is_condition(name)]
-    factors = list(map(sheet.named, factors))
+    key = AnswerKey(table, gold, sheet.option_columns(gold, free), stated.gold_as)
+    free = [name for name in free if name not in key.columns]
     if has_outputs and "prompt" in free:
-        prompt = ["prompt"]  # It is the record of what was sent.
+        prompt, factors = ["prompt"], []  # It is the record of what was sent.
     else:
-        prompt = sheet.prompt([name for name in free if name not in factors], bool(gold))
-    if not prompt:  # Its few texts are all that the table has.
-        prompt = factors
-    listing = answers.columns if len(answers.columns) == 1 else []
-    taken = {gold, output, system, *prompt, *listing}
-    rest = [name for name in sheet.names if name not in taken]
-    return Roles(key, prompt, system, answers, output, factors, rest)
+        factors = [*filter(sheet.is_condition, free)] if factors is None else factors
+        factors = list(map(sheet.named, factors))
+        others = [name for name in free if name not in factors]
+        prompt = sheet.prompt(others, bool(gold)) or [name for name in factors if name != gold]
+    listing = key.columns if len(key.columns) == 1 else []
+    rest = [name for name in sheet.names if name not in (gold, output, system, *prompt, *listing)]
+    return Roles(sheet.id(has_outputs), prompt, system, key, golds[1:], output, factors, rest)
 
 
 def kept_columns(table: Table, names: Sequence[str]) -> list[tuple[Factors, dict[str, Any]]]:
@@ -189,34 +190,32 @@ class _Sheet:
     def _among(self, names: Iterable[str], but: str | None) -> list[str]:
         return [name for name in names if name in self.names and name != but]
 
-    def _only(self, found: list[str], what: str, flag: str) -> str | None:
-        if len(found) > 1:
-            raise InputError(
-                f"In {self.table.name}, the {what} could be the column {' or '.join(found)}. "
-                f"Choose one with {flag}."
-            )
-        return next(iter(found), None)
-
     def output(self, stated: str | None, gold: str | None) -> str | None:
         if stated:
             return self.named(stated)
         found = self._among(_OUTPUTS, gold)
-        return "output" if "output" in found else self._only(found, "output", "--output-column")
+        if len(found) > 1 and "output" not in found:
+            raise InputError(
+                f"In {self.table.name}, the output could be the column {' or '.join(found)}. "
+                "Choose one with --output-column."
+            )
+        return next(iter(found), None)
 
-    def gold(self, output: str | None, has_outputs: bool) -> str | None:
+    def golds(self, output: str | None, has_outputs: bool) -> list[str]:
+        """The columns that could be the gold, the likeliest first."""
         customary = [gold for name, gold in _CUSTOMARY_GOLDS.items() if name in self.names]
         if sure := self._among([*_SURE_GOLDS, *customary], output):
-            return sure[0]
-        found = self._among(_GOLDS, output)
+            return sure[:1]
+        found = self._among([*_GOLDS, *_REPLIES], output)
         if "correct" in found and (has_outputs or len(found) > 1):
-            marks = {text.lower() for text in self.texts("correct")}
-            if marks <= {"", "0", "1"} or self.table.column("correct").kind == "truth":
+            is_binary = set(self.texts("correct")) <= {"", "0", "1", "0.0", "1.0"}
+            if is_binary or self.table.column("correct").kind == "truth":
                 found.remove("correct")  # It says whether someone was right.
-        found = found or self._among(_REPLIES, output)
-        # `answer` beside `label` may be what was read from the output.
-        return self._only(found, "gold", "--gold") if has_outputs else next(iter(found), None)
+        return found
 
-    def key(self) -> str | None:
+    def id(self, has_outputs: bool) -> str | None:
+        if has_outputs:  # Files are paired by it, and a row's number would pair different items.
+            return "id" if "id" in self.names else None
         names = [*self._among(_IDS, None), *(n for n in self.names if n.endswith("_id"))]
         return next((n for n in names if len(set(self.texts(n))) == self.size > 1), None)
 
@@ -242,7 +241,7 @@ class _Sheet:
     def _holding(self, gold: str, free: Collection[str]) -> list[str]:
         """Whatever their names, the columns of which exactly one holds each row's gold."""
         golds, times, found = self.texts(gold), Counter[int](), []
-        for name in free:
+        for name in (name for name in free if name not in _PROMPT_PARTS):
             rows = [n for n, text in enumerate(self.texts(name)) if text == golds[n]]
             if 0 < len(rows) < self.size:
                 found.append(name)
@@ -274,7 +273,8 @@ class _Sheet:
             if set(parts) & set(_WHOLE_PROMPTS):
                 return self._once([name for name in free if name in _TEXTS])
         shown = [name for name in free if name in _TEXTS or self._may_be_shown(name, has_gold)]
-        words = [name for name in shown if name in _TEXTS or not self._is_number(name)]
+        figures = [name for name in shown if self.table.column(name).kind in ("number", "list")]
+        words = [name for name in shown if name in _TEXTS or name not in figures]
         return self._once(words or shown)
 
     def _may_be_shown(self, name: str, has_gold: bool) -> bool:

@@ -10,6 +10,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.cells import template_name
 from probedeck.prompts.editing import create_file
+from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import Table, read_table
 from probedeck.prompts.roles import NAMES, Roles, Stated
 from probedeck.prompts.source import Source
@@ -50,13 +51,15 @@ def _gold(key: AnswerKey, labels: Sequence[str]) -> str:
     return bare if labels[:2] == ["A", "B"] else name
 
 
-def _template(roles: Roles, has_options: bool) -> list[str]:
-    labels = {name: f"{name.replace('_', ' ').capitalize()}: " for name in roles.prompt}
-    lines = [(labels | {"instruction": ""})[name] + _shown(name) for name in roles.prompt]
-    if has_options:
+def _template(roles: Roles, options: Sequence[Sequence[str]]) -> list[str]:
+    headings = {name: f"{name.replace('_', ' ').capitalize()}: " for name in roles.prompt}
+    lines = [(headings | {"instruction": ""})[name] + _shown(name) for name in roles.prompt]
+    if any(options):
         lines.append('Choose one of: {{ options | join(", ") }}.')
-    is_ready = roles.prompt == ["prompt"] and not has_options
-    lines = [_shown("prompt")] if is_ready else [*lines, "Answer:"]
+    lines.append("Answer:")
+    given = zip(map(spell, roles.key.table.cells("prompt")), options, strict=True)
+    if roles.prompt == ["prompt"] and all(o in prompt for prompt, own in given for o in own):
+        lines = [_shown("prompt")]  # It is ready to be sent.
     text = "\n".join(_toml(each)[1:-1].replace('\\", \\"', '", "') for each in lines)
     if roles.system:
         system = f"system = {_toml(_shown(roles.system))}"
@@ -91,7 +94,7 @@ def study_text(file: str, roles: Roles, stated: Stated) -> str:
         f"factors = {_toml(roles.factors)}",
         "",
         "# End right after the last character that the model should see.",
-        *_template(roles, bool(options)),
+        *_template(roles, [own or labels for own in key.options]),
     ]
     return "\n".join(lines) + "\n"
 

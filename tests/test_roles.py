@@ -114,6 +114,12 @@ def test_golds_that_are_numbers_make_a_number_task(tmp_path, text):
     assert set(imported(tmp_path, text, kind="text").frame().kind) == {"text"}
 
 
+def test_scores_say_what_the_options_are(tmp_path):
+    scores = {"yes": -1.0, "no": -2.0, "maybe": -3.0}
+    rows = [{"prompt": f"{n}?", "gold": ("yes", "no")[n % 2], "scores": scores} for n in range(4)]
+    assert verdicts(imported(tmp_path, rows)) == [True, False] * 2
+
+
 def test_one_word_among_number_golds_does_not_make_them_all_text(tmp_path):
     rows = [{"prompt": f"{n}?", "gold": n or "unknown", "output": f"It is {n}."} for n in range(12)]
     with pytest.raises(InputError, match="Nearly all of the golds"):
@@ -252,6 +258,9 @@ def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
     assert [(e["input"], e["target"]) for e in read_examples(path)] == [("One?", "ice")]
     with pytest.raises(InputError, match="question, note could all be part"):
         read_examples(written(tmp_path, "question,answer,note\nOne?,ice,Seen twice\n"))
+    with pytest.raises(InputError, match="column answer or output"):
+        read_examples(written(tmp_path, "input,output,answer\nOne?,So it is ice.,ice\n"))
+    assert len(read_examples(written(tmp_path, HEADLESS), columns=["input", *"abc", "target"])) == 4
 
 
 @pytest.mark.parametrize(("level", "form"), [("item", "csv"), ("item", "jsonl"), ("option", "csv")])

@@ -78,7 +78,7 @@ def _from_table(a: Namespace) -> Study:
     unseen = [name for name in roles.rest if name not in roles.key.columns]
     unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
     say(f"The prompt shows {one_line(', '.join(roles.prompt), 300)}{unseen_note}.")
-    if not (a.columns or table.typed or NAMES.intersection(table.columns)):
+    if not (a.columns or table.typed or roles.id or NAMES.intersection(table.columns)):
         say("Those names are the table's first row. If that row is an item, give --columns.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")

@@ -45,6 +45,7 @@ def _by_roles(table: Table, roles: Roles) -> Iterator[list[str | None]]:
             f"{table.name} has no column {'target' if roles.prompt else 'input'!r}. Its columns "
             f"are: {', '.join(table.columns)[:300]}. Rename or add one."
         )
+    roles.require_sure("Rename the one to train on as gold.")
     for place, row in enumerate(table.rows):
         prompt = roles.prompt_of(row)
         if key.columns and not roles.is_prompt_whole:

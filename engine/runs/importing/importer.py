@@ -32,15 +32,28 @@ from probedeck.store.store import Store
 
 
 def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> list[Entry]:
-    table = batch.table
-    if not is_export(table):
-        table = as_export(table, stated, batch.warnings.append, has_study, need_gold)
-    elif stated.gold or stated.gold_as or stated.output_column:
-        raise InputError(
-            f"{table.name} says itself which its golds and outputs are. Leave out --gold, "
-            "--gold-as and --output-column."
-        )
-    return read_entries(table, need_prompt=not has_study)
+    if is_export(table := batch.table):
+        if stated.gold or stated.gold_as or stated.output_column:
+            raise InputError(
+                f"{table.name} says itself which its golds and outputs are. Leave out --gold, "
+                "--gold-as and --output-column."
+            )
+        for row in table.rows:
+            if stated.kind and row.values.get("kind") not in ("pair", "passage"):
+                row.values["kind"] = stated.kind
+        return read_entries(table)
+    table = as_export(table, stated, batch.warnings.append, has_study, need_gold)
+    entries = read_entries(table, need_prompt=not has_study)
+    for entry in entries if need_gold else ():
+        gold, options = entry.item.gold, entry.item.options
+        if gold is None:
+            raise InputError(f"{entry.place}: the gold is empty. Fill it in or remove the row.")
+        if options and gold not in options:
+            raise InputError(
+                f"{entry.place}: the gold {gold!r:.60} is not one of the options {options!r:.200}, "
+                "so no answer could be right. Correct or remove the row."
+            )
+    return entries
 
 
 def extract_file(path: Path, rules: Rules | None, stated: Stated) -> Iterator[Decision]:
@@ -143,13 +156,6 @@ def _check_golds(entries: list[Entry], matcher: Matcher | None, adopt: bool) -> 
     if matcher and adopt:
         for entry in entries:
             matcher.adopt(entry)
-    if strays := [
-        e for e in entries if e.item.options and e.item.gold not in (None, *e.item.options)
-    ]:
-        warnings.append(
-            f"In {len(strays):,} rows the gold is not among the options, so no answer can be "
-            f"right. The first is at {strays[0].place}: {strays[0].item.gold!r}."
-        )
     bare = [entry for entry in entries if not entry.item.options]
     if bare and len(bare) < len(entries):
         warnings.append(

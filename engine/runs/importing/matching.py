@@ -17,10 +17,6 @@ def _columns(entry: Entry) -> Cell:
     return {name: text for name, text in own.items() if text} | entry.notes | item.factors
 
 
-def _spelled(values: Cell, names: list[str]) -> tuple[str, ...]:
-    return tuple(spell(meaning(spell(values.get(name)))).casefold() for name in names)
-
-
 class Matcher:
     """Finds a row's item by its id, or else by the columns that the file and the study share."""
 
@@ -38,6 +34,11 @@ class Matcher:
             self._names.append(best)
             self._keys = self._index(self._names)
 
+    def _spelled(self, values: Cell, names: list[str]) -> tuple[str, ...]:
+        """A factor's levels have one spelling already, and the data's other cells are as typed."""
+        texts = {name: spell(values.get(name)).casefold() for name in names}
+        return tuple(t if n in self.study.levels else spell(meaning(t)) for n, t in texts.items())
+
     def _merit(self, name: str) -> tuple[int, int]:
         length = sum(len(spell(cell[name])) for cell in self._cells.values())
         return len(self._index([*self._names, name])), -length
@@ -45,14 +46,14 @@ class Matcher:
     def _index(self, names: list[str]) -> dict[tuple[str, ...], str | None]:
         keys: dict[tuple[str, ...], str | None] = {}
         for key, cell in self._cells.items():
-            levels = _spelled(cell, names)
+            levels = self._spelled(cell, names)
             keys[levels] = None if levels in keys else key
         return keys
 
     def match(self, entry: Entry) -> str | None:
         if entry.has_id and entry.item.id in self._cells:
             return entry.item.id
-        return self._keys.get(_spelled(_columns(entry), self._names))
+        return self._keys.get(self._spelled(_columns(entry), self._names))
 
     def context(self, key: str) -> Cell:
         if key not in self._derived:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.importing.logs import Batch
+from probedeck.engine.runs.importing.rows import is_export
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
 from probedeck.prompts.readers.folders import TABLES, find_files, passed_over
@@ -50,7 +51,8 @@ def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
 
 
 def _refuse_tidy(table: Table) -> None:
-    if any(set(table.columns) >= _TIDY | own for own in _TIDY_LEVELS):
+    columns = set(table.columns)
+    if any(_TIDY | own <= columns for own in _TIDY_LEVELS) and not is_export(table):
         raise InputError(
             f"{table.name} was written by export --level. It lacks the run's options, rules and "
             "corrections, so it would import with other figures. Export again without --level."

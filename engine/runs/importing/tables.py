@@ -10,48 +10,49 @@ from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.engine.runs.importing.rows import ASKED
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.answerkey import AnswerKey, option_called
-from probedeck.prompts.cells import MISSING, parse_literal
+from probedeck.prompts.cells import MISSING, comma_details, parse_literal
 from probedeck.prompts.golds import norm, value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.tables import Row, Table
 from probedeck.prompts.roles import Roles, Stated, assign_roles, is_named_only, kept_columns
 from probedeck.store.files import Doc
 
-_NO_ERROR = {"false", "no", "none", "null", "-", *map(str.lower, MISSING)}
+_NO_ERROR = {"false", "no", "none", "null", "-", "0", "0.0", *map(str.lower, MISSING)}
 _REASONS = ("finish", "finish_reason", "stop_reason")
 
 
 def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_gold: bool) -> Table:
-    """With a study, only the columns `prompt` and `gold` stand beside the study's own."""
+    """With a study, only a column called `prompt` or `gold` stands beside the study's own."""
     if has_study and stated.gold is None:
         stated = replace(stated, gold="gold" if "gold" in table.columns else "")
     roles = assign_roles(table, stated, has_outputs=True)
     if has_study and roles.prompt != ["prompt"]:
         roles = replace(roles, prompt=[], rest=[*roles.rest, *roles.prompt])
     ours: dict[str, str | None] = dict(_record_columns(table, roles, warn))
-    if not (roles.prompt or has_study):
-        raise _lacks(table, "prompt", "take the prompts from a --study")
     if not (roles.output or {"scores", "error"} & ours.keys()):
         raise _lacks(table, "output", "give --output-column")
+    if not (roles.prompt or has_study):
+        raise _lacks(table, "prompt", "take the prompts from a --study")
     if need_gold and not roles.key.gold:
         raise _lacks(table, "gold", "give --gold")
+    roles.require_sure("Choose one with --gold.")
     ours |= {"id": roles.id, "output": roles.output, "system": roles.system}
-    kept = kept_columns(table, [name for name in roles.rest if name not in ours.values()])
+    # A study and scores each say what the options are, which leaves nothing to work out.
+    items = _items(roles, stated.kind or ("text" if has_study or "scores" in ours else None), warn)
+    kept = kept_columns(table, names := [n for n in roles.rest if n not in ours.values()])
+    meanings = {name: table.column(name) for name in names}
     rows = []
-    for row, item, (factors, notes) in zip(
-        table.rows, _items(table, roles, stated.kind, warn), kept, strict=True
-    ):
-        if need_gold:
-            _check_gold(table, row, item["gold"], item["options"])
+    for row, item, (factors, notes) in zip(table.rows, items, kept, strict=True):
         values = {own: row.values.get(name) for own, name in ours.items() if name}
         if reason := spell(values.get("finish")).strip().lower():
             values["finish"] = FINISHES.get(reason, reason)
-        values["error"] = _message(values.get("error"))
-        details = table.details(row)
+        if has_study and len(roles.key.columns) > 1:
+            item["options"] = []  # The columns' order need not be the one that was shown.
+        details = comma_details(meanings, row.values)
         if item["kind"] == "number" and table.column(roles.key.gold or "").comma == "decimal":
             details.setdefault("commas", {})["gold"] = "decimal"
-        item |= {"factors": factors, "notes": notes, "details": details}
-        rows.append(row._replace(values=values | item))
+        values |= {"error": _message(values.get("error")), "details": details}
+        rows.append(row._replace(values=values | item | {"factors": factors, "notes": notes}))
     return replace(table, rows=rows)
 
 
@@ -62,16 +63,9 @@ def _lacks(table: Table, role: str, remedy: str) -> InputError:
     )
 
 
-def _check_gold(table: Table, row: Row, golds: list[str], options: list[str]) -> None:
-    if not golds:
-        raise table.error(row, "the gold is empty. Fill it in or remove the row.")
-    if len(options) > 1 and golds[0] not in options:
-        problem = f"the gold {golds[0]!r:.60} is not one of the options {options!r:.200}"
-        raise table.error(row, f"{problem}, so no answer can be right. Correct or remove the row.")
-
-
-def _items(table: Table, roles: Roles, kind: str | None, warn: Warn) -> Iterator[Doc]:
-    key, prompts = roles.key, list(map(roles.prompt_of, table.rows))
+def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Doc]:
+    key, table = roles.key, roles.key.table
+    prompts, items = list(map(roles.prompt_of, table.rows)), []
     outputs = [spell(row.values.get(roles.output or "")) for row in table.rows]
     if kind == "number" and all(key.options):
         raise InputError(f"Every row of {table.name} has options. Leave out --kind number.")
@@ -91,7 +85,8 @@ def _items(table: Table, roles: Roles, kind: str | None, warn: Warn) -> Iterator
             item["prompt"] = key.listed(prompt, options)  # Which option is B? The rules ask it.
         if labels:
             golds = [option_called(golds[0], labels, {}) or golds[0]]
-        yield item | {"options": options or labels, "gold": golds}
+        items.append(item | {"options": options or labels, "gold": golds})
+    return items
 
 
 def _mostly_name_no_option(outputs: list[str], options: list[list[str]]) -> bool:
@@ -170,12 +165,12 @@ def _holds_scores(roles: Roles, row: Row, options: list[str]) -> bool:
 
 def _holds_failures(table: Table, roles: Roles, warn: Warn) -> bool:
     """A request that failed has a message, and no output."""
-    if table.column("error").kind in ("number", "truth"):
-        return False
-    marked = (row for row in table.rows if _message(row.values.get("error")))
-    if answered := next((row for row in marked if _has_output(row, roles)), None):
+    marked = [row for row in table.rows if _message(row.values.get("error"))]
+    is_flag = table.column("error").kind in ("number", "truth")
+    answered = next((row for row in marked if _has_output(row, roles)), None)
+    if answered and not is_flag:
         warn(
             f"{table.place(answered)} has both an error and an output, so the column error was "
             "taken for one of your own. If it marks failed requests, empty their outputs."
         )
-    return not answered
+    return not answered and bool(marked or not is_flag)
