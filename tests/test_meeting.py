@@ -176,5 +176,5 @@ def test_a_readers_reply_that_was_cut_short_decides_nothing(store, tmp_path, fin
     results = Results(run)
     reading = secondreader.plan_reader(results, results.rows, GPT)
     reader = Results(answered(store, reading, lambda _: {"output": "12\n", "finish": finish}))
-    plan = secondreader.with_opinions(review.Reextraction(Rules(), []), results.rows, reader)
-    assert [opinion["answer"] for *_, opinion in plan.opinions["answers"]] == answers
+    opinions = secondreader.opinions_of(results.rows, reader)
+    assert [opinion["answer"] for opinion in opinions.values()] == answers
