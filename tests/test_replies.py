@@ -186,6 +186,7 @@ def test_a_number_is_read_as_it_was_written(number, form):
         ("Answer: 5 m/s", "5"),
         ("<details><summary>Thinking</summary>The answer is 5.</details>\n7", "7"),
         ("> Thinking: The answer is 5.\n> Or not.\n\n7", "7"),
+        ("<mm:think>The answer is 5.</mm:think>7", "7"),
         ("```thinking\nThe answer is 5\n```\n7", "7"),
     ],
 )

@@ -53,6 +53,7 @@ def decomposed(text):
         (CITY, "The capital of Peru is"),
         (CITY, "Let me think.\nPeru"),
         (CITY, "The answer is Li"),
+        (CITY, "I'm glad to help. The city that"),
     ],
 )
 @pytest.mark.parametrize("form", [{}, {"written_as": "reply"}])
@@ -200,6 +201,19 @@ def test_an_option_is_found_in_either_unicode_form():
     assert read("어디?", [decomposed("부산"), "서울"], "정답: 부산").answer == decomposed("부산")
 
 
+@pytest.mark.parametrize(
+    ("output", "answer"),
+    [
+        ("The capital of Peru is **Lima**. It lies on the coast.", "lima"),
+        ("Cusco is the capital of Peru.", "cusco"),
+        ("The capital of Chile is Santiago.", "capital of chile is santiago"),
+    ],
+)
+def test_a_sentence_that_says_the_question_back_is_no_part_of_the_answer(output, answer):
+    assert norm(read(*CITY, output).answer) == answer
+    assert read(*CITY, output, gold="Its capital is Lima.").answer == output
+
+
 OUTPUTS = ["paris", "**Paris**.", "It is Paris, France", "Pariis", "Lyon"]
 
 
@@ -263,6 +277,8 @@ async def test_a_near_miss_is_settled_in_review(store, tmp_path):
         ("Which?\n(A) 40\n(B) 45", ["40", "45"], "The answer is (B). We get \\boxed{50}"),
         ("Which?\n(A) 50\n(B) 45", ["50", "45"], "The answer is (B). We get \\boxed{50}"),
         ("Which?\n(A) red\n(B) 45 s", ["red", "45 s"], "B\n\n\\boxed{50}"),
+        (*SUM, "The answer is 5 degrees below zero."),
+        (*CITY, "The capital is not Cusco. It is Lima."),
         (*SUM, "The answer is 12. \\boxed{13}"),
         (*CITY, "The answer is Cusco.\n\\boxed{Lima}"),
         ("How many prefer tea?", "number", "There are 10 people, and 3 of them prefer tea."),

@@ -18,6 +18,8 @@ class Request:
     system: str | None = None
     kind: str = "choice"
     seed: int = 0
+    words: list[list[int]] | None = None
+    """Where a passage's words lie, if its table lists them."""
 
     @property
     def flat(self) -> str:

@@ -40,6 +40,7 @@ _FREE_TEXT: dict[str, Rule] = {
     **_TRIMMING,
     "echo": trimming.echo_before_text,
     "final-answer": freetext.final_answer,
+    "statement": freetext.statement,
     "phrase": freetext.phrase,
 }
 _EMPTIED = {

@@ -10,9 +10,9 @@ from probedeck.engine.extraction.case import REACH, Case
 from probedeck.engine.extraction.continuation import INVENTED
 from probedeck.engine.extraction.decision import Decision, Span
 from probedeck.engine.extraction.layout import Layout
-from probedeck.engine.extraction.words import is_a_name
+from probedeck.engine.extraction.words import FUNCTION_WORDS, is_a_name, words_of
 from probedeck.prompts.cells import parse_literal
-from probedeck.prompts.golds import norm
+from probedeck.prompts.golds import golds_of, norm
 
 NEAR = 80
 """The similarity, of 100, from which a wrong text may be another spelling of its gold."""
@@ -36,6 +36,28 @@ _SENTENCE_END = re.compile(
 
 def final_answer(case: Case) -> Decision | None:
     return _marked(case, marks.FINAL, "final-answer")
+
+
+def statement(case: Case) -> Decision | None:
+    """What a first sentence puts in the question's gap: "The capital of Peru is Lima."."""
+    link = case.cues(" <link> ")
+    if not _is_loose(case) or link.search(case.item.gold or "") or _stated(case, _PHRASE):
+        return None
+    if not (line := next(case.lines(), None)):
+        return None
+    stop = _SENTENCE_END.search(case.text, *line.span)
+    end = stop.start() if stop else line.end
+    if not (joint := link.search(case.text, line.start, end)) or case.is_cut_at(end):
+        return None
+    sides = (line.start, joint.start()), (joint.end(), end)
+    for asked, span in (sides, sides[::-1]):
+        words = set(words_of(case.text[slice(*asked)])) - FUNCTION_WORDS
+        if words and words <= case.question_words.difference(words_of(case.item.gold or "")):
+            said, reply = case.text[slice(*span)], case.text[case.start : case.end]
+            missed = norm(said) not in _golds(case) and _is_a_near_miss(case, reply)
+            doubtful = missed or marks.is_retracted(case, end)
+            return _decide(case, said, span, "statement", "says the question back", doubtful)
+    return None
 
 
 def phrase(case: Case) -> Decision | None:
@@ -68,7 +90,7 @@ def _opening(case: Case) -> Span | None:
     if not (pieces := pieces[: len(layout.pieces(gold, 0, len(gold)))]):
         return None
     start, end = pieces[0].start(), pieces[-1].end()
-    is_short = len(gold.split()) < 8 and not _SENTENCE_END.search(gold)
+    is_short = _is_loose(case) and len(gold.split()) < 8 and not _SENTENCE_END.search(gold)
     stop = _SENTENCE_END.search(case.text, start + 1, end) if is_short else None
     return start, stop.start() if stop else end
 
@@ -99,6 +121,10 @@ def _stated(case: Case, pattern: str) -> list[tuple[re.Match[str], Span]]:
         if marks.is_meant(case, mark) and not _is_content(case, mark)
         if (span := _introduced(case, mark)) and not case.is_cut_at(span[1])
     ]
+
+
+def _is_loose(case: Case) -> bool:
+    return bool(case.item.gold) and case.rules.match == "loose" and not case.is_rewriting
 
 
 def _is_a_key(mark: re.Match[str]) -> bool:
@@ -162,17 +188,18 @@ def _decide(
     if phrases := case.item.details.get("restore"):
         text = restore(text, phrases)
         case.note("restore", "expanded head words into their phrases")
-    if not case.is_rewriting and _is_a_near_miss(case, text):
+    if _is_loose(case) and _is_a_near_miss(case, text):
         note, doubtful = f"{note}, but it may be the gold in other words", True
     return case.decide(text, rule, note, span, doubtful)
 
 
+def _golds(case: Case) -> list[str]:
+    return list(map(norm, golds_of(case.item.to_doc())))
+
+
 def _is_a_near_miss(case: Case, text: str) -> bool:
     """Wrong, although it holds a gold, is a part of one, or is spelled almost like one."""
-    if not case.item.gold or case.rules.match == "exact":
-        return False
-    said = norm(text[:REACH])
-    golds = [norm(each) for each in (case.item.gold, *case.item.details.get("also_accept", ()))]
+    said, golds = norm(text[:REACH]), _golds(case)
     return said not in golds and any(
         f" {spaced(gold)} " in f" {spaced(said)} "
         or f" {spaced(said)} " in f" {spaced(gold)} "

@@ -31,7 +31,7 @@ _GOES_ON = re.compile(
     r"| ?(?:hours?|h|minutes?|min|feet|ft|pounds|lbs?|years?|dollars?|k?[gm]),? (?:and )?\d"
     r"|['′°] ?\d|\.?\(\d| and an? (?:half|third|quarter)"
     r"| (?:of )?an? (?:dozen|hundred)"
-    r"|(?: a)?(?:[ *}$]|\\text\w*\{)+(?:thousand|[mbtr]+illion)\b| below zero"
+    r"|(?: a)?(?:[ *}$]|\\text\w*\{)+(?:thousand|[mbtr]+illion)\b|°?(?: ?[a-zA-Z]+){0,2} below zero"
     r"| (?:squared|cubed|factorial|over \d|to the power)|<sup>|\*\*\d| ?(?:→|->) ?\d"
 )
 _CLOSED = r"(?:[ *$}]|\\right\))*"
@@ -200,7 +200,7 @@ def _claim(case: Case, numeral: Numeral) -> Claim:
         doubt = "what stands before it may be a minus"
     elif _AFTER_AN_OPERATOR.search(before) or _IN_A_FORMULA.match(after):
         doubt = "it may be a part of a formula"
-    elif written[0].isalpha() and re.match(r"[- ][a-z]+(?<!mon)(?<!leng)ths?\b", after):
+    elif re.match(r"[- ][a-z]*(?:n|f|d|x|gh|ur|ie)(?<!mon)(?<!wid)ths?\b", after):
         doubt = "it may be a part of a fraction"
     elif _GOES_ON.match(after):
         doubt = "what follows may be a part of the number"

@@ -12,7 +12,7 @@ ECHO_SIMILARITY = 0.9
 LONGEST_PREAMBLE = 400
 """How much chat scaffolding may stand before a repeated prompt."""
 _VISIBLE = re.compile(r"\S+")
-_THINKING = r"(?:(?:seed:)?think|thinking|reasoning|thought|scratchpad|analysis)"
+_THINKING = r"(?:(?:\w{1,9}[:|])?think(?::\w+)?|thinking|reasoning|thought|scratchpad|analysis)"
 # The last of each are gpt-oss's channels, with their marks and as they read without them.
 _THINKING_OPENS = re.compile(
     rf"<{_THINKING}(?: \w+=[^<>]{{0,80}})?>|\[THINK\]|◁think▷"

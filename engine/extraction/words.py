@@ -35,9 +35,10 @@ ENGLISH = (FUNCTION_WORDS | {"answer", "total", "there", "many", "much", "she", 
     *("a", "an", "is", "was", "of", "to", "in", "on", "or", "do", "be", "by", "for", "had", "will")
 }
 """Common words that other languages do not have too."""
-LONGEST_NAME = 5
+LONGEST_NAME = 4
 _OF_A_CLAUSE = frozenset(
-    {"i", "i'll", "we", "let", "let's", "is", "are", "was", "has", "sure", "okay", "hmm", "step"}
+    {"i", "i'm", "i'll", "we", "you", "let", "let's", "is", "are", "was", "has", "question"}
+    | {"sure", "okay", "certainly", "hmm", "step"}
 )
 # Options that are also everyday words count only where they stand alone.
 _EVERYDAY = frozenset(
