@@ -27,8 +27,10 @@ class Caller:
         self.settings, self.transport, self._purse = settings, transport, purse
         self.parameters = Parameters(settings)
         self.is_llama_cpp = self.is_ollama = False
+        self.served = ""
+        """What the server last called its model."""
         self.latest = threading.local()
-        """Its `reply` is the last one to this thread."""
+        """Its `provider` is whom a router gave this thread's last request to."""
         self._path = "/chat/completions" if settings.endpoint == "chat" else "/completions"
         self._fits: float = SMALLEST_CONTEXT
         """The server is known to read prompts of fewer tokens than this whole."""
@@ -60,7 +62,7 @@ class Caller:
             parameters.accepted.update(body)
             if parameters.has_strayed(reply.provider, body):
                 continue
-            self.latest.reply = reply
+            self.served, self.latest.provider = reply.model, reply.provider
             self.is_llama_cpp |= reply.is_from_llama_cpp
             self.is_ollama |= reply.is_from_ollama
             if (count := reply.usage.prompt_tokens) and self._was_cut(request, usage, count):

@@ -32,10 +32,10 @@ class Exchange:
             return {"error": str(error)}
         if self.transport.is_quoted_in(str(response)):
             return {"error": "The reply holds the key that was sent with it, so it is not stored."}
-        if reply := getattr(self._caller.latest, "reply", None):
-            response |= {"served": reply.model} if reply.model else {}
-            if isinstance(reply.provider, str):
-                response.setdefault("via", {})["provider"] = reply.provider
+        if served := self._caller.served:
+            response["served"] = served
+        if isinstance(provider := getattr(self._caller.latest, "provider", None), str):
+            response.setdefault("via", {})["provider"] = provider
         if caveats := response.pop("caveats", []) + self._caveats_of_server():
             response["caveats"] = caveats
         adapted = dict(self._parameters.adapted)

@@ -12,7 +12,8 @@ RETESTED = 32
 """So many replies show a change to one in ten with a chance of 97%."""
 CHANCE_CHANGES = 3
 """So many may differ by rounding alone, which is no reason to stop a run."""
-ROUNDING_NATS = 0.01
+ROUNDING_NATS = 0.05
+"""With its keys in half precision, llama.cpp strays from its own scores by 0.01."""
 
 
 def sample_of(records: Sequence[Doc], settings: Settings) -> tuple[list[Request], Responses]:
