@@ -47,7 +47,10 @@ def baseline_of(item: Item, settings: Settings) -> Item | None:
 
 
 def request_key(item: Item, repeat: int, settings: Settings) -> str:
-    options = [item.kind, item.options] if settings.mode == "score" or settings.until else None
+    needs_options = settings.mode == "score" or settings.until
+    options: list[object] | None = [item.kind, item.options] if needs_options else None
+    if settings.masking == "within-word" and item.kind == "passage":
+        options = [options, _listed_words(item)]
     # Samples must be independent, and a run without the cache must really ask each time.
     separate = settings.sampled or not settings.cache
     draw = [settings.seed, item.id, repeat] if separate else None
@@ -55,4 +58,9 @@ def request_key(item: Item, repeat: int, settings: Settings) -> str:
 
 
 def request_of(item: Item, key: str) -> Request:
-    return Request(key, item.prompt, item.options, item.system, item.kind, int(key[:7], 16))
+    seed, words = int(key[:7], 16), _listed_words(item) or None
+    return Request(key, item.prompt, item.options, item.system, item.kind, seed, words)
+
+
+def _listed_words(item: Item) -> list[list[int]]:
+    return [word[:2] for word in item.details.get("words", ())]

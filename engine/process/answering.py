@@ -272,11 +272,13 @@ class AnswerJob(RunJob):
             )
         elif response.get("finish") == "length":
             cut = f"Some outputs were cut at {self.settings.max_new_tokens} tokens"
+            answer = reading["answer"]
+            reaches_the_cut = answer and response["output"].rstrip().endswith(answer)
             if reading["rule"] == "truncated":
                 self.warn(
                     f"{cut} before they gave an answer, and have none. Raise --max-new-tokens."
                 )
-            elif item.kind == "text" and (reading["doubtful"] or "source" in item.details):
+            elif item.kind == "text" and (reaches_the_cut or "source" in item.details):
                 self.warn(f"{cut}, which lowers their scores. Raise --max-new-tokens.")
 
 
