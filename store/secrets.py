@@ -62,19 +62,19 @@ class Secrets:
         is_secret = named or (isinstance(value, str) and looks_random(value))
         return self._hide(str(value)) if is_secret else value
 
-    def revealed(self, value: Any) -> Any:
+    def revealed(self, value: Any, place: str = "address") -> Any:
         def secret_of(match: re.Match[str]) -> str:
             if self._name_of(secret := self.found.get(match[1], "")) != match[1]:
                 raise Paused(
-                    f"A secret in this run's address or request fields is not stored. Export it "
-                    f"as {match[1]}, and resume."
+                    f"The secret in this run's {place} is not in the store. Export it as "
+                    f"{match[1]}, and resume."
                 )
             return secret
 
         if isinstance(value, dict):
-            return {key: self.revealed(each) for key, each in value.items()}
+            return {key: self.revealed(each, f"request field {key}") for key, each in value.items()}
         if isinstance(value, list):
-            return [self.revealed(each) for each in value]
+            return [self.revealed(each, place) for each in value]
         return _VARIABLE.sub(secret_of, value) if isinstance(value, str) else value
 
 

@@ -23,12 +23,13 @@ KEY, TOKEN, FIELD = "sk-proj-made0up1for2this3test", "t0k3n-made-up-4711", "hunt
 
 
 @pytest.fixture(autouse=True)
-def own_shell():
-    with mock.patch.dict(os.environ):
+def own_shell(tmp_path):
+    with mock.patch.dict(os.environ, XDG_STATE_HOME=str(tmp_path / "own")):
         yield
 
 
-def new_shell():
+def new_account(home):
+    os.environ["XDG_STATE_HOME"] = str(home)
     for name in [name for name in os.environ if name.startswith("PROBEDECK_")]:
         del os.environ[name]
 
@@ -87,15 +88,15 @@ def test_secrets_reach_the_server_alone_and_a_run_can_be_resumed(
             for path in store.path.glob("runs/*/*.json"):
                 whole = Secrets(url, secrets).revealed(json.loads(path.read_text()))
                 path.write_text(json.dumps(whole))
-        new_shell()
+        new_account(tmp_path / "colleague")
         shared = shared_by(store, tmp_path, capsys)
         assert "top_k=5" in shared and not [s for s in (KEY, TOKEN, FIELD) if s in shared]
         (run,) = store.runs()
         runs.start(store, run)
         if not stored_earlier:
             assert run.state().status == "paused" and any(n in run.state().reason for n in secrets)
-            os.environ |= {name: value for name, value in secrets.items() if value != TOKEN}
-            os.environ["OPENAI_BASE_URL"] = url
+            new_account(tmp_path / "own")
+            assert (tmp_path / "own/probedeck").stat().st_mode & 0o077 == 0
             runs.start(store, run)
     assert run.state().status == "done" and set(server.paths) == {f"/{TOKEN}/v1/chat/completions"}
     assert all(fields.items() <= body.items() for body in server.requests)

@@ -14,6 +14,7 @@ from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
+from probedeck.store.recent import recall, retain
 from probedeck.store.secrets import Secrets, hide, origin
 
 AI21_SHUTDOWN = (
@@ -119,8 +120,7 @@ def revealed(settings: Settings, environment: Mapping[str, str]) -> Settings:
     """With the secrets of the address and request fields, for requests and cache names alone."""
     if not settings.base_url:
         return settings
-    in_shell = hide({"base_url": environment.get(PROVIDERS[settings.provider].url_variable)})[1]
-    secrets = Secrets(settings.base_url, {**environment, **in_shell})
+    secrets = Secrets(settings.base_url, {**recall("secrets"), **environment})
     url, fields = secrets.revealed([settings.base_url, settings.request_fields])
     return replace(settings, base_url=url, request_fields=fields)
 
@@ -142,7 +142,9 @@ def checked(settings: Settings) -> Settings:
             f"query in it. A key belongs in {provider.key_variable}."
         )
     hidden, secrets = hide({"base_url": url.rstrip("/"), "request_fields": settings.request_fields})
-    os.environ.update(secrets)  # They reach the worker as a key does, and are never stored.
+    if secrets:
+        retain("secrets", recall("secrets") | secrets)  # In the user's own folder, for `resume`.
+        os.environ.update(secrets)  # For the worker, since that folder may be read-only.
     settings = priced(replace(settings, **hidden))
     if not name:
         raise InputError(f"Name the model, as in {settings.provider}:NAME.")
