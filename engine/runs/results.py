@@ -16,6 +16,7 @@ from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, TableName
+from probedeck.store.secrets import with_fields_hidden
 
 # What is written first is read last, so that no correction precedes its record.
 _READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
@@ -44,7 +45,12 @@ def columns_of(doc: Doc) -> Factors:
 def current_reader(folder: RunFolder) -> Doc | None:
     """The second reader's `model`, and its own `run` and `signature`."""
     opinions = folder.table("opinions").after()
-    return opinions[-1]["reader"] if opinions else None
+    return _reader_in(opinions[-1]) if opinions else None
+
+
+def _reader_in(opinions: Doc) -> Doc | None:
+    reader: Doc | None = opinions["reader"]
+    return reader and reader | {"signature": with_fields_hidden(reader["signature"])}
 
 
 def is_unsettled(reading: Doc) -> bool:
@@ -185,7 +191,7 @@ class Results:
 
     def _adopt(self, opinions: Doc) -> None:
         """A run has one second reader, so these replace all earlier opinions."""
-        self.reader = opinions["reader"]
+        self.reader = _reader_in(opinions)
         given = {(item_id, repeat): each for item_id, repeat, each in opinions["answers"]}
         for row in self.rows:
             row.opinion = given.get(row.slot)
