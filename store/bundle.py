@@ -16,6 +16,7 @@ from probedeck.saving import saving
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.secrets import with_fields_hidden
 from probedeck.store.staging import Staging
 from probedeck.store.store import FORMAT_VERSION, Store
 
@@ -59,8 +60,12 @@ def _pack(run: RunFolder, archive: zipfile.ZipFile) -> Doc:
     state, lines = run.state(), {}
     for name in get_args(TableName):
         if name not in _ADDED_TABLES or run.table_path(name).exists():
+            documents = run.table(name).after()
+            for reader in (doc["reader"] for doc in documents if name == "opinions"):
+                if reader:  # An older one may hold a key.
+                    reader["signature"] = with_fields_hidden(reader["signature"])
             with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
-                file.writelines(encode(documents := run.table(name).after()))
+                file.writelines(encode(documents))
             lines[name] = len(documents)
     return {
         "id": run.id,
@@ -78,9 +83,16 @@ def read_bundle(store: Store, path: Path, try_out: Callable[[RunFolder], None]) 
         (manifest,) = _documents(members, _MANIFEST, {"format": int, "runs": list})
         if manifest["format"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer probedeck. Upgrade to open it.")
+        if len({entry["id"] for entry in manifest["runs"]}) < len(manifest["runs"]):
+            raise ValueError("an id is there twice")
+        taken = {None, "last", *(run.name for run in store.runs())}
         with store.adding() as staging:
             for entry in manifest["runs"]:
-                try_out(_add(store, staging, members, entry))
+                run = _add(store, staging, members, entry)
+                if entry["name"] not in taken:
+                    run.rename(str(entry["name"]))
+                    taken.add(entry["name"])
+                try_out(run)
     return staging.runs
 
 
@@ -150,7 +162,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolder:
     run_id = entry["id"]
-    if not re.fullmatch(r"[0-9a-f]{8}", run_id) or run_id in (run.id for run in staging.runs):
+    if not re.fullmatch(r"[0-9a-f]{8}", run_id):
         raise ValueError(run_id)
     if (store.path / "runs" / run_id).exists():
         raise InputError(f"The store has run {run_id} already. Delete it, or use another --store.")
@@ -165,8 +177,6 @@ def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolde
     }
     state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
     run = staging.add(spec, state, tables, run_id)
-    if entry["name"] not in (None, "last", *(other.name for other in store.runs())):
-        run.rename(str(entry["name"]))
     for experiment, place in entry.get("experiments", {}).items():
         run.join(experiment, str(place))
     return run

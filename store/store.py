@@ -1,9 +1,11 @@
 """The store's folder: its format version, and finding and creating runs."""
 
+import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from probedeck.errors import InputError, StoreError
@@ -46,25 +48,51 @@ class Store:
     def check_writable(self) -> None:
         write_json(self._marker, read_json(self._marker))
 
-    def _folders(self) -> list[RunFolder]:
+    def ids(self) -> frozenset[str]:
         finish_reveals(self.path / "runs")
-        return list(map(RunFolder, self.path.glob("runs/[!.]*/")))
+        with suppress(OSError), os.scandir(self.path / "runs") as entries:
+            return frozenset(e.name for e in entries if e.name[0] != "." and e.is_dir())
+        return frozenset()
+
+    def _folders(self) -> list[RunFolder]:
+        return [RunFolder(self.path / "runs" / name) for name in sorted(self.ids())]
 
     def find(self, name: str) -> RunFolder:
         """The run with this id or name, or else with an id that starts so."""
-        folders = self._folders()
-        matches = [run for run in folders if run.id == name]
-        matches = matches or [run for run in folders if run.name == name]
-        matches = matches or [run for run in folders if name and run.id.startswith(name)]
-        if not matches:
-            raise InputError(
-                f"No run {name!r} in the store {self.path}. `probedeck runs` lists the runs, and "
-                "--store DIR chooses another store."
-            )
-        if len(matches) > 1:
-            ids = ", ".join(run.id for run in matches)
-            raise InputError(f"{name!r} starts several runs: {ids}. Give more of the id.")
-        return matches[0]
+        return self.find_each([name])[0]
+
+    def find_each(self, names: Iterable[str]) -> list[RunFolder]:
+        """As `find`, reading the store at most once."""
+        folders = cache(self._folders)
+        named = cache(lambda: {run.name: run for run in folders()})
+
+        def find(name: str) -> RunFolder:
+            if name.isalnum() and os.path.isdir(path := self.path / "runs" / name):
+                return RunFolder(path)
+            if name in named():
+                return named()[name]
+            matches = [run for run in folders() if name and run.id.startswith(name)]
+            if not matches:
+                raise InputError(
+                    f"No run {name!r} in the store {self.path}. `probedeck runs` lists the runs, "
+                    "and --store DIR chooses another store."
+                )
+            if len(matches) > 1:
+                ids = ", ".join(run.id for run in matches)
+                raise InputError(f"{name!r} starts several runs: {ids}. Give more of the id.")
+            return matches[0]
+
+        return list(map(find, names))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """For a block that looks at the runs, and then adds or deletes some by what it saw."""
+        self.create()
+        with ExitStack() as stack:
+            with writing(self.path):
+                lock = stack.enter_context((self.path / "runs.lock").open("a"))
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     @contextmanager
     def adding(self) -> Iterator[Staging]:

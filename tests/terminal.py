@@ -62,7 +62,7 @@ class Terminal:
 
     def type(self, keys, sees=None):
         self._mark = len(self.received)
-        os.write(self._master, keys.encode())
+        os.write(self._master, keys if isinstance(keys, bytes) else keys.encode())
         if sees:
             self.sees(sees)
 

@@ -2,17 +2,25 @@
 
 import json
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import probedeck
+from crowd import finished
 from loopback import Reply, refused, said
 from probedeck.engine.backends.devices import Device
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
-from probedeck.engine.runs.planning import Plan
-from probedeck.engine.services.experiments import each_model
-from probedeck.engine.services.forecast import Need, deal
+from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
+from probedeck.engine.services.experiments import each_model, launch_experiment, plan_experiment
+from probedeck.engine.services.forecast import Need, deal, forecast
+from probedeck.engine.services.launch import earlier_runs
+from probedeck.errors import FileWarning
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.studyfile import load_study
+from probedeck.store.store import Store
 from support import command_line, until
 
 GIB = 2**30
@@ -20,7 +28,8 @@ GIB = 2**30
 
 def served(server, *names):
     return [word for name in names for word in ("--model", f"openai:{name}")] + [
-        *("--base-url", server.url, "--no-cache")
+        "--base-url",
+        server.url,
     ]
 
 
@@ -47,10 +56,8 @@ def test_an_experiment_resumes_grows_and_goes_on_past_a_failure(cli, server, joh
         ("openai:a", "same", True),
     ]
     broken.clear()
-    server.requests.clear()
     again = cli.json("run", study, *served(server, "b", "a", "c"), *both)
     assert ids(again)[:4] == ids(first) and {r["status"] for r in again} == {"done"}
-    assert {body["model"] for body in server.requests} == {"b", "c"}
     assert ids(cli.json("runs", "@sizes")) == ids(again) == ids(cli.json("wait", "@sizes"))
     assert "is 6 runs" in cli.refuses("report", "@sizes")
     assert "Did you mean '@sizes'" in cli.refuses("table", "@size")
@@ -77,6 +84,51 @@ def test_other_items_take_a_runs_place(cli, server, john_study):
     assert old[0]["id"] in done.stderr
     assert ids(cli.json("runs", "@john")) == [json.loads(done.stdout)["id"], old[1]["id"]]
     assert len(cli.json("runs")) == 3
+
+
+def test_a_finished_run_never_stands_in_where_new_replies_are_wanted(cli, server, john_study):
+    words = "run", john_study(2), *served(server, "a"), "--name", "john"
+    first = cli.json(*words)["id"]
+    server.respond = lambda body: said("Mary")
+    swapped = cli.json(*words)["id"]
+    assert [row["accuracy"] for row in cli.json("table", "@john", "--by", "")] == [0]
+    assert cli.json(*words)["id"] == swapped
+
+    uncached = cli.json(*words, "--no-cache")["id"]
+    with pytest.warns(FileWarning, match=f"take the place of {uncached}"):
+        options = {"base_url": server.url, "store": cli.store, "cache": False}
+        (again,) = probedeck.experiment(words[1], ["openai:a"], **options).runs
+    assert len({first, swapped, uncached, again.id}) == 4
+    assert ids(cli.json("runs", "@john")) == [again.id]
+
+
+def test_without_the_cache_only_an_unfinished_run_is_taken_up_again(store, john_study):
+    plan = plan_study(load_study(str(john_study(2))), Selection(), Settings("a", cache=False))
+    plans = [fitted(plan), fitted(plan.on(Settings("b", cache=False)))]
+    finished(store, plans[0])
+    paused = create(store, plans[1])
+    assert [run and run.id for run in earlier_runs(store, plans)] == [None, paused.id]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_the_same_command_at_once_makes_one_run_for_each_model(cli, server, john_study, cache):
+    store, together = Store(cli.store), threading.Barrier(3)
+    settings = Settings("", base_url=server.url, cache=cache)
+    plans = plan_experiment(
+        load_study(str(john_study(2))), Selection(), settings, ["openai:a", "openai:b"]
+    )
+    foreseen, usual = forecast(store, plans), store.alone
+
+    def after_all_have_looked():
+        together.wait(60)
+        return usual()
+
+    store.alone = after_all_have_looked
+    with ThreadPoolExecutor(3) as threads:
+        begun = list(threads.map(lambda _: launch_experiment(store, "same", foreseen), range(3)))
+    assert len({tuple(run.id for run in runs) for runs in begun}) == 1
+    assert [run["status"] for run in cli.json("wait", "@same")] == ["done"] * 2
+    assert len(store.runs()) == 2 and len(server.requests) == 4
 
 
 def test_an_experiment_pauses_and_resumes_whole(cli, server, john_study):

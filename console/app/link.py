@@ -4,9 +4,12 @@ The link's speed cannot be measured from here: sshd and tmux take output far fas
 pass it on. So redraws that no key asked for keep to a budget that a slow link can afford.
 """
 
+import codecs
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from textual.drivers import linux_driver
 
@@ -41,9 +44,14 @@ class Budget:
 BUDGET = Budget()
 
 
+def _lenient_decoder(encoding: str) -> Callable[[], codecs.IncrementalDecoder]:
+    return partial(codecs.getincrementaldecoder(encoding), errors="replace")
+
+
 class MeteredDriver(linux_driver.LinuxDriver):
     def run_input_thread(self) -> None:
-        vars(linux_driver)["XTermParser"] = KeyParser  # The driver has no way to be given one.
+        # The driver has no way to be given either. Its own decoder dies of one stray byte.
+        vars(linux_driver).update(XTermParser=KeyParser, getincrementaldecoder=_lenient_decoder)
         super().run_input_thread()
 
     def write(self, data: str) -> None:

@@ -9,6 +9,7 @@ from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import confirm, say, show, show_table
 from probedeck.engine.analysis.table import Table, column
 from probedeck.engine.core.outcome import NOT_RUN
+from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import with_parts
 from probedeck.engine.runs.probes import points
 from probedeck.engine.runs.summary import summary
@@ -43,13 +44,15 @@ def name_command(parser: ArgumentParser) -> Action:
 
 def delete_command(parser: ArgumentParser) -> Action:
     """Delete runs with their records, overrides and checkpoints. The cache keeps their responses.
-    Deleting an experiment spares the runs that another one also has."""
+    Deleting an experiment spares the runs that it did not start, or that another one has."""
     shared.add_runs(parser)
     parser.add_argument("--yes", action="store_true", help="do not ask")
 
     def act(arguments: Namespace) -> None:
         store, several = Store(arguments.store), shared.names_a_set(arguments)
         deletion = plan_deletion(store, arguments.runs)
+        if deletion.note:
+            say(deletion.note)
         confirm(deletion.question, arguments.yes)
         deletion.carry_out(store)
         ids = [run.id for run in deletion.doomed]
@@ -82,7 +85,8 @@ def bundle_command(parser: ArgumentParser) -> Action:
 
     def act(arguments: Namespace) -> None:
         store, named = Store(arguments.store), shared.find_runs(arguments)
-        probed = [point.run for run in named for point in points(store, run)]
+        finetunes = [run for run in named if spec_of(run).kind == "finetune"]
+        probed = [point.run for run in finetunes for point in points(store, run)]
         chosen = with_parts(store, [*named, *probed])
         write_bundle(chosen, arguments.output)
         done = {"output": str(arguments.output), "runs": [run.id for run in chosen]}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from probedeck.engine.analysis.compare import add_holm, compare
 from probedeck.engine.analysis.measured import (
@@ -51,7 +52,8 @@ def side_by_side(
     chosen = Measures(runs[0]).find(measure)
     is_accuracy, rows = chosen.name == "accuracy", []
     abouts, notes = _abouts(runs)
-    for results, about in zip(runs, abouts, strict=True):
+    references = _likest_earlier(runs) if tests is True else [tests or None] * len(runs)
+    for results, about, reference in zip(runs, abouts, references, strict=True):
         named = measure or (None if Measures(results).main.name == chosen.name else chosen.name)
         if any(row.doc["repeat"] for row in results.rows):
             named = chosen.name  # Then an item's records count as one in the interval.
@@ -60,7 +62,6 @@ def side_by_side(
         groups: list[Doc] = [
             about | g | {"chance": chance} for g in report(results, own, where, measure=named).rows
         ]
-        reference = tests if isinstance(tests, Results) else tests and _reference(runs, results)
         if reference and reference.folder.id != results.folder.id:
             notes += _test(groups, (results, reference), own, where or {}, named)
         rows += groups
@@ -127,36 +128,42 @@ def _abouts(runs: Sequence[Results]) -> tuple[list[Doc], list[str]]:
     made = [choices(results.folder, results.state) for results in runs]
     began = [bool(results.state.model or results.rows) for results in runs]
 
-    def differing(about: Doc, same: Sequence[str]) -> list[str]:
-        peers = [
-            each
-            for each, other, known in zip(made, abouts, began, strict=True)
-            if known and all(other[name] == about[name] for name in same)
-        ]
-        names = {name: None for each in peers for name in each if name not in _HARMLESS}
-        return [name for name in names if len({spell(each.get(name)) for each in peers}) > 1]
+    def differing(same: Sequence[str]) -> list[list[str]]:
+        """For each run, the choices that differ among those that share these with it."""
+        keys = [tuple(about[name] for name in same) for about in abouts]
+        peers: dict[object, list[Doc]] = {}
+        for key, own in compress(zip(keys, made, strict=True), began):
+            peers.setdefault(key, []).append(own)
+        found = {key: _differing(own) for key, own in peers.items()}
+        return [found.get(key, []) for key in keys]
 
-    for about, own in zip(abouts, made, strict=True):
-        if names := differing(about, ("model", *_DESIGN)):
+    for about, own, names in zip(abouts, made, differing(("model", *_DESIGN)), strict=True):
+        if names:
             about["setting"] = " ".join(
                 f"{name}:{spell(own.get(name)) or 'none'}" for name in names
             )
-    others = {name: None for about in abouts for name in differing(about, ("study", "mode"))}
+    others = {name: None for names in differing(("study", "mode")) for name in names}
     spoken = ("the number of items" if name == "n" else name for name in others)
     note = f"The runs also differ in {', '.join(spoken)}. Their signatures say how."
     return abouts, [note] * bool(others)
 
 
-def _reference(runs: Sequence[Results], results: Results) -> Results | None:
-    """The first run before this one that is most like it in study, mode and template."""
+def _differing(made: Sequence[Doc]) -> list[str]:
+    names = {name: None for each in made for name in each if name not in _HARMLESS}
+    return [name for name in names if len({spell(each.get(name)) for each in made}) > 1]
 
-    def likeness(other: Results) -> tuple[bool, bool]:
-        one, two = results.spec, other.spec
-        return one.settings.mode == two.settings.mode, one.template == two.template
 
-    before = runs[: _ids(runs).index(results.folder.id)]
-    peers = [other for other in before if other.spec.study == results.spec.study]
-    return max((o for o in peers if o.state.completed), key=likeness, default=None)
+def _likest_earlier(runs: Sequence[Results]) -> Iterator[Results | None]:
+    """For each run, the first one before it of its study that is most like it in mode, and then
+    in template."""
+    first: dict[object, Results] = {}
+    for results in runs:
+        spec = results.spec
+        study, mode, template = spec.study, spec.settings.mode, spec.template
+        kinds = (study, mode, template), (study, mode), (study, None, template), (study,)
+        yield next((first[kind] for kind in kinds if kind in first), None)
+        for kind in kinds if results.state.completed else ():
+            first.setdefault(kind, results)
 
 
 def _test(
@@ -224,11 +231,13 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
             models = short
             break
     parts = [k for k in _DESIGN if len({row[k] for row in runs.values()}) > 1] + ["setting"]
-    labels: dict[str, str] = {}
+    is_one_model = len(set(models.values())) == 1
+    labels, taken = dict[str, str](), set[str]()
     for run, row in runs.items():
-        model = "" if along and len(set(models.values())) == 1 else models[run]
+        model = "" if along and is_one_model else models[run]
         label = " ".join(filter(None, [model, *(spell(row.get(key)) for key in parts)]))
-        labels[run] = f"{label} ({run})" if label in labels.values() and not along else label
+        labels[run] = f"{label} ({run})" if label in taken and not along else label
+        taken.add(label)
     return labels
 
 

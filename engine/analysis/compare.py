@@ -117,14 +117,13 @@ def with_mcnemar(counts: Doc) -> Doc:
 
 def add_holm(groups: Sequence[Doc]) -> None:
     """Holm's correction over the groups that have a p."""
-    from statsmodels.stats.multitest import multipletests
-
+    # Not statsmodels': it collects garbage at each call, which takes longer with every open run.
+    known = sorted((group for group in groups if group["p"] is not None), key=lambda g: g["p"])
     for group in groups:
         group["p_holm"] = None
-    if known := [group for group in groups if group["p"] is not None]:
-        adjusted = multipletests([group["p"] for group in known], method="holm")[1]
-        for group, p in zip(known, adjusted, strict=True):
-            group["p_holm"] = float(p)
+    highest = 0.0
+    for rank, group in enumerate(known):
+        group["p_holm"] = highest = max(highest, min(1.0, float(group["p"]) * (len(known) - rank)))
 
 
 def compare(

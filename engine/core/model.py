@@ -1,5 +1,6 @@
 """Which model a run was on: the one source of labels, and of what counts as the same model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -31,9 +32,9 @@ class Model:
 
 def distinct_labels(models: Sequence[Model]) -> dict[Model, str]:
     """Labels that also tell apart a retrained folder, or one name on two servers."""
-    labels = {}
+    labels, sharing = {}, Counter(label for label, _ in {(each.label, each) for each in models})
     for model in models:
-        shared = any(other.label == model.label and other != model for other in models)
+        shared = sharing[model.label] > 1
         detail = model.base_url or (model.revision or "")[:7]
         labels[model] = f"{model.label} [{detail}]" if shared and detail else model.label
     return labels

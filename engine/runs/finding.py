@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
 from probedeck.engine.core.spec import CHECKPOINTS, RunSpec, spec_of
 from probedeck.engine.runs.results import Results
@@ -24,12 +26,7 @@ def listed(store: Store) -> list[tuple[RunFolder, RunSpec]]:
 
 def find_run(store: Store, name: str) -> RunFolder:
     """By id, the start of one, name, or `last`."""
-    # A probe is no run that the user began, and `pause last` must still mean its finetune.
-    if name == "last" and (runs := [r for r, spec in listed(store) if spec.role != "probe"]):
-        return runs[-1]
-    if (members := _members(store, name)) is None:
-        return store.find(name)
-    if len(members) > 1:
+    if len(members := find_runs(store, [name])) > 1:
         ids = ", ".join(run.id for run in members[:6]) + ", …" * (len(members) > 6)
         raise InputError(f"{name} is {len(members)} runs, and one is needed here. Choose: {ids}.")
     return members[0]
@@ -37,8 +34,19 @@ def find_run(store: Store, name: str) -> RunFolder:
 
 def find_runs(store: Store, names: Iterable[str]) -> list[RunFolder]:
     """Each run once. `@NAME` stands for the runs of an experiment."""
-    found = (run for name in names for run in _members(store, name) or [find_run(store, name)])
-    return list({run.id: run for run in found}.values())
+    names, meant = list(names), dict[str, list[RunFolder]]()
+    if marked := [name for name in names if name.startswith("@")]:
+        meant = {f"@{name}": runs for name, runs in experiments(store).items()}
+        # A run's own name may start so.
+        if unknown := set(marked) - meant.keys():
+            for name in sorted(unknown - {run.name for run in store.runs()}):
+                raise InputError(f"No experiment {name}. {suggest(name, meant)}")
+    # A probe is no run that the user began, and `pause last` must still mean its finetune.
+    if "last" in names and (runs := [r for r, spec in listed(store) if spec.role != "probe"]):
+        meant["last"] = runs[-1:]
+    rest = [name for name in names if name not in meant]
+    meant |= {name: [run] for name, run in zip(rest, store.find_each(rest), strict=True)}
+    return list({run.id: run for name in names for run in meant[name]}.values())
 
 
 def experiments(store: Store) -> dict[str, list[RunFolder]]:
@@ -53,23 +61,20 @@ def experiments(store: Store) -> dict[str, list[RunFolder]]:
     }
 
 
-def _members(store: Store, name: str) -> list[RunFolder] | None:
-    if not name.startswith("@"):
-        return None
-    if (members := (known := experiments(store)).get(name[1:])) is None:
-        with suppress(InputError):
-            return [store.find(name)]  # A run's own name may start so.
-        raise InputError(f"No experiment {name}. {suggest(name, (f'@{each}' for each in known))}")
-    return members
-
-
 def derived(store: Store, run: RunFolder, *roles: str) -> list[tuple[RunFolder, RunSpec]]:
     """The runs that were made for this one in these roles, oldest first."""
-    return [
-        (other, spec)
-        for other, spec in described(store.runs())
-        if spec.origin and spec.origin.of == run.id and spec.role in roles
-    ]
+    made = _made_for(store.path, store.ids()).get(run.id, [])
+    return [(other, spec) for other, spec in described(map(RunFolder, made)) if spec.role in roles]
+
+
+@lru_cache(maxsize=2)
+def _made_for(store: Path, _ids: frozenset[str]) -> dict[str, list[Path]]:
+    """What a run was made for never changes, so this holds until runs come or go."""
+    made: dict[str, list[Path]] = {}
+    for run, spec in described(Store(store).runs()):
+        if spec.origin:
+            made.setdefault(spec.origin.of, []).append(run.path)
+    return made
 
 
 def evaluations(store: Store, finetune: RunFolder) -> dict[str, RunFolder]:

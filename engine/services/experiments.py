@@ -1,28 +1,30 @@
 """Experiments: named sets of runs, which `@NAME` stands for."""
 
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from itertools import product
 
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import RunSpec
-from probedeck.engine.runs.finding import described, experiments
+from probedeck.engine.core.spec import RunSpec, spec_of
+from probedeck.engine.runs.finding import experiments
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.services.forecast import Forecast
-from probedeck.engine.services.launch import Approve, launch
-from probedeck.errors import FileWarning, InputError
+from probedeck.engine.services.launch import Approve, by_model, launch, model_key
+from probedeck.errors import InputError, StoreError, warn_user
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study import Study
 from probedeck.store.files import timestamp
-from probedeck.store.run import RunFolder
+from probedeck.store.run import RunFolder, TableName
 from probedeck.store.store import Store
 
-_ONLY_LOCAL = (
-    *("revision", "quantize", "bos", "dtype", "device", "batch_size", "fast", "chat"),
-    *("masking", "until", "products", "sampler"),
-)
-_ONLY_SERVED = ("base_url", "budget", "request_fields", "endpoint", "concurrency", "timeout")
+_OWN, _ADOPTED = " own", " adopted"
+"""One of these ends a run's place in an experiment."""
+_CORRECTIONS: tuple[TableName, ...] = ("overrides", "readings", "opinions")
+LAUNCH_SECONDS = 60
+"""An experiment's own runs were made at most this long before they joined it."""
 
 
 def _or(given: Sequence[str], default: str | None) -> Sequence[str | None]:
@@ -38,10 +40,8 @@ def each_model(
         for model, revision in product(models, _or(revisions, settings.revision))
     ]
     if len({each.provider == "local" for each in found}) > 1:
-        for index, each in enumerate(found):
-            foreign = _ONLY_SERVED if each.provider == "local" else _ONLY_LOCAL
-            found[index] = replace(each, **{name: getattr(Settings, name) for name in foreign})
-    return [each for index, each in enumerate(found) if each not in found[:index]]
+        found = [each.suited() for each in found]
+    return list({(each.model, each.revision): each for each in found}.values())
 
 
 def plan_experiment(
@@ -72,29 +72,50 @@ def launch_experiment(
     """Start what has not been done. The experiment keeps its other runs, but for any that one of
     these does over with other items, wording or rules."""
     name = checked_name(name)
-    members = list(described(experiments(store).get(name, [])))
-    runs, now = launch(store, foreseen.plans, approve, reuse=True), timestamp()
-    fresh = {run.id for run in runs}
-    outdated = []
-    for index, (run, plan) in enumerate(zip(runs, foreseen.plans, strict=True)):
-        place = run.experiments.get(name) or f"{now} {index:06}"
-        for old, spec in members:
-            if old.id not in fresh and name in old.experiments and _slot(spec) == _slot(plan.spec):
-                place = old.experiments[name]
+    enrol = partial(_enrol, store, name, foreseen.plans)
+    return launch(store, foreseen.plans, approve, reuse=True, enrol=enrol)
+
+
+def _enrol(
+    store: Store, name: str, plans: Sequence[Plan], runs: list[RunFolder], new: set[str]
+) -> None:
+    fresh, now, outdated = {run.id for run in runs}, timestamp(), []
+    others = by_model(run for run in experiments(store).get(name, []) if run.id not in fresh)
+    for index, (run, plan) in enumerate(zip(runs, plans, strict=True)):
+        place = f"{now} {index:06}"
+        for old, spec in others[model_key(plan.spec)]:
+            if _slot(spec) == _slot(plan.spec) and (held := old.experiments.get(name)):
+                place = held.removesuffix(_OWN).removesuffix(_ADOPTED)
                 old.join(name, None)
                 outdated.append(old.id)
-        run.join(name, place)
+        if name not in run.experiments:
+            own = run.id in new or any(is_own(run, other) for other in run.experiments)
+            run.join(name, place + (_OWN if own else _ADOPTED))
     if outdated:
-        warnings.warn(
+        warn_user(
             f"These runs take the place of {', '.join(outdated)} in @{name}. The older ones stay "
             "in the store, and their overrides and second readers do not carry over. To keep both "
-            "in view, choose another --name.",
-            FileWarning,
-            stacklevel=2,
+            "in view, choose another --name."
         )
-    return runs
+
+
+def is_own(run: RunFolder, experiment: str) -> bool:
+    """Whether a member was begun by experiments, and has never stood by itself."""
+    place = run.experiments[experiment]
+    if place.endswith((_OWN, _ADOPTED)):
+        return place.endswith(_OWN)
+    # An unmarked place tells only when the run joined. Any sign of a life of its own spares it.
+    with suppress(StoreError, OSError, ValueError):
+        joined = datetime.fromisoformat(place.partition(" ")[0]).timestamp()
+        began = datetime.fromisoformat(spec_of(run).created).timestamp()
+        records = run.table_path("records").stat()
+        had_ended = records.st_size and records.st_mtime < joined
+        is_worked_on = run.name or any(len(run.table(table)) for table in _CORRECTIONS)
+        return not (began < joined - LAUNCH_SECONDS or had_ended or is_worked_on)
+    return False
 
 
 def _slot(spec: RunSpec) -> tuple[object, ...]:
-    bare = replace(spec, template_text=None, settings=replace(spec.settings, max_new_tokens=None))
+    settings = replace(spec.settings, max_new_tokens=None, cache=True)
+    bare = replace(spec, template_text=None, settings=settings)
     return bare.identity(), spec.rules.scoring, spec.data, spec.extras | {"command": None}

@@ -1,6 +1,7 @@
 """The one way in which runs begin: fitted, priced, approved, stored and queued."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -9,7 +10,8 @@ from probedeck.engine.core.spec import EXECUTION, RunSpec
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, create, fitted, model_files
 from probedeck.engine.runs.results import current_rules, taken_rules
-from probedeck.engine.services.runs import start
+from probedeck.engine.runs.spending import cap
+from probedeck.engine.services.runs import start, still_stands
 from probedeck.errors import StoreError
 from probedeck.prompts.measures import same_measures
 from probedeck.store.cache import digest
@@ -18,14 +20,22 @@ from probedeck.store.store import Store
 
 Approve = Callable[[list[Estimate]], None]
 """Raises unless the user agrees to spend this much."""
+Enrol = Callable[[list[RunFolder], set[str]], None]
+"""Is given the runs, and the ids of the new ones, before any other command can take them up."""
+Stored = tuple[RunFolder, RunSpec]
 
 
 def launch(
-    store: Store, plans: Iterable[Plan], approve: Approve | None = None, reuse: bool = False
+    store: Store,
+    plans: Iterable[Plan],
+    approve: Approve | None = None,
+    reuse: bool = False,
+    enrol: Enrol | None = None,
 ) -> list[RunFolder]:
     """A run for each plan. With `reuse`, an earlier run that did just the same is resumed."""
-    plans = list(map(fitted, plans))
+    plans, seen = list(map(fitted, plans)), store.ids()
     earlier = earlier_runs(store, plans) if reuse else [None for _ in plans]
+    earlier = [run if run and still_stands(run) else None for run in earlier]
     costs = [
         cost
         for plan, run in zip(plans, earlier, strict=True)
@@ -35,30 +45,65 @@ def launch(
     if costs:
         assert approve, "a paid run needs someone to ask"
         approve(costs)
-    runs = []
-    for plan, run in zip(plans, earlier, strict=True):
-        settings, budget = plan.spec.settings, None
-        if run is None:
-            run = create(store, plan)
-        elif (state := run.state()).completed < state.items:
-            budget = settings.budget
-            if not state.live:  # With the price at which the rest has just been approved.
-                run.set_execution({name: getattr(settings, name) for name in (*EXECUTION, "price")})
-        start(store, run, budget)
-        runs.append(run)
+    with store.alone():
+        # The same command may have been given twice at once, or while this one was asking.
+        meanwhile = by_model(store.find_each(sorted(store.ids() - seen)) if reuse else [])
+        earlier = [
+            run or next(_done_before(plan, meanwhile), None)
+            for plan, run in zip(plans, earlier, strict=True)
+        ]
+        runs = [run or create(store, plan) for plan, run in zip(plans, earlier, strict=True)]
+        if enrol:
+            enrol(runs, {run.id for run, old in zip(runs, earlier, strict=True) if not old})
+        if budgets := [b for plan in plans if (b := plan.spec.settings.budget) is not None]:
+            cap(runs, min(budgets))
+    for plan, run, old in zip(plans, runs, earlier, strict=True):
+        if old and not (state := run.state()).live and state.completed < state.items:
+            execution = {name: getattr(plan.spec.settings, name) for name in EXECUTION}
+            run.set_execution(run.execution | execution)
+        start(store, run)
     return runs
 
 
 def earlier_runs(store: Store, plans: Iterable[Plan]) -> list[RunFolder | None]:
     """For each fitted plan, the stored run that did just the same."""
-    known = list(described(store.runs()))
-    return [_done_before(plan, known) for plan in plans]
+    known = by_model(store.runs())
+
+    def best(plan: Plan) -> RunFolder | None:
+        # Whoever turns the cache off wants new replies. An unfinished run has yet to get them.
+        found = [
+            run
+            for run in _done_before(plan, known)
+            if plan.spec.settings.cache or run.state().status != "done"
+        ]
+        # The newest, unless the user is known to work with another.
+        return max(found[::-1], key=lambda run: (_is_enrolled(run), bool(run.name)), default=None)
+
+    return list(map(best, plans))
 
 
-def _done_before(plan: Plan, known: list[tuple[RunFolder, RunSpec]]) -> RunFolder | None:
+def _is_enrolled(run: RunFolder) -> bool:
+    with suppress(StoreError):
+        return bool(run.experiments)
+    return False
+
+
+def by_model(runs: Iterable[RunFolder]) -> defaultdict[object, list[Stored]]:
+    """So that a plan is compared with a few runs, and not with all."""
+    known = defaultdict[object, list[Stored]](list)
+    for run, spec in described(runs):
+        known[model_key(spec)].append((run, spec))
+    return known
+
+
+def model_key(spec: RunSpec) -> object:
+    return spec.study, spec.template, spec.settings.model, spec.settings.revision
+
+
+def _done_before(plan: Plan, known: defaultdict[object, list[Stored]]) -> Iterator[RunFolder]:
     """Worked out from what runs hold, so that a new setting orphans no old run."""
     identity = plan.spec.identity()
-    for run, spec in known:
+    for run, spec in known[model_key(plan.spec)]:
         with suppress(StoreError):  # A damaged run is done again.
             if (
                 spec.identity() == identity
@@ -69,8 +114,7 @@ def _done_before(plan: Plan, known: list[tuple[RunFolder, RunSpec]]) -> RunFolde
                 and run.state().status != "cancelled"
                 and _same_tables(plan, run)
             ):
-                return run
-    return None
+                yield run
 
 
 def _same_weights(new: RunSpec, old: RunSpec) -> bool:

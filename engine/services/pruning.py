@@ -45,7 +45,11 @@ def old_tries(store: Store, days: float) -> list[RunFolder]:
 
 
 def prune(store: Store, tries: Iterable[RunFolder]) -> None:
+    histories: dict[str, list[RunFolder]] = {}
     for run in tries:
         if origin := spec_of(run).origin:
-            add_to_past(store, origin.of, past_of([run]))
-        store.delete(run)
+            histories.setdefault(origin.of, []).append(run)
+    for name, own in histories.items():
+        add_to_past(store, name, past_of(own))
+        for run in own:
+            store.delete(run)

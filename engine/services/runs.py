@@ -11,6 +11,7 @@ from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import with_parts
+from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.spending import cap, current_settings
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
@@ -19,10 +20,13 @@ from probedeck.store.run import RunFolder, RunState, Status
 from probedeck.store.store import Store
 
 
-def start(store: Store, run: RunFolder, budget: float | None = None) -> None:
+def start(store: Store, run: RunFolder) -> None:
     """Queue what is left of a run, or of a finished finetune's evaluations."""
     state, spec = run.state(), spec_of(run)
     if state.status == "done" and (not state.errors or spec.kind == "import"):
+        if spec.kind == "finetune" and not spec.unbundled:
+            with store.alone():  # An evaluation that was deleted is made again.
+                create_evaluations(store, run, state.model, current_settings(run).device)
         for part in with_parts(store, [run])[1:]:
             if part.state().status != "cancelled":
                 start(store, part)
@@ -40,8 +44,6 @@ def start(store: Store, run: RunFolder, budget: float | None = None) -> None:
         raise InputError(
             f"Run {run.id} came from a bundle. Use `probedeck rerun` to run its prompts."
         )
-    if budget is not None:
-        cap([run], budget)
     if spec.settings.provider != "local" and not state.live:
         settings = current_settings(run)
         providers.check_budget(replace(settings, budget=state.budget))

@@ -270,9 +270,7 @@ class RunsScreen(Page):
             self.marked = []  # Or the next key would act on the runs that were spared.
 
         warning = "Records, overrides and checkpoints go for good."
-        if deletion.spared:
-            warning += f"\nKept for another experiment: {plural(len(deletion.spared), 'run')}."
-        self._confirm("Delete", deletion.doomed, warning, delete)
+        self._confirm("Delete", deletion.doomed, f"{warning}\n{deletion.note}".strip(), delete)
 
     def action_move(self, step: int) -> None:
         if self.entry is None or self.entry.place is None:

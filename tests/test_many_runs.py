@@ -1,0 +1,46 @@
+"""Work on a store's runs grows in step with their number."""
+
+import cProfile
+import random
+
+import pytest
+from statsmodels.stats.multitest import multipletests
+
+from crowd import commands_on_a_crowd
+from probedeck.console.app.runs.listing import Listing
+from probedeck.console.cli import main
+from probedeck.engine.analysis.compare import add_holm
+from probedeck.store.store import Store
+
+
+def calls(work, *arguments):
+    with cProfile.Profile() as profile:
+        result = work(*arguments)
+    entries = profile.getstats()
+    # A collection is one call, and goes through every open run.
+    assert not any("gc.collect" in str(entry.code) for entry in entries)
+    return result, sum(entry.callcount for entry in entries)
+
+
+def test_each_further_run_adds_the_same_work(tmp_path, john_study, capsys):
+    counted = {}
+    # The first turn only fills the caches and loads the modules.
+    for turn, count in enumerate((2, 2, 8, 14)):
+        store = Store(tmp_path / str(turn))
+        commands = commands_on_a_crowd(store, john_study(2), count, tmp_path / f"{turn}.zip")
+        counted.setdefault("the console's list", []).append(calls(Listing(store).entries, True)[1])
+        for name, words in commands.items():
+            status, made = calls(main, [*map(str, words), "--store", str(store.path)])
+            assert status == 0, capsys.readouterr().err
+            counted.setdefault(name, []).append(made)
+        assert len(store.runs()) == count
+    growth = {name: (c - b) / (b - a) for name, (_, a, b, c) in counted.items()}
+    assert {name: ratio for name, ratio in growth.items() if ratio > 1.03} == {}
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 30])
+def test_holms_correction_is_that_of_statsmodels(size):
+    values = random.Random(size).choices([0.0, 0.0004, 0.003, 0.01, 0.04, 0.3, 1.0], k=size)
+    add_holm(groups := [{"p": p} for p in [None, *values]])
+    expected = [None, *multipletests(values, method="holm")[1]]
+    assert [group["p_holm"] for group in groups] == expected
