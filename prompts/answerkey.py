@@ -33,6 +33,11 @@ def _mark(text: str) -> str:
     return spell(meaning(text)).strip(AROUND_A_MARK).upper() or text
 
 
+def is_number_gold(gold: str) -> bool:
+    """A leading zero marks a code."""
+    return value_of(gold) is not None and not re.fullmatch(r"0\d+", gold)
+
+
 @dataclass
 class AnswerKey:
     table: Table
@@ -83,15 +88,16 @@ class AnswerKey:
         return [gold for own, options in rows if not options for gold in own]
 
     @cached_property
-    def share_of_numbers(self) -> float:
-        """Among the golds of the rows without options. A leading zero marks a code."""
-        golds = [gold for gold in self._open if gold not in MISSING]
-        numbers = [g for g in golds if value_of(g) is not None and not re.fullmatch(r"0\d+", g)]
-        return len(numbers) / len(golds) if golds else 0
+    def _are_numbers(self) -> list[bool]:
+        return [is_number_gold(gold) for gold in self._open if gold not in MISSING]
 
-    @property
+    @cached_property
     def is_number(self) -> bool:
-        return self.share_of_numbers == 1
+        return set(self._are_numbers) == {True}
+
+    @cached_property
+    def is_mostly_number(self) -> bool:
+        return 2 * sum(self._are_numbers) > len(self._are_numbers)
 
     def labels(self, prompts: Sequence[str]) -> list[str]:
         """The options that the golds of a table without any make up: letters, or few that recur."""
@@ -131,7 +137,7 @@ class AnswerKey:
         ways = {tuple(chosen[way]): way for way in reversed(fit) if fit[way] == best}
         # Where every row has the same scale, such as 1 to 5, a gold is a point of it.
         is_scale = len(set(map(tuple, self.options))) == 1
-        if fit["text"] == best and (is_scale or fit["letter"] == best):
+        if fit["text"] == best and (is_scale or best in (fit["letter"], fit["column"])):
             return ["text"]
         return [way for way in fit if way in ways.values()]
 
@@ -139,7 +145,7 @@ class AnswerKey:
     def marks(self) -> Sequence[str]:
         """What the golds call the first option, the second and so on. Empty if by their texts."""
         if len(self.ways) > 1:
-            readings = " or ".join(GOLD_AS.get(way, way) for way in self.ways)
+            readings = " or ".join(GOLD_AS[way] for way in self.ways)
             flags = " or ".join(f"--gold-as {way}" for way in self.ways)
             raise InputError(
                 f"In {self.table.name}, the column {self.gold} could give the right options "
@@ -154,7 +160,7 @@ class AnswerKey:
         column = self.table.column(self.gold or "")
 
         def meant(row: Row, gold: str, options: list[str]) -> str:
-            if options or not self.is_number:
+            if options or not self.is_mostly_number:
                 return option_called(gold, options, places) or gold
             try:
                 return column.plain(gold)

@@ -9,10 +9,12 @@ from functools import cache
 from itertools import takewhile
 from operator import contains
 from typing import Any
+from unicodedata import normalize
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.amounts import is_number
 from probedeck.prompts.answerkey import AnswerKey
-from probedeck.prompts.cells import Column, column_name, parse_literal
+from probedeck.prompts.cells import MISSING, Column, column_name, parse_literal
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.readers.tables import Row, Table
 
@@ -31,6 +33,7 @@ NAMES = {*_TEXTS, *_SURE_GOLDS, *_GOLDS, *_OUTPUTS, "options", "choices", "messa
 _GIVEAWAYS = {"gold", "answer", "answers", "correct", "solution", "explanation", "rationale"}
 """Words in the name of a column that could give the answer away."""
 _WORD = re.compile(r"[\w./+-]{0,23}\w", re.ASCII)
+_RATINGS = re.compile(r"[\d.,;|\[\] ]+")
 FEW_LEVELS, MOST_LEVELS, LONGEST_LEVEL, LONGEST_CONDITION = 20, 100, 60, 40
 
 
@@ -75,15 +78,16 @@ class Roles:
         return any(name in (*_WHOLE_PROMPTS, "instruction") for name in self.prompt)
 
     def require_sure(self, naming_the_gold: str) -> None:
-        """For the commands that write no study, in which a guess could be seen and mended."""
+        """A guess can be seen and mended in a study file, but not in an import or a finetune."""
         name = self.key.table.name
         if self.rival_golds:
             golds = " or ".join([self.key.gold or "", *self.rival_golds])
             raise InputError(f"In {name}, the gold could be the column {golds}. {naming_the_gold}")
-        if len(self.prompt) > 1 and not set(self.prompt) <= set(_TEXTS):
+        guessed = [column for column in self.prompt if column not in _TEXTS]
+        if guessed and (len(self.prompt) > 1 or is_named_only(self.key.table.cells(guessed[0]))):
             raise InputError(
-                f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} could "
-                "all be part of one. Add that column, or write a study with `new --data`."
+                f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} may or "
+                "may not make one. Add that column, or write a study with `new --data`."
             )
 
     def prompt_of(self, row: Row) -> str:
@@ -98,7 +102,9 @@ def assign_roles(
     sheet = _Sheet(table)
     gold = stated.gold and sheet.named(stated.gold)
     output = sheet.output(stated.output_column, gold) if has_outputs else None
-    golds = sheet.golds(output, has_outputs) if gold is None else [gold]
+    # Beside a reply that was only guessed to be the output, another is as likely its raw form.
+    passed = _REPLIES if has_outputs and not stated.output_column else ()
+    golds = sheet.golds([output, *passed], has_outputs) if gold is None else [gold]
     gold = next(filter(None, golds), None)
     systems = [name for name in ("system", "system_prompt") if name in sheet.names]
     system = next((name for name in systems if not is_named_only(sheet.cells(name))), None)
@@ -145,7 +151,7 @@ def _is_measurement(name: str, cells: Sequence[Any]) -> bool:
     """Numbers of many values, as ratings are, unless they number the items or the subjects."""
     if _is_an_id(name) or len(set(map(spell, cells))) <= FEW_LEVELS:
         return False
-    return bool(Column.of(cells).kind == "number")
+    return Column.of(cells).kind == "number"
 
 
 def groups_rows(name: str, cells: Sequence[Any]) -> bool:
@@ -187,13 +193,13 @@ class _Sheet:
             raise InputError(f"{problem} {suggest(name, self.names)}")
         return column_name(name)
 
-    def _among(self, names: Iterable[str], but: str | None) -> list[str]:
-        return [name for name in names if name in self.names and name != but]
+    def _among(self, names: Iterable[str], but: Collection[str | None] = ()) -> list[str]:
+        return [name for name in names if name in self.names and name not in but]
 
     def output(self, stated: str | None, gold: str | None) -> str | None:
         if stated:
             return self.named(stated)
-        found = self._among(_OUTPUTS, gold)
+        found = self._among(_OUTPUTS, [gold])
         if len(found) > 1 and "output" not in found:
             raise InputError(
                 f"In {self.table.name}, the output could be the column {' or '.join(found)}. "
@@ -201,12 +207,12 @@ class _Sheet:
             )
         return next(iter(found), None)
 
-    def golds(self, output: str | None, has_outputs: bool) -> list[str]:
+    def golds(self, taken: Collection[str | None], has_outputs: bool) -> list[str]:
         """The columns that could be the gold, the likeliest first."""
         customary = [gold for name, gold in _CUSTOMARY_GOLDS.items() if name in self.names]
-        if sure := self._among([*_SURE_GOLDS, *customary], output):
+        if sure := self._among([*_SURE_GOLDS, *customary], taken):
             return sure[:1]
-        found = self._among([*_GOLDS, *_REPLIES], output)
+        found = self._among([*_GOLDS, *_REPLIES], taken)
         if "correct" in found and (has_outputs or len(found) > 1):
             is_binary = set(self.texts("correct")) <= {"", "0", "1", "0.0", "1.0"}
             if is_binary or self.table.column("correct").kind == "truth":
@@ -216,7 +222,7 @@ class _Sheet:
     def id(self, has_outputs: bool) -> str | None:
         if has_outputs:  # Files are paired by it, and a row's number would pair different items.
             return "id" if "id" in self.names else None
-        names = [*self._among(_IDS, None), *(n for n in self.names if n.endswith("_id"))]
+        names = [*self._among(_IDS), *(n for n in self.names if n.endswith("_id"))]
         return next((n for n in names if len(set(self.texts(n))) == self.size > 1), None)
 
     def option_columns(self, gold: str | None, free: Collection[str]) -> list[str]:
@@ -236,7 +242,7 @@ class _Sheet:
         return self._holding(gold, free) if gold and not self._is_number(gold) else []
 
     def _is_number(self, name: str) -> bool:
-        return bool(self.table.column(name).kind == "number")
+        return self.table.column(name).kind == "number"
 
     def _holding(self, gold: str, free: Collection[str]) -> list[str]:
         """Whatever their names, the columns of which exactly one holds each row's gold."""
@@ -256,7 +262,7 @@ class _Sheet:
         if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
             return False
         # A slip in one cell must not turn a condition into part of the prompt.
-        folded = [text.casefold().rstrip(".") for text in self.texts(name)]
+        folded = [normalize("NFKC", text).casefold().rstrip(".") for text in self.texts(name)]
         few = 1 < len(set(folded)) <= FEW_LEVELS and max(map(len, folded)) <= LONGEST_CONDITION
         return few and self._is_filled(name) and groups_rows(name, folded) and self._is_flat(name)
 
@@ -273,9 +279,13 @@ class _Sheet:
             if set(parts) & set(_WHOLE_PROMPTS):
                 return self._once([name for name in free if name in _TEXTS])
         shown = [name for name in free if name in _TEXTS or self._may_be_shown(name, has_gold)]
-        figures = [name for name in shown if self.table.column(name).kind in ("number", "list")]
-        words = [name for name in shown if name in _TEXTS or name not in figures]
+        words = [name for name in shown if name in _TEXTS or self._has_words(name)]
         return self._once(words or shown)
+
+    def _has_words(self, name: str) -> bool:
+        """Not ratings, nor lists of them, even if a few cells hold a remark."""
+        texts = [text for text in self.texts(name) if text not in MISSING]
+        return 2 * sum(is_number(t) or bool(_RATINGS.fullmatch(t)) for t in texts) < len(texts)
 
     def _may_be_shown(self, name: str, has_gold: bool) -> bool:
         if has_gold and {*_GIVEAWAYS, *_OUTPUTS} & set(name.split("_")):

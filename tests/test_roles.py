@@ -122,8 +122,8 @@ def test_scores_say_what_the_options_are(tmp_path):
 
 def test_one_word_among_number_golds_does_not_make_them_all_text(tmp_path):
     rows = [{"prompt": f"{n}?", "gold": n or "unknown", "output": f"It is {n}."} for n in range(12)]
-    with pytest.raises(InputError, match="Nearly all of the golds"):
-        imported(tmp_path, rows)
+    run = imported(tmp_path, rows)
+    assert verdicts(run) == [False, *[True] * 11] and run.report()[0]["correct"] == 11
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
     ]
     path = written(tmp_path, "input,target,label,note\nOne?,ice,cold,Seen twice\n")
     assert [(e["input"], e["target"]) for e in read_examples(path)] == [("One?", "ice")]
-    with pytest.raises(InputError, match="question, note could all be part"):
+    with pytest.raises(InputError, match="question, note may or may not"):
         read_examples(written(tmp_path, "question,answer,note\nOne?,ice,Seen twice\n"))
     with pytest.raises(InputError, match="column answer or output"):
         read_examples(written(tmp_path, "input,output,answer\nOne?,So it is ice.,ice\n"))

@@ -61,9 +61,10 @@ def is_export(table: Table) -> bool:
 
 
 def read_entries(table: Table, need_prompt: bool = True) -> list[Entry]:
-    columns, own, others = table.columns, OWN_COLUMNS | {"also_accept", "tolerance"}, list[str]()
-    if exported := is_export(table):
-        own = OWN_COLUMNS
+    columns, exported, others = table.columns, is_export(table), list[str]()
+    # An export has these two among an item's details, so there they would be factors.
+    own = OWN_COLUMNS if exported else OWN_COLUMNS | {"also_accept", "tolerance"}
+    if exported:
         table.require(["prompt"] if {"scores", "error"} & {*columns} else ["prompt", "output"])
         if isinstance(table.rows[0].values.get("factors"), str):  # It is a CSV file.
             for row in table.rows:

@@ -9,7 +9,7 @@ from probedeck.engine.extraction.listing import read_listing
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.engine.runs.importing.rows import ASKED
 from probedeck.errors import InputError, Warn
-from probedeck.prompts.answerkey import AnswerKey, option_called
+from probedeck.prompts.answerkey import AnswerKey, is_number_gold, option_called
 from probedeck.prompts.cells import MISSING, comma_details, parse_literal
 from probedeck.prompts.golds import norm, value_of
 from probedeck.prompts.item import spell
@@ -69,18 +69,15 @@ def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Doc]:
     outputs = [spell(row.values.get(roles.output or "")) for row in table.rows]
     if kind == "number" and all(key.options):
         raise InputError(f"Every row of {table.name} has options. Leave out --kind number.")
-    if not kind and 0.9 <= key.share_of_numbers < 1:
-        raise InputError(
-            f"Nearly all of the golds in {table.name} are numbers. Give --kind number to be shown "
-            "the first that is not, or --kind text to compare them all as text."
-        )
-    kind = kind or ("number" if key.is_number else None)
-    labels = [] if kind else _offered(key, prompts, outputs, warn)
+    has_numbers = not kind and key.is_mostly_number
+    labels = [] if kind or has_numbers else _offered(key, prompts, outputs, warn)
     by_marks = bool(key.marks) and _mostly_name_no_option(outputs, key.options)
     listing = key.written if kind == "text" and not key.columns else key.golds
     for prompt, options, golds in zip(prompts, key.options, listing, strict=True):
         # Nothing that the outputs decide may change an id, by which two models' rows are paired.
         item: Doc = {ASKED: (prompt, options), "prompt": prompt, "kind": kind}
+        if has_numbers and all(gold in MISSING or is_number_gold(gold) for gold in golds):
+            item["kind"] = "number"
         if by_marks and not read_listing(prompt, tuple(options)):
             item["prompt"] = key.listed(prompt, options)  # Which option is B? The rules ask it.
         if labels:
@@ -133,7 +130,7 @@ def _record_columns(table: Table, roles: Roles, warn: Warn) -> Iterator[tuple[st
             case "thinking":
                 is_ours = not is_named_only(texts)
             case "tolerance":
-                is_ours = roles.key.is_number and None not in map(value_of, texts)
+                is_ours = roles.key.is_mostly_number and None not in map(value_of, texts)
             case "repeat":
                 asked = {(spell(row.values.get("id")), roles.prompt_of(row)) for row in table.rows}
                 are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
