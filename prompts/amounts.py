@@ -1,7 +1,6 @@
 """A cell that is one number, as people and spreadsheets write it: 1,250.5, 1.250,5, -$3, 10 %."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -9,6 +8,9 @@ from typing import Literal, NamedTuple
 Comma = Literal["thousands", "decimal", "list", "unknown", "unseen"]
 """What a comma between digits is. If `unseen`, there is no reason to doubt a decimal point."""
 
+_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_AS_ASCII |= str.maketrans("−\xa0\u2009\u202f", "-   ")
+"""Full-width characters, the minus sign, and the spaces that group digits."""
 _CURRENCY = r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]"
 _AMOUNT = re.compile(
     rf"(?P<before>[-+]?(?:{_CURRENCY} ?)?|{_CURRENCY} ?[-+])(?P<digits>\.?\d(?:[\d.,'’ ]*\d)?\.?)"
@@ -21,7 +23,7 @@ _DIGITS: dict[Comma, tuple[str, re.Pattern[str]]] = {
 """For each kind of comma, the decimal mark and the form of a number."""
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 """Most numbers look like this, and are told quickly."""
-_TWOFOLD = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
+_TWOFOLD = re.compile(r"\D*[1-9]\d{0,2}[.,．，]\d{3}(?![.,．，]?\d)")
 _CODE = re.compile(r"[^\d.]*(0\d|\d{16}|\d+[eE]\d|\d+\.$)")
 _COMMA_LIST = re.compile(r"-?[\d.]+(, *-?[\d.]+)+")
 
@@ -75,7 +77,7 @@ class Amount(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def amount(text: str) -> Amount | None:
-    text = re.sub(r"\s", " ", text.strip()).replace("−", "-") if len(text) < 400 else ""
+    text = text.translate(_AS_ASCII).strip() if len(text) < 400 else ""
     if not (found := _AMOUNT.fullmatch(text)):
         return None
     digits, power = found["digits"], found["power"] or ""
@@ -84,8 +86,7 @@ def amount(text: str) -> Amount | None:
         for comma, (mark, form) in _DIGITS.items()
         if form.fullmatch(digits)
     }
-    after = unicodedata.normalize("NFKC", found["after"])
-    return Amount(found["before"], readings, after, text) if readings else None
+    return Amount(found["before"], readings, found["after"], text) if readings else None
 
 
 def is_number(text: str) -> bool:

@@ -27,7 +27,7 @@ _ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True
 PLACE = "file and line"
 """The key that says where a row stands. No column's name has a space."""
 
-_MARKED = re.compile(r"\d,\d|\d\.\d{3}(?!\d)")
+_MARKED = re.compile(r"\d[,，]\d|\d[.．]\d{3}(?!\d)")
 # pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
@@ -62,6 +62,8 @@ class Column:
 
     kind: Literal["number", "truth", "list", "text", "empty"] = "text"
     comma: Comma = "unseen"
+    has_slips: bool = False
+    """Its kind is text, but most of its cells are numbers."""
 
     @classmethod
     def of(cls, cells: Collection[object], otherwise: Comma = "unseen") -> "Column":
@@ -79,10 +81,13 @@ class Column:
             return cls("empty", comma)
         if are_answers and 2 * sum(answers.values()) > sum(filled.values()):
             return cls("truth", comma)
-        if filled and all(map(is_number, filled)) and comma != "list":
+        numbers = sum(map(is_number, filled))
+        if numbers == len(filled) > 0 and comma != "list":
             return cls("number", comma)
         are_lists = filled and all(_LIST.fullmatch(text.strip()) for text in filled)
-        return cls("list" if are_lists or comma == "list" else "text", comma)
+        if are_lists or comma == "list":
+            return cls("list", comma)
+        return cls("text", comma, 2 * numbers > len(filled))
 
     def meaning(self, cell: object) -> Value | None:
         """A number, a truth, nothing, or else the tidied text, as for a number that is unclear."""

@@ -60,7 +60,7 @@ class Data:
             name: cell
             for name, column in self.meanings.items()
             if type(cell := row.get(name)) is str
-            and (column.kind != "text" or cell[:1].isdecimal() or amount(cell))
+            and (column.kind != "text" or column.has_slips or cell[:1].isdecimal() or amount(cell))
         } | row.get(AS_TYPED, {})
         for name, cell in cells.items():
             if type(cell) is str:

@@ -105,7 +105,10 @@ def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     @wraps(function)
     def bounded(*arguments: Any, **options: Any) -> Any:
         subject, *rest = arguments[first:]
-        subject = calculable(subject) if name in _OF_NUMBERS else subject
+        if name in _OF_NUMBERS:  # `int(-1)` says what a word is to count as.
+            subject = (
+                meant(subject) if (rest or options) and is_text(subject) else calculable(subject)
+            )
         subject = listed(subject) if name in _OF_LISTS else subject
         subject = _for_json(subject) if name == "tojson" else subject
         if isinstance(subject, Iterator) and name == "join":

@@ -28,9 +28,8 @@ class Typed(str):
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, str):
-            return bool(
-                (calculable(self) if type(other) in (int, float) else self.meaning) == other
-            )
+            needs_number = type(other) in (int, float) and self.is_unclear
+            return bool((self.number() if needs_number else self.meaning) == other)
         if self.strip() == other.strip():
             return True
         theirs = self._cell(other).meaning
@@ -147,8 +146,9 @@ def meant(value: Any) -> Any:
 
 
 def calculable(value: Any) -> Any:
-    """As `meant`, but a number that could be read in two ways is refused."""
-    return value.number() if isinstance(value, Typed) and value.is_unclear else meant(value)
+    """As `meant`, but a number that is unclear, or a word among numbers, is refused."""
+    is_doubtful = isinstance(value, Typed) and (value.is_unclear or value.column.has_slips)
+    return value.number() if is_doubtful and isinstance(value.meaning, str) else meant(value)
 
 
 def is_text(value: Any) -> bool:

@@ -210,3 +210,11 @@ def test_a_column_of_lists_is_one_in_a_template(tmp_path, cell):
     assert prompts(tmp_path, table([("id", "names"), (1, cell)]), template) == [
         f"Bob 2 AnnBob {cell}"
     ]
+
+
+@pytest.mark.parametrize("use", ["n * 2", "n | int", "n | float > 1"])
+def test_a_word_among_numbers_is_not_calculated_with(tmp_path, use):
+    data = "id,n\na,1\nb,２．５\nc,about 3\n"
+    with pytest.raises(InputError, match=r"'about 3', which is no number.*line 4"):
+        prompts(tmp_path, data, f"{{{{ {use} }}}}")
+    assert prompts(tmp_path, data, "{{ n | float(-1) }}") == ["-1", "1.0", "2.5"]

@@ -42,6 +42,11 @@ def test_a_study_names_the_columns(tmp_path, header):
     assert found == ['0 "Barked dog the.', "1 It rained, again.", "1 The dog barked."]
 
 
+def test_a_separator_may_end_each_row(tmp_path):
+    found = prompts(tmp_path, "dog,4,\nhen,2,\n", "{{ b }}", section='columns = ["a", "b"]')
+    assert found == ["2", "4"]
+
+
 def test_too_few_names_are_refused(tmp_path):
     with pytest.raises(InputError, match="has 4 columns, and 3 are named"):
         prompts(tmp_path, JUDGED, "{{ a }}", section='columns = ["a", "b", "c"]')

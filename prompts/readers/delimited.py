@@ -75,16 +75,22 @@ def _stated_header(name: str, lines: list[str], columns: Sequence[str]) -> _Head
     """No line is a header, unless the first has these very names."""
     sample = "\n".join(lines[:HEADER_WITHIN_LINES])
 
-    widths = {mark: [len(cells) for _, cells in _split(sample, mark)] or [0] for mark in "\t;,| "}
+    def width(cells: list[str]) -> int:
+        """Without any empty cells beyond the named ones."""
+        return max(_width(cells), min(len(cells), len(columns)))
+
+    widths = {mark: [width(cells) for _, cells in _split(sample, mark)] for mark in "\t;,| "}
+    if not widths[","]:
+        return _Header(0, 0, ",", list(columns))
 
     def fit(mark: str) -> tuple[bool, bool, int]:
         usual = mode(widths[mark])
         return usual > 1 and mark != " ", usual == len(columns), widths[mark].count(usual)
 
     delimiter = max(widths, key=fit) if len(columns) > 1 else _NO_DELIMITER
-    if len(columns) > 1 and (width := mode(widths[delimiter])) != len(columns):
+    if len(columns) > 1 and (found := mode(widths[delimiter])) != len(columns):
         raise InputError(
-            f"{name} has {width} columns, and {len(columns)} are named. Name each one."
+            f"{name} has {found} columns, and {len(columns)} are named. Name each one."
         )
     line, first = next(_split(sample, delimiter), (0, [""]))
     same = sum(column_name(a) == column_name(b) for a, b in zip(first, columns, strict=False))
