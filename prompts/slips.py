@@ -52,11 +52,11 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
             _refuse_if_always_true(study, template, name, cells.values())
     for name in study.item_by:
         if found := [cell for cell in cells.values() if meaning(spell(cell[name])) is None]:
-            yield Slip(
-                "missing-item",
-                f"{len(found):,} of {len(cells):,} rows have no {name}, so they count as one item. "
-                f"The first is at {found[0].get(PLACE, 'the level ' + repr(found[0][name]))}.",
-                "fill it in on every row",
+            raise study.source.error(
+                ("item_by",),
+                f"{len(found):,} of {len(cells):,} rows have no {name}, and would count as one "
+                f"item, as at {found[0].get(PLACE, 'the level ' + repr(found[0][name]))}. Fill it "
+                "in on every row, or leave those rows out with --where.",
             )
     if "demonstrations" in named & study.constants.keys():
         shown = [key for key, cell in cells.items() if _demonstrates_itself(study, wording, cell)]

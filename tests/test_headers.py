@@ -28,7 +28,7 @@ HEADLESS = {
 @pytest.mark.parametrize(("data", "width"), HEADLESS.items(), ids=range(len(HEADLESS)))
 def test_a_table_without_a_header_is_refused_until_it_is_named(tmp_path, data, width):
     (path := tmp_path / "table").write_text(data)
-    with pytest.raises(NoHeader, match=rf"line 1, looks like data.*--columns.* has {width}\."):
+    with pytest.raises(NoHeader, match=rf"line 1, looks like data.* has {width} columns.*--columns"):
         read_table(path, ["gold", "correct"])
     table = read_table(path, columns=list("ABCD"[:width]))
     assert [row.line for row in table.rows] == list(range(1, data.count("\n") + 1))

@@ -101,7 +101,8 @@ def test_missing_values_in_regions_other_golds_and_item_names(made):
     regions = '[regions]\none = "{{ q }}"\ntwo = "{{ r }}"'
     assert slips(made("", "q,r\nHi,NA\n", regions, "")) == ["missing-value"]
     assert slips(made("", "q,r\nHi,\nHo,x\n", regions, "")) == []
-    assert slips(made('item_by = ["r"]', "q,r\nA,1\nB,\n")) == ["missing-item"]
+    with pytest.raises(InputError, match=r"1 of 2 rows have no r.*line 3"):
+        slips(made('item_by = ["r"]', "q,r\nA,1\nB,\n"))
     (item,) = made('gold = "x"\nalso_accept = ["{{ r }}"]', "q,r\nHi,NA\n").items()
     assert not is_right(item.to_doc(), "NA", "exact")
 

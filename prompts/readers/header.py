@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Collection, Sequence
+from textwrap import shorten
 
 from probedeck.errors import InputError
 from probedeck.prompts.amounts import is_number
 from probedeck.prompts.cells import Column, column_name
 
-NAME_THEM = "name its columns with --columns A,B,… or, in a study, with columns = […] under [data]"
+NAME_THEM = "name the columns with --columns A,B,… or, in a study, with columns = […] under [data]"
 _SENTENCE = re.compile(r"(?:\S+\s+){2,}\S*[.?!。]\W*|.{100,}|.{5,}[。？！]", re.S)
 
 
 class NoHeader(InputError):
     def __init__(self, place: str, first_row: Sequence[str]) -> None:
         self.first_row, self.width = list(first_row), len(first_row)
+        shown = shorten(", ".join(first_row), 80, placeholder=" …")
         super().__init__(
-            f"{place} looks like data, and not like a header: {', '.join(first_row)!r:.100}. "
-            f"Give the table a header, or {NAME_THEM}. It has {self.width}."
+            f"{place} looks like data and not like a header: {shown!r}. The table has "
+            f"{self.width} columns. Give it a header, or {NAME_THEM}."
         )
 
 
