@@ -11,7 +11,7 @@ Comma = Literal["thousands", "decimal", "list", "unknown", "unseen"]
 _AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _AS_ASCII |= str.maketrans("−\xa0\u2009\u202f", "-   ")
 """Full-width characters, the minus sign, and the spaces that group digits."""
-_CURRENCY = r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]"
+_CURRENCY = r"[A-Za-z]{0,2}[$¢-¥\u20a0-\u20c0]"
 _AMOUNT = re.compile(
     rf"(?P<before>[-+]?(?:{_CURRENCY} ?)?|{_CURRENCY} ?[-+])(?P<digits>\.?\d(?:[\d.,'’ ]*\d)?\.?)"
     r"(?P<power>[eE][-+]?\d{1,3})?(?P<after>\D{0,20})"

@@ -66,10 +66,9 @@ class Column:
     """Its kind is text, but most of its cells are numbers."""
 
     @classmethod
-    def of(cls, cells: Collection[object], otherwise: Comma = "unseen") -> "Column":
-        """`otherwise` is what a comma is if no cell shows that."""
+    def of(cls, cells: Collection[object]) -> "Column":
         shown = commas_shown(cells)
-        comma = "unknown" if len(shown) > 1 else next(iter(shown), otherwise)
+        comma: Comma = "unknown" if len(shown) > 1 else next(iter(shown), "unseen")
         counts = Counter(map(spell, cells))
         filled = {text: n for text, n in counts.items() if not _is_gap(text.strip())}
         words = {text: text.strip().lower() for text in counts}
@@ -84,8 +83,8 @@ class Column:
         numbers = sum(map(is_number, filled))
         if numbers == len(filled) > 0 and comma != "list":
             return cls("number", comma)
-        are_lists = filled and all(_LIST.fullmatch(text.strip()) for text in filled)
-        if are_lists or comma == "list":
+        lists = [t for t in filled if _LIST.fullmatch(t.strip()) or (comma == "list" and "," in t)]
+        if 2 * len(lists) > len(filled):
             return cls("list", comma)
         return cls("text", comma, 2 * numbers > len(filled))
 

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from probedeck.prompts.design import Level
 from probedeck.prompts.limits import LONGEST_OUTPUT, MOST_STEPS
 from probedeck.prompts.typed import Typed, Unquoted, calculable, is_text, listed, meant
 
@@ -141,9 +142,8 @@ def _operands(operator: str, left: Any, right: Any) -> list[Any]:
 
 def _key(holder: Any, key: Any) -> Any:
     """A cell looks things up by its spelling, or else by its meaning."""
-    if isinstance(key, Typed) and not (isinstance(holder, dict) and key in holder):
-        return key.meaning
-    return key
+    names = holder if isinstance(holder, dict) else vars(holder) if type(holder) is Level else ()
+    return key.meaning if isinstance(key, Typed) and key not in names else key
 
 
 class _QuietNamespace(Namespace):

@@ -108,7 +108,7 @@ class Typed(str):
 
     def lower(self) -> str:
         """Jinja's `sort`, `min` and `max` compare texts in lower case."""
-        return self if amount(str(self)) else Typed(str.lower(self), self.column)
+        return Typed(str.lower(self), self.column)
 
     def __format__(self, spec: str) -> str:
         numeric = re.search(r"[bdeEfFgGnoxX%,_]$", spec)
@@ -134,9 +134,8 @@ def listed(value: Any) -> Any:
     """The elements of a cell in a column of lists; anything else as it is."""
     if not (isinstance(value, Typed) and value.column.kind == "list"):
         return value
-    return list(
-        map(Typed, parse_texts(value.replace(",", "|") if value[:1].isdecimal() else value))
-    )
+    is_bare = value.column.comma == "list" and not value.rstrip().endswith(("]", ")"))
+    return list(map(Typed, parse_texts(value.replace(",", "|") if is_bare else value)))
 
 
 def meant(value: Any) -> Any:

@@ -218,3 +218,9 @@ def test_a_word_among_numbers_is_not_calculated_with(tmp_path, use):
     with pytest.raises(InputError, match=r"'about 3', which is no number.*line 4"):
         prompts(tmp_path, data, f"{{{{ {use} }}}}")
     assert prompts(tmp_path, data, "{{ n | float(-1) }}") == ["-1", "1.0", "2.5"]
+
+
+def test_text_that_starts_with_a_figure_is_still_text(tmp_path):
+    data = table([("id", "x"), (1, "2 Cats"), (2, "1, 2, 3"), (3, "Paris")])
+    found = prompts(tmp_path, data, "{{ x | lower }} {{ x | length }}")
+    assert found == ["1, 2, 3 7", "2 cats 6", "paris 5"]

@@ -78,6 +78,7 @@ def test_every_sheet_of_the_table_is_read_and_the_others_are_named(tmp_path):
         "about": [["Notes on these lists"], ["By Ann", "in May", "with Bob"]],
         "A": [["item", "noun"], [1, "dog"], [2, "cat"]],
         "B": [["List B"], [], ["Noun", "Item", "remark"], ["cow", 1, "new"]],
+        "key": [["item", "remark"], [1, "easy"]],
         "old": [["item", "noun"], [9, "dodo"]],
     }
     data = workbook(tmp_path / "book", **lists).read_bytes()
@@ -85,7 +86,7 @@ def test_every_sheet_of_the_table_is_read_and_the_others_are_named(tmp_path):
         path = study_file(tmp_path, data, "{{ sheet }} {{ noun }}", section=section)
         study = load_study(path)
         assert sorted(item.prompt for item in study.items()) == ["A cat", "A dog", "B cow"]
-        assert "'about', 'old'" in study.data.caveat
+        assert "'about', 'key', 'old'" in study.data.caveat
     assert len(read_table(tmp_path / "book").rows) == 3
 
 

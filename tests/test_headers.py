@@ -6,11 +6,13 @@ import pytest
 
 import probedeck
 from probedeck.console.cli import main
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.texts import plan_texts
 from probedeck.errors import InputError
 from probedeck.prompts.readers.header import NoHeader
 from probedeck.prompts.readers.tables import read_table
 from probedeck.prompts.studyfile import load_study
-from support import shared
+from support import john, shared, write_rows
 from test_cells import prompts, study_file
 from test_formats import workbook
 
@@ -28,7 +30,9 @@ HEADLESS = {
 @pytest.mark.parametrize(("data", "width"), HEADLESS.items(), ids=range(len(HEADLESS)))
 def test_a_table_without_a_header_is_refused_until_it_is_named(tmp_path, data, width):
     (path := tmp_path / "table").write_text(data)
-    with pytest.raises(NoHeader, match=rf"line 1, looks like data.* has {width} columns.*--columns"):
+    with pytest.raises(
+        NoHeader, match=rf"line 1, looks like data.* has {width} columns.*--columns"
+    ):
         read_table(path, ["gold", "correct"])
     table = read_table(path, columns=list("ABCD"[:width]))
     assert [row.line for row in table.rows] == list(range(1, data.count("\n") + 1))
@@ -66,6 +70,18 @@ def test_regress_takes_the_names(tmp_path, capsys):
     assert main([*words, "--columns", "x,y"]) == 0
     assert json.loads(capsys.readouterr().out)[1]["estimate"] == pytest.approx(2.5)
     assert probedeck.regress(path, "y ~ x", columns=["x", "y"])[1]["n"] == 3
+
+
+def test_surprisal_and_correlate_take_the_names(tmp_path, store, capsys):
+    (path := tmp_path / "judged.tsv").write_text(JUDGED)
+    plan = plan_texts(path, "text", Settings("m"), columns=["source", "label", "mark", "text"])
+    assert [item.notes["label"] for item in plan.items] == [1, 0, 1]
+    rows = [john(output, id=n, n=n) for n, output in enumerate(["John", "Mary", "John"])]
+    probedeck.import_file(write_rows(tmp_path / "outputs.jsonl", rows), store=store.path)
+    path.write_text("0,7\n1,2\n2,7\n")
+    words = ["correlate", "last", "--with", f"{path}:rating", "--columns", "n,rating", "--json"]
+    assert main([*words, "--store", str(store.path)]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["r"] == pytest.approx(1)
 
 
 def test_the_published_arc_questions_are_all_read():

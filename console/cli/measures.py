@@ -35,13 +35,14 @@ def surprisal_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--output", type=Path, metavar="FILE", help="FILE.csv gets CSV")
     parser.add_argument("--detach", action="store_true", help="return once it is queued")
     shared.add_encoding(parser)
+    shared.add_columns(parser)
     shared.add_hardware(parser)
     shared.add_local(parser)
 
     def act(a: Namespace) -> int:
         if a.detach and a.output:
             raise InputError("Drop --detach or --output. Later: export RUN --level word.")
-        plan = plan_texts(a.file, a.column, shared.settings_of(a), a.join_by, a.encoding)
+        plan = plan_texts(a.file, a.column, shared.settings_of(a), a.join_by, a.encoding, a.columns)
         keep_as_input(a.file)
         (run,) = launch(Store(a.store), [plan])
         if a.detach:
@@ -67,12 +68,13 @@ def correlate_command(parser: ArgumentParser) -> Action:
     parser.add_argument(
         "--on", type=parse_names, default=[], metavar="F,F…", help="one point for each of these"
     )
+    shared.add_columns(parser)
     shared.add_table(parser)
     parser.add_argument("--output", type=Path, metavar="FILE", help="the plot: .pdf, .svg or .png")
 
     def act(a: Namespace) -> None:
         results, where = shared.open_results(a), parse_where(a.where)
-        found = correlate(results, a.other, a.measure, a.by or (), where, a.on)
+        found = correlate(results, a.other, a.measure, a.by or (), where, a.on, a.columns)
         if a.output:
             save_chart(scatter_chart(found), a.output)
             say(f"Wrote {a.output}.")

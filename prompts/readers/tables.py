@@ -193,7 +193,11 @@ def _workbook(
     for sheet in (each for each in sheets if each.title in errors):
         if not header or _is_part(sheet, errors[sheet.title], main, expected):
             raise errors[sheet.title]
-    read = {title: own for title, own in tables.items() if _has_most(own.columns, header)}
+    read = {
+        title: own
+        for title, own in tables.items()
+        if _has_most(own.columns, header) and header.intersection(expected) <= {*own.columns}
+    }
     for note in (note for title in read for note in notes[title]):
         warn(note)
     if left := [repr(sheet.title) for sheet in sheets if sheet.title not in read]:
