@@ -124,7 +124,7 @@ def test_the_targets_hold_on_outputs_with_outside_labels(monkeypatch):
     for path in shared("labelled").glob("*.jsonl.gz"):
         for row in labelled.split(path, held_out=False):
             counts[bool(row["options"])][labelled.outcome(row, labelled.decide(row))] += 1
-    for own, agreement, unmarked in ((counts[True], 0.95, 0.005), (counts[False], 0.9, 0.02)):
+    for own, agreement, unmarked in ((counts[True], 0.95, 0.005), (counts[False], 0.95, 0.005)):
         assert own["agree"] / own.total() > agreement
         assert own["wrong, unmarked"] / own.total() < unmarked
 

@@ -277,6 +277,8 @@ async def test_a_near_miss_is_settled_in_review(store, tmp_path):
         ("Which?\n(A) 40\n(B) 45", ["40", "45"], "The answer is (B). We get \\boxed{50}"),
         ("Which?\n(A) 50\n(B) 45", ["50", "45"], "The answer is (B). We get \\boxed{50}"),
         ("Which?\n(A) red\n(B) 45 s", ["red", "45 s"], "B\n\n\\boxed{50}"),
+        ("1+1.\nAnswer: 2\n\n3+4.\nAnswer:", "number", "8\n\nLet me check.\nAnswer: 7"),
+        ("1+1.\nAnswer: 2\n\n3+4.\nAnswer:", "number", " 8\nWait, no.\nAnswer: 7"),
         (*SUM, "The answer is 5 degrees below zero."),
         (*CITY, "The capital is not Cusco. It is Lima."),
         (*SUM, "The answer is 12. \\boxed{13}"),

@@ -138,6 +138,7 @@ def doubtful(rows: Sequence[Row]) -> list[Row]:
 def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
     if results.state.live:
         raise InputError("This run is still going. Pause it, or wait for it, and then re-extract.")
+    rules = rules.for_items(row.item for row in results.rows)
     extractor = Extractor(rules)
     readings = (
         (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
