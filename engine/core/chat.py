@@ -1,19 +1,29 @@
-"""What a chat template does around a reply, learnt by rendering it. No family is special."""
+"""A chat template with a run's settings: where the answer goes, and whether the model thinks."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.thinking import marks_in
+from probedeck.engine.core.turns import (
+    USER,
+    Block,
+    Messages,
+    Render,
+    around_reply,
+    beyond,
+    find_block,
+    header_of,
+)
 from probedeck.errors import InputError
 
-Messages = list[dict[str, Any]]
-Render = Callable[[Messages, bool, dict[str, Any]], str]
-"""From messages, whether to add the prompt for a reply, and the template's variables."""
 SWITCHES = ("enable_thinking", "thinking")
 """The variables by which templates turn thinking on and off."""
-_SYSTEM, _USER, _REPLY = "Zqsystem", "Zquser", "Zqreply"
+TRIAL_QUESTION, TRIAL_TOKENS = "Ann is taller than Bob, and Bob than Cy. Who is shortest?", 8
+"""What a model is asked, and how much it writes, where only it can show whether it thinks."""
+_ON = dict.fromkeys(SWITCHES, True)
+_OFF = dict.fromkeys(SWITCHES, False) | {"thinking_budget": 0}
+_SYSTEM = "Zqsystem"
 
 
 def messages(prompt: str, system: str | None = None) -> Messages:
@@ -27,82 +37,100 @@ def option_gap(prompt: str) -> str:
 
 
 class ChatFormat:
-    """A template with a run's settings applied, or an error if it cannot honour them."""
+    """A template with a run's settings applied, or an error if it cannot honour them.
 
-    def __init__(self, template: str, render: Render, settings: Settings) -> None:
-        self._render, self._scoring = render, settings.mode == "score"
-        self.marks = marks_in(template)
-        self._variables = _variables(template, settings)
-        on, off = (self._probe(dict.fromkeys(SWITCHES, value)) for value in (True, False))
-        wanted = False if self._scoring else {"on": True, "off": False}.get(settings.thinking)
+    Families give one template to models that think and models that do not. While `in_doubt`,
+    make it again with the `trial`: the start of the model's reply to TRIAL_QUESTION."""
+
+    def __init__(
+        self,
+        template: str,
+        render: Render,
+        settings: Settings,
+        vocabulary: str = "",
+        trial: str | None = None,
+    ) -> None:
+        self._render, self._variables = render, _variables(template, settings)
+        self._harmless: set[str] = set()
+        """System prompts that leave thinking as it is. SmolLM3's can override its variable."""
+        on, off = self._probe(_ON), self._probe(_OFF)
+        scoring = settings.mode == "score"
+        wanted = False if scoring else {"on": True, "off": False}.get(settings.thinking)
         if wanted is not None and on != off:
-            if any(bool(self._variables.get(name, wanted)) != wanted for name in SWITCHES):
+            if any(bool(self._variables.get(name, wanted)) != wanted for name in _OFF):
                 raise InputError(
                     "A --template-arg sets thinking against --thinking or --mode score. Drop it."
                 )
-            self._variables |= dict.fromkeys(SWITCHES, wanted)
+            self._variables |= _ON if wanted else _OFF
         prompt = self._probe()
-        header = prompt.rpartition(_USER)[2]
-        self.opened = bool(self.marks and self.marks.left_open(header))
-        """Whether the prompt ends inside a block of thinking."""
-        switched_off = on != off and prompt == off
-        closed = self.marks and self.marks.close in header
-        self.thinks = self.opened or bool(self.marks and not switched_off and not closed)
-        self.changes_prompt = prompt != self._render(messages(_USER), True, {})
-        self.after_reply, lead = self._around_reply(prompt)
-        self._cut, self._added = 0, ""
-        if self.marks and self.thinks and wanted is False:
-            if self.marks.close not in lead:  # The template never spells an empty block.
-                self._cut = len(header) - header.rfind(self.marks.open) if self.opened else 0
-                lead = self.marks.skip
-            self._added, self.changes_prompt = lead.rstrip(" "), True
-            self.thinks = self.opened = False
-        self.lead = lead.removeprefix(self._added)
+        self._header = self._ending = header = header_of(prompt)
+        before, self.after_reply = around_reply(render, self._variables)
+        self.lead = before.removeprefix(header) if before and before.startswith(header) else ""
         """What the template writes between the prompt and a reply, such as Mistral's space."""
-        if not self.thinks and (wanted or settings.thinking_tokens):
+        block = shown = find_block(template, render, self._variables | _ON, self._variables | _OFF)
+        if not shown and (mentioned := marks_in(template + vocabulary)):
+            block = Block.of(mentioned, header)
+        self.marks = block and block.marks(header_of(on), self.lead)
+        self.opened = bool(block and block.is_open_in(header))
+        """Whether the prompt ends inside a block of thinking."""
+        closed = bool(block and block.is_closed_in(header))
+        self.thinks = self.opened or bool(block and not closed and (on == off or prompt != off))
+        self.in_doubt = self.adds_block = False
+        if self.marks and self.thinks and not settings.thinking_tokens:
+            told = self.opened or on != off or self.lead.strip() or self.marks.open in prompt
+            if not told and (wanted is False or not shown):
+                self.in_doubt = trial is None
+                self.thinks = self.marks.split(trial or "", False)[0] is not None
+                self.marks = self.marks if self.thinks else None
+        if not self.thinks and not self.in_doubt and (wanted or settings.thinking_tokens):
             raise InputError(
                 f"The chat template of {settings.model} starts no thinking that can be told from "
                 "the answer. Leave out --thinking on and --thinking-tokens."
             )
-        self._takes_system: bool | None = None
-        self._harmless: set[str] = set()
-        """System prompts that leave thinking as it is. SmolLM3's can override its variable."""
+        if block and self.thinks and wanted is False:
+            self._skip_thinking(block)
+        elif before and closed and not before.startswith(header):
+            rest = beyond(before, header)  # A finished reply leaves the empty block out.
+            self.lead = "" if header.rstrip().endswith(rest.rstrip()) else rest
+        elif before and wanted is False and (opening := beyond(header, before).strip()):
+            raise InputError(
+                f"The chat template of {settings.model} begins a reply with {opening!r}, and does "
+                "not show where the answer follows. Use --mode generate without --thinking off."
+            )
+        self.changes_prompt = self.prompt(USER) != render(messages(USER), True, {})
+
+    def _skip_thinking(self, block: Block) -> None:
+        """End the prompt as the template begins a plain reply, or else with an empty block."""
+        whole = self._header + self.lead
+        if not self.lead.strip():
+            self.adds_block = True
+            whole = max(block.start, self._header, key=len) + block.finish
+        self._ending = whole.rstrip(" ")
+        self.lead, self.thinks, self.opened = whole.removeprefix(self._ending), False, False
 
     def prompt(self, text: str, system: str | None = None) -> str:
-        if system and not self._takes_system:
-            self._takes_system = _SYSTEM in self._probe(system=_SYSTEM)
-            if not self._takes_system:
-                raise InputError(
-                    "The model's chat template leaves system prompts out. Move it into the "
-                    "prompt, or use --chat off."
-                )
-        if system and self.marks and system not in self._harmless:
-            if self._marks_in_header(system) != self._marks_in_header(None):
-                raise InputError(
-                    "The system prompt switches the chat template's thinking on or off. Take its "
-                    "switch, such as /think or /no_think, out and use --thinking."
-                )
+        if system and system not in self._harmless:
+            self._check(system)
             self._harmless.add(system)
         rendered = self._render(messages(text, system), True, self._variables)
-        return rendered[: len(rendered) - self._cut] + self._added
+        cut = len(beyond(self._header, self._ending))
+        return rendered[: len(rendered) - cut] + beyond(self._ending, self._header)
 
-    def _marks_in_header(self, system: str | None) -> list[bool]:
-        header = self._probe(system=system).rpartition(_USER)[2]
-        return [self.marks.open in header, self.marks.close in header] if self.marks else []
+    def _check(self, system: str) -> None:
+        plain = self._probe(system=_SYSTEM)
+        if _SYSTEM not in plain:
+            raise InputError(
+                "The model's chat template leaves system prompts out. Move it into the "
+                "prompt, or use --chat off."
+            )
+        if self.marks and header_of(self._probe(system=system)) != header_of(plain):
+            raise InputError(
+                "The system prompt switches the chat template's thinking on or off. Take its "
+                "switch, such as /think or /no_think, out and use --thinking."
+            )
 
     def _probe(self, variables: dict[str, Any] | None = None, system: str | None = None) -> str:
-        return self._render(messages(_USER, system), True, self._variables | (variables or {}))
-
-    def _around_reply(self, prompt: str) -> tuple[str, str]:
-        """What follows a reply, and what stands between the prompt and it."""
-        turns = [*messages(_USER), {"role": "assistant", "content": _REPLY}]
-        try:
-            before, found, after = self._render(turns, False, self._variables).partition(_REPLY)
-        except InputError:  # Some templates take a single turn only.
-            return "", ""
-        # From the user's words on, since some templates word the system's turn by what follows.
-        header, spelled = (text.rpartition(_USER)[2] for text in (prompt, before))
-        return after, spelled[len(header) :] if found and spelled.startswith(header) else ""
+        return self._render(messages(USER, system), True, self._variables | (variables or {}))
 
 
 def _variables(template: str, settings: Settings) -> dict[str, Any]:

@@ -5,6 +5,8 @@ It reports a token's log-probability from before the bias that forced it."""
 import codecs
 import math
 import threading
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,8 +18,10 @@ from probedeck.engine.backends.api.logprobs import Steps
 from probedeck.engine.backends.api.replies import Reply
 from probedeck.engine.backends.api.transport import Fault
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.chat import ChatFormat, Messages, option_gap
+from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS, ChatFormat, option_gap
 from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.turns import Messages
+from probedeck.errors import InputError
 
 OVERWHELMING_BIAS = 1000
 LIST_LENGTHS = (500, 10_000_000)
@@ -70,9 +74,17 @@ class LlamaCpp:
             raise
         if self.settings.endpoint == "chat" and found.chat_template:
             # As for a local run, this refuses what the template cannot honour.
-            self._format = ChatFormat(found.chat_template, self._render, self.settings)
+            learn = partial(ChatFormat, found.chat_template, self._render, self.settings)
+            chat = learn()
+            self._format = learn(trial=self._trial(chat)) if chat.in_doubt else chat
         if self._format or (self.settings.endpoint == "completions" and found.eos_token):
             self._properties = found
+
+    def _trial(self, chat: ChatFormat) -> str:
+        """Read from the tokens, since the reply's text leaves special ones out."""
+        prompt = [each.id for each in self._tokenize(chat.prompt(TRIAL_QUESTION))]
+        reply = self._complete(prompt, max_tokens=TRIAL_TOKENS, logprobs=1)
+        return "".join(each.token for each in reply.choice.logprobs.content)
 
     def opens_thinking(self) -> bool | None:
         """Whether the chat template ends inside a block of thinking, if that can be known."""
@@ -86,7 +98,12 @@ class LlamaCpp:
         if not for_reply:  # Else it would continue the last turn instead of rendering it.
             messages = [*messages, {"role": "user", "content": "."}]
         body = {"messages": messages, "chat_template_kwargs": variables}
-        return self._send(f"{self._root}/apply-template", body, Rendered).prompt
+        try:
+            return self._send(f"{self._root}/apply-template", body, Rendered).prompt
+        except Fault as fault:
+            if for_reply or fault.status not in (400, 500):
+                raise
+            raise InputError("The chat template takes no reply in this form.") from fault
 
     def _tokenize(self, text: str, special: bool = True) -> list[Piece]:
         body = {"content": text, "add_special": special, "with_pieces": True}
@@ -133,21 +150,20 @@ class LlamaCpp:
     def _force(
         self, prompt: tuple[int, ...], token: int, top: int, usage: Usage
     ) -> dict[int, float]:
-        body = (self.settings.request_fields or {}) | {
-            "model": providers.model_name(self.settings),
-            "prompt": prompt,
-            "max_tokens": 1,
-            "temperature": 0,
-            "logprobs": top,
-            "logit_bias": [[token, OVERWHELMING_BIAS]],
-        }
-        reply = self._send("/completions", body, Reply)
+        bias = [[token, OVERWHELMING_BIAS]]
+        reply = self._complete(prompt, max_tokens=1, logprobs=top, logit_bias=bias)
         usage.input += len(prompt)
         usage.output += 1
         for chosen in reply.choice.logprobs.content[:1]:
             listed = (*chosen.top_logprobs, chosen)
             return {t.id: t.logprob for t in listed if t.id is not None and t.logprob is not None}
         raise Unanswerable("llama.cpp gave no log-probabilities for one of the options' tokens.")
+
+    def _complete(self, prompt: Sequence[int], **fields: Any) -> Reply:
+        body = {"model": providers.model_name(self.settings), "prompt": prompt, "temperature": 0}
+        return self._send(
+            "/completions", (self.settings.request_fields or {}) | body | fields, Reply
+        )
 
 
 def _texts(pieces: list[Piece]) -> list[str]:

@@ -36,6 +36,7 @@ from probedeck.engine.backends.local.survey import (
     lost_text,
 )
 from probedeck.engine.core.backend import Channel, Doc, Request, Responses
+from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import DeviceError, InputError
 
@@ -104,6 +105,8 @@ class LocalBackend:
         self._check_kinds(examples, settings)
         if not any(map(self.encoder.chats, examples)):
             self.encoder.refuse_chat_settings("sentences are scored without one")
+        elif self.encoder.format and self.encoder.format.in_doubt:
+            self.load(settings)  # What the model shows decides which cached responses serve.
         self.channel.describe(**facts(self.encoder, examples, settings))
         warnings = departures(self.checkpoint, self.encoder, examples[0], settings)
         for warning in warnings + chat_mistakes(self.encoder, examples, settings):
@@ -135,6 +138,8 @@ class LocalBackend:
         elif self.checkpoint.kind != "masked":
             use_plain_decoding(self.path.model, self.encoder.ends)
         self.path.review_memory(new_run=True)
+        if self.encoder.format and self.encoder.format.in_doubt:
+            self.encoder = Encoder(self.checkpoint, settings, self._trial())
         if settings.products:
             self._prepare_rough_products()
         self.channel.activity(None)
@@ -144,6 +149,12 @@ class LocalBackend:
             no_fast_path=self._why_plain,
             batch_size=settings.batch_size,
         )
+
+    def _trial(self) -> str:
+        (prompt,) = self.encoder.encode([Request("", TRIAL_QUESTION, [])], scoring=False)
+        with torch.inference_mode():
+            (reply,) = self.path.generate([prompt], TRIAL_TOKENS, 0.0)
+        return str(self.checkpoint.tokenizer.decode(reply.tokens))
 
     def _prepare_rough_products(self) -> None:
         self._rough = self._rough or RoughScorer.of(self.path)

@@ -13,7 +13,7 @@ from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import SWITCHES, ChatFormat, option_gap
 from probedeck.engine.core.options import shared_length
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
-from probedeck.engine.core.thinking import Marks
+from probedeck.engine.core.thinking import TAG, Marks
 from probedeck.errors import InputError
 
 Tokens = list[int]
@@ -27,17 +27,22 @@ class Thinking:
     marks: Marks
     opened: bool
     budget: int
+    after: str
+    """The tag with which the template follows an answer."""
 
     def _text(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
     def answer_has_begun(self, tokens: Tokens) -> bool:
         """Asked after each token until it is so. The marks are then at the two ends."""
-        ends = tokens[:8] + tokens[max(8, len(tokens) - 16) :]
+        first, last = len(self.marks.open) + 8, len(self.marks.close) + 8
+        ends = tokens[:first] + tokens[max(first, len(tokens) - last) :]
         return self.marks.answer_has_begun(self._text(ends), self.opened)
 
     def split(self, tokens: Tokens) -> tuple[str | None, str | None]:
         thought, answer = self.marks.split(self._text(tokens), self.opened)
+        if answer and self.after:
+            answer = answer.partition(self.after)[0]
         added = self.tokenizer.added_tokens_decoder
         for token in set(tokens) & added.keys():
             if answer and added[token].special:
@@ -74,7 +79,9 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Settings, trial: str | None = None
+    ) -> None:
         tokenizer = self.tokenizer = checkpoint.tokenizer
         self.kind, self._checkpoint, self._settings = checkpoint.kind, checkpoint, settings
         has_template = bool(tokenizer.chat_template) and self.kind == "causal"
@@ -82,6 +89,7 @@ class Encoder:
             raise InputError(f"{checkpoint.name} has no chat template. Leave out --chat on.")
         self.chat = has_template and settings.chat != "off"
         self.template = Template(tokenizer, settings.template_args or {}) if self.chat else None
+        self._trial = trial
         self.format = self._format(settings)
         """The chat template as this run uses it."""
         if self.format is None:
@@ -105,8 +113,10 @@ class Encoder:
         """Marian cuts each of its two languages in its own way."""
 
     def _format(self, settings: Settings) -> ChatFormat | None:
-        template = self.template
-        return ChatFormat(template.source, template.render, settings) if template else None
+        if not (template := self.template):
+            return None
+        added = "".join(self.tokenizer.get_added_vocab())
+        return ChatFormat(template.source, template.render, settings, added, self._trial)
 
     @cached_property
     def _format_for_scores(self) -> ChatFormat | None:
@@ -134,18 +144,19 @@ class Encoder:
             return None
         room = (self._checkpoint.context_length or UNLIMITED) // 2
         budget = self._settings.thinking_tokens or min(DEFAULT_THINKING_TOKENS, room)
-        chat = self.format
-        return Thinking(self.tokenizer, self.format.marks, chat.opened, budget * chat.thinks)
+        chat, marks = self.format, self.format.marks
+        after = "".join(TAG.findall(chat.after_reply)[:1])
+        return Thinking(self.tokenizer, marks, chat.opened, budget * chat.thinks, after)
 
     @cached_property
     def end_of_turn(self) -> int | None:
-        """The token with which the chat template ends a reply."""
-        after = self.format.after_reply.lstrip() if self.format else ""
+        """The token with which the chat template ends a reply, unless it ends a thought too."""
+        if not (chat := self.format):
+            return None
         added: dict[str, int] = self.tokenizer.get_added_vocab()
-        first = max(filter(after.startswith, added), key=len, default="")
-        if first == "<|end|>" and "<|return|>" in added:  # gpt-oss's first ends its thinking too.
-            first = "<|return|>"
-        return added.get(first)
+        first = max(filter(chat.after_reply.lstrip().startswith, added), key=len, default="")
+        ends_thought = chat.thinks and chat.marks and first in chat.marks.end + chat.marks.close
+        return None if ends_thought else added.get(first)
 
     @cached_property
     def ends(self) -> Tokens:

@@ -1,5 +1,6 @@
 """What a few telling requests show about a whole run, before any weights are loaded."""
 
+import re
 from pathlib import Path
 
 from probedeck.engine.backends.local.checkpoint import Checkpoint
@@ -10,6 +11,7 @@ from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.chat import messages
 from probedeck.engine.core.options import nested
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.thinking import marks_in
 from probedeck.store.files import read_json
 
 OF_ADAPTERS = ("base", "quantize")
@@ -96,9 +98,9 @@ def lost_text(encoder: Encoder, examples: list[Request]) -> str:
 def corrections(
     checkpoint: Checkpoint, encoder: Encoder, examples: list[Request], settings: Settings
 ) -> list[str]:
-    """The ways in which these requests are put differently from how version 0.1 put them.
+    """The ways in which these requests are put differently from how earlier versions put them.
 
-    They enter the cache's name, so that its responses serve exactly the runs that it got right."""
+    They enter the cache's name, so that old responses serve only where they were right."""
     scoring = settings.mode == "score"
     encoded = encoder.encode(examples, scoring)
     chat = encoder.format if any(map(encoder.chats, examples)) else None
@@ -107,6 +109,7 @@ def corrections(
     applies = {
         "date": chat and encoder.template and encoder.template.date,
         "end-tokens": not scoring and set(encoder.ends) != set(checkpoint.end_tokens),
+        "learnt-marks": chat and (chat.changes_prompt or chat.thinks) and _is_unusual(encoder),
         "long-positions": longest > alone_past(checkpoint.config.get_text_config()),
         "nested-options": scoring
         and any(
@@ -120,3 +123,18 @@ def corrections(
         "unknown-tokens": any(encoder.unspellable(option, target=True) for option in options),
     }
     return [name for name, value in applies.items() if value]
+
+
+def _is_unusual(encoder: Encoder) -> bool:
+    """Whether taking marks from the template's source, with one spelling, gave other responses."""
+    assert encoder.format and encoder.template
+    chat, named = encoder.format, marks_in(encoder.template.source)
+    if not chat.marks or not named:
+        return chat.marks != named
+    opening, close = chat.marks.open, chat.marks.close
+    usual = f"{opening}\n\n{close}\n\n" if close.startswith("<") else opening + close
+    return (
+        close != named.close
+        or (chat.changes_prompt and bool(re.search(r"\w[:|]\w", close)))
+        or (chat.adds_block and not chat.prompt("?").endswith(usual))
+    )

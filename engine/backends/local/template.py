@@ -4,7 +4,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from probedeck.engine.core.chat import Messages, messages
+from probedeck.engine.core.chat import messages
+from probedeck.engine.core.turns import Messages
 from probedeck.errors import InputError
 
 PINNED_DATE = "2024-07-26"
@@ -57,7 +58,7 @@ class Template:
 
     def render(self, turns: Messages, for_reply: bool, variables: dict[str, Any]) -> str:
         if self._in_parts:
-            turns = [t | {"content": [{"type": "text", "text": t["content"]}]} for t in turns]
+            turns = [turn | {"content": _as_parts(turn["content"])} for turn in turns]
         try:
             return str(
                 self._tokenizer.apply_chat_template(
@@ -73,3 +74,7 @@ class Template:
                 f"The model's chat template fails: {str(error).rstrip('.')}. Drop the system "
                 "prompt or any --template-arg, or use --chat off."
             ) from error
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
