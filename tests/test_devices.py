@@ -5,9 +5,11 @@ import fcntl
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 import transformers as hf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -153,6 +155,28 @@ def test_gpus_are_numbered_as_cuda_visible_devices_says(tmp_path, monkeypatch):
     assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")
 
 
+@pytest.mark.parametrize("memory", ["[N/A]", "[Not Supported]"])
+def test_a_gpu_with_unified_memory_has_the_cpus_and_it_counts_once(tmp_path, monkeypatch, memory):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text(f"#!/bin/sh\necho '0, GPU-a, GB10, {memory}, {memory}'\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    gpu, cpu = found = devices()
+    assert (gpu.name, gpu.free, gpu.total) == ("cuda:0", cpu.free, cpu.total)
+    assert places_for(cpu.free, found, may_spread=True) == ["cuda:0", "cpu"]
+    assert places_for(cpu.free + 1, found, may_spread=True) == []
+
+
+def test_cached_files_do_not_count_against_unified_memory(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1, 2))
+    for unified in (0, 1):
+        properties = SimpleNamespace(is_integrated=unified)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, own=properties: own)
+        assert (hardware.free_memory("cuda:0") > 1) == unified
+
+
 def test_a_slice_of_a_divided_gpu_is_listed_with_its_own_memory(tmp_path, monkeypatch):
     slices = "".join(
         f"<mig_device><index>{n}</index><fb_memory_usage><total>{total} MiB</total>"
@@ -166,13 +190,15 @@ case $1 in
   MIG 3g.40gb     Device  0: (UUID: MIG-b)
   MIG 1g.10gb     Device  1: (UUID: MIG-c)';;
 -q) echo '<log><gpu><uuid>GPU-a</uuid><mig_devices>{slices}</mig_devices></gpu></log>';;
-*) echo '0, GPU-a, A100, [Insufficient Permissions], [Insufficient Permissions]';;
+*) echo '0, GPU-a, A100, [N/A], [N/A]';;
 esac
 """)
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-c")
     assert str(devices()[0]) == "cuda:0  A100 MIG 1g.10gb, 9.0 of 10.0 GiB free"
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert [device.name for device in devices()] == ["cpu"]
 
 
 @pytest.mark.parametrize("refuses", [True, False])

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 BYTES_TO_TRAIN = 16
 """For each weight that trains: itself in fp32, its gradient, and Adam's two moments."""
+_NO_MEMORY_OF_ITS_OWN = ("[N/A]", "[Not Supported]")
+"""What nvidia-smi says of unified memory, and may say of a GPU that is divided."""
 
 
 def gibibytes(size: int) -> str:
@@ -28,6 +30,8 @@ class Device(NamedTuple):
     free: int
     total: int
     uuid: str = ""
+    unified: bool = False
+    """Whether it is a GPU that has no memory but the CPU's."""
 
     def __str__(self) -> str:
         memory = f"{self.free / 2**30:.1f} of {gibibytes(self.total)} free"
@@ -38,7 +42,8 @@ def devices() -> list[Device]:
     import psutil
 
     memory = psutil.virtual_memory()
-    return [*_gpus(), Device("cpu", f"{os.cpu_count()} cores", memory.available, memory.total)]
+    cpu = Device("cpu", f"{os.cpu_count()} cores", memory.available, memory.total)
+    return [*_gpus(cpu), cpu]
 
 
 def users(found: list[Device]) -> dict[str, Counter[str]]:
@@ -74,7 +79,7 @@ def _query(what: str, columns: str) -> list[list[str]]:
     return [row for row in rows if len(row) == len(columns.split(","))]
 
 
-def _gpus() -> list[Device]:
+def _gpus(cpu: Device) -> Iterator[Device]:
     rows = _query("gpu", "index,uuid,name,memory.free,memory.total")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows))
     if "MIG-" in visible:
@@ -85,11 +90,12 @@ def _gpus() -> list[Device]:
         for row in rows
         if name == row[0] or row[1].startswith(name)
     ]
-    return [
-        Device(f"cuda:{number}", row[2], int(row[3]) << 20, int(row[4]) << 20, row[1])
-        for number, row in enumerate(chosen)
-        if row[3].isdigit() and row[4].isdigit()
-    ]
+    for number, (_, uuid, model, free, total) in enumerate(chosen):
+        if free.isdigit() and total.isdigit():
+            yield Device(f"cuda:{number}", model, int(free) << 20, int(total) << 20, uuid)
+        elif total in _NO_MEMORY_OF_ITS_OWN and not any(_slices()):
+            shared = f"{model} with the CPU's memory"
+            yield Device(f"cuda:{number}", shared, cpu.free, cpu.total, uuid, unified=True)
 
 
 def _slices() -> Iterator[list[str]]:

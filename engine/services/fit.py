@@ -68,7 +68,8 @@ def _uses(weighed: Doc) -> dict[str, int]:
 def places_for(needed: int, found: list[Device], may_spread: bool) -> list[str]:
     """Values for `--device`: each that is enough alone, and the fewest GPUs that are together."""
     alone = [device.name for device in found if device.free >= needed]
-    roomiest = sorted(found, key=lambda device: (device.name == "cpu", -device.free))
+    own = [device for device in found if not device.unified]
+    roomiest = sorted(own, key=lambda device: (device.name == "cpu", -device.free))
     totals = accumulate(device.free for device in roomiest)
     count = next((count for count, total in enumerate(totals, 1) if total >= needed), 0)
     together = "+".join(device.name for device in roomiest[:count])

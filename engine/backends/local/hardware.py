@@ -38,9 +38,14 @@ def _checked(name: str) -> str:
 
 
 def free_memory(device: str) -> int:
-    if device.startswith("cuda"):
+    if device.startswith("cuda") and not _shares_memory(device):
         return int(torch.cuda.mem_get_info(device)[0])
     return int(psutil.virtual_memory().available)
+
+
+def _shares_memory(gpu: str) -> bool:
+    """With the CPU. CUDA then counts the file cache as used, and with it any downloaded weights."""
+    return torch.cuda.is_available() and bool(torch.cuda.get_device_properties(gpu).is_integrated)
 
 
 def check_fit(model: str, size: int, device: str) -> None:
