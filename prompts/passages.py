@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 Regions = dict[str, list[int]]
 """For each region, in order, its first character and the one after its last."""
+Spans = Sequence[Sequence[int]]
 _WORD = re.compile(r"\S+")
 _CLINGING = tuple(",.;:!?)]”。，、；：！？）")
 
@@ -40,12 +41,14 @@ def tokens_of(record: Mapping[str, Any], most: int | None = None) -> list[Part]:
     return [Part(text, bits, int(bits is not None)) for text, bits in scored[:most]]
 
 
+def word_spans(text: str) -> Spans:
+    return [word.span() for word in _WORD.finditer(text)]
+
+
 def words_of(record: Mapping[str, Any]) -> list[Part]:
     """A word has no surprisal if it starts the text and nothing predicts its first token."""
     text = record["prompt"]
-    listed = record.get("details", {}).get("words") or [
-        (*word.span(), {}) for word in _WORD.finditer(text)
-    ]
+    listed = record.get("details", {}).get("words") or [(*span, {}) for span in word_spans(text)]
     found = _bits_within(record, [word[:2] for word in listed])
     return [
         Part(text[start:end], fsum(known) if own and known == own else None, len(known), columns)
@@ -78,16 +81,21 @@ def is_scored(record: Mapping[str, Any]) -> bool:
         return False
 
 
-def _bits_within(
-    record: Mapping[str, Any], spans: Sequence[Sequence[int]]
-) -> list[list[float | None]]:
+def span_numbers(text: str, offsets: Spans, spans: Spans) -> list[int | None]:
     """A token lies where its first visible character does. White space goes with what follows."""
-    text, ends = record["prompt"], [end for _, end in spans]
-    found: list[list[float | None]] = [[] for _ in spans]
-    for token, (start, _) in zip(tokens_of(record), record["offsets"], strict=True):
+    ends, numbers = [end for _, end in spans], []
+    for start, _ in offsets:
         while text[start : start + 1].isspace():
             start += 1
         index = bisect_right(ends, start)
-        if index < len(spans) and spans[index][0] <= start:
-            found[index].append(token.bits)
+        numbers.append(index if index < len(spans) and spans[index][0] <= start else None)
+    return numbers
+
+
+def _bits_within(record: Mapping[str, Any], spans: Spans) -> list[list[float | None]]:
+    found: list[list[float | None]] = [[] for _ in spans]
+    numbers = span_numbers(record["prompt"], record["offsets"], spans)
+    for token, number in zip(tokens_of(record), numbers, strict=True):
+        if number is not None:
+            found[number].append(token.bits)
     return found

@@ -2,18 +2,24 @@ import csv
 import io
 import json
 import math
+from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
+import transformers as hf
 
 import probedeck
+from probedeck.engine.core.backend import Request
+from probedeck.engine.core.keys import request_key, request_of
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.syntaxgym import translate
+from probedeck.prompts.item import Item
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
 from support import shared
-from tiny import Local, save_model
+from tiny import ARCHITECTURES, Local, save_model, tokenizer
 
 TEXT = "Avery told Casey to leave, and Łucja promised Joseph to come. Who is the one that leaves?"
 REGIONS = """
@@ -86,6 +92,84 @@ def test_the_boundary_correction_moves_a_spaces_probability_to_the_word_before(t
     assert len(fixed) == len(raw) and all(
         word.bits > 0 for word in fixed[: None if not window else 1]
     )
+
+
+@pytest.mark.parametrize("gap", ["\n", "\r\n", "\t"])
+def test_a_line_break_ends_a_word_as_a_space_does(tiny_gpt, gap):
+    options = {"mode": "score", "leading_space": True}
+    local, text = Local(tiny_gpt, boundary="corrected", **options), f"Avery told{gap}Casey{gap}to"
+    raw, fixed = words_of(scored(Local(tiny_gpt, **options), text)), words_of(scored(local, text))
+    assert fixed[1].bits == pytest.approx(words_of(scored(local))[1].bits, abs=1e-3)
+    tokenizer = local.backend.checkpoint.tokenizer
+
+    def boundary(before, ends):
+        own = [t for t in range(len(tokenizer)) if tokenizer.decode([t])[0] in ends]
+        following = log_probabilities(local, [1, *tokenizer(before).input_ids])[-1]
+        return -following[[*own, 2]].logsumexp(0).item() / math.log(2)
+
+    after = boundary(f" Avery told{gap}Casey", " \n\r\t")
+    assert fixed[2].bits == pytest.approx(
+        raw[2].bits + after - boundary(" Avery told", " "), abs=1e-3
+    )
+    for prompt, expected in ((text, {"corrections": ["line-breaks"]}), (TEXT, {})):
+        request = Request("", prompt, [], kind="passage")
+        assert local.backend.survey([request], local.settings) == expected
+
+
+def by_characters(folder):
+    """Like multilingual BERT, its tokenizer takes each Chinese character for a word."""
+    names = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", *"他昨天买了葡萄-.", "well", "known"]
+    words = hf.BertTokenizer(vocab={name: number for number, name in enumerate(names)})
+    model = save_model(folder, "bert", words=words)
+    return Local(model, mode="score", masking="within-word")
+
+
+def hidden_in_turn(local, text, sizes):
+    """The bits of words that have so many tokens each."""
+    tokenizer, first, found = local.backend.checkpoint.tokenizer, 1, []
+    tokens = tokenizer(text).input_ids
+    for size in sizes:
+        end, nats = first + size, 0
+        for place in range(first, end):
+            seen = [*tokens[:place], *[tokenizer.mask_token_id] * (end - place), *tokens[end:]]
+            nats -= log_probabilities(local, seen)[place, tokens[place]].item()
+        found, first = [*found, nats / math.log(2)], end
+    return pytest.approx(found, abs=1e-4)
+
+
+def test_the_words_that_are_masked_are_the_words_that_are_reported(tmp_path):
+    local = by_characters(tmp_path)
+    for text, sizes in (("他 昨天 买 了 葡萄", [1, 2, 1, 1, 2]), ("well-known 葡萄.", [3, 3])):
+        assert [w.bits for w in words_of(scored(local, text))] == hidden_in_turn(local, text, sizes)
+    text, rows = "他 昨天 买 了", [[0, 4, {}], [5, 8, {}]]
+    item = Item("0", text, [], None, {}, "passage", details={"words": rows})
+    (response,) = local.ask([request_of(item, "0")])
+    words = words_of(item.to_doc() | response)
+    assert [word.bits for word in words] == hidden_in_turn(local, text, [3, 2])
+    plain = replace(item, details={})
+    assert request_key(item, 0, local.settings) != request_key(plain, 0, local.settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"), [("他 昨天 买.", [1, 2, 1, 1]), ("他昨天买.", [1, 1, 1, 1, 1])]
+)
+def test_a_pairs_words_are_parted_by_spaces_where_it_has_them(tmp_path, text, sizes):
+    local = by_characters(tmp_path)
+    bits = iter(b for _, b in local.ask([""], [text, "了"], "pair")[0]["surprisals"][text])
+    assert [sum(islice(bits, size)) for size in sizes] == hidden_in_turn(local, text, sizes)
+
+
+@pytest.mark.parametrize(("family", "most"), [("roberta", 16), ("mpnet", 16), ("bert", 18)])
+def test_a_text_one_token_too_long_is_an_error_among_answers(tmp_path, family, most):
+    words = tokenizer("<s> $A </s>")
+    sizes = {"vocab_size": len(words), "max_position_embeddings": 18, "pad_token_id": 1}
+    config = hf.AutoConfig.for_model(family, **ARCHITECTURES["bert"] | sizes)
+    hf.AutoModelForMaskedLM.from_config(config).save_pretrained(tmp_path)
+    words.save_pretrained(tmp_path)
+    texts = [" Casey" * (count - 2) for count in (4, most + 1, most)]
+    short, long, full = Local(str(tmp_path), mode="score").ask(texts, [], "passage")
+    assert f"exceed the model's {most}." in long["error"]
+    assert (len(short["offsets"]), len(full["offsets"])) == (2, most - 2)
 
 
 def test_masked_models_hide_the_rest_of_a_word_and_see_a_context(tmp_path):

@@ -82,10 +82,15 @@ class Checkpoint:
     def base_name(self) -> str:
         return "{}@{:.12}".format(*self.base)
 
-    @property
+    @cached_property
     def context_length(self) -> int | None:
         """Positions that the model has, or else the length its tokenizer was released with."""
-        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        config = self.config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
+        for name, layer in self._empty_model.named_modules():
+            padding = getattr(layer, "padding_idx", None)
+            if name.endswith("embeddings.position_embeddings") and padding is not None:
+                positions = len(layer.weight) - padding - 1  # RoBERTa counts on from its padding.
         declared = self.tokenizer.model_max_length
         limits = [n for n in (positions, declared) if isinstance(n, int) and 0 < n < 10**8]
         if not limits:
@@ -126,6 +131,7 @@ class Checkpoint:
                 return getattr(transformers, name)
         raise InputError(f"{self.name} is a {family} model, not a language model. Choose another.")
 
+    @cached_property
     def _empty_model(self) -> Any:
         """From the configuration alone, so before any weights are downloaded."""
         config = deepcopy(self.config)
@@ -140,11 +146,7 @@ class Checkpoint:
 
     def weigh(self) -> Doc:
         """What `weight_bytes` needs to know."""
-        return self._weighed
-
-    @cached_property
-    def _weighed(self) -> Doc:
-        empty = self._empty_model()
+        empty = self._empty_model
         # T5 1.1 and flan-T5 are built with a tied head, and get their own only from the weights.
         own_head = not getattr(self.config, "scale_decoder_outputs", True)
         linear, experts = precision.quantizable(empty)

@@ -15,6 +15,7 @@ from probedeck.engine.core.options import shared_length
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.core.thinking import TAG, Marks
 from probedeck.errors import InputError
+from probedeck.prompts.passages import Spans, word_spans
 
 Tokens = list[int]
 
@@ -217,7 +218,9 @@ class Encoder:
             start = [] if tokens[:1] == self.start else self.start
             encoded.append(each := Encoded(request, request.prompt, start, [tokens]))
             if self.kind == "masked":
-                self._mask(each, "", [lead + request.prompt])
+                words = request.words or word_spans(request.prompt)
+                moved = [[place + len(lead) for place in span] for span in words]
+                self._mask(each, "", [lead + request.prompt], moved)
                 offsets = each.masked[0].offsets
             each.offsets = [(max(0, a - len(lead)), max(0, b - len(lead))) for a, b in offsets]
             if not each.continuations[0]:
@@ -230,9 +233,9 @@ class Encoder:
                 each.problem = self._weightless(each)
         return encoded
 
-    def _mask(self, each: Encoded, context: str, texts: list[str]) -> None:
+    def _mask(self, each: Encoded, context: str, texts: list[str], words: Spans = ()) -> None:
         within_word = self._settings.masking == "within-word"
-        each.masked = [mask(self.tokenizer, context, text, within_word) for text in texts]
+        each.masked = [mask(self.tokenizer, context, text, within_word, words) for text in texts]
         each.continuations = [[m.tokens[own[0]] for own in m.masks] for m in each.masked]
         each.context = max((m.tokens for m in each.masked), key=len)
 

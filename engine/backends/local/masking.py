@@ -1,11 +1,13 @@
 """Pseudo-log-likelihood (Salazar and colleagues, 2020): a masked model predicts each token in
 turn from all the others."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 
 from probedeck.errors import InputError
+from probedeck.prompts.passages import Spans, span_numbers
 
 COPIES = 32
 """Of a sentence, each with its own masks, that the model takes at once."""
@@ -28,24 +30,36 @@ def with_offsets(tokenizer: Any, texts: list[str], special: bool) -> Any:
     return tokenizer(texts, add_special_tokens=special, return_offsets_mapping=True, verbose=False)
 
 
-def mask(tokenizer: Any, context: str, text: str, within_word: bool) -> Masked:
+def mask(tokenizer: Any, context: str, text: str, within_word: bool, words: Spans) -> Masked:
     """The context stays in view and is not scored. `within_word` also hides the rest of a
-    token's word, which would give it away (Kauf and Ivanova, 2023)."""
+    token's word, which would give it away (Kauf and Ivanova, 2023).
+
+    `words` are those for which a surprisal is reported. Without them, the tokenizer's are used."""
     whole = context + " " * bool(context[-1:].strip()) + text
     special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     if not (tokenizer.is_fast or context or within_word):
         tokens = tokenizer(whole).input_ids
         return Masked(tokens, [[n] for n, token in enumerate(tokens) if token not in special], [])
     encoding = with_offsets(tokenizer, [whole], special=True)
-    tokens, offsets, words = encoding.input_ids[0], encoding.offset_mapping[0], encoding.word_ids()
+    tokens, offsets = encoding.input_ids[0], encoding.offset_mapping[0]
     scored = [
         n for n, token in enumerate(tokens) if token not in special and offsets[n][1] > len(context)
     ]
+    owners = span_numbers(whole, offsets, words) if words else _own_words(whole, encoding)
     masks = [
-        [m for m in scored if m >= n and words[m] == words[n]] if within_word else [n]
+        [m for m in scored if m >= n and owners[m] == owners[n]] if within_word else [n]
         for n in scored
     ]
     return Masked(tokens, masks, [offsets[n] for n in scored])
+
+
+def _own_words(text: str, encoding: Any) -> list[int | None]:
+    """BERT takes each Chinese character for a word. Where spaces part the words, they decide."""
+    words: list[int | None] = encoding.word_ids()
+    for n, ((_, end), (start, _)) in enumerate(pairwise(encoding.offset_mapping[0]), 1):
+        if " " in text and 0 < start == end and text[start - 1 : start + 1].isalpha():
+            words[n] = words[n - 1]
+    return words
 
 
 def pseudo_scores(model: Any, mask_token: int, masked: Masked) -> list[float]:

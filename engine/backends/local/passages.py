@@ -1,6 +1,8 @@
 """The surprisal of each token of a text of any length, which is read in overlapping windows."""
 
 import math
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +11,7 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local import batching
-from probedeck.engine.backends.local.encoding import Encoded, Encoder, Tokens
+from probedeck.engine.backends.local.encoding import Encoded, Encoder
 from probedeck.engine.backends.local.plain import PlainPath, TokenScores, Wanted, pick_scores
 from probedeck.engine.backends.local.precision import not_finite
 from probedeck.engine.core.backend import Doc
@@ -18,8 +20,12 @@ from probedeck.errors import InputError
 
 LONGEST_DEFAULT_WINDOW = 2048
 """Every position needs a row of logits, which for a long context would outweigh the model."""
+LINE_BREAK = re.compile("[\n\r\t]")
+Values = list[float | None]
 _SPACES = ("Ġ", "▁", " ")
 """How vocabularies spell the space that starts a token."""
+_BREAKS = ("Ċ", "č", "ĉ", "<0x0A>", "<0x0D>", "<0x09>", "\n", "\r", "\t")
+"""And a line break or a tab."""
 
 
 class PassageScorer:
@@ -39,7 +45,7 @@ class PassageScorer:
             raise InputError(
                 f"Windows of {self.window:,} tokens must overlap. Give a --stride below --window."
             )
-        if self.corrected and not self._word_starts:
+        if self.corrected and not self._starting(_SPACES):
             raise InputError(
                 f"{settings.model} has no tokens that start with a space, so its word boundaries "
                 "need no correction. Leave out --boundary."
@@ -55,14 +61,20 @@ class PassageScorer:
 
     @cached_property
     def _word_starts(self) -> set[int]:
+        # Where spaces are not spelt as bytes, those letters stand for themselves.
+        decode = self.encoder.tokenizer.decode
+        breaks = {token for token in self._starting(_BREAKS) if decode([token])[:1].isspace()}
+        return self._starting(_SPACES) | breaks
+
+    def _starting(self, spellings: tuple[str, ...]) -> set[int]:
         vocabulary = self.encoder.tokenizer.get_vocab()
-        return {token for name, token in vocabulary.items() if name.startswith(_SPACES)}
+        return {token for name, token in vocabulary.items() if name.startswith(spellings)}
 
     @cached_property
-    def _boundaries(self) -> Any:
-        return torch.tensor(
-            sorted({*self._word_starts, self.encoder.tokenizer.eos_token_id} - {None})
-        )
+    def _boundaries(self) -> list[Any]:
+        """In running text, as Pimentel and Meister have them, and in a text of several lines."""
+        usual = {*self._starting(_SPACES), self.encoder.tokenizer.eos_token_id} - {None}
+        return [torch.tensor(sorted(each)) for each in (usual, usual | self._word_starts)]
 
     def answer(
         self, path: PlainPath, batch: list[Encoded], size: int, stopped: Callable[[], bool]
@@ -81,11 +93,13 @@ class PassageScorer:
             found.update(zip(map(id, some), picked, strict=True))
         answered = {}
         for each, own in zip(batch, windows, strict=True):
-            unpredicted: list[float | None] = [] if each.context else [None]
-            scores = unpredicted + [score for part in own for score in found[id(part)][0]]
+            unpredicted: Values = [] if each.context else [None]
+            scores, *edges = (
+                unpredicted + [value for part in own for value in found[id(part)][row]]
+                for row in range(3 if self.corrected else 1)
+            )
             if self.corrected:
-                edges = unpredicted + [score for part in own for score in found[id(part)][1]]
-                scores = self._correct(each.continuations[0], scores, edges)
+                scores = self._correct(each, scores, *edges)
             answered[each.request.key] = _response(path, each, scores)
         return answered
 
@@ -102,26 +116,29 @@ class PassageScorer:
             begin, done = begin + self.stride, end
 
     def _with_boundaries(self, logits: Any, wanted: Wanted) -> list[TokenScores]:
-        """Each token's log-probability, and then that of a word boundary in its place."""
+        """Each token's log-probability, and then that of each kind of boundary in its place."""
         whole = logits.float()
-        edges = whole[:, self._boundaries].logsumexp(-1) - whole.logsumexp(-1)
-        values = edges.tolist()
+        total = whole.logsumexp(-1)
+        edges = [(whole[:, each].logsumexp(-1) - total).tolist() for each in self._boundaries]
         return [
-            [scores, [values[row] for row, _ in places]]
+            [scores, *([values[row] for row, _ in places] for values in edges)]
             for (scores,), (places,) in zip(pick_scores(logits, wanted), wanted, strict=True)
         ]
 
-    def _correct(
-        self, tokens: Tokens, scores: list[float | None], edges: list[float | None]
-    ) -> list[float | None]:
+    def _correct(self, each: Encoded, scores: Values, usual: Values, in_lines: Values) -> Values:
         """A space says that the word before it has ended, so its probability belongs to that
-        word (Pimentel and Meister, 2024; Oh and Schuler, 2024)."""
+        word (Pimentel and Meister, 2024; Oh and Schuler, 2024). So does a line break.
+
+        Its chance counts once the text has had one, so that no word depends on later text."""
+        (tokens,), first_break = each.continuations, LINE_BREAK.search(each.text)
+        ends = [end for _, end in each.offsets]
+        later = bisect_right(ends, first_break.start()) + 1 if first_break else len(usual)
 
         def shift(place: int, by: float) -> None:
             if place >= 0 and (score := scores[place]) is not None:
                 scores[place] = score + by
 
-        for place, edge in enumerate(edges):
+        for place, edge in enumerate(usual[:later] + in_lines[later:]):
             if edge is None:
                 continue
             if place == len(tokens) or tokens[place] in self._word_starts:
@@ -132,7 +149,7 @@ class PassageScorer:
         return scores[:-1]
 
 
-def _response(path: PlainPath, each: Encoded, scores: list[float] | list[float | None]) -> Doc:
+def _response(path: PlainPath, each: Encoded, scores: list[float] | Values) -> Doc:
     if not all(score is None or math.isfinite(score) for score in scores):
         return {"error": not_finite(path.model.dtype)}
     # Cut from the text and not decoded, so that the pieces spell it whatever the tokenizer does.

@@ -2,9 +2,11 @@
 
 import re
 from pathlib import Path
+from unicodedata import east_asian_width
 
 from probedeck.engine.backends.local.checkpoint import Checkpoint
 from probedeck.engine.backends.local.encoding import Encoder
+from probedeck.engine.backends.local.passages import LINE_BREAK
 from probedeck.engine.backends.local.sources import TRAINED_AS
 from probedeck.engine.backends.local.traits import alone_past
 from probedeck.engine.core.backend import Doc, Request
@@ -110,7 +112,11 @@ def corrections(
         "date": chat and encoder.template and encoder.template.date,
         "end-tokens": not scoring and set(encoder.ends) != set(checkpoint.end_tokens),
         "learnt-marks": chat and (chat.changes_prompt or chat.thinks) and _is_unusual(encoder),
+        "line-breaks": settings.boundary == "corrected"
+        and any(LINE_BREAK.search(request.prompt) for request in examples),
         "long-positions": longest > alone_past(checkpoint.config.get_text_config()),
+        "masked-words": settings.masking == "within-word"
+        and (examples[0].kind == "passage" or "W" in map(east_asian_width, "".join(options))),
         "nested-options": scoring
         and any(
             nested(dict(zip(each.request.options, each.continuations, strict=True)))
