@@ -125,6 +125,49 @@ HARMONY = Chat(
     "<|channel|>final<|message|>",
     ("<|return|>", "<|start|>", "<|end|>", "<|message|>", "<|channel|>"),
 )
+
+
+def _thinker(reply, header, before_answer, *marks, start=""):
+    """In ChatML's frame. `reply` writes a finished reply, and `header` begins a new one."""
+    content = f"{{% if m.role == 'assistant' %}}{reply}{{% else %}}{{{{ m.content }}}}{{% endif %}}"
+    turns = _turns(_CHATML_TURN.replace("{{ m.content }}", content), _CHATML_HEADER + header, start)
+    return Chat(turns, start + CHATML.before_answer + before_answer, (*CHATML.specials, *marks))
+
+
+def _if_thought(before, after, otherwise=""):
+    thought = f"{before}{{{{ m.reasoning_content }}}}{after}"
+    return f"{{% if m.reasoning_content %}}{thought}{{% else %}}{otherwise}{{% endif %}}"
+
+
+_SAID, _AFTER_THOUGHT = "{{ m.content }}", "{{ m.content.split('</think>')[-1] }}"
+ONLY_MENTIONS = _thinker(_AFTER_THOUGHT, "", "", "<think>", "</think>")
+MAY_THINK = _thinker(_if_thought("<muse>", "</muse>") + _SAID, "", "", "<muse>", "</muse>")
+OWN_MARKS = _thinker(
+    _if_thought("<|MULL|>", "<|DONE|>") + "<|SAY|>" + _SAID + "<|SAID|>",
+    "<|MULL|>",
+    "<|MULL|><|DONE|><|SAY|>",
+    *("<|MULL|>", "<|DONE|>", "<|SAY|>", "<|SAID|>"),
+)
+IN_WORDS = _thinker(
+    _if_thought("", "\n[MY VERDICT]\n") + _SAID, "Let me see:\n", "Let me see:\n\n[MY VERDICT]\n"
+)
+CLOSES_ALONE = _thinker(_if_thought("<x:idea>", "</x:idea>", "</x:idea>") + _SAID, "", "</x:idea>")
+FORGETS = _thinker(
+    "{{ m.content.split('</ponder>')[-1] }}", "<ponder>\n", "<ponder>\n\n</ponder>\n\n"
+)
+TOLD_TO_THINK = _thinker(
+    "{% if m.content is string %}{{ m.content }}{% else %}"
+    "[PLAN]{{ m.content[0].thinking }}[/PLAN]{{ m.content[1].text }}{% endif %}",
+    "",
+    "[PLAN][/PLAN]",
+    start="Use [PLAN].",
+)
+EMPTY_UNLESS_ON = _thinker(
+    "<|SAY|>" + _SAID,
+    "{% if not enable_thinking %}<|MULL|><|DONE|>{% endif %}",
+    "<|MULL|><|DONE|><|SAY|>",
+)
+NEVER_CLOSES = _thinker(_SAID, "<|MULL|>", "")
 OLMO = Chat(
     _turns(
         "<|{{ m.role }}|>\n{{ m.content }}{{ eos_token if m.role == 'assistant' }}" + _NEWLINE,

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
+from families import ONLY_MENTIONS, OWN_MARKS
 from loopback import Served
 from probedeck.errors import InputError
 from support import JOHN
@@ -83,6 +84,17 @@ def test_what_the_server_cannot_do_is_said(url):
     assert "context" in Served(url).one("John " * 600)["error"]
     with pytest.raises(InputError, match="no variable colour"):
         Served(url, template_args={"colour": "red"}).one()
+
+
+@pytest.mark.parametrize("chat", [ONLY_MENTIONS, OWN_MARKS])
+def test_the_answers_place_is_learnt_from_the_servers_template_too(model, tmp_path, chat):
+    folder = shutil.copytree(model, tmp_path / "other")
+    (folder / "chat_template.jinja").write_text(chat.template)
+    (ours,) = Local(str(folder), mode="score").ask([JOHN], ["John", "Mary"], "choice")
+    assert ours["model_input"] == chat.before_answer.format(JOHN)
+    with serving(write_gguf(folder, tmp_path / "other.gguf"), "--ctx-size", 512) as url:
+        scores = Served(url, mode="score").one(JOHN)["scores"]
+    assert scores == pytest.approx(ours["scores"], abs=0.01)
 
 
 def test_a_reasoning_model_is_scored_after_its_thinking_and_can_run_out(model, tmp_path):

@@ -6,20 +6,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from families import (
-    ALWAYS_THINKS,
-    CHATML,
-    GEMMA,
-    HARMONY,
-    MISTRAL,
-    QWEN3,
-    QWEN3_5,
-    save_family,
-)
+import families
+from families import ALWAYS_THINKS, CHATML, GEMMA, HARMONY, MISTRAL, QWEN3, QWEN3_5, save_family
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.sources import uses_chat_template
+from probedeck.engine.backends.local.sources import TRAINED_AS, as_trained, uses_chat_template
+from probedeck.engine.backends.local.template import Template
 from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.chat import TRIAL_QUESTION, ChatFormat
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError
 from support import JOHN
 from tiny import CHAT, Local, save_model, tokenizer
@@ -34,6 +29,11 @@ REPLIES = {
         OPENING + "<think>\n",
         f"{THOUGHT}\n</think>\n\nMary<|im_end|>",
     ),
+    "has marks of its own": (
+        families.OWN_MARKS,
+        OPENING + "<|MULL|>",
+        f"{THOUGHT}<|DONE|><|SAY|>Mary<|SAID|><|im_end|>",
+    ),
     "writes in channels": (
         HARMONY,
         HARMONY.before_answer.partition("<|channel|>")[0],
@@ -43,10 +43,10 @@ REPLIES = {
 }
 
 
-def taught(folder, chat, before, reply):
+def taught(folder, chat, before, reply, question=JOHN):
     """A model that has learnt one reply by heart. Its configuration knows no end of turn."""
     model, words = save_family(folder, "Qwen 3", chat, initializer_range=0.05)
-    prompt, reply = (words(text).input_ids for text in (before.format(JOHN), reply))
+    prompt, reply = (words(text).input_ids for text in (before.format(question), reply))
     ids, labels = torch.tensor([prompt + reply]), torch.tensor([[-100] * len(prompt) + reply])
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     while (loss := model(ids, labels=labels).loss) > 0.5 / len(reply):
@@ -100,9 +100,83 @@ def test_options_are_scored_where_the_answer_goes_and_as_the_template_spells_it(
     assert said(local)["thinking"] == (None if chat is MISTRAL else "off")
 
 
+def format_of(chat, **settings):
+    template = Template(tokenizer(chat=chat.template), {})
+    return ChatFormat(template.source, template.render, Settings("m", **settings))
+
+
+@pytest.mark.parametrize(
+    ("chat", "reply"),
+    [
+        (families.OWN_MARKS, "{}<|DONE|><|SAY|>Mary"),
+        (families.IN_WORDS, "{}\n[MY VERDICT]\nMary"),
+        (families.CLOSES_ALONE, "<x:idea>{}</x:idea>Mary"),
+        (families.FORGETS, "{}\n</ponder>\n\nMary"),
+        (families.TOLD_TO_THINK, "[PLAN]{}[/PLAN]Mary"),
+        (families.EMPTY_UNLESS_ON, "<|MULL|>{}<|DONE|>Mary"),
+    ],
+)
+def test_marks_that_nobody_has_listed_are_learnt_from_the_template(chat, reply):
+    scoring, off = format_of(chat, mode="score"), format_of(chat, thinking="off")
+    assert scoring.prompt(JOHN) + scoring.lead == chat.before_answer.format(JOHN)
+    assert off.prompt(JOHN) + off.lead == chat.before_answer.format(JOHN) and not off.thinks
+    on = format_of(chat, thinking="on")
+    assert on.marks.split(reply.format(THOUGHT), on.opened) == (THOUGHT, "Mary")
+    assert on.marks.split(reply.format(THOUGHT).partition("?")[0], on.opened)[1] is None
+
+
+def test_a_template_that_marks_only_the_new_reply_is_scored_after_that_mark():
+    template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    template += "{{ 'A:' if add_generation_prompt }}"
+    assert format_of(replace(CHATML, template=template), mode="score").prompt("Q") == "Q</s>A:"
+
+
+@pytest.mark.parametrize(
+    ("chat", "reply", "block"),
+    [
+        (families.ONLY_MENTIONS, "Cy", ""),
+        (families.ONLY_MENTIONS, "<think>Cy", "<think>\n\n</think>\n\n"),
+        (families.MAY_THINK, "Cy", ""),
+        (families.MAY_THINK, "<muse>Cy", "<muse></muse>"),
+        (replace(CHATML, specials=QWEN3.specials), "<think>Cy", "<think>\n\n</think>\n\n"),
+    ],
+)
+def test_where_a_template_leaves_it_open_the_model_shows_whether_it_thinks(
+    tmp_path, chat, reply, block
+):
+    model = taught(tmp_path, chat, OPENING, reply + "<|im_end|>", TRIAL_QUESTION)
+    local = Local(model, mode="score", fast=False)
+    assert local.ask([QUESTION])[0]["model_input"] == OPENING.format(JOHN) + block
+    # A run that the cache could answer asks nothing but this.
+    unloaded = LocalBackend(Channel(lambda _: None))
+    unloaded.identify(local.settings)
+    found = unloaded.survey([QUESTION], local.settings).get("corrections", [])
+    assert ("thinking" in found) == bool(block) and ("learnt-marks" in found) == (
+        bool(block) and chat is not families.ONLY_MENTIONS
+    )
+    assert said(local)["thinking"] == ("off" if block else None)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<think>{}</think> Mary",
+        "{}</mm:think>Mary",
+        "◁think▷{}◁/think▷Mary",
+        "<|channel>thought\n{}<channel|>Mary",
+    ],
+)
+def test_thinking_is_split_off_a_reply_whose_template_cannot_be_seen(reply):
+    reply = reply.format(THOUGHT)
+    marks = marks_in(reply)
+    assert marks.split(reply, opened=marks.open not in reply) == (THOUGHT, "Mary")
+    assert marks_in("I think [so], <b>Mary</b>.") is None
+
+
 @pytest.mark.parametrize(
     ("chat", "settings", "refusal"),
     [
+        (families.NEVER_CLOSES, {"mode": "score"}, "does not show where the answer follows"),
         (CHATML, {"thinking": "on"}, "starts no thinking"),
         (CHATML, {"thinking_tokens": 9}, "starts no thinking"),
         (QWEN3, {"thinking": "on", "chat": "off"}, "through a chat template"),
@@ -131,6 +205,26 @@ def test_what_a_template_would_take_amiss_gets_a_warning(tmp_path, prompt, argum
     local = Local(str(tmp_path), template_args=arguments, fast=False)
     local.backend.survey([replace(QUESTION, prompt=prompt)], local.settings)
     assert [warning in each for each in local.warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "expected"),
+    [
+        ("off", {}, ("off", "auto")),
+        ("on", {}, ("auto", "off")),
+        ("on", {"thinking": "on"}, ("auto", "on")),
+    ],
+)
+def test_a_finetuned_model_is_run_as_it_was_trained_unless_told_otherwise(
+    tmp_path, trained, given, expected
+):
+    save_family(tmp_path, "Qwen 3")
+    (tmp_path / TRAINED_AS).write_text(json.dumps({"chat": trained, "thinking": "off"}))
+    settings = as_trained(Settings(str(tmp_path), **given))
+    assert (settings.chat, settings.thinking) == expected
+    local = Local(**vars(settings) | {"fast": False})
+    said(local)
+    assert any("This model was trained" in each for each in local.warnings) == bool(given)
 
 
 def test_a_template_sees_a_fixed_day_and_the_users_variables(tmp_path):

@@ -54,14 +54,7 @@ class ChatFormat:
         self._harmless: set[str] = set()
         """System prompts that leave thinking as it is. SmolLM3's can override its variable."""
         on, off = self._probe(_ON), self._probe(_OFF)
-        scoring = settings.mode == "score"
-        wanted = False if scoring else {"on": True, "off": False}.get(settings.thinking)
-        if wanted is not None and on != off:
-            if any(bool(self._variables.get(name, wanted)) != wanted for name in _OFF):
-                raise InputError(
-                    "A --template-arg sets thinking against --thinking or --mode score. Drop it."
-                )
-            self._variables |= _ON if wanted else _OFF
+        wanted = self._set_switches(settings, has_switch=on != off)
         prompt = self._probe()
         self._header = self._ending = header = header_of(prompt)
         before, self.after_reply = around_reply(render, self._variables)
@@ -92,12 +85,31 @@ class ChatFormat:
         elif before and closed and not before.startswith(header):
             rest = beyond(before, header)  # A finished reply leaves the empty block out.
             self.lead = "" if header.rstrip().endswith(rest.rstrip()) else rest
-        elif before and wanted is False and (opening := beyond(header, before).strip()):
-            raise InputError(
-                f"The chat template of {settings.model} begins a reply with {opening!r}, and does "
-                "not show where the answer follows. Use --mode generate without --thinking off."
-            )
+        elif before and wanted is False:
+            self._refuse_unclosed(before, settings.model)
         self.changes_prompt = self.prompt(USER) != render(messages(USER), True, {})
+
+    def _set_switches(self, settings: Settings, has_switch: bool) -> bool | None:
+        """Returns whether thinking is wanted, or None if that is left to the template."""
+        scoring = settings.mode == "score"
+        wanted = False if scoring else {"on": True, "off": False}.get(settings.thinking)
+        if wanted is not None and has_switch:
+            if any(bool(self._variables.get(name, wanted)) != wanted for name in _OFF):
+                raise InputError(
+                    "A --template-arg sets thinking against --thinking or --mode score. Drop it."
+                )
+            self._variables |= _ON if wanted else _OFF
+        return wanted
+
+    def _refuse_unclosed(self, before: str, model: str) -> None:
+        """A new reply begins as a finished one does, and then with something more."""
+        if not self._header.startswith(before) or not (more := self._header[len(before) :].strip()):
+            return
+        if before != header_of(self._render(messages(USER), False, self._variables)):
+            raise InputError(
+                f"The chat template of {model} begins a reply with {more!r}, and does not show "
+                "where the answer follows. Use --mode generate without --thinking off."
+            )
 
     def _skip_thinking(self, block: Block) -> None:
         """End the prompt as the template begins a plain reply, or else with an empty block."""

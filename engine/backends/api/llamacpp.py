@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Usage
-from probedeck.engine.backends.api.caller import Caller, Unanswerable
+from probedeck.engine.backends.api.caller import Caller
 from probedeck.engine.backends.api.logprobs import Steps
 from probedeck.engine.backends.api.replies import Reply
-from probedeck.engine.backends.api.transport import Fault
+from probedeck.engine.backends.api.transport import Fault, Unanswerable
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS, ChatFormat, option_gap
 from probedeck.engine.core.options import shared_length

@@ -6,6 +6,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from huggingface_hub import errors as hub
 from probedeck.engine.core.settings import CONFIG_FILES, Settings, base_folder
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.cache import digest
+from probedeck.store.files import read_json
 
 REVISION_SECONDS = 300
 """How long a name's resolved revision is trusted, which keeps the network out of quick tries."""
@@ -100,6 +102,18 @@ def optional_file(name: str, revision: str, file: str) -> Path | None:
     with suppress(hub.EntryNotFoundError):
         return Path(hf_hub_download(name, file, revision=revision))
     return None
+
+
+def as_trained(settings: Settings) -> Settings:
+    """What is left on `auto` follows the finetune that made the model, if one did."""
+    file = Path(settings.model, TRAINED_AS)
+    trained = read_json(file) if file.is_absolute() and file.is_file() else {}
+    if settings.chat == "auto" and trained.get("chat") == "off" and uses_chat_template(settings):
+        return replace(settings, chat="off")
+    asks = settings.thinking_tokens or settings.reasoning_effort or settings.template_args
+    if trained.get("chat") == "on" and settings.thinking == "auto" and not asks:
+        return replace(settings, thinking=trained["thinking"])
+    return settings
 
 
 def uses_chat_template(settings: Settings) -> bool:

@@ -77,7 +77,7 @@ def _train(
     settings = replace(settings, thinking="off", batch_size=Settings.batch_size)
     recipe = replace(recipe, select=recipe.select or _usual_score(checkpoint))
     vocabulary = len(checkpoint.tokenizer)
-    training, validation = _lessons(folder, checkpoint, recipe, settings, channel)
+    training, validation = _lessons(folder, checkpoint, recipe, settings, channel, began_with)
     precision = pick_precision(settings, checkpoint, device, channel)
     identity = {
         "name": settings.model,
@@ -157,7 +157,12 @@ def _usual_score(checkpoint: Checkpoint) -> str:
 
 
 def _lessons(
-    folder: RunFolder, checkpoint: Checkpoint, recipe: Recipe, settings: Settings, channel: Channel
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    settings: Settings,
+    channel: Channel,
+    began_with: Doc,
 ) -> tuple[list[Lesson], list[Lesson]]:
     """For training and for validation. The test items are only checked."""
     examples = folder.table("items").after()
@@ -178,6 +183,11 @@ def _lessons(
             checkpoint.tokenizer.add_tokens([gap + each for each in lacking for gap in ("", " ")])
     if encoder.kind == "causal":
         thinking = "off" if encoder.thinking else None
+        if began_with.get("chat") and began_with.get("thinking") != thinking:
+            raise ProbedeckError(
+                "The version of probedeck that began this finetune put its examples into the chat "
+                "template differently. Start a new finetune."
+            )
         channel.describe(chat=encoder.chats(request_of(examples[0])), thinking=thinking)
     lessons = usable(lessons_of(encoder, examples), encoder, checkpoint, recipe, channel)
     training, validation = (
