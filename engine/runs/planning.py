@@ -181,6 +181,10 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
         if "pair" in kinds and settings.endpoint == "chat":
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
         settings = providers.checked(settings)
+    elif Path(settings.model).is_absolute() and not kinds & {"pair", "passage"}:
+        from probedeck.engine.backends.local.sources import as_trained
+
+        settings = as_trained(settings)
     if settings.max_new_tokens:
         return settings
     chats = settings.mode == "generate" and _is_chat(settings)
