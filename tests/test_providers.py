@@ -145,8 +145,9 @@ def test_scores_are_asked_for_at_effort_none_where_only_that_gives_them(server, 
         assert response["scores"] == {"John": -0.1, "Mary": -3} and "adapted" not in response
         assert response["via"]["thinking"] == "off"
     server.respond = lambda body: refused(400, "logprobs are not supported with reasoning models.")
-    with pytest.raises(InputError, match="no log-probabilities"):
-        Served(server.url, mode="score").one()
+    for endpoint in ("chat", "completions"):
+        with pytest.raises(InputError, match="no log-probabilities"):
+            Served(server.url, mode="score", endpoint=endpoint).one()
 
 
 @pytest.mark.parametrize("settings", [{"reasoning_effort": "high"}, {"thinking": "on"}])

@@ -66,12 +66,11 @@ def halt(store: Store, run: RunFolder, status: Status) -> None:
 
 def start_all(store: Store, runs: Sequence[RunFolder], budget: float | None = None) -> None:
     """Among several, those that cannot go on are passed over."""
-    ours = [run for run in runs if not ((s := spec_of(run)).unbundled or s.kind == "import")]
+    ours = [run for run in runs if not (spec_of(run).unbundled or spec_of(run).kind == "import")]
     if budget is not None and ours:
         cap(ours, budget)
-    for run in runs:
-        if len(runs) == 1 or (run in ours and run.state().status != "cancelled"):
-            start(store, run)
+    for run in runs if len(runs) == 1 else (r for r in ours if r.state().status != "cancelled"):
+        start(store, run)
 
 
 def still_stands(run: RunFolder) -> bool:

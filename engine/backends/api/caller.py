@@ -13,7 +13,6 @@ from probedeck.engine.backends.api.transport import Fault, Transport, Unanswerab
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 
-__all__ = ["Caller", "Unanswerable"]
 SMALLEST_LIMIT = 32
 _LIMIT_TOO_HIGH = re.compile(
     r"(?=.*(max_(completion_|new_)?tokens|output tokens|in the completion))"
@@ -47,11 +46,8 @@ class Caller:
                 reply = self.send(request, usage, body)
             except Fault as fault:
                 limit = parameters.limit_of(body)
-                if (
-                    limit > SMALLEST_LIMIT
-                    and fault.is_rejection
-                    and _LIMIT_TOO_HIGH.match(str(fault))
-                ):
+                is_too_high = fault.is_rejection and _LIMIT_TOO_HIGH.match(str(fault))
+                if is_too_high and limit > SMALLEST_LIMIT:
                     extra["max_tokens"] = limit * 3 // 4
                     parameters.adapted["token-limit"] = "lowered to fit"
                 elif not parameters.adapt(fault, body):

@@ -45,8 +45,6 @@ CAVEATS = {
     ),
 }
 """Responses carry only the names, so that a run served from the cache warns as the first did."""
-_LOCAL_ONLY = ("dtype", "device", "batch_size")
-_SERVED_ONLY = ("endpoint", "concurrency", "timeout")
 
 
 def warnings_of(response: Doc) -> list[str]:
@@ -56,16 +54,15 @@ def warnings_of(response: Doc) -> list[str]:
 
 def unused_options(settings: Settings) -> str | None:
     """A warning about options that were set, but are for the other kind of model."""
-    local = settings.provider == "local"
-    names = _SERVED_ONLY if local else _LOCAL_ONLY
-    flags = [
-        f"--{n.replace('_', '-')}" for n in names if getattr(settings, n) != getattr(Settings, n)
-    ]
-    if local:
-        hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
-        return f"Only API models take {', '.join(flags)}.{hint}" if flags else None
-    flags += ["--plain"] * (not settings.fast)
-    return f"Only local models take {', '.join(flags)}: the server decides." if flags else None
+    used = vars(settings.suited())
+    names = [name for name, value in vars(settings).items() if value != used[name]]
+    flags = ", ".join("--plain" if n == "fast" else f"--{n.replace('_', '-')}" for n in names)
+    if not flags:
+        return None
+    if settings.provider == "local":
+        hint = " For plain text, give --chat off." if "endpoint" in names else ""
+        return f"Only API models take {flags}.{hint}"
+    return f"Only local models take {flags}: the server decides."
 
 
 def has_too_few_tokens(prompt: str, count: int) -> bool:

@@ -44,7 +44,7 @@ class Parameters:
         self.effort = settings.reasoning_effort
         self.limit = output_limit(settings)
         hosted, chat = providers.is_hosted(settings), settings.endpoint == "chat"
-        self._switches = [EFFORT] if hosted else [TEMPLATE, EFFORT]
+        self._switches = ([EFFORT] if hosted else [TEMPLATE, EFFORT]) if chat else []
         """The ways of switching thinking that have not failed yet."""
         self._neutral: Doc = {}
         if providers.has_own_defaults(settings):
@@ -88,7 +88,7 @@ class Parameters:
         return {TEMPLATE: arguments or None, EFFORT: effort}
 
     def stop_thinking(self, sent: Doc) -> bool:
-        """After a reply that thought all the same. False if there is no other way to ask."""
+        """After a sign of thinking all the same. False if there is no other way to ask."""
         with self._changing:
             while all(sent.get(name) == value for name, value in self._thinking_fields().items()):
                 if self.thinks is None:
