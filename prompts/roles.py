@@ -116,7 +116,7 @@ def assign_roles(
     else:
         factors = [*filter(sheet.is_condition, free)] if factors is None else factors
         factors = list(map(sheet.named, factors))
-        others = [name for name in free if name not in factors]
+        others = [name for name in free if name not in factors or name == "instruction"]
         prompt = sheet.prompt(others, bool(gold)) or [name for name in factors if name != gold]
     listing = key.columns if len(key.columns) == 1 else []
     rest = [name for name in sheet.names if name not in (gold, output, system, *prompt, *listing)]

@@ -55,10 +55,10 @@ def test_an_error_that_quotes_a_prompt_drops_no_parameter(server):
 
 
 def test_a_signature_names_every_route_that_scores_took(store, john_study):
-    run = answered(store, plan := plan_study(load_study(str(john_study())), Selection(), GPT))
+    run = answered(store, plan_study(load_study(str(john_study())), Selection(), GPT))
     job = AnswerJob(run, {}, None)
     for route in ("top-list", "echo", "echo"):
-        job._note({"via": {"scores": route}}, plan.items[0])
+        job._note({"via": {"scores": route}})
     job.end("done")
     assert "|scores:echo + top-list|" in signature(run, run.state()) and run.state().warnings
 
@@ -81,7 +81,7 @@ def test_python_warns_as_the_command_does_and_the_signature_hides_nothing(cli, s
     with pytest.warns(FileWarning) as heard:
         run = probedeck.run(john_study(3), "openai:m", temperature=1, balance=True, **options)
     told = " ".join(str(each.message) for each in heard)
-    assert "more than one model" in told and "1 records are errors" in told
+    assert "more than one name" in told and "1 records are errors" in told
     parts = set(run.summary()["signature"].split("|"))
     assert {"model:openai:m@other + served-1", "request-seed:dropped", "seed:0"} <= parts
     assert {"temperature:1.0", "balanced:True"} <= parts
@@ -97,7 +97,7 @@ def test_a_run_is_reused_by_the_rules_that_it_has_now(store, john_study):
         asked = launching.fitted(replace(plan, spec=replace(plan.spec, rules=rules)))
         return launching.earlier_runs(store, [asked]) != [None]
 
-    edited, fixed = Rules(stop=["J"]), Rules(stop=["M"])
+    edited, fixed = Rules(stop=["J"], match="exact"), Rules(stop=["M"], match="exact")
     review.apply_reextraction(results, review.preview_reextraction(results, edited))
     assert (reused(Rules()), reused(edited), reused(fixed)) == (False, True, False)
     review.apply_reextraction(results, rulefixes.preview_fix(results, fixed))

@@ -319,7 +319,8 @@ def test_a_table_without_a_header_keeps_every_row_once_it_is_named(cli, tmp_path
 async def test_the_console_asks_for_names_and_for_where_positions_start(store, tmp_path):
     async with console(store.path, written(tmp_path, HEADLESS), size=(80, 24)) as user:
         await user.sees("Name its 5 columns")
-        await user.types("question,a,b,c,answer\r", sees="Which column holds the right answer?")
+        await user.types("question,a,b\r", sees="That is 3 names. Give 5.")
+        await user.types(",c,answer\r", sees="Which column holds the right answer?")
         await user.types("\r", sees="as positions from 1")
         await user.types("from 1\r", sees="Which columns are conditions")
         await user.types("\r\r", sees="Choose one of: ice, tea, jam.")

@@ -1,5 +1,6 @@
 """Choosing a study, making one from a table, and going on to edit it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from probedeck.console.app import external
 from probedeck.console.app.completion import complete_path, typed_path
-from probedeck.console.app.dialogs import Checklist, Picker, ask
+from probedeck.console.app.dialogs import Checklist, Form, Picker, ask
 from probedeck.console.text import one_line
 from probedeck.errors import InputError
 from probedeck.prompts.answerkey import GOLD_AS
@@ -88,7 +89,7 @@ class _Questions:
         self.app, self.path, self.stated = app, path, Stated(encoding)
         self.labels: dict[str, str] = {}
 
-    def read(self, names: str = "") -> None:
+    def read(self, names: Sequence[str] = ()) -> None:
         def work() -> Roles | NoHeader:
             try:
                 table = read_items(self.path, self.stated)
@@ -97,15 +98,23 @@ class _Questions:
             self.labels = _labels(table)
             return assign_roles(table, self.stated)
 
-        self.stated = replace(self.stated, columns=parse_names(names))
-        self.app.prepare(work, self.ask_gold, "reading")
+        def then(found: Roles | NoHeader) -> None:
+            return self.ask_names(found) if isinstance(found, NoHeader) else self.ask_gold(found)
 
-    def ask_gold(self, found: Roles | NoHeader) -> None:
-        if isinstance(found, NoHeader):
-            title = f"The table has no header. Name its {found.width} columns, with commas between"
-            note = f"Its first row: {one_line(' | '.join(found.first_row), 200)}"
-            self.app.open_dialog(ask(title, "", note), self.read)
-            return
+        self.stated = replace(self.stated, columns=names)
+        self.app.prepare(work, then, "reading")
+
+    def ask_names(self, table: NoHeader) -> None:
+        def names(typed: dict[str, str]) -> list[str]:
+            if len(given := parse_names(typed["›"])) != table.width:
+                raise InputError(f"That is {len(given)} names. Give {table.width}.")
+            return given
+
+        title = f"The table has no header. Name its {table.width} columns, with commas between"
+        note = f"Its first row: {' | '.join(one_line(cell, 24) for cell in table.first_row)}"
+        self.app.open_dialog(Form(title, {"›": ""}, names, note), self.read)
+
+    def ask_gold(self, found: Roles) -> None:
         table = found.key.table
         likely = found.key.gold or table.columns[-1]
         choices = sorted(self.labels.items(), key=lambda choice: choice[0] != likely)
