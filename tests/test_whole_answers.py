@@ -211,6 +211,7 @@ def test_an_option_is_found_in_either_unicode_form():
 )
 def test_a_sentence_that_says_the_question_back_is_no_part_of_the_answer(output, answer):
     assert norm(read(*CITY, output).answer) == answer
+    assert read(*CITY, output, gold="Límá").doubtful == (answer == "lima")
     assert read(*CITY, output, gold="Its capital is Lima.").answer == output
 
 

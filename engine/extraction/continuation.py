@@ -86,7 +86,8 @@ def _repeat_of(case: Case, layout: Layout) -> int | None:
             return case.start
         end = pieces[kept - 1].end() if kept else case.start
         answered = answered or (not layout.is_inline and _has_a_mark(case, case.start, end))
-        if kept and alike and (answered or case.continues):
+        runs_on = case.continues and not case.text[:end].rstrip().endswith(":")
+        if kept and alike and (answered or runs_on):
             return end
         if kept and answered and layout.is_shown and not marks.is_retracted(case, end):
             # A chat that gives the label again may be thinking twice, and inventing nothing.

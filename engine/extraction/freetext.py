@@ -1,6 +1,7 @@
 """The answer to an item without options: what an answer mark introduces, or else all the text."""
 
 import re
+from unicodedata import normalize
 
 from rapidfuzz import fuzz
 
@@ -29,6 +30,7 @@ _WRAPPED = re.compile(
 )
 _VALUE = re.compile(r"""\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[-\w.]+(?=\s*[,}]))""")
 _FENCED = re.compile(r"\s*```\w*\n[^`]+```")
+_FULL_STOP = re.compile(r"(?<!\.[A-Za-z])[.。]\Z")
 _SENTENCE_END = re.compile(
     r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。|,? because\b|, which\b"
 )
@@ -46,7 +48,7 @@ def statement(case: Case) -> Decision | None:
     if not (line := next(case.lines(), None)):
         return None
     stop = _SENTENCE_END.search(case.text, *line.span)
-    end = stop.start() if stop else line.end
+    end = stop.start() if stop else line.start + len(_FULL_STOP.sub("", line.text.rstrip()))
     if not (joint := link.search(case.text, line.start, end)) or case.is_cut_at(end):
         return None
     sides = (line.start, joint.start()), (joint.end(), end)
@@ -166,7 +168,7 @@ def _introduced(case: Case, mark: re.Match[str]) -> Span | None:
         if text.count("**", start, end) == 1 and text[start:end].rstrip(". ").endswith("**"):
             end = text.rindex("**", start, end)
         if in_prose or len(text[start:end].split()) < 8:
-            end = start + len(re.sub(r"(?<!\.[A-Za-z])[.。]\Z", "", text[start:end].rstrip()))
+            end = start + len(_FULL_STOP.sub("", text[start:end].rstrip()))
     while wrapped := _WRAPPED.fullmatch(text, start, end):
         start, end = wrapped.span(wrapped.lastindex or 0)
     return (start, end) if re.search(r"[^\s*]", text[start:end]) else None
@@ -193,6 +195,10 @@ def _decide(
     return case.decide(text, rule, note, span, doubtful)
 
 
+def _unaccented(text: str) -> str:
+    return re.sub("[\\u0300-\\u036f]", "", normalize("NFD", text))
+
+
 def _golds(case: Case) -> list[str]:
     return list(map(norm, golds_of(case.item.to_doc())))
 
@@ -203,6 +209,6 @@ def _is_a_near_miss(case: Case, text: str) -> bool:
     return said not in golds and any(
         f" {spaced(gold)} " in f" {spaced(said)} "
         or f" {spaced(said)} " in f" {spaced(gold)} "
-        or fuzz.ratio(said, gold) >= NEAR
+        or fuzz.ratio(said, gold, processor=_unaccented) >= NEAR
         for gold in golds
     )

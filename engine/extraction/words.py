@@ -31,7 +31,7 @@ FUNCTION_WORDS = frozenset(
         "and do does did by with for it that this question either has have had will would",
     )
 )
-ENGLISH = (FUNCTION_WORDS | {"answer", "total", "there", "many", "much", "she", "they", "you"}) - {
+ENGLISH = (FUNCTION_WORDS | {"answer", "total", "there", "many", "much", "she", "because"}) - {
     *("a", "an", "is", "was", "of", "to", "in", "on", "or", "do", "be", "by", "for", "had", "will")
 }
 """Common words that other languages do not have too."""
