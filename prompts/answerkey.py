@@ -20,11 +20,12 @@ WORKED = "#### "
 MOST_LABELS = 10
 _LETTERS = string.ascii_uppercase
 _MARKS: dict[str, Sequence[str]] = {
+    "text": (),
     "letter": _LETTERS,
     "from-0": [str(n) for n in range(100)],
     "from-1": [str(n) for n in range(1, 100)],
 }
-_LISTED_LETTER = re.compile(r"^\(?([A-J])[.)] ", re.M)
+_LISTED_LETTER = re.compile(r"^ ?\(?([A-J])(?:[.)](?!\S)|$)", re.M)
 
 
 @lru_cache(maxsize=4096)
@@ -99,26 +100,23 @@ class AnswerKey:
     def is_mostly_number(self) -> bool:
         return 2 * sum(self._are_numbers) > len(self._are_numbers)
 
-    def labels(self, prompts: Sequence[str]) -> list[str]:
+    def labels(self, prompts: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The options that the golds of a table without any make up: letters, or few that recur."""
         if self.columns or self.is_worked or not all(len(own) == 1 for own in self.written):
             return []
         # Spellings that differ in case alone are one option, as they are to a gold.
         golds = {_mark(gold): gold for gold in reversed(self._open)}
         if golds.keys() <= set(_LETTERS[:MOST_LABELS]) and all(map(str.isupper, golds.values())):
-            last = max("B", *golds, *_LISTED_LETTER.findall("\n".join(prompts)))
+            last = max("B", *golds, *_LISTED_LETTER.findall("\n".join([*prompts, *outputs])))
             return list(_LETTERS[: _LETTERS.index(last) + 1])
         asked = len(set(prompts))
         recur = 1 < len(golds) <= min(MOST_LABELS, max(2, asked // 2)) and len(golds) < asked
         is_short = max(map(len, golds)) <= 40
         return sorted(golds.values()) if recur and is_short else []
 
-    def _marks(self, way: str) -> Sequence[str]:
-        return list(map(_mark, self.columns)) if way == "column" else _MARKS.get(way, ())
-
     def _chosen(self, way: str) -> list[str | None]:
         """The option that each row's gold stands for, if golds are written this way."""
-        places = {mark: place for place, mark in enumerate(self._marks(way))}
+        places = {mark: place for place, mark in enumerate(_MARKS[way])}
         return [
             option_called(own[0], options, places) if own else None
             for own, options in zip(self.written, self.options, strict=True)
@@ -130,14 +128,14 @@ class AnswerKey:
         fits half of the rows or fewer is chance, and the rest of a way that fits more are slips."""
         if self.gold_as:
             return [self.gold_as]
-        chosen = {way: self._chosen(way) for way in ("text", *_MARKS, "column")}
+        chosen = {way: self._chosen(way) for way in _MARKS}
         fit = {way: len(own) - own.count(None) for way, own in chosen.items()}
         if 2 * (best := max(fit.values())) <= sum(map(bool, self.options)):
             return []
         ways = {tuple(chosen[way]): way for way in reversed(fit) if fit[way] == best}
         # Where every row has the same scale, such as 1 to 5, a gold is a point of it.
         is_scale = len(set(map(tuple, self.options))) == 1
-        if fit["text"] == best and (is_scale or best in (fit["letter"], fit["column"])):
+        if fit["text"] == best and (is_scale or fit["letter"] == best):
             return ["text"]
         return [way for way in fit if way in ways.values()]
 
@@ -151,7 +149,7 @@ class AnswerKey:
                 f"In {self.table.name}, the column {self.gold} could give the right options "
                 f"{readings}. Say which, with {flags}."
             )
-        return self._marks(self.ways[0])[: max(map(len, self.options))] if self.ways else ()
+        return _MARKS[self.ways[0]][: max(map(len, self.options))] if self.ways else ()
 
     @cached_property
     def golds(self) -> list[list[str]]:

@@ -189,12 +189,12 @@ def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one
     assert len(losses) == 240 and fmean(losses[-10:]) < 0.2 * losses[0]
     trained = cli.json("report", whole["id"])[0]
     cli("rerun", whole["evaluations"]["best"], "--model", task[1])
-    assert trained["items"] == 29 and cli.json("report", "last")[0]["correct"] == 0
+    assert trained["items"] == 26 and cli.json("report", "last")[0]["correct"] == 0
     assert (
         trained["metrics"]["exact_match"] > 0.8
         and trained["metrics"]["copy_baseline"]["exact_match"] == 0
     )
-    assert cli.json("rerun", "last", "--model", whole["checkpoint"])["cached"] == 29
+    assert cli.json("rerun", "last", "--model", whole["checkpoint"])["cached"] == 26
     cli("delete", *whole["evaluations"].values(), "--yes")
     assert "resume it" in cli.refuses("report", whole["id"])
     assert cli.json("resume", whole["id"])["evaluations"].keys() == whole["evaluations"].keys()
@@ -287,7 +287,7 @@ def test_bad_models_long_examples_and_a_full_disk_are_named_first(
 
 def test_bad_files_are_named_first(cli, task, tmp_path):
     for content, message in (
-        ("input,output\na,b\n", "no column 'target'"),
+        ("input,result\na,b\n", "no column 'target'"),
         ("input,target\na,b\nc, \n", "line 3: the target is empty"),
     ):
         (tmp_path / "a.csv").write_text(content)

@@ -53,7 +53,6 @@ def verdicts(run):
         ("options,gold", "ice|tea,0", "tea|jam,1.0"),
         ("ans0,ans1,label", "ice,tea,0", "tea,jam,1"),
         ("first,second,gold", "ice,tea,ice", "tea,jam,jam"),
-        ("first,second,gold", "ice,tea,first", "tea,jam,second"),
         ("agent,patient,answer", "ice,tea,ice", "tea,jam,jam"),
     ],
 )
@@ -130,6 +129,7 @@ def test_one_word_among_number_golds_does_not_make_them_all_text(tmp_path):
     ("prompt", "golds", "outputs", "right"),
     [
         ("\nA. ice\nB. tea\nC. jam", "ABAB", ["The answer is A.", "tea", "C", "(B)"], [1, 1, 0, 1]),
+        ("", "ABAB", ["A", " B", "D", "B."], [1, 1, 0, 1]),
         ("", ["yes", "no"] * 2, ["Yes, it is.", "No.", "no", "No, never."], [1, 1, 0, 1]),
         ("", ["bad", "good"] * 2, ["It is bad.", "good", "It is good.", "good"], [1, 1, 0, 1]),
         ("", ["Rome", "Oslo"] * 2, ["Rome", "Oslo", "Milan", "Oslo"], [1, 1, 0, 1]),

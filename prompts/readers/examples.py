@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from probedeck.errors import InputError
 from probedeck.prompts.readers.tables import Row, Table, read_table
 from probedeck.prompts.roles import NAMES, UNSTATED, Roles, assign_roles, kept_columns
 from probedeck.saving import keep_as_input
@@ -41,10 +40,7 @@ def read_examples(
 def _by_roles(table: Table, roles: Roles) -> Iterator[list[str | None]]:
     key = roles.key
     if not (roles.prompt and key.gold):
-        raise InputError(
-            f"{table.name} has no column {'target' if roles.prompt else 'input'!r}. Its columns "
-            f"are: {', '.join(table.columns)[:300]}. Rename or add one."
-        )
+        table.require(["target" if roles.prompt else "input"])
     roles.require_sure("Rename the one to train on as gold.")
     for place, row in enumerate(table.rows):
         prompt = roles.prompt_of(row)

@@ -98,7 +98,7 @@ def _names_one(text: str, options: list[str]) -> bool:
 def _offered(key: AnswerKey, prompts: list[str], outputs: list[str], warn: Warn) -> list[str]:
     """Golds that recur may be a classifier's labels, or a few facts asked in many ways. With
     options, an output that is none of them is unanswered, where as free text it is wrong."""
-    labels = key.labels(prompts)
+    labels = key.labels(prompts, outputs)
     if not labels or labels[:2] == ["A", "B"] or key.table.column(key.gold or "").kind == "truth":
         return labels
     if all(_names_one(prompt, [label]) for prompt in set(prompts) for label in labels):
