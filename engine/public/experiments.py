@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,10 @@ class Experiment:
 
     def __init__(self, runs: str | Sequence[Run | str], store: StorePath = None) -> None:
         self.runs: list[Run] = []
-        for each in [runs] if isinstance(runs, str) else runs:
-            self.runs += (
-                [each] if isinstance(each, Run) else map(Run, find_runs(Store(store), [each]))
-            )
+        given = [runs] if isinstance(runs, str) else runs
+        for are_runs, group in groupby(given, lambda each: isinstance(each, Run)):
+            alike: list[Any] = list(group)  # Names are looked up together, in one pass.
+            self.runs += alike if are_runs else map(Run, find_runs(Store(store), alike))
         if not self.runs:
             raise InputError("Give at least one run.")
 
