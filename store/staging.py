@@ -57,16 +57,9 @@ class Staging:
 
 def finish_reveals(runs_folder: Path) -> None:
     """Finish for a process that died, or is still busy, between one run's move and the next."""
-    for folder in _hidden(runs_folder):
+    for marker in runs_folder.glob(".*/ready"):
         with suppress(OSError):
-            if (folder / "ready").exists():
-                _move_out(folder)
-
-
-def _hidden(runs_folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return [runs_folder / name for name in os.listdir(runs_folder) if name[0] == "."]
-    return []
+            _move_out(marker.parent)
 
 
 def _move_out(folder: Path) -> None:
@@ -78,7 +71,7 @@ def _move_out(folder: Path) -> None:
 
 
 def _remove_abandoned(runs_folder: Path) -> None:
-    for folder in _hidden(runs_folder):
+    for folder in runs_folder.glob(".*"):
         with suppress(OSError):
             old = time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS
             if old and not is_locked(folder / "lock") and not (folder / "ready").exists():

@@ -35,12 +35,11 @@ def find_run(store: Store, name: str) -> RunFolder:
 def find_runs(store: Store, names: Iterable[str]) -> list[RunFolder]:
     """Each run once. `@NAME` stands for the runs of an experiment."""
     names, meant = list(names), dict[str, list[RunFolder]]()
-    if marked := [name for name in names if name.startswith("@")]:
+    if marked := {name for name in names if name.startswith("@")}:
         meant = {f"@{name}": runs for name, runs in experiments(store).items()}
-        # A run's own name may start so.
-        if unknown := set(marked) - meant.keys():
-            for name in sorted(unknown - {run.name for run in store.runs()}):
-                raise InputError(f"No experiment {name}. {suggest(name, meant)}")
+    if unknown := marked - meant.keys():
+        for name in unknown - {run.name for run in store.runs()}:  # A run's name may start so.
+            raise InputError(f"No experiment {name}. {suggest(name, meant)}")
     # A probe is no run that the user began, and `pause last` must still mean its finetune.
     if "last" in names and (runs := [r for r, spec in listed(store) if spec.role != "probe"]):
         meant["last"] = runs[-1:]

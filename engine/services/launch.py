@@ -77,15 +77,9 @@ def earlier_runs(store: Store, plans: Iterable[Plan]) -> list[RunFolder | None]:
             if plan.spec.settings.cache or run.state().status != "done"
         ]
         # The newest, unless the user is known to work with another.
-        return max(found[::-1], key=lambda run: (_is_enrolled(run), bool(run.name)), default=None)
+        return max(found[::-1], key=lambda r: (bool(r.experiments), bool(r.name)), default=None)
 
     return list(map(best, plans))
-
-
-def _is_enrolled(run: RunFolder) -> bool:
-    with suppress(StoreError):
-        return bool(run.experiments)
-    return False
 
 
 def by_model(runs: Iterable[RunFolder]) -> defaultdict[object, list[Stored]]:
