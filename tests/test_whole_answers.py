@@ -122,6 +122,7 @@ def test_a_run_knows_whether_it_asked_a_chat(warm, server, john_study, endpoint,
         ("Spain has Madrid. Peru has", " Lima. Chile has Santiago."),
         ("In: Spain\nOut: Madrid\n###\nIn: Peru\nOut:", " Lima\n###\nIn: Chile\nOut: Santiago"),
         # These reach their answer late, and invent nothing.
+        ("Spain?\nAnswer: Madrid\n\nPeru?\nAnswer:", "\n\nA:\n\nWhich one?\nAnswer: Lima"),
         ("Capital of Peru?\nAnswer:", "Let me think.\nWhat is the capital of Peru?\nAnswer: Lima"),
         ("Spain.\nAnswer: Madrid\n\nPeru.\nAnswer:", "Let me see.\n\nPeru is dry.\nAnswer: Lima"),
     ],

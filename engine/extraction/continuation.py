@@ -84,12 +84,13 @@ def _repeat_of(case: Case, layout: Layout) -> int | None:
         alike = layout.resembles(invented)
         if not kept and (alike or layout.is_inline):
             return case.start
-        end = pieces[kept - 1].end() if kept else case.start
+        if not kept or pieces[kept - 1][0].rstrip().endswith(":"):  # The answer is yet to come.
+            continue
+        end = pieces[kept - 1].end()
         answered = answered or (not layout.is_inline and _has_a_mark(case, case.start, end))
-        runs_on = case.continues and not case.text[:end].rstrip().endswith(":")
-        if kept and alike and (answered or runs_on):
+        if alike and (answered or case.continues):
             return end
-        if kept and answered and layout.is_shown and not marks.is_retracted(case, end):
+        if answered and layout.is_shown and not marks.is_retracted(case, end):
             # A chat that gives the label again may be thinking twice, and inventing nothing.
             case.doubtful |= not (case.continues or layout.is_inline)
             return end
