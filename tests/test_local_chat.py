@@ -125,6 +125,14 @@ def test_marks_that_nobody_has_listed_are_learnt_from_the_template(chat, reply):
     assert on.marks.split(reply.format(THOUGHT).partition("?")[0], on.opened)[1] is None
 
 
+def test_a_model_that_thinks_though_its_files_show_no_marks_is_not_scored(tmp_path):
+    model = taught(tmp_path, CHATML, OPENING, "<think>Cy", TRIAL_QUESTION)
+    local = Local(model, mode="score", fast=False)
+    assert "scores" in local.ask([""], ["Cy left.", "Cy leave."], "pair")[0]
+    with pytest.raises(InputError, match="thinks before it answers"):
+        local.ask([QUESTION])
+
+
 def test_a_template_that_marks_only_the_new_reply_is_scored_after_that_mark():
     template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
     template += "{{ 'A:' if add_generation_prompt }}"

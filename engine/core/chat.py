@@ -69,6 +69,7 @@ class ChatFormat:
         closed = bool(block and block.is_closed_in(header))
         self.thinks = self.opened or bool(block and not closed and (on == off or prompt != off))
         self.in_doubt = self.adds_block = False
+        self.thinks_unmarked = bool(trial and not block and marks_in(trial))
         if self.marks and self.thinks and not settings.thinking_tokens:
             told = self.opened or on != off or self.lead.strip() or self.marks.open in prompt
             if not told and (wanted is False or not shown):

@@ -57,6 +57,7 @@ class LocalBackend:
         self._trimmed_at = time.monotonic()
         self._passages: PassageScorer | None = None
         self._rough: RoughScorer | None = None
+        self._trials: dict[str, str] = {}
         self._size: batching.BatchSize
         """Kept for the later shares of the same run."""
         self._paused: tuple[Writing | None, list[Generation]] = None, []
@@ -138,7 +139,8 @@ class LocalBackend:
         elif self.checkpoint.kind != "masked":
             use_plain_decoding(self.path.model, self.encoder.ends)
         self.path.review_memory(new_run=True)
-        if self.encoder.format and self.encoder.format.in_doubt:
+        chat, unwanted = self.encoder.format, settings.mode == "score" or settings.thinking == "off"
+        if chat and (chat.in_doubt or (unwanted and not chat.marks)):
             self.encoder = Encoder(self.checkpoint, settings, self._trial())
         if settings.products:
             self._prepare_rough_products()
@@ -152,9 +154,11 @@ class LocalBackend:
 
     def _trial(self) -> str:
         (prompt,) = self.encoder.encode([Request("", TRIAL_QUESTION, [])], scoring=False)
-        with torch.inference_mode():
-            (reply,) = self.path.generate([prompt], TRIAL_TOKENS, 0.0)
-        return str(self.checkpoint.tokenizer.decode(reply.tokens))
+        if prompt.text not in self._trials:
+            with torch.inference_mode():
+                (reply,) = self.path.generate([prompt], TRIAL_TOKENS, 0.0)
+            self._trials[prompt.text] = self.checkpoint.tokenizer.decode(reply.tokens)
+        return self._trials[prompt.text]
 
     def _prepare_rough_products(self) -> None:
         self._rough = self._rough or RoughScorer.of(self.path)
@@ -169,7 +173,7 @@ class LocalBackend:
             use_plain_decoding(model, self.encoder.ends)
         self.path = PlainPath(model, self.checkpoint.kind, self.checkpoint.tokenizer)
         self._why_plain = self._loaded = None
-        self._paused, self._rough = (None, []), None
+        self._paused, self._rough, self._trials = (None, []), None, {}
 
     def inspect(self, requests: list[Request], settings: Settings) -> Doc:
         """The model's view of the first request, and how the others are tokenized."""
@@ -302,6 +306,11 @@ class LocalBackend:
             raise InputError(
                 f"{name} is a masked model, which only scores minimal pairs and passages. "
                 "Choose a causal or seq2seq model."
+            )
+        if not pairs and self.encoder.format and self.encoder.format.thinks_unmarked:
+            raise InputError(
+                f"{name} thinks before it answers, and its chat template shows no way to stop "
+                "that. Use --mode generate without --thinking off."
             )
         if kind == "seq2seq" and pairs:
             raise InputError(

@@ -21,19 +21,24 @@ def pieces(tokenizer: Any, ids: list[int]) -> list[str]:
     ]
 
 
+def said(tokenizer: Any, generation: Generation) -> Doc:
+    """The output so far, and any thinking apart from it."""
+    tokens, thinking = generation.tokens, generation.prompt.thinking
+    thought, answer = thinking.split(tokens) if thinking else (None, None)
+    if thought is not None:
+        return {"output": answer or "", "thinking": thought}
+    text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return {"output": text}
+
+
 def written(tokenizer: Any, dtype: Any, each: Encoded, generation: Generation) -> Doc:
     if generation.not_finite:
         return {"error": not_finite(dtype)}
-    tokens = generation.tokens
-    text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    response: Doc = {"output": text, "finish": "stop" if generation.stopped else "length"}
+    response = said(tokenizer, generation) | {"finish": "stop" if generation.stopped else "length"}
     if generation.settled:
         response["finish"] = "settled"
-    thought, answer = each.thinking.split(tokens) if each.thinking else (None, None)
-    if thought is not None:
-        response |= {"output": answer or "", "thinking": thought}
-        if not answer and not generation.stopped:
-            response["finish"] = "reasoning"
+    if "thinking" in response and not response["output"] and not generation.stopped:
+        response["finish"] = "reasoning"
     return response | {"near_tie": True} if generation.near_tie else response
 
 

@@ -2,6 +2,7 @@
 
 from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.decoding import Generation, on_token
+from probedeck.engine.backends.local.responses import said
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 
@@ -12,19 +13,12 @@ class _Stopped(Exception):
 
 def stream(backend: LocalBackend, request: Request, settings: Settings) -> Doc:
     channel, tokenizer = backend.channel, backend.checkpoint.tokenizer
-    thinking = backend.encoder.thinking
 
     def report(generation: Generation) -> None:
         if channel.stop.is_set():
             raise _Stopped
         # The whole text each time, since a token may hold only part of a character.
-        text = tokenizer.decode(
-            generation.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        so_far: Doc = {"output": text, "tokens": len(generation.tokens)}
-        thought, answer = thinking.split(generation.tokens) if thinking else (None, None)
-        if thought is not None:
-            so_far |= {"output": answer or "", "thinking": thought}
+        so_far = said(tokenizer, generation) | {"tokens": len(generation.tokens)}
         channel.send({"event": "written", **so_far})
 
     watching = on_token.set(report)
