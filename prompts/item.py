@@ -58,6 +58,7 @@ class Item:
     details: dict[str, Any] = field(default_factory=dict)
     """What scoring a rewritten sentence needs: its `source`, `phrases` and words to `restore`.
     What else is right: the golds to `also_accept`, and a number's `tolerance`.
+    The `labels` of imported options, such as A and B, for a prompt that does not list them.
     A passage's own `predictions`, and its `words` if a file listed them."""
     regions: dict[str, list[int]] = field(default_factory=dict)
     """Where each region of a passage starts and ends, in characters."""

@@ -146,7 +146,10 @@ class Case:
     def listing(self) -> Listing | None:
         if not self.item.options or "letter" not in self.rules.order:
             return None
-        return read_listing(self.item.prompt[-REACH:], tuple(self.item.options))
+        listed = read_listing(self.item.prompt[-REACH:], tuple(self.item.options))
+        if listed or not (labels := self.item.details.get("labels")):
+            return listed
+        return Listing(dict(zip(labels, self.item.options, strict=False)))
 
     @cached_property
     def layouts(self) -> list[Layout]:
