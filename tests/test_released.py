@@ -36,6 +36,8 @@ CORRECTED = {
     "*run*control*/signature/study": "the study's limit cut chat models' replies short",
     "*openai:mock*/signature/tokens": "so did the default limit",
     "*cancel last/*/signature/tokens": "so did the default limit",
+    "*/sent": "a user's own server was trusted to be unchanged, and is now asked some again",
+    "*. paper */runs/[34]": "proto-roles had a lower limit than the one that this line gives",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"
@@ -174,13 +176,21 @@ def test_a_released_store_hits_its_cache_resumes_and_finds_its_paper_and_tries(h
     found = {name.partition(" ")[2]: result for name, result, _ in cases}
     for line in released.WITH_SERVER[:3]:
         (run,) = found[line]["json"]
-        assert run["cached"] == run["items"] and not found[line]["sent"]
-    assert 0 < found["resume halfway"]["sent"] < 24
+        assert run["cached"] == run["items"] and found[line]["sent"] == min(32, run["items"])
     assert found["resume halfway"]["json"][0]["completed"] == 24
-    assert set(found[released.PAPER]["json"][0]["runs"]) <= RELEASED_RUNS
+    assert set(found[released.PAPER]["json"][0]["runs"][:3]) <= RELEASED_RUNS
     paper = GOLDENS["with_server"][released.WITH_SERVER.index(released.PAPER)]
     assert set(paper["json"][0]["files"]) < set(found[released.PAPER]["json"][0]["files"])
-    assert not found[released.PAPER]["sent"] and not found[released.WITH_SERVER[6]]["sent"]
+
+
+def test_replies_that_were_paid_for_are_not_asked_for_again(home, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home.path))
+    (home.path / "probedeck").mkdir()
+    prices = 'date = "2026-12"\n[prices]\n"openai:mock" = { input = 1, output = 1 }\n'
+    (home.path / "probedeck" / "prices.toml").write_text(prices)
+    with home.engine(Server()):
+        for line in released.WITH_SERVER[:3]:
+            assert not home.command(line)["sent"], line
 
 
 def test_a_local_model_hits_the_released_cache_and_scores_as_it_did(home):

@@ -184,6 +184,8 @@ def _reading(runs: Sequence[Results]) -> list[str]:
     theirs = sum(row.reading["rule"] in _OTHER_TOOLS for row in written)
     parts = ["fixed rules read the answers"] * (theirs < len(written))
     parts += [f"{theirs:,} outputs kept the verdict of the tool that logged them"] * bool(theirs)
+    if any(results.extractor.rules.match == "loose" for results in runs):
+        parts.append("free text was compared without regard to case, punctuation or articles")
     for results in runs:
         if results.reader:
             decided = sum(row.by_reader and not row.overridden for row in results.rows)
