@@ -107,8 +107,9 @@ class AnswerKey:
         # Spellings that differ in case alone are one option, as they are to a gold.
         golds = {_mark(gold): gold for gold in reversed(self._open)}
         if golds.keys() <= set(_LETTERS[:MOST_LABELS]) and all(map(str.isupper, golds.values())):
-            last = max("B", *golds, *_LISTED_LETTER.findall("\n".join([*prompts, *outputs])))
-            return list(_LETTERS[: _LETTERS.index(last) + 1])
+            seen = {*golds, *_LISTED_LETTER.findall("\n".join([*prompts, *outputs]))}
+            if "A" in seen:  # Without it they are symbols, as H, C and F are.
+                return list(_LETTERS[: _LETTERS.index(max("B", *seen)) + 1])
         asked = len(set(prompts))
         recur = 1 < len(golds) <= min(MOST_LABELS, max(2, asked // 2)) and len(golds) < asked
         is_short = max(map(len, golds)) <= 40
@@ -153,13 +154,18 @@ class AnswerKey:
 
     @cached_property
     def golds(self) -> list[list[str]]:
-        """Each row's, as the texts of options or as answers. One that is no option is unchanged."""
+        """Each row's, as the texts of options or as answers. A text need not be an option."""
         places = {mark: place for place, mark in enumerate(self.marks)}
         column = self.table.column(self.gold or "")
 
         def meant(row: Row, gold: str, options: list[str]) -> str:
+            if options and (option := option_called(gold, options, places)):
+                return option
+            if options and places:
+                known = ", ".join(self.marks[: len(options)])
+                raise self.table.error(row, f"the gold {gold!r:.40} is none of {known}. Mend it.")
             if options or not self.is_mostly_number:
-                return option_called(gold, options, places) or gold
+                return gold
             try:
                 return column.plain(gold)
             except ValueError as error:
@@ -167,11 +173,6 @@ class AnswerKey:
 
         rows = zip(self.table.rows, self.written, self.options, strict=True)
         return [[meant(row, gold, options) for gold in own] for row, own, options in rows]
-
-    def listed(self, prompt: str, options: Sequence[str]) -> str:
-        """The prompt, with the options below it under the marks that the golds use."""
-        marks = [f"{mark}." for mark in self.marks] or ["-"] * len(options)
-        return "\n".join([prompt, *map(" ".join, zip(marks, options, strict=False))])
 
 
 def option_called(gold: str, options: Sequence[str], places: dict[str, int]) -> str | None:

@@ -24,7 +24,8 @@ _PROMPT_PARTS = ("instruction", "context", "passage", *_WHOLE_PROMPTS, "question
 _TEXTS = (*_PROMPT_PARTS, "sentence", "text", "query", "problem")
 _SURE_GOLDS = ("gold", "gold_label", "gold_answer", "correct_answer", "ground_truth")
 _GOLDS = ("answer", "answers", "correct", "label", "target", "expected", "answerkey", "reference")
-_CUSTOMARY_GOLDS = {"input": "target", "prompt": "completion"}
+PAIRS = {"input": "target", "prompt": "completion"}
+"""The customary names of a prompt and its gold."""
 _REPLIES = ("output", "completion", "response")
 """What a model said, or in a table of items what it should say."""
 _OUTPUTS = (*_REPLIES, "prediction", "pred", "generation", "model_output", "model_answer")
@@ -72,11 +73,6 @@ class Roles:
     rest: list[str]
     """Every column but the prompt's, the gold, a list of options and the output."""
 
-    @property
-    def is_prompt_whole(self) -> bool:
-        """Whether the table holds what a model is sent, and not the makings of it."""
-        return any(name in (*_WHOLE_PROMPTS, "instruction") for name in self.prompt)
-
     def require_sure(self, naming_the_gold: str) -> None:
         """A guess can be seen and mended in a study file, but not in an import or a finetune."""
         name = self.key.table.name
@@ -96,9 +92,14 @@ class Roles:
 
 
 def assign_roles(
-    table: Table, stated: Stated, has_outputs: bool = False, factors: Sequence[str] | None = None
+    table: Table,
+    stated: Stated,
+    has_outputs: bool = False,
+    factors: Sequence[str] | None = None,
+    prompt_from: Collection[str] = (),
 ) -> Roles:
-    """Of a table of items, or with `has_outputs` of one that holds a model's replies to them."""
+    """Of a table of items, or with `has_outputs` of one that holds a model's replies to them.
+    `prompt_from` names the only columns that the prompt may be made of."""
     sheet = _Sheet(table)
     gold = stated.gold and sheet.named(stated.gold)
     output = sheet.output(stated.output_column, gold) if has_outputs else None
@@ -111,8 +112,8 @@ def assign_roles(
     free = [name for name in sheet.names if name not in (gold, output, system)]
     key = AnswerKey(table, gold, sheet.option_columns(gold, free), stated.gold_as)
     free = [name for name in free if name not in key.columns]
-    if has_outputs and "prompt" in free:
-        prompt, factors = ["prompt"], []  # It is the record of what was sent.
+    if prompt_from:
+        prompt, factors = sheet.once([name for name in free if name in prompt_from]), []
     else:
         factors = [*filter(sheet.is_condition, free)] if factors is None else factors
         factors = list(map(sheet.named, factors))
@@ -130,17 +131,24 @@ def kept_columns(table: Table, names: Sequence[str]) -> list[tuple[Factors, dict
     ratings = {n for n in names if _is_measurement(n, table.cells(n))}
     kept = []
     for row in table.rows:
-        cells: dict[str, Any] = {name: row.values.get(name) for name in names}
-        if spell(nested := cells.get("factors")).startswith("{"):
-            nested = nested if isinstance(nested, dict) else parse_literal(spell(nested), None)
-            if not isinstance(nested, dict):
-                raise table.error(row, "factors must be a JSON object. Mend or rename it.")
-            cells = {spell(name): cell for name, cell in nested.items()} | cells | {"factors": None}
-        cells = {name: cell for name, cell in cells.items() if cell is not None}
-        factors = {n: cell for n, cell in cells.items() if is_level(cell) and n not in ratings}
-        notes = {n: c if is_level(c) else spell(c) for n, c in cells.items() if n not in factors}
+        factors, notes = Factors(), dict[str, Any]()
+        for name, cell in _unnested(table, row, names).items():
+            if is_level(cell):
+                (notes if name in ratings else factors)[name] = cell
+            elif cell is not None:
+                notes[name] = spell(cell)
         kept.append((factors, notes))
     return kept
+
+
+def _unnested(table: Table, row: Row, names: Sequence[str]) -> dict[str, Any]:
+    cells = {name: row.values.get(name) for name in names}
+    if not spell(nested := cells.get("factors")).startswith("{"):
+        return cells
+    nested = nested if isinstance(nested, dict) else parse_literal(spell(nested), None)
+    if not isinstance(nested, dict):
+        raise table.error(row, "factors must be a JSON object. Mend or rename it.")
+    return {spell(name): cell for name, cell in nested.items()} | cells | {"factors": None}
 
 
 def is_level(value: object) -> bool:
@@ -178,7 +186,6 @@ def _series() -> Iterator[tuple[str, Iterable[str]]]:
     for stem in ("option", "choice", "answer", "ans", "ending", "sol", ""):
         for marks in (string.ascii_lowercase, string.digits, string.digits[1:]):
             yield from ((stem, [stem + gap + mark for mark in marks]) for gap in ("", "_"))
-    yield "", ("first", "second", "third", "fourth", "fifth")
 
 
 class _Sheet:
@@ -209,7 +216,7 @@ class _Sheet:
 
     def golds(self, taken: Collection[str | None], has_outputs: bool) -> list[str]:
         """The columns that could be the gold, the likeliest first."""
-        customary = [gold for name, gold in _CUSTOMARY_GOLDS.items() if name in self.names]
+        customary = [gold for name, gold in PAIRS.items() if name in self.names]
         if sure := self._among([*_SURE_GOLDS, *customary], taken):
             return sure[:1]
         found = self._among([*_GOLDS, *_REPLIES], taken)
@@ -248,11 +255,16 @@ class _Sheet:
         """Whatever their names, the columns of which exactly one holds each row's gold."""
         golds, times, found = self.texts(gold), Counter[int](), []
         for name in (name for name in free if name not in _PROMPT_PARTS):
+            if "prompt" in free and not self._holds("prompt", name):
+                continue  # What the model is not shown is no option, but maybe another's answer.
             rows = [n for n, text in enumerate(self.texts(name)) if text == golds[n]]
             if 0 < len(rows) < self.size:
                 found.append(name)
                 times.update(rows)
         return found if len(times) == times.total() == self.size else []
+
+    def _holds(self, whole: str, part: str) -> bool:
+        return all(map(contains, self.texts(whole), self.texts(part)))
 
     def _is_filled(self, name: str) -> bool:
         """A column that is mostly empty holds remarks."""
@@ -274,13 +286,13 @@ class _Sheet:
         parts = [name for name in free if name in _PROMPT_PARTS]
         if any(name in parts for name in (*_WHOLE_PROMPTS, "instruction")):
             if 2 * len(set(zip(*map(self.texts, parts), strict=True))) > self.size:
-                return self._once(parts)
+                return self.once(parts)
             # So few different prompts may be instructions for a text in another column.
             if set(parts) & set(_WHOLE_PROMPTS):
-                return self._once([name for name in free if name in _TEXTS])
+                return self.once([name for name in free if name in _TEXTS])
         shown = [name for name in free if name in _TEXTS or self._may_be_shown(name, has_gold)]
         words = [name for name in shown if name in _TEXTS or self._has_words(name)]
-        return self._once(words or shown)
+        return self.once(words or shown)
 
     def _has_words(self, name: str) -> bool:
         """Not ratings, nor lists of them, even if a few cells hold a remark."""
@@ -293,9 +305,8 @@ class _Sheet:
         is_title = len(set(self.texts(name))) == 1 < self.size and is_named_only(self.cells(name))
         return self._is_filled(name) and not (is_title or name in _GOLDS or _is_an_id(name))
 
-    def _once(self, names: list[str]) -> list[str]:
+    def once(self, names: list[str]) -> list[str]:
         """The instruction first, and without the parts that a whole prompt already holds."""
         if whole := next((name for name in _WHOLE_PROMPTS if name in names), None):
-            held = [n for n in names if all(map(contains, self.texts(whole), self.texts(n)))]
-            names = [name for name in names if name == whole or name not in held]
+            names = [name for name in names if name == whole or not self._holds(whole, name)]
         return sorted(names, key=lambda name: name != "instruction")

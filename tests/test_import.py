@@ -104,7 +104,9 @@ def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
         (b"prompt,gold,output,\na,b,Well, b\n", "line 2: 4 cells"),
         (b"prompt,output,gold\na,b,\n", "line 2: the gold is empty"),
         (b"prompt,output,gold,options\na,b,c,c or d\n", "line 2: cannot read the options"),
-        (b"prompt,output,gold,options\na,b,c,c|d\nb,b,e,c|d\n", "line 3: the gold 'e' is not"),
+        (b"prompt,output,gold,options\na,b,e,c|d\nb,b,f,c|d\n", "line 2: the gold 'e' is not"),
+        (b"prompt,output,gold,options\na,b,A,x|y\nb,b,B,x|y\nc,b,1,x|y\n", "4: the gold '1' is"),
+        (b"prompt,output,gold,error\na,ERROR,c,429\nb,c,c,timed out\n", "2: there is both an"),
         (b"prompt,Prompt,output,gold\na,b,c,d\n", "two columns"),
         (json.dumps(john()).encode() + b'\n{"prompt": \n', "line 3: not valid JSON"),
         (gzip.compress(b"x" * 999, mtime=0)[:-9], "damaged or incomplete"),
@@ -163,19 +165,19 @@ def test_an_export_comes_back_whole(tmp_path_factory, triples, as_csv):
         assert not any(c.startswith(("=", "+", "@", "-")) and not c[1:].isdigit() for c in cells)
 
 
-def test_models_duplicates_and_errors(cli, tmp_path):
+def test_models_duplicates_stray_golds_and_errors(cli, tmp_path):
     rows = [
         john(model="a"),
         john("Mary", model="a"),
         john(None, model="b"),
-        john(prompt="x", model="b"),
+        john(gold="Sue", prompt="x", model="b"),
     ]
     done = cli("import", write_rows(tmp_path / "a.jsonl", rows), "--json")
     assert [(r["model"], r["completed"], r["errors"]) for r in json.loads(done.stdout)] == [
         ("a", 2, 0),
         ("b", 1, 1),
     ]
-    assert "1 duplicate" in done.stderr
+    assert "1 duplicate" in done.stderr and "not among the options" in done.stderr
     assert cli.json("import", tmp_path / "a.jsonl", "--dedupe")[0]["items"] == 1
 
 

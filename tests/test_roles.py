@@ -113,10 +113,48 @@ def test_golds_that_are_numbers_make_a_number_task(tmp_path, text):
     assert set(imported(tmp_path, text, kind="text").frame().kind) == {"text"}
 
 
-def test_scores_say_what_the_options_are(tmp_path):
+@pytest.mark.parametrize(
+    ("golds", "outputs"),
+    [
+        ("ABC", ["A", "The answer is B.", "tea"]),
+        ("012", ["(A)", "B. tea", "B"]),
+        ("123", ["1", "Answer: 2", "2"]),
+    ],
+)
+def test_marks_are_read_though_the_stored_prompt_stays_as_it_was(cli, tmp_path, golds, outputs):
+    rows = [
+        {"prompt": f"Q{n}? ", "choices": ["ice", "tea", "jam"], "gold": gold, "output": output}
+        for n, (gold, output) in enumerate(zip(golds, outputs, strict=True))
+    ]
+    frame = imported(tmp_path, rows).frame()
+    assert list(frame.prompt) == [row["prompt"] for row in rows]
+    assert list(frame.answer) == ["ice", "tea", "tea"]
+    again = write_rows(tmp_path / "again.jsonl", cli.lines("export", "last"))
+    assert [line["answer"] for line in cli.lines("extract", again)] == list(frame.answer)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "prompt,gold,output\nCarbon?,C,C\nIron?,F,Fe\n",
+        "prompt,gold,output,big,small\nA?,ice,ice,ice,jam\nB?,tea,oil,gin,tea\n",
+    ],
+)
+def test_symbols_and_other_models_answers_are_no_options(tmp_path, text):
+    report = imported(tmp_path, text).report()[0]
+    assert (report["accuracy"], report["coverage"]) == (0.5, 1)
+
+
+def test_a_mere_name_under_system_still_tells_items_apart(tmp_path):
+    run = imported(tmp_path, [john(system=name) for name in ("kind", "rude")])
+    assert run.frame().id.nunique() == 2
+
+
+@pytest.mark.parametrize("beside", [{}, {"output": "maybe"}])
+def test_scores_say_what_the_options_are(tmp_path, beside):
     scores = {"yes": -1.0, "no": -2.0, "maybe": -3.0}
     rows = [{"prompt": f"{n}?", "gold": ("yes", "no")[n % 2], "scores": scores} for n in range(4)]
-    assert verdicts(imported(tmp_path, rows)) == [True, False] * 2
+    assert verdicts(imported(tmp_path, [row | beside for row in rows])) == [True, False] * 2
 
 
 def test_one_word_among_number_golds_does_not_make_them_all_text(tmp_path):
@@ -184,7 +222,6 @@ def test_an_import_does_not_choose_between_two_golds_or_outputs(tmp_path, header
     ("name", "values"),
     [
         ("error", [0, 1]),
-        ("error", ["agreement", "none"]),
         ("finish", ["matte", "gloss"]),
         ("repeat", [0, 1]),
         ("scores", [3, 5]),
@@ -254,8 +291,6 @@ def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
     assert [(e["input"], e["target"]) for e in read_examples(path)] == [
         ("One?\nA. ice\nB. tea", "B")
     ]
-    path = written(tmp_path, "input,target,label,note\nOne?,ice,cold,Seen twice\n")
-    assert [(e["input"], e["target"]) for e in read_examples(path)] == [("One?", "ice")]
     with pytest.raises(InputError, match="question, note may or may not"):
         read_examples(written(tmp_path, "question,answer,note\nOne?,ice,Seen twice\n"))
     with pytest.raises(InputError, match="column answer or output"):
@@ -263,10 +298,54 @@ def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
     assert len(read_examples(written(tmp_path, HEADLESS), columns=["input", *"abc", "target"])) == 4
 
 
-@pytest.mark.parametrize(("level", "form"), [("item", "csv"), ("item", "jsonl"), ("option", "csv")])
-def test_a_tidy_table_is_refused_since_its_figures_would_differ(cli, tmp_path, level, form):
-    imported(tmp_path, [john("It is John.")])
-    cli("export", "last", "--level", level, "--output", path := tmp_path / f"tidy.{form}")
+@pytest.mark.parametrize(
+    "header",
+    [
+        "input,target,label,note",
+        "input,target,gold,context",
+        "input,target,prompt,question",
+        "prompt,completion,input,passage",
+    ],
+)
+def test_beside_a_customary_pair_other_columns_are_not_trained_on(tmp_path, header):
+    (example,) = read_examples(written(tmp_path, f"{header}\nOne?,ice,It is cold.,Seen twice\n"))
+    assert (example["input"], example["target"]) == ("One?", "ice")
+    assert list(example["factors"]) == header.split(",")[2:]
+
+
+def test_messages_are_trained_on_whatever_stands_beside_them(tmp_path):
+    turns = [{"role": "user", "content": "One?"}, {"role": "assistant", "content": "ice"}]
+    path = written(tmp_path, [{"messages": turns, "prompt": "One?", "label": "good"}])
+    assert read_examples(path)[0]["target"] == "ice"
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_a_tidy_table_keeps_its_answers_and_corrections(cli, tmp_path, form):
+    rows = [
+        john("It is John.", id="a", prompt="=Who?", label="x"),
+        john("The former.", id="b"),
+        john("John", id="c"),
+        john("Hm.", id="d"),
+        john(None, id="e"),
+        {"id": "f", "prompt": "2+3?", "gold": "5", "also_accept": "6", "output": "It is 6."},
+    ]
+    runs = [imported(tmp_path, rows), imported(tmp_path, rows[:3])]
+    cli("override", runs[0].id, "b", "John")
+    cli("override", runs[0].id, "c", "--no-answer")
+    path = tmp_path / f"tidy.{form}"
+    cli("export", *(run.id for run in runs), "--level", "item", "--output", path)
+    with pytest.warns(UserWarning, match="kept as they stand"):
+        back = probedeck.import_file(path, store=cli.store)
+    for run, again in zip(runs, back, strict=True):
+        frames = [probedeck.open_run(each.id, cli.store).frame("item") for each in (run, again)]
+        one, other = (frame.drop(columns=["run", "model"]) for frame in frames)
+        assert one.dropna(axis=1, how="all").equals(other.dropna(axis=1, how="all"))
+    assert back[0].report()[0]["correct"] == 3
+
+
+def test_a_tidy_table_without_outputs_is_refused(cli, tmp_path):
+    imported(tmp_path, [john(None, scores={"John": -1, "Mary": -2})])
+    cli("export", "last", "--level", "item", "--output", path := tmp_path / "tidy.csv")
     assert "Export again without --level" in cli.refuses("import", path)
 
 

@@ -17,7 +17,7 @@ from probedeck.prompts.selection import Where
 from probedeck.store.files import Doc
 
 Rows = Iterator[Doc]
-_FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.S)
+FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.S)
 
 
 def _item(row: Row) -> Rows:
@@ -117,4 +117,4 @@ def _cell(value: object) -> str:
     text = spell(value)
     if isinstance(value, bool):
         return text.upper()  # R's read.csv takes true and false for words.
-    return f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
+    return f"'{text}" if isinstance(value, str) and FORMULA.match(text) else text

@@ -1,11 +1,12 @@
 """A user's own finetuning data: files of inputs with their targets."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from probedeck.prompts.readers.tables import Row, Table, read_table
-from probedeck.prompts.roles import NAMES, UNSTATED, Roles, assign_roles, kept_columns
+from probedeck.prompts.roles import NAMES, PAIRS, Roles, Stated, assign_roles, kept_columns
 from probedeck.saving import keep_as_input
 
 Example = dict[str, Any]
@@ -19,10 +20,16 @@ def read_examples(
 ) -> list[Example]:
     table = read_table(path, NAMES, encoding, columns=columns)
     keep_as_input(path)
-    roles, rest = assign_roles(table, UNSTATED), table.columns
-    if "messages" in rest and not (roles.is_prompt_whole and roles.key.gold):
+    rest = table.columns
+    whole = next((name for name, target in PAIRS.items() if {name, target} <= {*rest}), None)
+    if "messages" in rest and not whole:
         texts = [_turns(table, row) for row in table.rows]
     else:
+        roles = assign_roles(
+            table,
+            Stated(gold=whole and PAIRS[whole]),
+            prompt_from=("instruction", whole) if whole else (),
+        )
         texts, rest = list(_by_roles(table, roles)), roles.rest
     kept = kept_columns(table, [name for name in rest if name != "messages"])
     examples = []
@@ -42,10 +49,13 @@ def _by_roles(table: Table, roles: Roles) -> Iterator[list[str | None]]:
     if not (roles.prompt and key.gold):
         table.require(["target" if roles.prompt else "input"])
     roles.require_sure("Rename the one to train on as gold.")
+    # A mere question is not yet all that the model must see.
+    lists_options = key.columns and {*PAIRS, "instruction"}.isdisjoint(roles.prompt)
     for place, row in enumerate(table.rows):
         prompt = roles.prompt_of(row)
-        if key.columns and not roles.is_prompt_whole:
-            prompt = key.listed(prompt, key.options[place])
+        if lists_options:
+            marks = [f"{mark}." for mark in key.marks] or repeat("-")
+            prompt += "".join(map("\n{} {}".format, marks, key.options[place]))
         yield [prompt, *(table.text(row, name) for name in (key.gold, roles.system) if name)]
 
 

@@ -11,11 +11,11 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.extraction.words import fold
+from probedeck.engine.runs.importing import tables, tidied
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
 from probedeck.engine.runs.importing.rows import Entry, is_export, read_entries
 from probedeck.engine.runs.importing.sources import read_batches
-from probedeck.engine.runs.importing.tables import as_export
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action
@@ -32,7 +32,10 @@ from probedeck.store.store import Store
 
 
 def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> list[Entry]:
-    if is_export(table := batch.table):
+    table, warn = batch.table, batch.warnings.append
+    if not is_export(table) and tidied.is_tidy(table):
+        table = tidied.as_export(table, warn)
+    if is_export(table):
         if stated.gold or stated.gold_as or stated.output_column:
             raise InputError(
                 f"{table.name} says itself which its golds and outputs are. Leave out --gold, "
@@ -42,18 +45,29 @@ def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> 
             if stated.kind and row.values.get("kind") not in ("pair", "passage"):
                 row.values["kind"] = stated.kind
         return read_entries(table)
-    table = as_export(table, stated, batch.warnings.append, has_study, need_gold)
+    table = tables.as_export(table, stated, warn, has_study, need_gold)
     entries = read_entries(table, need_prompt=not has_study)
-    for entry in entries if need_gold else ():
-        gold, options = entry.item.gold, entry.item.options
-        if gold is None:
-            raise InputError(f"{entry.place}: the gold is empty. Fill it in or remove the row.")
-        if options and gold not in options:
-            raise InputError(
-                f"{entry.place}: the gold {gold!r:.60} is not one of the options {options!r:.200}, "
-                "so no answer could be right. Correct or remove the row."
-            )
+    if need_gold:
+        _require_golds(entries)
     return entries
+
+
+def _strays(entries: list[Entry]) -> list[Entry]:
+    """Those whose gold is none of their options."""
+    return [e for e in entries if e.item.options and e.item.gold not in (None, *e.item.options)]
+
+
+def _require_golds(entries: list[Entry]) -> None:
+    if empty := next((entry for entry in entries if entry.item.gold is None), None):
+        raise InputError(f"{empty.place}: the gold is empty. Fill it in or remove the row.")
+    strays = _strays(entries)
+    if 2 * len(strays) > sum(bool(entry.item.options) for entry in entries):
+        item = strays[0].item
+        raise InputError(
+            f"{strays[0].place}: the gold {item.gold!r:.60} is not one of the options "
+            f"{item.options!r:.200}, and nor are most others. Give --gold, or rename the columns "
+            "that were taken for the options."
+        )
 
 
 def extract_file(path: Path, rules: Rules | None, stated: Stated) -> Iterator[Decision]:
@@ -156,6 +170,11 @@ def _check_golds(entries: list[Entry], matcher: Matcher | None, adopt: bool) -> 
     if matcher and adopt:
         for entry in entries:
             matcher.adopt(entry)
+    if strays := _strays(entries):
+        warnings.append(
+            f"In {len(strays):,} rows the gold is not among the options, so no answer can be "
+            f"right. The first is at {strays[0].place}."
+        )
     bare = [entry for entry in entries if not entry.item.options]
     if bare and len(bare) < len(entries):
         warnings.append(
@@ -233,12 +252,12 @@ def _stage(
     mode = (
         "score" if any({"scores", "offsets"} & e.response.keys() for e in entries) else "generate"
     )
-    tables: dict[TableName, Iterable[Doc]] = {
+    written: dict[TableName, Iterable[Doc]] = {
         "records": map(_record, entries),
         "overrides": overrides,
     }
     if readers := [entry.reader for entry in entries if entry.reader]:
         models = " + ".join(dict.fromkeys(reader["model"] for reader in readers))
         answers = [[e.item.id, e.repeat or 0, e.opinion] for e in entries if e.opinion]
-        tables["opinions"] = [{"reader": readers[0] | {"model": models}, "answers": answers}]
-    staging.add(replace(spec, settings=Settings(model, mode)).to_doc(), state, tables)
+        written["opinions"] = [{"reader": readers[0] | {"model": models}, "answers": answers}]
+    staging.add(replace(spec, settings=Settings(model, mode)).to_doc(), state, written)

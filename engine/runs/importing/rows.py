@@ -18,7 +18,7 @@ from probedeck.prompts.rules import MATCHES
 from probedeck.store.files import Doc
 
 ASKED = "as asked"
-"""The key of the prompt and options that make a row's id, if not those that it is stored with."""
+"""The key of what a row's id is made of, where that is not what the row is stored with."""
 _BLANKED = MISSING | {"None", "null"}
 """pandas reads these words as nothing, and saves them so."""
 _TEXTS = {"prompt", "output", "gold", "answer", "extracted", "id", "model"}
@@ -88,9 +88,11 @@ class _Reader:
         return None if text in MISSING and name not in _TEXTS else text or None
 
     def mapping(self, name: str) -> Doc:
-        value: Any = self.row.values.get(name) if name in self.own else None
+        value: Any = self.row.values.get(name)
+        if value is None or name not in self.own:
+            return {}
         if isinstance(value, str):
-            value = parse_literal(value, value) if self.word(name) else None
+            value = parse_literal(value, value) if self.word(name) else {}
         if value is not None and not isinstance(value, dict):
             raise self.table.error(self.row, f"{name} must be a JSON object, not {value!r:.40}.")
         return {spell(key): each for key, each in (value or {}).items()}
@@ -123,11 +125,10 @@ class _Reader:
                 continue
             if known is None or not _resaved(spell(known), spell(value)):
                 given[name] = value
-        identifier, (asked, offered) = self.word("id"), row.values.get(ASKED, (prompt, options))
-        offered = sorted(offered or scores)
+        identifier = self.word("id")
+        asked = {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
         item = Item(
-            identifier
-            or item_id({"prompt": asked, "options": offered, "system": self.word("system")}),
+            identifier or item_id(asked | row.values.get(ASKED, {})),
             prompt,
             options,
             gold,

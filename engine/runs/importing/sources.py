@@ -5,7 +5,6 @@ from pathlib import Path
 
 from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.importing.logs import Batch
-from probedeck.engine.runs.importing.rows import is_export
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
 from probedeck.prompts.readers.folders import TABLES, find_files, passed_over
@@ -13,8 +12,6 @@ from probedeck.prompts.readers.tables import Table, read_table
 from probedeck.prompts.roles import NAMES, Stated
 
 _NAMES = {*NAMES, "doc_id"}
-_TIDY = {"run", "model", "template", "id", "repeat"}
-_TIDY_LEVELS = ({"answer", "correct", "error"}, {"option_place"}, {"bits"})
 
 
 def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
@@ -37,7 +34,6 @@ def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
         elif lmeval.is_totals(table):
             totals.append(path)
         else:
-            _refuse_tidy(table)
             corpora.translate_outputs(table)
             # A file that needs this flag often has a column for each model.
             model = " ".join(filter(None, [name, stated.output_column]))
@@ -48,12 +44,3 @@ def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
     for note in left_out:
         warn_user(note)
     return [batch for batch in batches if batch.table.rows]
-
-
-def _refuse_tidy(table: Table) -> None:
-    columns = set(table.columns)
-    if any(_TIDY | own <= columns for own in _TIDY_LEVELS) and not is_export(table):
-        raise InputError(
-            f"{table.name} was written by export --level. It lacks the run's options, rules and "
-            "corrections, so it would import with other figures. Export again without --level."
-        )

@@ -1,11 +1,10 @@
 """A table of outputs that someone else wrote, put under the names that an export has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from string import ascii_uppercase
 
-from probedeck.engine.extraction.listing import read_listing
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.engine.runs.importing.rows import ASKED
 from probedeck.errors import InputError, Warn
@@ -25,10 +24,11 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
     """With a study, only a column called `prompt` or `gold` stands beside the study's own."""
     if has_study and stated.gold is None:
         stated = replace(stated, gold="gold" if "gold" in table.columns else "")
-    roles = assign_roles(table, stated, has_outputs=True)
-    if has_study and roles.prompt != ["prompt"]:
+    sent = {"prompt"}.intersection(table.columns)  # It is the record of all that was sent.
+    roles = assign_roles(table, stated, has_outputs=True, prompt_from=sent)
+    if has_study and not sent:
         roles = replace(roles, prompt=[], rest=[*roles.rest, *roles.prompt])
-    ours: dict[str, str | None] = dict(_record_columns(table, roles, warn))
+    ours: dict[str, str | None] = dict(_record_columns(table, roles))
     if not (roles.output or {"scores", "error"} & ours.keys()):
         raise _lacks(table, "output", "give --output-column")
     if not (roles.prompt or has_study):
@@ -40,7 +40,7 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
     # A study and scores each say what the options are, which leaves nothing to work out.
     items = _items(roles, stated.kind or ("text" if has_study or "scores" in ours else None), warn)
     kept = kept_columns(table, names := [n for n in roles.rest if n not in ours.values()])
-    meanings = {name: table.column(name) for name in names}
+    meanings = {n: table.column(n) for n in names if table.column(n).comma != "unseen"}
     rows = []
     for row, item, (factors, notes) in zip(table.rows, items, kept, strict=True):
         values = {own: row.values.get(name) for own, name in ours.items() if name}
@@ -48,11 +48,11 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
             values["finish"] = FINISHES.get(reason, reason)
         if has_study and len(roles.key.columns) > 1:
             item["options"] = []  # The columns' order need not be the one that was shown.
-        details = comma_details(meanings, row.values)
+        item["details"] |= comma_details(meanings, row.values)
         if item["kind"] == "number" and table.column(roles.key.gold or "").comma == "decimal":
-            details.setdefault("commas", {})["gold"] = "decimal"
-        values |= {"error": _message(values.get("error")), "details": details}
-        rows.append(row._replace(values=values | item | {"factors": factors, "notes": notes}))
+            item["details"].setdefault("commas", {})["gold"] = "decimal"
+        values |= {"error": _message(values.get("error")), "factors": factors, "notes": notes}
+        rows.append(row._replace(values=values | item))
     return replace(table, rows=rows)
 
 
@@ -71,26 +71,32 @@ def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Doc]:
         raise InputError(f"Every row of {table.name} has options. Leave out --kind number.")
     has_numbers = not kind and key.is_mostly_number
     labels = [] if kind or has_numbers else _offered(key, prompts, outputs, warn)
-    by_marks = bool(key.marks) and _mostly_name_no_option(outputs, key.options)
+    marks = _marks_used(key, outputs) if key.marks else ()
     listing = key.written if kind == "text" and not key.columns else key.golds
-    for prompt, options, golds in zip(prompts, key.options, listing, strict=True):
-        # Nothing that the outputs decide may change an id, by which two models' rows are paired.
-        item: Doc = {ASKED: (prompt, options), "prompt": prompt, "kind": kind}
+    for row, prompt, options, golds in zip(table.rows, prompts, key.options, listing, strict=True):
+        item: Doc = {"prompt": prompt, "kind": kind, "options": options or labels}
+        item["details"] = {"labels": list(marks[: len(options)])} if marks and options else {}
         if has_numbers and all(gold in MISSING or is_number_gold(gold) for gold in golds):
             item["kind"] = "number"
-        if by_marks and not read_listing(prompt, tuple(options)):
-            item["prompt"] = key.listed(prompt, options)  # Which option is B? The rules ask it.
+        # A mere name under `system` still tells items apart.
+        item[ASKED] = {} if roles.system else {"system": spell(row.values.get("system")).strip()}
         if labels:
             golds = [option_called(golds[0], labels, {}) or golds[0]]
-        items.append(item | {"options": options or labels, "gold": golds})
+            item[ASKED]["options"] = []  # The outputs decide them, and two models' ids must agree.
+        items.append(item | {"gold": golds})
     return items
 
 
-def _mostly_name_no_option(outputs: list[str], options: list[list[str]]) -> bool:
-    return 2 * sum(map(_names_one, outputs, options)) < len(outputs)
+def _marks_used(key: AnswerKey, outputs: list[str]) -> Sequence[str]:
+    """What the outputs call the options: the golds' positions if most use those, else letters."""
+    by_place = sum(
+        _names_one(output, key.marks) and not _names_one(output, options)
+        for output, options in zip(outputs, key.options, strict=True)
+    )
+    return key.marks if 2 * by_place > len(outputs) else ascii_uppercase
 
 
-def _names_one(text: str, options: list[str]) -> bool:
+def _names_one(text: str, options: Sequence[str]) -> bool:
     names = "|".join(map(re.escape, options))
     return bool(re.search(rf"(?<![a-z\d])(?:{names})(?![a-z\d])", text, re.I))
 
@@ -114,17 +120,17 @@ def _offered(key: AnswerKey, prompts: list[str], outputs: list[str], warn: Warn)
     return labels
 
 
-def _record_columns(table: Table, roles: Roles, warn: Warn) -> Iterator[tuple[str, str]]:
+def _record_columns(table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
     """Our name for each column that holds what a record holds. One that only has such a name,
     as a 0 or 1 under `error` or a rating under `scores`, stays the user's."""
     for name in roles.rest:
         cells = table.cells(name)
-        texts = {spell(cell).strip() for cell in cells} - MISSING
+        texts = {text.strip() for text in set(map(spell, cells))} - MISSING
         match name:
             case "model" | "also_accept":
                 is_ours = True
             case "error":
-                is_ours = _holds_failures(table, roles, warn)
+                is_ours = _holds_failures(table, roles)
             case _ if name in _REASONS:
                 is_ours = any(text.lower() in FINISHES for text in texts) or not texts
             case "thinking":
@@ -136,7 +142,7 @@ def _record_columns(table: Table, roles: Roles, warn: Warn) -> Iterator[tuple[st
                 are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
                 is_ours = are_whole and (len(asked) < len(cells) or len(texts) < 2)
             case "scores":
-                is_ours = any(map(partial(_holds_scores, roles), table.rows, roles.key.options))
+                is_ours = any(_holds_scores(roles, place) for place in range(len(cells)))
             case "override" | "surprisals":
                 is_ours = all(text.startswith("{") for text in texts)
             case _:
@@ -153,21 +159,26 @@ def _has_output(row: Row, roles: Roles) -> bool:
     return spell(row.values.get(roles.output or "")).strip() not in MISSING
 
 
-def _holds_scores(roles: Roles, row: Row, options: list[str]) -> bool:
+def _holds_scores(roles: Roles, place: int) -> bool:
+    """Beside an output they are often its metrics, unless one is for the gold or an option."""
+    key, row = roles.key, roles.key.table.rows[place]
     cell = spell(row.values.get("scores")).strip()
     if not cell.startswith("{"):
         return False
-    return not _has_output(row, roles) or set(options) == set(parse_literal(cell, ()))
+    answers = {*key.written[place], *key.options[place]}
+    return not _has_output(row, roles) or not answers.isdisjoint(parse_literal(cell, ()))
 
 
-def _holds_failures(table: Table, roles: Roles, warn: Warn) -> bool:
+def _holds_failures(table: Table, roles: Roles) -> bool:
     """A request that failed has a message, and no output."""
     marked = [row for row in table.rows if _message(row.values.get("error"))]
-    is_flag = table.column("error").kind in ("number", "truth")
     answered = next((row for row in marked if _has_output(row, roles)), None)
-    if answered and not is_flag:
-        warn(
-            f"{table.place(answered)} has both an error and an output, so the column error was "
-            "taken for one of your own. If it marks failed requests, empty their outputs."
+    if table.column("error").kind in ("number", "truth"):
+        return bool(marked) and not answered
+    if answered:
+        raise table.error(
+            answered,
+            "there is both an error and an output. If the column error marks failed requests, "
+            "empty their outputs. If it is your own note on the answers, rename it.",
         )
-    return not answered and bool(marked or not is_flag)
+    return True
