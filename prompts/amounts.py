@@ -49,6 +49,12 @@ class Amount(NamedTuple):
         """007, a long id, the seat 1E3 and the ordinal 2. are names, until a number is needed."""
         return _CODE.match(self.text) is not None
 
+    def has_scale_of(self, other: "Amount") -> bool:
+        """A bare number can stand beside a price, but 900 is not more than 1 million."""
+        if self.unit and other.unit:
+            return self.unit == other.unit
+        return self.is_number and other.is_number
+
     def digits(self, comma: Comma) -> str | None:
         """None if this kind of comma does not make one number of it."""
         if "," in self.text and comma == "list":
@@ -77,8 +83,8 @@ class Amount(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def amount(text: str) -> Amount | None:
-    text = text.translate(_AS_ASCII).strip() if len(text) < 400 else ""
-    if not (found := _AMOUNT.fullmatch(text)):
+    text = (text if text.isascii() else text.translate(_AS_ASCII)).strip()
+    if len(text) > 400 or not (found := _AMOUNT.fullmatch(text)):
         return None
     digits, power = found["digits"], found["power"] or ""
     readings = {

@@ -27,7 +27,6 @@ _ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True
 PLACE = "file and line"
 """The key that says where a row stands. No column's name has a space."""
 
-_MARKED = re.compile(r"\d[,，]\d|\d[.．]\d{3}(?!\d)")
 # pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
@@ -69,22 +68,16 @@ class Column:
     def of(cls, cells: Collection[object]) -> "Column":
         shown = commas_shown(cells)
         comma: Comma = "unknown" if len(shown) > 1 else next(iter(shown), "unseen")
-        counts = Counter(map(spell, cells))
-        filled = {text: n for text, n in counts.items() if not _is_gap(text.strip())}
-        words = {text: text.strip().lower() for text in counts}
-        answers = {text: n for text, n in filled.items() if words[text] in _ANSWERS}
-        # A lone F may be a sex, and `no` beside blanks or among many words a determiner.
-        are_answers = len({_ANSWERS[words[text]] for text in answers}) == 2
-        are_answers |= set(words.values()) <= {"yes", "no", *_TRUTHS}
-        if all(text.strip() in MISSING for text in counts):
+        counts = Counter(spell(cell).strip() for cell in cells)
+        if counts.keys() <= MISSING:
             return cls("empty", comma)
-        if are_answers and 2 * sum(answers.values()) > sum(filled.values()):
+        filled = counts.keys() - MISSING - _GAPS
+        if _are_answers(counts):
             return cls("truth", comma)
         numbers = sum(map(is_number, filled))
         if numbers == len(filled) > 0 and comma != "list":
             return cls("number", comma)
-        lists = [t for t in filled if _LIST.fullmatch(t.strip()) or (comma == "list" and "," in t)]
-        if 2 * len(lists) > len(filled):
+        if 2 * sum(map(_is_list, filled)) > len(filled):
             return cls("list", comma)
         return cls("text", comma, 2 * numbers > len(filled))
 
@@ -121,7 +114,11 @@ class Column:
 
     def decides(self, cell: object) -> bool:
         """Whether the cell would be read otherwise without its column."""
-        found = amount(cell) if isinstance(cell, str) and _MARKED.search(cell) else None
+        if not isinstance(cell, str):
+            return False
+        if self.comma in ("thousands", "unseen") and "," not in cell and "，" not in cell:
+            return False  # A point marks decimals here, as it does alone.
+        found = amount(cell)
         return found is not None and found.digits(self.comma) != found.digits(ALONE.comma)
 
 
@@ -133,6 +130,21 @@ def _is_gap(text: str) -> bool:
     return text in MISSING or text in _GAPS
 
 
+def _are_answers(counts: Counter[str]) -> bool:
+    """A lone F may be a sex, and `no` beside blanks or among many words a determiner."""
+    answers = [text for text in counts if text.lower() in _ANSWERS]
+    has_both = len({_ANSWERS[text.lower()] for text in answers}) == 2
+    filled = counts.total() - sum(counts[gap] for gap in MISSING | _GAPS)
+    if has_both and 2 * sum(counts[text] for text in answers) > filled:
+        return True
+    return all(text.lower() in ("yes", "no", *_TRUTHS) for text in counts)
+
+
+def _is_list(text: str) -> bool:
+    """`(1)` numbers an example."""
+    return _LIST.fullmatch(text) is not None and (not text.startswith("(") or "," in text)
+
+
 @lru_cache(maxsize=4096)
 def _meaning(column: Column, text: str) -> Value | None:
     text = tidy(text)
@@ -140,9 +152,7 @@ def _meaning(column: Column, text: str) -> Value | None:
         return None
     if text.lower() in (_ANSWERS if column.kind == "truth" else _TRUTHS):
         return _ANSWERS[text.lower()]
-    if _NUMBER.fullmatch(text) and not is_ambiguous(text):  # Most numbers, told quickly.
-        return int(number) if (number := float(text)).is_integer() else number
-    if (found := amount(text)) and is_number(text) and found.digits(column.comma):
+    if is_number(text) and (found := amount(text)) and found.digits(column.comma):
         return int(number) if (number := found.value(column.comma)).is_integer() else number
     return text
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, Warn, suggest
-from probedeck.prompts.amounts import Comma, amount
-from probedeck.prompts.cells import ALONE, PLACE, Column, column_name, meaning, template_name
+from probedeck.prompts.amounts import Comma
+from probedeck.prompts.cells import PLACE, Column, column_name, template_name
 from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.item import spell
 from probedeck.prompts.readers.folders import find_files
@@ -29,7 +29,7 @@ READERS = {
 }
 """Each has `read_rows(path)`. One that names its `FILE_KINDS` is called for each such file."""
 AS_TYPED = "as typed"
-"""The key of a row's cells that templates see otherwise. No column's name has a space."""
+"""The key of a row's cells as templates see them. No column's name has a space."""
 _KEYS = ("file", "reader", "key", "factors", "encoding", "columns", "decimal")
 _COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}
 
@@ -55,17 +55,12 @@ class Data:
         return list(dict.fromkeys([*self.columns, *filter(None, map(template_name, self.columns))]))
 
     def typed_cells(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """The cells that mean more to a template than their text or their level."""
-        cells: dict[str, Any] = {
-            name: cell
-            for name, column in self.meanings.items()
-            if type(cell := row.get(name)) is str
-            and (column.kind != "text" or column.has_slips or cell[:1].isdecimal() or amount(cell))
-        } | row.get(AS_TYPED, {})
+        """What a template sees of a table's row: texts as they were typed, with their meaning."""
+        cells = dict(row.get(AS_TYPED, {}))
         for name, cell in cells.items():
             if type(cell) is str:
                 kind = Unquoted if isinstance(row.get(name), int | float) else Typed
-                cells[name] = kind(cell, self.meanings.get(name, ALONE))
+                cells[name] = kind(cell, self.meanings[name])
         return cells
 
 
@@ -102,9 +97,11 @@ def read_data(
     by_file = list(map(str, files.values())) != list(places) or len(files) > 1 or "file" in factors
     stated = factors if "factors" in table else None
     data = _joined(tables, keys, stated, by_file, _COMMAS.get(decimal), notes.append)
-    notes[3:] = [f"There are {len(notes) - 3:,} more such notes."] * (len(notes) > 3)
-    data.caveat = " ".join(filter(None, [*notes, _lookalikes(data.factors, [*data.rows.values()])]))
-    data.caveat = data.caveat or None
+    if len(notes) > 3:
+        notes[3:] = [f"There are {len(notes) - 3:,} more such notes."]
+    if note := _lookalikes(data.factors, [*data.rows.values()]):
+        notes.append(note)
+    data.caveat = " ".join(notes) or None
     return data
 
 
@@ -157,10 +154,9 @@ def _joined(
     keys = [] if by_number else keys
     for own in tables.values():
         own.require([name for name in (*keys, *(factors or ())) if name != ours or not by_file])
-    aliases = {name: alias for name in columns if (alias := template_name(name)) not in columns}
-    seen = [dict(_as_typed(row.values, columns, aliases)) for row in rows]
-    meanings = {name: whole.column(name) for name in columns}
-    meanings |= {alias: meanings[name] for name, alias in aliases.items()}
+    called = {template_name(name): name for name in columns} | {name: name for name in columns}
+    seen = [_as_typed(row.values, called) for row in rows]
+    meanings = {name: whole.column(column) for name, column in called.items()}
     whole.infer_types([*keys, *(factors or ())])
     if factors is None:
         whole.infer_types(factors := [n for n in columns if groups_rows(n, whole.cells(n))])
@@ -175,25 +171,20 @@ def _joined(
         # A row keeps the id that it has in its file alone, unless another file uses its key too.
         key = key if times[key] == 1 else f"{level}{row.sheet and '/'}{row.sheet}|{key}"
         cells = {name: "" if (cell := row.values.get(name)) is None else cell for name in columns}
-        cells |= ({ours: level} if by_file else {}) | {PLACE: own.place(row)}
-        data.rows[key] = cells | ({AS_TYPED: typed} if typed else {})
+        if by_file:
+            cells[ours] = level
+        data.rows[key] = cells | {PLACE: own.place(row), AS_TYPED: typed}
     return data
 
 
-def _as_typed(
-    values: dict[str, Any], columns: list[str], aliases: dict[str, str]
-) -> Iterator[tuple[str, Any]]:
-    """The cells that are more than their text, before levels take their place in `values`."""
-    for name in columns:
-        cell = values.get(name)
-        if isinstance(cell, Typed):
-            values[name] = float(cell := str(cell))
-        elif cell is None or isinstance(cell, bool):
-            cell = spell(cell)
-        if isinstance(cell, int | float) or (isinstance(cell, str) and meaning(cell) != cell):
-            yield name, cell
-        if name in aliases:
-            yield aliases[name], cell
+def _as_typed(values: dict[str, Any], called: dict[str, str]) -> dict[str, Any]:
+    """The cells by what a template calls them, before levels take their place in `values`."""
+    cells = {}
+    for name, column in called.items():
+        cell = values.get(column)
+        cells[name] = spell(cell) if cell is None or isinstance(cell, bool | Typed) else cell
+    values.update({name: float(str(cell)) for name, cell in values.items() if type(cell) is Typed})
+    return cells
 
 
 def _numbered(table: Table) -> Iterator[tuple[str, Row]]:

@@ -19,6 +19,7 @@ from probedeck.prompts.templating import Template
 
 _FLOAT = re.compile(r"(?=\d*\.)[1-9](?:\.?\d){14}|\.0*[1-9]\d{14}")
 """So many digits come from binary arithmetic, in which 1.1 * 3 is 3.3000000000000003."""
+_MAYBE_NEGATIVE = re.compile(r"[^\w(]*\([^-−+()]*\)\W*|.*\d ?[-−–]")
 _SPELLINGS = (
     (regex.compile(r"[\p{Pd}−]"), "-"),
     (regex.compile("i\u0307"), "i"),  # What folding makes of İ
@@ -76,6 +77,11 @@ def grading_details(
         for each in (gold, *others):
             if value_of(each) is None:
                 raise ValueError(f"the gold {each!r:.60} is not a number such as -1.5 or 3/4.")
+            if _MAYBE_NEGATIVE.fullmatch(each):
+                raise ValueError(
+                    f"the gold {each!r:.60} may be negative, as accountants write it. Put a minus "
+                    "before the number, or drop the marks round it."
+                )
     if tolerance is not None and not _is_tolerance(tolerance):
         raise ValueError(f'the tolerance {tolerance!r:.40} is not an amount such as 0.01 or "1%".')
     others = [each for each in dict.fromkeys(others) if each and each != gold]

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import PLACE, meaning
+from probedeck.prompts.cells import MISSING, PLACE, meaning
 from probedeck.prompts.data import AS_TYPED
 from probedeck.prompts.item import spell
 from probedeck.prompts.study import Cell, Study, Wording
@@ -98,7 +98,7 @@ def _texts(study: Study, wording: Wording, cell: Cell) -> list[str]:
 
 
 def _prints_blank(study: Study, wording: Wording, cell: Cell, name: str, text: object) -> bool:
-    if not isinstance(text, str) or meaning(text) is not None:
+    if not isinstance(text, str) or text.strip() not in MISSING:
         return False
     if study.regions and not text.strip():  # An empty region is usual, and counts 0.
         return False

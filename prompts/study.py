@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice, product, zip_longest
+from itertools import islice
 from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.cells import PLACE, Column, comma_details, mean_the_same, parse_options
+from probedeck.prompts.crossing import Cell as Cell
+from probedeck.prompts.crossing import Crossing
 from probedeck.prompts.data import Data
 from probedeck.prompts.design import Design, plain
 from probedeck.prompts.golds import Grading
-from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
+from probedeck.prompts.item import Item, Kind, Value, distinct, spell
 from probedeck.prompts.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.measures import Formulas
 from probedeck.prompts.passages import join_regions
@@ -21,20 +23,14 @@ from probedeck.prompts.selection import (
     Offered,
     Selection,
     Where,
-    balanced_order,
     even_golds,
-    matches,
     resolve_where,
-    shuffle_key,
-    shuffled,
     whole_items,
 )
 from probedeck.prompts.source import Source
 from probedeck.prompts.templating import Template
 from probedeck.prompts.typed import Typed, as_cell
 
-Cell = dict[str, Any]
-"""One level of each factor, and the columns of a data row if the study has data."""
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""
 
@@ -91,8 +87,10 @@ class Study:
     item_by: list[str]
     """The factors that tell one item from another, where each comes in several conditions."""
     bos: str
-    _last_order: tuple[tuple[Where, int], list[tuple[str, Cell]]] | None = None
-    """Kept because the editor selects again at every keystroke."""
+
+    @cached_property
+    def _crossing(self) -> Crossing:
+        return Crossing(self.design, self.data, self.stratify_by)
 
     @cached_property
     def levels(self) -> dict[str, list[Value]]:
@@ -137,8 +135,7 @@ class Study:
         return self.size() > MOST_ITEMS
 
     def size(self, where: Where | None = None) -> int:
-        where = resolve_where(where or {}, self.levels)
-        return len(self._rows(where)) * Design(self.design.factors, where).size()
+        return self._crossing.size(resolve_where(where or {}, self.levels))
 
     def template_name(self, name: str | None) -> str:
         """The given name, checked, or else the study's first template."""
@@ -162,9 +159,9 @@ class Study:
             raise InputError("A sample needs at least one item.")
         ordered: Iterator[tuple[str, Cell]]
         if size <= MOST_ITEMS:
-            ordered = iter(self._in_order(where, selection.seed))
+            ordered = iter(self._crossing.in_order(where, selection.seed))
         elif selection.sample is not None and selection.sample <= MOST_ITEMS and not self.item_by:
-            ordered = self._draw(where, selection.seed)
+            ordered = self._crossing.draw(where, selection.seed, self._strata(where))
         else:
             raise InputError(
                 f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. "
@@ -179,57 +176,20 @@ class Study:
             ordered = iter(even_golds(list(cells.items()), list(self._golds(cells).values())))
         return dict(islice(ordered, selection.sample))
 
-    def _in_order(self, where: Where, seed: int) -> list[tuple[str, Cell]]:
-        known = self._last_order
-        if known is None or known[0] != (where, seed):
-            crossed = product(self._rows(where), Design(self.design.factors, where).cells())
-            cells = dict(self._join(*pair) for pair in crossed)
-            order = balanced_order(cells, self.stratify_by, seed)
-            known = self._last_order = (where, seed), [(key, cells[key]) for key in order]
-        return known[1]
-
     def _golds(self, cells: dict[str, Cell]) -> dict[str, Offered]:
         if not self.gold:
             raise InputError(f"{self.name} has no gold to balance. Leave out --balance.")
         contexts = zip(cells, map(self.context, cells.values()), strict=True)
         return {key: (each["options"], each["gold"]) for key, each in contexts}
 
-    def _rows(self, where: Where) -> list[str | None]:
-        if self.data is None:
-            return [None]
-        own = {name: values for name, values in where.items() if name in self.data.factors}
-        return [key for key, row in self.data.rows.items() if matches(row, own)]
-
-    def _join(self, row: str | None, cell: Cell) -> tuple[str, Cell]:
-        if self.data is None or row is None:
-            return item_id(cell), cell
-        return item_id({**cell, "": row}), {**self.data.rows[row], **cell}
-
-    def _draw(self, where: Where, seed: int) -> Iterator[tuple[str, Cell]]:
-        """Cells from each stratum in turn, without listing the design."""
-
-        def stream(stratum: Where) -> Iterator[tuple[str, Cell]]:
-            rows, design = self._rows(stratum), Design(self.design.factors, stratum)
-            size, seen = len(rows) * design.size(), set[int]()
-            for attempt in count():
-                if len(seen) == size:
-                    return
-                index = int.from_bytes(shuffle_key(seed, (sorted(stratum.items()), attempt))) % size
-                if index not in seen:
-                    seen.add(index)
-                    yield self._join(rows[index % len(rows)], design.cell_at(index // len(rows)))
-
-        choices = [where.get(n) or list(map(spell, self.levels[n])) for n in self.stratify_by]
-        if prod(map(len, choices)) > MOST_ITEMS // 100:
+    def _strata(self, where: Where) -> Where:
+        strata = {n: where.get(n) or list(map(spell, self.levels[n])) for n in self.stratify_by}
+        if prod(map(len, strata.values())) > MOST_ITEMS // 100:
             raise self.source.error(
                 ("stratify_by",),
                 f"so large a design can have {MOST_ITEMS // 100:,} strata. Name fewer factors.",
             )
-        streams = [
-            stream(where | {n: [level] for n, level in zip(self.stratify_by, levels, strict=True)})
-            for levels in shuffled(product(*choices), seed)
-        ]
-        return (pair for turn in zip_longest(*streams) for pair in turn if pair)
+        return strata
 
     def items(self, selection: Selection | None = None) -> Iterator[Item]:
         selection = selection or Selection()

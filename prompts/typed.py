@@ -65,7 +65,7 @@ class Typed(str):
             return self.number(), other
         pair = self, self._cell(other)
         ours, theirs = map(amount, map(str, pair))
-        if ours and theirs and (ours.unit == theirs.unit or not (ours.unit and theirs.unit)):
+        if ours and theirs and ours.has_scale_of(theirs):
             return ours.value(self.column.comma), theirs.value(pair[1].column.comma)
         are_texts = all(isinstance(each.meaning, str) for each in pair)
         # As words, 10:30 would come before 9:15.
@@ -132,10 +132,8 @@ def as_cell(text: str, sources: Iterable[object]) -> str:
 
 def listed(value: Any) -> Any:
     """The elements of a cell in a column of lists; anything else as it is."""
-    if not (isinstance(value, Typed) and value.column.kind == "list"):
-        return value
-    is_bare = value.column.comma == "list" and not value.rstrip().endswith(("]", ")"))
-    return list(map(Typed, parse_texts(value.replace(",", "|") if is_bare else value)))
+    is_list = isinstance(value, Typed) and value.column.kind == "list"
+    return list(map(Typed, parse_texts(value))) if is_list else value
 
 
 def meant(value: Any) -> Any:

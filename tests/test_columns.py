@@ -82,7 +82,10 @@ def test_golds_that_compare_cells(tmp_path, delimiter, larger, smaller):
     assert {(item.prompt, item.gold) for item in items} == {(larger, "x"), (smaller, "x")}
 
 
-@pytest.mark.parametrize("cells", [("10:30", "9:15"), ("10 kg", "900 g"), ("$10", "€9")])
+@pytest.mark.parametrize(
+    "cells",
+    [("10:30", "9:15"), ("10 kg", "900 g"), ("$10", "€9"), ("1 million", "900"), ("900", "1.2k")],
+)
 def test_figures_are_not_ordered_as_words(tmp_path, cells):
     with pytest.raises(InputError, match=r"cannot be put in order.*line 2"):
         prompts(tmp_path, table([("a", "b"), cells]), "{{ a > b }}")
@@ -124,6 +127,14 @@ def test_an_unclear_number_prints_but_is_not_calculated_with(tmp_path, data):
             prompts(tmp_path, data, f"{{{{ {use} }}}}")
     with pytest.raises(InputError, match=r"line 2: answer has .*could be"):
         prompts(tmp_path, data, "{{ q }}", NUMBER_GOLD)
+
+
+@pytest.mark.parametrize("gold", ["(4)", "4-", "$(1,200.50)", "($3)"])
+def test_a_gold_that_an_accountant_would_read_as_negative_is_refused(tmp_path, gold):
+    data = table([("q", "answer"), ("a", "(-2)"), ("b", "3 (cm)")])
+    assert prompts(tmp_path, data, "{{ q }}", NUMBER_GOLD) == ["a", "b"]
+    with pytest.raises(InputError, match="may be negative"):
+        prompts(tmp_path, data + table([("c", gold)]), "{{ q }}", NUMBER_GOLD)
 
 
 X = [1.25, 3.142, 12000, 2.5]
@@ -210,6 +221,12 @@ def test_a_column_of_lists_is_one_in_a_template(tmp_path, cell):
     assert prompts(tmp_path, table([("id", "names"), (1, cell)]), template) == [
         f"Bob 2 AnnBob {cell}"
     ]
+
+
+@pytest.mark.parametrize("cell", ["(12)", "12,3,45"])
+def test_figures_without_a_lists_brackets_are_text_in_a_template(tmp_path, cell):
+    found = prompts(tmp_path, table([("id", "x"), (1, cell)]), "{{ x[1] }} {{ x | length }}")
+    assert found == [f"{cell[1]} {len(cell)}"]
 
 
 @pytest.mark.parametrize("use", ["n * 2", "n | int", "n | float > 1"])

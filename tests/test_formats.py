@@ -131,12 +131,15 @@ def from_sheet(tmp_path, rows, change=lambda sheet: None):
     [
         (4.567, "0.0", "4.567", False),
         (0.1 + 0.2, "General", "0.3", False),
-        (datetime(2020, 1, 2), "d/m/yy", "2020-01-02", False),
+        (datetime(2020, 1, 2), "d/m/yy", "2020-01-02", True),
+        (datetime(2020, 1, 2), "yyyy-mm-dd", "2020-01-02", False),
         ("007", "@", "007", False),
         ("#N/A", "General", "#N/A", False),
         ("one_x000D_\ntwo", "General", "one\r\ntwo", False),
         (0.05, "0.0 %", "0.05", True),
-        (7, "000", "7", True),
+        (7, "000", "007", False),
+        (7.5, "00", "7.5", False),
+        (-5, "#,##0;[Red]-#,##0", "-5", False),
         (1234.5, "#,##0.00 [$€-407]", "1234.5", True),
     ],
 )

@@ -22,6 +22,10 @@ HEADLESS = {
     "Which is a fish?,trout,cat,A\nWhich one purrs?,trout,cat,B\n": 4,
     "dog;2,5\ncat;3\nhen;4,25\n": 2,
     "The dog barked loudly.\nIt rained, again.\n": 1,
+    "dog\ncat\nhen\n": 1,
+    "x1,the dog ran off\nx2,a cat sat down\n": 2,
+    "dog,perro\ncat,gato\n": 2,
+    "dog,1,-\ncat,2,5\nhen,3,4\n": 3,
     "dog,correct\ncat,wrong\nhen,correct\n": 2,
     "dog,perro\ncat,gato\ngold,oro\nhen,gallina\n": 2,
 }
@@ -30,9 +34,7 @@ HEADLESS = {
 @pytest.mark.parametrize(("data", "width"), HEADLESS.items(), ids=range(len(HEADLESS)))
 def test_a_table_without_a_header_is_refused_until_it_is_named(tmp_path, data, width):
     (path := tmp_path / "table").write_text(data)
-    with pytest.raises(
-        NoHeader, match=rf"line 1, looks like data.* has {width} columns.*--columns"
-    ):
+    with pytest.raises(NoHeader, match=rf"line 1, looks like data.* has {width} column.*--columns"):
         read_table(path, ["gold", "correct"])
     table = read_table(path, columns=list("ABCD"[:width]))
     assert [row.line for row in table.rows] == list(range(1, data.count("\n") + 1))
@@ -104,6 +106,50 @@ def test_an_odd_header_is_still_the_header(tmp_path, header, names):
     (path := tmp_path / "table").write_text(f"{header}\n0,1,It rained all day.,5\n1,1,It all.,2\n")
     table = read_table(path)
     assert [row.line for row in table.rows] == [2, 3] and names in (table.columns, None)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "country,2019,2020\nFrance,1.5,2\nPeru,3,4\n",
+        "noun,1,2,3\ndog,4,2,3\ncat,1,2,5\n",
+        "Name,Do you like cats?,How often do you read?\nAnn,Agree,Often\nBob,Unsure,Never\n",
+        "Timestamp,Why do you say so?\n2020-01-02 10:30,It is short.\n2020-01-03 9:15,It is not.\n",
+        ",0,1\n0,dog,3\n1,cat,4\n",
+        "No,n\n1,4\n2,7\n",
+        "Word\ndog\ncat\n",
+    ],
+    ids=range(7),
+)
+def test_years_raters_and_questions_are_headings(tmp_path, data):
+    (path := tmp_path / "table").write_text(data)
+    assert [row.line for row in read_table(path).rows] == [2, 3]
+
+
+def test_a_header_that_looks_like_data_is_settled_by_its_own_names(tmp_path):
+    (path := tmp_path / "table").write_text("word,0.5,1.0\ndog,1,2\ncat,3,4\n")
+    with pytest.raises(NoHeader, match="If that row is the header"):
+        read_table(path)
+    assert read_table(path, columns=["word", "0.5", "1.0"]).cells("word") == ["dog", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [
+        ("Total;1;7;", True),
+        (";;7;4,5", True),
+        ("Mean:;;2,33;", True),
+        ("total;1;5;9", False),
+        ("mean;1;6;2", False),
+        ("ox;1;7;4,5", False),
+        (";1;7;3", False),
+    ],
+)
+def test_a_row_of_totals_is_no_item(tmp_path, last, is_total):
+    data = f"word;list;n;rt\ndog;1;1;0,5\ncat;1;2;1,5\nhen;1;4;2,5\n{last}\n"
+    study = load_study(study_file(tmp_path, data, "{{ word }}"))
+    assert study.size() == (3 if is_total else 4)
+    assert ("line 5, sums up the rows" in (study.data.caveat or "")) == is_total
 
 
 @pytest.mark.parametrize("name", ["d.csv", "d.jsonl"])

@@ -108,8 +108,9 @@ def test_the_authors_template_gives_the_prompts_that_they_sent():
         )
 
 
-@given(st.integers(1, 400), st.integers(0, 400), st.integers(0, 1))
-def test_samples_are_even_and_nested(size, more, seed):
+@pytest.mark.parametrize("seed", [0, 1])
+@given(st.integers(1, 400), st.integers(0, 400))
+def test_samples_are_even_and_nested(seed, size, more):
     small = CONTROL.select(Selection(sample=size, seed=seed))
     assert list(CONTROL.select(Selection(sample=size + more, seed=seed)))[:size] == list(small)
     counts = Counter((cell["construction"], cell["verb"]) for cell in small.values())

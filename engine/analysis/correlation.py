@@ -219,13 +219,9 @@ def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
 def _level(text: str) -> object:
     """Files that went through R or pandas write the item 3 as 3.0, and true as TRUE."""
     value = meaning(text)
-    return (
-        text
-        if value is None or unit_of(text)
-        else spell(value)
-        if isinstance(value, bool)
-        else value
-    )
+    if value is None or unit_of(text):
+        return text
+    return spell(value) if isinstance(value, bool) else value
 
 
 def _known(points: Sequence[Point]) -> list[tuple[float, float, Observation]]:

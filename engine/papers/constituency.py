@@ -44,7 +44,7 @@ def plan_finetune(
     data = Path(study.data_path) if study.data_path else None
     extras: dict[str, Any] = {"condition": asdict(condition), "sample": sample}
     if wording != "plain":
-        study = replace(study, data=read_rows(data, wording), _last_order=None)
+        study = replace(study, data=read_rows(data, wording))
         extras["wording"] = wording
 
     def items(splits: list[str]) -> list[Item]:

@@ -20,8 +20,8 @@ from probedeck.prompts.readers.textfile import unpacking
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"[^>]*(?<!"str")><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _MERGED = re.compile(rb'<mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _HIDDEN_ROW = re.compile(rb'<row [^>]*hidden="[1t]')
-_DRESSED = re.compile(r'[%$¢-¥\u20a0-\u20c0]|^00|"\s*\w')
-"""A format that shows more than the number: a percentage, a currency, leading zeros or a unit."""
+_DRESSED = re.compile(r'[%$¢-¥\u20a0-\u20c0]|"\s*\w|^(?!yyyy\\?-mm\\?-dd).*(yy|mmm|\bdd?\b)')
+"""A format that shows the value otherwise: with a sign or a unit, or as another form of date."""
 
 
 class Sheet(NamedTuple):
@@ -90,10 +90,10 @@ def _sheet(name: str, sheet: Any) -> Sheet | None:
     rows, width, dressed = list[list[str]](), 0, dict[int, str]()
     for cells in sheet.iter_rows():
         check_count(name, (width := max(width, len(cells))) * len(rows), MOST_CELLS, "cells")
-        rows.append([_stored(cell.value) for cell in cells])
-        for cell in cells:
-            if type(cell.value) in (int, float) and _DRESSED.search(cell.number_format):
-                dressed.setdefault(cell.column, f"{cell.coordinate} is {_stored(cell.value)}")
+        rows.append(list(map(_stored, cells)))
+        for cell in (each for each in cells if each.value and not isinstance(each.value, str)):
+            if _DRESSED.search(cell.number_format):
+                dressed.setdefault(cell.column, f"{cell.coordinate} is {_stored(cell)}")
     if not any(map(any, rows)):
         return None
     rows = [row + [""] * (width - len(row)) for row in rows]
@@ -105,8 +105,8 @@ def _sheet(name: str, sheet: Any) -> Sheet | None:
                 row[left - 1] = rows[top - 1][left - 1]
     if dressed:
         notes.append(
-            f"numbers are read without their format, so {', '.join(list(dressed.values())[:3])}. "
-            "To print a sign or leading zeros, put them in the template, or save the sheet as CSV"
+            f"cells are read without their format, so {', '.join(list(dressed.values())[:3])}. "
+            "To print them otherwise, format them in the template, or save the sheet as CSV"
         )
     if formula := _UNCOMPUTED.search(source):
         notes.append(
@@ -118,7 +118,10 @@ def _sheet(name: str, sheet: Any) -> Sheet | None:
     return Sheet(sheet.title, text.getvalue(), sheet.sheet_state == "visible", notes)
 
 
-def _stored(value: object) -> str:
+def _stored(cell: Any) -> str:
+    value = cell.value
+    if type(value) is int and re.fullmatch("00+", cell.number_format):  # A code, such as 007.
+        return str(value).zfill(len(cell.number_format))
     if isinstance(value, str):  # Excel stores a carriage return as _x000D_.
         return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
     if value is None or isinstance(value, bool):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.cells import column_name
-from probedeck.prompts.readers.header import NAME_THEM, NoHeader, counts_columns, is_data
+from probedeck.prompts.readers.header import NAME_THEM, NoHeader, counts_columns, is_data, is_total
 
 HEADER_WITHIN_LINES = 50
 _NO_DELIMITER = "\x1f"
@@ -152,6 +152,8 @@ def delimited_rows(
                 "remove rows that are not data."
             )
         rows.append((top + line, {n: cell for n, cell in zip(names, cells, strict=False) if n}))
+    if rows and is_total([cells for _, cells in rows]):
+        warn(f"{name}, line {rows.pop()[0]}, sums up the rows above it, and was left out.")
     return rows, headings, delimiter
 
 

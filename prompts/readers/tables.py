@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn, warn_user
 from probedeck.prompts.amounts import Comma, is_ambiguous
-from probedeck.prompts.cells import Column, column_levels, column_name, comma_details
+from probedeck.prompts.cells import Column, column_levels, column_name
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.readers.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.readers.delimited import delimited_rows
@@ -66,18 +66,19 @@ class Table:
     def column(self, name: str) -> Column:
         """What a comma is, the column's own cells say, or else the user, or else the table."""
         if name not in self._meanings:
-            cells = self.cells(name)
-            own = Column.of(cells)
-            is_open = any(map(is_ambiguous, cells))
-            if is_open and own.comma == "decimal" and self.usual_comma == "thousands":
-                # In such a file, one slip of the hand must not make thousands of 1.234.
-                is_slip = any(is_ambiguous(cell) and "." in cell for cell in cells)
-                own = replace(own, comma="unknown") if is_slip else own
-            if is_open and own.comma in ("unseen", "unknown"):
-                comma = self.stated_comma or (self._comma if own.comma == "unseen" else own.comma)
-                own = replace(own, comma=comma)
+            own = Column.of(cells := self.cells(name))
+            if own.comma != "thousands" and (unclear := list(filter(is_ambiguous, cells))):
+                own = replace(own, comma=self._settled(own.comma, unclear))
             self._meanings[name] = own
         return self._meanings[name]
+
+    def _settled(self, shown: Comma, unclear: list[str]) -> Comma:
+        has_points = any("." in cell for cell in unclear)
+        if shown == "decimal" and self.usual_comma == "thousands" and has_points:
+            shown = "unknown"  # In such a file, one slip must not make thousands of 1.234.
+        if shown in ("unseen", "unknown") and self.stated_comma:
+            return self.stated_comma
+        return self._comma if shown == "unseen" else shown
 
     @cached_property
     def _comma(self) -> Comma:
@@ -86,9 +87,6 @@ class Table:
         if self.usual_comma == "thousands":
             shown.add("thousands")
         return "unknown" if len(shown) > 1 else next(iter(shown), self.usual_comma)
-
-    def details(self, row: Row) -> dict[str, Any]:
-        return comma_details({name: self.column(name) for name in row.values}, row.values)
 
     def require(self, names: Collection[str]) -> None:
         columns = self.columns
@@ -191,8 +189,10 @@ def _workbook(
     )
     header = {*main.columns}
     for sheet in (each for each in sheets if each.title in errors):
-        if not header or _is_part(sheet, errors[sheet.title], main, expected):
+        if not header:
             raise errors[sheet.title]
+        if _is_part(sheet, errors[sheet.title], main, expected):
+            raise InputError(f"{errors[sheet.title]} To leave that sheet out, hide it.")
     read = {
         title: own
         for title, own in tables.items()
