@@ -10,7 +10,7 @@ from typing import Literal
 from probedeck.errors import StoreError
 from probedeck.store.appendonly import AppendDB
 from probedeck.store.files import Doc, damaged, is_locked, read_json, write_json
-from probedeck.store.secrets import hide, with_addresses_hidden
+from probedeck.store.secrets import hide, masked
 
 Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
 TableName = Literal[
@@ -75,17 +75,21 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.name
-        self.secrets: dict[str, str] = {}
-        """Those that an earlier release stored, which reading `description` takes out of it."""
 
     @cached_property
     def description(self) -> Doc:
         """What was asked for, which never changes. The engine reads it as a `RunSpec`."""
         described = read_json(self.path / "run.json")
         if isinstance(settings := described.get("settings"), dict):
-            hidden, self.secrets = hide(settings)
-            settings.update(hidden)
+            settings.update(hide(settings)[0])
         return described
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        """Those that an earlier release stored, which `description` leaves out."""
+        with suppress(StoreError):
+            return hide(read_json(self.path / "run.json").get("settings"))[1]
+        return {}
 
     @property
     def execution(self) -> Doc:
@@ -138,7 +142,7 @@ class RunFolder:
             raise damaged(path)
         for holder, name in ((saved, "reason"), (saved.get("model"), "base_url")):
             if isinstance(holder, dict) and isinstance(holder.get(name), str):
-                holder[name] = with_addresses_hidden(holder[name])
+                holder[name] = masked(holder[name], self.secrets)
         return RunState(**{f.name: saved[f.name] for f in fields(RunState) if f.name in saved})
 
     def save_state(self, state: RunState) -> None:

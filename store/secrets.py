@@ -13,13 +13,16 @@ from probedeck.store.cache import digest
 
 _VARIABLE = re.compile(r"\$\{(PROBEDECK_[0-9A-F]{8}_API_KEY)\}")
 _SECRET_NAME = re.compile(
-    r"api.?key|(access|auth|api|bearer|session|hf|private).?(key|token)|^(key|token|auth)$"
+    r"api.?key|(access|auth|api|bearer|session|hf|private).?(key|token)$|^(key|token|auth)$"
     r"|secret|passw|credential|authorization",
     re.I,
 )
-_PLAIN_SEGMENT = re.compile(r"[\w.-]{0,9}|[a-z_-]{0,19}")
+_SECRET_SEGMENT = re.compile(r"secret|token|^sk-", re.I)
+_WORD = re.compile(r"([A-Z]?[a-z]{0,15}|[A-Z]{1,5}|\d+x)\d{0,4}[a-zA-Z]?|\d{1,8}")
+"""A part of a name such as `gpt-4o-mini` or `Mixtral-8x7B-FP8`."""
 _FIELD = re.compile(r'([\w-]+)(=|": )"([^"]*)"')
-_ADDRESS = re.compile(r"https?://\S*[^\s.,;)]")
+LARGEST_COUNT = 999_999
+"""A number up to this is a token's id or a limit, whatever its field is called."""
 
 
 def looks_random(text: str) -> bool:
@@ -49,7 +52,6 @@ class Secrets:
         return f"${{{name}}}"
 
     def hidden_address(self) -> str:
-        """Any part of the path that is neither short nor a plain word may be a token."""
         parts = self._address.split("/")
         return "/".join(parts[:3] + [p if _is_plain(p) else self._hide(p) for p in parts[3:]])
 
@@ -58,8 +60,10 @@ class Secrets:
             return {key: self.hidden_fields(each, key) for key, each in value.items()}
         if isinstance(value, list):
             return [self.hidden_fields(each, name) for each in value]
-        named = _SECRET_NAME.search(name) and type(value) in (str, int) and value != ""
-        is_secret = named or (isinstance(value, str) and looks_random(value))
+        if isinstance(value, str):
+            is_secret = value and (_SECRET_NAME.search(name) or looks_random(value))
+        else:
+            is_secret = type(value) is int and value > LARGEST_COUNT and _SECRET_NAME.search(name)
         return self._hide(str(value)) if is_secret else value
 
     def revealed(self, value: Any, place: str = "address") -> Any:
@@ -79,12 +83,14 @@ class Secrets:
 
 
 def _is_plain(segment: str) -> bool:
-    return bool(_PLAIN_SEGMENT.fullmatch(segment)) and not re.search("secret|token", segment, re.I)
+    """Any part of a path that is neither short nor made of words may be a token."""
+    is_name = len(segment) < 10 or all(map(_WORD.fullmatch, re.split("[-_.]", segment)))
+    return is_name and not _SECRET_SEGMENT.search(segment)
 
 
-def hide(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+def hide(settings: object) -> tuple[dict[str, Any], dict[str, str]]:
     """What to change in a run's settings so that they hold no secret, and the secrets."""
-    if not isinstance(address := settings.get("base_url"), str):
+    if not (isinstance(settings, dict) and isinstance(address := settings.get("base_url"), str)):
         return {}, {}
     secrets = Secrets(address)
     changes = {"base_url": secrets.hidden_address()}
@@ -98,5 +104,9 @@ def with_fields_hidden(signature: str) -> str:
     return _FIELD.sub(lambda m: f'{m[1]}{m[2]}"{Secrets("").hidden_fields(m[3], m[1])}"', signature)
 
 
-def with_addresses_hidden(text: str) -> str:
-    return _ADDRESS.sub(lambda match: Secrets(match[0]).hidden_address(), text)
+def masked(text: str, secrets: Mapping[str, str]) -> str:
+    """With a variable for each secret that it quotes. A short one counts only as a whole word."""
+    for name, secret in secrets.items():
+        edge = r"\b" if len(secret) < 8 and secret.isalnum() else ""
+        text = re.sub(edge + re.escape(secret) + edge, f"${{{name}}}", text)
+    return text

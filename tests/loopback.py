@@ -1,16 +1,25 @@
 """A server on this machine that speaks OpenAI's and AI21's protocols, and fails on request."""
 
 import asyncio
+import io
 import json
 import os
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    ExitStack,
+    closing,
+    contextmanager,
+    redirect_stderr,
+    redirect_stdout,
+    suppress,
+)
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from unittest import mock
 
-from probedeck.engine.backends.api import providers
+from probedeck.console.cli import main
+from probedeck.engine.backends.api import backend, providers
 from probedeck.engine.backends.api.backend import ApiBackend
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.settings import Settings
@@ -18,6 +27,7 @@ from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.client import Engine
 from probedeck.errors import ProbedeckError
 from probedeck.store.cache import ResponseCache
+from support import Cli
 
 
 class Reply(NamedTuple):
@@ -66,7 +76,7 @@ class Server(ThreadingHTTPServer):
         self.script = []
         """Replies to give first, in order."""
         self.respond = lambda body: said("John")
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
     def handle_error(self, request, client_address):
         """Clients are killed on purpose."""
@@ -180,5 +190,22 @@ def engine_here():
             else:
                 job.end("done")
 
-    with mock.patch.object(Engine, "submit", lambda *given: asyncio.run(work(*given))):
+    with (
+        mock.patch.object(Engine, "submit", lambda *given: asyncio.run(work(*given))),
+        mock.patch.object(backend, "FIRST_BACKOFF_SECONDS", 0.001),
+    ):
         yield
+
+
+class CliHere(Cli):
+    """Commands and their API runs in this process."""
+
+    def finish(self, words, stdin):
+        with (
+            engine_here(),
+            mock.patch.dict(os.environ, self.environment),
+            mock.patch("sys.stdin", io.StringIO(stdin)),
+            redirect_stdout(io.TextIOWrapper(io.BytesIO(), write_through=True)) as out,
+            redirect_stderr(io.StringIO()) as err,
+        ):
+            return main(self.arguments(words)), out.buffer.getvalue().decode(), err.getvalue()

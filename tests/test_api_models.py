@@ -1,24 +1,34 @@
-"""The real SDKs, in real workers, against a server of the tests' own on loopback."""
+"""Commands with the real SDKs, against a server of the tests' own on loopback."""
 
 import json
 import os
 import random
 import signal
 import socket
+import threading
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from loopback import DROP, Reply, refused, said, top
+from forked import ForkedCli
+from loopback import DROP, CliHere, Reply, Served, refused, said, top
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
-from support import until
+from support import command_line, until
 
 KEY = "sk-test-0123456789abcdef"
 PAID = "openai:gpt-6-luna"
 BOTH = pytest.mark.parametrize("model", ["openai:unheard-of", "ai21:jamba-mini"])
+IN_WORKERS = pytest.mark.parametrize("cli", [ForkedCli], indirect=True)
+
+
+@pytest.fixture
+def cli(request, tmp_path):
+    """In this process, unless a test is about the engine's own."""
+    with command_line(tmp_path / "store", getattr(request, "param", CliHere)) as cli:
+        yield cli
 
 
 @pytest.fixture
@@ -41,7 +51,9 @@ def api(cli, server, john_study):
     return run
 
 
-@BOTH
+@pytest.mark.parametrize(
+    ("cli", "model"), [(ForkedCli, "openai:m"), (CliHere, "ai21:m")], indirect=["cli"]
+)
 def test_a_run_and_its_key(api, cli, server, model):
     server.script = [said(f"John\n{KEY}"), Reply(f"<h1>{KEY}</h1>".encode())]
     run = api("--max-new-tokens", 32, model=model, items=3, status=1)
@@ -77,11 +89,18 @@ def test_rejected_parameters_are_adapted_shown_and_recorded(api, server):
 
 
 @BOTH
-def test_rate_limits_are_waited_out_visibly(cli, server, john_study, model):
-    server.script = [refused(429, "slow down", retry_after="1")] * 2
-    done = cli("run", john_study(), "--model", model, "--base-url", server.url, "--json")
-    assert "rate limited: waiting" in done.stderr and len(cli.records(json.loads(done.stdout))) == 1
-    assert len(server.times) == 3 and server.times[2] - server.times[0] >= 2
+def test_rate_limits_are_waited_out(server, model):
+    server.script = [refused(429, "slow down", retry_after="0.1")] * 2
+    assert Served(server.url, model).one()["output"] == "John"
+    assert len(server.times) == 3 and server.times[2] - server.times[0] >= 0.2
+
+
+@IN_WORKERS
+def test_a_wait_is_shown_and_resume_takes_the_key_of_its_own_shell(api, cli, server, john_study):
+    server.script = [refused(429, "slow down", retry_after="1"), refused(401, "Bad key")]
+    assert "rate limited: waiting" in cli.refuses("run", john_study(), "--model=openai:m", status=1)
+    cli.environment["OPENAI_API_KEY"] = "another-key"
+    assert cli.json("resume", "last")["completed"] == 1 and server.keys[-1] == "Bearer another-key"
 
 
 @BOTH
@@ -108,7 +127,7 @@ def test_passing_faults_are_retried(api, server, model):
         DROP,
         Reply(b"<html>"),
         Reply({"choices": []}),
-        said("Mary")._replace(delay=3),
+        said("Mary")._replace(delay=5),
     ]
     assert api("--timeout", 1, model=model, items=3)["completed"] == 3 and len(server.requests) == 8
 
@@ -217,22 +236,26 @@ def test_completion_scores_by_echo_or_token_by_token(api, cli, server, echoes):
     assert cli.lines("export", "last")[0]["scores"] == {"John": -1.5, "Mary": -2.25}
 
 
+@IN_WORKERS
 def test_a_kill_midway_sends_only_what_was_in_flight_twice(api, cli, server):
-    chance, answered = random.Random(0), Counter()
+    chance, answered, killed = random.Random(0), Counter(), threading.Event()
 
     def respond(body):
         if chance.random() < 0.2:
             return refused(500, "unlucky", retry_after="0.01")
         answered[body["messages"][0]["content"]] += 1
-        return said("John")._replace(delay=0.05)
+        if len(answered) > 30:
+            killed.wait()
+        return said("John")
 
     server.respond = respond
-    run = api("--detach", "--yes", model=PAID, items=300)
-    until(lambda: len(cli.records(run)) > 50)
+    run = api("--detach", "--yes", model=PAID, items=60)
+    until(lambda: len(cli.records(run)) >= 30)
     os.kill(json.loads((cli.store / "engine.json").read_text())["pid"], signal.SIGKILL)
+    killed.set()
     assert cli.json("wait", "last", status=1)["status"] == "interrupted"
-    assert cli.json("resume", "last")["completed"] == 300 == len(cli.records(run))
-    assert answered.total() - 300 <= 8
+    assert cli.json("resume", "last")["completed"] == 60 == len(cli.records(run))
+    assert answered.total() - 60 <= 8
 
 
 def test_a_server_that_is_down_or_lacks_the_model(api, cli, server, john_study):

@@ -1,13 +1,18 @@
 """A budget holds against the provider's own bill, which the loopback server keeps."""
 
+import json
+import os
+import signal
+import threading
 from contextlib import suppress
 
 import pytest
 
-from loopback import Served, also, said
+from loopback import CliHere, Served, also, said
 from probedeck.engine.backends.api.estimate import estimate
 from probedeck.errors import InputError, Paused
 from probedeck.prompts.item import Item
+from support import until
 
 MODEL, INPUT, OUTPUT = "openai:gpt-6-astra", 10e-6, 50e-6
 
@@ -76,23 +81,50 @@ def test_what_has_no_known_price_cannot_be_budgeted(server, store):
     assert priority.dollars == 2 * standard.dollars
 
 
-def test_one_budget_holds_for_an_experiment_and_when_it_is_resumed(cli, server, john_study):
-    bill = billing(server)
+EACH = 20 * INPUT + 1000 * OUTPUT
+
+
+@pytest.fixture
+def experiment(server, john_study, tmp_path, monkeypatch):
+    """The command for two models of ten requests each, which cost EACH."""
+    (tmp_path / "probedeck").mkdir()
+    (tmp_path / "probedeck/prices.toml").write_text(
+        '[prices]\n"openai:a" = { input = 10, output = 50 }\n'
+        '"openai:b" = { input = 10, output = 50 }'
+    )
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    server.respond = lambda body: said("John", usage=(20, 1000))
     command = ["run", john_study(10), "--base-url", server.url, "--yes", "--name", "both"]
-    command += ["--model", MODEL, "--model", "openai:gpt-6-astra-copy", "--max-new-tokens", 1000]
-    prices = cli.store.parent / "probedeck" / "prices.toml"
-    prices.parent.mkdir()
-    prices.write_text('[prices]\n"openai:gpt-6-astra-copy" = { input = 10, output = 50 }')
-    cli.environment["XDG_CONFIG_HOME"] = str(cli.store.parent)
-    server.respond = lambda body, respond=server.respond: short(respond(body))
+    return [*command, "--model", "openai:a", "--model", "openai:b", "--max-new-tokens", 1000]
 
-    def short(reply):
-        reply.body["usage"] |= {"prompt_tokens": 20, "total_tokens": 1020}
-        return reply
 
-    each = 20 * INPUT + 1000 * OUTPUT
-    cli(*command, "--budget", 0.7, status=1)
-    assert 0.55 < len(bill) * each <= 0.7
+def test_one_budget_holds_for_an_experiment_through_a_kill_and_a_pause(cli, server, experiment):
+    killed = threading.Event()
+
+    def respond(body, respond=server.respond):
+        if len(server.requests) > 3:
+            killed.wait()
+        return respond(body)
+
+    server.respond = respond
+    cli(*experiment, "--budget", 0.6, "--concurrency", 1, "--detach")
+    until(lambda: len(server.requests) == 4)
+    os.kill(json.loads((cli.store / "engine.json").read_text())["pid"], signal.SIGKILL)
+    killed.set()
+    cli("wait", "@both", status=1)
+    cli("resume", "@both", "--budget", 0.7, status=1)
+    assert 0.7 - EACH < len(server.requests) * EACH <= 0.7
     cli("resume", "last", "--budget", 0.9, status=1)
-    assert 0.75 < len(bill) * each <= 0.9
-    assert sum(run["spent"] for run in cli.json("runs")) == pytest.approx(len(bill) * each)
+    assert 0.9 - EACH < len(server.requests) * EACH <= 0.9
+    spent = sum(run["spent"] for run in cli.json("runs"))
+    assert spent == pytest.approx(len(server.requests) * EACH, abs=0.002)
+
+
+def test_deleting_a_run_frees_none_of_a_shared_budget(store, server, experiment):
+    cli = CliHere(store.path)
+    cli(*experiment, "--budget", 0.7, status=1)
+    (finished,) = (run for run in cli.json("runs") if run["status"] == "done")
+    cli("delete", finished["id"], "--yes")
+    assert "was deleted" in cli.refuses("resume", "@both", status=1)
+    assert len(server.requests) * EACH <= 0.7
+    cli("resume", "@both", "--budget", 0.6)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probedeck
-from loopback import Served, Server, engine_here, refused, said
+from loopback import CliHere, Served, Server, engine_here, refused, said
 from probedeck.console.cli import main
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import Settings
@@ -20,6 +20,7 @@ from probedeck.errors import Paused, ProbedeckError
 from probedeck.store.secrets import Secrets, hide, with_fields_hidden
 
 KEY, TOKEN, FIELD = "sk-proj-made0up1for2this3test", "t0k3n-made-up-4711", "hunter2hunter"
+UUID = "123e4567-e89b-42d3-a456-426614174000"
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +89,7 @@ def test_secrets_reach_the_server_alone_and_a_run_can_be_resumed(
             for path in store.path.glob("runs/*/*.json"):
                 whole = Secrets(url, secrets).revealed(json.loads(path.read_text()))
                 path.write_text(json.dumps(whole))
+            assert FIELD in next(store.path.glob("runs/*/state.json")).read_text()
         new_account(tmp_path / "colleague")
         shared = shared_by(store, tmp_path, capsys)
         assert "top_k=5" in shared and not [s for s in (KEY, TOKEN, FIELD) if s in shared]
@@ -111,11 +113,46 @@ def test_a_variable_gives_its_secret_to_no_other_server():
     )
 
 
-@pytest.mark.parametrize("path", ["api/v1", "v1beta/openai", "compatible-mode/v1", "api/paas/v4"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("api/v1", "v1beta/openai", "compatible-mode/v1", "api/paas/v4", "serving-endpoints"),
+        *("openai/deployments/gpt-4o-mini", "openai/deployments/prod-gpt4o-2024-08-06"),
+        *("models/Meta-Llama-3.1-70B-Instruct-FP8/v1", "mixtral-8x7b/v1"),
+        "v1/projects/my-lab-431207/locations/us-central1/endpoints/openapi",
+    ],
+)
 def test_ordinary_settings_hold_no_secret(path):
     fields = {"stop": ["Q:"], "eos_token": "</s>", "prompt_cache_key": "run-1", "min_tokens": 2}
+    fields |= {"max_session_tokens": 2_000_000, "bias": [{"token": 50256}]}
     settings = {"base_url": f"https://a.test/{path}", "request_fields": fields}
     assert hide(settings) == (settings, {})
+
+
+@pytest.mark.parametrize(
+    "token", [TOKEN, KEY, "sk-madeup", "tok-abcdef123456", "Zx81kQp0vN4m", "AbCdEfGhIjKl", UUID]
+)
+def test_what_is_no_name_in_a_path_is_hidden(token):
+    assert list(hide({"base_url": f"https://a.test/{token}/v1"})[1].values()) == [token]
+
+
+def test_a_reply_may_hold_a_field_that_only_looks_like_a_secret(server):
+    server.respond = lambda body: said(body["guided_choice"][0])
+    assert Served(server.url, request_fields={"guided_choice": [UUID]}).one()["output"] == UUID
+
+
+@pytest.mark.parametrize("secret", ["hunter2", 1234567])
+def test_a_short_secret_is_masked_in_an_error(server, secret):
+    server.respond = lambda body: refused(422, f"Bad input: password={body['password']}")
+    response = Served(server.url, request_fields={"password": secret}).one()
+    assert "password=${PROBEDECK_" in response["error"]
+
+
+def test_an_address_in_a_runs_reason_stays_as_it_is(server, store, john_study):
+    page = "https://hub.test/acme/Llama-3.1-8B-Instruct/commit/0e9e39f249a16976"
+    server.script = [refused(402, f"See {page} for more")]
+    command = ["run", john_study(), "--model=openai:m", "--base-url", server.url]
+    assert page in CliHere(store.path).refuses(*command, status=1)
 
 
 @given(st.text("abXY019_.:=~-$", min_size=1, max_size=40), st.text("a1 ${}/é", min_size=1))

@@ -6,14 +6,14 @@ import random
 import pytest
 
 import probedeck
-from loopback import engine_here, prompt_of, refused, said, top
+from loopback import CliHere, engine_here, prompt_of, refused, said, top
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.estimate import estimate
 from probedeck.engine.backends.api.retesting import RETESTED
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.services import runs
-from probedeck.errors import ProbedeckError
+from probedeck.errors import FileWarning, ProbedeckError
 from probedeck.prompts.item import Item
 
 PAID = "openai:gpt-6-luna"
@@ -66,6 +66,8 @@ def test_a_providers_cache_is_hit_with_no_request(run, server):
     own = ["http://gpu-box:8000/v1", "https://10.0.0.7/v1", "https://box.local/v1"]
     for url in (*own, "https://router.example/api/v1", providers.PROVIDERS["openai"].hosted_url):
         assert providers.is_users_own(Settings("openai:m", base_url=url)) == (url in own)
+    free = Settings("openai:m", base_url=own[0], price={"input": 0, "output": 0})
+    assert providers.is_users_own(free)
 
 
 def test_a_finished_run_stands_only_while_its_server_agrees(run, server, store):
@@ -75,21 +77,73 @@ def test_a_finished_run_stands_only_while_its_server_agrees(run, server, store):
     server.respond = lambda body: said("Mary")
     assert not runs.still_stands(folder)
     server.respond = lambda body: refused(404, "no such model")
-    assert runs.still_stands(folder)
+    with pytest.warns(FileWarning, match="reused untested"):
+        assert runs.still_stands(folder)
 
 
-def test_a_paused_run_goes_on_only_with_the_model_that_it_began_with(run, server, store):
-    server.script = [said("John")] * 20 + [refused(402, "spent")] * 8
-    with pytest.raises(ProbedeckError, match="paused"):
-        run(40, concurrency=1)
-    (folder,), server.script = store.runs(), []
-    server.respond = lambda body: said("Mary")
+def test_a_server_that_may_cost_money_is_not_retested_unasked(
+    server, store, john_study, monkeypatch
+):
+    monkeypatch.setattr(providers, "may_cost_money", lambda settings: True)  # As on another host.
+    cli = CliHere(store.path)
+    command = ["run", john_study(5), "--model=openai:m", "--base-url", server.url, "--name=mine"]
+    cli(*command, "--yes")
+    assert "--yes" in cli.refuses(*command) and len(server.requests) == 5
+    cli(*command, "--yes")
+    assert len(server.requests) == 10 and len(store.runs()) == 1
+
+
+@pytest.fixture
+def paused(run, server, store):
+    """A run that `respond` has taken to its 32nd item of 40."""
+
+    def pause(respond, **settings):
+        server.respond = lambda body: (
+            respond(body) if len(server.requests) <= 32 else refused(402, "spent")
+        )
+        with pytest.raises(ProbedeckError, match="paused"):
+            run(40, concurrency=1, **settings)
+        server.respond = respond
+        return store.runs()[0]
+
+    return pause
+
+
+def test_a_paused_run_goes_on_with_a_changed_server_only_if_the_user_insists(paused, server, store):
+    folder = paused(weights(7))
+    server.respond = weights(5)
     runs.start(store, folder)
-    assert "never mixes models" in folder.state().reason and folder.state().completed == 20
-    chance = random.Random(0)  # One that does not even repeat itself shows no change.
-    server.respond = lambda body: said(f"John, {chance.random()}")
+    assert "resume once more" in folder.state().reason and folder.state().completed == 32
     runs.start(store, folder)
-    assert folder.state().status == "done"
+    assert folder.state().status == "done" and "may mix models" in folder.state().warnings[0]
+
+
+def noisy(chance, names, share):
+    """A server whose reply is not its usual one for this share of the requests."""
+    return lambda body: said(chance.choice(names) if chance.random() < share else names[0])
+
+
+@pytest.mark.parametrize(
+    ("names", "share", "settings"),
+    [
+        (["John", "John."], 0.2, {}),
+        ([f"John, for reason {n}" for n in range(999)], 0.6, {}),
+        (["John", "Mary"], 1, {"temperature": 1}),
+        ([f"John, for reason {n}" for n in range(999)], 1, {"temperature": 1}),
+    ],
+    ids=["near-ties", "long replies", "seed ignored", "long samples"],
+)
+def test_a_servers_own_noise_stops_no_paused_run(paused, store, names, share, settings):
+    folder = paused(noisy(random.Random(0), names, share), **settings)
+    runs.start(store, folder)
+    assert (folder.state().status, folder.state().warnings) == ("done", [])
+
+
+def test_noise_does_not_hide_other_weights_from_a_paused_run(paused, server, store):
+    folder = paused(noisy(random.Random(0), [f"John {n}" for n in range(999)], 0.5))
+    server.respond = noisy(random.Random(1), [f"Mary {n}" for n in range(999)], 0.5)
+    runs.start(store, folder)
+    assert folder.state().status == "paused"
 
 
 @pytest.mark.parametrize("key", ["anything", "something"])
@@ -126,3 +180,12 @@ def test_only_cut_replies_are_asked_again_under_a_higher_limit(run, server, stor
     assert run(10, PAID, max_new_tokens=1024) == (1, 7, 3)
     run(10, PAID, max_new_tokens=32, temperature=1)
     assert run(10, PAID, max_new_tokens=1024, temperature=1)[1:] == (0, 10)
+
+
+@pytest.mark.parametrize(("endpoint", "warnings"), [("completions", 0), ("chat", 1)])
+def test_only_a_chat_model_is_warned_of_for_being_cut_before_its_choice(
+    run, server, store, endpoint, warnings
+):
+    server.respond = lambda body: said(" It was a dark", "length")
+    run(2, endpoint=endpoint)
+    assert len(store.runs()[0].state().warnings) == warnings

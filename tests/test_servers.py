@@ -290,6 +290,7 @@ def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():
     assert outdated({"output": "", "finish": "length"})
     assert outdated(text | {"output": "[key]"}) and outdated(text | {"thinking": "Say [key]."})
     assert not outdated(text | {"output": "[key]"}, "What does d[key] give?")
+    assert not outdated(text | {"output": "return table[key] or rows[0][key]"})
     assert not outdated({"scores": {"Ann": -1}}, **COMPLETIONS)
     assert outdated({"scores": {"Łucja": -1}}, **COMPLETIONS)
     assert outdated({"scores": {"1": None}}, **COMPLETIONS)

@@ -18,7 +18,7 @@ from probedeck.engine.process.job import RunJob
 from probedeck.engine.process.shift import Shift
 from probedeck.engine.runs.integrity import whole_items
 from probedeck.engine.runs.results import current_rules
-from probedeck.engine.runs.spending import sharers, spent_by
+from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.cache import Cached, ResponseCache
@@ -30,6 +30,10 @@ SMALLEST_SHARE = 128
 """Fewer requests are not worth another worker."""
 # A run may move to another device or library version, but not to other weights.
 _MUST_NOT_CHANGE = ("revision", "base", "dtype", "chat_template")
+_SERVER_CHANGED = (
+    "The server no longer gives the replies that this run has stored. If it has other weights, "
+    "serve the earlier ones or start a new run. If the weights are the same, resume once more."
+)
 
 
 class AnswerJob(RunJob):
@@ -46,6 +50,7 @@ class AnswerJob(RunJob):
         # Else a grid of finetunes would show no result until all of them had trained.
         self.goes_next = self.spec.role in CHECKPOINTS
         self.state.spent = spent_by(folder, self.state)
+        self._was_told_of_change = folder.saved_state().reason == _SERVER_CHANGED
         self._open_cache = open_cache
         self._cache_name, self._batch = "", uuid4().hex[:8]
         self._aside: Responses | None = None
@@ -69,16 +74,13 @@ class AnswerJob(RunJob):
         await self._identify(shift)
         hits = self._hits(backlog) if self.settings.cache else {}
         self._hold_to_provider()
-        if (budget := self.state.budget) is not None:
-            others = sharers(self.folder, self.state.budget_shared)
-            spent = self.state.spent + sum(spent_by(run, run.saved_state()) for run in others)
-            self.settings = replace(self.settings, budget=budget - spent)
-        if can_change := providers.is_users_own(self.settings):
+        self.settings = replace(self.settings, budget=left_to_spend(self.folder, self.state))
+        if providers.is_users_own(self.settings):
             await shift.ask("load")
             await self._check_server_is_the_same(shift)
             hits = await self._retested(shift, backlog, hits)
         self._store({key: hit.response for key, hit in hits.items()}, cached=True)
-        if backlog.unclaimed and not shift.should_stop and not can_change:
+        if backlog.unclaimed and not shift.should_stop:
             await shift.ask("load")
         self.measure_rate()
         while backlog.unclaimed and not shift.should_stop:
@@ -128,15 +130,14 @@ class AnswerJob(RunJob):
     async def _check_server_is_the_same(self, shift: Shift) -> None:
         requests, before = retesting.sample_of(self.records.after(), self.settings)
         now = await self._ask_aside(shift, requests)
-        if (changed := retesting.differing(before, now)) > retesting.CHANCE_CHANGES:
-            # Many servers do not repeat themselves exactly, and that is no change of model.
-            noise = retesting.differing(now, await self._ask_aside(shift, requests))
-            if changed > 2 * noise + retesting.CHANCE_CHANGES and not shift.should_stop:
-                raise Paused(
-                    f"The server now answers {changed} of {len(before)} prompts differently, and "
-                    "one run never mixes models. Serve the earlier model and resume, or cancel "
-                    "this run and start again."
-                )
+        differing = retesting.differing(before, now)
+        again = await self._ask_aside(shift, [each for each in requests if each.key in differing])
+        if not retesting.is_beyond_chance(before, now, again):
+            return
+        # Other hardware or batches can do this too, so the user has the last word.
+        if not self._was_told_of_change:
+            raise Paused(_SERVER_CHANGED)
+        self.warn("The server's replies changed while this run was paused, so it may mix models.")
 
     def _hold_to_provider(self) -> None:
         """A router's providers differ in precision, so a run stays with the one that it met."""
@@ -274,7 +275,9 @@ class AnswerJob(RunJob):
             cut = f"Some outputs were cut at {self.settings.max_new_tokens} tokens"
             answer = reading["answer"]
             reaches_the_cut = answer and response["output"].rstrip().endswith(answer)
-            if reading["rule"] == "truncated":
+            # A base model never ends by itself, and makes its choice early or not at all.
+            rambles = item.options and response["written_as"] == "continuation"
+            if reading["rule"] == "truncated" and not rambles:
                 self.warn(
                     f"{cut} before they gave an answer, and have none. Raise --max-new-tokens."
                 )

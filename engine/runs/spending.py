@@ -10,7 +10,7 @@ from probedeck.engine.backends.api.pricing import Price
 from probedeck.engine.core.keys import request_of
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
-from probedeck.errors import InputError
+from probedeck.errors import InputError, Paused
 from probedeck.prompts.item import Item
 from probedeck.store.run import RunFolder, RunState
 
@@ -22,7 +22,7 @@ def current_settings(run: RunFolder) -> Settings:
     return today if today.price or asked_tier(settings) else settings
 
 
-def sharers(run: RunFolder, ids: Iterable[str]) -> list[RunFolder]:
+def _sharers(run: RunFolder, ids: Iterable[str]) -> list[RunFolder]:
     """Other runs of its store, as far as they have not been deleted."""
     paths = (run.path.with_name(other) for other in ids if other != run.id)
     return [RunFolder(path) for path in paths if path.is_dir()]
@@ -37,7 +37,7 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
         raise InputError("--budget must be a number from 0 up.")
     states = [run.state() for run in group.values()]
     others = {other for state in states if _can_spend(state) for other in state.budget_shared}
-    group |= {run.id: run for run in sharers(runs[0], others - group.keys())}
+    group |= {run.id: run for run in _sharers(runs[0], others - group.keys())}
     shared = sorted(group) if len(group) > 1 else []
     changing = [
         (run, state)
@@ -49,13 +49,25 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
         providers.check_budget(replace(current_settings(run), budget=budget))
         if state.live:
             raise InputError(f"Run {run.id} is {state.status}. Pause it to change its budget.")
-    for run, state in changing:
+    for run, _ in changing:
         with run.table("records", writable=True):
-            run.save_state(replace(state, budget=budget, budget_shared=shared))
+            run.save_state(replace(run.saved_state(), budget=budget, budget_shared=shared))
 
 
 def _can_spend(state: RunState) -> bool:
     return state.completed < state.items and state.status != "cancelled"
+
+
+def left_to_spend(run: RunFolder, state: RunState) -> float | None:
+    if state.budget is None:
+        return None
+    others = _sharers(run, state.budget_shared)
+    if len(others) + 1 < len(state.budget_shared):
+        raise Paused(
+            "A run that shared this budget was deleted, and its spending is no longer known. "
+            "Resume with a --budget for the runs that are left."
+        )
+    return state.budget - state.spent - sum(spent_by(each, each.saved_state()) for each in others)
 
 
 def spent_by(run: RunFolder, state: RunState) -> float:

@@ -11,7 +11,7 @@ from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, create, fitted, model_files
 from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import cap
-from probedeck.engine.services.runs import start, still_stands
+from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import StoreError
 from probedeck.prompts.measures import same_measures
 from probedeck.store.cache import digest
@@ -35,16 +35,16 @@ def launch(
     """A run for each plan. With `reuse`, an earlier run that did just the same is resumed."""
     plans, seen = list(map(fitted, plans)), store.ids()
     earlier = earlier_runs(store, plans) if reuse else [None for _ in plans]
-    earlier = [run if run and still_stands(run) else None for run in earlier]
     costs = [
         cost
         for plan, run in zip(plans, earlier, strict=True)
-        if run is None or (state := run.state()).completed < state.items
+        if run is None or not is_final(run)
         if (cost := estimate(store, plan.items, plan.spec.settings))
     ]
     if costs:
         assert approve, "a paid run needs someone to ask"
         approve(costs)
+    earlier = [run if run and still_stands(run) else None for run in earlier]
     with store.alone():
         # The same command may have been given twice at once, or while this one was asking.
         meanwhile = by_model(store.find_each(sorted(store.ids() - seen)) if reuse else [])

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from probedeck.engine.backends.api import providers, retesting
@@ -13,7 +12,7 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import with_parts
 from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.spending import cap, current_settings
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, warn_user
 from probedeck.prompts.item import Item
 from probedeck.store.recent import remember
 from probedeck.store.run import RunFolder, RunState, Status
@@ -73,26 +72,36 @@ def start_all(store: Store, runs: Sequence[RunFolder], budget: float | None = No
         start(store, run)
 
 
+def is_final(run: RunFolder) -> bool:
+    """Whether an earlier run can be reused as it is, without any request."""
+    state, settings = run.state(), spec_of(run).settings
+    in_doubt = providers.is_users_own(settings) or _has_rewritten_replies(run)
+    return state.completed >= state.items and not in_doubt
+
+
+def _has_rewritten_replies(run: RunFolder) -> bool:
+    records = run.table("records").after() if spec_of(run).settings.provider != "local" else []
+    return any(was_rewritten(record, Item.from_doc(record)) for record in records)
+
+
 def still_stands(run: RunFolder) -> bool:
     """Whether an earlier run may be reused. A user's own server must still answer as it did."""
-    settings = spec_of(run).settings
-    if settings.provider == "local":
-        return True
-    records = run.table("records").after()
-    if any(was_rewritten(record, Item.from_doc(record)) for record in records):
+    state, settings = run.state(), spec_of(run).settings
+    if _has_rewritten_replies(run):
         return False
-    state = run.state()
     if not providers.is_users_own(settings) or state.completed < state.items:
         return True  # What is left of a run is tested when it goes on.
     from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
 
-    requests, before = retesting.sample_of(records, settings)
+    requests, before = retesting.sample_of(run.table("records").after(), settings)
     backend = ApiBackend(Channel(lambda event: None))
-    with suppress(ProbedeckError):  # A server that is gone has no other answers to give.
+    try:
         backend.load(settings)
         now = {key: r for batch in backend.answer(requests, settings) for key, r in batch.items()}
-        return not retesting.differing(before, now)
-    return True
+    except ProbedeckError:
+        warn_user(f"Run {run.id} is reused untested, since its server does not answer now.")
+        return True
+    return not retesting.differing(before, now)
 
 
 def halt_all(store: Store, runs: Sequence[RunFolder], status: Status) -> None:

@@ -1,5 +1,7 @@
 """Why a server's numbers may differ from a local run's, and which cached ones were wrong."""
 
+import re
+
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import is_asked_to_think
 from probedeck.engine.core.backend import Doc
@@ -13,6 +15,8 @@ SMALLEST_CONTEXT = 500
 FEWEST_TOKENS_PER_WORD = 0.75
 BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
 """Finish reasons by which servers report their own failure, in a reply that looks whole."""
+_MASKED_KEY = re.compile(r"(?<![\w\])])\[key\]")
+"""But not code such as `table[key]`."""
 CAVEATS = {
     "unknown-scores": (
         "This server lists only its likeliest tokens. An option that it leaves out counts at half "
@@ -97,7 +101,7 @@ def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
 def was_rewritten(response: Doc, item: Item) -> bool:
     """An earlier release masked the key in replies, even if it was a common word."""
     written = response.get("output", "") + response.get("thinking", "")
-    return "[key]" in written and "[key]" not in item.prompt
+    return bool(_MASKED_KEY.search(written)) and "[key]" not in item.prompt
 
 
 def from_cache(response: Doc, settings: Settings) -> Doc:

@@ -102,5 +102,6 @@ class Exchange:
                 )
             parameters.effort = parameters.effort or "medium"
         hot = settings.temperature > 1 and "temperature" not in parameters.adapted
-        if hot and self._ignores.high_temperature:
+        # A field such as min_p or a grammar would keep the wildest temperature tame.
+        if hot and not settings.request_fields and self._ignores.high_temperature:
             raise InputError("The server caps or ignores the temperature. Give 1 or less.")

@@ -99,7 +99,8 @@ def may_cost_money(settings: Settings) -> bool:
 def is_users_own(settings: Settings) -> bool:
     """Whether other weights can appear behind the name at any time. A provider has a price, or
     else a public name and a certificate."""
-    if settings.provider == "local" or settings.price:
+    price = settings.price or {}
+    if settings.provider == "local" or price.get("input") or price.get("output"):
         return False
     address = urlsplit(settings.base_url or "")
     with suppress(ValueError):

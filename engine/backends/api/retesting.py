@@ -10,8 +10,8 @@ from probedeck.prompts.item import Item
 
 RETESTED = 32
 """So many replies show a change to one in ten with a chance of 97%."""
-CHANCE_CHANGES = 3
-"""So many may differ by rounding alone, which is no reason to stop a run."""
+CHANCE_RATIO = 3
+"""Chance alone repeats a new reply about as often as it goes back to the earlier one."""
 ROUNDING_NATS = 0.05
 """With its keys in half precision, llama.cpp strays from its own scores by 0.01."""
 
@@ -29,8 +29,16 @@ def sample_of(records: Sequence[Doc], settings: Settings) -> tuple[list[Request]
     return list(requests.values()), known
 
 
-def differing(before: Responses, now: Responses) -> int:
-    return sum(not _is_same(response, now.get(key, {})) for key, response in before.items())
+def differing(before: Responses, now: Responses) -> list[str]:
+    return [key for key, response in before.items() if not _is_same(response, now.get(key, {}))]
+
+
+def is_beyond_chance(before: Responses, now: Responses, again: Responses) -> bool:
+    """Whether the replies that differed, when asked for again, show more than a server's noise."""
+    answered = {key: response for key, response in again.items() if "error" not in response}
+    repeated = sum(_is_same(now.get(key, {}), response) for key, response in answered.items())
+    reverted = sum(_is_same(before[key], response) for key, response in answered.items())
+    return repeated > CHANCE_RATIO * (reverted + 1)
 
 
 def _is_same(before: Doc, now: Doc) -> bool:

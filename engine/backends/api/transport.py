@@ -19,7 +19,7 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import Paused
-from probedeck.store.secrets import Secrets, hide, looks_random
+from probedeck.store.secrets import Secrets, hide, looks_random, masked
 
 if TYPE_CHECKING:
     import openai
@@ -87,7 +87,6 @@ class Transport:
             variable = providers.PROVIDERS[settings.provider].key_variable
             raise Paused(f"{variable} holds a character that no key has. Set it again and resume.")
         self._secrets = Secrets(settings.base_url or "", hide(vars(self._whole))[1])
-        self._unspeakable = [self.key, *self._secrets.found.values()]
         self.version = version(settings.provider)
         for name in ("openai", "ai21", "httpx", "httpx2", "httpcore", "httpcore2"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # They log addresses and headers.
@@ -116,16 +115,15 @@ class Transport:
 
     def _masked(self, text: str) -> str:
         """Servers quote keys in their errors. A very short key is a stand-in, and stays."""
-        for secret in self._unspeakable:
-            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
-        return re.sub(r"\bsk-[\w*.-]+", "[key]", text)
+        text = text.replace(self.key, "[key]") if len(self.key) >= 8 else text
+        return re.sub(r"\bsk-[\w*.-]+", "[key]", masked(text, self._secrets.found))
 
     def explain(self, fault: Fault) -> str:
         return self._masked(str(fault))[:400].rstrip(".")
 
     def is_quoted_in(self, text: str) -> bool:
-        """Whether text holds a secret that no model would write by chance."""
-        return any(secret in text and looks_random(secret) for secret in self._unspeakable)
+        """Whether text holds the key, unless that is one that a model could write by chance."""
+        return self.key in text and looks_random(self.key)
 
 
 def _network_fault(error: Exception) -> Fault | None:
