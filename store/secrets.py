@@ -60,11 +60,7 @@ class Secrets:
             return {key: self.hidden_fields(each, key) for key, each in value.items()}
         if isinstance(value, list):
             return [self.hidden_fields(each, name) for each in value]
-        if isinstance(value, str):
-            is_secret = value and (_SECRET_NAME.search(name) or looks_random(value))
-        else:
-            is_secret = type(value) is int and value > LARGEST_COUNT and _SECRET_NAME.search(name)
-        return self._hide(str(value)) if is_secret else value
+        return self._hide(str(value)) if _is_secret(name, value) else value
 
     def revealed(self, value: Any, place: str = "address") -> Any:
         def secret_of(match: re.Match[str]) -> str:
@@ -80,6 +76,13 @@ class Secrets:
         if isinstance(value, list):
             return [self.revealed(each, place) for each in value]
         return _VARIABLE.sub(secret_of, value) if isinstance(value, str) else value
+
+
+def _is_secret(name: str, value: object) -> bool:
+    is_named = bool(_SECRET_NAME.search(name))
+    if isinstance(value, str):
+        return value != "" and (is_named or looks_random(value))
+    return is_named and isinstance(value, int) and value > LARGEST_COUNT
 
 
 def _is_plain(segment: str) -> bool:
