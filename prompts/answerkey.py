@@ -57,7 +57,8 @@ class AnswerKey:
         try:
             options = parse_texts(cells[0] if len(cells) == 1 else list(map(spell, cells)))
         except ValueError as error:
-            raise self.table.error(row, f"cannot read the options. {error}") from None
+            remedy = f"If {self.columns[0]} holds none, rename it."
+            raise self.table.error(row, f"cannot read the options. {error} {remedy}") from None
         while len(cells) > 1 and options and not options[-1]:
             options.pop()
         return options

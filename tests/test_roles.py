@@ -334,7 +334,7 @@ def test_a_tidy_table_keeps_its_answers_and_corrections(cli, tmp_path, form):
     cli("override", runs[0].id, "c", "--no-answer")
     path = tmp_path / f"tidy.{form}"
     cli("export", *(run.id for run in runs), "--level", "item", "--output", path)
-    with pytest.warns(UserWarning, match="kept as they stand"):
+    with pytest.warns(UserWarning, match="kept as they"):
         back = probedeck.import_file(path, store=cli.store)
     for run, again in zip(runs, back, strict=True):
         frames = [probedeck.open_run(each.id, cli.store).frame("item") for each in (run, again)]
@@ -370,6 +370,14 @@ def test_predictions_take_prompts_options_and_golds_from_a_study(cli, tmp_path, 
     frame = probedeck.open_run("last", cli.store).frame()
     assert list(frame.correct) == [True, False, True]
     assert list(frame.prompt) == [own[key] for key in frame.id]
+
+
+def test_a_files_letters_are_not_read_in_a_studys_other_order(tmp_path):
+    items = [{"id": n, "question": f"Q{n}?", "choices": "ice|tea", "label": "ice"} for n in "ab"]
+    study = new_study(tmp_path / "s.toml", written(tmp_path, items))
+    rows = "question,options,gold,output\nQa?,tea|ice,B,B\nQb?,tea|ice,B,ice\n"
+    run = imported(tmp_path, rows, study=str(study.source.name))
+    assert [record["first_reading"]["answer"] for record in run.records()] == [None, "ice"]
 
 
 def test_a_table_outside_the_studys_folder_is_copied_but_over_nothing(tmp_path):

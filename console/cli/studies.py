@@ -20,7 +20,7 @@ from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
 from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 from probedeck.prompts.editing import STARTER, create_file
 from probedeck.prompts.item import spell
-from probedeck.prompts.roles import NAMES, UNSTATED, Stated, assign_roles
+from probedeck.prompts.roles import UNSTATED, Stated, assign_roles
 from probedeck.prompts.scaffold import create_study, read_items
 from probedeck.prompts.selection import Selection, parse_names
 from probedeck.prompts.study import Study
@@ -78,8 +78,6 @@ def _from_table(a: Namespace) -> Study:
     unseen = [name for name in roles.rest if name not in roles.key.columns]
     unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
     say(f"The prompt shows {one_line(', '.join(roles.prompt), 300)}{unseen_note}.")
-    if not (a.columns or table.typed or roles.id or NAMES.intersection(table.columns)):
-        say("Those names are the table's first row. If that row is an item, give --columns.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")
     return study

@@ -97,11 +97,14 @@ class Matcher:
         own = self.study.item(key, self._cells[key], wording)
         others = own.notes | entry.notes | item.factors
         entry.notes = {name: value for name, value in others.items() if name not in own.factors}
-        if not item.prompt.strip():
-            item.prompt, item.system, item.options = own.prompt, own.system, own.options
+        has_prompt = bool(item.prompt.strip())
+        if not has_prompt:
+            item.prompt, item.system = own.prompt, own.system
         if item.gold not in (None, own.gold):
             entry.notes["file_gold"] = item.gold
-        if set(item.options) != set(own.options):
+        if not has_prompt or set(item.options) != set(own.options):
+            if item.options != own.options:
+                item.details.pop("labels", None)  # They were those of the file's order.
             item.options = own.options
         item.id, item.gold, item.factors = own.id, own.gold, own.factors
         item.kind, item.label, item.predicts = own.kind, own.label, own.predicts

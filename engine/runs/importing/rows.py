@@ -115,16 +115,8 @@ class _Reader:
             kind = "number" if self.word("kind") == "number" else "text"
             kind = "passage" if self.word("kind") == "passage" else kind
         gold, grading = self.golds(kind, options)
-        given = self.mapping("factors")
-        # The CSV export repeats each factor as a column, which a spreadsheet may have edited.
-        repeated = {column_name(column): name for name, column in factor_columns(given).items()}
-        for column in others:
-            name = repeated.get(column, column)
-            value, known = row.values.get(column), given.get(name)
-            if value is None or value in ("NA", "NaN"):
-                continue
-            if known is None or not _resaved(spell(known), spell(value)):
-                given[name] = value
+        given = self.edited(self.mapping("factors"), others) if others else self.mapping("factors")
+        factors = {name: value for name, value in given.items() if is_level(value)}
         identifier = self.word("id")
         asked = {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
         item = Item(
@@ -132,7 +124,7 @@ class _Reader:
             prompt,
             options,
             gold,
-            {name: value for name, value in given.items() if is_level(value)},
+            factors,
             kind,
             self.word("label"),
             self.word("system") and table.text(row, "system"),
@@ -149,12 +141,24 @@ class _Reader:
         entry.notes = self.mapping("notes") | {
             name: spell(value)
             for name, value in given.items()
-            if value is not None and not is_level(value)
+            if name not in factors and value is not None
         }
         if (repeat := (self.word("repeat") or "").removesuffix(".0"))[:9].isdecimal():
             entry.repeat = int(repeat[:9])
         self.read_decision(entry)
         return entry
+
+    def edited(self, factors: Doc, columns: list[str]) -> Doc:
+        """The CSV export repeats each factor as a column, which a spreadsheet may have edited."""
+        repeated = {column_name(column): name for name, column in factor_columns(factors).items()}
+        for column in columns:
+            name = repeated.get(column, column)
+            value, known = self.row.values.get(column), factors.get(name)
+            if value is None or value in ("NA", "NaN"):
+                continue
+            if known is None or not _resaved(spell(known), spell(value)):
+                factors[name] = value
+        return factors
 
     def golds(self, kind: Kind, options: list[str]) -> tuple[str | None, Doc]:
         values = self.row.values

@@ -1,7 +1,7 @@
 """A table of outputs that someone else wrote, put under the names that an export has."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
@@ -28,7 +28,9 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
     roles = assign_roles(table, stated, has_outputs=True, prompt_from=sent)
     if has_study and not sent:
         roles = replace(roles, prompt=[], rest=[*roles.rest, *roles.prompt])
-    ours: dict[str, str | None] = dict(_record_columns(table, roles))
+    ours: dict[str, str | None] = {
+        "finish" if name in _REASONS else name: name for name in roles.rest if _is_ours(name, roles)
+    }
     if not (roles.output or {"scores", "error"} & ours.keys()):
         raise _lacks(table, "output", "give --output-column")
     if not (roles.prompt or has_study):
@@ -40,7 +42,7 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
     # A study and scores each say what the options are, which leaves nothing to work out.
     items = _items(roles, stated.kind or ("text" if has_study or "scores" in ours else None), warn)
     kept = kept_columns(table, names := [n for n in roles.rest if n not in ours.values()])
-    meanings = {n: table.column(n) for n in names if table.column(n).comma != "unseen"}
+    meanings = {name: table.column(name) for name in names}
     rows = []
     for row, item, (factors, notes) in zip(table.rows, items, kept, strict=True):
         values = {own: row.values.get(name) for own, name in ours.items() if name}
@@ -120,35 +122,34 @@ def _offered(key: AnswerKey, prompts: list[str], outputs: list[str], warn: Warn)
     return labels
 
 
-def _record_columns(table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
-    """Our name for each column that holds what a record holds. One that only has such a name,
-    as a 0 or 1 under `error` or a rating under `scores`, stays the user's."""
-    for name in roles.rest:
-        cells = table.cells(name)
-        texts = {text.strip() for text in set(map(spell, cells))} - MISSING
-        match name:
-            case "model" | "also_accept":
-                is_ours = True
-            case "error":
-                is_ours = _holds_failures(table, roles)
-            case _ if name in _REASONS:
-                is_ours = any(text.lower() in FINISHES for text in texts) or not texts
-            case "thinking":
-                is_ours = not is_named_only(texts)
-            case "tolerance":
-                is_ours = roles.key.is_mostly_number and None not in map(value_of, texts)
-            case "repeat":
-                asked = {(spell(row.values.get("id")), roles.prompt_of(row)) for row in table.rows}
-                are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
-                is_ours = are_whole and (len(asked) < len(cells) or len(texts) < 2)
-            case "scores":
-                is_ours = any(_holds_scores(roles, place) for place in range(len(cells)))
-            case "override" | "surprisals":
-                is_ours = all(text.startswith("{") for text in texts)
-            case _:
-                is_ours = False
-        if is_ours:
-            yield "finish" if name in _REASONS else name, name
+def _texts(table: Table, name: str) -> set[str]:
+    return {text.strip() for text in set(map(spell, table.cells(name)))} - MISSING
+
+
+def _is_ours(name: str, roles: Roles) -> bool:
+    """Whether a column holds what a record holds. One that only has such a name, as a 0 or 1
+    under `error` or a rating under `scores`, stays the user's."""
+    table = roles.key.table
+    match name:
+        case "error":
+            return _holds_failures(table, roles)
+        case "scores":
+            return any(_holds_scores(roles, place) for place in range(len(table.rows)))
+        case "thinking":
+            return not is_named_only(_texts(table, name))
+        case "tolerance":
+            return roles.key.is_mostly_number and None not in map(value_of, _texts(table, name))
+        case "repeat":
+            asked = {(spell(row.values.get("id")), roles.prompt_of(row)) for row in table.rows}
+            texts = _texts(table, name)
+            are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
+            return are_whole and (len(asked) < len(table.rows) or len(texts) < 2)
+        case "override" | "surprisals":
+            return all(text.startswith("{") for text in _texts(table, name))
+        case _ if name in _REASONS:
+            texts = _texts(table, name)
+            return not texts or any(text.lower() in FINISHES for text in texts)
+    return name in ("model", "also_accept")
 
 
 def _message(cell: object) -> str | None:

@@ -23,8 +23,8 @@ def as_export(table: Table, warn: Warn) -> Table:
     if not any(table.cells("output")):
         raise InputError(f"{table.name} has no outputs or scores. Export again without --level.")
     warn(
-        "A tidy table has no options or rules, so its answers and corrections were kept as they "
-        "stand. To reextract or rerun, import an export that was made without --level."
+        "A tidy table lacks options and rules, so its answers and corrections are kept as they "
+        "stand, and count as free text unless you give --study. Export without --level for more."
     )
     for row in table.rows if not table.typed else ():
         for name, text in row.values.items():
