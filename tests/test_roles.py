@@ -226,6 +226,7 @@ def test_an_import_does_not_choose_between_two_golds_or_outputs(tmp_path, header
         ("repeat", [0, 1]),
         ("scores", [3, 5]),
         ("system", ["baseline", "ours-2"]),
+        ("system_prompt", ["Be kind.", "Be rude."]),
         ("thinking", ["on", "off"]),
         ("override", [True, False]),
         ("factors", ["2 and 3", "5 and 7"]),

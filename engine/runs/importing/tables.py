@@ -38,10 +38,12 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
     if need_gold and not roles.key.gold:
         raise _lacks(table, "gold", "give --gold")
     roles.require_sure("Choose one with --gold.")
+    names = [name for name in roles.rest if name not in (roles.id, *ours.values())]
+    names += ["system_prompt"] if roles.system == "system_prompt" else []  # Often a condition too.
     ours |= {"id": roles.id, "output": roles.output, "system": roles.system}
     # A study and scores each say what the options are, which leaves nothing to work out.
     items = _items(roles, stated.kind or ("text" if has_study or "scores" in ours else None), warn)
-    kept = kept_columns(table, names := [n for n in roles.rest if n not in ours.values()])
+    kept = kept_columns(table, names)
     meanings = {name: table.column(name) for name in names}
     rows = []
     for row, item, (factors, notes) in zip(table.rows, items, kept, strict=True):
