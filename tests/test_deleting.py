@@ -11,7 +11,6 @@ import pytest
 import probedeck
 from crowd import finished
 from driving import console, journey
-from probedeck.console.cli import main
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin
@@ -26,16 +25,6 @@ from probedeck.store.store import Store
 @pytest.fixture
 def plan(john_study):
     return plan_study(load_study(str(john_study(2))), Selection(), Settings("lab/a"))
-
-
-@pytest.fixture
-def command(store, capsys):
-    def call(*words, status=0):
-        assert main([*map(str, words), "--json", "--store", str(store.path)]) == status
-        out, call.said = capsys.readouterr()
-        return json.loads(out) if out else None
-
-    return call
 
 
 def ids(store):
@@ -59,7 +48,7 @@ def test_an_experiment_takes_only_the_runs_that_it_began(cli, server, john_study
 
 
 @pytest.mark.parametrize("sign", ["name", "override", "age", "ended first"])
-def test_an_unmarked_member_with_a_life_of_its_own_is_spared(store, plan, command, sign):
+def test_an_unmarked_member_with_a_life_of_its_own_is_spared(store, plan, cli, sign):
     """The first release did not note which runs an experiment had taken in."""
     earlier = finished(store, plan)
     joined = datetime.now(UTC) + timedelta(hours=sign == "age")
@@ -69,10 +58,10 @@ def test_an_unmarked_member_with_a_life_of_its_own_is_spared(store, plan, comman
     if sign == "name":
         earlier.rename("pilot")
     if sign == "override":
-        command("override", earlier.id, earlier.table("items").after()[0]["id"], "Mary")
+        cli("override", earlier.id, earlier.table("items").after()[0]["id"], "Mary")
     own = create(store, fitted(plan.on(Settings("lab/b"))))
     own.join("old", f"{datetime.now(UTC).isoformat()} 000001")
-    assert command("delete", "@old", "--yes") == {"deleted": [own.id]}
+    assert cli.json("delete", "@old", "--yes") == {"deleted": [own.id]}
     assert ids(store) == [earlier.id]
 
 
@@ -84,16 +73,16 @@ async def test_the_console_spares_what_an_experiment_took_in(store, plan):
     async with console(store.path, "control", size=(80, 24)) as user:
         await user.types("h\t", sees="@both")
         await user.types("eD", sees="Delete 1 run?")
-        await user.sees(f"held by another: {pilot.id}")
+        await user.sees(f"not the experiment's own: {pilot.id}")
         await user.types("y")
         await user.waits(lambda: ids(store) == [pilot.id] and not pilot.experiments)
 
 
-def test_an_experiments_bare_name_is_not_taken_for_the_start_of_an_id(store, plan, command):
+def test_an_experiments_bare_name_is_not_taken_for_the_start_of_an_id(store, plan, cli):
     other, member = finished(store, plan), finished(store, plan)
     member.join(other.id[:7], "0 own")
-    command("delete", other.id[:7], "--yes", status=2)
-    assert f"write @{other.id[:7]}" in command.said and len(ids(store)) == 2
+    assert f"write @{other.id[:7]}" in cli.refuses("delete", other.id[:7], "--yes")
+    assert len(ids(store)) == 2
 
 
 def test_a_run_that_is_taken_in_while_the_question_stands_is_not_deleted(store, plan):
@@ -115,9 +104,7 @@ def finetune(store, plan, model, lora=None):
 
 
 @pytest.mark.parametrize("through_adapter", [False, True])
-def test_a_checkpoint_that_a_paused_run_needs_stays(
-    store, plan, command, tmp_path, through_adapter
-):
+def test_a_checkpoint_that_a_paused_run_needs_stays(store, plan, cli, tmp_path, through_adapter):
     tuned = finetune(store, plan, "lab/a")
     model = tuned.path / "best"
     if through_adapter:
@@ -126,28 +113,27 @@ def test_a_checkpoint_that_a_paused_run_needs_stays(
         (model / "adapter_config.json").write_text(json.dumps(base))
     done = finished(store, plan.on(Settings(str(model))))
     paused = create(store, fitted(plan.on(Settings(str(model)))))
-    command("delete", tuned.id, "--yes", status=2)
-    assert f"Run {paused.id} needs the checkpoint in run {tuned.id}" in command.said
-    command("cancel", paused.id)
-    command("delete", tuned.id, "--yes")
+    refusal = cli.refuses("delete", tuned.id, "--yes")
+    assert f"Run {paused.id} needs the checkpoint in run {tuned.id}" in refusal
+    cli("cancel", paused.id)
+    cli("delete", tuned.id, "--yes")
     assert ids(store) == [done.id, paused.id]
 
 
-def test_a_checkpoint_under_an_adapter_goes_only_with_it(store, plan, command):
+def test_a_checkpoint_under_an_adapter_goes_only_with_it(store, plan, cli):
     base = finetune(store, plan, "lab/a")
     adapter = finetune(store, plan, str(base.path / "best"), lora=8)
-    command("delete", base.id, "--yes", status=2)
-    assert "It is an adapter" in command.said
-    command("delete", base.id, adapter.id, "--yes")
+    assert "It is an adapter" in cli.refuses("delete", base.id, "--yes")
+    cli("delete", base.id, adapter.id, "--yes")
     assert ids(store) == []
 
 
-def test_probes_and_readers_go_with_their_run_but_reruns_stay(store, plan, command):
+def test_probes_and_readers_go_with_their_run_but_reruns_stay(store, plan, cli):
     def made_for(run, role):
         return finished(store, replace(plan, spec=replace(plan.spec, origin=Origin(role, run.id))))
 
     run = finished(store, plan)
     made_for(probe := made_for(run, "probe"), READER)
     rerun = made_for(run, "rerun")
-    command("delete", run.id, probe.id, "--yes")
+    cli("delete", run.id, probe.id, "--yes")
     assert ids(store) == [rerun.id]

@@ -34,8 +34,14 @@ class Deletion:
 
     @property
     def note(self) -> str:
-        ids = ", ".join(run.id for run in self.spared)
-        return ids and f"Kept, as begun outside the experiment or held by another: {ids}."
+        held = [run for run in self.spared if run.experiments.keys() - self.experiments]
+        lines = []
+        if held:
+            size = "1 run" if len(held) == 1 else f"{len(held):,} runs"
+            lines.append(f"Kept for another experiment: {size}.")
+        if ids := ", ".join(run.id for run in self.spared if run not in held):
+            lines.append(f"Kept, as not the experiment's own: {ids}.")
+        return "\n".join(lines)
 
     def carry_out(self, store: Store) -> None:
         with store.alone():

@@ -105,13 +105,19 @@ def is_own(run: RunFolder, experiment: str) -> bool:
     if place.endswith((_OWN, _ADOPTED)):
         return place.endswith(_OWN)
     # An unmarked place tells only when the run joined. Any sign of a life of its own spares it.
-    with suppress(StoreError, OSError, ValueError):
-        joined = datetime.fromisoformat(place.partition(" ")[0]).timestamp()
+    with suppress(StoreError, OSError):
+        is_worked_on = run.name or any(len(run.table(table)) for table in _CORRECTIONS)
+        return not (is_worked_on or _predates(run, place.partition(" ")[0]))
+    return False
+
+
+def _predates(run: RunFolder, stamp: str) -> bool:
+    with suppress(ValueError):
+        joined = datetime.fromisoformat(stamp).timestamp()
         began = datetime.fromisoformat(spec_of(run).created).timestamp()
         records = run.table_path("records").stat()
-        had_ended = records.st_size and records.st_mtime < joined
-        is_worked_on = run.name or any(len(run.table(table)) for table in _CORRECTIONS)
-        return not (began < joined - LAUNCH_SECONDS or had_ended or is_worked_on)
+        had_ended = records.st_size > 0 and records.st_mtime < joined
+        return had_ended or began < joined - LAUNCH_SECONDS
     return False
 
 
