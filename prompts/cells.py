@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from string import ascii_uppercase
 from typing import Any, Literal
 
 import orjson
@@ -91,7 +92,8 @@ class Column:
             return float(cell)
         if _is_gap(text := tidy(spell(cell))):
             return None
-        if text.lower() in _ANSWERS:
+        is_a_letter = len(text) == 1 and self.kind != "truth" and self is not ALONE
+        if text.lower() in _ANSWERS and not is_a_letter:
             return float(_ANSWERS[text.lower()])
         if (found := amount(text)) and found.is_number:
             return found.value(self.comma)
@@ -211,8 +213,9 @@ def column_levels(values: Collection[Value], typed: bool) -> dict[str, Value | N
 
 def parse_texts(value: object) -> list[str]:
     """A list, or one written as A|B or as JSON, Python, NumPy or R print it."""
-    if isinstance(value, dict):  # Hugging Face's data sets give choices as texts and labels.
-        value = value.get("text", value)
+    if isinstance(value, dict):  # Data sets give choices by letter, or as texts and labels.
+        is_lettered = list(value) == list(ascii_uppercase[: len(value)])
+        value = list(value.values()) if is_lettered else value.get("text", value)
     if isinstance(value, str):
         text = value.strip()
         if _LIST.fullmatch(text):

@@ -108,7 +108,8 @@ class Typed(str):
 
     def lower(self) -> str:
         """Jinja's `sort`, `min` and `max` compare texts in lower case."""
-        return Typed(str.lower(self), self.column)
+        is_a_word = self[:1].isalpha() and isinstance(self.meaning, str)  # Nan is not nan.
+        return str.lower(self) if is_a_word else Typed(str.lower(self), self.column)
 
     def __format__(self, spec: str) -> str:
         numeric = re.search(r"[bdeEfFgGnoxX%,_]$", spec)

@@ -237,6 +237,23 @@ def test_a_word_among_numbers_is_not_calculated_with(tmp_path, use):
     assert prompts(tmp_path, data, "{{ n | float(-1) }}") == ["-1", "1.0", "2.5"]
 
 
+def test_a_stray_letter_among_numbers_is_no_truth(tmp_path):
+    with pytest.raises(InputError, match=r"'t', which is no number.*line 4"):
+        prompts(tmp_path, "id,n\na,1\nb,2\nc,t\n", "{{ n | int }}")
+
+
+def test_a_name_in_lower_case_is_not_missing(tmp_path):
+    assert prompts(tmp_path, "name\nNan\n", "{{ name | lower or 'nobody' }}") == ["nan"]
+
+
+def test_options_that_are_keyed_by_letter(tmp_path):
+    data = json.dumps({"q": "Which is cold?", "options": {"A": "ice", "B": "tea"}})
+    found = prompts(
+        tmp_path, data, "{{ q }} {{ options[1] }}", 'options = "options"', name="d.json"
+    )
+    assert found == ["Which is cold? tea"]
+
+
 def test_text_that_starts_with_a_figure_is_still_text(tmp_path):
     data = table([("id", "x"), (1, "2 Cats"), (2, "1, 2, 3"), (3, "Paris")])
     found = prompts(tmp_path, data, "{{ x | lower }} {{ x | length }}")
