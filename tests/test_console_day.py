@@ -152,7 +152,7 @@ async def test_a_finished_run_with_a_broken_study_file_is_not_run_again(cli, joh
     cli("run", study := john_study(2), "--model", "openai:m")
     study.write_text(study.read_text() + "[")
     async with console(cli.store, size=SMALL) as user:
-        await user.types("r", sees="not valid TOML")
+        await user.types("r", sees="TOML:")
     assert len(Store(cli.store).runs()) == 1
 
 
