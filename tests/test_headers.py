@@ -25,6 +25,7 @@ HEADLESS = {
     "dog\ncat\nhen\n": 1,
     "x1,the dog ran off\nx2,a cat sat down\n": 2,
     "dog,perro\ncat,gato\n": 2,
+    "Ann,1901,1980\nBob,1950,2011\n": 3,
     "dog,1,-\ncat,2,5\nhen,3,4\n": 3,
     "dog,correct\ncat,wrong\nhen,correct\n": 2,
     "dog,perro\ncat,gato\ngold,oro\nhen,gallina\n": 2,

@@ -41,17 +41,17 @@ def is_data(
 ) -> bool:
     """A heading is unlike the cells under it. Words over words give no sign, so only a usual
     heading shows that they are a header."""
-    in_series, like, unlike = _numbered_headings(first), 0, 0
+    in_series = [] if any(map(_series, below[:1])) else _series(first)
+    like, unlike = 0, int(bool(in_series))
     for at, cell in enumerate(map(str.strip, first)):
         others = [row[at].strip() for row in below if at < len(row)]
         form, forms = _form(cell), set(map(_form, others)) - {"missing"}
         recurs = 10 * others.count(cell) > len(others)
         if column_name(cell) in expected and not recurs:
             return False
-        is_index = not cell and at == 0 and all(others)  # As pandas and R write it.
-        if is_index or cell in in_series:
+        if not cell and at == 0 and all(others):  # The index that pandas and R write.
             unlike += 1
-        elif not forms or form == "missing":
+        elif not forms or form == "missing" or cell in in_series:
             continue
         elif form in forms:
             like += form != "word" or recurs
@@ -76,9 +76,9 @@ def _form(cell: str) -> str:
     return "phrase" if _PHRASE.fullmatch(cell) else "word"
 
 
-def _numbered_headings(first: Sequence[str]) -> list[str]:
+def _series(row: Sequence[str]) -> list[str]:
     """Years in their order, or three or more raters or trials that are counted."""
-    cells = [cell for cell in map(str.strip, first) if is_number(cell)]
+    cells = [cell for cell in map(str.strip, row) if is_number(cell)]
     are_years = all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
     are_counted = cells == [str(n + 1) for n in range(len(cells))]
     return cells if (are_years and len(cells) > 1) or (are_counted and len(cells) > 2) else []
