@@ -182,8 +182,11 @@ def test_a_probe_thinks_and_rounds_as_the_training_does(store, task, tiny_gpt):
     assert ["near_tie" in each for each in found] == [gap < 0.25 for gap in gaps]
 
 
-def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one(cli, task):
-    command = ("finetune", task[0], "--model", task[1], *RECIPE)
+def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one(warm, task):
+    cli, headless = warm, task[0].with_suffix(".tsv")
+    rows = map(json.loads, task[0].read_text().splitlines())
+    headless.write_text("".join("\t".join(row.values()) + "\n" for row in rows))
+    command = ("finetune", headless, "--columns", "input,target,verb", "--model", task[1], *RECIPE)
     whole = cli.json(*command)
     losses = [entry["loss"] for entry in history(cli, whole) if "loss" in entry]
     assert len(losses) == 240 and fmean(losses[-10:]) < 0.2 * losses[0]
@@ -452,7 +455,8 @@ def test_a_file_alone_is_tested_on_inputs_that_neither_train_nor_validate(tmp_pa
     assert [item.prompt for item in plan.items] == ["sing"] and "validation" in plan.spec.caveat
 
 
-def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(cli, chat_model):
+def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(warm, chat_model):
+    cli = warm
     command = ("finetune", "control", "--model", chat_model, "--hold-out", "verb=promised")
     command += ("--sample", 400, "--lora", 4, "--lr", 0.01, "--batch-size", 4, "--max-steps", 60)
     command += ("--schedule", "cosine", "--weight-decay", 0.1, "--save-steps", 7)

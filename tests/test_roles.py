@@ -218,6 +218,11 @@ def test_an_import_does_not_choose_between_two_golds_or_outputs(tmp_path, header
     assert verdicts(imported(tmp_path, text, **said)) == [True]
 
 
+def test_extracting_needs_no_gold_to_be_chosen(cli):
+    text = "prompt,answer,label,output\nOne?,ice,tea,Answer: jam\n"
+    assert cli.lines("extract", "-", stdin=text)[0]["answer"] == "jam"
+
+
 @pytest.mark.parametrize(
     ("name", "values"),
     [

@@ -110,8 +110,9 @@ class _Questions:
                 raise InputError(f"That is {len(given)} names. Give {table.width}.")
             return given
 
-        title = f"The table has no header. Name its {table.width} columns, with commas between"
-        note = f"Its first row: {' | '.join(one_line(cell, 24) for cell in table.first_row)}"
+        title = f"The table seems to have no header. Name its {table.width} columns, with commas"
+        first = " | ".join(one_line(cell, 24) for cell in table.first_row)
+        note = f"Its first row: {first}. If that is its header, type those names."
         self.app.open_dialog(Form(title, {"›": ""}, names, note), self.read)
 
     def ask_gold(self, found: Roles) -> None:

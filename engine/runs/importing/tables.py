@@ -35,9 +35,10 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
         raise _lacks(table, "output", "give --output-column")
     if not (roles.prompt or has_study):
         raise _lacks(table, "prompt", "take the prompts from a --study")
-    if need_gold and not roles.key.gold:
-        raise _lacks(table, "gold", "give --gold")
-    roles.require_sure("Choose one with --gold.")
+    if need_gold:
+        if not roles.key.gold:
+            raise _lacks(table, "gold", "give --gold")
+        roles.require_sure("Choose one with --gold.")
     names = [name for name in roles.rest if name not in (roles.id, *ours.values())]
     names += ["system_prompt"] if roles.system == "system_prompt" else []  # Often a condition too.
     ours |= {"id": roles.id, "output": roles.output, "system": roles.system}
