@@ -23,7 +23,7 @@ _MAYBE_NEGATIVE = re.compile(r"[^\w(]*\([^-−+()]*\)\W*|.*\d ?[-−–]")
 _SPELLINGS = (
     (regex.compile(r"[\p{Pd}−]"), "-"),
     (regex.compile("i\u0307"), "i"),  # What folding makes of İ
-    (regex.compile(r"(?<=\pL)['’](?=\pL)|(?<=\b\pL)\.(?=\pL\b)"), ""),  # O'Neill, U.S.
+    (regex.compile(r"(?<=\b\pL)\.(?=\pL\b)"), ""),  # U.S.
     (regex.compile(r"(?<=(?<![\d.,])[1-9]\d{0,2}(?:,\d{3}){0,9}),(?=\d{3}\b)"), ""),  # 1,000
 )
 _MEANINGFUL = (
@@ -31,9 +31,11 @@ _MEANINGFUL = (
     r"|(?!`)[\pS%]|(?<=\w)#|(?<=\d ?)[-*/:](?= ?\d)"  # C++, 5%, C#, 1/2
     r"|(?<![\w-])-(?=\.?[\w\p{Sc}])|(?<=\w)-(?![\w-])"  # -5, and the blood group O-
 )
-_OF_PROSE, _OF_A_FORMULA = regex.compile(_MEANINGFUL), regex.compile(rf"{_MEANINGFUL}|[-/()\[\]]")
-_OPERATOR = regex.compile(r"[\p{Sm}^]\s*[\w(]")
-_ARTICLE = re.compile(r"\b(?:the|an?) (?=\w\w)")
+_OF_PROSE, _OF_A_FORMULA = regex.compile(_MEANINGFUL), regex.compile(rf"{_MEANINGFUL}|[-/()\[\]']")
+# As in x + 1, a/b, f'(x) and (0, 1]
+_FORMULA = regex.compile(r"[\p{Sm}^]\s*[\w(]|\b[a-z](?: ?[-/] ?[a-z]\b|'?\()|\d, ?-?\d+[)\]]")
+# Within a text, "a" may be a name or a word of another language: vitamin A, il a.
+_ARTICLE = re.compile(r"(?:\bthe|\Aan?) (?=\w\w)")
 _NO_EXPONENT = re.compile("[^²³¹⁰-⁻]+")
 
 
@@ -45,7 +47,7 @@ def norm(text: str) -> str:
     text = _NO_EXPONENT.sub(lambda part: unicodedata.normalize("NFKC", part[0].casefold()), text)
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)
-    parts = (_OF_A_FORMULA if _OPERATOR.search(text) else _OF_PROSE).findall(text)
+    parts = (_OF_A_FORMULA if _FORMULA.search(text) else _OF_PROSE).findall(text)
     return _ARTICLE.sub("", " ".join(parts if re.search(r"[^\W_]", text) else text.split()))
 
 

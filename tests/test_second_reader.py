@@ -69,6 +69,18 @@ def read(desk, tmp_path, model):
     return Results(results.folder)
 
 
+def reader_that_replies(store, results, rows, replies):
+    """A reader's finished run, made without an engine."""
+    plan = fitted(secondreader.plan_reader(results, rows, Settings("gpt2")))
+    reader = Results(create(store, plan))
+    with reader.folder.table("records", writable=True) as records:
+        for item, reply in zip(plan.items, replies, strict=True):
+            reading = reader.extractor.decide(item, {"output": reply}).reading()
+            records.insert(item.to_doc() | {"repeat": 0, "output": reply, "first_reading": reading})
+    reader.refresh()
+    return reader
+
+
 def decisions(results):
     return {r.slot[0]: (r.answer, r.by_reader, r.reading["doubtful"]) for r in results.rows}
 
@@ -90,7 +102,8 @@ def test_it_reads_only_what_is_unsettled_and_ranks_between_rules_and_people(desk
     sample = cli.json("review", "last", "--audit", 9, "--reader")
     assert {row["id"] for row in sample} == {"promiser", "weather"}
     again = cli.json("reextract", "last", "--reader", "openai:first", "--base-url", server.url)
-    assert (again["changed"], len(server.requests)) == (0, len(REPLIES))
+    asked = {json.dumps(body["messages"]) for body in server.requests}
+    assert (again["changed"], len(asked)) == (0, len(REPLIES)), "an own server is only retested"
     results.refresh()
     assert describe_audits(results)[0].startswith("Audit of the second reader: 1 of 1")
 
@@ -164,12 +177,7 @@ def test_what_it_is_shown_does_not_depend_on_the_gold(store, tmp_path):
 def test_how_its_reply_is_read(store, tmp_path, row, reply, expected):
     results = imported(store, tmp_path, [row])
     results.rows[0].doc["kind"] = row.get("kind") or results.rows[0].item.kind
-    plan = fitted(secondreader.plan_reader(results, results.rows, Settings("gpt2")))
-    reader, (item,) = Results(create(store, plan)), plan.items
-    reading = reader.extractor.decide(item, {"output": reply}).reading()
-    with reader.folder.table("records", writable=True) as records:
-        records.insert(item.to_doc() | {"repeat": 0, "output": reply, "first_reading": reading})
-    reader.refresh()
+    reader = reader_that_replies(store, results, results.rows, [reply])
     opinions = secondreader.opinions_of(results.rows, reader)
     assert [opinion["answer"] for opinion in opinions.values()] == expected
 
@@ -185,14 +193,14 @@ def test_how_its_reply_is_read(store, tmp_path, row, reply, expected):
     ],
 )
 def test_it_decides_only_if_it_beats_the_rules_on_what_was_reviewed(
-    desk, tmp_path, reviewed, is_used
+    store, tmp_path, reviewed, is_used
 ):
-    cli, server = desk
-    server.respond, results = reply_to, imported(Store(cli.store), tmp_path)
+    results = imported(store, tmp_path)
     review.override(results, [(results.by_slot[name, 0], said) for name, said in reviewed.items()])
-    before = decisions(results)
-    probedeck.open_run("last", cli.store).reextract(reader="openai:tested", base_url=server.url)
-    results.refresh()
+    before, plan = decisions(results), review.preview_reextraction(results, Rules())
+    rows = secondreader.rows_to_read(results, plan)
+    reader = reader_that_replies(store, results, rows, [REPLIES[r.doc["output"]] for r in rows])
+    review.apply_reextraction(results, secondreader.with_opinions(plan, rows, reader))
     assert (results.reader is not None, decisions(results) != before) == (is_used, is_used)
 
 

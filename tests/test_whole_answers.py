@@ -73,6 +73,8 @@ def test_a_reply_that_is_cut_before_it_states_an_answer_has_none(question, outpu
         (SUM, "The answer is 7. Check: 7 - 4 =", "7"),
         (CITY, "Lima\n\nIt lies on", "Lima"),
         (CITY, "The answer is Lima, which lies", "Lima"),
+        (CITY, "Lima\n", "Lima"),
+        (SUM, "The answer is 7\n", "7"),
     ],
 )
 def test_a_reply_that_is_cut_after_its_answer_keeps_it(question, output, answer):
@@ -144,6 +146,32 @@ def test_working_is_no_invented_item_and_an_invented_item_is_no_answer():
     assert read("Peru: Lima, Cuba: Havana, USA:", "text", f" {gold}, Mali: Ba", gold).answer == gold
 
 
+@pytest.mark.parametrize("gap", [" ", "\n"])
+def test_worked_examples_without_labels_end_at_the_next_question(gap):
+    worked = "{} has {} and gets {}. How many has {}?" + gap + "We add them up. " * 15
+    shown = worked.format("Tom", 1, 2, "he") + "The answer is 3.\n\n"
+    question, working = worked.format("Ann", 3, 4, "she").split("?")
+    output = f"{working}The answer is 7.\n\n{shown}"
+    decision = read(f"{shown}{question}?", "number", output, finish="length")
+    assert (decision.answer, decision.doubtful) == ("7", False)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "output"),
+    [
+        ("Jo told Max to run => Max\nAnn told Bob to go =>", " Eve\nEve told Bob to sit => Bob\n"),
+        ("Max won // Max\nAnn lost //", " Jo\nBob won // Bob\n"),
+    ],
+)
+def test_an_answer_that_is_no_option_is_not_replaced_from_an_invented_item(prompt, output):
+    assert read(prompt, WHO[1], output, finish="length").rule == "no-answer"
+
+
+def test_a_result_of_working_that_the_limit_ended_is_doubtful():
+    output = "He has 4 + 3 = 6 apples. He has 6 apples + 6 apples = 16 apples."
+    assert read(*SUM, output, finish="length", written_as="continuation").doubtful
+
+
 @given(
     st.sampled_from([" ->", " =>", ":", " |", "：", " =", " →", " -", " ::", "\nOut:", "\n答："]),
     st.sampled_from(["\n", "\n\n", "; ", "\n---\n"]),
@@ -188,7 +216,8 @@ def test_texts_that_a_person_takes_for_the_same(alike):
 def test_marks_that_change_the_meaning_stay():
     texts = ["C", "C++", "C#", "5", "-5", ".5", "5%", "$5", "15", "1.5", "1,5", "1/5", "1-5", "10²"]
     texts += ["102", "O", "O-", "O+", "A", "The", "Vitamin", "Vitamin A", "(x+y)*z", "x+y*z"]
-    texts += [") ]", "] )", "", "ma", "má", "x < 1", "x > 1"]
+    texts += [") ]", "] )", "", "ma", "má", "x < 1", "x > 1", "a/b", "a-b", "f(x)", "f'(x)"]
+    texts += ["(0, 1]", "[0, 1)", "we're", "were", "hepatitis A virus", "hepatitis virus"]
     assert len(set(map(norm, texts))) == len(texts)
 
 
@@ -214,6 +243,41 @@ def test_a_sentence_that_says_the_question_back_is_no_part_of_the_answer(output,
     assert norm(read(*CITY, output).answer) == answer
     assert read(*CITY, output, gold="Límá").doubtful == (answer == "lima")
     assert read(*CITY, output, gold="Its capital is Lima.").answer == output
+
+
+@pytest.mark.parametrize(
+    ("question", "output", "answer"),
+    [
+        ("Which is larger, Mars or Venus?", "Mars is larger.", "Mars"),
+        ("Who is taller, Ann or Bob?", "The taller is Bob.", "Bob"),
+        ("What is the capital of Mexico?", "The capital of Mexico is Mexico City.", "Mexico City"),
+        ("Which planet is not rocky?", "Mars is rocky.", "Mars is rocky."),
+        ("Who is not a doctor, Ann or Bob?", "Ann is a doctor.", "Ann is a doctor."),
+        ("Is the sky blue?", "Yes, it is blue.", "Yes"),
+        (CITY[0], "Lima.\n\nIt lies on the coast.", "Lima"),
+        (CITY[0], "Lima\nCusco\nPuno", "Lima\nCusco\nPuno"),
+        (CITY[0], "1. We look at a map.", "1. We look at a map."),
+    ],
+)
+def test_the_same_words_are_the_answer_whatever_the_gold(question, output, answer):
+    for gold in ("Mars", "Venus", "Ann", "Mexico City", "larger", "Lima", "1"):
+        assert read(question, "text", output, gold, finish="stop").answer == answer
+
+
+@pytest.mark.parametrize(
+    ("question", "output", "gold"),
+    [
+        (CITY[0], "The capital of Peru is Lima. No, it is Cusco.", "Lima"),
+        (CITY[0], "Lima. However, it is actually Cusco.", "Lima"),
+        (CITY[0], "Cusco. But the government sits in Lima.", "Lima"),
+        (CITY[0], "Lima. Or it could be Cusco, I think.", "Lima"),
+        (CITY[0], " Lima. The answer is Cusco.", "Lima"),
+        ("Which is the second largest planet?", "Saturn is the largest planet.", "Saturn"),
+        ("How many arms has a starfish?", "five", "5"),
+    ],
+)
+def test_free_text_that_may_be_graded_wrongly_is_doubtful(question, output, gold):
+    assert read(question, "text", output, gold).doubtful
 
 
 OUTPUTS = ["paris", "**Paris**.", "It is Paris, France", "Pariis", "Lyon"]

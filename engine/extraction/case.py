@@ -59,29 +59,20 @@ class Passage:
         self.start, self.end = start, min(end, start + LONGEST_PASSAGE)
         self.text = case.text[self.start : self.end]
         self._finder = case.finder
-        self._tokens: list[Token] | None = None
-        self._mentions: list[Mention] | None = None
-        self._words: list[str] | None = None
         self._whole = case.text
 
-    @property
+    @cached_property
     def tokens(self) -> list[Token]:
-        if self._tokens is None:
-            self._tokens = tokenize(self.text, self.start)
-        return self._tokens
+        return tokenize(self.text, self.start)
 
-    @property
+    @cached_property
     def mentions(self) -> list[Mention]:
-        if self._mentions is None:
-            may = self._finder.may_be_in(self.text)
-            self._mentions = self._finder.find(self._whole, self.tokens) if may else []
-        return self._mentions
+        may_have_one = self._finder.may_be_in(self.text)
+        return self._finder.find(self._whole, self.tokens) if may_have_one else []
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
-        if self._words is None:
-            self._words = [token.text for token in self.tokens if token.is_word]
-        return self._words
+        return [token.text for token in self.tokens if token.is_word]
 
     @property
     def is_blank(self) -> bool:
@@ -105,10 +96,6 @@ class Passage:
         mention = self.mentions[0]
         others = self.words_between(0, mention.first) + self.words_between(mention.last, None)
         return None if others and others != ["the"] else mention
-
-    @property
-    def word_tokens(self) -> list[Token]:
-        return [token for token in self.tokens if token.is_word]
 
 
 class Case:
@@ -171,15 +158,19 @@ class Case:
         return find_references(self.text, (self.start, self.end), places, self.listing, self.cues)
 
     @property
+    def is_cut(self) -> bool:
+        """Whether the token limit ended what is left of the output."""
+        return self.finish == "length" and self.end == len(self.text)
+
+    @property
     def breaks_off(self) -> bool:
         """Whether the token limit ended an output that was on its way to an answer, so that only
         a stated one counts. A base model always runs into the limit, so its output must be long."""
-        is_cut = self.finish == "length" and self.end == len(self.text)
-        return is_cut and (not self.continues or self.end - self.start > SHORT_REPLY)
+        return self.is_cut and (not self.continues or self.end - self.start > SHORT_REPLY)
 
     def is_cut_at(self, position: int) -> bool:
         """Whether the token limit ended a reply here, so that a text or a number may go on."""
-        return self.breaks_off and not self.continues and not self.text[position:].strip()
+        return self.is_cut and not self.continues and not self.text[position:].strip(" ")
 
     def drop_before(self, position: int, rule: str, note: str) -> None:
         self._drop(Step(rule, note, (self.start, position)))
@@ -207,9 +198,6 @@ class Case:
             claim = claim._replace(doubt="the sentence only mentions the option")
         note += f", but {claim.doubt}" if claim.doubt else ""
         return self.decide(claim.option, rule, note, claim.span, doubtful or bool(claim.doubt))
-
-    def note(self, rule: str, note: str) -> None:
-        self.steps.append(Step(rule, note))
 
     def passage(self, start: int, end: int) -> Passage:
         if (start, end) not in self._passages:
@@ -297,8 +285,11 @@ class Case:
         """Whether the question and this part of the output are, or are too short to tell."""
         asked = set(words_of(self.question or " ".join(self.prompt_sentences)))
         said = set(words_of(text))
-        own = [word for word in said if word.isalpha() and f" {word} " not in self.prompt_words]
-        return (len(asked) < 4 or bool(asked & ENGLISH)) and (len(own) < 2 or bool(said & ENGLISH))
+        if len(asked) >= 4 and not asked & ENGLISH:
+            return False
+        if len(said) < 2 or said & ENGLISH:
+            return True
+        return sum(word.isalpha() and f" {word} " not in self.prompt_words for word in said) < 2
 
     @cached_property
     def asked_words(self) -> set[str]:

@@ -93,7 +93,7 @@ class Extractor:
             return case.decide(None, case.emptied_by, _EMPTIED[case.emptied_by], None)
         if item.kind == "text" and (decision := freetext.whole(case)):
             return decision
-        if case.finish == "length" and case.end == len(case.text):
+        if case.is_cut:
             return case.decide(None, "truncated", "no answer within the token limit", None)
         return case.decide(None, "no-answer", "no rule found an answer", None)
 

@@ -31,7 +31,9 @@ def continuation(case: Case) -> None:
     text = case.text
     if text[case.start : case.end].strip(" \n.").isalnum():
         return
-    for layout in case.layouts:
+    # Every cue ends as the prompt does, so most outputs need no layout worked out.
+    has_a_cue = case.item.prompt.rstrip(" \n")[-1:] in text[case.start : case.end]
+    for layout in case.layouts if has_a_cue else ():
         if (position := _repeat_of(case, layout)) is not None:
             case.drop_after(position, "continuation", INVENTED)
     if (turn := _END_OF_TURN.search(text, case.start, case.end)) and text[
@@ -87,7 +89,8 @@ def _repeat_of(case: Case, layout: Layout) -> int | None:
         if not kept or pieces[kept - 1][0].rstrip().endswith(":"):  # The answer is yet to come.
             continue
         end = pieces[kept - 1].end()
-        answered = answered or (not layout.is_inline and _has_a_mark(case, case.start, end))
+        if case.continues or not layout.is_inline:
+            answered = answered or _has_a_mark(case, case.start, end)
         if alike and (answered or case.continues):
             return end
         if answered and layout.is_shown and not marks.is_retracted(case, end):
@@ -104,8 +107,8 @@ def _asks_for_a_reply(case: Case, layout: Layout, item: list[str]) -> bool:
 
 def _is_just_an_answer(case: Case, start: int, end: int) -> bool:
     piece = case.passage(start, end)
-    if case.item.kind == "text":
-        return is_a_name(piece.text)
+    if (case.continues or case.item.kind == "text") and is_a_name(piece.text):
+        return True
     is_a_label = case.listing and case.listing.option(piece.text.strip("()*. "))
     is_a_number = quantities.wants_number(case) and quantities.lone_number(case, piece)
     return bool(piece.lone_mention or is_a_label or is_a_number)

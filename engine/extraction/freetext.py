@@ -7,13 +7,13 @@ from rapidfuzz import fuzz
 
 from probedeck.engine.core.textmetrics import restore, spaced
 from probedeck.engine.extraction import marks
-from probedeck.engine.extraction.case import REACH, Case
+from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
 from probedeck.engine.extraction.continuation import INVENTED
-from probedeck.engine.extraction.decision import Decision, Span
+from probedeck.engine.extraction.decision import Decision, Span, Step
 from probedeck.engine.extraction.layout import Layout
 from probedeck.engine.extraction.words import FUNCTION_WORDS, is_a_name, words_of
 from probedeck.prompts.cells import parse_literal
-from probedeck.prompts.golds import golds_of, norm
+from probedeck.prompts.golds import golds_of, is_near, norm
 
 NEAR = 80
 """The similarity, of 100, from which a wrong text may be another spelling of its gold."""
@@ -32,7 +32,8 @@ _VALUE = re.compile(r"""\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[-\w.]+(?=\s*[,}
 _FENCED = re.compile(r"\s*```\w*\n[^`]+```")
 _FULL_STOP = re.compile(r"(?<!\.[A-Za-z])[.。]\Z")
 _SENTENCE_END = re.compile(
-    r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。|,? because\b|, which\b"
+    r"(?<![A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|vs))[.!]\s+(?=[A-Z])|。(?!\Z)"
+    r"|,? because\b|, (?:which|and it)\b|(?<=\b[Yy]es),|(?<=\b[Nn]o),"
 )
 
 
@@ -43,22 +44,21 @@ def final_answer(case: Case) -> Decision | None:
 def statement(case: Case) -> Decision | None:
     """What a first sentence puts in the question's gap: "The capital of Peru is Lima."."""
     link = case.cues(" <link> ")
-    if not _is_loose(case) or link.search(case.item.gold or "") or _stated(case, _PHRASE):
+    if link.search(case.item.gold or "") or not _is_short(case) or _stated(case, _PHRASE):
         return None
-    if not (line := next(case.lines(), None)):
+    first = _opening(case)
+    if not first or case.is_cut_at(first[1]) or not (joint := link.search(case.text, *first)):
         return None
-    stop = _SENTENCE_END.search(case.text, *line.span)
-    end = stop.start() if stop else line.start + len(_FULL_STOP.sub("", line.text.rstrip()))
-    if not (joint := link.search(case.text, line.start, end)) or case.is_cut_at(end):
-        return None
-    sides = (line.start, joint.start()), (joint.end(), end)
-    for asked, span in (sides, sides[::-1]):
-        words = set(words_of(case.text[slice(*asked)])) - FUNCTION_WORDS
-        if words and words <= case.question_words.difference(words_of(case.item.gold or "")):
-            said, reply = case.text[slice(*span)], case.text[case.start : case.end]
-            missed = norm(said) not in _golds(case) and _is_a_near_miss(case, reply)
-            doubtful = missed or marks.is_retracted(case, end)
-            return _decide(case, said, span, "statement", "says the question back", doubtful)
+    # The clause that asks, less its question word: "larger" in "Which is larger, Ann or Bob?"
+    clause = next(filter(link.search, re.split("[,:]", case.question)), case.question)
+    asked = set(words_of(clause)[1:]) - set(words_of(joint[0])) - FUNCTION_WORDS
+    sides = (first[0], joint.start()), (joint.end(), first[1])
+    for side, span in (sides, sides[::-1]):
+        said = set(words_of(case.text[slice(*side)])) - FUNCTION_WORDS
+        left_out = " ".join(asked - said)
+        if said & asked and said <= case.question_words and not _denies(case, left_out):
+            note = "says the question back" + (", but not all of it" if left_out else "")
+            return _opens_with(case, span, "statement", note, doubtful=bool(left_out))
     return None
 
 
@@ -67,23 +67,21 @@ def phrase(case: Case) -> Decision | None:
 
 
 def whole(case: Case) -> Decision | None:
-    """All the text, less what it runs on into. A reply that was cut must open with its answer."""
-    first, end = _opening(case), case.end
-    ran_on = any(step.note == INVENTED for step in case.steps)
-    if first and (ran_on or (case.continues and case.finish != "stop")):
-        end = first[1]
-    elif case.breaks_off and not case.continues and not case.is_rewriting:
-        if not (first and first[1] < len(case.text) and is_a_name(case.text[slice(*first)])):
-            return None
-        end, case.doubtful = first[1], True
-    if case.text[end : case.end].strip():
-        case.drop_after(end, "continuation", "removed what follows the answer")
+    """All the text, less what follows the answer. A reply that was cut must open with one."""
+    is_cut = case.is_cut_at(case.end) and not case.is_rewriting
+    first = _opening(case)
+    if first and (is_cut or case.text[first[1] : case.end].strip(" \n.。")):
+        invents = any(step.note == INVENTED for step in case.steps)
+        ran_on = invents or (case.continues and case.finish != "stop")
+        if ran_on or ((is_cut or _is_short(case)) and _is_explained(case, first)):
+            return _opens_with(case, first, "text", "the output opens with it", is_cut)
     span = case.start, case.end
-    return _decide(case, case.text[slice(*span)], span, "text", "taken as it stands")
+    said = case.text[slice(*span)]
+    return None if is_cut else _decide(case, said, span, "text", "taken as it stands")
 
 
 def _opening(case: Case) -> Span | None:
-    """As many lines as the gold has, or its first sentence if the gold is shorter than one."""
+    """As many lines as the gold has, or the first sentence if the gold is shorter than one."""
     gold = case.item.gold
     if not gold or case.is_rewriting:
         return None
@@ -92,17 +90,42 @@ def _opening(case: Case) -> Span | None:
     if not (pieces := pieces[: len(layout.pieces(gold, 0, len(gold)))]):
         return None
     start, end = pieces[0].start(), pieces[-1].end()
-    is_short = _is_loose(case) and len(gold.split()) < 8 and not _SENTENCE_END.search(gold)
-    stop = _SENTENCE_END.search(case.text, start + 1, end) if is_short else None
-    return start, stop.start() if stop else end
+    if not _is_short(case):
+        return start, end
+    stop = _SENTENCE_END.search(case.text, start + 1, end)
+    return start, stop.start() if stop else start + len(_FULL_STOP.sub("", case.text[start:end]))
+
+
+def _is_explained(case: Case, opening: Span) -> bool:
+    """Whether it is a name that prose follows, and no heading or first of a list."""
+    said = case.text[slice(*opening)]
+    if said == "1" or not is_a_name(said) or case.is_cut_at(opening[1]):
+        return False
+    following = next(case.sentences(opening[1] + 1), None)
+    return not (following and is_a_name(following.text)) or case.is_cut_at(following.end)
+
+
+def _opens_with(case: Case, span: Span, rule: str, note: str, doubtful: bool) -> Decision:
+    """What a chat goes on to say may take its answer back, or hold the gold after all."""
+    said, rest = case.text[slice(*span)], case.text[span[1] : case.end]
+    if not case.continues and _is_loose(case):
+        is_right = norm(said) in _golds(case)
+        doubtful |= _denies(case, rest[:SHORT_REPLY]) if is_right else _is_a_near_miss(case, rest)
+    return _decide(case, said, span, rule, note, doubtful or marks.is_retracted(case, span[1]))
+
+
+def _denies(case: Case, text: str) -> bool:
+    return bool(case.cues(r"<negation>|<correction>|<wrong>|\bno\b|\A\W*or\b").search(text))
 
 
 def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
     if not (found := _stated(case, pattern)):
         return None
     mark, span = found[-1]
-    everything = [*_stated(case, marks.FINAL), *_stated(case, _PHRASE)]
-    differ = len({norm(case.text[slice(*each)]) for _, each in everything}) > 1
+    spans = [each for _, each in (*_stated(case, marks.FINAL), *_stated(case, _PHRASE))]
+    if case.continues and (first := _opening(case)) and first[1] < mark.start():
+        spans += [first] if is_a_name(case.text[slice(*first)]) else []
+    differ = len({norm(case.text[slice(*each)]) for each in spans}) > 1
     said = case.text[slice(*span)]
     if _is_a_key(mark) and "\\" in said:
         said = parse_literal(case.text[span[0] - 1 : span[1] + 1], said)
@@ -127,6 +150,12 @@ def _stated(case: Case, pattern: str) -> list[tuple[re.Match[str], Span]]:
 
 def _is_loose(case: Case) -> bool:
     return bool(case.item.gold) and case.rules.match == "loose" and not case.is_rewriting
+
+
+def _is_short(case: Case) -> bool:
+    """Whether the answer is less than a sentence, and may stand in one."""
+    gold = case.item.gold or ""
+    return _is_loose(case) and len(gold.split()) < 8 and not _SENTENCE_END.search(gold)
 
 
 def _is_a_key(mark: re.Match[str]) -> bool:
@@ -189,7 +218,7 @@ def _decide(
     text = text.strip()
     if phrases := case.item.details.get("restore"):
         text = restore(text, phrases)
-        case.note("restore", "expanded head words into their phrases")
+        case.steps.append(Step("restore", "expanded head words into their phrases"))
     if _is_loose(case) and _is_a_near_miss(case, text):
         note, doubtful = f"{note}, but it may be the gold in other words", True
     return case.decide(text, rule, note, span, doubtful)
@@ -204,11 +233,12 @@ def _golds(case: Case) -> list[str]:
 
 
 def _is_a_near_miss(case: Case, text: str) -> bool:
-    """Wrong, although it holds a gold, is a part of one, or is spelled almost like one."""
+    """Wrong, although it holds a gold, is a part of one, or is almost one in spelling or value."""
     said, golds = norm(text[:REACH]), _golds(case)
     return said not in golds and any(
         f" {spaced(gold)} " in f" {spaced(said)} "
         or f" {spaced(said)} " in f" {spaced(gold)} "
         or fuzz.ratio(said, gold, processor=_unaccented) >= NEAR
+        or is_near(said, gold)
         for gold in golds
     )

@@ -52,7 +52,7 @@ def layouts_of(prompt: str) -> list[Layout]:
     cues = [f"\n{line}"] if before and _LABEL.fullmatch(line) else []
     if (closing := _CLOSING.search(line[-40:])) and line[-1] not in ".。!！":
         endings = filter(None, (closing[0], closing[1]))
-        cues += [cue for cue in endings if re.search(rf"{re.escape(cue)} *\S", prompt)][:1]
+        cues += [cue for cue in endings if re.search(rf"{re.escape(cue)}\s*\S", prompt)][:1]
     return [_layout(prompt, cue) for cue in cues]
 
 

@@ -184,7 +184,7 @@ def cut_off(case: Case) -> Decision | None:
     found = marks.phrases(case)
     start = found[0].end() if found else case.start
     rest = case.passage(start, case.end)
-    words = rest.word_tokens
+    words = [token for token in rest.tokens if token.is_word]
     if not words or words[-1].end != case.end or rest.mentions:
         return None
     fragment = case.text[words[0].start :]

@@ -93,4 +93,4 @@ def _is_unfinished(case: Case, said: Said, found: list[Said]) -> bool:
         )
     else:
         goes_on = trails_off or ("=" in ending.text and len(found) == 1)
-    return goes_on or case.cuts_short(found[-1][0])
+    return goes_on or (case.is_cut and len(found) > 1) or case.cuts_short(found[-1][0])

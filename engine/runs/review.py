@@ -102,7 +102,8 @@ class Reextraction:
         for row in self.rows if self.opinions else ruled:
             opinion = given.get(row.slot) if self.opinions else row.opinion
             reading = combined(ruled.get(row, row.ruled), opinion)
-            changed += [(row, reading)] * (reading["answer"] != row.reading["answer"])
+            if reading["answer"] != row.reading["answer"]:
+                changed.append((row, reading))
         return changed
 
     def changed_answers(self) -> list[Doc]:
