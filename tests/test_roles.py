@@ -232,6 +232,7 @@ def test_extracting_needs_no_gold_to_be_chosen(cli):
         ("scores", [3, 5]),
         ("system", ["baseline", "ours-2"]),
         ("system_prompt", ["Be kind.", "Be rude."]),
+        ("written_as", ["digits", "words"]),
         ("thinking", ["on", "off"]),
         ("override", [True, False]),
         ("factors", ["2 and 3", "5 and 7"]),
@@ -358,7 +359,15 @@ def test_a_tidy_table_without_outputs_is_refused(cli, tmp_path):
 def test_an_export_of_free_text_is_graded_as_its_run_was(cli, tmp_path):
     run = imported(tmp_path, "prompt,gold,output\nA?,Paris,paris\nB?,Rome,Oslo\n")
     exported = cli("export", run.id, "--format", "csv").stdout
-    assert verdicts(run) == verdicts(imported(tmp_path, exported)) == [True, False]
+    again = imported(tmp_path, exported)
+    assert verdicts(run) == verdicts(again) == [True, False]
+    assert list(again.frame().answer) == ["paris", "Oslo"]
+
+
+def test_a_table_can_say_that_cut_outputs_go_on_from_their_prompts(tmp_path):
+    row = john("John, and then", finish="length", written_as="continuation")
+    (record,) = imported(tmp_path, [row]).records()
+    assert (record["written_as"], record["factors"]) == ("continuation", {})
 
 
 @pytest.mark.parametrize("key", ["code", "question"])

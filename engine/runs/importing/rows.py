@@ -8,6 +8,7 @@ from probedeck.engine.core.backend import Response
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
+from probedeck.engine.runs.grading import same_text
 from probedeck.prompts.cells import MISSING, column_name, parse_literal, parse_options, parse_texts
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, item_id, spell
@@ -221,11 +222,11 @@ class _Reader:
             entry.override = {"answer": answer, "note": spell(override.get("note"))}
             entry.override["time"] = spell(override.get("time"))
         if self.is_export and (rule := self.word("rule")):
+            entry.match = match if (match := self.word("text_match")) in MATCHES else entry.match
             answer = self.exported_answer(entry)
             doubtful = (self.word("doubtful") or "").lower() == "true"
             entry.reading = {"answer": answer, "rule": rule, "doubtful": doubtful}
             entry.scoring = scoring if (scoring := self.word("scoring")) in RULES else None
-            entry.match = match if (match := self.word("text_match")) in MATCHES else entry.match
             if second := self.mapping("second_reader"):
                 self.read_opinion(entry, second)
 
@@ -256,7 +257,7 @@ class _Reader:
                 kept if kept and answer and _resaved(kept, answer) else _as_option(answer, options)
             )
         if verdict in ("true", "1", "1.0") and gold and _resaved(gold, answer or ""):
-            return gold
+            return answer if not options and same_text(answer or "", gold, entry.match) else gold
         return _as_option(answer or (self.blanked(options) if verdict else None), options)
 
     def gold(self, options: list[str]) -> str | None:

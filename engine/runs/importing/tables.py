@@ -147,6 +147,8 @@ def _is_ours(name: str, roles: Roles) -> bool:
             texts = _texts(table, name)
             are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
             return are_whole and (len(asked) < len(table.rows) or len(texts) < 2)
+        case "written_as":
+            return _texts(table, name) <= {"reply", "continuation"}
         case "override" | "surprisals":
             return all(text.startswith("{") for text in _texts(table, name))
         case _ if name in _REASONS:
