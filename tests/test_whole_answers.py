@@ -348,6 +348,7 @@ async def test_a_near_miss_is_settled_in_review(store, tmp_path):
         (*SUM, "The answer is 5 degrees below zero."),
         (*CITY, "The capital is not Cusco. It is Lima."),
         (*SUM, "The answer is 12. \\boxed{13}"),
+        (*WHO, "The answer is Ann. \\boxed{Carl}"),
         (*CITY, "The answer is Cusco.\n\\boxed{Lima}"),
         ("How many prefer tea?", "number", "There are 10 people, and 3 of them prefer tea."),
     ],
