@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -17,6 +18,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else the collector goes through torch's modules over and over.
 
 
 @pytest.fixture(scope="session", autouse=True)

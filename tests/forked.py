@@ -1,5 +1,6 @@
 """Commands in processes that are forked with their imports done, which is most of a short one."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -20,6 +21,7 @@ _FORKS.set_forkserver_preload(
 
 
 def _act(words, environment, files):
+    gc.freeze()  # A pass over what was inherited would copy all its pages.
     os.environ.clear()
     os.environ.update(environment)
     for number, (name, path) in enumerate(files.items()):

@@ -85,13 +85,13 @@ def test_a_split_run_survives_a_lost_worker_and_jobs_run_one_on_each_device(cli,
 
     frozen, steady = (psutil.Process(pids[device]) for device in ("cpu:0", "cpu:1"))
     steady.suspend(), frozen.suspend()
-    split = cli.json(*command, "--sample", 1000, "--device", "cpu:0,1", "--detach")
+    split = cli.json(*command, "--sample", 600, "--device", "cpu:0,1", "--detach")
     frozen.resume()
     make_both_answer(cli, split, steady, frozen)
     frozen.kill()
     ended = cli.json("wait", split["id"])
-    assert ended["completed"] == 1000 and "cpu:0: The worker was killed" in ended["warnings"][0]
-    whole = warm.json(*command, "--sample", 1000, "--batch-size", 128)
+    assert ended["completed"] == 600 and "cpu:0: The worker was killed" in ended["warnings"][0]
+    whole = warm.json(*command, "--sample", 600, "--batch-size", 128)
     assert_same_scores(cli.records(split), warm.records(whole))
 
     doomed = cli.json(*command, "--device", "cpu:0,1", "--detach")

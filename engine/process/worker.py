@@ -1,11 +1,14 @@
 """A worker process: it holds one model and does one task at a time for the supervisor."""
 
+import gc
 import os
 import queue
 import socket
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import orjson
@@ -14,6 +17,7 @@ from probedeck.engine.core.backend import Backend, Channel, Doc, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol
 from probedeck.errors import ProbedeckError
+from probedeck.store.appendonly import bulk_allocation
 
 if TYPE_CHECKING:
     from probedeck.engine.backends.local.backend import LocalBackend
@@ -79,8 +83,8 @@ class Worker:
                     f"{socket.gethostname()} cannot see {task['folder']}. A finetune on another "
                     "machine needs a --store on a disk that both share."
                 )
-            self._channel.activity("starting torch")
-            from probedeck.engine.backends.local.training import train
+            with self._starting_torch():
+                from probedeck.engine.backends.local.training import train
 
             return train(task, settings, self._channel, self._lend)
         backend = self._backend = self._backend or self._new_backend(settings)
@@ -112,10 +116,19 @@ class Worker:
             from probedeck.engine.backends.api.backend import ApiBackend
 
             return ApiBackend(self._channel)
-        self._channel.activity("starting torch")
-        from probedeck.engine.backends.local.backend import LocalBackend
+        with self._starting_torch():
+            from probedeck.engine.backends.local.backend import LocalBackend
 
         return LocalBackend(self._channel)
+
+    @contextmanager
+    def _starting_torch(self) -> Iterator[None]:
+        """Its modules stay for good, and the collector's passes over them would cost a second."""
+        self._channel.activity("starting torch")
+        with bulk_allocation():
+            yield
+            if self._backend is None:  # A model must stay collectable.
+                gc.freeze()
 
 
 if __name__ == "__main__":
