@@ -14,10 +14,11 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import probedeck
-from families import save_family
+from families import ONLY_MENTIONS, save_family
 from probedeck.engine.backends.local import hardware, lessons, trainer, training
 from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.chat import TRIAL_QUESTION
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs import finetune
@@ -29,6 +30,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.studyfile import load_study
 from probedeck.store.store import Store
 from support import until, write_rows
+from test_local_chat import OPENING, taught
 from tiny import CHAT, Local, save_model, tokenizer
 
 NAMES = ["Avery", "Casey", "Joseph", "Nicole", "Stephanie", "William"]
@@ -166,6 +168,35 @@ def test_a_run_is_told_how_it_departs_from_its_models_training(store, tmp_path):
     assert not warnings(adapter, thinking="off") + warnings(adapter, mode="score")
     save_family(base, "Qwen 3", initializer_range=0.1)
     assert "other weights" in warnings(adapter, mode="score") and not warnings(whole, chat="off")
+
+
+@pytest.mark.parametrize(
+    ("reply", "thinking", "block"),
+    [("Cy", None, ""), ("<think>Cy", "off", "<think>\n\n</think>\n\n")],
+)
+def test_a_model_that_may_think_is_trained_and_then_run_on_the_prompts_that_its_base_gets(
+    store, tmp_path, reply, thinking, block
+):
+    base = taught(tmp_path / "m", ONLY_MENTIONS, OPENING, reply + "<|im_end|>", TRIAL_QUESTION)
+    # It learns to begin otherwise, which must not change how it is asked.
+    rows = [{"input": f"{TRIAL_QUESTION} {name}", "target": "<think>"} for name in NAMES]
+    last, events = train_briefly(store, Path(base), rows=ROWS if block else rows, max_steps=12)
+    assert {"chat": True, "thinking": thinking} in [event.get("facts") for event in events]
+    for model in (base, str(last)):
+        (found,) = Local(model, mode="score", fast=False).ask(["Who"])
+        assert found["model_input"] == OPENING.format("Who") + block
+
+
+def test_a_finetune_that_began_with_other_prompts_is_not_resumed(store, task, chat_model):
+    folder = train_here(store, task, chat_model, max_steps=1, batch_size=2)[0]
+
+    def resume(thinking):
+        given = {"folder": str(folder.path), "began_with": {"chat": True, "thinking": thinking}}
+        return training.train(given, Settings(chat_model), Channel(lambda _: None))
+
+    with pytest.raises(ProbedeckError, match="into the chat template differently"):
+        resume("off")
+    assert resume(None)
 
 
 def test_a_probe_thinks_and_rounds_as_the_training_does(store, task, tiny_gpt):

@@ -306,6 +306,8 @@ def test_a_plan_knows_as_the_worker_does_whether_a_template_is_used(
     (adapter / "adapter_config.json").write_text('{"base_model_name_or_path": "base"}')
     assert uses_chat_template(settings) is expected
     assert uses_chat_template(replace(settings, model=str(adapter))) is expected
+    tokenizer(chat=template).save_pretrained(adapter)
+    assert uses_chat_template(replace(settings, model=str(adapter))) is expected
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,17 @@ def test_a_reply_goes_on_until_the_context_is_full(tmp_path, family, fast):
     for prompt, reply in zip(prompts, local.ask(prompts), strict=True):
         room = 23 if family == "bart" else 24 - len(words(prompt).input_ids)
         assert reply["output"] == one_at_a_time(model, words, prompt, [], room)[1]
-        assert reply["finish"] == "length"
+        assert reply["finish"] == "length" and reply["context_full"]
+    assert "context_full" not in local.ask(["Who"], max_new_tokens=3)[0]
+
+
+def test_a_run_says_that_the_context_cut_its_replies_and_not_the_limit(warm, john_study, tmp_path):
+    room = len(tokenizer()(f"0. {JOHN}").input_ids) + 2
+    name = save_model(tmp_path / "m", max_position_embeddings=room)
+    for cached in (0, 1):
+        run = warm.json("run", john_study(), "--model", name)
+        (warning,) = run["warnings"]
+        assert "context was full" in warning and run["cached"] == cached
 
 
 def test_memory_is_taken_as_replies_grow_and_not_for_their_limit(tmp_path, monkeypatch):

@@ -34,6 +34,8 @@ class Response(TypedDict, total=False):
     thinking: str
     finish: str
     """`stop`, `length`, or `reasoning` if the budget ran out while the model was thinking."""
+    context_full: bool
+    """Whether it was the model's context that ran out, and not the limit or the budget."""
     written_as: str
     """Of an output that the limit cut: a chat's `reply`, or a `continuation` of the prompt."""
     scores: dict[str, float | None]

@@ -266,7 +266,12 @@ class AnswerJob(RunJob):
             )
 
     def _warn_if_cut(self, item: Item, response: Doc, reading: Doc) -> None:
-        if response.get("finish") == "reasoning":
+        if response.get("context_full"):
+            self.warn(
+                "Some outputs were cut because the model's context was full, and may lack their "
+                "answer. Shorten the prompts, or choose a model with a longer context."
+            )
+        elif response.get("finish") == "reasoning":
             self.warn(
                 "Some replies ran out of tokens while the model was reasoning, and have no "
                 "answer. Raise --thinking-tokens."

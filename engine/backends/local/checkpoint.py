@@ -19,7 +19,12 @@ from probedeck.engine.backends.devices import weight_bytes
 from probedeck.engine.backends.local import hardware, precision
 from probedeck.engine.backends.local.adapters import Adapter
 from probedeck.engine.backends.local.failures import explaining
-from probedeck.engine.backends.local.sources import folder_digest, hub_config, optional_file
+from probedeck.engine.backends.local.sources import (
+    folder_digest,
+    hub_config,
+    optional_file,
+    training_of,
+)
 from probedeck.engine.core.backend import Channel, Doc
 from probedeck.errors import DeviceError, InputError
 
@@ -52,6 +57,8 @@ class Checkpoint:
             self.config = transformers.AutoConfig.from_pretrained(**_source(*self.base))
             self.tokenizer = self._load_tokenizer()
         self.kind = self._kind()
+        self.trial: str | None = training_of(name).get("trial")
+        """What a finetuned model showed of its thinking before it learnt: it was trained so."""
 
     def _load_tokenizer(self) -> Any:
         own = self.adapter and optional_file(self.name, self.revision, "tokenizer_config.json")

@@ -90,7 +90,7 @@ class Encoder:
             raise InputError(f"{checkpoint.name} has no chat template. Leave out --chat on.")
         self.chat = has_template and settings.chat != "off"
         self.template = Template(tokenizer, settings.template_args or {}) if self.chat else None
-        self._trial = trial
+        self.trial = trial if checkpoint.trial is None else checkpoint.trial
         self.format = self._format(settings)
         """The chat template as this run uses it."""
         if self.format is None:
@@ -117,7 +117,7 @@ class Encoder:
         if not (template := self.template):
             return None
         added = "".join(self.tokenizer.get_added_vocab())
-        return ChatFormat(template.source, template.render, settings, added, self._trial)
+        return ChatFormat(template.source, template.render, settings, added, self.trial)
 
     @cached_property
     def _format_for_scores(self) -> ChatFormat | None:

@@ -37,6 +37,8 @@ def written(tokenizer: Any, dtype: Any, each: Encoded, generation: Generation) -
     response = said(tokenizer, generation) | {"finish": "stop" if generation.stopped else "length"}
     if generation.settled:
         response["finish"] = "settled"
+    elif len(generation.tokens) >= each.room:
+        response["context_full"] = True
     if "thinking" in response and not response["output"] and not generation.stopped:
         response["finish"] = "reasoning"
     return response | {"near_tie": True} if generation.near_tie else response

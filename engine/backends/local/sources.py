@@ -17,10 +17,10 @@ from huggingface_hub import errors as hub
 from probedeck.engine.core.settings import CONFIG_FILES, Settings, base_folder
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.cache import digest
-from probedeck.store.files import read_json
+from probedeck.store.files import Doc, read_json
 
 REVISION_SECONDS = 300
-"""How long a name's resolved revision is trusted, which keeps the network out of quick tries."""
+"""How long the hub's answers are trusted, which keeps the network out of quick tries."""
 WORTH_NOTING = 1 << 26
 """A folder with fewer bytes is hashed afresh each time."""
 TRAINED_AS = "probedeck.trained"
@@ -58,7 +58,11 @@ def _named_digest(path: Path) -> bytes:
 
 def hub_config(model: str, revision: str | None) -> Path:
     """The downloaded configuration of a model or an adapter, in a folder named for its commit."""
-    return _hub_config(model, revision, int(time.monotonic() // REVISION_SECONDS))
+    return _hub_config(model, revision, _period())
+
+
+def _period() -> int:
+    return int(time.monotonic() // REVISION_SECONDS)
 
 
 @lru_cache(maxsize=16)
@@ -99,15 +103,25 @@ def optional_file(name: str, revision: str, file: str) -> Path | None:
     # The cache also remembers that a commit lacks a file, and a download would ask again.
     if (known := try_to_load_from_cache(name, file, revision=revision)) is not None:
         return Path(known) if isinstance(known, str) else None
+    return _download_if_there(name, revision, file, _period())
+
+
+@lru_cache(maxsize=16)
+def _download_if_there(name: str, revision: str, file: str, _period: int) -> Path | None:
     with suppress(hub.EntryNotFoundError):
         return Path(hf_hub_download(name, file, revision=revision))
     return None
 
 
+def training_of(model: str) -> Doc:
+    """Empty unless a finetune made the model."""
+    file = Path(model, TRAINED_AS)
+    return read_json(file) if file.is_absolute() and file.is_file() else {}
+
+
 def as_trained(settings: Settings) -> Settings:
     """What is left on `auto` follows the finetune that made the model, if one did."""
-    file = Path(settings.model, TRAINED_AS)
-    trained = read_json(file) if file.is_absolute() and file.is_file() else {}
+    trained = training_of(settings.model)
     if settings.chat == "auto" and trained.get("chat") == "off" and uses_chat_template(settings):
         return replace(settings, chat="off")
     asks = settings.thinking_tokens or settings.reasoning_effort or settings.template_args
@@ -129,24 +143,28 @@ def uses_chat_template(settings: Settings) -> bool:
 
 
 def _has_chat_template(name: str, revision: str | None) -> bool:
-    commit = "" if os.path.isabs(name) else hub_config(name, revision).parent.name
-
-    def read(file: str) -> Any:
-        path = optional_file(name, commit, file)
-        return json.loads(path.read_bytes()) if path else {}
-
-    config, tokenizer = read(CONFIG_FILES[0]), read("tokenizer_config.json")
-    if not config and not tokenizer:  # An adapter that leaves the tokenizer to its base.
-        adapter = read(CONFIG_FILES[1])
-        base = adapter["base_model_name_or_path"]
-        return _has_chat_template(
-            str(base_folder(Path(name), base) or base), adapter.get("revision")
-        )
+    own = base = _pinned(name, revision)
+    if not _read(own, CONFIG_FILES[0]):
+        adapter = _read(own, CONFIG_FILES[1])
+        named = adapter["base_model_name_or_path"]
+        base = _pinned(str(base_folder(Path(name), named) or named), adapter.get("revision"))
+        own = own if _read(own, "tokenizer_config.json") else base
+    config = _read(base, CONFIG_FILES[0])
+    has_parts = any(key.endswith("_config") for key in config)  # As a multimodal model has.
     return not config.get("is_encoder_decoder") and bool(
-        tokenizer.get("chat_template")
-        or optional_file(name, commit, "chat_template.jinja")
-        or read("chat_template.json")
+        _read(own, "tokenizer_config.json").get("chat_template")
+        or optional_file(*own, "chat_template.jinja")
+        or (has_parts and _read(base, "chat_template.json"))
     )
+
+
+def _pinned(name: str, revision: str | None) -> tuple[str, str]:
+    return name, "" if os.path.isabs(name) else hub_config(name, revision).parent.name
+
+
+def _read(model: tuple[str, str], file: str) -> Any:
+    path = optional_file(*model, file)
+    return json.loads(path.read_bytes()) if path else {}
 
 
 def _download_config(model: str, revision: str | None) -> Path:

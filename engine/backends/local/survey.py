@@ -1,20 +1,18 @@
 """What a few telling requests show about a whole run, before any weights are loaded."""
 
 import re
-from pathlib import Path
 from unicodedata import east_asian_width
 
 from probedeck.engine.backends.local.checkpoint import Checkpoint
 from probedeck.engine.backends.local.encoding import Encoder
 from probedeck.engine.backends.local.passages import LINE_BREAK
-from probedeck.engine.backends.local.sources import TRAINED_AS
+from probedeck.engine.backends.local.sources import training_of
 from probedeck.engine.backends.local.traits import alone_past
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.chat import messages
 from probedeck.engine.core.options import nested
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.thinking import marks_in
-from probedeck.store.files import read_json
 
 OF_ADAPTERS = ("base", "quantize")
 _DEPARTURES = {
@@ -38,8 +36,7 @@ def departures(
     checkpoint: Checkpoint, encoder: Encoder, request: Request, settings: Settings
 ) -> list[str]:
     """Warnings of the ways in which this run differs from the model's training."""
-    file = Path(checkpoint.name, TRAINED_AS)
-    trained = read_json(file) if not checkpoint.on_hub and file.is_file() else {}
+    trained = training_of(checkpoint.name)
     return [
         f"This model was trained {_DEPARTURES[name].format(trained[name])} to get the "
         "finetune's results."

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 import transformers
 
+from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.checkpoint import Checkpoint, resolve_revision
 from probedeck.engine.backends.local.encoding import Encoder
 from probedeck.engine.backends.local.examiner import Examiner
-from probedeck.engine.backends.local.hardware import is_out_of_memory, pick_device
+from probedeck.engine.backends.local.hardware import is_out_of_memory, pick_device, release_memory
 from probedeck.engine.backends.local.learner import (
     check_trainable,
     load_learner,
@@ -118,7 +119,7 @@ def _train(
 
     how = manner(
         checkpoint, Encoder(checkpoint, settings), request_of(training[0].example), settings
-    )
+    ) | {"trial": checkpoint.trial}
     if not recipe.lora:  # Whole weights stand on no base.
         how = {name: value for name, value in how.items() if name not in OF_ADAPTERS}
 
@@ -174,7 +175,12 @@ def _lessons(
         for item in folder.table("tests").after()
         if item["gold"] and (item["prompt"], item["gold"]) not in known
     ]
-    encoder = Encoder(checkpoint, replace(settings, mode="score"))
+    settings = replace(settings, mode="score")
+    encoder = Encoder(checkpoint, settings)
+    if encoder.format and encoder.format.in_doubt and encoder.chats(request_of(examples[0])):
+        checkpoint.trial = _trial(settings)
+        release_memory()
+        encoder = Encoder(checkpoint, settings)
     if recipe.add_tokens:
         for side, target in (("input", False), ("target", True)):
             texts = [example[side] for example in examples]
@@ -195,6 +201,15 @@ def _lessons(
         for split in ("train", "validation")
     )
     return training, validation
+
+
+def _trial(settings: Settings) -> str | None:
+    """Whether the model thinks is asked as a run asks it, so that both put prompts alike."""
+    backend = LocalBackend(Channel(lambda _: None))
+    settings = replace(settings, device=_claim_device(settings.device), fast=False)
+    backend.identify(settings)
+    backend.load(settings)
+    return backend.encoder.trial
 
 
 def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
