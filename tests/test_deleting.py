@@ -1,10 +1,7 @@
 """A deletion takes what it names, and nothing that another run needs."""
 
 import json
-import os
-import time
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -47,33 +44,26 @@ def test_an_experiment_takes_only_the_runs_that_it_began(cli, server, john_study
         assert [(run.id, run.experiments) for run in Store(each.store).runs()] == [(pilot.id, {})]
 
 
-@pytest.mark.parametrize("sign", ["name", "override", "age", "ended first"])
-def test_an_unmarked_member_with_a_life_of_its_own_is_spared(store, plan, cli, sign):
+def test_an_unmarked_member_is_kept_until_it_is_named(store, plan, cli):
     """The first release did not note which runs an experiment had taken in."""
-    earlier = finished(store, plan)
-    joined = datetime.now(UTC) + timedelta(hours=sign == "age")
-    earlier.join("old", f"{joined.isoformat()} 000000")
-    if sign != "ended first":
-        os.utime(earlier.table_path("records"), (time.time() + 7200,) * 2)
-    if sign == "name":
-        earlier.rename("pilot")
-    if sign == "override":
-        cli("override", earlier.id, earlier.table("items").after()[0]["id"], "Mary")
-    own = create(store, fitted(plan.on(Settings("lab/b"))))
-    own.join("old", f"{datetime.now(UTC).isoformat()} 000001")
-    assert cli.json("delete", "@old", "--yes") == {"deleted": [own.id]}
-    assert ids(store) == [earlier.id]
+    unmarked, own = finished(store, plan), finished(store, plan.on(Settings("lab/b")))
+    unmarked.join("old", "0")
+    own.join("old", "1 own")
+    done = cli("delete", "@old", "--yes", "--json")
+    assert json.loads(done.stdout) == {"deleted": [own.id]} and ids(store) == [unmarked.id]
+    cli("delete", *done.stderr.partition("Delete by id:")[2].split(), "--yes")
+    assert ids(store) == []
 
 
 @journey
 async def test_the_console_spares_what_an_experiment_took_in(store, plan):
     pilot, own = finished(store, plan), finished(store, plan.on(Settings("lab/b")))
-    pilot.join("both", "0 adopted")
+    pilot.join("both", "0")
     own.join("both", "1 own")
     async with console(store.path, "control", size=(80, 24)) as user:
         await user.types("h\t", sees="@both")
         await user.types("eD", sees="Delete 1 run?")
-        await user.sees(f"not the experiment's own: {pilot.id}")
+        await user.sees("not known to be the experiment's own")
         await user.types("y")
         await user.waits(lambda: ids(store) == [pilot.id] and not pilot.experiments)
 

@@ -39,8 +39,8 @@ class Deletion:
         if held:
             size = "1 run" if len(held) == 1 else f"{len(held):,} runs"
             lines.append(f"Kept for another experiment: {size}.")
-        if ids := ", ".join(run.id for run in self.spared if run not in held):
-            lines.append(f"Kept, as not the experiment's own: {ids}.")
+        if ids := " ".join(run.id for run in self.spared if run not in held):
+            lines.append(f"Kept, as not known to be the experiment's own. Delete by id: {ids}")
         return "\n".join(lines)
 
     def carry_out(self, store: Store) -> None:

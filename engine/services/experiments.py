@@ -1,30 +1,25 @@
 """Experiments: named sets of runs, which `@NAME` stands for."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from itertools import product
 
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import RunSpec, spec_of
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import experiments
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.services.forecast import Forecast
 from probedeck.engine.services.launch import Approve, by_model, launch, model_key
-from probedeck.errors import InputError, StoreError, warn_user
+from probedeck.errors import InputError, warn_user
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study import Study
 from probedeck.store.files import timestamp
-from probedeck.store.run import RunFolder, TableName
+from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
-_OWN, _ADOPTED = " own", " adopted"
-"""One of these ends a run's place in an experiment."""
-_CORRECTIONS: tuple[TableName, ...] = ("overrides", "readings", "opinions")
-LAUNCH_SECONDS = 60
-"""An experiment's own runs were made at most this long before they joined it."""
+_OWN = " own"
+"""Ends the place of a run that an experiment began, and did not just take in."""
 
 
 def _or(given: Sequence[str], default: str | None) -> Sequence[str | None]:
@@ -85,12 +80,12 @@ def _enrol(
         place = f"{now} {index:06}"
         for old, spec in others[model_key(plan.spec)]:
             if _slot(spec) == _slot(plan.spec) and (held := old.experiments.get(name)):
-                place = held.removesuffix(_OWN).removesuffix(_ADOPTED)
+                place = held.removesuffix(_OWN)
                 old.join(name, None)
                 outdated.append(old.id)
         if name not in run.experiments:
             own = run.id in new or any(is_own(run, other) for other in run.experiments)
-            run.join(name, place + (_OWN if own else _ADOPTED))
+            run.join(name, place + _OWN if own else place)
     if outdated:
         warn_user(
             f"These runs take the place of {', '.join(outdated)} in @{name}. The older ones stay "
@@ -100,25 +95,8 @@ def _enrol(
 
 
 def is_own(run: RunFolder, experiment: str) -> bool:
-    """Whether a member was begun by experiments, and has never stood by itself."""
-    place = run.experiments[experiment]
-    if place.endswith((_OWN, _ADOPTED)):
-        return place.endswith(_OWN)
-    # An unmarked place tells only when the run joined. Any sign of a life of its own spares it.
-    with suppress(StoreError, OSError):
-        is_worked_on = run.name or any(len(run.table(table)) for table in _CORRECTIONS)
-        return not (is_worked_on or _predates(run, place.partition(" ")[0]))
-    return False
-
-
-def _predates(run: RunFolder, stamp: str) -> bool:
-    with suppress(ValueError):
-        joined = datetime.fromisoformat(stamp).timestamp()
-        began = datetime.fromisoformat(spec_of(run).created).timestamp()
-        records = run.table_path("records").stat()
-        had_ended = records.st_size > 0 and records.st_mtime < joined
-        return had_ended or began < joined - LAUNCH_SECONDS
-    return False
+    """Whether a member is known to have been begun by experiments."""
+    return run.experiments[experiment].endswith(_OWN)
 
 
 def _slot(spec: RunSpec) -> tuple[object, ...]:
