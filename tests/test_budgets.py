@@ -120,6 +120,16 @@ def test_one_budget_holds_for_an_experiment_through_a_kill_and_a_pause(cli, serv
     assert spent == pytest.approx(len(server.requests) * EACH, abs=0.002)
 
 
+def test_a_model_that_cannot_join_a_running_budget_leaves_no_run(cli, server, experiment):
+    refused, usual = threading.Event(), server.respond
+    server.respond = lambda body: refused.wait(60) and usual(body)
+    at = experiment.index("openai:b")
+    cli(*experiment[: at - 1], *experiment[at + 1 :], "--budget", 0.6, "--detach")
+    assert "Pause it" in cli.refuses(*experiment, "--budget", 0.6)
+    refused.set()
+    assert len(cli.json("runs")) == 1
+
+
 def test_deleting_a_run_frees_none_of_a_shared_budget(store, server, experiment):
     cli = CliHere(store.path)
     cli(*experiment, "--budget", 0.7, status=1)

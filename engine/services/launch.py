@@ -12,7 +12,7 @@ from probedeck.engine.runs.planning import Plan, create, fitted, model_files
 from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import cap
 from probedeck.engine.services.runs import is_final, start, still_stands
-from probedeck.errors import StoreError
+from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.measures import same_measures
 from probedeck.store.cache import digest
 from probedeck.store.run import RunFolder
@@ -53,10 +53,16 @@ def launch(
             for plan, run in zip(plans, earlier, strict=True)
         ]
         runs = [run or create(store, plan) for plan, run in zip(plans, earlier, strict=True)]
+        new = [run for run, old in zip(runs, earlier, strict=True) if not old]
+        try:
+            if budgets := [b for plan in plans if (b := plan.spec.settings.budget) is not None]:
+                cap(runs, min(budgets))
+        except ProbedeckError:
+            for run in new:  # Or each could be resumed with the whole budget to itself.
+                store.delete(run)
+            raise
         if enrol:
-            enrol(runs, {run.id for run, old in zip(runs, earlier, strict=True) if not old})
-        if budgets := [b for plan in plans if (b := plan.spec.settings.budget) is not None]:
-            cap(runs, min(budgets))
+            enrol(runs, {run.id for run in new})
     for plan, run, old in zip(plans, runs, earlier, strict=True):
         if old and not (state := run.state()).live and state.completed < state.items:
             execution = {name: getattr(plan.spec.settings, name) for name in EXECUTION}
