@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from probedeck.engine.core.places import NO_DEVICE, Place, parse_places
 from probedeck.engine.core.settings import Settings
@@ -58,6 +59,11 @@ class Job(ABC):
 
     def physical(self, place: Place) -> Place:
         return place.physical(self.environment)
+
+    @cached_property
+    def devices(self) -> set[str]:
+        """The physical ones of all its places."""
+        return {device for place in self.places for device in self.physical(place).devices}
 
     def can_use_another_worker(self, working: int) -> bool:
         return False

@@ -67,6 +67,8 @@ class Scheduler:
         # What an earlier job waits for is kept free, or one that needs two GPUs might never run.
         awaited: set[str] = set()
         for job in [job for job in self.jobs if not job.is_ending]:
+            if job.devices <= awaited and not job.urgent:
+                continue  # Most of a long queue.
             places = self._choices(job)
             for place in places:
                 physical = job.physical(place)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -29,6 +30,8 @@ from probedeck.store.store import Store
 
 LINGER_SECONDS = 3.0
 OPEN_CACHES = 8
+OPEN_FILES = 10_240
+"""Each queued run holds one. Shells often allow 256 or 1,024, and macOS at most this."""
 
 
 class Supervisor:
@@ -182,6 +185,8 @@ def main(store_path: str) -> None:
     if not take_lock(lock, patience=0.2):
         return
     _forget_address(store)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     # The socket cannot live in the store, whose path may be too long or on a network disk, nor
     # in XDG_RUNTIME_DIR, which vanishes at logout. mkdtemp's folder is the owner's alone.
     parent = tempfile.gettempdir()
