@@ -13,15 +13,13 @@ import pytest
 import probedeck
 from driving import console, imported, journey
 from probedeck.console.cli import main
-from probedeck.errors import InputError
+from probedeck.errors import FileWarning
 from probedeck.saving import save, saving
 from support import john
 
 WRITERS = {
     "out.jsonl": ("export",),
     "out.csv": ("export", "--level", "item"),
-    "out.svg": ("figure",),
-    "out.html": ("writeup",),
     "out.zip": ("bundle",),
 }
 
@@ -39,6 +37,16 @@ def test_a_file_that_we_did_not_write_is_left_alone(command, tmp_path, capsys, n
     assert command(*WRITERS[name], "last", "--output", path) == 2
     assert "left as it is" in capsys.readouterr().err
     assert path.read_text() == "A year's work" and os.listdir(folder) == [name]
+
+
+@pytest.mark.parametrize(("name", "verb"), [("out.pdf", "figure"), ("out.html", "writeup")])
+def test_a_script_can_draw_over_a_file_that_is_then_kept(command, tmp_path, capsys, name, verb):
+    (folder := tmp_path / "mine").mkdir()
+    (path := folder / name).write_text("A year's work")
+    assert [command(verb, "last", "--output", path) for _ in "12"] == [0, 0]
+    (backup,) = set(folder.iterdir()) - {path}
+    assert backup.read_text() == "A year's work" and backup.name in capsys.readouterr().err
+    assert path.stat().st_size > 1000
 
 
 def test_a_script_can_export_again_until_the_file_is_edited(command, tmp_path):
@@ -68,14 +76,15 @@ def test_a_bundle_never_replaces_another(command, tmp_path):
     assert [command("bundle", "last", "--output", tmp_path / "b.zip") for _ in "12"] == [0, 2]
 
 
-def test_python_replaces_only_its_own_files(command, store, tmp_path):
+def test_python_keeps_a_page_that_was_edited(command, store, tmp_path):
     runs, path = probedeck.Experiment("last", store.path), tmp_path / "page.html"
     for title in ("Draft", "Final"):
         runs.writeup(path, title=title)
     assert "Final" in path.read_text()
     path.write_text("My own page")
-    with pytest.raises(InputError, match="left as it is"):
+    with pytest.warns(FileWarning, match="is kept as"):
         runs.writeup(path)
+    assert [old.read_text() for old in tmp_path.glob("page.old-*.html")] == ["My own page"]
 
 
 @journey

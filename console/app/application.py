@@ -303,7 +303,7 @@ class ProbedeckApp(App[None]):
                 lambda _: self.tell(f"Saved {path}."),
                 "saving",
             )
-            if is_ours(path):  # Any other file is refused, so there is nothing to ask.
+            if is_ours(path):  # Any other file is refused or backed up.
                 self.open_dialog(Confirm("Replace it?", plain(f"{path} exists.")), lambda _: go())
             else:
                 go()

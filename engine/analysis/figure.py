@@ -31,7 +31,7 @@ def save_figure(table: Table, path: Path) -> None:
 def save_chart(chart: Chart, path: Path) -> None:
     if path.suffix.lower() not in (".pdf", ".svg", ".png"):
         raise InputError(f"Cannot draw {path}. End its name in .pdf, .svg or .png.")
-    save(path, render(chart, path.suffix.lower()[1:]))
+    save(path, render(chart, path.suffix.lower()[1:]), "with a backup")
 
 
 def render(chart: Chart, form: str) -> bytes:

@@ -111,7 +111,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
     for name, table in tables.items():
         for form, suffix in SUFFIXES.items() if table.rows else ():
             written.append(folder / f"{name}{suffix}")
-            save(written[-1], table.render(form))
+            save(written[-1], table.render(form), "with a backup")
     write_up(done, folder / "writeup.html", "The control study")
     return [*written, folder / "writeup.html"]
 

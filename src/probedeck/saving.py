@@ -13,10 +13,11 @@ from glob import escape
 from pathlib import Path
 from typing import IO, Literal
 
-from probedeck.errors import InputError
+from probedeck.errors import InputError, warn_user
 
-Replacing = Literal["nothing", "ours", "anything"]
-"""`ours` is an output that is still as we left it, which a script may want to write again."""
+Replacing = Literal["nothing", "ours", "with a backup", "anything"]
+"""`ours` is an output that is still as we left it, which a script may want to write again.
+`with a backup` replaces other files too, and keeps them under another name."""
 _STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
 
@@ -98,15 +99,20 @@ def _guarded(path: Path, replacing: Replacing) -> Iterator[IO[bytes]]:
         draft = Path(file.name)
         if target.exists():
             shutil.copymode(target, draft)
-        if replacing != "ours":
+        if replacing in ("nothing", "anything"):
             return
-        if not target.exists() or not target.stat().st_size or is_ours(target):
-            _add_receipt(target, _digest(draft))
-        elif not filecmp.cmp(draft, target, shallow=False):
-            raise InputError(
-                f"{path} was left as it is: probedeck did not write it, or it has since been "
-                "edited or used as data. Choose another name, or move that file away."
-            )
+        if target.exists() and target.stat().st_size and not is_ours(target):
+            if filecmp.cmp(draft, target, shallow=False):
+                return
+            if replacing == "ours":
+                raise InputError(
+                    f"{path} was left as it is: probedeck did not write it, or it has since been "
+                    "edited or used as data. Choose another name, or move that file away."
+                )
+            backup = target.with_stem(f"{target.stem}.old-{_digest(target)[:8]}")
+            shutil.copy2(target, backup)
+            warn_user(f"The file that was at {path} is kept as {backup.name}.")
+        _add_receipt(target, _digest(draft))
 
 
 def _draft_stem(path: Path) -> str:

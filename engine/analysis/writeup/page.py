@@ -68,7 +68,7 @@ def write_up(
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         spell=spell,
     )
-    save(path, page.encode(errors="replace"))
+    save(path, page.encode(errors="replace"), "with a backup")
 
 
 def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int) -> Doc:
