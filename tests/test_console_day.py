@@ -197,7 +197,7 @@ async def test_the_runs_table_filters_names_sorts_and_deletes_the_open_run(store
 async def test_deleting_an_experiment_spares_the_runs_of_another(store, tmp_path):
     shared, own = (imported(store, tmp_path, [john(model=model)]) for model in ("both", "own"))
     for run, name in ((shared, "old"), (shared, "new"), (own, "new")):
-        run.join(name, run.id)
+        run.join(name, f"{run.id} own")
     own.save_state(replace(own.state(), status="paused"))
     async with console(store.path, size=SMALL) as user:
         await user.types("hown\te", sees="r resume")
