@@ -12,6 +12,7 @@ from probedeck.engine.core.examples import telling_examples
 from probedeck.engine.core.keys import cache_name, ended_under_lower_limits
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
+from probedeck.engine.extraction.decision import Decision
 from probedeck.engine.extraction.scoring import Sensitivity
 from probedeck.engine.process.backlog import Backlog
 from probedeck.engine.process.job import RunJob
@@ -225,10 +226,15 @@ class AnswerJob(RunJob):
             for item, repeat, whole in self._backlog.answered_by(key, response, cached):
                 if whole.get("finish") == "length":
                     whole = whole | {"written_as": "reply" if chats else "continuation"}
-                reading = self._extractor.decide(item, whole).reading()
-                self._warn_if_cut(item, whole, reading)
+                decision = self._extractor.decide(item, whole)
+                self._warn_if_cut(item, whole, decision)
                 documents.append(
-                    {**item.to_doc(), "repeat": repeat, **whole, "first_reading": reading}
+                    {
+                        **item.to_doc(),
+                        "repeat": repeat,
+                        **whole,
+                        "first_reading": decision.reading(),
+                    }
                 )
                 if item.gold is not None or self._answers_matter:
                     self._sensitivity.add(whole)
@@ -265,7 +271,7 @@ class AnswerJob(RunJob):
                 "different models, start again with --no-cache."
             )
 
-    def _warn_if_cut(self, item: Item, response: Doc, reading: Doc) -> None:
+    def _warn_if_cut(self, item: Item, response: Doc, decision: Decision) -> None:
         if response.get("context_full"):
             self.warn(
                 "Some outputs were cut because the model's context was full, and may lack their "
@@ -278,11 +284,11 @@ class AnswerJob(RunJob):
             )
         elif response.get("finish") == "length":
             cut = f"Some outputs were cut at {self.settings.max_new_tokens} tokens"
-            answer = reading["answer"]
-            reaches_the_cut = answer and response["output"].rstrip().endswith(answer)
+            span = decision.span if decision.answer else None
+            reaches_the_cut = span and not response["output"][span[1] :].strip()
             # A base model never ends by itself, and makes its choice early or not at all.
             rambles = item.options and response["written_as"] == "continuation"
-            if reading["rule"] == "truncated" and not rambles:
+            if decision.rule == "truncated" and not rambles:
                 self.warn(
                     f"{cut} before they gave an answer, and have none. Raise --max-new-tokens."
                 )
