@@ -42,6 +42,8 @@ def test_a_chat_model_has_room_to_reason_before_it_answers(warm, server, tmp_pat
     study, server.respond = write_study(tmp_path, top), reasons_first(answer)
     (whole,) = probedeck.run(study, "openai:m", base_url=server.url, store=warm.store).report()
     assert (whole["accuracy"], whole["coverage"]) == (1, 1)
+    warm("run", study, "--model", "openai:m", "--base-url", server.url, "--max-new-tokens", 32)
+    assert warm.json("report", "last")[0]["coverage"] == 0
 
 
 @journey
@@ -115,3 +117,17 @@ def test_another_model_keeps_all_but_what_belongs_to_the_first():
     served = Settings("openai:a", base_url="http://localhost:1/v1", budget=2.0, price={"input": 1})
     assert served.for_model("openai:b") == Settings("openai:b", base_url=served.base_url, budget=2)
     assert served.for_model("ai21:b") == Settings("ai21:b", budget=2)
+
+
+@pytest.mark.parametrize(
+    ("output", "warns"), [(" cub\nhen => chick\nbear => cub", False), (" a cub of the", True)]
+)
+def test_a_base_model_is_told_of_the_limit_only_if_it_ends_the_answer(
+    warm, server, tmp_path, output, warns
+):
+    study, server.respond = tmp_path / "young.toml", lambda _: said(output, "length")
+    study.write_text(
+        'gold = "cub"\n[factors]\nn = [1]\n[templates]\nplain = "cow => calf\\nlion =>"\n'
+    )
+    served = "--model", "openai:m", "--base-url", server.url, "--endpoint", "completions"
+    assert bool(warm.json("run", study, *served)["warnings"]) == warns
