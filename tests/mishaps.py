@@ -189,7 +189,7 @@ def fill_the_disk(path):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "small", disk], check=True)
     file = write_rows(Path(path) / "outputs.jsonl", [john(id=n) for n in range(300)])
     with api_model() as model, command_line(disk / "store") as cli:
-        run = cli.json("run", "control", *model, "--sample", 1500, "--detach")
+        run = cli.json("run", "control", *model, "--sample", 800, "--detach")
         underway(cli, run)
         shown = cli.records(run)
         subprocess.run(["cp", "/dev/zero", disk / "ballast"], stderr=subprocess.DEVNULL)

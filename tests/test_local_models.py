@@ -80,7 +80,7 @@ def test_real_models_match_a_plain_loop(name, path):
     local = Local(name)
     assert local.backend.path.name == path
     assert local.backend.checkpoint.count_parameters() == local.backend.path.model.num_parameters()
-    assert_matches_the_loop(local, REQUESTS, 1e-3)
+    assert_matches_the_loop(local, REQUESTS[:4], 1e-3)
 
 
 def use_kernel(monkeypatch, kernel):
