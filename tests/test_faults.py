@@ -45,12 +45,7 @@ def test_a_full_disk(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "mishap",
-    [
-        mishaps.move_and_copy,
-        mishaps.share_with_another_machine,
-        pytest.param(mishaps.crowd, marks=pytest.mark.slow),
-    ],
+    "mishap", [mishaps.move_and_copy, mishaps.share_with_another_machine, mishaps.crowd]
 )
 def test_a_store_that_is_moved_copied_or_shared(tmp_path, mishap):
     mishap(tmp_path)
