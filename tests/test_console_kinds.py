@@ -142,3 +142,18 @@ async def test_two_reasons_for_score_mode_make_one_fix(store, john_study):
         editor.advice.diagnosed(Diagnosis("Unread.", [Remedy("scores", "score them", scoring)]))
         await user.types("f", sees="score them")
         assert user.screen().count("score whole options") == 1  # In the warning alone.
+
+
+@journey
+async def test_the_variables_are_a_studys_columns_and_fields_alone(store, tmp_path):
+    (tmp_path / "prices.csv").write_text("item,price\npen,$10\ncup,$9\n")
+    study = tmp_path / "prices.toml"
+    study.write_text(
+        'gold = "{{ price }}"\n[data]\nfile = "prices.csv"\n'
+        '[factors]\nverb = [{ name = "buy", past = "bought" }]\n'
+        '[templates]\nplain = "Who {{ verb.past }} a {{ item }}?"\n'
+    )
+    async with console(store.path, study, "gpt2") as user:
+        await user.does("e", sees="Who bought")
+        await user.does("escape", "z", sees="Variables")
+        assert "verb.past" in user.screen() and "price." not in user.screen()

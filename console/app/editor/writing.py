@@ -11,6 +11,7 @@ from probedeck.console.text import one_line, plain, visible
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.drafting import PARTS, Draft
 from probedeck.prompts.item import spell
+from probedeck.prompts.typed import Typed
 
 _EXAMPLES = {
     "prompt": "No prompt. Type a context for the options or regions, which esc and F edit.",
@@ -64,7 +65,8 @@ def names_view(bench: Workbench) -> Table:
         value = context.get(name)
         shown = " | ".join(value) if isinstance(value, tuple) else spell(value)
         grid.add_row(plain(name, "cyan"), Text(one_line(shown), "dim"))
-        for field, each in getattr(value, "__dict__", {}).items():
+        fields = {} if isinstance(value, Typed) else getattr(value, "__dict__", {})
+        for field, each in fields.items():
             if field != "name" and not field.startswith("_"):
                 grid.add_row(plain(f"{name}.{field}", "cyan"), Text(one_line(spell(each)), "dim"))
     return grid
