@@ -15,9 +15,13 @@ from probedeck.prompts.item import Item
 from probedeck.store.run import RunFolder, RunState
 
 
+def _as_last_taken_up(run: RunFolder) -> Settings:
+    return replace(spec_of(run).settings, **run.execution)
+
+
 def current_settings(run: RunFolder) -> Settings:
     """As the run was last taken up, and at today's price if there is one."""
-    settings = replace(spec_of(run).settings, **run.execution)
+    settings = _as_last_taken_up(run)
     today = providers.priced(settings) if settings.provider != "local" else settings
     return today if today.price or asked_tier(settings) else settings
 
@@ -72,7 +76,7 @@ def left_to_spend(run: RunFolder, state: RunState) -> float | None:
 
 def spent_by(run: RunFolder, state: RunState) -> float:
     """After a crash, the saved spending lags, and requests in flight may have been billed."""
-    settings = replace(spec_of(run).settings, **run.execution)
+    settings = _as_last_taken_up(run)
     if not settings.price or state.status not in ("running", "interrupted"):
         return state.spent
     price = Price(**settings.price)

@@ -13,7 +13,6 @@ from probedeck.engine.runs.finding import with_parts
 from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.spending import cap, current_settings
 from probedeck.errors import InputError, ProbedeckError, warn_user
-from probedeck.prompts.item import Item
 from probedeck.store.recent import remember
 from probedeck.store.run import RunFolder, RunState, Status
 from probedeck.store.store import Store
@@ -81,7 +80,7 @@ def is_final(run: RunFolder) -> bool:
 
 def _has_rewritten_replies(run: RunFolder) -> bool:
     records = run.table("records").after() if spec_of(run).settings.provider != "local" else []
-    return any(was_rewritten(record, Item.from_doc(record)) for record in records)
+    return any(was_rewritten(record, record["prompt"]) for record in records)
 
 
 def still_stands(run: RunFolder) -> bool:

@@ -84,7 +84,7 @@ def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
     if has_too_few_tokens(item.prompt, response.get("usage", {}).get("input", 0)):
         return True
     finish, scores = response.get("finish"), response.get("scores", {})
-    if finish in BROKEN_OFF or was_rewritten(response, item):
+    if finish in BROKEN_OFF or was_rewritten(response, item.prompt):
         return True
     if not scores:
         left_no_room = finish == "reasoning" or (finish == "length" and not response["output"])
@@ -98,10 +98,10 @@ def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
     return providers.has_own_defaults(settings) and settings.endpoint != "chat" and not whole
 
 
-def was_rewritten(response: Doc, item: Item) -> bool:
+def was_rewritten(response: Doc, prompt: str) -> bool:
     """An earlier release masked the key in replies, even if it was a common word."""
     written = response.get("output", "") + response.get("thinking", "")
-    return bool(_MASKED_KEY.search(written)) and "[key]" not in item.prompt
+    return bool(_MASKED_KEY.search(written)) and "[key]" not in prompt
 
 
 def from_cache(response: Doc, settings: Settings) -> Doc:
