@@ -13,8 +13,9 @@ import time
 
 import torch
 
-from probedeck.engine.backends.local import pages, sampling
-from probedeck.engine.backends.local.decoding import Generation, Writing
+from probedeck.engine.backends.local.fast import pages
+from probedeck.engine.backends.local.inference import sampling
+from probedeck.engine.backends.local.inference.decoding import Generation, Writing
 from probedeck.engine.core.backend import Request
 from tiny import Local, save_model
 

@@ -87,7 +87,7 @@ def john_study(tmp_path):
 @pytest.fixture
 def short_prefixes_count(monkeypatch):
     """So that prompts of a few dozen tokens meet every kind of sharing."""
-    from probedeck.engine.backends.local import continuous, trie
+    from probedeck.engine.backends.local.fast import continuous, trie
 
     for name, value in {"SHORTEST_TRUNK": 4, "LONG_RUN": 20, "WORTH_A_TRUNK": 40}.items():
         monkeypatch.setattr(trie, name, value)

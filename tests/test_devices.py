@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probedeck.engine.backends.devices import Device, devices
-from probedeck.engine.backends.local import hardware
+from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.core.places import parse_places
 from probedeck.engine.process.client import Engine
 from probedeck.engine.services import doctor

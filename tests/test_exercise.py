@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from pretended import pretended_gpus
-from probedeck.engine.backends.local import exercise
-from probedeck.engine.backends.local.randommodels import save_random
+from probedeck.engine.backends.local.selftest import checks
+from probedeck.engine.backends.local.selftest.random_models import save_random
 from probedeck.engine.core.outcome import NOT_RUN, attempt
 
 
@@ -24,14 +24,14 @@ def test_it_passes_on_the_cpu_and_leaves_nothing_behind(cli):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     save_random(folder := tmp_path_factory.mktemp("random"), "llama", 128, 6)
-    exercise._reference(str(folder))
+    checks._reference(str(folder))
     return str(folder)
 
 
 def test_its_checks_for_gpus_pass_on_pretended_ones(model):
     with pretended_gpus():
-        assert "items/s" in exercise.path_in(model, "cuda:1", "bf16", True, 4)
-        assert "cuda:0+cuda:1" in exercise.spreading(model, ["cuda:0", "cuda:1"])
+        assert "items/s" in checks.path_in(model, "cuda:1", "bf16", True, 4)
+        assert "cuda:0+cuda:1" in checks.spreading(model, ["cuda:0", "cuda:1"])
 
 
 @pytest.mark.parametrize("fast", [True, False])
@@ -42,5 +42,5 @@ def test_a_faulty_kernel_fails_even_in_the_coarsest_dtype(model, monkeypatch, fa
         "scaled_dot_product_attention",
         lambda *tensors, attn_mask=None, is_causal=False, **options: real(*tensors, **options),
     )
-    outcome = attempt("", exercise.path_in, model, "cpu", "bf16", fast, 4)
+    outcome = attempt("", checks.path_in, model, "cpu", "bf16", fast, 4)
     assert not outcome.ok and "differ" in outcome.detail

@@ -15,8 +15,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import probedeck
 from families import ONLY_MENTIONS, save_family
-from probedeck.engine.backends.local import hardware, lessons, trainer, training
 from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.model import hardware
+from probedeck.engine.backends.local.training import examples, loop, step
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import TRIAL_QUESTION
 from probedeck.engine.core.settings import Settings
@@ -75,7 +76,7 @@ def train_here(store, task, model=None, **changes):
     return (
         folder,
         events,
-        lambda: training.train({"folder": str(folder.path)}, settings, Channel(events.append)),
+        lambda: loop.train({"folder": str(folder.path)}, settings, Channel(events.append)),
     )
 
 
@@ -87,8 +88,8 @@ def train_briefly(store, model, pause=False, settings=None, rows=ROWS, **changes
     folder = create(store, fitted(finetune.plan_file(data, None, None, recipe, settings)))
     if pause:
         (stopped := Channel(events.append)).stop.set()
-        assert not training.train({"folder": str(folder.path)}, settings, stopped)
-    assert training.train({"folder": str(folder.path)}, settings, Channel(events.append))
+        assert not loop.train({"folder": str(folder.path)}, settings, stopped)
+    assert loop.train({"folder": str(folder.path)}, settings, Channel(events.append))
     return folder.path / "last", events
 
 
@@ -117,7 +118,7 @@ def test_a_resume_keeps_its_precision_and_refuses_other_weights(store, task, tmp
 
     def resume(**began_with):
         given = {"folder": str(folder.path), "began_with": began_with}
-        return training.train(given, settings, Channel(events.append))
+        return loop.train(given, settings, Channel(events.append))
 
     revision = Local(settings.model, fast=False).identity["revision"]
     save_model(tmp_path / "m", seed=1)
@@ -143,12 +144,12 @@ def test_a_lesson_goes_on_from_the_prompt_that_writing_gets(tmp_path):
 
     def lesson(**settings):
         encoder = Local(model, mode="score", fast=False, **settings).backend.encoder
-        return lessons.lessons_of(encoder, [example])[0]
+        return examples.lessons_of(encoder, [example])[0]
 
     templated = lesson()
     assert words.decode(templated.prompt) == "[user]Who </s>[assistant]" and templated.as_asked
     assert words.decode(templated.reply) == "<mask>to</s>"
-    assert "Remove any space" in lessons._run_together([lesson(chat="off")])
+    assert "Remove any space" in examples._run_together([lesson(chat="off")])
 
 
 def test_a_run_is_told_how_it_departs_from_its_models_training(store, tmp_path):
@@ -192,7 +193,7 @@ def test_a_finetune_that_began_with_other_prompts_is_not_resumed(store, task, ch
 
     def resume(thinking):
         given = {"folder": str(folder.path), "began_with": {"chat": True, "thinking": thinking}}
-        return training.train(given, Settings(chat_model), Channel(lambda _: None))
+        return loop.train(given, Settings(chat_model), Channel(lambda _: None))
 
     with pytest.raises(ProbedeckError, match="into the chat template differently"):
         resume("off")
@@ -259,14 +260,14 @@ def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one
 
 def test_a_nan_loss_stops_training_and_keeps_the_last_good_checkpoint(store, task, monkeypatch):
     folder, events, train = train_here(store, task, save_steps=1)
-    step = training.Trainer.training_step
+    step = loop.Trainer.training_step
 
     def poisoned(self, model, *rest):
         if self.state.global_step == 2:
             model.model.decoder.layernorm_embedding.bias.data[0] = torch.nan
         return step(self, model, *rest)
 
-    monkeypatch.setattr(training.Trainer, "training_step", poisoned)
+    monkeypatch.setattr(loop.Trainer, "training_step", poisoned)
     with pytest.raises(ProbedeckError, match=r"at step 3.*checkpoint-2"):
         train()
     kept = load_file(folder.path / "checkpoints/checkpoint-2/model.safetensors")
@@ -361,14 +362,14 @@ def test_running_out_of_memory_leaves_an_adapters_training_as_it_was(
     recipe = {"max_steps": 3, "batch_size": 4, "lora": 2, "select": "loss", "clip": 0.5}
     roomy, _, train = train_here(store, task, model, **recipe)
     assert train()
-    loss = trainer.summed_loss
+    loss = step.summed_loss
 
     def cramped(model, batch, filler):
         if len(batch["labels"]) > 1 or not model.is_gradient_checkpointing:
             raise torch.OutOfMemoryError
         return loss(model, batch, filler)
 
-    monkeypatch.setattr(trainer, "summed_loss", cramped)
+    monkeypatch.setattr(step, "summed_loss", cramped)
     tight, events, train = train_here(store, task, model, **recipe)
     assert train()
     warnings = " ".join(e["text"] for e in events if e["event"] == "warning")
@@ -384,7 +385,7 @@ def test_gradients_pass_through_packed_weights_after_a_validation(store, task, t
     settings = Settings(save_model(tmp_path / "m", "llama", **sizes), quantize="4bit", dtype="bf16")
     recipe = {"max_steps": 1, "batch_size": 2, "lora": 2}
     folder = create(store, fitted(finetune.plan_file(task[0], None, None, recipe, settings)))
-    assert training.train({"folder": str(folder.path)}, settings, Channel(lambda _: None))
+    assert loop.train({"folder": str(folder.path)}, settings, Channel(lambda _: None))
     weights = load_file(folder.path / "last/adapter_model.safetensors")
     assert [name for name, tensor in weights.items() if not tensor.any()] == []
 
@@ -507,7 +508,7 @@ def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(
 
     store, plan = Store(cli.store), Plan(spec_of(folder), [], folder.table("items").after())
     plain = create(store, plan)
-    assert training.train({"folder": str(plain.path)}, plan.spec.settings, Channel(lambda _: None))
+    assert loop.train({"folder": str(plain.path)}, plan.spec.settings, Channel(lambda _: None))
     weights = [load_file(each.path / "last/adapter_model.safetensors") for each in (folder, plain)]
     torch.testing.assert_close(*weights, rtol=0, atol=1e-6)
 

@@ -9,8 +9,8 @@ import torch
 import families
 from families import ALWAYS_THINKS, CHATML, GEMMA, HARMONY, MISTRAL, QWEN3, QWEN3_5, save_family
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.sources import TRAINED_AS, as_trained, uses_chat_template
-from probedeck.engine.backends.local.template import Template
+from probedeck.engine.backends.local.model.sources import TRAINED_AS, as_trained, uses_chat_template
+from probedeck.engine.backends.local.tokens.chat_template import Template
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import TRIAL_QUESTION, ChatFormat
 from probedeck.engine.core.settings import Settings

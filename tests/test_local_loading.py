@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 
 from families import save_family
 from probedeck.engine.backends.devices import weight_bytes
-from probedeck.engine.backends.local import precision, sources
-from probedeck.engine.backends.local.monitor import SkippedSteps
+from probedeck.engine.backends.local.model import precision, sources
+from probedeck.engine.backends.local.training.monitor import SkippedSteps
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.errors import InputError
 from support import JOHN

@@ -5,9 +5,11 @@ import pytest
 import torch
 import transformers as hf
 
-from probedeck.engine.backends.local import continuous, kernels, pages, plain
-from probedeck.engine.backends.local.fast import choose_path
-from probedeck.engine.backends.local.plain import PlainPath
+from probedeck.engine.backends.local.fast import continuous, pages
+from probedeck.engine.backends.local.fast.paths import choose_path
+from probedeck.engine.backends.local.inference import plain
+from probedeck.engine.backends.local.inference.plain import PlainPath
+from probedeck.engine.backends.local.model import kernels
 from probedeck.engine.core.backend import Request
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
@@ -95,7 +97,7 @@ def use_kernel(monkeypatch, kernel):
 @pytest.mark.parametrize("family", sorted(set(ARCHITECTURES) - {"bert"}))
 def test_every_architecture_matches_a_plain_loop(tmp_path, monkeypatch, family, fast, kernel):
     use_kernel(monkeypatch, kernel)
-    monkeypatch.setattr("probedeck.engine.backends.local.fast.ENOUGH_TOKENS", 40)
+    monkeypatch.setattr("probedeck.engine.backends.local.fast.paths.ENOUGH_TOKENS", 40)
     chance, prompts = random.Random(family), [[]]
     for _ in range(24):  # Branching from each other, from 1 to 60 tokens, past the sliding windows.
         base = chance.choice(prompts)

@@ -5,7 +5,7 @@ import torch
 
 from families import save_family
 from pretended import pretended_gpus
-from probedeck.engine.backends.local import attention
+from probedeck.engine.backends.local.fast import attention
 from probedeck.engine.core.backend import Request
 from probedeck.errors import DeviceError, InputError
 from support import JOHN

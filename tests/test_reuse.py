@@ -7,19 +7,19 @@ import pytest
 import torch
 
 from families import save_family
-from probedeck.engine.backends.local import (
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.fast import (
     attention,
+    bf16_products,
     continuous,
-    kernels,
     pages,
-    rough,
-    sampling,
     statepath,
     triepath,
 )
-from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.decoding import Chooser, Generation, Writing
-from probedeck.engine.backends.local.encoding import Encoded
+from probedeck.engine.backends.local.inference import sampling
+from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
+from probedeck.engine.backends.local.model import kernels
+from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.settling import is_settled
@@ -141,7 +141,7 @@ def test_rough_products_leave_near_ties_to_fp32(tiny_gpt, monkeypatch):
     if "onednn" not in kernels.matrix_throughputs(1, 1, torch.bfloat16):
         pytest.skip("oneDNN has no bf16 on this processor")
     monkeypatch.setattr(kernels, "_bf16_is_faster", lambda: True)
-    monkeypatch.setattr(rough, "MARGIN", 2.0)
+    monkeypatch.setattr(bf16_products, "MARGIN", 2.0)
     prompts, options = [f"{a} {b}" for a in WORDS for b in WORDS[:3]], ["Casey", "Avery"]
     exact = Local(tiny_gpt, mode="score").ask(prompts, options)
     local = Local(tiny_gpt, mode="score", products="bf16")
@@ -163,7 +163,7 @@ def test_rough_scores_are_named_without_loading_and_redone_under_any_rule(tiny_g
     item = Encoded(Request("", "", ["a", "bcde"]), "", [1], [[5], [6, 7]])
     # Close by the sum, by the token, by the character, and by none.
     for other, close in ((-2.1, True), (-4.1, True), (-8.1, True), (-6.0, False)):
-        assert rough._is_close(item, [[-2.0], [other / 2] * 2]) == close
+        assert bf16_products._is_close(item, [[-2.0], [other / 2] * 2]) == close
 
 
 def test_the_cache_gives_way_before_the_batch_does(tiny_gpt, monkeypatch):

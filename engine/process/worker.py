@@ -84,7 +84,7 @@ class Worker:
                     "machine needs a --store on a disk that both share."
                 )
             with self._starting_torch():
-                from probedeck.engine.backends.local.training import train
+                from probedeck.engine.backends.local.training.loop import train
 
             return train(task, settings, self._channel, self._lend)
         backend = self._backend = self._backend or self._new_backend(settings)

@@ -182,7 +182,7 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
         settings = providers.checked(settings)
     elif Path(settings.model).is_absolute() and not kinds & {"pair", "passage"}:
-        from probedeck.engine.backends.local.sources import as_trained
+        from probedeck.engine.backends.local.model.sources import as_trained
 
         settings = as_trained(settings)
     if settings.max_new_tokens:
@@ -194,7 +194,7 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
 def _is_chat(settings: Settings) -> bool:
     if settings.provider != "local":
         return settings.endpoint == "chat"
-    from probedeck.engine.backends.local.sources import uses_chat_template
+    from probedeck.engine.backends.local.model.sources import uses_chat_template
 
     return uses_chat_template(settings)
 

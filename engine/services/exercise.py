@@ -68,7 +68,7 @@ def _chosen(device: str | None) -> list[str]:
 
 
 def _in_torch(folder: Path, chosen: list[str]) -> Iterator[Outcome]:
-    module = "probedeck.engine.backends.local.exercise"
+    module = "probedeck.engine.backends.local.selftest.checks"
     with subprocess.Popen(
         [sys.executable, "-P", "-m", module, str(folder), *chosen],
         env=protocol.WORKER_DEFAULTS | protocol.shell_environment() | {"HF_HUB_OFFLINE": "1"},

@@ -8,33 +8,34 @@ from typing import Any
 import torch
 import transformers
 
-from probedeck.engine.backends.local import batching, precision, responses
-from probedeck.engine.backends.local.checkpoint import (
+from probedeck.engine.backends.local.fast.bf16_products import NOT_ROUGH, ROUGH, RoughScorer
+from probedeck.engine.backends.local.fast.paths import choose_path
+from probedeck.engine.backends.local.fast.running import Runner, Scorer, Writer
+from probedeck.engine.backends.local.inference import batching, responses
+from probedeck.engine.backends.local.inference.decoding import Generation, Writing
+from probedeck.engine.backends.local.inference.inspection import insight, tokenization
+from probedeck.engine.backends.local.inference.passages import PassageScorer
+from probedeck.engine.backends.local.inference.plain import PlainPath, TokenScores
+from probedeck.engine.backends.local.model import precision
+from probedeck.engine.backends.local.model.checkpoint import (
     Checkpoint,
     resolve_revision,
     use_plain_decoding,
 )
-from probedeck.engine.backends.local.decoding import Generation, Writing
-from probedeck.engine.backends.local.encoding import Encoded, Encoder
-from probedeck.engine.backends.local.fast import choose_path
-from probedeck.engine.backends.local.hardware import (
+from probedeck.engine.backends.local.model.hardware import (
     is_out_of_memory,
     pick_device,
     release_memory,
     trim_heap,
 )
-from probedeck.engine.backends.local.insight import insight, tokenization
-from probedeck.engine.backends.local.passages import PassageScorer
-from probedeck.engine.backends.local.plain import PlainPath, TokenScores
-from probedeck.engine.backends.local.rough import NOT_ROUGH, ROUGH, RoughScorer
-from probedeck.engine.backends.local.running import Runner, Scorer, Writer
-from probedeck.engine.backends.local.survey import (
+from probedeck.engine.backends.local.preflight import (
     chat_mistakes,
     corrections,
     departures,
     facts,
     lost_text,
 )
+from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import Channel, Doc, Request, Responses
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
 from probedeck.engine.core.settings import Settings

@@ -1,8 +1,8 @@
 """One answer of a local model, reported token by token. It is written just as a run's would be."""
 
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.decoding import Generation, on_token
-from probedeck.engine.backends.local.responses import said
+from probedeck.engine.backends.local.inference.decoding import Generation, on_token
+from probedeck.engine.backends.local.inference.responses import said
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 

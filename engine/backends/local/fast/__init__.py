@@ -1,0 +1,1 @@
+"""The fast paths, which compute what prompts and options share only once."""

@@ -1,0 +1,181 @@
+"""The fast paths, which compute what prompts and options share only once."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from probedeck.engine.backends.local.fast.packed import Unsupported
+from probedeck.engine.backends.local.fast.statepath import STEP, StatePath
+from probedeck.engine.backends.local.fast.triepath import TriePath
+from probedeck.engine.backends.local.inference.decoding import (
+    Chooser,
+    Generation,
+    Writing,
+    tie_margin,
+)
+from probedeck.engine.backends.local.inference.plain import (
+    PlainPath,
+    decoder_start,
+    pad,
+)
+from probedeck.engine.backends.local.model.hardware import is_out_of_memory
+from probedeck.engine.backends.local.model.kernels import speed_up
+from probedeck.engine.backends.local.tokens.encoding import Encoded
+from probedeck.engine.core.backend import Request
+
+ENOUGH_TOKENS = 384
+"""For a CPU's matrix kernel to reach its full speed."""
+_CROSS_PROJECTIONS = (
+    "EncDecAttention.k",
+    "EncDecAttention.v",
+    "encoder_attn.k_proj",
+    "encoder_attn.v_proj",
+)
+
+
+class SharedEncoderPath(PlainPath):
+    """Options share the encoder's keys and values too, and finished rows leave the batch."""
+
+    name = "shared-encoder"
+
+    def encode(self, batch: list[Encoded]) -> tuple[Any, Any]:
+        """On a CPU, padding costs as much as text, so the encoder takes like lengths together."""
+        if self.model.device.type != "cpu":
+            return super().encode(batch)
+        lengths = [len(each.context) for each in batch]
+        groups: list[list[int]] = [[]]
+        for length, rows in groupby(
+            sorted(range(len(batch)), key=lengths.__getitem__), lengths.__getitem__
+        ):
+            if len(groups[-1]) * length >= ENOUGH_TOKENS:
+                groups.append([])
+            groups[-1] += rows
+        _, mask = pad([each.context for each in batch], self.model.device)
+        states = None
+        for group in groups:
+            part, _ = super().encode([batch[row] for row in group])
+            states = part.new_zeros((*mask.shape, part.shape[2])) if states is None else states
+            states[group, : part.shape[1]] = part
+        return states, mask
+
+    def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
+        with self._projecting_once(states, owners):
+            return super().decode(states, mask, owners, decoder_ids)
+
+    @contextmanager
+    def _projecting_once(self, states: Any, owners: list[int]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for name, module in self.model.named_modules():
+                if name.endswith(_CROSS_PROJECTIONS) and len(owners) > len(states):
+                    hooks.enter_context(module.register_forward_pre_hook(lambda *_: states))
+                    hooks.enter_context(module.register_forward_hook(lambda *a: a[2][owners]))
+            yield
+
+    def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
+        chooser, generations = (
+            Chooser(self.model, self.tokenizer, writing),
+            [*map(Generation, batch)],
+        )
+        states, mask = self.encode(batch)
+        rows, memory = generations, None
+        ids = torch.tensor([decoder_start(self.model)] * len(batch), device=mask.device)
+        for _step in range(writing.limit):
+            output = self.model(
+                encoder_outputs=(states,),
+                attention_mask=mask,
+                decoder_input_ids=ids,
+                use_cache=True,
+                **{self.cache_name: memory},
+            )
+            memory = output["cache" if "cache" in output else "past_key_values"]
+            ids = torch.tensor(chooser.choose(rows, output.logits[:, -1]), device=ids.device)[
+                :, None
+            ]
+            going = [index for index, row in enumerate(rows) if not row.ended]
+            if not going:
+                break
+            if len(going) <= 0.75 * len(rows):  # Shrinking copies the cache, so not for a few.
+                memory.batch_select_indices(torch.tensor(going))
+                states, mask, ids = states[going], mask[going], ids[going]
+                rows = [rows[index] for index in going]
+        return generations
+
+
+def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
+    """The fast path if it gives the plain one's results on this model, else why it does not."""
+    kinds: dict[str, type[PlainPath]] = {"causal": TriePath, "seq2seq": SharedEncoderPath}
+    kind = kinds.get(plain.kind)
+    if kind is None:
+        return plain, "masked models have none"
+    kind = StatePath if kind is TriePath and plain.traits.recurrent else kind
+    try:
+        expected = _try_probes(plain)
+    except Exception as error:
+        return plain, _cause(error)
+    fast = kind(plain.model, plain.kind, plain.tokenizer)
+    why_not = _known_objection(plain) or _objection(fast, expected)
+    path = plain if why_not else fast
+    with ExitStack() as undo:
+        kernel = speed_up(plain.model, undo)
+        if _objection(path, expected) is None:
+            path.kernel = kernel
+            undo.pop_all()
+    return path, why_not
+
+
+def _known_objection(plain: PlainPath) -> str | None:
+    return "its attention counts places in the batch" if plain.traits.counts_places else None
+
+
+def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str | None:
+    try:
+        own_scores, own_texts = _try_probes(path)
+    except Exception as error:  # An architecture can differ from the known ones in any way.
+        return _cause(error)
+    scores, texts = expected
+    margin = tie_margin(path.model.dtype) * (1 if path.model.dtype == torch.float32 else 4)
+    if torch.allclose(scores, own_scores, rtol=0, atol=margin) and all(
+        a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
+    ):
+        return None
+    return "its results differ from the plain path's"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    traceback.print_exception(error)  # For the log, in case the fault is ours.
+    if is_out_of_memory(error):
+        return "memory ran out while checking it"
+    return f"this architecture does not allow it ({type(error).__name__})"
+
+
+def _try_probes(path: PlainPath) -> tuple[Any, list[Generation]]:
+    probes = _probes(len(path.tokenizer))
+    if path.kind == "causal" and path.traits.recurrent:
+        prefix = (probes[0].context * STEP)[:STEP]
+        probes = [replace(each, context=prefix + each.context) for each in probes[:2]]
+    try:
+        with torch.inference_mode():
+            if isinstance(path, StatePath):
+                path.check_that_states_are_read(probes[0].context[:8])
+            path.expect(probes)
+            scores = [value for item in path.score(probes) for each in item for value in each]
+            return torch.tensor(scores), path.generate(probes, 3, 0.0)
+    finally:
+        path.give_way()  # The next check must compute everything anew.
+
+
+def _probes(vocabulary: int) -> list[Encoded]:
+    """Prompts that branch from each other at different depths."""
+    ids = [(vocabulary // 7 + 31 * step) % vocabulary for step in range(16)]
+    contexts = [ids[:5], ids[:3] + ids[8:10], ids[:2] + ids[10:12], ids[12:14]]
+    options = [[ids[6]], ids[14:16], ids[7:9]]
+    return [
+        Encoded(Request(str(n), "", []), "", context, options) for n, context in enumerate(contexts)
+    ]

@@ -1,0 +1,1 @@
+"""Scoring and writing through a model's ordinary interface, which suits any model."""

@@ -1,0 +1,86 @@
+"""What a local model makes of one prompt: its tokens, and what it expects next."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference.plain import decoder_start
+from probedeck.engine.backends.local.inference.responses import pieces, written
+from probedeck.engine.backends.local.tokens.encoding import Encoder
+from probedeck.engine.core.backend import Doc, Request
+
+TOP_TOKENS = 10
+GLANCE = 64
+"""The most tokens that are written for the view of a prompt."""
+
+
+def tokenization(encoder: Encoder, requests: list[Request]) -> Doc:
+    """Facts about a sample of items that the prompt checks need."""
+    scored = encoder.encode(requests, scoring=True)
+    before = encoder.inputs(
+        [each.text if encoder.chat else each.text.rstrip(" ") for each in scored]
+    )
+    continued = encoder.kind != "masked" and requests[0].kind != "passage"
+    spanning = (len(e.context) < len(ids) for e, ids in zip(scored, before, strict=True))
+    firsts = [[tokens[0] for tokens in each.continuations if tokens] for each in scored]
+    choices = encoder.kind != "masked" and requests[0].kind == "choice"
+    return {
+        "longest_option": max((len(t) for each in scored for t in each.continuations), default=0),
+        "spanning": sum(spanning) if continued else 0,
+        "sharing_first_token": sum(len(set(own)) < len(own) for own in firsts) if choices else 0,
+        "chat_template_unused": bool(encoder.tokenizer.chat_template) and not encoder.chat,
+    }
+
+
+def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
+    tokenizer, model = encoder.tokenizer, path.model
+    (prompt,) = encoder.encode([request], scoring=False)
+    if request.kind == "passage" and encoder.kind == "causal":
+        (whole,) = encoder.encode([request], scoring=True)
+        prompt.context = whole.context + whole.continuations[0]
+    special = set(tokenizer.all_special_ids)
+    seen: Doc = {
+        "text": prompt.text,
+        "tokens": [
+            {"id": token, "text": text, "special": token in special}
+            for token, text in zip(prompt.context, pieces(tokenizer, prompt.context), strict=True)
+        ],
+        "top": [],
+        "options": [],
+    }
+    with torch.inference_mode():
+        if request.options:
+            (scored,) = encoder.encode([request], scoring=True)
+            seen["options"] = [
+                {
+                    "option": option,
+                    "tokens": pieces(tokenizer, ids),
+                    "probability": math.exp(sum(scores)),
+                }
+                for option, ids, scores in zip(
+                    request.options,
+                    scored.continuations,
+                    batching.score(path, [scored], 32)[0],
+                    strict=True,
+                )
+            ]
+        if encoder.kind == "masked" or not prompt.context:
+            return seen
+        inputs = {"input_ids": torch.tensor([prompt.context], device=model.device)}
+        if encoder.kind == "seq2seq":
+            inputs["decoder_input_ids"] = torch.tensor([decoder_start(model)], device=model.device)
+        following = model(**inputs).logits[0, -1, : len(tokenizer)].float().softmax(-1)
+        values, ids = following.topk(min(TOP_TOKENS, len(following)))
+        # A glance at a prompt should not wait for a long thought or reply.
+        brief = prompt.thinking and replace(prompt.thinking, budget=0)
+        (reply,) = path.generate([replace(prompt, thinking=brief)], min(limit, GLANCE), 0.0)
+    seen["top"] = list(zip(pieces(tokenizer, ids.tolist()), values.tolist(), strict=True))
+    response = written(tokenizer, model.dtype, prompt, reply)
+    seen["output"] = response.get("output") or response.get("thinking", "")
+    if request.options and scored.text == prompt.text:
+        firsts = list({tokens[0] for tokens in scored.continuations})
+        seen["option_mass"] = following[firsts].sum().item()
+    return seen

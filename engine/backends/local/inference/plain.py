@@ -1,0 +1,208 @@
+"""The plain path: padded batches through a model's ordinary interface. It suits any model."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
+from probedeck.engine.backends.local.model.memory import Room, batch_room
+from probedeck.engine.backends.local.model.traits import Traits
+from probedeck.engine.backends.local.tokens.encoding import Encoded, Tokens
+from probedeck.engine.backends.local.tokens.masking import pseudo_scores
+
+SHORT = 20
+"""An item counts as at least this many tokens."""
+FEW_OPTIONS = 4
+"""An item with more than this counts as several."""
+WRITING_COUNTS = 1 / 32
+"""How much a token that may be written counts towards a batch's size, against one of a prompt. It
+needs room only for its keys and values, and most replies end early."""
+WORTH_REGROUPING = 64
+"""After so many steps, it pays to read the unfinished replies again without those that ended."""
+TokenScores = list[list[float]]
+"""For each option, the log-probability of each of its tokens."""
+Wanted = Sequence[Sequence[Sequence[tuple[int, int]]]]
+"""For each item, option and token: a row of logits, and the token."""
+Picker = Callable[[Any, Wanted], list[TokenScores]]
+
+
+def pad(
+    rows: Sequence[Tokens], device: Any, filler: int = 0, left: bool = False
+) -> tuple[Any, Any]:
+    """Token ids and their attention mask."""
+    width = max(map(len, rows))
+
+    def filled(row: Tokens, value: int) -> Tokens:
+        gap = [value] * (width - len(row))
+        return gap + row if left else row + gap
+
+    ids = torch.tensor([filled(row, filler) for row in rows], device=device)
+    return ids, torch.tensor([filled([1] * len(row), 0) for row in rows], device=device)
+
+
+def pick_scores(logits: Any, wanted: Wanted) -> list[TokenScores]:
+    rows, tokens = zip(
+        *(pair for item in wanted for option in item for pair in option), strict=True
+    )
+    values = iter(logits.log_softmax(-1, dtype=torch.float32)[rows, tokens].tolist())
+    return [[[next(values) for _ in option] for option in item] for item in wanted]
+
+
+def decoder_start(model: Any) -> Tokens:
+    config = model.generation_config
+    forced = config.forced_bos_token_id
+    return [config.decoder_start_token_id, *([] if forced is None else [forced])]
+
+
+class PlainPath:
+    name = "plain"
+    kernel = "default"
+    largest_window = 1024
+    """How many items are sorted together."""
+
+    def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
+        self.model, self.kind, self.tokenizer = model, kind, tokenizer
+        self.traits = Traits.of(model)
+        self._filler = tokenizer.pad_token_id or 0
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._rooms: dict[int, Room] = {}
+
+    @cached_property
+    def cache_name(self) -> str:
+        """transformers is renaming this argument, a model at a time."""
+        known = inspect.signature(self.model.forward).parameters
+        return next(
+            (name for name in ("cache", "cache_params") if name in known), "past_key_values"
+        )
+
+    def expect(self, window: list[Encoded]) -> None:
+        """These are about to be cut into batches."""
+
+    def room(self, size: int) -> Room:
+        if size not in self._rooms:
+            self._rooms[size] = batch_room(self.model, size)
+        return self._rooms[size]
+
+    def review_memory(self, new_run: bool = False) -> None:
+        """Look again at how much is free."""
+        self._rooms.clear()
+
+    def give_way(self) -> bool:
+        """Drop what is kept from batch to batch. True if less will be kept from now on."""
+        return False
+
+    def batches(self, window: list[Encoded], size: int, limit: int = 0) -> list[list[Encoded]]:
+        """Like lengths together, and fewer items where they are long or have many options."""
+        batches: list[list[Encoded]] = []
+        rows, room = 0, min(self.room(size))
+        for each in sorted(window, key=lambda each: each.length):
+            own = max(1, math.ceil(len(each.continuations) / FEW_OPTIONS))
+            length = max(each.length + each.steps(limit) * WRITING_COUNTS, SHORT)
+            if not batches or rows + own > min(size, room / length):
+                batches.append([])
+                rows = 0
+            batches[-1].append(each)
+            rows += own
+        return batches
+
+    def options_at_once(self, each: Encoded, size: int) -> int:
+        return max(1, FEW_OPTIONS * min(self.room(size)) // max(each.length, SHORT))
+
+    def generate(self, batch: list[Encoded], limit: int, temperature: float) -> list[Generation]:
+        return self.write(batch, Writing(limit, temperature))
+
+    def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
+        chooser = Chooser(self.model, self.tokenizer, writing)
+        generations = [*map(Generation, batch)]
+        while going := [each for each in generations if not each.ended]:
+            self._go_on(going, chooser)
+        return generations
+
+    def _go_on(self, going: list[Generation], chooser: Chooser) -> None:
+        """Until one reply has filled the context, since even an ended row takes positions."""
+        causal = self.kind == "causal"
+        forced = 0 if causal else len(decoder_start(self.model)) - 1
+        rows = [each.prompt.context + each.tokens for each in going]
+        ids, mask = pad(rows, self.model.device, self._filler, left=causal)
+
+        def force_choice(so_far: Any, logits: Any) -> Any:
+            if so_far.shape[1] <= forced:
+                return logits
+            chosen = torch.tensor(chooser.choose(going, logits), device=logits.device)
+            return torch.zeros_like(logits).scatter_(1, chosen[:, None], 1.0)
+
+        def ended(so_far: Any, *_: Any, **__: Any) -> Any:
+            done = torch.tensor([each.ended for each in going], device=so_far.device)
+            is_late = causal and so_far.shape[1] - ids.shape[1] >= WORTH_REGROUPING
+            return done | (is_late and 2 * done.sum() >= len(going))
+
+        steps = min(each.prompt.room - len(each.tokens) for each in going)
+        # Phi-3 discards its cache at this length, and transformers 5.17 then loses the prompt.
+        if (before := self.traits.alone_past + 1 - ids.shape[1]) > 0:
+            steps = min(steps, before)
+        self.model.generate(
+            input_ids=ids,
+            attention_mask=mask,
+            max_new_tokens=min(steps, going[0].prompt.steps(chooser.writing.limit)) + forced,
+            pad_token_id=self._filler,
+            logits_processor=[force_choice],
+            stopping_criteria=[ended],
+        )
+
+    def score(self, batch: list[Encoded], pick: Picker = pick_scores) -> list[TokenScores]:
+        if self.kind == "masked":
+            token = self.tokenizer.mask_token_id
+            return [[pseudo_scores(self.model, token, m) for m in each.masked] for each in batch]
+        return self.score_after(batch, pick, None)
+
+    def score_after(
+        self, batch: list[Encoded], pick: Picker, state: Callable[[int], dict[str, Any]] | None
+    ) -> list[TokenScores]:
+        """`state` gives the arguments with which so many rows go on from an earlier text."""
+        seq2seq = self.kind == "seq2seq"
+        # Options that differ in their last token alone share a row.
+        rows: dict[tuple[int, tuple[int, ...]], int] = {}
+        places: dict[tuple[int, int], int] = {}
+        wanted = []
+        for index, each in enumerate(batch):
+            start = decoder_start(self.model) if seq2seq else each.context
+            options = []
+            for tokens in each.continuations:
+                row = rows.setdefault((index, (*start, *tokens[:-1])), len(rows))
+                options.append(
+                    [
+                        (places.setdefault((row, position), len(places)), token)
+                        for position, token in enumerate(tokens, len(start) - 1)
+                    ]
+                )
+            wanted.append(options)
+        # On the right, padding can neither be attended to nor shift a position.
+        ids, mask = pad([list(tokens) for _, tokens in rows], self.model.device, self._filler)
+        at_rows, positions = map(list, zip(*places, strict=True))
+        given = state(len(rows)) if state else {"attention_mask": mask, "use_cache": False}
+        if seq2seq:
+            logits = self.decode(*self.encode(batch), [index for index, _ in rows], ids)
+        elif self._keeps_logits:
+            kept = sorted(set(positions))
+            positions = [kept.index(position) for position in positions]
+            # A list suits any device; a tensor would be on the wrong one in a spread model.
+            logits = self.model(ids, logits_to_keep=kept, **given).logits
+        else:
+            logits = self.model(ids, **given).logits
+        return pick(logits[at_rows, positions], wanted)
+
+    def encode(self, batch: list[Encoded]) -> tuple[Any, Any]:
+        ids, mask = pad([each.context for each in batch], self.model.device, self._filler)
+        return self.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state, mask
+
+    def decode(self, states: Any, mask: Any, owners: list[int], decoder_ids: Any) -> Any:
+        return self.model(
+            encoder_outputs=(states[owners],),
+            attention_mask=mask[owners],
+            decoder_input_ids=decoder_ids,
+            use_cache=False,
+        ).logits

@@ -1,0 +1,1 @@
+"""Finding and loading a model: its files, its precision, its adapters and its devices."""

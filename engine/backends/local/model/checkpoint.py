@@ -1,0 +1,258 @@
+"""A model on the hub or in a folder: its configuration, its tokenizer, and loading it."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tqdm import tqdm
+from transformers.models.auto import modeling_auto
+
+from probedeck.engine.backends.devices import weight_bytes
+from probedeck.engine.backends.local.model import hardware, precision
+from probedeck.engine.backends.local.model.adapters import Adapter
+from probedeck.engine.backends.local.model.load_errors import explaining
+from probedeck.engine.backends.local.model.sources import (
+    folder_digest,
+    hub_config,
+    optional_file,
+    training_of,
+)
+from probedeck.engine.core.backend import Channel, Doc
+from probedeck.errors import DeviceError, InputError
+
+_WRAPPERS = {
+    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    "AutoModelForMultimodalLM": modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+}
+
+
+def resolve_revision(model: str, revision: str | None) -> str:
+    """The hub's commit, or a digest of a folder's files."""
+    if os.path.isabs(model):
+        return folder_digest(Path(model))
+    return hub_config(model, revision).parent.name
+
+
+class Checkpoint:
+    """A model's configuration and tokenizer. The weights load only on request."""
+
+    def __init__(self, name: str, revision: str, channel: Channel) -> None:
+        self.name, self.revision, self._channel = name, revision, channel
+        self.on_hub = not os.path.isabs(name)
+        transformers.logging.set_verbosity_error()
+        with explaining(self.name):
+            self.adapter = Adapter.find(name, revision)
+            self.base = name, revision
+            """The whole model: this one, or the one that this adapter changes."""
+            if adapter := self.adapter:
+                self.base = adapter.base, resolve_revision(adapter.base, adapter.base_revision)
+            self.config = transformers.AutoConfig.from_pretrained(**_source(*self.base))
+            self.tokenizer = self._load_tokenizer()
+        self.kind = self._kind()
+        self.trial: str | None = training_of(name).get("trial")
+        """What a finetuned model showed of its thinking before it learnt: it was trained so."""
+
+    def _load_tokenizer(self) -> Any:
+        own = self.adapter and optional_file(self.name, self.revision, "tokenizer_config.json")
+        where = (self.name, self.revision) if own else self.base
+        # Where mistral-common is installed, its own format would take over, without a template.
+        options = {"mistral_format": False} if "stral" in self.config.model_type else {}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            **_source(*where), config=self.config, **options
+        )
+        if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
+            raise InputError(f"{where[0]} has no tokenizer files. Save its tokenizer beside it.")
+        # A multimodal model's template may have been saved with its processor alone.
+        lacking = self.config.get_text_config() is not self.config and not tokenizer.chat_template
+        if lacking and (file := optional_file(*self.base, "chat_template.json")):
+            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
+        return tokenizer
+
+    def _kind(self) -> str:
+        family = self.config.model_type
+        if self.config.is_encoder_decoder:
+            return "seq2seq"
+        masked = family in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        if masked and not getattr(self.config, "is_decoder", False):
+            return "masked"
+        return "causal"
+
+    @property
+    def base_name(self) -> str:
+        return "{}@{:.12}".format(*self.base)
+
+    @cached_property
+    def context_length(self) -> int | None:
+        """Positions that the model has, or else the length its tokenizer was released with."""
+        config = self.config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
+        for name, layer in self._empty_model.named_modules():
+            padding = getattr(layer, "padding_idx", None)
+            if name.endswith("embeddings.position_embeddings") and padding is not None:
+                positions = len(layer.weight) - padding - 1  # RoBERTa counts on from its padding.
+        declared = self.tokenizer.model_max_length
+        limits = [n for n in (positions, declared) if isinstance(n, int) and 0 < n < 10**8]
+        if not limits:
+            return None
+        return min(limits) if self.kind == "masked" else limits[0]
+
+    @cached_property
+    def known_tokens(self) -> int | None:
+        """How many tokens have an embedding, where that is fewer than the tokenizer has."""
+        size = getattr(self.config.get_text_config(), "vocab_size", None)
+        return size if size and size < len(self.tokenizer) and not self.adapter else None
+
+    @cached_property
+    def end_tokens(self) -> list[int]:
+        """Those at which its configuration says that writing stops."""
+        ends = transformers.GenerationConfig.from_model_config(self.config).eos_token_id
+        with explaining(self.name):
+            if file := optional_file(*self.base, "generation_config.json"):
+                ends = json.loads(file.read_bytes()).get("eos_token_id")
+        return ends if isinstance(ends, list) else [ends] * (ends is not None)
+
+    @cached_property
+    def _auto_class(self) -> Any:
+        family = self.config.model_type
+        if self.kind == "masked":
+            return transformers.AutoModelForMaskedLM
+        if self.kind == "seq2seq":
+            known = {
+                "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+            }
+        elif self.adapter and any(".language_model." in key for key in self.adapter.weights()):
+            known = _WRAPPERS  # It was trained inside the wrapper, and names its weights so.
+        else:
+            known = {"AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES}
+            known |= _WRAPPERS
+        for name, families in known.items():
+            if family in families:
+                return getattr(transformers, name)
+        raise InputError(f"{self.name} is a {family} model, not a language model. Choose another.")
+
+    @cached_property
+    def _empty_model(self) -> Any:
+        """From the configuration alone, so before any weights are downloaded."""
+        config = deepcopy(self.config)
+        if self._auto_class is transformers.AutoModelForCausalLM:
+            wanted = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].config_class
+            config = config if isinstance(config, wanted) else config.get_text_config()
+        with explaining(self.name), torch.device("meta"):
+            return self._auto_class.from_config(config, trust_remote_code=False)
+
+    def count_parameters(self) -> int:
+        return int(self.weigh()["parameters"])
+
+    def weigh(self) -> Doc:
+        """What `weight_bytes` needs to know."""
+        empty = self._empty_model
+        # T5 1.1 and flan-T5 are built with a tied head, and get their own only from the weights.
+        own_head = not getattr(self.config, "scale_decoder_outputs", True)
+        linear, experts = precision.quantizable(empty)
+        method, bits = precision.saved_quantization(self.config) or (None, None)
+        packed = {None: linear, "bitsandbytes": linear, "mxfp4": experts}
+        return {
+            "kind": self.kind,
+            "parameters": empty.num_parameters() + (own_head and empty.lm_head.weight.numel()),
+            "quantizable": packed.get(method, linear + experts),
+            "lora_width": sum(sum(layer.weight.shape) for layer in precision.linear_layers(empty)),
+            "method": method,
+            "bits": bits,
+        }
+
+    def quantized(self, quantize: str | None) -> str | None:
+        """How the weights will be packed, for the signature."""
+        saved = precision.saved_quantization(self.config)
+        if saved and saved[0] not in precision.methods():  # It would load as if it were not.
+            raise InputError(
+                f"{self.name} is quantised in a way that transformers {transformers.__version__} "
+                f"does not know ({saved[0]}). Serve it with its own tools and use --base-url."
+            )
+        if saved and quantize:
+            raise InputError(f"{self.name} is quantised already. Leave out --quantize.")
+        return "{}-{}bit".format(*saved) if saved else quantize and f"bitsandbytes-{quantize}"
+
+    def load_model(self, dtype: str, device: str, quantize: str | None = None) -> Any:
+        packed, options = self.quantized(quantize), precision.quantization(quantize, dtype)
+        weighed = self.weigh()
+        bits = int(quantize[0]) if quantize else weighed["bits"]
+        size = weight_bytes(weighed, precision.DTYPES[dtype].itemsize, bits)
+        hardware.check_fit(self.name, size, device)
+        options |= hardware.placement(device) | _source(*self.base)
+        # Else, on a GPU, transformers downloads compiled code that the signature would not name.
+        options["use_kernels"] = False
+        if packed and device == "cpu":
+            options["device_map"] = "cpu"  # Else a quantiser takes the first GPU.
+        if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
+            options["attn_implementation"] = "eager"  # SDPA drops the cap without a word.
+        precision.keep_fp32_whole()
+        self._channel.activity("loading the model")
+        with _progress(self._channel) as bar, explaining(self.name):
+            model, report = self._auto_class.from_pretrained(
+                dtype=precision.DTYPES[dtype], tqdm_class=bar, output_loading_info=True, **options
+            )
+            if missing := sorted(report["missing_keys"]):
+                raise InputError(
+                    f"{self.base[0]} lacks {len(missing)} of a {self.kind} language model's "
+                    f"weights, such as {missing[0]}, so its answers would be random. Check that "
+                    "it is a language model, saved whole."
+                )
+            if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
+                raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
+            if self.adapter:
+                whole = dtype == "fp32" and not packed and "+" not in device
+                model = self.adapter.apply(model, merge=whole)
+        self._channel.activity(None)
+        return model.eval()
+
+
+def _source(name: str, revision: str) -> Doc:
+    return {
+        "pretrained_model_name_or_path": name,
+        "revision": None if os.path.isabs(name) else revision,
+        "trust_remote_code": False,
+    }
+
+
+@contextmanager
+def _progress(channel: Channel) -> Iterator[Any]:
+    class Bar(tqdm):  # type: ignore[misc]
+        """Reports to the supervisor instead of drawing."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)
+            options |= {"disable": False, "file": io.StringIO(), "mininterval": 0.3}
+            super().__init__(*arguments, **options)
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.total and self.unit == "B":
+                channel.activity(f"downloading {self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
+            elif self.total and "Loading" in self.desc:
+                channel.activity(f"loading the model, {self.n / self.total:.0%}")
+
+    transformers.logging.set_tqdm_hook(lambda _, arguments, options: Bar(*arguments, **options))
+    try:
+        yield Bar
+    finally:
+        transformers.logging.set_tqdm_hook(None)
+
+
+def use_plain_decoding(model: Any, ends: list[int] | None = None) -> None:
+    """Drop a checkpoint's beams, penalties and n-gram bans, and keep its special tokens.
+
+    `ends` replaces the tokens at which writing stops."""
+    kept = ("bos", "eos", "pad", "decoder_start", "forced_bos")
+    tokens = {
+        f"{n}_token_id": getattr(model.generation_config, f"{n}_token_id", None) for n in kept
+    }
+    if ends:
+        tokens["eos_token_id"] = ends
+    model.generation_config = transformers.GenerationConfig(**tokens)

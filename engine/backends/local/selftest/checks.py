@@ -1,0 +1,196 @@
+"""The checks of `doctor --exercise` that need torch. They print a line of JSON each."""
+
+import json
+import platform
+import random
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.inference.decoding import tie_margin
+from probedeck.engine.backends.local.model import hardware, precision
+from probedeck.engine.backends.local.selftest.random_models import VOCABULARY, save_random
+from probedeck.engine.core.backend import Channel, Doc, Request
+from probedeck.engine.core.outcome import NOT_RUN, Outcome, attempt, require, score_gap
+from probedeck.engine.core.settings import Settings
+from probedeck.version import __version__
+
+COMPARED = 24
+"""How many items are also run on the CPU, one at a time."""
+QUANTIZED_MARGINS = {"8bit": 1.0, "4bit": 4.0}
+
+
+class Loaded:
+    def __init__(self, model: str, **settings: Any) -> None:
+        self.events: list[Doc] = []
+        self.settings = Settings(model, max_new_tokens=4, **settings)
+        self.backend = LocalBackend(Channel(self.events.append))
+        self.backend.identify(self.settings)
+        self.backend.load(self.settings)
+
+    def answer(self, requests: list[Request], mode: str) -> list[Doc]:
+        batches = self.backend.answer(requests, replace(self.settings, mode=mode))
+        found = {key: response for batch in batches for key, response in batch.items()}
+        for response in found.values():
+            require("error" not in response, response.get("error", ""))
+        return [found[request.key] for request in requests]
+
+    def rate(self, requests: list[Request], mode: str) -> str:
+        start = time.perf_counter()
+        self.answer(requests, mode)
+        return f"{len(requests) / (time.perf_counter() - start):,.0f}"
+
+    def said(self, fact: str) -> Any:
+        return [e["facts"][fact] for e in self.events if fact in e.get("facts", ())][-1]
+
+
+def requests(count: int, options: int = 3) -> list[Request]:
+    """Prompts of 8 to 23 tokens, in fours that begin alike. Options have two tokens."""
+    chance = random.Random(0)
+
+    def words(length: int) -> str:
+        return " ".join(map(str, chance.sample(range(3, VOCABULARY), length)))
+
+    starts = [words(7) for _ in range(count)]
+    return [
+        Request(str(n), f"{starts[n // 4]} {words(1 + n % 16)}", [words(2) for _ in range(options)])
+        for n in range(count)
+    ]
+
+
+@cache
+def _reference(model: str) -> tuple[list[Doc], list[Doc]]:
+    plain = Loaded(model, device="cpu", fast=False, batch_size=1)
+    return plain.answer(requests(COMPARED), "score"), plain.answer(requests(COMPARED), "generate")
+
+
+def _agreement(loaded: Loaded, margin: float) -> str:
+    scores, texts = _reference(loaded.settings.model)
+    gap = score_gap(loaded.answer(requests(COMPARED), "score"), scores, margin)
+    for own, expected in zip(loaded.answer(requests(COMPARED), "generate"), texts, strict=True):
+        excused = own.get("near_tie") or loaded.settings.quantize
+        require(own["output"] == expected["output"] or excused, "The greedy text differs.")
+    return f"within {gap:.1g} nats"
+
+
+def versions(devices: list[str]) -> str:
+    parts = [f"probedeck {__version__}", f"Python {platform.python_version()}", platform.platform()]
+    parts += [f"{name} {version(name)}" for name in ("torch", "transformers", "accelerate")]
+    for device in map(hardware.pick_device, devices):
+        if device.startswith("cuda"):
+            gpu = torch.cuda.get_device_properties(device)
+            parts.append(
+                f"{device} {gpu.name} (sm_{gpu.major}{gpu.minor}, CUDA {torch.version.cuda})"
+            )
+        else:
+            parts.append(f"{device} ({torch.get_num_threads()} threads)")
+    return ", ".join(parts)
+
+
+def path_in(model: str, device: str, dtype: str, fast: bool, count: int) -> str:
+    if dtype == "bf16" and not precision.has_bf16(device):
+        return f"{NOT_RUN}this GPU only emulates bf16."
+    loaded = Loaded(model, device=device, dtype=dtype, fast=fast)
+    why_plain = loaded.said("no_fast_path")
+    require(not why_plain, f"The fast path was dropped: {why_plain}.")
+    # The margin for an option of two tokens.
+    agreement = _agreement(loaded, 2 * tie_margin(precision.DTYPES[dtype]))
+    scored, written = (loaded.rate(requests(count), mode) for mode in ("score", "generate"))
+    return f"{agreement}; scores {scored} items/s, writes {written} items/s"
+
+
+def quantized(model: str, device: str, bits: str) -> str:
+    if find_spec("bitsandbytes") is None:
+        return f"{NOT_RUN}bitsandbytes is not installed."
+    return _agreement(Loaded(model, device=device, quantize=bits), QUANTIZED_MARGINS[bits])
+
+
+def spreading(model: str, devices: list[str]) -> str:
+    if len(devices) < 2 or not devices[0].startswith("cuda"):
+        return f"{NOT_RUN}it needs two GPUs."
+    loaded = Loaded(model, device="+".join(devices), dtype="fp32")
+    used = sorted({str(each.device) for each in loaded.backend.path.model.parameters()})
+    require(len(used) > 1, f"All of the model lies on {used[0]}.")
+    agreement = _agreement(loaded, 2 * tie_margin(torch.float32))
+    return f"{agreement} on {'+'.join(used)}, by the {loaded.said('path')} path"
+
+
+def out_of_memory(model: str, device: str) -> str:
+    if device == "mps" or not psutil.LINUX:
+        return f"{NOT_RUN}memory cannot be limited here."
+    # The CPU's fast kernel compiles code as it goes, and never works again if that is refused.
+    many, settings = requests(128, 4), {"device": device, "dtype": "fp32", "fast": device != "cpu"}
+    expected = Loaded(model, batch_size=8, **settings).answer(many, "score")
+    loaded = Loaded(model, **settings)
+    for mebibytes in (48, 24, 12):
+        with _only_room_for(mebibytes << 20, device):
+            found = loaded.answer(many, "score")
+        if (size := loaded.said("batch_size")) < loaded.settings.batch_size:
+            score_gap(found, expected, 2 * tie_margin(torch.float32))
+            return f"with {mebibytes} MiB left, the batch shrank to {size} and gave the same scores"
+    return f"{NOT_RUN}memory did not run out even with {mebibytes} MiB left."
+
+
+@contextmanager
+def _only_room_for(more: int, device: str) -> Iterator[None]:
+    """The allocator really fails, at a limit on this process, so nobody else goes short."""
+    hardware.release_memory()
+    if device.startswith("cuda"):
+        total = torch.cuda.mem_get_info(device)[1]
+        share = (torch.cuda.memory_reserved(device) + more) / total
+        torch.cuda.set_per_process_memory_fraction(share, torch.device(device).index)
+        try:
+            yield
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0, torch.device(device).index)
+    else:
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + more, hard))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def outcomes(folder: Path, devices: list[str]) -> Iterator[Outcome]:
+    """Leaves a very small model in `folder`/small, for the checks that go through the engine."""
+    yield (found := attempt("versions", versions, devices))
+    if not found.ok:
+        return
+    device = devices[0]
+    width, layers, count = (64, 2, 64) if device == "cpu" else (1024, 8, 2048)
+    transformers.logging.disable_progress_bar()
+    save_random(folder / "small", "llama", 32, 2)
+    for family in ("llama", "t5"):
+        save_random(folder / family, family, width, layers)
+    llama = str(folder / "llama")
+    # First, since a heap that has once been large has room that no limit counts.
+    yield attempt("out of memory", out_of_memory, llama, device)
+    for family in ("llama", "t5"):
+        for dtype in ("fp32", "bf16", "fp16"):
+            for path in ("plain", "fast"):
+                arguments = str(folder / family), device, dtype, path == "fast", count
+                yield attempt(f"{family} {dtype} {path}", path_in, *arguments)
+    for bits in QUANTIZED_MARGINS:
+        yield attempt(f"quantize {bits}", quantized, llama, device, bits)
+    yield attempt("spreading", spreading, llama, devices)
+
+
+if __name__ == "__main__":
+    results = sys.stdout
+    with redirect_stdout(sys.stderr):
+        for outcome in outcomes(Path(sys.argv[1]), sys.argv[2:]):
+            print(json.dumps(outcome), file=results, flush=True)

@@ -1,0 +1,199 @@
+"""From examples to the tokens that a model trains on, and what would spoil that training."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from probedeck.engine.backends.local.model.checkpoint import Checkpoint
+from probedeck.engine.backends.local.tokens.encoding import Encoder, Tokens
+from probedeck.engine.backends.local.training.step import IGNORED
+from probedeck.engine.core.backend import Channel, Doc, Request
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.textmetrics import exact_match
+from probedeck.errors import InputError
+
+
+@dataclass(slots=True)
+class Lesson:
+    example: Doc
+    prompt: Tokens
+    reply: Tokens
+    """With the token that ends it."""
+    causal: bool
+    as_asked: bool = True
+    """Whether the prompt has the tokens that it has when the model is asked to write."""
+
+    @property
+    def length(self) -> int:
+        sizes = len(self.prompt), len(self.reply)
+        return sum(sizes) if self.causal else max(sizes)
+
+    @property
+    def place(self) -> str:
+        return str(self.example.get("origin") or repr(self.example["input"][:60]))
+
+    def feature(self) -> Doc:
+        """Each label stands at the position that predicts it."""
+        if not self.causal:
+            return {"input_ids": self.prompt, "labels": self.reply}
+        labels = [IGNORED] * len(self.prompt) + self.reply
+        return {"input_ids": (self.prompt + self.reply)[:-1], "labels": labels[1:]}
+
+
+def request_of(example: Doc, key: str = "", options: list[str] | None = None) -> Request:
+    kind = example.get("kind", "text")
+    return Request(key, example["input"], options or [], example.get("system"), kind)
+
+
+def lessons_of(encoder: Encoder, examples: list[Doc]) -> list[Lesson]:
+    """Prompts are put as a run puts them, so that evaluation meets what training met."""
+    requests = [request_of(example, options=[example["target"]]) for example in examples]
+    if encoder.kind == "seq2seq":
+        prompts = encoder.inputs([request.flat for request in requests])
+        targets = [example["target"] for example in examples]
+        replies = encoder.tokenizer(text_target=targets, verbose=False).input_ids
+        return [Lesson(*each, False) for each in zip(examples, prompts, replies, strict=True)]
+    lessons = []
+    encoded = encoder.encode(requests, scoring=True)
+    prompts = encoder.inputs([encoder.text(request) for request in requests])
+    for example, each, asked in zip(examples, encoded, prompts, strict=True):
+        own = encoder.end_of_turn if encoder.chats(each.request) else None
+        ends = [t for t in (own, encoder.tokenizer.eos_token_id, *encoder.ends) if t is not None]
+        if not ends:
+            raise InputError("This model has no token that ends a reply. Choose another model.")
+        whole = each.context + each.continuations[0] + ends[:1]
+        as_asked = whole[: len(asked)] == asked
+        # What a template puts before a reply is given to a score, but a model must write it.
+        cut = len(asked) if asked and as_asked else len(each.context)
+        as_asked |= each.request.kind == "pair"  # Which is only ever scored.
+        lessons.append(Lesson(example, whole[:cut], whole[cut:], True, as_asked))
+    return lessons
+
+
+def start_as_runs_do(lessons: list[Lesson], tokenizer: Any, model: Any) -> None:
+    """BART's tokenizer puts a start token before a target. Unless the model forces that token, a
+    run scores options in its place, so the model must not learn to write it there."""
+    if model.generation_config.forced_bos_token_id is None:
+        for lesson in lessons:
+            if not lesson.causal and lesson.reply[:-1][:1] == [tokenizer.bos_token_id]:
+                del lesson.reply[0]
+
+
+def unknown_characters(encoder: Encoder, texts: list[str], target: bool) -> list[str]:
+    """Commonest first."""
+    counts = Counter(character for text in texts for character in set(text))
+    ordered = sorted(counts, key=lambda character: (-counts[character], character))
+    return [character for character in ordered if encoder.unspellable(character, target)]
+
+
+def usable(
+    lessons: list[Lesson],
+    encoder: Encoder,
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    channel: Channel,
+) -> list[Lesson]:
+    """Those that fit. All faults are named together, since each costs the user another start."""
+    channel.activity("checking the examples")
+    limit = min(recipe.max_length, checkpoint.context_length or recipe.max_length)
+    faults = {
+        "unwritable": _unwritable(lessons, encoder, recipe),
+        "long": _long(lessons, limit, checkpoint.context_length),
+    }
+    refusals = []
+    for name, found in faults.items():
+        if found and name in recipe.allowed:
+            channel.warn(found[0] + " They are left out of training." * (name == "long"))
+        elif found:
+            refusals.append(" ".join(found))
+    doubts = _unreadable(lessons, encoder), _altered(lessons, encoder), _run_together(lessons)
+    for warning in filter(None, doubts):
+        channel.warn(warning)
+    if refusals:
+        raise InputError(" ".join(refusals))
+    kept = [lesson for lesson in lessons if lesson.length <= limit]
+    if emptied := {"train", "validation"} - {lesson.example["split"] for lesson in kept}:
+        raise InputError(f"No {min(emptied)} example has at most {limit} tokens. Shorten them.")
+    return kept
+
+
+def _quoted(characters: list[str]) -> str:
+    more = f" and {len(characters) - 10} more" * (len(characters) > 10)
+    return ", ".join(map(repr, characters[:10])) + more
+
+
+def _unwritable(lessons: list[Lesson], encoder: Encoder, recipe: Recipe) -> tuple[str, str] | None:
+    unknown = encoder.tokenizer.unk_token_id
+    lost = {
+        index: part
+        for index, lesson in enumerate(lessons)
+        if unknown in lesson.reply and (part := encoder.unspellable(lesson.example["target"], True))
+    }
+    if not lost:
+        return None
+    targets = [lessons[index].example["target"] for index in lost]
+    characters = unknown_characters(encoder, targets, target=True)
+    can_add = characters and not recipe.add_tokens and not recipe.lora
+    return (
+        f"The tokenizer cannot write {_quoted(characters or list(dict.fromkeys(lost.values())))}, "
+        f"so the model could never match {len(lost):,} of {len(lessons):,} targets; the first is "
+        f"{lessons[min(lost)].place}.",
+        f"{'Pass --add-tokens, reword' if can_add else 'Reword'} the targets or choose another "
+        "model; or go on with --allow unwritable.",
+    )
+
+
+def _long(lessons: list[Lesson], limit: int, context: int | None) -> tuple[str, str] | None:
+    # A test item is never trained on, and its run has a limit of its own.
+    long = [each for each in lessons if each.length > limit and each.example["split"] != "test"]
+    if not long:
+        return None
+    longest = max(each.length for each in long)
+    has_room = context is None or longest <= context
+    remedy = f"Pass --max-length {longest}" if has_room else "Shorten them"
+    return (
+        f"{len(long):,} of the examples exceed the limit of {limit} tokens; the first, "
+        f"{long[0].place}, has {long[0].length}.",
+        f"{remedy}, or leave them out with --allow long.",
+    )
+
+
+def _unreadable(lessons: list[Lesson], encoder: Encoder) -> str | None:
+    lost = unknown_characters(encoder, [each.example["input"] for each in lessons], target=False)
+    if not lost:
+        return None
+    return (
+        f"The tokenizer cannot spell {_quoted(lost)} in the inputs, so the model sees one unknown "
+        "token for all of them. Reword the inputs, or pass --add-tokens."
+    )
+
+
+def _run_together(lessons: list[Lesson]) -> str | None:
+    if not (joined := [each for each in lessons if not each.as_asked]):
+        return None
+    return (
+        f"The tokenizer cuts the end of {len(joined):,} prompts differently when the target "
+        f"follows; the first is {joined[0].place}. Written answers then start from tokens that "
+        "training never showed. Remove any space that ends the prompt, or judge with --mode score."
+    )
+
+
+def _altered(lessons: list[Lesson], encoder: Encoder) -> str | None:
+    """Some tokenizers fold case, drop accents or space out marks, and have no unknown token."""
+    tokenizer = encoder.tokenizer
+    whole = [each for each in lessons if tokenizer.unk_token_id not in each.reply[1:-1]]
+    written = tokenizer.batch_decode(
+        [each.reply for each in whole], skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
+    pairs = zip(whole, written, strict=False)  # Of no rows, the tokenizer makes one empty text.
+    altered = [
+        (each, text) for each, text in pairs if not exact_match(text, each.example["target"])
+    ]
+    if not altered:
+        return None
+    first, text = altered[0]
+    return (
+        f"The tokenizer alters {len(altered):,} targets, which then never match exactly: "
+        f"{first.example['target'][:60]!r} ({first.place}) becomes {text.strip()[:60]!r}. "
+        "Spell them so, or judge by chrF."
+    )

@@ -1,0 +1,153 @@
+"""What happens between training steps: reports, validation, probes, checkpoints and stopping."""
+
+import math
+import resource
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from probedeck.engine.backends.local.training.checkpoints import Snapshots
+from probedeck.engine.backends.local.training.evaluation import Examiner
+from probedeck.engine.backends.local.training.step import Trainer
+from probedeck.engine.core.backend import Channel, Doc
+from probedeck.engine.core.recipe import SCORES, Recipe
+
+GLIMPSES = 25
+"""How often, at most, the watched examples are decoded between validations."""
+SAVE_SECONDS = 300
+MANY_SKIPPED = 0.05
+"""A share of all steps. A few are skipped in any fp16 training, while the scale is found."""
+
+
+class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
+    def __init__(
+        self,
+        trainer: Trainer,
+        examiner: Examiner,
+        recipe: Recipe,
+        snapshots: Snapshots,
+        save_model: Callable[[str, Doc], None],
+        probe: Callable[[int], None] | None,
+        channel: Channel,
+    ) -> None:
+        self.trainer, self.examiner, self.recipe = trainer, examiner, recipe
+        self.snapshots, self.save_model, self.channel = snapshots, save_model, channel
+        examples = len(trainer.train_dataset)
+        self._epoch_steps, self._steps = recipe.steps_per_epoch(examples), recipe.steps(examples)
+        self._validation_steps = recipe.validation_steps(examples)
+        self._probing_steps = recipe.probing_steps(examples) if probe else set()
+        self._run_probes = probe
+        self.finished = False
+        self._saved_at = self._step_began = time.monotonic()
+        self._step_seconds = 0.0
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        self._report(step, resumed=True)
+        self.channel.activity("validating")
+        if step == 0:
+            self._report(0, samples=self.examiner.glimpse())
+            self._report(0, validation={"loss": self.examiner.loss()})
+        if step in self._probing_steps:  # A kill may have come before this point was stored.
+            self._probe(step)
+        self.channel.activity(None)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._step_began = time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        self._step_seconds = time.monotonic() - self._step_began
+        validates, probes = step in self._validation_steps, step in self._probing_steps
+        if validates or probes or step % max(20, self._steps // GLIMPSES) == 0:
+            self._report(step, samples=self.examiner.glimpse())
+        if validates:
+            self._validate(step)
+        self.finished = step == self._steps or (validates and self._is_out_of_patience(step))
+        if probes or (self.finished and self._probing_steps):
+            self._probe(step)
+        if self.recipe.save_steps:
+            due = step % self.recipe.save_steps == 0
+        else:
+            due = time.monotonic() - self._saved_at > SAVE_SECONDS
+        stops = control.should_training_stop = self.finished or self.channel.stop.is_set()
+        control.should_save = (due or stops or step % self._epoch_steps == 0) and not self.finished
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Doc, **_: Any) -> None:
+        if "loss" in logs:
+            self._report(
+                state.global_step,
+                loss=float(logs["loss"]),
+                lr=float(logs["learning_rate"]),
+                tokens_per_second=round(self.trainer.tokens / self._step_seconds, 1),
+                memory=_peak_memory(args.device),
+            )
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.snapshots.keep_only(state.global_step, {"thrift": vars(self.trainer.thrift)})
+        self._saved_at = time.monotonic()
+
+    def _report(self, step: int, **entry: Any) -> None:
+        self.channel.send({"event": "history", "entry": {"step": step, **entry}})
+
+    def _validate(self, step: int) -> None:
+        self.channel.activity("validating")
+        name = SCORES[self.recipe.select or ""]
+        scores = {"loss": self.examiner.loss()}
+        if name != "loss":
+            scores |= self.examiner.text_scores()
+        self._report(step, validation=scores)
+        best, sign = self.snapshots.facts("best"), -1 if name == "loss" else 1
+        if best is None or sign * scores[name] > sign * best[name]:
+            self.save_model("best", {"step": step, **scores})
+        self.channel.describe(best=self.snapshots.facts("best"))
+        self.channel.activity(None)
+
+    def _is_out_of_patience(self, step: int) -> bool:
+        """From the best model's step alone, so that a resumed training counts the same."""
+        best = self.snapshots.facts("best")
+        if not (self.recipe.patience and best):
+            return False
+        since = sum(best["step"] < each <= step for each in self._validation_steps)
+        return bool(since >= self.recipe.patience)
+
+    def _probe(self, step: int) -> None:
+        assert self._run_probes
+        self.channel.activity("probing")
+        name = f"step-{step}"
+        # An adapter is small enough to keep at every point.
+        if self.recipe.lora and step and not self.snapshots.facts(name):
+            self.save_model(name, {"step": step})
+        self._run_probes(step)
+        self.channel.activity(None)
+
+
+class SkippedSteps(transformers.TrainerCallback):  # type: ignore[misc]
+    """In fp16, a step whose gradient overflows changes no weight, and lowers the loss's scale.
+
+    The scale is watched, since accelerate cannot tell when a fused optimizer skips a step."""
+
+    def __init__(self, scaler: Any, channel: Channel) -> None:
+        self._scaler, self._channel = scaler, channel
+        self._scale, self._skipped = 0.0, 0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._scale = self._scaler.get_scale()
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if self._scaler.get_scale() < self._scale:
+            self._skipped += 1
+            if self._skipped == max(2, math.ceil(MANY_SKIPPED * state.max_steps)):
+                self._channel.warn(
+                    f"At least {self._skipped:,} of {state.max_steps:,} steps taught the model "
+                    "nothing, since their gradients outgrew fp16. Use --dtype bf16 or --dtype fp32."
+                )
+
+
+def _peak_memory(device: Any) -> int:
+    if device.type == "cuda":  # Saving a checkpoint starts CUDA even for a finetune on the CPU.
+        return int(torch.cuda.max_memory_allocated())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
