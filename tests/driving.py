@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import wraps
 
 from probedeck.console.app.application import make_app
-from probedeck.console.app.typeahead import KeyParser
+from probedeck.console.app.shell.typeahead import KeyParser
 from probedeck.engine.runs.importing.importer import import_file
 from support import write_rows
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import probedeck
-from probedeck.console.app.means import tallies_of
+from probedeck.console.app.widgets.live_means import tallies_of
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate

@@ -5,8 +5,8 @@ import base64
 import pytest
 
 from driving import console, imported, journey
-from probedeck.console.app.dialogs import Confirm, Picker
-from probedeck.console.app.editor.screen import Editor
+from probedeck.console.app.screens.editor.screen import Editor
+from probedeck.console.app.widgets.dialogs import Confirm, Picker
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.editing import STARTER
 from probedeck.store.recent import remember

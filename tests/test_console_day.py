@@ -15,11 +15,11 @@ from rich.cells import cell_len
 
 from driving import console, imported, journey
 from loopback import said
-from probedeck.console.app import link, session, typeahead
-from probedeck.console.app.columns import Labels
-from probedeck.console.app.commands import calling
-from probedeck.console.app.main.screen import MainScreen
-from probedeck.console.app.runs import together
+from probedeck.console.app.screens.commands import calling
+from probedeck.console.app.screens.main.screen import MainScreen
+from probedeck.console.app.screens.runs import together
+from probedeck.console.app.shell import session, slow_link, typeahead
+from probedeck.console.app.widgets.record_columns import Labels
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import listed
 from probedeck.engine.runs.planning import create
@@ -334,8 +334,8 @@ def test_a_label_is_the_part_of_the_prompt_that_differs(separator):
 
 
 def test_redraws_wait_for_what_a_slow_link_still_carries(monkeypatch):
-    monkeypatch.setattr(link.time, "monotonic", lambda: now)
-    budget, sent = link.Budget(), 0
+    monkeypatch.setattr(slow_link.time, "monotonic", lambda: now)
+    budget, sent = slow_link.Budget(), 0
     for now in (tick / 4 for tick in range(240)):  # noqa: B007
         if budget.allows_redraw:
             budget.spend(9000)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driving import console, journey
-from probedeck.console.app.charts import Drawing, value_axis
+from probedeck.console.app.screens.training.step_chart import Drawing, value_axis
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.papers.finetunes import plan_source

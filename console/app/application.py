@@ -17,16 +17,21 @@ from textual.app import App
 from textual.binding import Binding
 from textual.screen import Screen
 
-from probedeck.console.app.completion import complete_path, typed_path
-from probedeck.console.app.dialogs import Confirm, Picker, ask
-from probedeck.console.app.faults import explain, warnings_shown
-from probedeck.console.app.link import MeteredDriver
-from probedeck.console.app.main.screen import MainScreen
-from probedeck.console.app.main.studies import is_table
-from probedeck.console.app.page import KeyBar, Page, key_name
-from probedeck.console.app.pager import Pager, table_pager
-from probedeck.console.app.session import DEFAULT_MODEL, DEFAULT_STUDY, Session, SessionChanged
-from probedeck.console.app.typeahead import TypeAhead
+from probedeck.console.app.screens.main.screen import MainScreen
+from probedeck.console.app.screens.main.studies import is_table
+from probedeck.console.app.shell.errors import explain, warnings_shown
+from probedeck.console.app.shell.page import KeyBar, Page, key_name
+from probedeck.console.app.shell.session import (
+    DEFAULT_MODEL,
+    DEFAULT_STUDY,
+    Session,
+    SessionChanged,
+)
+from probedeck.console.app.shell.slow_link import MeteredDriver
+from probedeck.console.app.shell.typeahead import TypeAhead
+from probedeck.console.app.widgets.completion import complete_path, typed_path
+from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
+from probedeck.console.app.widgets.pager import Pager, table_pager
 from probedeck.console.text import plain, visible
 from probedeck.engine.analysis.table import Table
 from probedeck.engine.backends.api.estimate import Estimate
@@ -130,12 +135,12 @@ class ProbedeckApp(App[None]):
         self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
 
     def action_command(self) -> None:
-        from probedeck.console.app.commands.line import ask_command
+        from probedeck.console.app.screens.commands.line import ask_command
 
         ask_command(self)
 
     def action_playground(self) -> None:
-        from probedeck.console.app.playground import PlaygroundScreen
+        from probedeck.console.app.screens.playground import PlaygroundScreen
 
         if isinstance(page := self.screen, Page) and not isinstance(page, PlaygroundScreen):
             self.push_screen(PlaygroundScreen(page.playground_start()))
@@ -156,14 +161,14 @@ class ProbedeckApp(App[None]):
             self.way_back = way_back
 
         if spec_of(folder).kind == "finetune":
-            from probedeck.console.app.training import open_training
+            from probedeck.console.app.screens.training.screen import open_training
 
             open_training(self, folder)
         else:
             self.prepare(partial(self.session.open, folder), show, "opening")
 
     def show_runs(self, marked: Sequence[RunFolder] = ()) -> None:
-        from probedeck.console.app.runs.screen import RunsScreen
+        from probedeck.console.app.screens.runs.screen import RunsScreen
 
         self.go_home()
         self.push_screen(RunsScreen(marked))

@@ -1,0 +1,86 @@
+"""The editor's warnings, and the fixes that f offers for them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from probedeck.console.app.widgets.dialogs import Picker
+from probedeck.console.app.widgets.status import Notice
+from probedeck.console.text import plain
+from probedeck.engine.services.diagnosis import Diagnosis
+from probedeck.engine.services.lint import Finding
+from probedeck.prompts.drafting import Draft
+
+if TYPE_CHECKING:
+    from probedeck.console.app.application import ProbedeckApp
+
+
+class Fix(NamedTuple):
+    action: str
+    draft: Draft
+    settings: dict[str, Any]
+    selection: dict[str, Any]
+    tries_again: bool = False
+
+
+class Advice(Notice):
+    def __init__(self) -> None:
+        super().__init__()
+        self._diagnosis: Diagnosis | None = None
+        self._checked: Draft | None = None
+        self._findings: list[Finding] = []
+        self._of_tokens: tuple[Draft | None, list[Finding]] = None, []
+
+    @property
+    def findings(self) -> list[Finding]:
+        draft, of_tokens = self._of_tokens
+        return [*self._findings, *(of_tokens if draft == self._checked else ())]
+
+    def warn(self, draft: Draft, findings: list[Finding]) -> None:
+        self._checked, self._findings = draft, findings
+        self._show()
+
+    def warn_of_tokens(self, draft: Draft, findings: list[Finding]) -> None:
+        self._of_tokens = draft, findings
+        self._show()
+
+    def diagnosed(self, diagnosis: Diagnosis | None) -> None:
+        self._diagnosis = diagnosis
+        self._show()
+
+    def _show(self) -> None:
+        said = [(self._diagnosis.message, self._diagnosis.offer)] if self._diagnosis else []
+        said += [(each.message, each.remedy * each.fixable) for each in self.findings]
+        self.set(
+            [
+                plain(f"⚠ {text}", "yellow") + plain(fix and f" f: {fix}", "bold")
+                for text, fix in said
+            ]
+        )
+
+    def _fixes(self, draft: Draft) -> Iterator[Fix]:
+        remedies = self._diagnosis.remedies if self._diagnosis else ()
+        for remedy in remedies:
+            changed = draft.with_alias(*remedy.alias) if remedy.alias else draft
+            yield Fix(remedy.action, changed, remedy.settings, {}, tries_again=True)
+        # A fix holds a whole prompt, so one for an older draft would undo the latest typing.
+        for each in self.findings if draft == self._checked else ():
+            offered = any(each.settings.items() <= r.settings.items() for r in remedies)
+            if each.fixable and not (each.settings and offered):
+                prompt = draft.prompt if each.template is None else each.template
+                yield Fix(each.remedy, replace(draft, prompt=prompt), each.settings, each.selection)
+
+    def offer(self, draft: Draft, apply: Callable[[Fix], object]) -> None:
+        app, fixes = cast("ProbedeckApp", self.app), {fix.action: fix for fix in self._fixes(draft)}
+
+        def chosen(action: str) -> None:
+            self._of_tokens = None, []
+            self.warn(draft, [])
+            apply(fixes[action])
+
+        if not fixes:
+            app.tell("There is nothing to fix.")
+        elif len(fixes) == 1 and not self._diagnosis:
+            chosen(*fixes)
+        else:
+            app.open_dialog(Picker("Fix", [(action, action) for action in fixes]), chosen)

@@ -1,0 +1,123 @@
+"""A try's outputs as they arrive, beside those of the version before."""
+
+from rich.text import Text
+
+from probedeck.console.app.widgets import record_columns
+from probedeck.console.app.widgets.lines import Lines
+from probedeck.console.app.widgets.live_means import short
+from probedeck.console.text import one_line, plural
+from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.services.workbench import Trial
+from probedeck.store.files import Doc
+
+_WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
+Entry = tuple[Doc, Row | None, Row | None]
+"""An item, its record before, and its record now."""
+
+
+def summary(trial: Trial) -> str:
+    rough = trial.draft.state.model.get("products")
+    return trial.headline() + " Rough: bf16, with near-ties in fp32." * bool(rough)
+
+
+def _plus(total: float | None, value: float | None) -> float | None:
+    """The words or regions of one passage add up."""
+    return total if value is None else (total or 0) + value
+
+
+class TrialList(Lines):
+    def __init__(self) -> None:
+        super().__init__(self._line, "tried", " ctrl+t tries the draft on a sample.", self._titles)
+        self.border_title = "Outputs"
+        self.trial: Trial | None = None
+        self.entries: list[Entry] = []
+        self._values: dict[str, tuple[float | None, float | None]] = {}
+        """Each item's measure before and now, once a try that is not about accuracy has ended."""
+
+    def begin(self, trial: Trial) -> None:
+        self.trial, docs, self._values = trial, trial.draft.items, {}
+        self._labels, self._answer = (
+            record_columns.Labels(docs),
+            record_columns.answer_width(docs, 7),
+        )
+        self._gold = record_columns.gold_width(docs, record_columns.LONGEST_ANSWER)
+        self._answer = self._answer or 7 * (docs[0].get("kind") == "number")
+        self.cursor, self.border_title, self.border_subtitle = 0, "Outputs", ""
+        self._list(trial)
+        self.show(len(self.entries))
+
+    def catch_up(self) -> None:
+        if (trial := self.trial) and any([trial.draft.refresh(), trial.previous.refresh()]):
+            self._list(trial)
+            self.show(len(self.entries))
+
+    def finish(self, trial: Trial) -> None:
+        """Items whose verdict changed come first, and then those that need attention."""
+
+        def order(entry: Entry) -> tuple[float, int]:
+            doc, before, now = entry
+            if self._values:
+                then, new = self._values.get(doc["id"], (None, None))
+                return -abs((new or 0) - (then or 0)), 0
+            same = not (before and now and before.verdict != now.verdict)
+            return same, _WORST_FIRST.index(now.verdict) if now else 0
+
+        self.begin(trial)
+        for pair in () if trial.measure.against_gold else trial.measured():
+            now, before = (each and each.value for each in pair)
+            for row in pair[0].rows if pair[0] else ():
+                was = self._values.get(row.doc["id"], (None, None))
+                self._values[row.doc["id"]] = _plus(was[0], before), _plus(was[1], now)
+        self.entries.sort(key=order)
+        if self._values and not trial.is_alone:
+            self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
+        elif trial.flipped:
+            self.border_subtitle = f"{plural(len(trial.flipped), 'item')} flipped, listed first"
+        self.show(len(self.entries), 0)
+
+    def _list(self, trial: Trial) -> None:
+        repeats = range(trial.draft.spec.settings.repeats)
+        before, now = trial.previous.by_slot, trial.draft.by_slot
+        self.entries = [
+            (doc, before.get((doc["id"], n)), now.get((doc["id"], n)))
+            for doc in trial.draft.items
+            for n in repeats
+        ]
+        self.entries.sort(key=lambda entry: not (entry[1] or entry[2]))  # Batches go by length.
+
+    def records(self) -> tuple[list[tuple[Results, Row]], int]:
+        """Those that have arrived, and the place among them of the chosen one, or the nearest."""
+        trial = self.trial
+        found = [(trial.draft, now) for _, _, now in self.entries if now] if trial else []
+        above = sum(now is not None for _, _, now in self.entries[: self.cursor])
+        return found, min(above, len(found) - 1)
+
+    def _widths(self, width: int) -> list[int]:
+        rest = width - sum(each + 1 for each in (self._answer, self._gold) if each)
+        if self.trial and self.trial.is_alone:
+            return [rest * 9 // 20 - 1, 0, rest - rest * 9 // 20, self._answer, self._gold]
+        before, now = rest * 5 // 20, rest * 7 // 20
+        return [rest - before - now - 2, before, now, self._answer, self._gold]
+
+    def _titles(self, width: int) -> Text:
+        now = "output" if self.trial and self.trial.is_alone else "now"
+        return record_columns.line(["item", "before", now, "read as", "gold"], self._widths(width))
+
+    def _line(self, index: int, width: int) -> Text:
+        assert self.trial is not None
+        (doc, before, now), widths = self.entries[index], self._widths(width)
+        then, new = (
+            record_columns.marked(row, record_columns.wrote(run, row)) if row else Text("…", "dim")
+            for run, row in ((self.trial.previous, before), (self.trial.draft, now))
+        )
+        if values := self._values.get(doc["id"]):
+            binary = self.trial.measure.scale == "binary"
+            then, new = (
+                Text.assemble((f"{short(value, binary):>6} ", "bold"), text[2:])
+                for value, text in zip(values, (then, new), strict=True)
+            )
+        then.stylize("dim", 2)
+        label, gold = self._labels.of(doc, widths[0]), record_columns.brief(doc, doc["gold"])
+        return record_columns.line(
+            [label, then, new, record_columns.reading(now) if now else "", gold], widths
+        )

@@ -1,0 +1,194 @@
+"""The playground: any text put to a model, and its answer as it is written."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.message import Message
+from textual.widgets import TextArea
+
+from probedeck.console.app.shell.page import KeyBar, Page, Start
+from probedeck.console.app.widgets import pickers, record_text
+from probedeck.console.app.widgets.dialogs import Picker, TextForm
+from probedeck.console.app.widgets.pager import Pager, Reader
+from probedeck.console.app.widgets.settings_form import options_form
+from probedeck.console.app.widgets.status import StatusBar
+from probedeck.console.text import plain, plural, short_path, visible
+from probedeck.console.views import draw_tokens
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.services.playground import MAX_NEW_TOKENS, Answer, Playground
+
+KEPT = 20
+STUDIES_ONLY: dict[str, Any] = dict.fromkeys(("scoring", "until", "products"))
+"""Settings that need an item's options."""
+_ENDINGS = {"length": "cut off at the limit: o raises it", None: "stopped"}
+
+
+class Prompt(TextArea):
+    class Sent(Message):
+        """Enter was pressed."""
+
+    def get_line(self, line_index: int) -> Text:
+        line = self.document.get_line(line_index)
+        return Text("\t".join(map(visible, line.split("\t"))), end="", no_wrap=True)
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key in ("enter", "ctrl+j"):
+            event.prevent_default().stop()
+            self.post_message(self.Sent()) if event.key == "enter" else self.insert("\n")
+
+
+def _exchange(answer: Answer) -> RenderableType:
+    response, prompt = answer.response, answer.prompt
+    parts = [Text("› ", "bold cyan") + record_text.exact("…" * (len(prompt) > 300) + prompt[-300:])]
+    parts[0].stylize("dim", 2)
+    if response.get("thinking"):
+        parts.append(plain(response["thinking"], "italic dim"))
+    parts.append(plain(response.get("output", "")) + Text("∎" if answer.ended else "▌", "dim"))
+    parts += [plain(f"⚠ {warning}", "yellow") for warning in answer.warnings]
+    if "error" in response:
+        parts.append(plain(response["error"], "red"))
+    ending = _ENDINGS.get(response.get("finish")) if answer.ended else answer.activity
+    facts = [short_path(answer.model), plural(answer.tokens, "token"), ending]
+    return Group(*parts, plain(" · ".join(filter(None, facts)) + "\n", "dim cyan"))
+
+
+class PlaygroundScreen(Page):
+    AUTO_FOCUS = "Prompt"
+    HELP = (
+        "Each prompt stands alone: the model does not see the earlier ones. It goes ahead of a "
+        "long run, and nothing is stored."
+    )
+    BINDINGS = [
+        Binding("i", "write", "type", tooltip="Type a prompt"),
+        Binding("enter", "send", "send again", tooltip="Send the prompt again"),
+        Binding("m", "model", "model", tooltip="Another model, or a finetune's checkpoint"),
+        Binding("o", "options", "options", tooltip="The limit, temperature and so on"),
+        Binding("s", "system", "system", tooltip="The system prompt"),
+        Binding("t", "tokens", "tokens", tooltip="The prompt's tokens, and what may come next"),
+        Binding("escape", "leave", "back", tooltip="Stop the model, stop typing, or go back"),
+        Binding("y", "copy", "copy", tooltip="Copy the last answer"),
+    ]
+
+    def __init__(self, start: Start) -> None:
+        super().__init__()
+        # A study's limit is cut to its options, which would end most answers here too soon.
+        limit = max(start.settings.max_new_tokens or 0, MAX_NEW_TOKENS)
+        self.settings = replace(
+            start.settings, mode="generate", max_new_tokens=limit, **STUDIES_ONLY
+        )
+        self.system = start.system
+        self.area = Prompt(start.prompt, id="prompt", classes="pane")
+        self.area.cursor_blink = False
+        self.area.border_title = "Prompt"
+        self.answers: list[Answer] = []
+        self._playground = Playground(self.session.store, self.app.approve)
+        self._drawn: object = None
+
+    def compose(self) -> ComposeResult:
+        yield StatusBar()
+        yield Reader("answers", "Playground", Text("Type a prompt, and press enter.", "dim"))
+        yield self.area
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self.area.select_all()  # Typing replaces the prompt that came along; an arrow keeps it.
+        self._show()
+        self.follow(self._show, 0.05)
+
+    def on_unmount(self) -> None:
+        for answer in self.answers:
+            answer.stop.set()
+
+    @property
+    def typing(self) -> bool:
+        return self.focused is self.area
+
+    def keys(self) -> list[Binding]:
+        if self.typing and self.is_active:
+            return [
+                Binding("enter", "send", "send"),
+                Binding("ctrl+j", "", "new line"),
+                Binding("escape", "leave", "stop typing, for the model and options"),
+            ]
+        return super().keys()
+
+    @property
+    def _writing(self) -> Answer | None:
+        return next((answer for answer in self.answers if not answer.ended), None)
+
+    def _show(self) -> None:
+        settings, spent = self.settings, self._playground.spent
+        parts = ["playground", settings.model, f"temperature {settings.temperature:g}"]
+        state = "writing…" if self._writing else f"${spent:.4f}" if spent else ""
+        self.query_one(StatusBar).set([*parts, self.system and "system prompt"], state)
+        now = [(id(a), a.tokens, a.activity, a.ended, len(a.warnings)) for a in self.answers]
+        if now and now != self._drawn:
+            self._drawn, pane = now, self.query_one(Reader)
+            following = pane.is_vertical_scroll_end
+            pane.show(Group(*map(_exchange, self.answers)))
+            if following:
+                pane.scroll_end(animate=False)
+
+    @on(Prompt.Sent)
+    def action_send(self) -> None:
+        if not self.area.text:
+            return
+        if self._writing:
+            self._writing.stop.set()
+        answer = Answer(self.area.text, self.system, self.settings.model)
+        self.answers = [*self.answers[1 - KEPT :], answer]
+        self.area.select_all()
+        self.query_one(Reader).scroll_end(animate=False, immediate=True)
+        ask = partial(self._playground.ask, answer, self.settings)
+        self.app.background(ask, finally_=answer.stop.set)
+        self._show()
+
+    def action_write(self) -> None:
+        self.area.focus()
+
+    def action_leave(self) -> None:
+        if self._writing:
+            self._writing.stop.set()
+        elif self.typing:
+            self.query_one(Reader).focus()
+        else:
+            self.dismiss()
+
+    def _use(self, settings: Settings) -> None:
+        self.settings = settings
+        self._show()
+        self.area.focus()
+
+    def action_model(self) -> None:
+        self.app.open_dialog(
+            Picker(pickers.MODEL_TITLE, pickers.model_choices(self.session.store), free=True),
+            lambda name: self._use(self.settings.for_model(name).checked()),
+        )
+
+    def action_options(self) -> None:
+        form = options_form(self.settings, None, ("sample", "mode", "repeats", *STUDIES_ONLY))
+        self.app.open_dialog(form, lambda chosen: self._use(chosen[0]))
+
+    def action_system(self) -> None:
+        def chosen(text: str) -> None:
+            self.system = text or None
+            self._use(self.settings)
+
+        self.app.open_dialog(TextForm("System prompt", self.system or "", str), chosen)
+
+    def action_tokens(self) -> None:
+        self.app.compute(
+            partial(self._playground.look, self.area.text, self.system, self.settings),
+            lambda seen: self.app.push_screen(Pager("What the model sees", draw_tokens(seen))),
+            "asking the model",
+        )
+
+    def action_copy(self) -> None:
+        if self.answers:
+            self.app.copy(self.answers[-1].response.get("output", ""))

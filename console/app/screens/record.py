@@ -1,0 +1,187 @@
+"""One record in full: the exact prompt, the whole output, and how it was read."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.rule import Rule
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from probedeck.console.app.shell.page import KeyBar, Page, Start
+from probedeck.console.app.widgets import record_text
+from probedeck.console.app.widgets.dialogs import Picker, ask
+from probedeck.console.app.widgets.pager import Reader
+from probedeck.console.app.widgets.record_columns import split_thinking
+from probedeck.console.app.widgets.status import Notice, StatusBar
+from probedeck.console.text import one_line, plain, plural
+from probedeck.engine.runs import review
+from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError
+from probedeck.prompts.item import spell
+
+PROMPT_LINES, PROMPT_LENGTH = 8, 600
+"""A longer prompt opens folded to its end, so that the output is in sight."""
+
+
+def _heading(title: str, note: str = "") -> Rule:
+    return Rule(
+        Text.assemble((title, "bold"), (note and f"  {note}", "dim")), align="left", style="dim"
+    )
+
+
+def _has_answer(row: Row) -> bool:
+    """Or could have: whether there is something to read, and so to override."""
+    return row.verdict != "error" and row.item.kind != "passage"
+
+
+def _ending(prompt: str) -> str:
+    return "\n".join(prompt.split("\n")[-PROMPT_LINES:])[-PROMPT_LENGTH:]
+
+
+class RecordScreen(Page):
+    AUTO_FOCUS = "Reader"
+    HELP = (
+        "∎ marks where a text ends, and «marks» the part of the output that was read as the "
+        "answer. An override is stored beside the record, which never changes."
+    )
+    BINDINGS = [
+        Binding("escape,q", "dismiss", "back"),
+        Binding(
+            "right,l", "step(1)", "next", key_display="←→", priority=True, tooltip="Next record"
+        ),
+        Binding("o", "override", "override", tooltip="Say what the answer is"),
+        Binding("slash", "focused.search", "find", key_display="/", tooltip="Find; then n and N"),
+        Binding("t", "fold('thinking')", "thinking", tooltip="Unfold or fold the thinking"),
+        Binding("p", "fold('prompt')", "prompt", tooltip="Unfold or fold a long prompt"),
+        Binding("u", "clear", "undo", tooltip="Take this record's override back"),
+        Binding("1", "option(0)", "that option", key_display="1-9", tooltip="Override with it"),
+        Binding("0", "no_answer", "no answer", tooltip="The output answers nothing"),
+        Binding("y", "copy", "copy", tooltip="Copy the output"),
+        Binding("w", "save", "save", tooltip="Save the output to a file"),
+        Binding("left,h", "step(-1)", "previous", key_display="←", show=False, priority=True),
+        *((str(number + 1), f"option({number})") for number in range(1, 9)),
+    ]
+
+    def __init__(self, entries: Sequence[tuple[Results, Row]], index: int) -> None:
+        super().__init__()
+        self.entries, self.index = entries, index
+        self._unfolded: set[str] = set()
+
+    def compose(self) -> ComposeResult:
+        yield StatusBar()
+        yield Notice()
+        yield Reader("record")
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self._show()
+
+    def idle_keys(self) -> set[str]:
+        row = self.entries[self.index][1]
+        prompt = row.doc.get("model_input") or row.doc["prompt"]
+        useful = {
+            "t": split_thinking(row.doc)[0],
+            "p": _ending(prompt) != prompt,
+            "u": row.override,
+            "1": _has_answer(row) and row.doc["options"],
+            **dict.fromkeys("o0", _has_answer(row)),
+        }
+        return {key for key, heeded in useful.items() if not heeded}
+
+    def playground_start(self) -> Start:
+        results, row = self.entries[self.index]
+        own = results.spec.kind == "run" and not results.spec.unbundled
+        settings = results.spec.settings if own else self.session.settings
+        return Start(row.doc["prompt"], row.doc.get("system"), settings)
+
+    def _show(self) -> None:
+        results, row = self.entries[self.index]
+        place = f"record {self.index + 1:,} of {len(self.entries):,}"
+        self.query_one(StatusBar).set([results.spec.study, results.label], place)
+        mark, colour = record_text.MARKS[row.verdict]
+        summary = Text(f"{mark} {row.verdict}", f"bold {colour}")
+        by = " (overridden)" if row.overridden else " (second reader)" * row.by_reader
+        for name, value in (
+            ("read as", ((row.answer or "no answer") + by) * _has_answer(row)),
+            ("gold", row.doc["gold"]),
+        ):
+            summary += Text.assemble((f"  {name} ", "dim"), one_line(value, 80)) if value else ""
+        options = "  ".join(f"{n} {o[:40]}" for n, o in enumerate(row.doc["options"], 1))
+        self.query_one(Notice).set([summary, *[plain(options, "cyan")] * bool(options)])
+        self.query_one(Reader).show(Group(*self._prompt(row), *self._output(results, row)))
+        self.query_one(KeyBar).refresh()
+
+    def _prompt(self, row: Row) -> list[RenderableType]:
+        doc = row.doc
+        prompt = doc.get("model_input") or doc["prompt"]
+        ending = _ending(prompt)
+        parts: list[RenderableType] = []
+        if doc.get("system") and not doc.get("model_input"):
+            parts += [_heading("System prompt"), record_text.exact(doc["system"], whole=True)]
+        if "prompt" in self._unfolded or ending == prompt:
+            return [*parts, _heading("Prompt"), record_text.exact(prompt, whole=True)]
+        note = f"the end only: p unfolds {plural(len(prompt) - len(ending), 'more character')}"
+        return [*parts, _heading("Prompt", note), record_text.exact(ending)]
+
+    def _output(self, results: Results, row: Row) -> list[RenderableType]:
+        doc, parts = row.doc, list[RenderableType]()
+        thinking, reply = split_thinking(doc)
+        if thinking and "thinking" in self._unfolded:
+            parts += [_heading("Thinking", "t folds it"), plain(thinking, "italic")]
+        elif thinking:
+            parts.append(_heading("Thinking", f"t unfolds {plural(len(thinking.split()), 'word')}"))
+        if "output" in doc:
+            start = len(doc["output"]) - len(reply)
+            output = record_text.marked_output(doc["output"], results.decision(row), start)
+            parts += [_heading("Output"), output]
+        factors = "  ".join(f"{name}={spell(level)}" for name, level in row.factors.items())
+        steps = record_text.decision_view(results, row, with_output=False)
+        return [*parts, _heading("Reading"), steps, plain(factors, "dim")]
+
+    def action_step(self, step: int) -> None:
+        self.index = max(0, min(self.index + step, len(self.entries) - 1))
+        self._show()
+        self.query_one(Reader).scroll_home(animate=False)
+
+    def action_fold(self, part: str) -> None:
+        self._unfolded ^= {part}
+        self._show()
+
+    def _overridable(self) -> Row:
+        if not _has_answer(row := self.entries[self.index][1]):
+            what = "An error" if row.verdict == "error" else "A passage"
+            raise InputError(f"{what} has no answer to override.")
+        return row
+
+    def _settle(self, answer: str | None) -> None:
+        review.override(self.entries[self.index][0], [(self._overridable(), answer)])
+        self._show()
+
+    def action_option(self, position: int) -> None:
+        if position < len(options := self.entries[self.index][1].doc["options"]):
+            self._settle(options[position])
+
+    def action_no_answer(self) -> None:
+        self._settle(None)
+
+    def action_override(self) -> None:
+        row = self._overridable()
+        if options := row.doc["options"]:
+            picker = Picker("The answer is", [*((o, o) for o in options), ("", "(no answer)")])
+            self.app.open_dialog(picker, lambda option: self._settle(option or None))
+        else:
+            dialog = ask("The answer is", row.answer or "", "Leave it empty for no answer.")
+            self.app.open_dialog(dialog, lambda text: self._settle(review.parse_answer(row, text)))
+
+    def action_clear(self) -> None:
+        results, row = self.entries[self.index]
+        if row.override:
+            review.clear(results, [row])
+            self._show()
+
+    def action_copy(self) -> None:
+        self.app.copy(record_text.record_text(self.entries[self.index][1]))
+
+    def action_save(self) -> None:
+        self.app.offer_to_save("output.txt", record_text.record_text(self.entries[self.index][1]))

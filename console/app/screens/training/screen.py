@@ -1,0 +1,313 @@
+"""The training screen: losses, probes, and held-out examples as the model learns them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.widgets import Static
+
+from probedeck.console.app.screens.training import curves
+from probedeck.console.app.screens.training.curves import Course, Look, Probed
+from probedeck.console.app.screens.training.step_chart import Chart, flowed
+from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
+from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Picker
+from probedeck.console.app.widgets.pager import Pager
+from probedeck.console.app.widgets.pickers import run_choices
+from probedeck.console.app.widgets.status import Notice, StatusBar
+from probedeck.console.app.widgets.textpane import TextPane
+from probedeck.console.text import one_line, plain
+from probedeck.console.views import word_diff
+from probedeck.engine.core.textmetrics import exact_match
+from probedeck.engine.runs.finding import evaluations
+from probedeck.engine.runs.finetune import settings_for_use
+from probedeck.engine.services import runs
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, Status
+
+if TYPE_CHECKING:
+    from probedeck.console.app.application import ProbedeckApp
+
+WINDOWS = (1, 5, 20, 100)
+"""How many steps the training loss may be averaged over."""
+
+
+def open_training(app: "ProbedeckApp", folder: RunFolder) -> None:
+    def read() -> Course:
+        course = Course(folder)
+        course.refresh()
+        with suppress(ProbedeckError):  # The screen reads again, and then says what is wrong.
+            course.probes = course.read_probes(app.session.store, {})
+        return course
+
+    app.prepare(read, lambda course: app.push_screen(Training([course])), "opening")
+
+
+class Training(Page):
+    AUTO_FOCUS = "#samples"
+    CSS = """
+    Training #figures { height: auto; padding: 0 1; }
+    Training #plots { height: 1fr; }
+    Training #samples { height: 14; }
+    Training.narrow #samples { height: 6; }
+    Training.narrow #second { width: 1.4fr; }
+    Training.narrow #third, Training.zoomed .pane { display: none; }
+    Training.zoomed .pane.whole { display: block; }
+    """
+    HELP = (
+        "Held-out examples are shown as a diff against their target: [-missing-] and {+surplus+}. "
+        "The keys below the charts give each line's value at the step that b and n choose, and "
+        "enter opens that step's probe as a run."
+    )
+    BINDINGS = [
+        Binding("b", "step(-1)", "earlier", tooltip="Look at an earlier step"),
+        Binding("n", "step(1)", "later", tooltip="Look at a later step"),
+        Binding("enter", "open_probe", "probe", tooltip="Open this step's probe as a run"),
+        Binding("c", "chart", "chart", tooltip="Draw the next quantity beside the loss"),
+        Binding("p", "halt('paused')", "pause", tooltip="Save a checkpoint and pause"),
+        Binding("r", "resume", "resume", tooltip="Go on from the last checkpoint"),
+        Binding("v", "evaluation", "test", tooltip="Browse the best checkpoint's test results"),
+        Binding("i", "settings", "settings", tooltip="How this finetune was set up"),
+        Binding("escape,q", "dismiss", "back"),
+        Binding("x", "cancel", "cancel", tooltip="Cancel the finetune for good"),
+        Binding("o", "overlay", "overlay", tooltip="Draw other finetunes too"),
+        Binding("l", "log", "log", tooltip="Put the loss on a log scale, or back"),
+        Binding("s", "smooth", "smooth", tooltip="Average the loss over more steps"),
+        Binding("z", "zoom", "zoom", tooltip="Give each chart the whole screen in turn"),
+        Binding("m", "measure", "measure", tooltip="Choose the probe's measure"),
+        Binding("g", "group", "group", tooltip="Choose the probe's groups"),
+    ]
+
+    def __init__(self, courses: list[Course], step: int | None = None, subject: int = 0) -> None:
+        """The courses after the first are overlays."""
+        super().__init__()
+        self.folder, self._own, self._courses = courses[0].folder, courses[0], courses
+        self._looks = {label: probed.look for label, probed in self._own.probes.items()}
+        self._probes_read_at: object = None
+        self._reading = self._log = False
+        self._window, self._subject = WINDOWS[0], subject
+        self._zoom: str | None = None
+        self._step = step
+        """None follows the training."""
+
+    def compose(self) -> ComposeResult:
+        yield StatusBar()
+        yield Notice()
+        yield Static(id="figures")
+        yield Horizontal(Chart("loss"), Chart("second"), Chart("third"), id="plots")
+        yield TextPane("samples")
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._tick)
+        self.follow(self._tick, 1.0)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw)
+
+    def idle_keys(self) -> set[str]:
+        own = self._own
+        idle = idle_controls([own.state]) | (set() if own.probes else {"enter", "m", "g"})
+        return idle if own.state.status == "done" else idle | {"v"}
+
+    def _tick(self) -> None:
+        try:
+            news = [course.refresh() for course in self._courses]
+        except ProbedeckError as error:
+            self.app.complain(error)
+            self.dismiss()
+            return
+        if any(news):
+            self._draw()
+        stage = [(each.folder.id, each.stage) for each in self._courses], dict(self._looks)
+        if stage != self._probes_read_at and not self._reading:
+            self._probes_read_at, self._reading = stage, True
+            courses = list(self._courses)
+            self.background(partial(self._read_probes, courses, stage[1]), self._take_probes)
+
+    def _read_probes(
+        self, courses: list[Course], looks: dict[str, Look]
+    ) -> dict[Course, dict[str, Probed]]:
+        try:
+            return {course: course.read_probes(self.session.store, looks) for course in courses}
+        except InputError:
+            self._looks = {}  # An overlay's probe may lack the factor or the measure.
+            raise
+        finally:
+            self._reading = False
+
+    def _take_probes(self, found: dict[Course, dict[str, Probed]]) -> None:
+        for course, probes in found.items():
+            course.probes = probes
+        self._draw()
+
+    def _draw(self) -> None:
+        own, courses = self._own, curves.labelled(self._courses)
+        spec, state = own.spec, own.state
+        rank = spec.recipe and spec.recipe.lora
+        parts = [spec.settings.model, f"LoRA {rank}" if rank else None, spec.study, self.folder.id]
+        self.query_one(StatusBar).set(parts, state)
+        self.query_one(Notice).show_state(state, spec.caveat)
+        figures = [Text.assemble((f"{name} ", "dim"), value) for name, value in own.figures()]
+        lines = flowed(figures, self.size.width - 2)
+        self.query_one("#figures", Static).update(Text("\n").join(lines))
+        subjects = self._subjects()
+        drawings = [curves.loss_drawing(courses, self._window, self._log)]
+        drawings += [curves.drawing_of(each, courses, self._window) for each in subjects[:2]]
+        last = max(course.log[-1]["step"] if course.log else 0 for course in self._courses)
+        for chart, drawing in zip(self.query(Chart), drawings, strict=True):
+            chart.draw(drawing, last, self._step)
+        self._show_samples()
+        self.query_one(KeyBar).refresh()
+
+    def _subjects(self) -> list[tuple[str, str]]:
+        """In the order in which they are drawn."""
+        subjects = curves.subjects(self._own)
+        first = self._subject % len(subjects)
+        return subjects[first:] + subjects[:first]
+
+    def _show_samples(self) -> None:
+        pane, glimpses, lines = self.query_one(TextPane), self._own.glimpses, []
+        step = self._step if self._step in glimpses else max(glimpses, default=None)
+        for sample in [] if step is None else glimpses[step]:
+            # Prompts often begin alike, and end with the question.
+            text, room = one_line(sample["input"]), self.size.width - 8
+            lines.append(Text("  " + (f"…{text[-room:]}" if len(text) > room else text), "dim"))
+            lines.append(_judged(sample))
+        pane.border_title = "Held-out examples" + ("" if step is None else f" at step {step:,}")
+        pane.show(Text("\n").join(lines))
+
+    def action_step(self, direction: int) -> None:
+        if steps := sorted(self._own.glimpses):
+            shown = self._own.log[-1]["step"] if self._step is None else self._step
+            now = steps.index(shown) if shown in steps else len(steps)
+            place = max(0, now + direction)
+            self._step = steps[place] if place < len(steps) else None
+            self._draw()
+
+    def action_chart(self) -> None:
+        self._subject += 1
+        self._draw()
+
+    def action_log(self) -> None:
+        self._log = not self._log
+        self._draw()
+
+    def action_smooth(self) -> None:
+        self._window = WINDOWS[(WINDOWS.index(self._window) + 1) % len(WINDOWS)]
+        self._draw()
+
+    def action_zoom(self) -> None:
+        order = ("second", "loss", None)
+        self._zoom = order[(order.index(self._zoom) + 1) % len(order)]
+        self.set_class(self._zoom is not None, "zoomed")
+        for chart in self.query(Chart):
+            chart.set_class(chart.id == self._zoom, "whole")
+
+    def _probe(self) -> tuple[str, Probed]:
+        """The one that is drawn first."""
+        for kind, label in self._subjects():
+            if kind == "probe":
+                return label, self._own.probes[label]
+        raise InputError("No probe has run. A finetune gets one with --probe STUDY.")
+
+    def _look_at(self, label: str, look: Look) -> None:
+        self._looks[label] = look
+        self._subject = curves.subjects(self._own).index(("probe", label))
+        self._tick()
+
+    def action_measure(self) -> None:
+        label, probed = self._probe()
+        picker = Picker("Measure, or a formula", [(n, n) for n in probed.offered], free=True)
+        self.app.open_dialog(
+            picker, lambda name: self._look_at(label, replace(probed.look, measure=name))
+        )
+
+    def action_group(self) -> None:
+        label, probed = self._probe()
+
+        def chosen(indexes: list[int]) -> None:
+            by = tuple(probed.factors[index] for index in indexes)
+            self._look_at(label, replace(probed.look, by=by))
+
+        entries = [(name, name in probed.by) for name in probed.factors]
+        self.app.open_dialog(Checklist("Group by", entries), chosen)
+
+    def _open(self, run: RunFolder) -> None:
+        self.app.open_run(run, partial(Training, self._courses, self._step, self._subject))
+
+    def action_open_probe(self) -> None:
+        _, probed = self._probe()
+        earlier = [step for step in probed.runs if self._step is None or step <= self._step]
+        self._open(probed.runs[max(earlier, default=min(probed.runs))])
+
+    def action_evaluation(self) -> None:
+        if best := evaluations(self.session.store, self.folder).get("best"):
+            self._open(best)
+        else:
+            self.app.tell("The evaluation starts when training ends.")
+
+    def action_halt(self, status: Status) -> None:
+        self.app.background(partial(runs.halt, self.session.store, self.folder, status))
+
+    def action_cancel(self) -> None:
+        if self._own.state.status not in ("done", "cancelled"):
+            text = Text("It cannot be resumed. Its best checkpoint and its probes stay.")
+            question = Confirm("Cancel this finetune?", text)
+            self.app.open_dialog(question, lambda _: self.action_halt("cancelled"))
+
+    def action_resume(self) -> None:
+        self.app.background(partial(runs.start, self.session.store, self.folder))
+
+    def action_settings(self) -> None:
+        """A column for each finetune that is drawn."""
+        columns = [course.settings() for course in self._courses]
+        names = dict.fromkeys(name for own in columns for name, value in own.items() if value)
+        rows = [["run", *(course.folder.id for course in self._courses)]]
+        rows += [[name, *(own.get(name, "") for own in columns)] for name in names]
+        rows += [["warning", text] for text in self._own.state.warnings]
+        table = Table.grid(padding=(0, 2))
+        for name, *values in rows:
+            table.add_row(Text(name, "dim"), *map(plain, values))
+        self.app.push_screen(Pager("Settings", table, "\n".join(map("\t".join, rows))))
+
+    def action_overlay(self) -> None:
+        store, drawn = self.session.store, {course.folder.id for course in self._courses}
+        ids = [run for run, _ in run_choices(store, ("finetune",)) if run != self.folder.id]
+        if not ids:
+            raise InputError("This store holds no other finetune.")
+        others = [Course(store.find(run)) for run in ids]
+        for course in others:
+            course.state = course.folder.state()
+
+        def chosen(indexes: list[int]) -> None:
+            self._courses = [self._own, *(others[index] for index in indexes)]
+            self._probes_read_at = None
+            self._tick()
+
+        entries = [
+            (f"{run}  {[*curves.labelled([self._own, course])][1]}", run in drawn)
+            for run, course in zip(ids, others, strict=True)
+        ]
+        self.app.open_dialog(Checklist("Overlay: how each differs from this", entries), chosen)
+
+    def playground_start(self) -> Start:
+        own, best = self._own, self.folder.path / "best"
+        model = str(best) if best.is_dir() else own.spec.settings.model
+        samples = next(iter(own.glimpses.values()), [])
+        prompt = samples[0]["input"] if samples else ""
+        return Start(prompt, None, settings_for_use(own.spec, own.state.model, model))
+
+
+def _judged(sample: Doc) -> Text:
+    output, right = sample["output"], exact_match(sample["output"], sample["target"])
+    copied = not right and len(output.split()) > 1 and sample["input"].endswith(output)
+    mark = ("✓ ", "green") if right else ("✗ ", "red")
+    diff = word_diff(sample["target"], output)
+    return Text.assemble(mark, diff, ("  copied" * copied, "magenta"))

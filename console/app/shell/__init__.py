@@ -1,0 +1,1 @@
+"""What every screen runs in: the open session, the keyboard and the terminal."""

@@ -1,0 +1,1 @@
+"""The panes, dialogs and drawings that several screens use."""

@@ -1,0 +1,186 @@
+"""Records as lines of a table: the item, what the model said, how that was read, and the gold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from probedeck.console.app.widgets.completion import shared_start
+from probedeck.console.app.widgets.record_text import MARKS, cell, said
+from probedeck.console.text import one_line, short_path
+from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.thinking import marks_in
+from probedeck.engine.runs.results import Results, Row
+from probedeck.prompts.passages import words_of
+from probedeck.store.files import Doc
+
+SAMPLED = 200
+LONGEST_ITEM = 600
+LONGEST_ANSWER = 14
+WORTH_CUTTING = 16
+"""A shorter shared start or end, such as "Is the", helps more than it hides."""
+
+
+def line(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
+    """Each cell cut or padded to its width. A negative width aligns right, and 0 leaves out."""
+    fitted = []
+    for each, width in zip(cells, widths, strict=True):
+        text = Text(each) if isinstance(each, str) else each.copy()
+        if width < 0:
+            text.pad_left(max(0, -width - text.cell_len))
+        text.truncate(abs(width), overflow="ellipsis", pad=True)
+        fitted += [text] if width else []
+    return Text(" ").join(fitted)
+
+
+def short_model(label: str) -> str:
+    """Without the organisation, or the folder's ancestors."""
+    return short_path(label) if label.startswith("/") else re.sub(r"^[\w.-]+/", "", label)
+
+
+def widest(texts: Iterable[str], least: int, most: int) -> int:
+    return min(most, max(least, max(map(cell_len, texts), default=0)))
+
+
+class Labels:
+    """A line for each item: the study's label, or else the part of its prompt that differs."""
+
+    def __init__(self, docs: Sequence[Doc]) -> None:
+        prompts = {doc["prompt"] for doc in docs[:SAMPLED] if not doc.get("label")}
+        self._prompts = len(prompts)
+        self._times = Counter(each for prompt in prompts for each in set(prompt.splitlines()))
+        own = [self._own_lines(prompt) for prompt in prompts] if len(prompts) > 1 else []
+        start = re.sub(r"\w{0,20}$", "", shared_start(own), flags=re.ASCII)
+        end = re.sub(r"^\w{0,20}", "", shared_start([t[::-1] for t in own])[::-1], flags=re.ASCII)
+        self._start = start if len(start) > WORTH_CUTTING else start[: start.rfind(":") + 1]
+        self._end = end if len(end) > WORTH_CUTTING else ""
+
+    def _own_lines(self, prompt: str, last_block: bool = False) -> str:
+        """Instructions and demonstrations recur in more prompts than an item's own lines do."""
+        lines = [each for each in prompt.splitlines() if each.strip()]
+        rarest = min((self._times[each] for each in lines), default=0)
+        most = max(rarest, min(2 * rarest + 1, self._prompts - 1))
+        blocks = [" ".join(b) for own, b in groupby(lines, lambda t: self._times[t] <= most) if own]
+        return " ".join(blocks[-1:] if last_block else blocks)
+
+    def of(self, doc: Doc, width: int) -> Text:
+        text = doc.get("label")
+        if not text:
+            whole = self._own_lines(doc["prompt"])
+            text = whole.removeprefix(self._start).removesuffix(self._end).strip() or whole
+            if len(text) > LONGEST_ITEM:  # A passage, or demonstrations that vary, come first.
+                last = self._own_lines(doc["prompt"], last_block=True)
+                text = last if len(last) <= LONGEST_ITEM else "…" + last[1 - width :]
+        return cell(one_line(text or " | ".join(doc["options"]) or doc["gold"] or ""), width)
+
+
+def brief(doc: Doc, answer: str | None) -> str:
+    """Long options lose the words that they all start or end with, or a column would show them
+    cut to the same text. A minimal pair's differ in a word or two."""
+    options = doc["options"]
+    if answer not in options or len(options) < 2 or max(map(len, options)) <= LONGEST_ANSWER:
+        return one_line(answer or "")
+    words = [option.split(" ") for option in options]
+    start = shared_length(words)
+    end = shared_length([each[start:][::-1] for each in words])
+    own = " ".join(words[options.index(answer)][start : -end or None])
+    return one_line("…" * bool(start) + own + "…" * bool(end))
+
+
+def gold_width(docs: Sequence[Doc], most: int) -> int:
+    golds = [brief(doc, doc["gold"]) for doc in docs[:SAMPLED] if doc["gold"]]
+    return widest(golds, 4, most) if golds else 0
+
+
+def split_thinking(doc: Doc) -> tuple[str, str]:
+    """The thinking and the reply, whether a backend or nobody has set them apart."""
+    output = doc.get("output", "")
+    if not doc.get("thinking") and (marks := marks_in(output)):
+        thinking, reply = marks.split(output, marks.open not in output)
+        return thinking or "", reply or ""
+    return doc.get("thinking") or "", output
+
+
+def wrote(results: Results, row: Row) -> str:
+    """The reply without its thinking, the options' log-probabilities, or a passage's bits."""
+    doc = row.doc
+    if scores := doc.get("scores") if "output" not in doc else None:
+        known = sorted(((v, k) for k, v in scores.items() if v is not None), reverse=True)
+        return "  ".join(f"{brief(doc, option)[:30]} {score:.1f}" for score, option in known[:40])
+    if "offsets" in doc:
+        words = (word for word in words_of(doc) if word.bits is not None)
+        return one_line("  ".join(f"{word.text} {word.bits:.1f}" for word in islice(words, 40)))
+    thinking, reply = split_thinking(doc)
+    if thinking:
+        return one_line(reply.lstrip()) or "(only thinking)"
+    return said(results, row) or "(nothing)" * ("output" in doc)
+
+
+def marked(row: Row, text: str) -> Text:
+    mark, colour = MARKS[row.verdict]
+    return Text.assemble((mark, colour), " ", text)
+
+
+def reading(row: Row) -> Text:
+    answer = "†" * (row.by_reader and not row.overridden) + (brief(row.doc, row.answer) or "–")
+    return Text(answer + "*" * row.overridden, MARKS[row.verdict][1])
+
+
+def outcome(results: Results, row: Row | None) -> Text:
+    """For a narrow column: the answer, and the output too where that says more."""
+    if row is None:
+        return Text("·", "dim")
+    output, answer = wrote(results, row), brief(row.doc, row.answer)
+    leads = "output" not in row.doc and output.startswith(f"{answer} ")  # The best score is first.
+    if not answer or leads or answer.casefold() == output.strip(" .↵").casefold():
+        return marked(row, output)
+    return marked(row, answer) + Text(f"  {output}", "dim")
+
+
+def answer_width(docs: Sequence[Doc], least: int) -> int:
+    """0 for free text, whose answer is the output itself."""
+    options = [brief(doc, option) for doc in docs[:SAMPLED] for option in doc["options"]]
+    return widest(options, least, LONGEST_ANSWER) if options else 0
+
+
+class OutputColumns:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self._sampled = -1
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """The widths and labels come from the first records, and so stay put after those."""
+        if self._sampled == (count := min(SAMPLED, len(self.results.rows))):
+            return
+        self._sampled, docs = count, [row.doc for row in self.results.rows[:count]]
+        self._labels, self._answer = Labels(docs), answer_width(docs, 7)
+        self._gold = gold_width(docs, self._answer or 30)
+        if not self._answer and 0 < self._gold <= LONGEST_ANSWER:
+            self._answer = max(7, self._gold)  # A number or a word, read from a longer reply.
+        self._output = widest((wrote(self.results, r) for r in self.results.rows[:count]), 8, 200)
+
+    def _widths(self, width: int) -> list[int]:
+        gold, rule = min(self._gold, width // 4), 13 if width > 110 else 0
+        rest = width - sum(each + 1 for each in (1, self._answer, gold, rule) if each) - 2
+        output = min(self._output, rest // 2 + rest // 12)
+        return [1, rest - output, output, self._answer, gold, rule]
+
+    def header(self, width: int) -> Text:
+        output = "scores" if self.results.spec.settings.mode == "score" else "output"
+        return line(["", "item", output, "read as", "gold", "rule"], self._widths(width))
+
+    def line(self, row: Row, width: int) -> Text:
+        widths = self._widths(width)
+        cells: list[str | Text] = [
+            Text(*MARKS[row.verdict]),
+            self._labels.of(row.doc, widths[1]),
+            wrote(self.results, row),
+            reading(row),
+            brief(row.doc, row.doc["gold"]),
+            Text("override" if row.overridden else row.reading["rule"], "dim"),
+        ]
+        return line(cells, widths)

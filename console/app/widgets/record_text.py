@@ -1,0 +1,157 @@
+"""How prompts, records and decisions are drawn."""
+
+import re
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from probedeck.console.app.widgets.record_measures import measured_views
+from probedeck.console.text import one_line, plain, visible
+from probedeck.console.views import word_diff
+from probedeck.engine.analysis.rewriting import error_kinds
+from probedeck.engine.extraction import Decision
+from probedeck.engine.runs.results import Results, Row
+from probedeck.prompts.item import Item, spell
+from probedeck.prompts.passages import words_of
+
+MARKS = {
+    "measured": ("•", "cyan"),
+    "correct": ("✓", "green"),
+    "wrong": ("✗", "red"),
+    "unanswered": ("?", "yellow"),
+    "error": ("!", "bold red"),
+}
+LONGEST_SHOWN = 4000
+_JINJA = {r"\{\{.*?\}\}": "bold cyan", r"\{%.*?%\}": "magenta", r"\{#.*?#\}": "dim"}
+
+
+def highlight_jinja(text: Text) -> Text:
+    for pattern, style in _JINJA.items():
+        text.highlight_regex(pattern, style)
+    text.highlight_regex(r"(?m) +$", "on red")
+    return text
+
+
+def exact(prompt: str, whole: bool = False) -> Text:
+    """A prompt with the spaces that end its lines, and its own end, made visible."""
+    if len(prompt) > LONGEST_SHOWN and not whole:
+        return Text(f"… {len(prompt) - LONGEST_SHOWN:,} characters …", "dim") + exact(
+            prompt[-LONGEST_SHOWN:]
+        )
+    text = Text()
+    for index, part in enumerate(re.split(r"(?m)((?<! ) +)$", visible(prompt))):
+        text.append("·" * len(part), "bold black on yellow") if index % 2 else text.append(part)
+    return text.append("∎", "dim")
+
+
+def item_preview(item: Item, model_input: str | None = None) -> Text:
+    parts = [exact(model_input or item.prompt)]
+    if item.system and not model_input:
+        parts.insert(0, Text("system: ", "dim") + exact(item.system))
+    regions = [item.prompt[start:end] for start, end in item.regions.values()]
+    listed = {
+        "options": " | ".join(item.options),
+        "gold": item.gold,
+        "regions": " | ".join(regions),
+    }
+    about = " · ".join(f"{name} {text}" for name, text in listed.items() if text)
+    parts.append(plain(f"\n{about}"[:2000], "green"))
+    parts.append(plain(" ".join(f"{n}={spell(v)}" for n, v in item.factors.items())[:600], "dim"))
+    return Text("\n").join(parts)
+
+
+def said(results: Results, row: Row) -> str:
+    """The record in a line: what the model wrote, without a repeat of the prompt."""
+    if "output" not in row.doc:
+        return one_line(row.doc.get("error") or row.answer or "")
+    output = row.doc["output"]
+    if row.doc["options"]:
+        output = results.extractor.without_echo(row.item, output)
+    return one_line(output.lstrip(" "))
+
+
+def cell(text: str, width: int, style: str = "") -> Text:
+    fitted = Text(text, style)
+    fitted.truncate(max(1, width), overflow="ellipsis", pad=True)
+    return fitted
+
+
+def marked_output(output: str, decision: Decision, whole_from: int | None = None) -> Text:
+    """The raw text: what was set aside is dim, and what was read is in «marks».
+
+    A long one is cut to the part around those, unless it is wanted whole from some place on."""
+    begin, end = decision.span or (0, 0)
+    echo = next((s.span[1] for s in decision.steps if s.rule == "echo" and s.span), 0)
+    start, length = max(0, echo - 40, begin - LONGEST_SHOWN // 2), LONGEST_SHOWN
+    if whole_from is not None:
+        start, length = min(whole_from, begin) if decision.span else whole_from, len(output)
+    text = Text(visible(output[start : start + length]))
+    for step in decision.steps[:-1]:
+        if step.span:
+            text.stylize("dim", max(0, step.span[0] - start), max(0, step.span[1] - start))
+    if decision.span:
+        before, read, after = text.divide([begin - start, min(end - start, len(text))])
+        read.stylize("bold reverse")
+        text = Text.assemble(before, ("«", "cyan"), read, ("»", "cyan"), after)
+    rest = len(output) - start - length
+    ending = f"… {rest:,} more: enter shows it all" if rest > 0 else "∎"
+    return Text.assemble(("…" * bool(start and whole_from is None), "dim"), text, (ending, "dim"))
+
+
+def decision_view(
+    results: Results, row: Row, blind: bool = False, with_output: bool = True
+) -> RenderableType:
+    """`blind` leaves out whether the answer is right."""
+    decision, doc = results.decision(row), row.doc
+    mark, colour = MARKS[row.verdict]
+    answer = (row.answer or "no answer")[:300]
+    verdict = (
+        plain(f"read as: {answer}", "bold")
+        if blind
+        else plain(f"{mark} {row.verdict}: {answer}", f"bold {colour}")
+    )
+    parts: list[RenderableType] = [verdict + Text("  doubtful" * row.reading["doubtful"], "yellow")]
+    if row.override:
+        action = "Overridden" if row.overridden else "Accepted"
+        parts.append(
+            plain(f"{action} {row.override['time'][:16]} {row.override['note']}", "magenta")
+        )
+    if row.by_reader and row.opinion and results.reader:
+        reply = f", which replied: {row.opinion['reply']}" if row.opinion["reply"] else "."
+        parts.append(plain(f"Read by {results.reader['model']}{reply}", "blue"))
+    if decision.answer != row.ruled["answer"]:
+        parts.append(Text("The steps below are today's rules; re-extract to apply them.", "yellow"))
+    output = marked_output(doc["output"], decision) if with_output and "output" in doc else Text()
+    if output:
+        parts += [Text(""), output]
+    if row.verdict == "wrong" and row.item.kind == "text" and not blind:
+        parts += [
+            word_diff(doc["gold"], row.answer or ""),
+            Text(", ".join(error_kinds(row)), "yellow"),
+        ]
+    steps = Table.grid(padding=(0, 2))
+    for found, run in groupby(decision.steps, lambda step: step.note != "no"):
+        if found:
+            for step in run:
+                steps.add_row(Text(step.rule, "cyan"), plain(step.note))
+        else:
+            steps.add_row(Text("no match", "dim"), Text(", ".join(s.rule for s in run), "dim"))
+    # A long output would push the steps out of sight.
+    place = 1 if len(output.plain) > 600 else len(parts)
+    parts[place:place] = [Text(""), steps]
+    if "offsets" in doc:  # A passage has no answer, and so no steps.
+        parts.clear()
+    parts += [] if blind else measured_views(results, row, whole=not with_output)
+    extras = [f"item {doc['id']}", doc.get("finish") and f"finish: {doc['finish']}"]
+    extras += [name.replace("_", " ") for name in ("cached", "near_tie") if doc.get(name)]
+    return Group(*parts, plain("\n" + " · ".join(filter(None, extras)), "dim"))
+
+
+def record_text(row: Row) -> str:
+    """What copying a record gives: the model's own text."""
+    doc = row.doc
+    if "offsets" in doc:
+        return "".join(f"{word.text}\t{spell(word.bits)}\n" for word in words_of(doc))
+    return str(doc.get("output", doc.get("error") or doc.get("scores")))
