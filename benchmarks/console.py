@@ -15,7 +15,7 @@ from statistics import median, quantiles
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.process.client import Engine
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import write_rows
 from terminal import Terminal

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crowd import commands_on_a_crowd
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import JOHN, Cli
 

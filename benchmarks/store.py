@@ -7,7 +7,7 @@ from statistics import median
 
 from tinydb import TinyDB
 
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.appendonly import AppendDB
 
 record = next(load_study("control").items()).to_doc() | {"repeat": 0, "output": "Casey"}

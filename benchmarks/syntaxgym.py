@@ -12,7 +12,7 @@ from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites")

@@ -22,7 +22,7 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.services import runs
 from probedeck.engine.services.launch import launch
 from probedeck.prompts.corpora.constituency.splits import Condition
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 WARM_UP = 3

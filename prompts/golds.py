@@ -11,11 +11,11 @@ from typing import Any
 
 import regex
 
-from probedeck.prompts.cells import MISSING, parse_texts
 from probedeck.prompts.item import Kind
-from probedeck.prompts.numerals import parse_quantity, spell_number
 from probedeck.prompts.source import Source
-from probedeck.prompts.templating import Template
+from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.cells import MISSING, parse_texts
+from probedeck.prompts.values.numerals import parse_quantity, spell_number
 
 _FLOAT = re.compile(r"(?=\d*\.)[1-9](?:\.?\d){14}|\.0*[1-9]\d{14}")
 """So many digits come from binary arithmetic, in which 1.1 * 3 is 3.3000000000000003."""

@@ -30,7 +30,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_runs
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results, Row
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 CONTROL = load_study("control")

@@ -7,7 +7,7 @@ from probedeck.engine.core.spec import Origin
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 
 
 def finished(store, plan, shift=0):

@@ -12,7 +12,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import plan_study
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 
 
 def study_file(folder, data, template, top="", section="", name="d.csv"):

@@ -15,9 +15,9 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.planning import plan_study
 from probedeck.errors import InputError
-from probedeck.prompts.cells import Column
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.values.cells import Column
 from test_cells import prompts, study_file
 from test_identity import answered
 

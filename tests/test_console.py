@@ -8,7 +8,7 @@ from driving import console, imported, journey
 from probedeck.console.app.screens.editor.screen import Editor
 from probedeck.console.app.widgets.dialogs import Confirm, Picker
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.editing import STARTER
+from probedeck.prompts.study.editing import STARTER
 from probedeck.store.recent import remember
 from support import john, underway, until, write_rows
 from terminal import Terminal

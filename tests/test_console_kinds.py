@@ -18,7 +18,7 @@ from probedeck.engine.services.lint import Finding
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 from support import ROOT, john

@@ -6,7 +6,7 @@ from driving import console, imported, journey
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import plan_study
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import ROOT, john
 from test_identity import answered
 

@@ -27,7 +27,7 @@ from probedeck.prompts.corpora.constituency.splits import (
     examples,
     read_rows,
 )
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import shared
 
 MARA = Event("mara", "lent", "lend", "a jar of honey", "to", "the pilot")

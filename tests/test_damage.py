@@ -12,7 +12,7 @@ from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.engine.services import doctor
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import john, write_rows
 
 DAMAGE = {

@@ -12,7 +12,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.planning import fitted, plan_study
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 CHOICE = 'options = ["Ann", "Bob"]\ngold = "Ann"\n', "Ann"

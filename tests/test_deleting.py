@@ -15,7 +15,7 @@ from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 

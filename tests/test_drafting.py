@@ -5,9 +5,9 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probedeck.prompts.drafting import Draft
-from probedeck.prompts.editing import STARTER
 from probedeck.prompts.source import Source
+from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import STARTER
 
 
 @settings(max_examples=25)

@@ -19,7 +19,7 @@ from probedeck.engine.services.forecast import Need, deal, forecast
 from probedeck.engine.services.launch import earlier_runs
 from probedeck.errors import FileWarning
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import command_line, until
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from probedeck.engine.extraction import Extractor, chain
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.rules import RULE_NAMES, Rules
+from probedeck.prompts.study.rules import RULE_NAMES, Rules
 from support import JOHN, shared
 
 AVERY = (

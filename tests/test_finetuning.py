@@ -28,7 +28,7 @@ from probedeck.engine.runs.probes import Probe, create_point, with_probes
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import until, write_rows
 from test_local_chat import OPENING, taught

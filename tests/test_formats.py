@@ -24,10 +24,10 @@ from probedeck.engine.runs import measuring
 from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.results import Row
 from probedeck.errors import InputError
-from probedeck.prompts.cells import parse_options
-from probedeck.prompts.readers.examples import read_examples
-from probedeck.prompts.readers.tables import read_table
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.tables.examples import read_examples
+from probedeck.prompts.tables.reading import read_table
+from probedeck.prompts.values.cells import parse_options
 from support import ROOT
 from test_cells import prompts, study_file
 

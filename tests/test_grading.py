@@ -8,7 +8,7 @@ from probedeck.engine.runs.finding import find_run
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.golds import is_near
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import john, write_rows
 
 SUMS = (

@@ -9,9 +9,9 @@ from probedeck.console.cli import main
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.texts import plan_texts
 from probedeck.errors import InputError
-from probedeck.prompts.readers.header import NoHeader
-from probedeck.prompts.readers.tables import read_table
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.tables.header import NoHeader
+from probedeck.prompts.tables.reading import read_table
 from support import john, shared, write_rows
 from test_cells import prompts, study_file
 from test_formats import workbook

@@ -23,7 +23,7 @@ from probedeck.engine.services import launch as launching
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import john, write_rows
 
 GPT = Settings("gpt2")

@@ -15,7 +15,7 @@ from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.shapes import group_by_shape
 from probedeck.errors import InputError
-from probedeck.prompts.readers.tables import read_table
+from probedeck.prompts.tables.reading import read_table
 from probedeck.store.store import Store
 from support import JOHN, Cli, john, shared, write_rows
 

@@ -7,11 +7,11 @@ import pytest
 from probedeck.engine.runs.grading import is_right
 from probedeck.errors import InputError
 from probedeck.prompts.golds import is_near
-from probedeck.prompts.measures import RecordScope
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.slips import find_slips
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.measures import RecordScope
+from probedeck.prompts.study.slips import find_slips
+from probedeck.prompts.study.studyfile import load_study
 
 
 @pytest.fixture

@@ -16,11 +16,11 @@ from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts import limits
 from probedeck.prompts.item import Item
-from probedeck.prompts.readers.tables import read_table
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.source import Source
-from probedeck.prompts.studyfile import load_study, parse_study
-from probedeck.prompts.templating import Template
+from probedeck.prompts.study.studyfile import load_study, parse_study
+from probedeck.prompts.tables.reading import read_table
+from probedeck.prompts.templates.rendering import Template
 from probedeck.store.store import Store
 from support import ROOT, john, write_rows
 

@@ -13,7 +13,7 @@ from probedeck.engine.backends.local.model import kernels
 from probedeck.engine.core.backend import Request
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import JOHN
 from tiny import ARCHITECTURES, CHAT, Local, save_model, tokenizer
 

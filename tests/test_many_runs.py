@@ -19,7 +19,7 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.process.scheduler import Scheduler
 from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 

@@ -22,9 +22,9 @@ from probedeck.engine.services.experiments import each_model
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import FileWarning, InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 from support import john, write_rows

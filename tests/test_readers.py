@@ -22,7 +22,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.corpus import PARTS, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import Event
 from probedeck.prompts.corpora.protoroles import read_rows
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import ROOT, john, write_rows
 

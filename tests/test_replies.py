@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from probedeck.engine.extraction import Extractor
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.numerals import parse_quantity, spell_number
-from probedeck.prompts.rules import Rules
-from probedeck.prompts.studyfile import load_rules
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.studyfile import load_rules
+from probedeck.prompts.values.numerals import parse_quantity, spell_number
 from support import ROOT, john, shared, write_rows
 
 

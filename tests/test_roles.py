@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import probedeck
 from driving import console, journey
 from probedeck.errors import InputError
-from probedeck.prompts.readers.examples import read_examples
-from probedeck.prompts.roles import Stated, assign_roles
-from probedeck.prompts.scaffold import create_study, read_items
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.scaffold import create_study, read_items
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.tables.examples import read_examples
+from probedeck.prompts.tables.roles import Stated, assign_roles
 from support import john, shared, write_rows
 
 

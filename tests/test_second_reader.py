@@ -20,8 +20,8 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import signature
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
-from probedeck.prompts.rules import Rules
-from probedeck.prompts.studyfile import load_rules, load_study
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.studyfile import load_rules, load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 from support import command_line, john, write_rows

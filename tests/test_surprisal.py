@@ -17,7 +17,7 @@ from probedeck.prompts.corpora.syntaxgym import translate
 from probedeck.prompts.item import Item
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import shared
 from tiny import ARCHITECTURES, Local, save_model, tokenizer
 

@@ -15,7 +15,7 @@ from probedeck.engine.runs.planning import create, fitted
 from probedeck.engine.runs.probes import Probe, create_point
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from support import write_rows
 
 SAMPLE = {"input": "[/b] who", "target": "by Mary", "output": "by John"}

@@ -15,7 +15,7 @@ from probedeck.engine.runs.finding import find_run
 from probedeck.errors import InputError
 from probedeck.prompts.golds import norm
 from probedeck.prompts.item import Item
-from probedeck.prompts.studyfile import load_rules
+from probedeck.prompts.study.studyfile import load_rules
 from probedeck.store.store import Store
 from support import JOHN, write_rows
 

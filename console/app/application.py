@@ -39,7 +39,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.saving import is_ours, save
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -106,7 +106,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 
 
 def _open_console(argv: list[str], word: str | None) -> int:
-    from probedeck.prompts.studyfile import built_in_names
+    from probedeck.prompts.study.studyfile import built_in_names
     from probedeck.store.appendonly import bulk_allocation
 
     parser = _parser("probedeck")

@@ -17,7 +17,7 @@ from probedeck.engine.runs.shapes import group_by_shape
 from probedeck.engine.runs.summary import summary
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.studyfile import asks_for_numbers, load_rules, load_study
+from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules, load_study
 from probedeck.store.store import Store
 
 

@@ -19,8 +19,8 @@ from probedeck.engine.runs import finding
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection, parse_names, parse_where
-from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 

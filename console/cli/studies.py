@@ -14,17 +14,17 @@ from probedeck.engine.analysis.table import Table, column, count, factor_columns
 from probedeck.engine.analysis.tally import key_of, natural_order
 from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
-from probedeck.prompts.answerkey import GOLD_AS
 from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
 from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
-from probedeck.prompts.editing import STARTER, create_file
 from probedeck.prompts.item import spell
-from probedeck.prompts.roles import UNSTATED, Stated, assign_roles
-from probedeck.prompts.scaffold import create_study, read_items
 from probedeck.prompts.selection import Selection, parse_names
-from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import built_in_names, load_study, study_path
+from probedeck.prompts.study.editing import STARTER, create_file
+from probedeck.prompts.study.scaffold import create_study, read_items
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import built_in_names, load_study, study_path
+from probedeck.prompts.tables.answerkey import GOLD_AS
+from probedeck.prompts.tables.roles import UNSTATED, Stated, assign_roles
 
 
 def add_stated(parser: ArgumentParser) -> None:

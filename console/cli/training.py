@@ -24,7 +24,7 @@ from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.grammar import FRAMES
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 PAPER_MODELS = ["facebook/bart-base", "google-t5/t5-base"]

@@ -20,10 +20,10 @@ from probedeck.engine.runs.measures import Measure, Observation, spelled
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import Column, column_name, meaning, stored_column, unit_of
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import read_table
 from probedeck.prompts.selection import Where, check_factors
+from probedeck.prompts.tables.reading import read_table
+from probedeck.prompts.values.cells import Column, column_name, meaning, stored_column, unit_of
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 

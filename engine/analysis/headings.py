@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from probedeck.engine.analysis.table import Table, factor_columns
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.cells import stored_heading
 from probedeck.prompts.selection import Where
+from probedeck.prompts.values.cells import stored_heading
 
 
 class Headings:

@@ -18,9 +18,9 @@ from probedeck.engine.analysis.predictors import (
     evaluate,
 )
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import Column
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, resolve_where
+from probedeck.prompts.values.cells import Column
 
 
 def fit_formula(

@@ -15,8 +15,8 @@ from probedeck.engine.runs.measures import Measure
 from probedeck.engine.runs.measuring import Measures, beside
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
-from probedeck.prompts.cells import Column, column_name, stored_column
-from probedeck.prompts.readers.tables import Table, read_table
+from probedeck.prompts.tables.reading import Table, read_table
+from probedeck.prompts.values.cells import Column, column_name, stored_column
 from probedeck.store.run import Slot
 from probedeck.store.store import Store
 

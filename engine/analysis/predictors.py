@@ -11,9 +11,9 @@ import numpy
 
 from probedeck.engine.analysis.formula import INTERCEPT, MOST_TERMS, Formula, Term, Variable
 from probedeck.errors import suggest
-from probedeck.prompts.amounts import amount, is_number
-from probedeck.prompts.cells import ALONE, Column, tidy
 from probedeck.prompts.item import spell
+from probedeck.prompts.values.amounts import amount, is_number
+from probedeck.prompts.values.cells import ALONE, Column, tidy
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {
     "log": numpy.log,

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from probedeck.engine.extraction.case import Case
-from probedeck.prompts.numerals import Numeral, find_numerals
+from probedeck.prompts.values.numerals import Numeral, find_numerals
 
 WRAP = r"(?:[\s*_`\"“$€£¥₹~+{(\[]|\\[$(\[,;!]|\\(?:boxed|text\w*|math\w+|displaystyle)\s*\{)"
 EQUALS = r"(?:(?<![<>!])=|≈|\\approx|＝)"

@@ -22,7 +22,7 @@ from probedeck.engine.extraction.words import (
     words_of,
 )
 from probedeck.prompts.item import Item
-from probedeck.prompts.rules import Rules
+from probedeck.prompts.study.rules import Rules
 
 LONGEST_PASSAGE = 600
 """Characters of a line or sentence that are read, which bounds the work on a huge output."""

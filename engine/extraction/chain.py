@@ -15,7 +15,7 @@ from probedeck.engine.extraction.doubts import doubt_about
 from probedeck.engine.extraction.scoring import likeliest
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.rules import Rules
+from probedeck.prompts.study.rules import Rules
 
 PATTERN_SECONDS = 1.0
 Rule = Callable[[Case], Decision | None]

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import groupby, product
 from pathlib import Path
 
-from probedeck.prompts.rules import CUE_KINDS
+from probedeck.prompts.study.rules import CUE_KINDS
 
 _SPELLINGS = {" ": r"[\s_]+", "'": "['’]", "*": r"\w*"}
 # Letters of the scripts that put spaces between words, and so have word boundaries.

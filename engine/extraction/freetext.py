@@ -12,8 +12,8 @@ from probedeck.engine.extraction.continuation import INVENTED
 from probedeck.engine.extraction.decision import Decision, Span, Step
 from probedeck.engine.extraction.layout import Layout
 from probedeck.engine.extraction.words import FUNCTION_WORDS, is_a_name, words_of
-from probedeck.prompts.cells import parse_literal
 from probedeck.prompts.golds import golds_of, is_near, norm
+from probedeck.prompts.values.cells import parse_literal
 
 NEAR = 80
 """The similarity, of 100, from which a wrong text may be another spelling of its gold."""

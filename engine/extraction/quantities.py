@@ -14,7 +14,7 @@ from probedeck.engine.extraction.candidates import (
 from probedeck.engine.extraction.case import Case, Passage
 from probedeck.engine.extraction.decision import Claim
 from probedeck.engine.extraction.words import FUNCTION_WORDS, words_of
-from probedeck.prompts.numerals import (
+from probedeck.prompts.values.numerals import (
     Numeral,
     find_numerals,
     han_numeral,

@@ -13,7 +13,7 @@ from probedeck.prompts.corpora.constituency.grammar import WORDINGS
 from probedeck.prompts.corpora.constituency.splits import Condition, examples, read_rows
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
 
 TEST_SPLITS = ["novel-words", "observed-words", "first-word"]
 

@@ -13,7 +13,7 @@ from probedeck.engine.runs.probes import Probe, with_probes
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.splits import Condition
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import built_in_names, load_study
+from probedeck.prompts.study.studyfile import built_in_names, load_study
 from probedeck.store.files import Doc
 
 RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))

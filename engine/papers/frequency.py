@@ -13,7 +13,7 @@ from pathlib import Path
 from probedeck.prompts.corpora.constituency.corpus import lemma_of
 from probedeck.prompts.corpora.sentences import stream_sentences
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.files import Doc
 
 LONGEST_OBJECT = 7

@@ -19,7 +19,7 @@ from probedeck.engine.runs.planning import Plan
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.corpora.constituency.grammar import FAMILY
 from probedeck.prompts.corpora.constituency.splits import Condition
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 

@@ -18,7 +18,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.saving import save
 from probedeck.store.files import Doc
 

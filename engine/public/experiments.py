@@ -27,7 +27,7 @@ from probedeck.engine.services.forecast import forecast
 from probedeck.engine.services.runs import halt_all
 from probedeck.errors import FileWarning, InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import Places, load_study
+from probedeck.prompts.study.studyfile import Places, load_study
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 

@@ -26,10 +26,10 @@ from probedeck.engine.runs.texts import plan_texts
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
 from probedeck.errors import InputError, ProbedeckError, suggest
-from probedeck.prompts.answerkey import GOLD_AS
-from probedeck.prompts.roles import Stated
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import Places, load_study
+from probedeck.prompts.study.studyfile import Places, load_study
+from probedeck.prompts.tables.answerkey import GOLD_AS
+from probedeck.prompts.tables.roles import Stated
 from probedeck.store.files import Doc
 from probedeck.store.store import Store
 

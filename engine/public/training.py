@@ -15,7 +15,7 @@ from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 _SETTINGS = ("dtype", "device", "revision", "chat", "quantize")

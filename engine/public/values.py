@@ -11,7 +11,7 @@ from probedeck.engine.services.launch import Approve
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, parse_names
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
 
 StorePath = str | os.PathLike[str] | None
 Filter = Mapping[str, object] | None

@@ -10,8 +10,8 @@ import orjson
 from probedeck.engine.core.backend import Response
 from probedeck.engine.runs.measuring import values_by_record
 from probedeck.engine.runs.results import Results, Row, columns_of
-from probedeck.prompts.cells import column_name
 from probedeck.prompts.item import WHERE_SET, spell
+from probedeck.prompts.values.cells import column_name
 from probedeck.store.files import Doc
 
 SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")

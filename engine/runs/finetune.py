@@ -11,12 +11,12 @@ from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.errors import InputError
-from probedeck.prompts.holdout import example_of, items_of, leaks, near_leaks, split_off
 from probedeck.prompts.item import Item
-from probedeck.prompts.readers.examples import Example, read_examples
-from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Selection, Where, matches, resolve_where
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.tables.examples import Example, read_examples
+from probedeck.prompts.tables.holdout import example_of, items_of, leaks, near_leaks, split_off
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -17,15 +17,15 @@ from probedeck.engine.runs.conditions import (
 from probedeck.engine.runs.measures import ACCURACY, Measure, Observation
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import Column, stored_column
-from probedeck.prompts.expression import Expression, FormulaError, as_number
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import Factors, levels_of, spell
-from probedeck.prompts.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.source import Source
-from probedeck.prompts.studyfile import read_source
-from probedeck.prompts.typed import Typed
+from probedeck.prompts.study.formulas import Expression, FormulaError, as_number
+from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
+from probedeck.prompts.study.studyfile import read_source
+from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.typed import Typed
 from probedeck.store.files import Doc
 
 

@@ -13,10 +13,8 @@ from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError
-from probedeck.prompts.cells import PLACE
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.limits import MOST_RECORDS
-from probedeck.prompts.measures import SECTIONS
 from probedeck.prompts.selection import (
     Selection,
     balanced_order,
@@ -25,9 +23,11 @@ from probedeck.prompts.selection import (
     resolve_where,
     whole_items,
 )
-from probedeck.prompts.slips import find_slips
-from probedeck.prompts.study import Study, Wording
-from probedeck.prompts.studyfile import parse_study
+from probedeck.prompts.study.measures import SECTIONS
+from probedeck.prompts.study.slips import find_slips
+from probedeck.prompts.study.study import Study, Wording
+from probedeck.prompts.study.studyfile import parse_study
+from probedeck.prompts.values.cells import PLACE
 from probedeck.store.cache import digest
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName

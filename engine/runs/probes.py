@@ -8,10 +8,10 @@ from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import derived
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.errors import InputError
-from probedeck.prompts.holdout import example_of, seen_as
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.tables.holdout import example_of, seen_as
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

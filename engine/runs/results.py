@@ -9,10 +9,10 @@ from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.integrity import whole_items
-from probedeck.prompts.cells import stored_heading
 from probedeck.prompts.item import Factors, Item, Value, levels_of
-from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import Where, matches, resolve_where
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, TableName

@@ -10,8 +10,8 @@ from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.results import Results, Row, combined
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.golds import value_of
-from probedeck.prompts.numerals import spell_number
-from probedeck.prompts.rules import Rules
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.values.numerals import spell_number
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import TableName
 from probedeck.version import __version__

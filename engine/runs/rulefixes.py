@@ -13,9 +13,9 @@ from probedeck.engine.runs.review import (
     preview_reextraction,
 )
 from probedeck.errors import InputError
-from probedeck.prompts.editing import save_rules
-from probedeck.prompts.rules import Rules
-from probedeck.prompts.studyfile import BUILT_IN, load_rules
+from probedeck.prompts.study.editing import save_rules
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.studyfile import BUILT_IN, load_rules
 from probedeck.store.store import Store
 
 

@@ -15,7 +15,7 @@ from probedeck.engine.runs.review import Reextraction
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.rules import Rules
+from probedeck.prompts.study.rules import Rules
 from probedeck.store.files import Doc
 
 PROMPT = """\

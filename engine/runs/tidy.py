@@ -12,8 +12,8 @@ from probedeck.engine.runs.measuring import beside, region_parts, values_by_reco
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
-from probedeck.prompts.measures import RecordScope
 from probedeck.prompts.selection import Where
+from probedeck.prompts.study.measures import RecordScope
 from probedeck.store.files import Doc
 
 Rows = Iterator[Doc]

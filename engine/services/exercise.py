@@ -21,7 +21,7 @@ from probedeck.engine.services import runs
 from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store

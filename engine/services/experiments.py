@@ -13,7 +13,7 @@ from probedeck.engine.services.forecast import Forecast
 from probedeck.engine.services.launch import Approve, by_model, launch, model_key
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
 from probedeck.store.files import timestamp
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -13,7 +13,7 @@ from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import cap
 from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import ProbedeckError, StoreError
-from probedeck.prompts.measures import same_measures
+from probedeck.prompts.study.measures import same_measures
 from probedeck.store.cache import digest
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -9,8 +9,8 @@ from typing import Any
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
-from probedeck.prompts.slips import find_slips
-from probedeck.prompts.study import Study, Wording
+from probedeck.prompts.study.slips import find_slips
+from probedeck.prompts.study.study import Study, Wording
 from probedeck.store.files import Doc
 
 CHECKED_ITEMS = 120

@@ -14,7 +14,7 @@ from probedeck.engine.runs.summary import summary
 from probedeck.errors import warn_user
 from probedeck.prompts.item import Item
 from probedeck.prompts.limits import MOST_ITEMS
-from probedeck.prompts.rules import cue_problem, pattern_problem
+from probedeck.prompts.study.rules import cue_problem, pattern_problem
 from probedeck.store.bundle import read_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from probedeck.prompts.item import Item
 from probedeck.prompts.passages import join_regions
-from probedeck.prompts.study import Cell, Study, Wording
+from probedeck.prompts.study.study import Cell, Study, Wording
 
 _LABEL = re.compile(r"^([^\W\d][\w ]{0,20}):( |$)", re.M)
 _CHANGES: dict[str, Callable[[str], str]] = {

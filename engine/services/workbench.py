@@ -27,12 +27,12 @@ from probedeck.engine.services.launch import Approve, launch
 from probedeck.engine.services.pruning import draft_of, past_of
 from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.drafting import Draft
-from probedeck.prompts.editing import create_file, save_edited
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Cell, Study, Wording
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import create_file, save_edited
+from probedeck.prompts.study.study import Cell, Study, Wording
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.cache import digest
 from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
 from probedeck.store.files import Doc

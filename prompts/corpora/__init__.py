@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from probedeck.prompts.corpora import control
-from probedeck.prompts.readers.tables import Table
+from probedeck.prompts.tables.reading import Table
 
 _MISTAKES = {"phrases": "constituency.mistakes"}
 """By the detail that marks a corpus's items: its module of `KINDS`, `kinds` and `figures`."""

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from probedeck.prompts.limits import check_size
-from probedeck.prompts.readers.textfile import decode, unpacking
+from probedeck.prompts.tables.textfile import decode, unpacking
 
 
 def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:

@@ -1,8 +1,8 @@
 """A BIG-bench JSON task (Srivastava and colleagues, 2023), with the columns that a study needs."""
 
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Table
-from probedeck.prompts.typed import Typed
+from probedeck.prompts.tables.reading import Table
+from probedeck.prompts.values.typed import Typed
 
 _DEFAULTS = {
     "task_prefix": "",

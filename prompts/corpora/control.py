@@ -2,8 +2,8 @@
 
 import re
 
-from probedeck.prompts.cells import parse_literal
-from probedeck.prompts.readers.tables import Table
+from probedeck.prompts.tables.reading import Table
+from probedeck.prompts.values.cells import parse_literal
 
 _COLUMNS = ("exp_type", "prompt", "true", "pred", "response")
 _CONSTRUCTIONS = {

@@ -12,7 +12,7 @@ import orjson
 
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.limits import MIB
-from probedeck.prompts.readers.textfile import encoding_of, unpacked, unpacking
+from probedeck.prompts.tables.textfile import encoding_of, unpacked, unpacking
 
 LONGEST_LINE = 1 << 24
 _LONGEST_SENTENCE = 2000

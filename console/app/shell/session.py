@@ -19,8 +19,8 @@ from probedeck.engine.services.workbench import DRAFT_SUFFIX, Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import load_study
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -11,7 +11,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import EXECUTION, RunSpec
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import study_mark
-from probedeck.prompts.studyfile import built_in_names
+from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.run import RunFolder
 
 _UNSAID = ("price", "budget", "cache", *EXECUTION)

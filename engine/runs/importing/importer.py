@@ -21,9 +21,9 @@ from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.item import levels_of, spell
-from probedeck.prompts.roles import UNSTATED, Stated
-from probedeck.prompts.rules import Rules
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.tables.roles import UNSTATED, Stated
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName

@@ -19,8 +19,8 @@ from probedeck.engine.runs.importing.logs import (
 from probedeck.errors import Warn
 from probedeck.prompts.item import item_id, spell
 from probedeck.prompts.limits import LARGEST_FILE, check_size
-from probedeck.prompts.readers.tables import Row, Table
-from probedeck.prompts.readers.textfile import unpacking
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.textfile import unpacking
 from probedeck.store.files import Doc
 
 TOOL = "Inspect"

@@ -9,8 +9,8 @@ from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Row, Table
-from probedeck.prompts.roles import groups_rows
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.roles import groups_rows
 from probedeck.store.files import Doc
 
 LOGGED = "logged"

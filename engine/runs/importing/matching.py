@@ -4,11 +4,11 @@ from collections import Counter
 
 from probedeck.engine.runs.importing.rows import Entry
 from probedeck.errors import InputError
-from probedeck.prompts.cells import meaning
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study import Cell, Study
-from probedeck.prompts.studyfile import built_in_names, parse_study, read_source
+from probedeck.prompts.study.study import Cell, Study
+from probedeck.prompts.study.studyfile import built_in_names, parse_study, read_source
+from probedeck.prompts.values.cells import meaning
 
 
 def _columns(entry: Entry) -> Cell:

@@ -9,13 +9,19 @@ from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
 from probedeck.engine.runs.grading import same_text
-from probedeck.prompts.cells import MISSING, column_name, parse_literal, parse_options, parse_texts
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, item_id, spell
 from probedeck.prompts.passages import is_scored
-from probedeck.prompts.readers.tables import Row, Table
-from probedeck.prompts.roles import is_level
-from probedeck.prompts.rules import MATCHES
+from probedeck.prompts.study.rules import MATCHES
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.roles import is_level
+from probedeck.prompts.values.cells import (
+    MISSING,
+    column_name,
+    parse_literal,
+    parse_options,
+    parse_texts,
+)
 from probedeck.store.files import Doc
 
 ASKED = "as asked"

@@ -7,9 +7,9 @@ from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.importing.logs import Batch
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
-from probedeck.prompts.readers.folders import TABLES, find_files, passed_over
-from probedeck.prompts.readers.tables import Table, read_table
-from probedeck.prompts.roles import NAMES, Stated
+from probedeck.prompts.tables.folders import TABLES, find_files, passed_over
+from probedeck.prompts.tables.reading import Table, read_table
+from probedeck.prompts.tables.roles import NAMES, Stated
 
 _NAMES = {*NAMES, "doc_id"}
 

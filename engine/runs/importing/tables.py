@@ -8,12 +8,12 @@ from string import ascii_uppercase
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.engine.runs.importing.rows import ASKED
 from probedeck.errors import InputError, Warn
-from probedeck.prompts.answerkey import AnswerKey, is_number_gold, option_called
-from probedeck.prompts.cells import MISSING, comma_details, parse_literal
 from probedeck.prompts.golds import norm, value_of
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Row, Table
-from probedeck.prompts.roles import Roles, Stated, assign_roles, is_named_only, kept_columns
+from probedeck.prompts.tables.answerkey import AnswerKey, is_number_gold, option_called
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.roles import Roles, Stated, assign_roles, is_named_only, kept_columns
+from probedeck.prompts.values.cells import MISSING, comma_details, parse_literal
 from probedeck.store.files import Doc
 
 _NO_ERROR = {"false", "no", "none", "null", "-", "0", "0.0", *map(str.lower, MISSING)}

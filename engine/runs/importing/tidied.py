@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from probedeck.engine.runs.tidy import FORMULA
 from probedeck.errors import InputError, Warn
-from probedeck.prompts.cells import meaning
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Table
-from probedeck.prompts.roles import kept_columns
+from probedeck.prompts.tables.reading import Table
+from probedeck.prompts.tables.roles import kept_columns
+from probedeck.prompts.values.cells import meaning
 
 _ORIGIN = ("model", "template", "run")
 _RECORD = ("id", "repeat", "prompt", "gold", "output", "answer", "correct", "error")

@@ -20,9 +20,9 @@ from probedeck.prompts.corpora.constituency.grammar import (
     Rewrite,
     head_of,
 )
-from probedeck.prompts.data import Data
 from probedeck.prompts.item import Factors, Value
 from probedeck.prompts.selection import shuffled
+from probedeck.prompts.study.data import Data
 
 EVALUATION_SPLITS = ("validation", "novel-words", "observed-words", "first-word")
 SPLITS = ("train", *EVALUATION_SPLITS)

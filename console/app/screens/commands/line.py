@@ -12,7 +12,7 @@ from probedeck.console.app.widgets.pickers import model_choices
 from probedeck.console.cli import parser_for
 from probedeck.engine.runs.finding import listed
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.studyfile import built_in_names
+from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.recent import recall, retain
 from probedeck.store.store import Store
 

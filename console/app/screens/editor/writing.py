@@ -9,9 +9,9 @@ from textual.widgets import TextArea
 from probedeck.console.app.widgets import record_text
 from probedeck.console.text import one_line, plain, visible
 from probedeck.engine.services.workbench import Workbench
-from probedeck.prompts.drafting import PARTS, Draft
 from probedeck.prompts.item import spell
-from probedeck.prompts.typed import Typed
+from probedeck.prompts.study.draft import PARTS, Draft
+from probedeck.prompts.values.typed import Typed
 
 _EXAMPLES = {
     "prompt": "No prompt. Type a context for the options or regions, which esc and F edit.",

@@ -27,7 +27,7 @@ from probedeck.engine.analysis.search import VERDICTS, parse_search
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.study import Study
+from probedeck.prompts.study.study import Study
 from probedeck.store.run import Status
 
 if TYPE_CHECKING:

@@ -12,15 +12,15 @@ from probedeck.console.app.widgets.completion import complete_path, typed_path
 from probedeck.console.app.widgets.dialogs import Checklist, Form, Picker, ask
 from probedeck.console.text import one_line
 from probedeck.errors import InputError
-from probedeck.prompts.answerkey import GOLD_AS
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.header import NoHeader
-from probedeck.prompts.readers.tables import Table
-from probedeck.prompts.roles import Roles, Stated, assign_roles
-from probedeck.prompts.scaffold import create_study, read_items
 from probedeck.prompts.selection import parse_names
-from probedeck.prompts.study import Study
-from probedeck.prompts.studyfile import BUILT_IN, built_in_names, load_study, read_source
+from probedeck.prompts.study.scaffold import create_study, read_items
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import BUILT_IN, built_in_names, load_study, read_source
+from probedeck.prompts.tables.answerkey import GOLD_AS
+from probedeck.prompts.tables.header import NoHeader
+from probedeck.prompts.tables.reading import Table
+from probedeck.prompts.tables.roles import Roles, Stated, assign_roles
 
 if TYPE_CHECKING:
     from probedeck.console.app.application import ProbedeckApp

@@ -19,8 +19,8 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import Reextraction, apply_reextraction
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
-from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import Source
+from probedeck.prompts.study.rules import Rules, read_rules
 
 if TYPE_CHECKING:
     from probedeck.console.app.application import ProbedeckApp

@@ -41,8 +41,8 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import DeviceError, InputError, ProbedeckError
-from probedeck.prompts.holdout import example_of
 from probedeck.prompts.item import Item
+from probedeck.prompts.tables.holdout import example_of
 from probedeck.store.run import RunFolder
 
 Lend = Callable[[Backend, int], None]

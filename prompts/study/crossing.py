@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count, product, zip_longest
 from typing import Any
 
-from probedeck.prompts.data import Data
-from probedeck.prompts.design import Design
 from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Where, balanced_order, matches, shuffle_key, shuffled
+from probedeck.prompts.study.data import Data
+from probedeck.prompts.study.design import Design
 
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""

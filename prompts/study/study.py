@@ -8,17 +8,10 @@ from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import PLACE, Column, comma_details, mean_the_same, parse_options
-from probedeck.prompts.crossing import Cell as Cell
-from probedeck.prompts.crossing import Crossing
-from probedeck.prompts.data import Data
-from probedeck.prompts.design import Design, plain
 from probedeck.prompts.golds import Grading
 from probedeck.prompts.item import Item, Kind, Value, distinct, spell
 from probedeck.prompts.limits import LARGEST_FILE, MOST_ITEMS
-from probedeck.prompts.measures import Formulas
 from probedeck.prompts.passages import join_regions
-from probedeck.prompts.rules import Rules
 from probedeck.prompts.selection import (
     Offered,
     Selection,
@@ -28,8 +21,21 @@ from probedeck.prompts.selection import (
     whole_items,
 )
 from probedeck.prompts.source import Source
-from probedeck.prompts.templating import Template
-from probedeck.prompts.typed import Typed, as_cell
+from probedeck.prompts.study.crossing import Cell as Cell
+from probedeck.prompts.study.crossing import Crossing
+from probedeck.prompts.study.data import Data
+from probedeck.prompts.study.design import Design, plain
+from probedeck.prompts.study.measures import Formulas
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.cells import (
+    PLACE,
+    Column,
+    comma_details,
+    mean_the_same,
+    parse_options,
+)
+from probedeck.prompts.values.typed import Typed, as_cell
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""

@@ -6,8 +6,8 @@ from statistics import mean
 from textwrap import shorten
 
 from probedeck.errors import InputError
-from probedeck.prompts.amounts import is_number
-from probedeck.prompts.cells import Column, column_name
+from probedeck.prompts.values.amounts import is_number
+from probedeck.prompts.values.cells import Column, column_name
 
 NAME_THEM = "name the columns with --columns A,B,… or, in a study, with columns = […] under [data]"
 _PHRASE = re.compile(r"\S+\s+\S+\s+\S.*|.{2,}[.?!。？！]\W*", re.S)

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, Warn, suggest
-from probedeck.prompts.amounts import Comma
-from probedeck.prompts.cells import PLACE, Column, column_name, template_name
 from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.folders import find_files
-from probedeck.prompts.readers.tables import Row, Table, read_table
-from probedeck.prompts.roles import groups_rows
 from probedeck.prompts.source import Source
-from probedeck.prompts.typed import Typed, Unquoted
+from probedeck.prompts.tables.folders import find_files
+from probedeck.prompts.tables.reading import Row, Table, read_table
+from probedeck.prompts.tables.roles import groups_rows
+from probedeck.prompts.values.amounts import Comma
+from probedeck.prompts.values.cells import PLACE, Column, column_name, template_name
+from probedeck.prompts.values.typed import Typed, Unquoted
 from probedeck.saving import keep_as_input
 
 READERS = {

@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import MISSING, meaning, parse_texts
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Row, Table
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.values.cells import MISSING, meaning, parse_texts
 
 GOLD_AS = {"text": "as texts", "from-0": "as positions from 0", "from-1": "as positions from 1"}
 AROUND_A_MARK = "(). "

@@ -8,8 +8,8 @@ from statistics import median_low, mode
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn
-from probedeck.prompts.cells import column_name
-from probedeck.prompts.readers.header import NAME_THEM, NoHeader, counts_columns, is_data, is_total
+from probedeck.prompts.tables.header import NAME_THEM, NoHeader, counts_columns, is_data, is_total
+from probedeck.prompts.values.cells import column_name
 
 HEADER_WITHIN_LINES = 50
 _NO_DELIMITER = "\x1f"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.rules import RULE_NAMES, Rules, read_rules
 from probedeck.prompts.source import Source
-from probedeck.prompts.studyfile import read_source
+from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
+from probedeck.prompts.study.studyfile import read_source
 from probedeck.saving import save
 
 STARTER = Path(__file__).with_name("starter.toml")

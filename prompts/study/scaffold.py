@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probedeck.errors import InputError
-from probedeck.prompts.answerkey import AROUND_A_MARK, WORKED, AnswerKey
-from probedeck.prompts.cells import template_name
-from probedeck.prompts.editing import create_file
 from probedeck.prompts.item import spell
-from probedeck.prompts.readers.tables import Table, read_table
-from probedeck.prompts.roles import NAMES, Roles, Stated
 from probedeck.prompts.source import Source
-from probedeck.prompts.study import AS_LISTED, Study
-from probedeck.prompts.studyfile import load_study, parse_study
+from probedeck.prompts.study.editing import create_file
+from probedeck.prompts.study.study import AS_LISTED, Study
+from probedeck.prompts.study.studyfile import load_study, parse_study
+from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
+from probedeck.prompts.tables.reading import Table, read_table
+from probedeck.prompts.tables.roles import NAMES, Roles, Stated
+from probedeck.prompts.values.cells import template_name
 from probedeck.saving import save
 
 

@@ -13,9 +13,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from probedeck.prompts.design import Level
 from probedeck.prompts.limits import LONGEST_OUTPUT, MOST_STEPS
-from probedeck.prompts.typed import Typed, Unquoted, calculable, is_text, listed, meant
+from probedeck.prompts.study.design import Level
+from probedeck.prompts.values.typed import Typed, Unquoted, calculable, is_text, listed, meant
 
 _TOO_LONG = f"its text exceeds the limit of {LONGEST_OUTPUT:,} characters"
 _MULTIPLIERS = {

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import column_name
-from probedeck.prompts.data import Data, read_data
-from probedeck.prompts.design import Design, read_design
 from probedeck.prompts.golds import Grading
 from probedeck.prompts.item import Kind
-from probedeck.prompts.measures import Formulas
-from probedeck.prompts.readers.textfile import read_typed
-from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import KeyPath, Source
-from probedeck.prompts.study import AS_LISTED, Study, Wording
-from probedeck.prompts.templating import Template
+from probedeck.prompts.study.data import Data, read_data
+from probedeck.prompts.study.design import Design, read_design
+from probedeck.prompts.study.measures import Formulas
+from probedeck.prompts.study.rules import Rules, read_rules
+from probedeck.prompts.study.study import AS_LISTED, Study, Wording
+from probedeck.prompts.tables.textfile import read_typed
+from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.cells import column_name
 
 Place = str | os.PathLike[str]
 Places = Place | Sequence[Place] | None
 """Files, folders or globs."""
-BUILT_IN = Path(__file__).parent / "studies"
+BUILT_IN = Path(__file__).parent.parent / "studies"
 DEFAULT_MAX_NEW_TOKENS = 32
 STARTS = ("auto", "on", "off", "tokenizer")
 _SETTINGS = (

@@ -9,8 +9,8 @@ import jinja2
 from jinja2 import meta, nodes
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.cells import PLACE
-from probedeck.prompts.sandbox import Sandbox
+from probedeck.prompts.templates.sandbox import Sandbox
+from probedeck.prompts.values.cells import PLACE
 
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""

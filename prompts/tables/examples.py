@@ -5,8 +5,8 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from probedeck.prompts.readers.tables import Row, Table, read_table
-from probedeck.prompts.roles import NAMES, PAIRS, Roles, Stated, assign_roles, kept_columns
+from probedeck.prompts.tables.reading import Row, Table, read_table
+from probedeck.prompts.tables.roles import NAMES, PAIRS, Roles, Stated, assign_roles, kept_columns
 from probedeck.saving import keep_as_input
 
 Example = dict[str, Any]

@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 import orjson
 
-from probedeck.prompts.amounts import Comma, amount, commas_shown, is_ambiguous, is_number
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.limits import is_too_deep
+from probedeck.prompts.values.amounts import Comma, amount, commas_shown, is_ambiguous, is_number
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"}

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item, item_id
-from probedeck.prompts.readers.examples import Example
 from probedeck.prompts.selection import shuffled
+from probedeck.prompts.tables.examples import Example
 
 VALIDATION_SHARE, LARGEST_VALIDATION = 0.1, 1000
 

@@ -6,11 +6,11 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.editing import with_rules, with_template
-from probedeck.prompts.rules import Rules, read_rules
 from probedeck.prompts.source import Source
-from probedeck.prompts.study import Study, Wording
-from probedeck.prompts.templating import Template
+from probedeck.prompts.study.editing import with_rules, with_template
+from probedeck.prompts.study.rules import Rules, read_rules
+from probedeck.prompts.study.study import Study, Wording
+from probedeck.prompts.templates.rendering import Template
 
 
 def _section(name: str, value: object) -> str:

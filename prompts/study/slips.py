@@ -8,12 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from probedeck.errors import InputError
-from probedeck.prompts.cells import MISSING, PLACE, meaning
-from probedeck.prompts.data import AS_TYPED
 from probedeck.prompts.item import spell
-from probedeck.prompts.study import Cell, Study, Wording
-from probedeck.prompts.templating import Template
-from probedeck.prompts.typed import Typed, is_text
+from probedeck.prompts.study.data import AS_TYPED
+from probedeck.prompts.study.study import Cell, Study, Wording
+from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.cells import MISSING, PLACE, meaning
+from probedeck.prompts.values.typed import Typed, is_text
 
 _MARK = "\ue000"
 """Stands in for a text, to show where a template prints it."""

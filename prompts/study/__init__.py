@@ -1,0 +1,1 @@
+"""A study: its file, its design, and the items that it makes."""

@@ -1,0 +1,1 @@
+"""Users' tables: reading them, and telling what their columns are for."""
