@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from probedeck.console.text import accuracy_bar, one_line, plain
-from probedeck.engine.analysis.charting import Chart, Mark, short_number
+from probedeck.engine.analysis.render.chart import Chart, Mark, short_number
 
 _SHADES = " ░▒▓█"
 _MARKS = "ox+*#@%&=~^v"

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.table import Table
 from probedeck.prompts.item import spell
 from probedeck.store.run import LIVE, RunState
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import bar, one_line
-from probedeck.engine.analysis.charting import chart_of
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.chart import chart_of
+from probedeck.engine.analysis.render.table import Table
 from probedeck.store.files import Doc
 
 

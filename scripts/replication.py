@@ -22,9 +22,9 @@ from probedeck.engine.analysis.compare import (
     paired_counts,
     with_mcnemar,
 )
+from probedeck.engine.analysis.render.table import Table, column, p_value, points
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
-from probedeck.engine.analysis.table import Table, column, p_value, points
 from probedeck.engine.analysis.tally import Tally
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_runs

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probedeck
-from probedeck.engine.analysis.formula import parse_formula
+from probedeck.engine.analysis.regression.formula import parse_formula
 from probedeck.errors import InputError
 from support import john, shared, write_rows
 

@@ -15,12 +15,12 @@ from statsmodels.stats.proportion import proportion_confint
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.differences import mcnemar_p
-from probedeck.engine.analysis.figure import save_figure
 from probedeck.engine.analysis.intervals import clustered, paired_difference, wilson
-from probedeck.engine.analysis.regression import regress
+from probedeck.engine.analysis.regression.tables import regress
+from probedeck.engine.analysis.render.figure import save_figure
+from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import bias, heuristics
-from probedeck.engine.analysis.table import Table, column
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError

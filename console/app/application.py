@@ -33,7 +33,7 @@ from probedeck.console.app.widgets.completion import complete_path, typed_path
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
 from probedeck.console.app.widgets.pager import Pager, table_pager
 from probedeck.console.text import plain, visible
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.backends.api.estimate import Estimate
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of

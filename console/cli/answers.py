@@ -10,7 +10,7 @@ from probedeck.console.cli.output import print_json, say, show, show_table, writ
 from probedeck.console.cli.studies import add_stated, stated_of
 from probedeck.console.text import one_line
 from probedeck.engine.analysis.audit import audit_order
-from probedeck.engine.analysis.table import Table, column, count
+from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.runs import export, review, tidy
 from probedeck.engine.runs.importing.importer import extract_file, import_file
 from probedeck.engine.runs.shapes import group_by_shape

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from probedeck.console.cli.output import confirm, say
-from probedeck.engine.analysis.table import FORMATS
+from probedeck.engine.analysis.render.table import FORMATS
 from probedeck.engine.backends.api.estimate import Estimate
 from probedeck.engine.core.settings import (
     CHAT_TOKENS,

@@ -11,8 +11,8 @@ from probedeck.console.cli.following import follow, show_run
 from probedeck.console.cli.output import draw, say, show_table, write
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.correlation import correlate
-from probedeck.engine.analysis.figure import save_chart
-from probedeck.engine.analysis.measurecharts import scatter_chart
+from probedeck.engine.analysis.render.figure import save_chart
+from probedeck.engine.analysis.render.measure_charts import scatter_chart
 from probedeck.engine.runs import tidy
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.texts import plan_texts

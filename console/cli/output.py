@@ -17,7 +17,7 @@ from probedeck.saving import saving
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from probedeck.engine.analysis.table import Table
+    from probedeck.engine.analysis.render.table import Table
     from probedeck.store.run import RunFolder
 
 

@@ -11,7 +11,7 @@ from probedeck.console.cli.experiments import add_experiment, begin
 from probedeck.console.cli.following import follow_whole, see_through, show_run, show_runs
 from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.text import short_path
-from probedeck.engine.analysis.table import Table, column, count
+from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.measuring import Measures

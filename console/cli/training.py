@@ -13,7 +13,7 @@ from probedeck.console.cli.following import follow_whole, see_through
 from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.cli.studies import add_condition
 from probedeck.engine.analysis.learning import history_table
-from probedeck.engine.analysis.table import FORMATS
+from probedeck.engine.analysis.render.table import FORMATS
 from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES
 from probedeck.engine.core.settings import CHOICES, Settings
 from probedeck.engine.papers import grid

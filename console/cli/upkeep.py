@@ -7,7 +7,7 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import confirm, say, show, show_table
-from probedeck.engine.analysis.table import Table, column
+from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.core.outcome import NOT_RUN
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import with_parts

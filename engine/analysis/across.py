@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 
 from probedeck.engine.analysis.compare import add_holm, compare
-from probedeck.engine.analysis.measured import (
+from probedeck.engine.analysis.measure_tables import (
     described,
     is_clustered,
     mean_columns,
@@ -14,8 +14,8 @@ from probedeck.engine.analysis.measured import (
     unit_of,
     usual_grouping,
 )
+from probedeck.engine.analysis.render.table import Column, Table, column, factor_columns, p_value
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, chance_level, report, sign
-from probedeck.engine.analysis.table import Column, Table, column, factor_columns, p_value
 from probedeck.engine.analysis.tally import key_of
 from probedeck.engine.core.model import distinct_labels
 from probedeck.engine.runs.measures import Measure

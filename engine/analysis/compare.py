@@ -14,11 +14,10 @@ from probedeck.engine.analysis.differences import (
     pairing_key,
     tested,
 )
-from probedeck.engine.analysis.headings import Headings
 from probedeck.engine.analysis.intervals import paired_difference
-from probedeck.engine.analysis.measured import described, observed, unit_of
-from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.table import (
+from probedeck.engine.analysis.measure_tables import described, observed, unit_of
+from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.render.table import (
     Table,
     column,
     count,
@@ -27,6 +26,7 @@ from probedeck.engine.analysis.table import (
     percent,
     points,
 )
+from probedeck.engine.analysis.report import sign, title_of
 from probedeck.engine.analysis.tally import Key, key_of, natural_order, ratio
 from probedeck.engine.runs.measures import ACCURACY, Measure
 from probedeck.engine.runs.measuring import Measures

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 
 from probedeck.engine.analysis.intervals import paired_difference
 from probedeck.engine.analysis.means import mean_by_item
-from probedeck.engine.analysis.measured import averaged, in_groups, shown_as
-from probedeck.engine.analysis.table import Column, column, count, p_value
+from probedeck.engine.analysis.measure_tables import averaged, in_groups, shown_as
+from probedeck.engine.analysis.render.table import Column, column, count, p_value
 from probedeck.engine.runs.measures import Measure, Observation, spelled
 from probedeck.store.files import Doc
 

@@ -9,8 +9,8 @@ from probedeck.engine.analysis.differences import (
     pair_observations,
     pairing_key,
 )
-from probedeck.engine.analysis.measured import described, shown_as, summarised
-from probedeck.engine.analysis.table import Table, column, count, factor_columns
+from probedeck.engine.analysis.measure_tables import described, shown_as, summarised
+from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
 from probedeck.engine.runs.measures import Measure, Observation
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results

@@ -4,8 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from probedeck.engine.analysis.measured import described, in_groups, means, shown_as, usual_grouping
-from probedeck.engine.analysis.table import Column, Table, column, count, decimal, percent
+from probedeck.engine.analysis.measure_tables import (
+    described,
+    in_groups,
+    means,
+    shown_as,
+    usual_grouping,
+)
+from probedeck.engine.analysis.render.table import Column, Table, column, count, decimal, percent
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs import finetune
 from probedeck.engine.runs.measures import Measure

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from probedeck.engine.analysis import rewriting
 from probedeck.engine.analysis.audit import describe_audits
-from probedeck.engine.analysis.headings import Headings
 from probedeck.engine.analysis.intervals import clustered
-from probedeck.engine.analysis.measured import means, summarised, unit_of
-from probedeck.engine.analysis.table import (
+from probedeck.engine.analysis.measure_tables import means, summarised, unit_of
+from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.render.table import (
     Table,
     column,
     count,

@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from probedeck.engine.analysis import rewriting
-from probedeck.engine.analysis.table import Table, column, count, decimal, percent
+from probedeck.engine.analysis.render.table import Table, column, count, decimal, percent
 from probedeck.engine.analysis.tally import grouped
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.settings import Settings

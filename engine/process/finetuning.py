@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from probedeck.engine.process.answering import AnswerJob
+from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.job import RunJob
-from probedeck.engine.process.shift import Shift
 from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.probes import create_point, points
 from probedeck.errors import ProbedeckError

@@ -3,9 +3,9 @@
 import asyncio
 
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.job import Job
 from probedeck.engine.process.protocol import pack, pack_error
-from probedeck.engine.process.shift import Shift
 from probedeck.errors import ProbedeckError
 from probedeck.store.files import Doc
 from probedeck.store.run import Status

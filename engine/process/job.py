@@ -11,9 +11,9 @@ from functools import cached_property
 from probedeck.engine.core.places import NO_DEVICE, Place, parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.protocol import without_secrets
-from probedeck.engine.process.shift import Shift
 from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from probedeck.engine.core.places import NO_DEVICE, Place
+from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.handle import WorkerHandle
-from probedeck.engine.process.shift import Shift
 from probedeck.store.files import Doc
 
 DEFAULT_IDLE_SECONDS = 600.0

@@ -4,10 +4,10 @@ import asyncio
 import traceback
 
 from probedeck.engine.core.places import Place
+from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.job import Job
 from probedeck.engine.process.pool import WorkerPool
-from probedeck.engine.process.shift import Shift
 from probedeck.errors import DeviceError, ProbedeckError
 from probedeck.store.run import Status
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.charting import chart_across
-from probedeck.engine.analysis.figure import save_chart
+from probedeck.engine.analysis.render.chart import chart_across
+from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.public.stored import Run
 from probedeck.engine.public.values import (

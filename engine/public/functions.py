@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from probedeck.engine.analysis.observed import Source, open_source
-from probedeck.engine.analysis.regression import WARNING, regress_formula
+from probedeck.engine.analysis.regression.rows import Source, open_source
+from probedeck.engine.analysis.regression.tables import WARNING, regress_formula
 from probedeck.engine.public.experiments import Experiment
 from probedeck.engine.public.stored import Run
 from probedeck.engine.public.values import (

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from probedeck.engine.analysis.table import Table, column
+from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.backends.devices import (
     BYTES_TO_TRAIN,
     Device,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
-from probedeck.engine.analysis.table import Table, column, count
+from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.backends.api.estimate import estimate
 from probedeck.engine.backends.devices import Device, devices, gibibytes, weight_bytes
 from probedeck.engine.core.places import parse_places

@@ -3,7 +3,7 @@
 from collections import deque
 from pathlib import Path
 
-from probedeck.engine.analysis.measured import usual_grouping
+from probedeck.engine.analysis.measure_tables import usual_grouping
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import bias
 from probedeck.engine.core.spec import spec_of

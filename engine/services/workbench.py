@@ -9,9 +9,16 @@ from probedeck.engine.analysis import drafts
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import Pair, answered_pairs, pair_up, paired_counts
 from probedeck.engine.analysis.differences import Paired, change_columns
-from probedeck.engine.analysis.measured import usual_grouping
+from probedeck.engine.analysis.measure_tables import usual_grouping
+from probedeck.engine.analysis.render.table import (
+    Table,
+    column,
+    count,
+    factor_columns,
+    percent,
+    points,
+)
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
-from probedeck.engine.analysis.table import Table, column, count, factor_columns, percent, points
 from probedeck.engine.analysis.tally import Tally, grouped
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings

@@ -11,7 +11,7 @@ from probedeck.console.app.widgets.record_text import MARKS, cell
 from probedeck.console.plots import whiskers
 from probedeck.console.surprisal import coloured
 from probedeck.console.text import accuracy_bar, one_line
-from probedeck.engine.analysis.measured import usual_grouping
+from probedeck.engine.analysis.measure_tables import usual_grouping
 from probedeck.engine.analysis.tally import Key, Tally, key_of
 from probedeck.engine.runs.conditions import AcrossConditions
 from probedeck.engine.runs.measures import Observation

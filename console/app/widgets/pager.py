@@ -16,7 +16,7 @@ from probedeck.console.app.widgets.dialogs import Dialog, ask
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import draw_table, plain
-from probedeck.engine.analysis.table import SUFFIXES, Column, Table
+from probedeck.engine.analysis.render.table import SUFFIXES, Column, Table
 from probedeck.prompts.item import spell
 from probedeck.saving import save
 

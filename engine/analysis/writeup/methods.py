@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from probedeck.engine.analysis.charting import short_number
-from probedeck.engine.analysis.measured import is_clustered
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.measure_tables import is_clustered
+from probedeck.engine.analysis.render.chart import short_number
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.measures import spelled
 from probedeck.engine.runs.measuring import Measures

@@ -10,9 +10,9 @@ from pathlib import Path
 import jinja2
 
 from probedeck.engine.analysis.across import run_labels, side_by_side, wide
-from probedeck.engine.analysis.charting import Chart, chart_of
-from probedeck.engine.analysis.figure import render
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.chart import Chart, chart_of
+from probedeck.engine.analysis.render.figure import render
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.tally import natural_order
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions

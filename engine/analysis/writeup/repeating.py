@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from probedeck.engine.analysis.table import one_line
+from probedeck.engine.analysis.render.table import one_line
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import EXECUTION, RunSpec
 from probedeck.engine.runs.results import Results

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from probedeck.console.app.screens.main import measures
 from probedeck.console.app.screens.runs import together
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
-from probedeck.engine.analysis.regression import regress, regress_formula
+from probedeck.engine.analysis.regression.tables import regress, regress_formula
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.strategies import bias, heuristics
-from probedeck.engine.analysis.table import Table
 from probedeck.engine.runs.measures import Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.store.run import RunFolder

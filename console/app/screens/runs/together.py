@@ -9,8 +9,8 @@ from probedeck.console.app.widgets.pager import Pager, table_pager
 from probedeck.console.views import draw_figure
 from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.figure import save_figure
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.figure import save_figure
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.writeup import page
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import open_results

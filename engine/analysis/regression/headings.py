@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from probedeck.engine.analysis.table import Table, factor_columns
+from probedeck.engine.analysis.render.table import Table, factor_columns
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Where
 from probedeck.prompts.values.cells import stored_heading

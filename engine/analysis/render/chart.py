@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from probedeck.engine.analysis.across import group_label, run_labels, side_by_side, value_of
-from probedeck.engine.analysis.table import Table
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from probedeck.engine.analysis import latex
+from probedeck.engine.analysis.render import latex
 from probedeck.engine.runs.export import csv_lines
 from probedeck.prompts.item import spell
 from probedeck.store.files import Doc

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy
 
-from probedeck.engine.analysis.fitting import Fit, first_redundant, fit_fixed, is_separated
-from probedeck.engine.analysis.formula import Formula
-from probedeck.engine.analysis.mixed import fit_mixed, groupings
-from probedeck.engine.analysis.observed import Observed, find_column
-from probedeck.engine.analysis.predictors import (
+from probedeck.engine.analysis.regression.fitting import (
+    Fit,
+    first_redundant,
+    fit_fixed,
+    is_separated,
+)
+from probedeck.engine.analysis.regression.formula import Formula
+from probedeck.engine.analysis.regression.mixed import fit_mixed, groupings
+from probedeck.engine.analysis.regression.predictors import (
     Categories,
     DesignColumn,
     cell_text,
@@ -17,6 +21,7 @@ from probedeck.engine.analysis.predictors import (
     design_columns,
     evaluate,
 )
+from probedeck.engine.analysis.regression.rows import Observed, find_column
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, resolve_where

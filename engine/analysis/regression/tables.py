@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from probedeck.engine.analysis.formula import MOST_TERMS, parse_formula
-from probedeck.engine.analysis.headings import Headings
-from probedeck.engine.analysis.observed import Source, observe
+from probedeck.engine.analysis.regression.formula import MOST_TERMS, parse_formula
+from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.regression.rows import Source, observe
+from probedeck.engine.analysis.render.table import Table, column, decimal, p_value
 from probedeck.engine.analysis.report import answered, cluster_of, sign, title_of
-from probedeck.engine.analysis.table import Table, column, decimal, p_value
 from probedeck.engine.analysis.tally import grouped
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, Row
@@ -28,7 +28,7 @@ def regress_formula(
     where: Where | None = None,
     file_columns: Sequence[str] = (),
 ) -> Table:
-    from probedeck.engine.analysis.modelling import fit_formula
+    from probedeck.engine.analysis.regression.model import fit_formula
 
     if family and family not in IS_LOGISTIC:
         raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")
@@ -56,7 +56,11 @@ def regress(
     """Logistic regression of correctness, with every factor taken as categories."""
     import numpy
 
-    from probedeck.engine.analysis.fitting import first_redundant, fit_fixed, is_separated
+    from probedeck.engine.analysis.regression.fitting import (
+        first_redundant,
+        fit_fixed,
+        is_separated,
+    )
 
     headings, measure = Headings(results), Measures(results).main
     factors, cluster = headings.names(factors), cluster and headings.stored(cluster)

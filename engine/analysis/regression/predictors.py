@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from probedeck.engine.analysis.formula import INTERCEPT, MOST_TERMS, Formula, Term, Variable
+from probedeck.engine.analysis.regression.formula import (
+    INTERCEPT,
+    MOST_TERMS,
+    Formula,
+    Term,
+    Variable,
+)
 from probedeck.errors import suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.values.amounts import amount, is_number

@@ -6,7 +6,7 @@ from math import prod
 from statistics import fmean
 
 from probedeck.engine.analysis.means import mean_by_item
-from probedeck.engine.analysis.table import (
+from probedeck.engine.analysis.render.table import (
     Column,
     Table,
     column,

@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from probedeck.engine.analysis.fitting import UNCONVERGED, Fit, estimates, first_redundant
-from probedeck.engine.analysis.formula import Formula, RandomEffect
-from probedeck.engine.analysis.predictors import DesignColumn, Values, design_columns
+from probedeck.engine.analysis.regression.fitting import (
+    UNCONVERGED,
+    Fit,
+    estimates,
+    first_redundant,
+)
+from probedeck.engine.analysis.regression.formula import Formula, RandomEffect
+from probedeck.engine.analysis.regression.predictors import DesignColumn, Values, design_columns
 from probedeck.errors import InputError
 from probedeck.store.files import Doc
 

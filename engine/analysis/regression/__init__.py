@@ -1,0 +1,1 @@
+"""Regressions: formulas as R writes them, their fits, and their tables."""

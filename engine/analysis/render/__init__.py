@@ -1,0 +1,1 @@
+"""Tables and charts, and the files that they are saved as."""
