@@ -260,12 +260,12 @@ def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one
 
 def test_a_nan_loss_stops_training_and_keeps_the_last_good_checkpoint(store, task, monkeypatch):
     folder, events, train = train_here(store, task, save_steps=1)
-    step = loop.Trainer.training_step
+    real_step = loop.Trainer.training_step
 
     def poisoned(self, model, *rest):
         if self.state.global_step == 2:
             model.model.decoder.layernorm_embedding.bias.data[0] = torch.nan
-        return step(self, model, *rest)
+        return real_step(self, model, *rest)
 
     monkeypatch.setattr(loop.Trainer, "training_step", poisoned)
     with pytest.raises(ProbedeckError, match=r"at step 3.*checkpoint-2"):

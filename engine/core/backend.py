@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol
 
+from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.settings import Settings
 
 Doc = dict[str, Any]
@@ -27,42 +28,7 @@ class Request:
         return f"{self.system}\n\n{self.prompt}" if self.system else self.prompt
 
 
-class Response(TypedDict, total=False):
-    """An output, or scores, or an error. Exports and imports carry just these fields."""
-
-    output: str
-    thinking: str
-    finish: str
-    """`stop`, `length`, or `reasoning` if the budget ran out while the model was thinking."""
-    context_full: bool
-    """Whether it was the model's context that ran out, and not the limit or the budget."""
-    written_as: str
-    """Of an output that the limit cut: a chat's `reply`, or a `continuation` of the prompt."""
-    scores: dict[str, float | None]
-    """Each option's log-probability. None where a server did not list it."""
-    unknown_below: float
-    """The most that an unlisted option can have scored."""
-    tokens: dict[str, int | None]
-    baseline_scores: dict[str, float | None]
-    """The same after the item's neutral prompt."""
-    surprisals: dict[str, list[Any]]
-    """Each token's text and bits: for each sentence of a pair, or for a passage's `text`."""
-    offsets: list[Any]
-    """Where each token of a passage starts and ends."""
-    near_tie: bool
-    margin: float
-    """How far rounding can move scores, where that is further than in fp32."""
-    usage: dict[str, int]
-    served: str
-    adapted: dict[str, str]
-    via: dict[str, str]
-    """How a server was asked, where there is more than one way. It goes into the signature."""
-    caveats: list[str]
-    """Names of reasons why a server's numbers may differ from a local run's."""
-    error: str
-
-
-Responses = dict[str, Doc]
+Responses = dict[str, Response]
 """A `Response` for each request key."""
 
 
@@ -85,7 +51,7 @@ class Channel:
 
 
 class Backend(Protocol):
-    def identify(self, settings: Settings) -> Doc:
+    def identify(self, settings: Settings) -> ModelFacts:
         """Everything about the model that can change an output, found without loading weights."""
 
     def load(self, settings: Settings) -> None:

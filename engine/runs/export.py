@@ -7,7 +7,7 @@ from functools import partial
 
 import orjson
 
-from probedeck.engine.core.backend import Response
+from probedeck.engine.core.records import ResponseFields
 from probedeck.engine.runs.measuring import values_by_record
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.prompts.item import WHERE_SET, spell
@@ -17,7 +17,7 @@ from probedeck.store.files import Doc
 SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 """Text that starts so gets an apostrophe first, or a spreadsheet might run it as a formula."""
 WHERE_PRESENT = [
-    *(name for name in Response.__annotations__ if name not in ("output", "error")),
+    *(name for name in ResponseFields.__annotations__ if name not in ("output", "error")),
     *("kind", *WHERE_SET),
 ]
 OWN_COLUMNS = {

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, get_origin, get_type_hints
 
-from probedeck.engine.core.backend import Response
+from probedeck.engine.core.records import ResponseFields
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
@@ -37,7 +37,7 @@ _NEWER = {
 """Ours since version 0.1, whose CSV exports give such a column to a factor of that name."""
 _RESPONSE = {
     name: get_origin(kind) or kind
-    for name, kind in get_type_hints(Response).items()
+    for name, kind in get_type_hints(ResponseFields).items()
     if name not in ("output", "scores", "error")
 }
 
