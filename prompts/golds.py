@@ -11,8 +11,8 @@ from typing import Any
 
 import regex
 
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Kind
-from probedeck.prompts.source import Source
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import MISSING, parse_texts
 from probedeck.prompts.values.numerals import parse_quantity, spell_number

@@ -5,7 +5,7 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probedeck.prompts.source import Source
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.draft import Draft
 from probedeck.prompts.study.editing import STARTER
 

@@ -14,10 +14,10 @@ from probedeck.engine.extraction import Extractor
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
-from probedeck.prompts import limits
+from probedeck.prompts.files import limits
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.source import Source
 from probedeck.prompts.study.studyfile import load_study, parse_study
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.templates.rendering import Template

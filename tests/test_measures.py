@@ -16,9 +16,9 @@ from probedeck.engine.process.backlog import Backlog
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError
+from probedeck.prompts.formulas import Expression
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.formulas import Expression
 from probedeck.prompts.study.measures import RecordScope
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store

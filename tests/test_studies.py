@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from probedeck.engine.services.lint import check_template
 from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.source import Source
 from probedeck.prompts.study.editing import STARTER, with_template
 from probedeck.prompts.study.studyfile import load_study, parse_study
 from support import ROOT, shared

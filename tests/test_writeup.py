@@ -26,8 +26,8 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.source import Source
 from support import john, write_rows
 
 HOSTILE = "</pre><script>document.title='x'</script><img src=x onerror=\"document.title='x'\">"

@@ -16,8 +16,8 @@ from probedeck.console.views import draw_tokens
 from probedeck.engine.services import lint
 from probedeck.engine.services.diagnosis import diagnose
 from probedeck.engine.services.workbench import Workbench
+from probedeck.prompts.files.text import read_typed
 from probedeck.prompts.study.draft import Draft
-from probedeck.prompts.tables.textfile import read_typed
 from probedeck.store.store import Store
 
 

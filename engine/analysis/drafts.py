@@ -14,7 +14,7 @@ from probedeck.engine.analysis.render.table import Table, column, count, factor_
 from probedeck.engine.runs.measures import Measure, Observation
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.study.formulas import EQUAL_WITHIN
+from probedeck.prompts.formulas import EQUAL_WITHIN
 
 
 def _observed(results: Results, measure: Measure) -> list[Observation]:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.source import Source
 from probedeck.prompts.study.rules import BESIDE, Rules
 from probedeck.prompts.study.studyfile import DEFAULT_MAX_NEW_TOKENS
 from probedeck.store.files import Doc, damaged

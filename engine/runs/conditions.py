@@ -9,8 +9,8 @@ from typing import Any
 from probedeck.engine.runs.measures import Measure, Observation, spelled
 from probedeck.engine.runs.results import Row, columns_of
 from probedeck.errors import InputError
+from probedeck.prompts.formulas import Expression, Levels, Misuse
 from probedeck.prompts.item import Factors, Value, spell
-from probedeck.prompts.study.formulas import Expression, Levels, Misuse
 from probedeck.prompts.study.measures import RecordScope
 from probedeck.store.files import Doc
 

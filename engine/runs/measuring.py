@@ -17,11 +17,11 @@ from probedeck.engine.runs.conditions import (
 from probedeck.engine.runs.measures import ACCURACY, Measure, Observation
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.source import Source
+from probedeck.prompts.formulas import Expression, FormulaError, as_number
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import Factors, levels_of, spell
 from probedeck.prompts.passages import regions_of, words_of
-from probedeck.prompts.source import Source
-from probedeck.prompts.study.formulas import Expression, FormulaError, as_number
 from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.values.cells import Column, stored_column

@@ -13,8 +13,8 @@ from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError
+from probedeck.prompts.files.limits import MOST_RECORDS
 from probedeck.prompts.item import Item, spell
-from probedeck.prompts.limits import MOST_RECORDS
 from probedeck.prompts.selection import (
     Selection,
     balanced_order,

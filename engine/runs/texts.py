@@ -8,8 +8,8 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.planning import Plan
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
-from probedeck.prompts.limits import MOST_ITEMS
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.values.cells import column_name
 from probedeck.store.cache import digest

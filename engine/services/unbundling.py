@@ -12,8 +12,8 @@ from probedeck.engine.runs.finding import experiments
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.summary import summary
 from probedeck.errors import warn_user
+from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Item
-from probedeck.prompts.limits import MOST_ITEMS
 from probedeck.prompts.study.rules import cue_problem, pattern_problem
 from probedeck.store.bundle import read_bundle
 from probedeck.store.run import RunFolder

@@ -3,8 +3,8 @@
 import zipfile
 from pathlib import Path
 
-from probedeck.prompts.limits import check_size
-from probedeck.prompts.tables.textfile import decode, unpacking
+from probedeck.prompts.files.limits import check_size
+from probedeck.prompts.files.text import decode, unpacking
 
 
 def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:

@@ -10,9 +10,9 @@ import orjson
 
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.archives import read_zipped
+from probedeck.prompts.files.text import plain_line_ends, read_text
 from probedeck.prompts.selection import shuffled
 from probedeck.prompts.study.data import Data
-from probedeck.prompts.tables.textfile import plain_line_ends, read_text
 
 PROPERTIES = ("volition", "change_of_state")
 STRATA, LONGEST_SENTENCE, LEAST_VALUE = 4, 34, 1.0

@@ -11,8 +11,8 @@ from typing import Any
 import orjson
 
 from probedeck.errors import InputError, warn_user
-from probedeck.prompts.limits import MIB
-from probedeck.prompts.tables.textfile import encoding_of, unpacked, unpacking
+from probedeck.prompts.files.limits import MIB
+from probedeck.prompts.files.text import encoding_of, unpacked, unpacking
 
 LONGEST_LINE = 1 << 24
 _LONGEST_SENTENCE = 2000

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 
 from probedeck.errors import InputError
+from probedeck.prompts.files.text import read_text
+from probedeck.prompts.formulas import Expression, FormulaError
 from probedeck.prompts.study.data import Data
-from probedeck.prompts.study.formulas import Expression, FormulaError
-from probedeck.prompts.tables.textfile import read_text
 
 FILE_KINDS = ("json",)
 MOST_REGIONS = 1000

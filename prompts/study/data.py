@@ -12,9 +12,9 @@ from typing import Any
 
 from probedeck.errors import InputError, Warn, suggest
 from probedeck.prompts.corpora import bigbench
+from probedeck.prompts.files.folders import find_files
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import spell
-from probedeck.prompts.source import Source
-from probedeck.prompts.tables.folders import find_files
 from probedeck.prompts.tables.reading import Row, Table, read_table
 from probedeck.prompts.tables.roles import groups_rows
 from probedeck.prompts.values.amounts import Comma

@@ -7,10 +7,10 @@ from itertools import compress
 from typing import Any
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.limits import MOST_COUNTING, MOST_FACTORS
+from probedeck.prompts.files.source import KeyPath, Source
 from probedeck.prompts.item import Factors, Value, distinct, spell
-from probedeck.prompts.limits import MOST_COUNTING, MOST_FACTORS
 from probedeck.prompts.selection import Where
-from probedeck.prompts.source import KeyPath, Source
 
 _States = dict[tuple[str, ...], int]
 """A state is the levels so far that later factors depend on. Each has a number."""

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.source import Source
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.editing import with_rules, with_template
 from probedeck.prompts.study.rules import Rules, read_rules
 from probedeck.prompts.study.study import Study, Wording

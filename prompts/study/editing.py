@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.source import Source
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.saving import save

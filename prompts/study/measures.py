@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from probedeck.errors import suggest
+from probedeck.prompts.files.source import Source
+from probedeck.prompts.formulas import Expression, FormulaError, Levels, Misuse, as_number
 from probedeck.prompts.item import Item, Value, spell
 from probedeck.prompts.passages import Part, regions_of, tokens_of
-from probedeck.prompts.source import Source
-from probedeck.prompts.study.formulas import Expression, FormulaError, Levels, Misuse, as_number
 from probedeck.prompts.values.cells import Column, stored_comma
 from probedeck.prompts.values.typed import Typed
 

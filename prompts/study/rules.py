@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from probedeck.errors import suggest
+from probedeck.prompts.files.limits import MOST_REPEATS
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Item
-from probedeck.prompts.limits import MOST_REPEATS
-from probedeck.prompts.source import Source
 
 RULE_NAMES = (
     "echo",

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probedeck.errors import InputError
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import spell
-from probedeck.prompts.source import Source
 from probedeck.prompts.study.editing import create_file
 from probedeck.prompts.study.study import AS_LISTED, Study
 from probedeck.prompts.study.studyfile import load_study, parse_study

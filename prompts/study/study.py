@@ -8,9 +8,10 @@ from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.limits import LARGEST_FILE, MOST_ITEMS
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.golds import Grading
 from probedeck.prompts.item import Item, Kind, Value, distinct, spell
-from probedeck.prompts.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import (
     Offered,
@@ -20,7 +21,6 @@ from probedeck.prompts.selection import (
     resolve_where,
     whole_items,
 )
-from probedeck.prompts.source import Source
 from probedeck.prompts.study.crossing import Cell as Cell
 from probedeck.prompts.study.crossing import Crossing
 from probedeck.prompts.study.data import Data

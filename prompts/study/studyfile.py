@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.source import KeyPath, Source
+from probedeck.prompts.files.text import read_typed
 from probedeck.prompts.golds import Grading
 from probedeck.prompts.item import Kind
-from probedeck.prompts.source import KeyPath, Source
 from probedeck.prompts.study.data import Data, read_data
 from probedeck.prompts.study.design import Design, read_design
 from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules, read_rules
 from probedeck.prompts.study.study import AS_LISTED, Study, Wording
-from probedeck.prompts.tables.textfile import read_typed
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import column_name
 

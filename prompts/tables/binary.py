@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from probedeck.errors import InputError
+from probedeck.prompts.files.limits import MOST_CELLS, MOST_LINES, check_count, check_size
+from probedeck.prompts.files.text import unpacking
 from probedeck.prompts.item import spell
-from probedeck.prompts.limits import MOST_CELLS, MOST_LINES, check_count, check_size
-from probedeck.prompts.tables.textfile import unpacking
 
 # openpyxl shows none of these when it reads a row at a time.
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"[^>]*(?<!"str")><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
+from probedeck.prompts.files.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
 from probedeck.prompts.values.cells import column_name
 from probedeck.prompts.values.typed import Typed
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn, warn_user
+from probedeck.prompts.files.text import decode, read_bytes
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.tables.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.tables.delimited import delimited_rows
 from probedeck.prompts.tables.header import NoHeader
 from probedeck.prompts.tables.jsonrows import IS_JSON, json_rows
-from probedeck.prompts.tables.textfile import decode, read_bytes
 from probedeck.prompts.values.amounts import Comma, is_ambiguous
 from probedeck.prompts.values.cells import Column, column_levels, column_name
 

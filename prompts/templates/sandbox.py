@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from probedeck.prompts.limits import LONGEST_OUTPUT, MOST_STEPS
+from probedeck.prompts.files.limits import LONGEST_OUTPUT, MOST_STEPS
 from probedeck.prompts.study.design import Level
 from probedeck.prompts.values.typed import Typed, Unquoted, calculable, is_text, listed, meant
 

@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 import orjson
 
+from probedeck.prompts.files.limits import is_too_deep
 from probedeck.prompts.item import Value, spell
-from probedeck.prompts.limits import is_too_deep
 from probedeck.prompts.values.amounts import Comma, amount, commas_shown, is_ambiguous, is_number
 
 MISSING = frozenset(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from probedeck.engine.core.settings import PROVIDERS
 from probedeck.errors import InputError
-from probedeck.prompts.source import Source
-from probedeck.prompts.tables.textfile import read_typed
+from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.text import read_typed
 
 # Price lists also quote dollars a token. Read as dollars a million, they would void a budget.
 LEAST_PRICE, GREATEST_PRICE = 0.001, 1_000_000

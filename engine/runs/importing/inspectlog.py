@@ -17,10 +17,10 @@ from probedeck.engine.runs.importing.logs import (
     understood,
 )
 from probedeck.errors import Warn
+from probedeck.prompts.files.limits import LARGEST_FILE, check_size
+from probedeck.prompts.files.text import unpacking
 from probedeck.prompts.item import item_id, spell
-from probedeck.prompts.limits import LARGEST_FILE, check_size
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.tables.textfile import unpacking
 from probedeck.store.files import Doc
 
 TOOL = "Inspect"

@@ -16,10 +16,10 @@ from probedeck.engine.runs.importing.logs import (
     understood,
 )
 from probedeck.errors import Warn
+from probedeck.prompts.files.text import read_text
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.answerkey import WORKED
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.tables.textfile import read_text
 from probedeck.prompts.values.cells import parse_literal
 from probedeck.store.files import Doc
 

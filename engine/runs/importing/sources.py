@@ -7,7 +7,7 @@ from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.importing.logs import Batch
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
-from probedeck.prompts.tables.folders import TABLES, find_files, passed_over
+from probedeck.prompts.files.folders import TABLES, find_files, passed_over
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.tables.roles import NAMES, Stated
 

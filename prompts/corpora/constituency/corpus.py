@@ -9,8 +9,8 @@ from pathlib import Path
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.archives import read_zipped
 from probedeck.prompts.corpora.constituency.grammar import PREPOSITIONS, Event
+from probedeck.prompts.files.text import read_text
 from probedeck.prompts.selection import shuffled
-from probedeck.prompts.tables.textfile import read_text
 
 PARTS = ("train", "dev", "test")
 Corpus = dict[str, list[Event]]

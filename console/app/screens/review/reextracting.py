@@ -19,7 +19,7 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import Reextraction, apply_reextraction
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
-from probedeck.prompts.source import Source
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.rules import Rules, read_rules
 
 if TYPE_CHECKING:

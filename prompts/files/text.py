@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from probedeck.errors import InputError, Warn, warn_user
-from probedeck.prompts.limits import LARGEST_FILE, LARGEST_STUDY, check_size, measured
+from probedeck.prompts.files.limits import LARGEST_FILE, LARGEST_STUDY, check_size, measured
 
 GUESSED = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),

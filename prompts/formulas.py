@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.limits import DEEPEST_NESTING
 from probedeck.prompts.item import Value, spell
-from probedeck.prompts.limits import DEEPEST_NESTING
 from probedeck.prompts.values.amounts import is_number
 from probedeck.prompts.values.cells import ALONE, mean_the_same
 from probedeck.prompts.values.typed import Typed

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
+from probedeck.prompts.files.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
 
 KeyPath = tuple[str | int, ...]
 T = TypeVar("T")

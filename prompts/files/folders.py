@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from probedeck.errors import InputError
-from probedeck.prompts.limits import MOST_FILES, check_count
+from probedeck.prompts.files.limits import MOST_FILES, check_count
 
 TABLES = ("csv", "tsv", "jsonl", "ndjson", "json", "xlsx", "parquet")
 _PACKED = r"(\.(gz|bz2|xz|zst))?$"
