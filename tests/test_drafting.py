@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probedeck.prompts.files.source import Source
-from probedeck.prompts.study.draft import Draft
-from probedeck.prompts.study.editing import STARTER
+from probedeck.prompts.study.editing import STARTER, Draft
 
 
 @settings(max_examples=25)

@@ -10,7 +10,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.texts import plan_texts
 from probedeck.errors import InputError
 from probedeck.prompts.study.studyfile import load_study
-from probedeck.prompts.tables.header import NoHeader
+from probedeck.prompts.tables.delimited import NoHeader
 from probedeck.prompts.tables.reading import read_table
 from support import john, shared, write_rows
 from test_cells import prompts, study_file

@@ -17,7 +17,7 @@ from probedeck.engine.services import lint
 from probedeck.engine.services.diagnosis import diagnose
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.files.text import read_typed
-from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import Draft
 from probedeck.store.store import Store
 
 

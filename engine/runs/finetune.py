@@ -15,8 +15,15 @@ from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection, Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.tables.examples import Example, read_examples
-from probedeck.prompts.tables.holdout import example_of, items_of, leaks, near_leaks, split_off
+from probedeck.prompts.tables.examples import (
+    Example,
+    example_of,
+    items_of,
+    leaks,
+    near_leaks,
+    read_examples,
+    split_off,
+)
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -11,7 +11,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.tables.holdout import example_of, seen_as
+from probedeck.prompts.tables.examples import example_of, seen_as
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -8,7 +8,7 @@ from datetime import datetime
 from probedeck.engine.core.spec import RunSpec, spec_of
 from probedeck.engine.runs.finding import described
 from probedeck.errors import InputError
-from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import Draft
 from probedeck.store.drafts import Past, add_to_past
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store

@@ -36,8 +36,7 @@ from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.draft import Draft
-from probedeck.prompts.study.editing import create_file, save_edited
+from probedeck.prompts.study.editing import Draft, create_file, save_edited
 from probedeck.prompts.study.study import Cell, Study, Wording
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.cache import digest

@@ -9,8 +9,7 @@ from typing import Any
 import orjson
 
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.archives import read_zipped
-from probedeck.prompts.files.text import plain_line_ends, read_text
+from probedeck.prompts.files.text import plain_line_ends, read_text, read_zipped
 from probedeck.prompts.selection import shuffled
 from probedeck.prompts.study.data import Data
 

@@ -5,6 +5,7 @@ import io
 import re
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -99,3 +100,15 @@ def read_typed(path: Path) -> str:
 
 def plain_line_ends(text: str) -> str:
     return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n")
+
+
+def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:
+    """The name and text of the first member with one of these paths, under any folders."""
+    wanted = tuple(f"/{ending}" for ending in endings)
+    with unpacking(path), zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            # Windows PowerShell writes backslashes.
+            if f"/{member.filename}".replace("\\", "/").endswith(wanted):
+                check_size(name := f"{path}:{member.filename}", member.file_size)
+                return name, decode(name, archive.read(member))
+    return None

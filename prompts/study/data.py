@@ -17,8 +17,7 @@ from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table, read_table
 from probedeck.prompts.tables.roles import groups_rows
-from probedeck.prompts.values.amounts import Comma
-from probedeck.prompts.values.cells import PLACE, Column, column_name, template_name
+from probedeck.prompts.values.cells import PLACE, Column, Comma, column_name, template_name
 from probedeck.prompts.values.typed import Typed, Unquoted
 from probedeck.saving import keep_as_input
 

@@ -2,13 +2,18 @@
 
 import tomllib
 from collections.abc import Callable
+from copy import copy
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
+from probedeck.prompts.study.study import Study, Wording
 from probedeck.prompts.study.studyfile import read_source
+from probedeck.prompts.templates.rendering import Template
 from probedeck.saving import save
 
 STARTER = Path(__file__).with_name("starter.toml")
@@ -72,3 +77,121 @@ def save_edited(path: Path, edit: Callable[[Source], str], comfort: str) -> None
         save(path, edited, "anything")
     except InputError as error:
         raise InputError(f"{error} {comfort}") from None
+
+
+def _section(name: str, value: object) -> str:
+    import tomlkit
+
+    return tomlkit.dumps({name: value}) if value else ""
+
+
+@dataclass(frozen=True)
+class Draft:
+    prompt: str
+    system: str = ""
+    demonstrations: str = ""
+    """In TOML, as the study file has them."""
+    extraction: str = ""
+    """In TOML too."""
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(source: Source, template: str | None, prompt: str) -> "Draft":
+        """This prompt, and the other parts as the study file has them."""
+        top = source.parse()
+        templates = top.get("templates", {})
+        own = templates.get(template or next(iter(templates), None))
+        return Draft(
+            prompt,
+            own.get("system", "") if isinstance(own, dict) else "",
+            *(_section(name, top.get(name)) for name in ("demonstrations", "extraction")),
+        )
+
+    def _parsed(self, name: str, kind: type[Any]) -> Any:
+        source = Source(f"The {name}", getattr(self, name))
+        source.expect_keys((), top := source.parse(), [name])
+        return source.expect((name,), top.get(name, kind()), kind)
+
+    @property
+    def shown(self) -> list[Any]:
+        """The demonstrations."""
+        return list(self._parsed("demonstrations", list))
+
+    @property
+    def rules(self) -> Rules:
+        return read_rules(
+            Source("The extraction", self.extraction), self._parsed("extraction", dict)
+        )
+
+    @cached_property
+    def meaning(self) -> str:
+        """The same for two drafts that differ only in how their TOML is spelled."""
+        return repr((self.prompt, self.system, self.shown, self.rules))
+
+    def changes(self, base: "Draft") -> dict[str, str]:
+        return {name: text for name, text in asdict(self).items() if text != getattr(base, name)}
+
+    def with_alias(self, option: str, alias: str) -> "Draft":
+        rules = self.rules
+        aliases = rules.aliases | {option: [*rules.aliases.get(option, ()), alias]}
+        text = with_rules(Source("", self.extraction), replace(rules, aliases=aliases))
+        return replace(self, extraction=text)
+
+    def written(self, source: Source, base: "Draft", template: str, name: str) -> str:
+        """The study file with what differs from `base`, which is `template`, saved as `name`."""
+        import tomlkit
+
+        changed, text = self.changes(base), source.text
+        if "extraction" in changed:
+            text = with_rules(source, self.rules)
+        document: Any = tomlkit.parse(text)
+        if "demonstrations" in changed:
+            document.pop("demonstrations", None)
+            if self.shown:
+                document["demonstrations"] = tomlkit.parse(self.demonstrations)["demonstrations"]
+        if name != template or "system" in changed:
+            old = source.parse().get("templates", {}).get(template)
+            keys = (old if isinstance(old, dict) else {}) | {"system": self.system, "prompt": ""}
+            _set_keys(document.setdefault("templates", {}), name, keys)
+        text = tomlkit.dumps(document)
+        return (
+            with_template(text, name, self.prompt)
+            if changed.keys() & {"prompt", "system"} or name != template
+            else text
+        )
+
+    def applied(self, study: Study, template: str) -> tuple[Study, Wording]:
+        """The study as it would be, without reading its data again."""
+        saved = study.templates[template]
+        base = Draft.of(study.source, template, saved.prompt.text)
+        if self.changes(base).keys() - {"prompt"}:
+            study = copy(study)
+            if self.demonstrations != base.demonstrations:
+                study.constants = {"demonstrations": self.shown} if self.shown else {}
+            study.rules = self.rules
+            text = self.written(study.source, base, template, template)
+            study.source = Source(study.source.name, text)
+
+        def parse(text: str, what: str) -> Template:
+            return Template(text, study.names, lambda why, n: InputError(f"{what} {n}: {why}"))
+
+        system = parse(self.system, "System prompt, line") if self.system else None
+        return study, replace(saved, prompt=parse(self.prompt, "Line"), system=system)
+
+
+def _set_keys(templates: Any, name: str, keys: dict[str, str]) -> None:
+    """A template is a bare text unless it has more than a prompt."""
+    import tomlkit
+
+    keys = {key: value for key, value in keys.items() if value or key == "prompt"}
+    if isinstance(own := templates.get(name), dict):
+        for key in own.keys() - keys.keys():
+            del own[key]
+        own.update(keys)
+    elif len(keys) > 1:
+        # A [table] would move behind the bare ones, and the first template is the default.
+        templates[name] = inline = tomlkit.inline_table()
+        inline.update(keys)
+
+
+PARTS = tuple(each.name for each in fields(Draft))

@@ -21,10 +21,9 @@ from probedeck.prompts.selection import (
     resolve_where,
     whole_items,
 )
-from probedeck.prompts.study.crossing import Cell as Cell
-from probedeck.prompts.study.crossing import Crossing
 from probedeck.prompts.study.data import Data
-from probedeck.prompts.study.design import Design, plain
+from probedeck.prompts.study.design import Cell as Cell
+from probedeck.prompts.study.design import Crossing, Design, plain
 from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.templates.rendering import Template

@@ -11,11 +11,9 @@ from probedeck.errors import InputError, Warn, warn_user
 from probedeck.prompts.files.text import decode, read_bytes
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.tables.binary import Sheet, parquet_rows, read_sheets
-from probedeck.prompts.tables.delimited import delimited_rows
-from probedeck.prompts.tables.header import NoHeader
+from probedeck.prompts.tables.delimited import NoHeader, delimited_rows
 from probedeck.prompts.tables.jsonrows import IS_JSON, json_rows
-from probedeck.prompts.values.amounts import Comma, is_ambiguous
-from probedeck.prompts.values.cells import Column, column_levels, column_name
+from probedeck.prompts.values.cells import Column, Comma, column_levels, column_name, is_ambiguous
 
 _FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
 _USUAL_COMMAS: dict[str, Comma] = {",": "thousands", ";": "unknown"}

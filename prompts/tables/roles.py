@@ -15,8 +15,7 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.values.amounts import is_number
-from probedeck.prompts.values.cells import MISSING, Column, column_name, parse_literal
+from probedeck.prompts.values.cells import MISSING, Column, column_name, is_number, parse_literal
 
 _IDS = ("id", "item_id", "item", "idx", "index", "uid")
 _WHOLE_PROMPTS = ("prompt", "input")

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from probedeck.prompts.values.amounts import amount, is_number
-from probedeck.prompts.values.cells import ALONE, Column, parse_texts, unit_of
+from probedeck.prompts.values.cells import ALONE, Column, amount, is_number, parse_texts, unit_of
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
 

@@ -18,8 +18,7 @@ from probedeck.engine.analysis.regression.formula import (
 )
 from probedeck.errors import suggest
 from probedeck.prompts.item import spell
-from probedeck.prompts.values.amounts import amount, is_number
-from probedeck.prompts.values.cells import ALONE, Column, tidy
+from probedeck.prompts.values.cells import ALONE, Column, amount, is_number, tidy
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {
     "log": numpy.log,

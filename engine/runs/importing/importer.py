@@ -11,24 +11,60 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.extraction.words import fold
-from probedeck.engine.runs.importing import tables, tidied
+from probedeck.engine.runs.importing import inspectlog, lmeval, tables, tidied
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
 from probedeck.engine.runs.importing.rows import Entry, is_export, read_entries
-from probedeck.engine.runs.importing.sources import read_batches
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
+from probedeck.prompts import corpora
+from probedeck.prompts.files.folders import TABLES, find_files, passed_over
 from probedeck.prompts.item import levels_of, spell
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.tables.roles import UNSTATED, Stated
+from probedeck.prompts.tables.reading import Table, read_table
+from probedeck.prompts.tables.roles import NAMES, UNSTATED, Stated
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.staging import Staging
 from probedeck.store.store import Store
+
+_NAMES = {*NAMES, "doc_id"}
+
+
+def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
+    files = find_files(places := list(places), (*TABLES, "eval"))
+    batches, samples, totals = list[Batch](), dict[Path, Table](), list[Path]()
+    left_out = passed_over(places, files.values())
+    for name, path in files.items():
+        notes: list[str] = []
+        if len(files) > 1 and inspectlog.is_index(path):
+            left_out.append(f"{path} only lists Inspect's logs, and was left out.")
+            continue
+        if path.suffix == ".eval":
+            table = inspectlog.read_archive(path)
+        else:
+            table = read_table(path, _NAMES, stated.encoding, notes.append, columns=stated.columns)
+        if inspectlog.is_log(table):
+            batches += inspectlog.read_log(table, left_out.append)
+        elif lmeval.is_samples(table):
+            samples[path] = table  # Several of them make one run.
+        elif lmeval.is_totals(table):
+            totals.append(path)
+        else:
+            corpora.translate_outputs(table)
+            # A file that needs this flag often has a column for each model.
+            model = " ".join(filter(None, [name, stated.output_column]))
+            batches.append(Batch(path.name, model, table, notes))
+    batches += lmeval.read_samples(samples, totals, left_out.append)
+    if not any(batch.table.rows for batch in batches):
+        raise InputError(" ".join([*left_out[:3], "There are no outputs to import."]))
+    for note in left_out:
+        warn_user(note)
+    return [batch for batch in batches if batch.table.rows]
 
 
 def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> list[Entry]:

@@ -7,9 +7,8 @@ from itertools import product
 from pathlib import Path
 
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.archives import read_zipped
 from probedeck.prompts.corpora.constituency.grammar import PREPOSITIONS, Event
-from probedeck.prompts.files.text import read_text
+from probedeck.prompts.files.text import read_text, read_zipped
 from probedeck.prompts.selection import shuffled
 
 PARTS = ("train", "dev", "test")

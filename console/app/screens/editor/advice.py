@@ -9,7 +9,7 @@ from probedeck.console.app.widgets.status import Notice
 from probedeck.console.text import plain
 from probedeck.engine.services.diagnosis import Diagnosis
 from probedeck.engine.services.lint import Finding
-from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import Draft
 
 if TYPE_CHECKING:
     from probedeck.console.app.application import ProbedeckApp

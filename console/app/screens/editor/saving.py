@@ -19,7 +19,7 @@ from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
-from probedeck.prompts.study.draft import Draft
+from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.studyfile import BUILT_IN, read_source
 
 if TYPE_CHECKING:

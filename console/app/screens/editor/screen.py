@@ -36,7 +36,7 @@ from probedeck.engine.services.diagnosis import diagnose
 from probedeck.engine.services.workbench import Trial, Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.prompts.study.draft import PARTS, Draft
+from probedeck.prompts.study.editing import PARTS, Draft
 from probedeck.store.files import Doc
 from probedeck.store.run import RunState
 

@@ -10,7 +10,7 @@ from probedeck.console.app.widgets import record_text
 from probedeck.console.text import one_line, plain, visible
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.item import spell
-from probedeck.prompts.study.draft import PARTS, Draft
+from probedeck.prompts.study.editing import PARTS, Draft
 from probedeck.prompts.values.typed import Typed
 
 _EXAMPLES = {

@@ -18,7 +18,7 @@ from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import BUILT_IN, built_in_names, load_study, read_source
 from probedeck.prompts.tables.answerkey import GOLD_AS
-from probedeck.prompts.tables.header import NoHeader
+from probedeck.prompts.tables.delimited import NoHeader
 from probedeck.prompts.tables.reading import Table
 from probedeck.prompts.tables.roles import Roles, Stated, assign_roles
 

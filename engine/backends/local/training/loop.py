@@ -42,7 +42,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import DeviceError, InputError, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.prompts.tables.holdout import example_of
+from probedeck.prompts.tables.examples import example_of
 from probedeck.store.run import RunFolder
 
 Lend = Callable[[Backend, int], None]
