@@ -57,10 +57,8 @@ with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
             f"planning, from token {token}: {statistics.median(outside[token - 1 :][:10]):.2f} ms"
         )
     logits, seeds = torch.randn(ROWS, 49152), range(ROWS)
-    generators = [torch.Generator() for _ in seeds]
     for name, pick in {
         "greedy": lambda: sampling.greedy(logits),
-        "sampler 2": lambda: sampling.sample(logits, 1.0, seeds, seeds),
-        "sampler 1": lambda: sampling.sample_as_first_released(logits, 1.0, generators),
+        "sampled": lambda: sampling.sample(logits, 1.0, seeds, seeds),
     }.items():
         print(f"picking, {name}: {statistics.median(milliseconds(pick) for _ in range(7)):.1f} ms")

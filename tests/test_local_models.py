@@ -261,7 +261,7 @@ def test_samples_depend_on_their_seed_and_not_on_the_batch(tiny_gpt):
 
 
 def test_samples_follow_the_models_probabilities(tiny_gpt):
-    local = Local(tiny_gpt, temperature=1.0, max_new_tokens=1, sampler="2")
+    local = Local(tiny_gpt, temperature=1.0, max_new_tokens=1)
     request = Request("", JOHN, [])
     token, chance = local.backend.inspect([request], local.settings)["top"][0]
     drawn = [response["output"] for response in local.ask([JOHN] * 2000)].count(token)

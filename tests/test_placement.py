@@ -35,7 +35,7 @@ def everything(local):
     request = Request("", PROMPTS[0], ["John", "Mary"])
     numbers = [v for each in local.ask(PROMPTS, mode="score") for v in each["scores"].values()]
     numbers += [p for _, p in local.backend.inspect([request] * 2, local.settings)["top"]]
-    written = local.ask(PROMPTS) + local.ask(PROMPTS, temperature=1.0, sampler="2")
+    written = local.ask(PROMPTS) + local.ask(PROMPTS, temperature=1.0)
     written += local.ask(PROMPTS, temperature=1.0)
     return local.backend.path.name, numbers, [w["output"] for w in written]
 

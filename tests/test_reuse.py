@@ -96,7 +96,7 @@ def test_a_seeded_sequence_of_edits(tmp_path, monkeypatch, name, kept, fused):
         expected = [pytest.approx(r["scores"], abs=1e-3) for r in plain.ask(requests, mode="score")]
         assert [each["scores"] for each in fast.ask(requests, mode="score")] == expected
         if step % 3 == 1:
-            drawn = {"temperature": 0.8, "sampler": "2"} if step > 1 else {}
+            drawn = {"temperature": 0.8} if step > 1 else {}
             assert_same_text(fast.ask(requests, **drawn), plain.ask(requests, **drawn))
     assert 0 < len(fast.backend.path.cache) <= max(kept, 400)
 
@@ -191,7 +191,7 @@ def test_the_cache_gives_way_before_the_batch_does(tiny_gpt, monkeypatch):
 def test_ended_replies_are_replaced_and_wait_if_memory_is_short(tmp_path, monkeypatch):
     fast, plain = both_paths(tmp_path, "GPT-2", batch_size=8, max_new_tokens=60)
     prompts = [f"{a} {b}" for a in WORDS for b in WORDS[:3]]
-    drawn = {"temperature": 1.0, "sampler": "2"}
+    drawn = {"temperature": 1.0}
     calls, steps = count_tokens(fast), count_tokens(plain)
     expected = plain.ask(prompts, **drawn)
     assert_same_text(fast.ask(prompts, **drawn), expected)
@@ -258,25 +258,14 @@ def test_picking_by_blocks_is_the_argmax_and_the_softmax(size):
     assert chisquare(*pooled).pvalue > 0.001
 
 
-def as_first_released():
-    """Version 0.1's formula. Its numbers vary with torch's version."""
-    random = torch.Generator().manual_seed(123456)
-    noise = (torch.empty(600).exponential_(generator=random).log() for _ in range(5))
-    return [(torch.arange(600.0).sin() / 0.7 - each).argmax().item() for each in noise]
-
-
-@pytest.mark.parametrize(
-    ("stored", "draws"),
-    [({}, as_first_released()), ({"sampler": "2"}, [373, 205, 372, 74, 247])],
-)
-def test_a_stored_seed_keeps_its_draws(tiny_gpt, stored, draws):
-    settings = Settings.from_doc({"model": "m", "temperature": 0.7, "max_new_tokens": 9} | stored)
+def test_a_stored_seed_keeps_its_draws(tiny_gpt):
+    settings, draws = Settings("m", temperature=0.7, max_new_tokens=9), [373, 205, 372, 74, 247]
     path = Local(tiny_gpt).backend.path
     chooser = Chooser(path.model, path.tokenizer, Writing.of(settings))
     reply = Generation(Encoded(Request("", "", [], seed=123456), "", [1]))
     for _ in draws:
         chooser.choose([reply], torch.arange(600.0).sin()[None])
-    assert reply.tokens == draws and settings.with_sampler().sampler == "2"
+    assert reply.tokens == draws
 
 
 @pytest.mark.parametrize(

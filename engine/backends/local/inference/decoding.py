@@ -12,7 +12,7 @@ from probedeck.engine.backends.local.inference import sampling
 from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Thinking
 from probedeck.engine.core.options import FP32_MARGIN
-from probedeck.engine.core.settings import NEWEST_SAMPLER, Settings
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.settling import is_settled
 
 RECENT = 64
@@ -30,16 +30,11 @@ class Writing:
 
     limit: int
     temperature: float = 0.0
-    as_first_released: bool = False
-    """Whether samples are drawn as version 0.1 drew them."""
     until_settled: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> "Writing":
-        old = settings.sampler != NEWEST_SAMPLER
-        return cls(
-            settings.max_new_tokens or 0, settings.temperature, old, settings.until == "settled"
-        )
+        return cls(settings.max_new_tokens or 0, settings.temperature, settings.until == "settled")
 
 
 @dataclass(slots=True, eq=False)
@@ -57,7 +52,6 @@ class Generation:
     """The first token after any thinking, once it has come."""
     may_answer_until: int = 0
     """Until it has so many tokens, any one of them may begin the answer."""
-    random: Any = None
 
     def __post_init__(self) -> None:
         thinking = self.prompt.thinking
@@ -101,13 +95,8 @@ class Chooser:
         if not (temperature := self.writing.temperature):
             return sampling.greedy(logits)
         seeds = [each.prompt.request.seed for each in generations]
-        if not self.writing.as_first_released:
-            steps = [len(each.tokens) for each in generations]
-            return sampling.sample(logits, temperature, seeds, steps)
-        for each, seed in zip(generations, seeds, strict=True):
-            each.random = each.random or torch.Generator().manual_seed(seed)
-        generators = [each.random for each in generations]
-        return sampling.sample_as_first_released(logits, temperature, generators)
+        steps = [len(each.tokens) for each in generations]
+        return sampling.sample(logits, temperature, seeds, steps)
 
     def _add(self, generation: Generation, token: int) -> None:
         generation.tokens.append(token)

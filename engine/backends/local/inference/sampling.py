@@ -37,12 +37,6 @@ def sample(logits: Any, temperature: float, seeds: Sequence[int], steps: Sequenc
     return block * BLOCK + token, best, torch.minimum(lead, own_lead)
 
 
-def sample_as_first_released(logits: Any, temperature: float, generators: Sequence[Any]) -> Picked:
-    """Version 0.1 drew noise for every token on the CPU. Its seeds need just the same draws."""
-    noise = [torch.empty(logits.shape[-1]).exponential_(generator=each) for each in generators]
-    return greedy(logits.float() / temperature - torch.stack(noise).log().to(logits.device))
-
-
 def _blocks(logits: Any) -> list[Any]:
     """Views: [rows, blocks, tokens] of the whole blocks, and of a shorter last one."""
     whole = logits.shape[1] // BLOCK * BLOCK
