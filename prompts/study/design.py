@@ -12,30 +12,12 @@ from probedeck.prompts.files.source import KeyPath, Source
 from probedeck.prompts.item import Factors, Value, distinct, item_id, spell
 from probedeck.prompts.selection import Where, balanced_order, matches, shuffle_key, shuffled
 from probedeck.prompts.study.data import Data
+from probedeck.prompts.values.typed import Level
 
 _States = dict[tuple[str, ...], int]
 """A state is the levels so far that later factors depend on. Each has a number."""
 _STATE_COST = 20
 """Of making a state or following one, in levels that are only counted."""
-
-
-class Level(str):
-    """A level with fields: it reads as its name, and `action.past` gives a field."""
-
-    _identity: object
-
-    def __new__(cls, name: str, fields: Mapping[str, Any]) -> "Level":
-        level = super().__new__(cls, name)
-        level.__dict__.update(fields)
-        # Two levels may share a name and differ in their fields.
-        level._identity = object()
-        return level
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
-            raise AttributeError(name)
-        fields = [key for key in self.__dict__ if key != "_identity"]
-        raise LookupError(f"the level {str(self)!r} has no field {name!r}. {suggest(name, fields)}")
 
 
 def plain(value: Value) -> Value:

@@ -14,8 +14,15 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from probedeck.prompts.files.limits import LONGEST_OUTPUT, MOST_STEPS
-from probedeck.prompts.study.design import Level
-from probedeck.prompts.values.typed import Typed, Unquoted, calculable, is_text, listed, meant
+from probedeck.prompts.values.typed import (
+    Level,
+    Typed,
+    Unquoted,
+    calculable,
+    is_text,
+    listed,
+    meant,
+)
 
 _TOO_LONG = f"its text exceeds the limit of {LONGEST_OUTPUT:,} characters"
 _MULTIPLIERS = {

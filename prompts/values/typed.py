@@ -1,10 +1,11 @@
 """A cell in a template or a formula: it prints as it was typed, and tests as what it means."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
+from probedeck.errors import suggest
 from probedeck.prompts.values.cells import ALONE, Column, amount, is_number, parse_texts, unit_of
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
@@ -120,6 +121,25 @@ class Unquoted(Typed):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class Level(str):
+    """A level with fields: it reads as its name, and `action.past` gives a field."""
+
+    _identity: object
+
+    def __new__(cls, name: str, fields: Mapping[str, Any]) -> "Level":
+        level = super().__new__(cls, name)
+        level.__dict__.update(fields)
+        # Two levels may share a name and differ in their fields.
+        level._identity = object()
+        return level
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
+            raise AttributeError(name)
+        fields = [key for key in self.__dict__ if key != "_identity"]
+        raise LookupError(f"the level {str(self)!r} has no field {name!r}. {suggest(name, fields)}")
 
 
 def as_cell(text: str, sources: Iterable[object]) -> str:
