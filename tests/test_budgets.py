@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from loopback import CliHere, Served, also, said
-from probedeck.engine.backends.api.estimate import estimate
+from probedeck.engine.runs.spending import estimate
 from probedeck.errors import InputError, Paused
 from probedeck.prompts.item import Item
 from support import until

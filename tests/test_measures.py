@@ -12,7 +12,7 @@ from probedeck.engine.analysis.correlation import ceiling, correlate
 from probedeck.engine.analysis.means import mean_by_item
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction.scoring import Sensitivity, likeliest
-from probedeck.engine.process.backlog import Backlog
+from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError

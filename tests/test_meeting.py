@@ -7,7 +7,7 @@ import pytest
 import probedeck
 from loopback import Reply, Served, refused, said, top
 from probedeck.engine.backends.api import caveats, providers
-from probedeck.engine.backends.api.pricing import Price
+from probedeck.engine.backends.api.billing import Price
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.client import Engine

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probedeck.console.cli import main, trying
-from probedeck.engine.backends.api.pricing import Price, read_prices, user_prices_path
+from probedeck.engine.backends.api.billing import Price, read_prices, user_prices_path
 from probedeck.engine.papers import frequency
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError

@@ -34,9 +34,9 @@ from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
 from probedeck.console.app.widgets.pager import Pager, table_pager
 from probedeck.console.text import plain, visible
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.backends.api.estimate import Estimate
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.spending import Estimate
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study

@@ -7,7 +7,6 @@ from typing import Any
 
 from probedeck.console.cli.output import confirm, say
 from probedeck.engine.analysis.render.table import FORMATS
-from probedeck.engine.backends.api.estimate import Estimate
 from probedeck.engine.core.settings import (
     CHAT_TOKENS,
     CHOICES,
@@ -18,6 +17,7 @@ from probedeck.engine.core.settings import (
 from probedeck.engine.runs import finding
 from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.spending import Estimate
 from probedeck.prompts.selection import Selection, parse_names, parse_where
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study

@@ -8,12 +8,12 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import follow
 from probedeck.console.cli.output import confirm, print_json, say, show
 from probedeck.console.text import one_line, plural
-from probedeck.engine.backends.api.estimate import estimate
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import rulefixes, secondreader
 from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import Reextraction, apply_reextraction
+from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services.secondreading import Unfinished, read_again
 from probedeck.errors import InputError
 from probedeck.store.files import Doc

@@ -15,8 +15,8 @@ from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.decision import Decision
 from probedeck.engine.extraction.scoring import Sensitivity
 from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.backlog import Backlog
 from probedeck.engine.process.job import RunJob
+from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.integrity import whole_items
 from probedeck.engine.runs.results import current_rules
 from probedeck.engine.runs.spending import left_to_spend, spent_by

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, get_args, get_origin
 
-from probedeck.engine.backends.api.estimate import Estimate
 from probedeck.engine.core.settings import CHOICES, Settings
+from probedeck.engine.runs.spending import Estimate
 from probedeck.engine.services.launch import Approve
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell

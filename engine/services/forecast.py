@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from probedeck.engine.analysis.render.table import Table, column, count
-from probedeck.engine.backends.api.estimate import estimate
 from probedeck.engine.backends.devices import Device, devices, gibibytes, weight_bytes
 from probedeck.engine.core.places import parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.planning import Plan, fitted
+from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services.fit import HEADROOM, places_for
 from probedeck.engine.services.launch import earlier_runs
 from probedeck.errors import ProbedeckError

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from probedeck.engine.backends.api.estimate import Estimate, estimate
 from probedeck.engine.core.spec import EXECUTION, RunSpec
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, create, fitted, model_files
 from probedeck.engine.runs.results import current_rules, taken_rules
-from probedeck.engine.runs.spending import cap
+from probedeck.engine.runs.spending import Estimate, cap, estimate
 from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.study.measures import same_measures

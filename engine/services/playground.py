@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, field, replace
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
-from probedeck.engine.backends.api.estimate import USUAL_REPLY_TOKENS, Estimate
 from probedeck.engine.core.backend import Doc, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
+from probedeck.engine.runs.spending import USUAL_REPLY_TOKENS, Estimate
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.store import Store
 

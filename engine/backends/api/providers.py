@@ -8,8 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from probedeck.engine.backends.api.billing import asked_tier
-from probedeck.engine.backends.api.pricing import read_prices, unknown_tier, user_prices_path
+from probedeck.engine.backends.api.billing import (
+    asked_tier,
+    read_prices,
+    unknown_tier,
+    user_prices_path,
+)
 from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import Settings
