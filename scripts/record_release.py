@@ -5,6 +5,9 @@
 
 The release makes a store and a bundle. It then answers every case of tests/released.py, on fresh
 copies of that store. All of it goes into tests/fixtures/released.zip, with placeholders for paths.
+
+The second release, e94facb, makes a smaller store for tests/test_upgrade.py, with what it added to
+format 1. That goes into tests/fixtures/second-release.zip.
 """
 
 import json
@@ -16,16 +19,19 @@ import tempfile
 import time
 import tomllib
 import zipfile
+from functools import partial
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 RELEASE = Path(sys.argv[1]).resolve()
-sys.path[:0] = [str(RELEASE / "src"), str(RELEASE / "tests")]
-sys.path.append(str(TESTS))
+sys.path[:0] = [str(RELEASE / "src"), str(TESTS)]
 os.environ["PYTHONPATH"] = str(RELEASE / "src")
 
+import probedeck  # noqa: E402
 import released  # noqa: E402
-from released import API, LOCAL, Home, Server  # noqa: E402
+from released import API, BRIEF, LOCAL, SECRET, Home, Server  # noqa: E402
+
+sys.path.insert(0, str(RELEASE / "tests"))  # For its own `tiny`.
 
 OUTPUTS = {
     "a": "John",
@@ -35,6 +41,7 @@ OUTPUTS = {
     "e": "Not Mary. John leaves.",
     "f": "The listener.",
 }
+CITIES = ["Paris", "paris", "the Paris.", "Rome"]
 DRAFTS = {"first.txt": "Read this.\n", "second.txt": "Read with care.\n", "third.txt": "Think.\n"}
 PUBLIC = ["items", "run", "runs", "open_run", "import_file"]
 PUBLIC += [f"Run.{name}" for name in ("summary", "wait", "report", "compare", "heuristics")]
@@ -82,14 +89,16 @@ def write_inputs(folder):
         (folder / name).write_text(start + text + "\n")
 
 
+def name_run(home, name, line):
+    (run,) = home.command(line)["json"]
+    run = run[0] if isinstance(run, list) else run
+    home.printed(f"name {run['id']} {name}")
+
+
 def make_store(home):
     from tiny import save_model
 
-    def named(name, line):
-        (run,) = home.command(line)["json"]
-        run = run[0] if isinstance(run, list) else run
-        home.printed(f"name {run['id']} {name}")
-
+    named = partial(name_run, home)
     save_model(home.path / "tiny-t5", "t5")
     with home.engine(Server()):
         named("scored", f"run control {LOCAL} --sample 8 --mode score")
@@ -112,6 +121,50 @@ def make_store(home):
             time.sleep(0.02)
         home.printed("pause halfway")
     home.printed("bundle scored imported halfway gridded gridded-best --output runs.zip")
+
+
+def make_second_store(home):
+    from tiny import save_model
+
+    def paused(name, line):
+        named(name, f"{line} --detach")
+        while not probedeck.open_run(name, home.path / "store").summary()["completed"]:
+            time.sleep(0.02)
+        (run,) = home.command(f"pause {name}")["json"]
+        assert 0 < run["completed"] < run["items"], run
+
+    named, secret = partial(name_run, home), f"--request-field api_key={SECRET}"
+    save_model(home.path / "tiny-t5", "t5")
+    cities = [{"prompt": f"City {n}?", "output": o, "gold": "Paris"} for n, o in enumerate(CITIES)]
+    (home.path / "cities.jsonl").write_text("".join(json.dumps(row) + "\n" for row in cities))
+    cues = '[extraction.cues]\nanswer = ["verdict"]\n'
+    (home.path / "cues.toml").write_text((home.path / "promiser.toml").read_text() + cues)
+    with home.engine(Server()):
+        for name, line in zip(("paid", "ranked", "gone"), released.PAID, strict=True):
+            named(name, f"{line} --yes")
+        home.printed("delete gone --yes")
+        home.printed(f"{released.TRY} first.txt --yes")
+        named("by-char", f"run control {LOCAL} --sample 4 --mode score --scoring char")
+        named("cities", "import cities.jsonl")
+        named("cued", "import outputs.jsonl")
+        home.printed("override cued a Mary --note guessed")
+        home.printed("reextract cued --study cues.toml --yes")
+        home.printed(
+            f"reextract cued --reader openai:mock --base-url {home.server.url} {secret} --yes"
+        )
+        named("again", f"rerun cued {BRIEF} --yes")
+        probe = "--probe promiser.toml --probe-steps 2"
+        named("tuned", f"finetune copy.jsonl --model tiny-t5 --max-steps 2 --batch-size 4 {probe}")
+        drawing = "--temperature 1 --repeats 24 --max-new-tokens 3 --batch-size 1 --sampler 1"
+        paused("drawn", f"run promiser.toml {LOCAL} {drawing}")
+        home.server.delay = 0.2
+        paused("secret", f"run control {BRIEF} --sample 8 --concurrency 1 {secret} --yes")
+    home.printed("bundle paid by-char cities cued secret drawn tuned --output runs.zip")
+
+
+def record_second(fresh):
+    home = fresh()
+    return {"reads": {line: home.command(line) for line in released.SECOND_READS}}
 
 
 def pack(home, fixture):
@@ -174,17 +227,24 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for name in [name for name in os.environ if re.match("OPENAI_|AI21_|PROBEDECK_", name)]:
             del os.environ[name]
-        os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = scratch
-        home, fixture = Home(Path(scratch, "made")), Path(scratch, "released.zip")
+        is_first = probedeck.__version__ == "0.1.0"
+        home = Home(Path(scratch, "made"))
+        fixture = Path(scratch, "released.zip" if is_first else "second-release.zip")
+        os.environ.update(XDG_STATE_HOME=scratch, XDG_CONFIG_HOME=str(home.path))
         write_inputs(home.path)
-        make_store(home)
+        if is_first:
+            make_store(home)
+        else:
+            home.price_the_server()
+            make_second_store(home)
         pack(home, fixture)
-        goldens = record(lambda: Home(tempfile.mkdtemp(dir=scratch)).unpack(fixture))
+        answer = record if is_first else record_second
+        goldens = answer(lambda: Home(tempfile.mkdtemp(dir=scratch)).unpack(fixture))
         with zipfile.ZipFile(fixture, "a", zipfile.ZIP_DEFLATED) as archive:
             text = json.dumps(goldens, indent=1)
             assert scratch not in text and str(RELEASE) not in text
             archive.writestr("goldens.json", text)
-        shutil.copyfile(fixture, TESTS / "fixtures" / "released.zip")
+        shutil.copyfile(fixture, TESTS / "fixtures" / fixture.name)
 
 
 if __name__ == "__main__":

@@ -134,6 +134,22 @@ RUN_FROM_PYTHON = (
     "run('control', 'openai:mock', sample=60, mode='score', store='store', "
     f"base_url='{RECORDED_URL}').summary()"
 )
+SECRET = "made0up1for2a3fixture4"
+PAID = [
+    f"run control {BRIEF} --sample 6",
+    f"run control {BRIEF} --sample 5 --mode score",
+    f"run control {BRIEF} --sample 2 --temperature 0.7 --repeats 2",
+]
+"""For the second release, which then deletes the last of them."""
+SECOND_READS = [
+    "runs --all",
+    *(
+        f"{command} {run}"
+        for command in ("report", "export")
+        for run in ("paid", "by-char", "cities", "cued", "again", "secret", "drawn", "tuned")
+    ),
+    "history tuned",
+]
 STUDIES = ["control", "control-primed", "control-professions", "proto-roles", "constituency"]
 STUDIES += ["pronouns.toml", "agreement.toml", "blimp.toml --data pairs.jsonl"]
 
@@ -182,6 +198,12 @@ class Home:
         self.path, self.server = Path(path).resolve(), None
         studies = Path(probedeck.__file__).parent / "prompts" / "studies"
         self.places = {"<home>": str(self.path), "<studies>": str(studies)}
+
+    def price_the_server(self):
+        """In the user's prices, if XDG_CONFIG_HOME is this folder."""
+        (self.path / "probedeck").mkdir()
+        prices = 'date = "2026-12"\n[prices]\n"openai:mock" = { input = 1, output = 1 }\n'
+        (self.path / "probedeck" / "prices.toml").write_text(prices)
 
     def hide_paths(self, text):
         for name, path in self.places.items():
@@ -280,7 +302,9 @@ def _digest(value):
 def _cache_file(settings, url):
     server = {"name": settings["model"], "base_url": url, "endpoint": settings["endpoint"]}
     decoding = [settings["mode"], settings["max_new_tokens"], float(settings["temperature"])]
-    return f"store/cache/{_digest([server, *decoding])}.jsonl"
+    fields = settings.get("request_fields")
+    optional = [{"request_fields": fields}] if fields else []
+    return f"store/cache/{_digest([server, *decoding, *optional])}.jsonl"
 
 
 def with_keys_for_its_path(path):
@@ -289,8 +313,9 @@ def with_keys_for_its_path(path):
     if "trial" in spec:
         items = path.with_name("items.jsonl").read_text().splitlines()
         spec["trial"]["of"] = _digest([spec["source"]["name"], "paper"])
-        parts = [spec["settings"], spec["rules"], spec["trial"], None]
-        spec["digest"] = _digest([list(map(json.loads, items)), *parts])
+        if "digest" in spec:
+            parts = [spec["settings"], spec["rules"], spec["trial"], None]
+            spec["digest"] = _digest([list(map(json.loads, items)), *parts])
     return spec
 
 

@@ -185,9 +185,7 @@ def test_a_released_store_hits_its_cache_resumes_and_finds_its_paper_and_tries(h
 
 def test_replies_that_were_paid_for_are_not_asked_for_again(home, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home.path))
-    (home.path / "probedeck").mkdir()
-    prices = 'date = "2026-12"\n[prices]\n"openai:mock" = { input = 1, output = 1 }\n'
-    (home.path / "probedeck" / "prices.toml").write_text(prices)
+    home.price_the_server()
     with home.engine(Server()):
         for line in released.WITH_SERVER[:3]:
             assert not home.command(line)["sent"], line
