@@ -22,10 +22,10 @@ from probedeck.engine.analysis.compare import (
     paired_counts,
     with_mcnemar,
 )
+from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.render.table import Table, column, p_value, points
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
-from probedeck.engine.analysis.tally import Tally
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_runs
 from probedeck.engine.runs.importing.importer import import_file

@@ -9,16 +9,16 @@ from scipy import stats
 
 import probedeck
 from probedeck.console.app.widgets.live_means import tallies_of
+from probedeck.engine.analysis import export
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
-from probedeck.engine.analysis.intervals import paired_difference, wilson
 from probedeck.engine.analysis.means import mean_by_item
+from probedeck.engine.analysis.stats import paired_difference, wilson
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.papers import paper
-from probedeck.engine.runs import tidy
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError
@@ -159,8 +159,8 @@ def test_correlating_with_a_column_or_a_file_goes_by_the_datas_rows(scored, stor
 
 
 def test_a_tidy_table_has_the_logicals_of_r(scored, store):
-    rows = tidy.tidy([open_results(store, scored(0)[0].id)], "option", {"Word Age": ["4"]})
-    table = list(csv.DictReader(tidy.lines(rows, "csv")))
+    rows = export.tidy([open_results(store, scored(0)[0].id)], "option", {"Word Age": ["4"]})
+    table = list(csv.DictReader(export.lines(rows, "csv")))
     assert len(table) == 4 and {row["chosen"] for row in table} == {"TRUE", "FALSE"}
 
 

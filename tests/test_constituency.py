@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nltk.translate.bleu_score import sentence_bleu
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.analysis import rewriting
+from probedeck.engine.analysis import freetext
 from probedeck.engine.core.textmetrics import restore, unigram_bleu
 from probedeck.engine.papers.grid import conditions
 from probedeck.engine.runs.results import Row
@@ -187,7 +187,7 @@ def test_fava_as_a_zip_without_its_table_of_verbs(fava, tmp_path):
 def test_the_specifications_worked_example_and_copy_baseline(fava):
     pair = MARA.say("PO"), MARA.say("DO")
     assert (Levenshtein.distance(*pair), round(unigram_bleu(*pair), 2)) == (23, 66.67)
-    assert rewriting.meteor(pair[1], pair[1]) == pytest.approx(100 * (1 - 0.5 / 8**3))
+    assert freetext.meteor(pair[1], pair[1]) == pytest.approx(100 * (1 - 0.5 / 8**3))
     for test, expected in {
         "cleft": (10.39, 78.30),
         "proform": (15.44, 52.29),
@@ -217,11 +217,11 @@ def test_bleu_against_nltk(made, wanted):
 
 
 def test_meteor_matches_stems_and_says_whether_it_has_synonyms():
-    assert rewriting.meteor("the dogs", "the dog") == pytest.approx(100 * (1 - 0.5 / 8))
+    assert freetext.meteor("the dogs", "the dog") == pytest.approx(100 * (1 - 0.5 / 8))
     assert (
-        (rewriting.meteor("couch", "sofa") > 0)
-        == rewriting.has_wordnet()
-        != ("without WordNet" in rewriting.note())
+        (freetext.meteor("couch", "sofa") > 0)
+        == freetext.has_wordnet()
+        != ("without WordNet" in freetext.note())
     )
 
 
@@ -238,12 +238,12 @@ def test_kinds_of_error():
         "mara lent the pilot a jar.": ["boundary"],
         "mara lent lent the pilot a jar of honey.": ["repetition"],
     }.items():
-        assert rewriting.error_kinds(prediction(output)) == kinds
+        assert freetext.error_kinds(prediction(output)) == kinds
     clefting = Rewrite(MARA, "DO", BASE, "DO", COMPLEX[0])
     locative = prediction(
         "omar heaped wet straw into the cart.", Rewrite(OMAR, "IN", BASE, "LOC", BASE), target="LOC"
     )
-    scores = rewriting.metrics([prediction("mara lent it.", clefting), locative, prediction(None)])
+    scores = freetext.metrics([prediction("mara lent it.", clefting), locative, prediction(None)])
     assert (
         scores["errors"]["first_word_copied"]
         == scores["errors"]["preposition_blind_exact_match"]

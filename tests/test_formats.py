@@ -20,7 +20,7 @@ import pytest
 import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.analysis.report import chance_level
-from probedeck.engine.runs import measuring
+from probedeck.engine.measures import catalogue
 from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.results import Row
 from probedeck.errors import InputError
@@ -264,7 +264,7 @@ def test_a_big_bench_task(tmp_path):
     assert [is_right(second, option, "exact") for option in second["options"]] == [1, 1, 0]
     record = Row(second | {"first_reading": {}, "scores": {"2": -2.0, "two": -2.0, "3": -1.0}})
     assert chance_level([record]) == pytest.approx(2 / 3)
-    assert measuring._log_odds(record) == pytest.approx(math.log(2) - 1)
+    assert catalogue._log_odds(record) == pytest.approx(math.log(2) - 1)
 
 
 def test_a_file_beyond_a_limit_is_refused_under_a_cap_on_memory(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs.texts import plan_texts
+from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.errors import InputError
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.delimited import NoHeader

@@ -10,7 +10,7 @@ from tinydb import Query
 
 import probedeck
 from probedeck.engine.analysis.search import parse_search
-from probedeck.engine.runs import export, review
+from probedeck.engine.runs import export_format, review
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.shapes import group_by_shape
@@ -34,7 +34,7 @@ def table(rows=(HEADER, *ROWS), **dialect):
 
 def exported(store, path):
     results = Results(import_file(store, path)[0])
-    return [export.exported(results, row) for row in results.rows]
+    return [export_format.exported(results, row) for row in results.rows]
 
 
 SAVED = {
@@ -155,10 +155,12 @@ def test_an_export_comes_back_whole(tmp_path_factory, triples, as_csv):
     rows.append(john(None, id="scored", model="m", scores={"John": -1.5, "Mary": -0.5}))
     results = Results(import_file(store, write_rows(folder / "in.jsonl", rows))[0])
     review.override(results, [(results.rows[-1], "John")], "=checked")
-    text = "".join((export.csv_export if as_csv else export.json_lines)(results, results.rows))
+    text = "".join(
+        (export_format.csv_export if as_csv else export_format.json_lines)(results, results.rows)
+    )
     (folder / "out").write_bytes(text.encode())
     assert exported(store, folder / "out") == [
-        export.exported(results, row) for row in results.rows
+        export_format.exported(results, row) for row in results.rows
     ]
     if as_csv:
         cells = [cell for row in csv.reader(io.StringIO(text, newline="")) for cell in row]

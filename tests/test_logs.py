@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probedeck
-from probedeck.engine.runs import export
+from probedeck.engine.runs import export_format
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import FileWarning, InputError
@@ -34,7 +34,8 @@ def imported(store, path):
     (run,) = import_file(store, path)
     results = Results(run)
     rows = {
-        (row.doc["id"], row.doc["repeat"]): export.exported(results, row) for row in results.rows
+        (row.doc["id"], row.doc["repeat"]): export_format.exported(results, row)
+        for row in results.rows
     }
     return rows, " ".join(results.state.warnings)
 

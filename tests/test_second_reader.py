@@ -12,8 +12,8 @@ from loopback import Server, refused, said
 from probedeck.engine.analysis.audit import audit_order, describe_audits
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs import review, rulefixes, secondreader
-from probedeck.engine.runs.export import csv_export, json_lines
+from probedeck.engine.runs import reextraction, review, secondreader
+from probedeck.engine.runs.export_format import csv_export, json_lines
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.engine.runs.results import Results
@@ -218,19 +218,19 @@ def test_a_fixed_rule_is_kept_said_and_passed_on(cli, tmp_path, john_study):
     other, stubborn, fixed = (imported(store, tmp_path, rows, load_study(str(path))) for _ in "abc")
     order = [name for name in Rules().order if name != "cut-off"]
     rules = replace(fixed.extractor.rules, aliases={"John": ["Johnny"]}, order=order)
-    review.apply_reextraction(fixed, rulefixes.preview_fix(fixed, rules))
-    review.apply_reextraction(stubborn, rulefixes.preview_fix(stubborn, Rules()))
+    review.apply_reextraction(fixed, reextraction.preview_fix(fixed, rules))
+    review.apply_reextraction(stubborn, reextraction.preview_fix(stubborn, Rules()))
     assert any("rules differ (order, aliases)" in note for note in compare(fixed, other).notes)
     for _ in range(2):
-        kept = rulefixes.preview_present(fixed)
+        kept = reextraction.preview_present(fixed)
         assert not kept.changes and "--share" in kept.note
         review.apply_reextraction(fixed, kept)
 
     original = path.read_text()
     path.write_text(original.replace("##", "%%"))
-    assert "replace those that were fixed" in rulefixes.preview_present(fixed).note
+    assert "replace those that were fixed" in reextraction.preview_present(fixed).note
     with pytest.raises(InputError, match="would be lost"):
-        rulefixes.preview_sharing(store, fixed)
+        reextraction.preview_sharing(store, fixed)
     path.write_text(original)
     shared = cli.json("reextract", fixed.folder.id, "--share")
     assert shared["runs"] == {fixed.folder.id: 0, other.folder.id: 1}

@@ -14,8 +14,8 @@ from probedeck.engine.core.settings import (
     Settings,
     parse_fields,
 )
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs import finding
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.spending import Estimate
 from probedeck.prompts.selection import Selection, parse_names, parse_where

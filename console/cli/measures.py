@@ -10,12 +10,12 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import follow, show_run
 from probedeck.console.cli.output import draw, say, show_table, write
 from probedeck.console.plots import draw_chart
+from probedeck.engine.analysis import export
+from probedeck.engine.analysis.charts import scatter_chart
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.render.figure import save_chart
-from probedeck.engine.analysis.render.measure_charts import scatter_chart
-from probedeck.engine.runs import tidy
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.texts import plan_texts
+from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_names, parse_where
@@ -50,8 +50,8 @@ def surprisal_command(parser: ArgumentParser) -> Action:
             return 0
         status = follow(a, [run])
         if run.state().status == "done":
-            rows = [row for _, row in tidy.parts(Results(run), "word")]
-            write(tidy.lines(rows, tidy.format_of(a.output)), a.output)
+            rows = [row for _, row in export.parts(Results(run), "word")]
+            write(export.lines(rows, export.format_of(a.output)), a.output)
             say(f"Run {run.id} has {len(rows):,} words.")
         return status
 

@@ -9,7 +9,7 @@ from probedeck.console.cli.following import follow
 from probedeck.console.cli.output import confirm, print_json, say, show
 from probedeck.console.text import one_line, plural
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs import rulefixes, secondreader
+from probedeck.engine.runs import reextraction, secondreader
 from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import Reextraction, apply_reextraction
@@ -50,7 +50,7 @@ def _act(arguments: Namespace) -> int:
     if arguments.share:
         _share(arguments, results)
         return 0
-    plan, status = rulefixes.preview_present(results, arguments.study, arguments.scoring), 0
+    plan, status = reextraction.preview_present(results, arguments.study, arguments.scoring), 0
     outcome: Doc = {"run": results.folder.id, "applied": not arguments.dry_run}
     if plan.note:
         say(plan.note)
@@ -114,10 +114,10 @@ def _estimate(arguments: Namespace, results: Results, plan: Reextraction) -> int
 
 
 def _share(arguments: Namespace, results: Results) -> None:
-    sharing = rulefixes.preview_sharing(Store(arguments.store), results)
+    sharing = reextraction.preview_sharing(Store(arguments.store), results)
     changed = {each.folder.id: len(plan.changed_answers()) for each, plan in sharing.plans}
     outcome = {"run": results.folder.id, "applied": not arguments.dry_run, "file": sharing.file}
     show(arguments, outcome | {"runs": changed, "left_out": sharing.left_out}, str(sharing))
     if not arguments.dry_run:
         _confirm(arguments, True)
-        rulefixes.share(sharing)
+        reextraction.share(sharing)

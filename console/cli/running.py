@@ -13,8 +13,8 @@ from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.text import short_path
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.client import Engine
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.planning import Plan, plan_rerun
 from probedeck.engine.runs.summary import summary
 from probedeck.engine.services import runs

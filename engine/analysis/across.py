@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 
 from probedeck.engine.analysis.compare import add_holm, compare
-from probedeck.engine.analysis.measure_tables import (
+from probedeck.engine.analysis.groups import key_of
+from probedeck.engine.analysis.render.table import Column, Table, column, factor_columns, p_value
+from probedeck.engine.analysis.report import ACCURACY_COLUMNS, chance_level, report, sign
+from probedeck.engine.analysis.summary import (
     described,
     is_clustered,
     mean_columns,
@@ -14,12 +17,9 @@ from probedeck.engine.analysis.measure_tables import (
     unit_of,
     usual_grouping,
 )
-from probedeck.engine.analysis.render.table import Column, Table, column, factor_columns, p_value
-from probedeck.engine.analysis.report import ACCURACY_COLUMNS, chance_level, report, sign
-from probedeck.engine.analysis.tally import key_of
 from probedeck.engine.core.model import distinct_labels
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import choices
 from probedeck.errors import InputError

@@ -1,6 +1,6 @@
 """The extractor's error rate, from a person's verdicts on a random sample of its decisions."""
 
-from probedeck.engine.analysis.intervals import wilson
+from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.runs.results import Results, Row, is_unsettled
 from probedeck.prompts.selection import shuffle_key
 from probedeck.store.files import Doc

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from probedeck.engine.analysis.differences import (
+from probedeck.engine.analysis.groups import Key, key_of, natural_order, ratio
+from probedeck.engine.analysis.pairing import (
     RECORD_FIELDS,
     Paired,
     change_columns,
@@ -14,8 +15,6 @@ from probedeck.engine.analysis.differences import (
     pairing_key,
     tested,
 )
-from probedeck.engine.analysis.intervals import paired_difference
-from probedeck.engine.analysis.measure_tables import described, observed, unit_of
 from probedeck.engine.analysis.regression.headings import Headings
 from probedeck.engine.analysis.render.table import (
     Table,
@@ -27,9 +26,10 @@ from probedeck.engine.analysis.render.table import (
     points,
 )
 from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.tally import Key, key_of, natural_order, ratio
-from probedeck.engine.runs.measures import ACCURACY, Measure
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.analysis.stats import paired_difference
+from probedeck.engine.analysis.summary import described, observed, unit_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import ACCURACY, Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell

@@ -10,20 +10,20 @@ from statistics import fmean
 from typing import NamedTuple
 
 from probedeck.engine.analysis.compare import paired
-from probedeck.engine.analysis.differences import RECORD_FIELDS, pairing_key
-from probedeck.engine.analysis.measure_tables import (
+from probedeck.engine.analysis.pairing import RECORD_FIELDS, pairing_key
+from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
+from probedeck.engine.analysis.report import sign, title_of
+from probedeck.engine.analysis.summary import (
     averaged,
     described,
     in_groups,
     number,
     observed,
 )
-from probedeck.engine.analysis.regression.headings import Headings
-from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.analysis.report import sign, title_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.engine.runs.finding import find_run, open_results
-from probedeck.engine.runs.measures import Measure, Observation, spelled
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell

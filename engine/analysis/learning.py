@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from probedeck.engine.analysis.measure_tables import (
+from probedeck.engine.analysis.render.table import Column, Table, column, count, decimal, percent
+from probedeck.engine.analysis.summary import (
     described,
     in_groups,
     means,
     shown_as,
     usual_grouping,
 )
-from probedeck.engine.analysis.render.table import Column, Table, column, count, decimal, percent
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs import finetune
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.probes import TRAINED, Point, points
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import signature

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from probedeck.engine.analysis.intervals import wilson
+from probedeck.engine.analysis.stats import wilson
 
 
 class Mean(NamedTuple):

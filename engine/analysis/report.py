@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from probedeck.engine.analysis import rewriting
+from probedeck.engine.analysis import freetext
 from probedeck.engine.analysis.audit import describe_audits
-from probedeck.engine.analysis.intervals import clustered
-from probedeck.engine.analysis.measure_tables import means, summarised, unit_of
+from probedeck.engine.analysis.groups import Tally, grouped, key_of, natural_order, ratio
 from probedeck.engine.analysis.regression.headings import Headings
 from probedeck.engine.analysis.render.table import (
     Table,
@@ -18,9 +17,10 @@ from probedeck.engine.analysis.render.table import (
     p_value,
     percent,
 )
-from probedeck.engine.analysis.tally import Tally, grouped, key_of, natural_order, ratio
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.analysis.stats import clustered
+from probedeck.engine.analysis.summary import means, summarised, unit_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
@@ -140,7 +140,7 @@ def _accuracy(
         tally.pending = pending[key]
         group = {"factors": dict(zip(by, key, strict=True)), **tally.to_doc()}
         if is_text:
-            group["metrics"] = rewriting.metrics(rows)
+            group["metrics"] = freetext.metrics(rows)
         if by_item:
             group |= {"measure": measure.name} | summarised(measure.observe(rows), True, cluster)
             del group["p"]
@@ -173,7 +173,7 @@ def _describe(table: Table, factors: int, is_text: bool, cluster: str | None, ch
             column("metrics.copy_baseline.bleu", decimal, "copy BLEU"),
             column("items", count),
         ]
-        table.notes.append(rewriting.note())
+        table.notes.append(freetext.note())
     if cluster:
         table.columns += [
             column("cluster_ci_low", percent, "clustered from"),

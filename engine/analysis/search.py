@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 
-from probedeck.engine.analysis.rewriting import error_kinds, possible_kinds
+from probedeck.engine.analysis.freetext import error_kinds, possible_kinds
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.selection import Where, matches, resolve_where

@@ -3,9 +3,9 @@
 from collections import Counter
 from statistics import fmean
 
+from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.render.table import Table, column, count, percent, points
 from probedeck.engine.analysis.report import answered, sign, title_of
-from probedeck.engine.analysis.tally import grouped
 from probedeck.engine.runs.planning import frozen_study
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError

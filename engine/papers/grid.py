@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from probedeck.engine.analysis import rewriting
+from probedeck.engine.analysis import freetext
+from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.render.table import Table, column, count, decimal, percent
-from probedeck.engine.analysis.tally import grouped
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers.constituency import plan_finetune
@@ -58,7 +58,7 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
     scores: dict[tuple[Any, ...], dict[int, dict[str, Doc]]] = defaultdict(
         lambda: defaultdict(dict)
     )
-    notes = [rewriting.note()]
+    notes = [freetext.note()]
     for run, spec in listed(store):
         recipe = spec.recipe
         if spec.kind != "finetune" or recipe is None or "condition" not in spec.extras:
@@ -77,7 +77,7 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
         condition, model = Condition(**spec.extras["condition"]), Model.of(spec, run.state()).label
         groups = grouped(Results(evaluation).rows, ["split", "test", "target"])
         for (split, test, target), own in groups.items():
-            if split == "first-word" or (metrics := rewriting.metrics(own)) is None:
+            if split == "first-word" or (metrics := freetext.metrics(own)) is None:
                 continue
             words = str(split).removesuffix("-words")
             dative = FAMILY[str(target)] == "dative" and words == "observed"

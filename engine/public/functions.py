@@ -22,7 +22,7 @@ from probedeck.engine.public.values import (
 from probedeck.engine.runs.finding import find_run, listed
 from probedeck.engine.runs.importing import importer
 from probedeck.engine.runs.planning import Plan, plan_study
-from probedeck.engine.runs.texts import plan_texts
+from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
 from probedeck.errors import InputError, ProbedeckError, suggest

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any
 
-from probedeck.engine.runs.measures import Measure, Observation, spelled
+from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.engine.runs.results import Row, columns_of
 from probedeck.errors import InputError
 from probedeck.prompts.formulas import Expression, Levels, Misuse

@@ -10,7 +10,7 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import CHAT_TOKENS, FOR_PASSAGES, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_RECORDS

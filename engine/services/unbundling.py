@@ -3,11 +3,11 @@
 from collections import deque
 from pathlib import Path
 
-from probedeck.engine.analysis.measure_tables import usual_grouping
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import bias
+from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.export import json_lines
+from probedeck.engine.runs.export_format import json_lines
 from probedeck.engine.runs.finding import experiments
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.summary import summary

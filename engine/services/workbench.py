@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from probedeck.engine.analysis import drafts
+from probedeck.engine.analysis import rewording
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import Pair, answered_pairs, pair_up, paired_counts
-from probedeck.engine.analysis.differences import Paired, change_columns
-from probedeck.engine.analysis.measure_tables import usual_grouping
+from probedeck.engine.analysis.groups import Tally, grouped
+from probedeck.engine.analysis.pairing import Paired, change_columns
 from probedeck.engine.analysis.render.table import (
     Table,
     column,
@@ -19,14 +19,14 @@ from probedeck.engine.analysis.render.table import (
     points,
 )
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
-from probedeck.engine.analysis.tally import Tally, grouped
+from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, spec_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.planning import Plan, describe, fit_settings
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services import lint, runs
@@ -65,7 +65,7 @@ class Trial:
         return Measures(self.draft).find(self.measure_name)
 
     def measured(self) -> list[Paired]:
-        return drafts.pairs_of(self.measure, self.draft, self.previous)
+        return rewording.pairs_of(self.measure, self.draft, self.previous)
 
     @property
     def is_alone(self) -> bool:
@@ -83,7 +83,7 @@ class Trial:
 
     def headline(self) -> str:
         if not self.measure.against_gold:
-            return drafts.headline(self.measure, self.measured(), self.is_alone)
+            return rewording.headline(self.measure, self.measured(), self.is_alone)
         if self.is_alone:
             return self._own_figures()
         paired = paired_counts(self.pairs)
@@ -122,7 +122,7 @@ class Trial:
         title, by = "Draft against the earlier version", self.draft.spec.group_by
         if not self.measure.against_gold:
             by = usual_grouping(self.draft, self.measure.name)
-            table = drafts.by_group(self.measure, self.measured(), by)
+            table = rewording.by_group(self.measure, self.measured(), by)
             return sign(replace(table, title=title, notes=[self.headline()]), self.draft)
         before = grouped(self.previous.rows, by)
         rows = [
@@ -294,7 +294,7 @@ class Workbench:
         )
         title = "Does the finding survive?"
         if not (measure := Measures(own).find(self.measure)).against_gold:
-            table = drafts.under_variants(measure, own, dict(zip(changed, others, strict=True)))
+            table = rewording.under_variants(measure, own, dict(zip(changed, others, strict=True)))
             return sign(replace(table, title=title), own)
         rows = [{"change": "as it is", **Tally.of(own.rows).to_doc()}]
         for name, results in zip(changed, others, strict=True):

@@ -11,11 +11,11 @@ from probedeck.console.app.widgets.record_text import MARKS, cell
 from probedeck.console.plots import whiskers
 from probedeck.console.surprisal import coloured
 from probedeck.console.text import accuracy_bar, one_line
-from probedeck.engine.analysis.measure_tables import usual_grouping
-from probedeck.engine.analysis.tally import Key, Tally, key_of
+from probedeck.engine.analysis.groups import Key, Tally, key_of
+from probedeck.engine.analysis.summary import usual_grouping
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Observation
 from probedeck.engine.runs.conditions import AcrossConditions
-from probedeck.engine.runs.measures import Observation
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import spell
 

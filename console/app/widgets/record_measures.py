@@ -8,9 +8,9 @@ from rich.text import Text
 
 from probedeck.console.surprisal import Interlinear, legend
 from probedeck.console.text import one_line, plain
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure, spelled
 from probedeck.engine.runs.conditions import AcrossConditions
-from probedeck.engine.runs.measures import Measure, spelled
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell

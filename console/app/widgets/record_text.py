@@ -10,7 +10,7 @@ from rich.text import Text
 from probedeck.console.app.widgets.record_measures import measured_views
 from probedeck.console.text import one_line, plain, visible
 from probedeck.console.views import word_diff
-from probedeck.engine.analysis.rewriting import error_kinds
+from probedeck.engine.analysis.freetext import error_kinds
 from probedeck.engine.extraction import Decision
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Item, spell

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from probedeck.engine.analysis.regression.design import DesignColumn, Values, design_columns
 from probedeck.engine.analysis.regression.fitting import (
     UNCONVERGED,
     Fit,
@@ -15,7 +16,6 @@ from probedeck.engine.analysis.regression.fitting import (
     first_redundant,
 )
 from probedeck.engine.analysis.regression.formula import Formula, RandomEffect
-from probedeck.engine.analysis.regression.predictors import DesignColumn, Values, design_columns
 from probedeck.errors import InputError
 from probedeck.store.files import Doc
 

@@ -5,6 +5,14 @@ from typing import Any
 
 import numpy
 
+from probedeck.engine.analysis.regression.design import (
+    Categories,
+    DesignColumn,
+    cell_text,
+    coding_note,
+    design_columns,
+    evaluate,
+)
 from probedeck.engine.analysis.regression.fitting import (
     Fit,
     first_redundant,
@@ -13,14 +21,6 @@ from probedeck.engine.analysis.regression.fitting import (
 )
 from probedeck.engine.analysis.regression.formula import Formula
 from probedeck.engine.analysis.regression.mixed import fit_mixed, groupings
-from probedeck.engine.analysis.regression.predictors import (
-    Categories,
-    DesignColumn,
-    cell_text,
-    coding_note,
-    design_columns,
-    evaluate,
-)
 from probedeck.engine.analysis.regression.rows import Observed, find_column
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell

@@ -9,10 +9,10 @@ from typing import Any
 
 from probedeck.engine.analysis.report import title_of
 from probedeck.engine.core.model import distinct_labels
+from probedeck.engine.measures.catalogue import Measures, beside
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.conditions import AcrossConditions
 from probedeck.engine.runs.finding import find_runs, open_results
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures, beside
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.tables.reading import Table, read_table

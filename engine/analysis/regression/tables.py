@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.regression.formula import MOST_TERMS, parse_formula
 from probedeck.engine.analysis.regression.headings import Headings
 from probedeck.engine.analysis.regression.rows import Source, observe
 from probedeck.engine.analysis.render.table import Table, column, decimal, p_value
 from probedeck.engine.analysis.report import answered, cluster_of, sign, title_of
-from probedeck.engine.analysis.tally import grouped
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from probedeck.engine.analysis.across import group_label, run_labels, side_by_side, value_of
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from probedeck.engine.analysis.render import latex
-from probedeck.engine.runs.export import csv_lines
+from probedeck.engine.runs.export_format import csv_lines
 from probedeck.prompts.item import spell
 from probedeck.store.files import Doc
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from probedeck.engine.analysis.measure_tables import is_clustered
 from probedeck.engine.analysis.render.chart import short_number
 from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.summary import is_clustered
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import spelled
 from probedeck.engine.runs.importing import inspectlog, lmeval
-from probedeck.engine.runs.measures import spelled
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.engine.runs.signature import choices
 from probedeck.store.files import Doc

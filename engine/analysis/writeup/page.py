@@ -10,13 +10,13 @@ from pathlib import Path
 import jinja2
 
 from probedeck.engine.analysis.across import run_labels, side_by_side, wide
+from probedeck.engine.analysis.groups import natural_order
 from probedeck.engine.analysis.render.chart import Chart, chart_of
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.analysis.tally import natural_order
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import distinct, spell

@@ -7,7 +7,7 @@ from typing import Any, get_origin, get_type_hints
 from probedeck.engine.core.records import ResponseFields
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
-from probedeck.engine.runs.export import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
+from probedeck.engine.runs.export_format import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
 from probedeck.engine.runs.grading import same_text
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, item_id, spell

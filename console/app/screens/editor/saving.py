@@ -13,9 +13,9 @@ from rich.text import Text
 from probedeck.console.app.widgets.completion import complete_path, typed_path
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
 from probedeck.console.views import word_diff
-from probedeck.engine.analysis.drafts import figures
-from probedeck.engine.analysis.tally import Tally
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.analysis.groups import Tally
+from probedeck.engine.analysis.rewording import figures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError

@@ -11,7 +11,7 @@ from probedeck.engine.analysis.regression.tables import regress, regress_formula
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.strategies import bias, heuristics
-from probedeck.engine.runs.measures import Measure
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.store.run import RunFolder
 

@@ -12,13 +12,13 @@ from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table, one_line
+from probedeck.engine.analysis.charts import region_chart, scatter_chart
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
-from probedeck.engine.analysis.render.measure_charts import region_chart, scatter_chart
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import report
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import spell
 from probedeck.store.run import RunFolder

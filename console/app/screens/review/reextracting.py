@@ -13,7 +13,7 @@ from probedeck.console.app.widgets.dialogs import Confirm, Picker, TextForm, ask
 from probedeck.console.app.widgets.pickers import model_choices
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs import rulefixes
+from probedeck.engine.runs import reextraction
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import Reextraction, apply_reextraction
@@ -46,24 +46,24 @@ class Rereading:
             return read_rules(source, source.expect(("extraction",), section, dict))
 
         def preview(typed: Rules) -> None:
-            work = partial(rulefixes.preview_fix, self.results, typed)
+            work = partial(reextraction.preview_fix, self.results, typed)
             self.app.compute(work, lambda plan: self._offer(plan, self._pass_on), "reading")
 
         form = TextForm("Extraction rules", tomlkit.dumps({"extraction": table}), read)
         self.app.open_dialog(form, preview)
 
     def _pass_on(self) -> None:
-        def offer(sharing: rulefixes.Sharing) -> None:
+        def offer(sharing: reextraction.Sharing) -> None:
             dialog = Confirm("Give these rules to the study and its runs?", plain(str(sharing)))
-            share = partial(rulefixes.share, sharing)
+            share = partial(reextraction.share, sharing)
             self.app.open_dialog(dialog, lambda _: self.app.prepare(share, shared, "saving"))
 
         def shared(_: None) -> None:
             self.results.refresh()
             self.app.tell("The study file now has these rules.")
 
-        if rulefixes.can_share(self.results):
-            work = partial(rulefixes.preview_sharing, self.store, self.results)
+        if reextraction.can_share(self.results):
+            work = partial(reextraction.preview_sharing, self.store, self.results)
             self.app.compute(work, offer, "reading the study's runs")
         else:
             self.app.tell("These rules hold for this run alone: it has no study file of yours.")

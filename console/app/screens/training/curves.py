@@ -10,9 +10,9 @@ from probedeck.engine.analysis.learning import SCORE_NAMES
 from probedeck.engine.backends.devices import gibibytes
 from probedeck.engine.core.recipe import SCORES, Recipe
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs import finetune
-from probedeck.engine.runs.measures import Measure
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.item import spell
 from probedeck.store.files import Doc

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from statistics import fmean
 
+from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
 from probedeck.engine.analysis.means import mean_by_item
 from probedeck.engine.analysis.render.table import (
     Column,
@@ -16,10 +17,9 @@ from probedeck.engine.analysis.render.table import (
     percent,
     points,
 )
-from probedeck.engine.analysis.tally import Key, Tally, key_of, natural_order
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.engine.runs.conditions import AcrossConditions, shared
-from probedeck.engine.runs.measures import Measure, Observation, spelled
-from probedeck.engine.runs.measuring import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, levels_of, spell

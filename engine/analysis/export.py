@@ -7,8 +7,8 @@ from pathlib import Path
 import orjson
 
 from probedeck.engine.core.model import distinct_labels
-from probedeck.engine.runs.export import csv_lines
-from probedeck.engine.runs.measuring import beside, region_parts, values_by_record, word_parts
+from probedeck.engine.measures.catalogue import beside, region_parts, values_by_record, word_parts
+from probedeck.engine.runs.export_format import csv_lines
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell

@@ -8,7 +8,7 @@ from functools import partial
 import orjson
 
 from probedeck.engine.core.records import ResponseFields
-from probedeck.engine.runs.measuring import values_by_record
+from probedeck.engine.measures.catalogue import values_by_record
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.prompts.item import WHERE_SET, spell
 from probedeck.prompts.values.cells import column_name

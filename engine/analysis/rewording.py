@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from probedeck.engine.analysis.differences import (
+from probedeck.engine.analysis.pairing import (
     Paired,
     change_columns,
     differences,
     pair_observations,
     pairing_key,
 )
-from probedeck.engine.analysis.measure_tables import described, shown_as, summarised
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.runs.measures import Measure, Observation
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.analysis.summary import described, shown_as, summarised
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure, Observation
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.formulas import EQUAL_WITHIN
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Literal
 
+from probedeck.engine.measures.observations import ACCURACY, Measure, Observation
 from probedeck.engine.runs.conditions import (
     AcrossConditions,
     all_hold,
     evaluate,
     parsed,
 )
-from probedeck.engine.runs.measures import ACCURACY, Measure, Observation
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.source import Source

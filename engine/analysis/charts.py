@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from probedeck.engine.analysis.correlation import Correlation
-from probedeck.engine.analysis.measure_tables import in_groups, observed, summarised
 from probedeck.engine.analysis.render.chart import MOST_LINES, Chart, Mark
-from probedeck.engine.runs.measuring import Measures
+from probedeck.engine.analysis.summary import in_groups, observed, summarised
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell

@@ -10,7 +10,7 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.analysis.tally import ratio
+from probedeck.engine.analysis.groups import ratio
 from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
 from probedeck.engine.runs.grading import same_text
 from probedeck.engine.runs.results import Row

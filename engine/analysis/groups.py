@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
-from probedeck.engine.analysis.intervals import wilson
+from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.store.files import Doc

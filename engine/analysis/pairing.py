@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
-from probedeck.engine.analysis.intervals import paired_difference
 from probedeck.engine.analysis.means import mean_by_item
-from probedeck.engine.analysis.measure_tables import averaged, in_groups, shown_as
 from probedeck.engine.analysis.render.table import Column, column, count, p_value
-from probedeck.engine.runs.measures import Measure, Observation, spelled
+from probedeck.engine.analysis.stats import paired_difference
+from probedeck.engine.analysis.summary import averaged, in_groups, shown_as
+from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.store.files import Doc
 
 Paired = tuple[Observation | None, Observation | None]
