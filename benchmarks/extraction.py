@@ -14,7 +14,7 @@ from pathlib import Path
 
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.runs.shapes import group_by_shape
+from probedeck.engine.runs.review import group_by_shape
 from probedeck.store.store import Store
 
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from loopback import Server, said
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs import finetune
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.summary import summary
 from probedeck.store.store import Store
 from support import Cli, command_line, gone, in_namespace, john, underway, until, write_rows
 from terminal import Terminal

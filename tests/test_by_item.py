@@ -13,8 +13,7 @@ from probedeck.engine.analysis import export
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
-from probedeck.engine.analysis.means import mean_by_item
-from probedeck.engine.analysis.stats import paired_difference, wilson
+from probedeck.engine.analysis.stats import mean_by_item, paired_difference, wilson
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs.grading import is_right
 from probedeck.engine.runs.planning import plan_study
+from probedeck.engine.runs.results import is_right
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study

@@ -23,8 +23,8 @@ from probedeck.engine.core.chat import TRIAL_QUESTION
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs import finetune
+from probedeck.engine.runs.finetune import Probe, create_point, with_probes
 from probedeck.engine.runs.planning import Plan, create, fitted
-from probedeck.engine.runs.probes import Probe, create_point, with_probes
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection

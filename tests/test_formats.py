@@ -21,8 +21,7 @@ import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.analysis.report import chance_level
 from probedeck.engine.measures import catalogue
-from probedeck.engine.runs.grading import is_right
-from probedeck.engine.runs.results import Row
+from probedeck.engine.runs.results import Row, is_right
 from probedeck.errors import InputError
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.examples import read_examples

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from tinydb import Query
 
 import probedeck
+from probedeck.engine.analysis import export
 from probedeck.engine.analysis.search import parse_search
 from probedeck.engine.runs import export_format, review
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.shapes import group_by_shape
+from probedeck.engine.runs.review import group_by_shape
 from probedeck.errors import InputError
 from probedeck.prompts.tables.reading import read_table
 from probedeck.store.store import Store
@@ -155,9 +156,7 @@ def test_an_export_comes_back_whole(tmp_path_factory, triples, as_csv):
     rows.append(john(None, id="scored", model="m", scores={"John": -1.5, "Mary": -0.5}))
     results = Results(import_file(store, write_rows(folder / "in.jsonl", rows))[0])
     review.override(results, [(results.rows[-1], "John")], "=checked")
-    text = "".join(
-        (export_format.csv_export if as_csv else export_format.json_lines)(results, results.rows)
-    )
+    text = "".join(export.record_lines([(results, results.rows)], "csv" if as_csv else "jsonl"))
     (folder / "out").write_bytes(text.encode())
     assert exported(store, folder / "out") == [
         export_format.exported(results, row) for row in results.rows

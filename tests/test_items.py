@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from probedeck.engine.runs.grading import is_right
+from probedeck.engine.runs.results import is_right
 from probedeck.errors import InputError
 from probedeck.prompts.golds import is_near
 from probedeck.prompts.passages import join_regions

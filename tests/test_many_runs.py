@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from crowd import commands_on_a_crowd
 from probedeck.console.app.screens.runs.listing import Listing
 from probedeck.console.cli import main
-from probedeck.engine.analysis.compare import add_holm
+from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.client import Engine

@@ -9,7 +9,7 @@ from scipy import stats
 
 import probedeck
 from probedeck.engine.analysis.correlation import ceiling, correlate
-from probedeck.engine.analysis.means import mean_by_item
+from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction.scoring import Sensitivity, likeliest
 from probedeck.engine.runs.backlog import Backlog

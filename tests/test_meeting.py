@@ -6,13 +6,14 @@ import pytest
 
 import probedeck
 from loopback import Reply, Served, refused, said, top
+from probedeck.engine.analysis import export
 from probedeck.engine.backends.api import caveats, providers
 from probedeck.engine.backends.api.billing import Price
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.client import Engine
-from probedeck.engine.runs import export_format, reextraction, review, secondreader
+from probedeck.engine.runs import reextraction, secondreader
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.planning import plan_rerun, plan_study
 from probedeck.engine.runs.results import Results
@@ -98,9 +99,9 @@ def test_a_run_is_reused_by_the_rules_that_it_has_now(store, john_study):
         return launching.earlier_runs(store, [asked]) != [None]
 
     edited, fixed = Rules(stop=["J"], match="exact"), Rules(stop=["M"], match="exact")
-    review.apply_reextraction(results, review.preview_reextraction(results, edited))
+    reextraction.apply_reextraction(results, reextraction.preview_reextraction(results, edited))
     assert (reused(Rules()), reused(edited), reused(fixed)) == (False, True, False)
-    review.apply_reextraction(results, reextraction.preview_fix(results, fixed))
+    reextraction.apply_reextraction(results, reextraction.preview_fix(results, fixed))
     assert (reused(Rules()), reused(edited), reused(fixed)) == (False, True, True)
 
 
@@ -161,7 +162,7 @@ def test_runs_of_one_model_stay_apart_in_one_export(store, john_study, tmp_path,
     asked = ("plain", GPT), ("same", GPT), ("plain", Settings("other"))
     runs = [Results(answered(store, plan_study(own, Selection(t), s))) for t, s in asked]
     (path := tmp_path / f"e.{form}").write_text(
-        "".join(export_format.lines([(each, each.rows) for each in runs], form))
+        "".join(export.record_lines([(each, each.rows) for each in runs], form))
     )
     first, second, _ = (each.folder.id for each in runs)
     assert [(Results(run).label, run.state().items) for run in import_file(store, path)] == [

@@ -8,7 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import probedeck
-from probedeck.engine.runs import export_format, review
+from probedeck.engine.analysis import export
+from probedeck.engine.runs import review
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.store.store import Store
@@ -66,7 +67,7 @@ def test_the_round_trip(tmp_path_factory, name, options, levels, picks, scored, 
     results = Results(import_file(store, write_rows(folder / "in.jsonl", rows))[0])
     if corrected and "error" not in results.rows[-1].doc:
         review.override(results, [(results.rows[-1], answers[1])], "seen")
-    (folder / "out.csv").write_text("".join(export_format.csv_export(results, results.rows)))
+    (folder / "out.csv").write_text("".join(export.record_lines([(results, results.rows)], "csv")))
     SAVINGS[name](pandas.read_csv(folder / "out.csv"), folder / name)
     (again,) = probedeck.import_file(folder / name, store=store.path)
     by = ["f"] if results.levels() else []

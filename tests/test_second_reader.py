@@ -9,14 +9,15 @@ import pytest
 import probedeck
 from driving import console, journey
 from loopback import Server, refused, said
-from probedeck.engine.analysis.audit import audit_order, describe_audits
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.export import record_lines
+from probedeck.engine.analysis.report import describe_audits
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review, secondreader
-from probedeck.engine.runs.export_format import csv_export, json_lines
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.review import audit_order
 from probedeck.engine.runs.signature import signature
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
@@ -108,7 +109,7 @@ def test_it_reads_only_what_is_unsettled_and_ranks_between_rules_and_people(desk
     assert describe_audits(results)[0].startswith("Audit of the second reader: 1 of 1")
 
     better = Rules(aliases={"Mary": ["weather"]}, patterns=["weather"])
-    review.apply_reextraction(results, review.preview_reextraction(results, better))
+    reextraction.apply_reextraction(results, reextraction.preview_reextraction(results, better))
     assert decisions(results)["weather"] == ("Mary", False, False)
     assert decisions(results)["cut"] == found["cut"]
     assert cli.json("reextract", "last", "--no-reader")["changed"] == 2
@@ -120,12 +121,12 @@ def test_its_decisions_survive_exports_and_bundles(desk, tmp_path, store):
     results = read(desk, tmp_path, "openai:second")
     write_bundle([results.folder], tmp_path / "runs.zip")
     copies = unbundle(store, tmp_path / "runs.zip")
-    for name, lines in (("a.jsonl", json_lines), ("a.csv", csv_export)):
-        (tmp_path / name).write_text("".join(lines(results, results.rows)))
+    for name in ("a.jsonl", "a.csv"):
+        (tmp_path / name).write_text("".join(record_lines([(results, results.rows)], name[2:])))
         copies += import_file(store, tmp_path / name, None, False)
     for copy in map(Results, copies):
         assert decisions(copy) == decisions(results) and copy.reader == results.reader
-        assert not review.preview_reextraction(copy, Rules()).changes
+        assert not reextraction.preview_reextraction(copy, Rules()).changes
     plain = imported(store, tmp_path)
     assert any("rules differ (reader)" in note for note in compare(results, plain).notes)
 
@@ -197,10 +198,10 @@ def test_it_decides_only_if_it_beats_the_rules_on_what_was_reviewed(
 ):
     results = imported(store, tmp_path)
     review.override(results, [(results.by_slot[name, 0], said) for name, said in reviewed.items()])
-    before, plan = decisions(results), review.preview_reextraction(results, Rules())
+    before, plan = decisions(results), reextraction.preview_reextraction(results, Rules())
     rows = secondreader.rows_to_read(results, plan)
     reader = reader_that_replies(store, results, rows, [REPLIES[r.doc["output"]] for r in rows])
-    review.apply_reextraction(results, secondreader.with_opinions(plan, rows, reader))
+    reextraction.apply_reextraction(results, secondreader.with_opinions(plan, rows, reader))
     assert (results.reader is not None, decisions(results) != before) == (is_used, is_used)
 
 
@@ -218,13 +219,13 @@ def test_a_fixed_rule_is_kept_said_and_passed_on(cli, tmp_path, john_study):
     other, stubborn, fixed = (imported(store, tmp_path, rows, load_study(str(path))) for _ in "abc")
     order = [name for name in Rules().order if name != "cut-off"]
     rules = replace(fixed.extractor.rules, aliases={"John": ["Johnny"]}, order=order)
-    review.apply_reextraction(fixed, reextraction.preview_fix(fixed, rules))
-    review.apply_reextraction(stubborn, reextraction.preview_fix(stubborn, Rules()))
+    reextraction.apply_reextraction(fixed, reextraction.preview_fix(fixed, rules))
+    reextraction.apply_reextraction(stubborn, reextraction.preview_fix(stubborn, Rules()))
     assert any("rules differ (order, aliases)" in note for note in compare(fixed, other).notes)
     for _ in range(2):
         kept = reextraction.preview_present(fixed)
         assert not kept.changes and "--share" in kept.note
-        review.apply_reextraction(fixed, kept)
+        reextraction.apply_reextraction(fixed, kept)
 
     original = path.read_text()
     path.write_text(original.replace("##", "%%"))

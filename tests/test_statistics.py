@@ -14,12 +14,11 @@ from statsmodels.stats.proportion import proportion_confint
 
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.pairing import mcnemar_p
 from probedeck.engine.analysis.regression.tables import regress
 from probedeck.engine.analysis.render.figure import save_figure
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.report import report
-from probedeck.engine.analysis.stats import clustered, paired_difference, wilson
+from probedeck.engine.analysis.stats import clustered, mcnemar_p, paired_difference, wilson
 from probedeck.engine.analysis.strategies import bias, heuristics
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results

@@ -11,8 +11,8 @@ from probedeck.console.app.screens.training.step_chart import Drawing, value_axi
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.papers.finetunes import plan_source
+from probedeck.engine.runs.finetune import Probe, create_point
 from probedeck.engine.runs.planning import create, fitted
-from probedeck.engine.runs.probes import Probe, create_point
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study

@@ -15,7 +15,8 @@ from rich.console import Console
 from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.render.chart import chart_of, short_number
+from probedeck.engine.analysis.charts import chart_of
+from probedeck.engine.analysis.render.chart import short_number
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.writeup.methods import methods

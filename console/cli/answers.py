@@ -10,12 +10,11 @@ from probedeck.console.cli.output import print_json, say, show, show_table, writ
 from probedeck.console.cli.studies import add_stated, stated_of
 from probedeck.console.text import one_line
 from probedeck.engine.analysis import export
-from probedeck.engine.analysis.audit import audit_order
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.runs import export_format, review
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.importing.importer import extract_file, import_file
-from probedeck.engine.runs.shapes import group_by_shape
-from probedeck.engine.runs.summary import summary
+from probedeck.engine.runs.review import audit_order, group_by_shape
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
 from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules, load_study
@@ -182,7 +181,7 @@ def export_command(parser: ArgumentParser) -> Action:
             size, lines = len(rows), export.lines(rows, form)
         else:
             chosen = [(results, results.where(where)) for results in opened]
-            size, lines = sum(len(own) for _, own in chosen), export_format.lines(chosen, form)
+            size, lines = sum(len(own) for _, own in chosen), export.record_lines(chosen, form)
         write(lines, path)
         if path and str(path) != "-":
             what = "rows" if arguments.level else "records"

@@ -11,8 +11,8 @@ from probedeck.console.text import one_line, plural
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, secondreader
 from probedeck.engine.runs.planning import fitted
+from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import Reextraction, apply_reextraction
 from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services.secondreading import Unfinished, read_again
 from probedeck.errors import InputError

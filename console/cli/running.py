@@ -15,8 +15,8 @@ from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.client import Engine
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.planning import Plan, plan_rerun
-from probedeck.engine.runs.summary import summary
 from probedeck.engine.services import runs
 from probedeck.engine.services.experiments import each_model, plan_experiment
 from probedeck.engine.services.launch import launch

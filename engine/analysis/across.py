@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
-from probedeck.engine.analysis.compare import add_holm, compare
+from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.groups import key_of
 from probedeck.engine.analysis.render.table import Column, Table, column, factor_columns, p_value
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, chance_level, report, sign
+from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.analysis.summary import (
     described,
     is_clustered,

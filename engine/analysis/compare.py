@@ -1,21 +1,20 @@
 """Two runs on the same items."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from probedeck.engine.analysis.groups import Key, key_of, natural_order, ratio
+from probedeck.engine.analysis.groups import Headings, Key, key_of, natural_order
 from probedeck.engine.analysis.pairing import (
     RECORD_FIELDS,
-    Paired,
+    Pair,
+    answered_pairs,
     change_columns,
     difference_columns,
     differences,
-    mcnemar_p,
-    pair_observations,
-    pairing_key,
-    tested,
+    from_other_data,
+    pair_up,
+    paired,
+    paired_counts,
 )
-from probedeck.engine.analysis.regression.headings import Headings
 from probedeck.engine.analysis.render.table import (
     Table,
     column,
@@ -26,104 +25,19 @@ from probedeck.engine.analysis.render.table import (
     points,
 )
 from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.stats import paired_difference
-from probedeck.engine.analysis.summary import described, observed, unit_of
+from probedeck.engine.analysis.stats import add_holm, mcnemar_p, tested
+from probedeck.engine.analysis.summary import described, unit_of
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import ACCURACY, Measure
-from probedeck.engine.runs.results import Results, Row
-from probedeck.errors import InputError
-from probedeck.prompts.item import spell
+from probedeck.engine.measures.observations import Measure
+from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Where, check_factors
 from probedeck.store.files import Doc
-
-Pair = tuple[Row | None, Row | None]
-
-
-def pair_up(
-    first: Sequence[Row],
-    second: Sequence[Row],
-    on: Sequence[str] = ("id",),
-    factors: Collection[str] = (),
-) -> list[Pair]:
-    """Each name in `on` is one of these `factors`, or else a field of the record."""
-    ones, others = _index(first, on, factors, "first"), _index(second, on, factors, "second")
-    return [(ones.get(key), others.get(key)) for key in ones | others]
-
-
-def _index(
-    rows: Sequence[Row], on: Sequence[str], factors: Collection[str], which: str
-) -> dict[tuple[str, ...], Row]:
-    index: dict[tuple[str, ...], Row] = {}
-    for row in rows:
-        key = tuple([spell((row.columns if n in factors else row.doc).get(n)) for n in on])
-        other = index.setdefault(key, row)
-        if other is row:
-            continue
-        example = ", ".join(f"{name}={value!r:.60}" for name, value in zip(on, key, strict=True))
-        differing = [n for n, value in row.factors.items() if other.factors.get(n) != value]
-        remedy = "Import with --dedupe, or pair repeats with --on id,repeat."
-        if differing and other.doc["id"] != row.doc["id"]:
-            remedy = (
-                f"They differ in {differing[0]}: add it to --on, or fix it with --where-{which}."
-            )
-        raise InputError(f"The key is not unique: the {which} run has {example} twice. {remedy}")
-    return index
-
-
-def _from_other_data(first: Results, second: Results, a: Row, b: Row) -> bool:
-    """Whether two records with one id were made from different rows of a data file."""
-    if all(a.doc[name] == b.doc[name] for name in ("prompt", "options")):
-        return False
-    if a.doc.get("kind") == "passage" and first.spec.source is second.spec.source is None:
-        return True  # With no template, the text is the data.
-    ones, others = (row.doc.get("notes", {}) | row.factors for row in (a, b))
-    if first.spec.data_digest and second.spec.data_digest:
-        return any(spell(ones[n]) != spell(others[n]) for n in ones.keys() & others.keys())
-    # Format 1 held no data, but one wording of one study gives one prompt for one row.
-    wordings = {(run.spec.source, run.spec.template_text) for run in (first, second)}
-    return len(wordings) == 1 and first.spec.template_text is not None
-
-
-def answered_pairs(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
-    return [(a, b) for a, b in pairs if a and b and a.answer is not None and b.answer is not None]
-
-
-def paired_counts(pairs: Sequence[Pair]) -> Doc:
-    both = answered_pairs(pairs)
-    cells = Counter((bool(ACCURACY.value(a)), bool(ACCURACY.value(b))) for a, b in both)
-    table = cells[True, True], cells[True, False], cells[False, True], cells[False, False]
-    unpaired = sum(None in pair for pair in pairs)
-    low, high = paired_difference(*table) if both else (None, None)
-    return {
-        "pairs": len(both),
-        "unanswered": len(pairs) - unpaired - len(both),
-        "unpaired": unpaired,
-        "only_first": table[1],
-        "only_second": table[2],
-        "first_accuracy": ratio(table[0] + table[1], len(both)),
-        "second_accuracy": ratio(table[0] + table[2], len(both)),
-        "difference": ratio(table[1] - table[2], len(both)),
-        "ci_low": low,
-        "ci_high": high,
-        "agreement": ratio(sum(a.answer == b.answer for a, b in both), len(both)),
-    }
 
 
 def with_mcnemar(counts: Doc) -> Doc:
     """Paired counts with the exact test's p."""
     p = mcnemar_p(counts["only_first"], counts["only_second"]) if counts["pairs"] else None
     return counts | {"p": p}
-
-
-def add_holm(groups: Sequence[Doc]) -> None:
-    """Holm's correction over the groups that have a p."""
-    # Not statsmodels': it collects garbage at each call, which takes longer with every open run.
-    known = sorted((group for group in groups if group["p"] is not None), key=lambda g: g["p"])
-    for group in groups:
-        group["p_holm"] = None
-    highest = 0.0
-    for rank, group in enumerate(known):
-        group["p_holm"] = highest = max(highest, min(1.0, float(group["p"]) * (len(known) - rank)))
 
 
 def compare(
@@ -146,58 +60,6 @@ def compare(
         table = _by_gold(first, second, own, by, wheres, on)
     table.title = f"{title_of(first)} − {title_of(second)}"
     return sign(headings.restored(table, typed), first, second)
-
-
-def paired(
-    runs: tuple[Results, Results],
-    measures: tuple[Measure, Measure],
-    wheres: tuple[Where, Where] = ({}, {}),
-    on: Sequence[str] = (),
-    by: Sequence[str] = (),
-) -> tuple[list[Paired], str]:
-    """The runs' observations side by side, and a sentence on how they were paired."""
-    if measures[0].part != measures[1].part and not on:
-        raise InputError(
-            f"{measures[0].name} and {measures[1].name} are not measured on the same things. Name "
-            "the columns to average within with --on."
-        )
-    ones, others = map(observed, runs, measures, wheres)
-    columns = [{name: None for each in side for name in each.factors} for side in (ones, others)]
-    for known in filter(None, columns):
-        check_factors(on, [*known, *RECORD_FIELDS])
-    if any(columns):
-        check_factors(by, columns[0] | columns[1])
-    key = on or ["prompt" if "prompt" in (run.spec.ids for run in runs) else "id"]
-    shared = columns[0].keys() & columns[1].keys() if on else ()
-    pairs: list[Paired] = []
-    for a, b in pair_observations(ones, others, pairing_key(key, shared)):
-        apart = (
-            not on
-            and a
-            and b
-            and (
-                _from_other_data(*runs, a.rows[0], b.rows[0])
-                # A word's place stands for it only in the same text.
-                or (
-                    measures[0].part == "word"
-                    and a.rows[0].doc["prompt"] != b.rows[0].doc["prompt"]
-                )
-            )
-        )
-        pairs += [(a, None), (None, b)] if apart else [(a, b)]
-    for name in by:
-        lost = any(name not in a.factors and name not in b.factors for a, b in pairs if a and b)
-        if lost and any(all(name in each.factors for each in side) for side in (ones, others)):
-            raise InputError(
-                f"Pairing by {', '.join(key)} averages over {name}, so there is no group for each "
-                f"{name}. Add it to --on, or group by something else with --by."
-            )
-    note = f"Paired by {', '.join(key)}"
-    if sum(bool(a) + bool(b) for a, b in pairs) < len(ones) + len(others):
-        note += ", after averaging the values that share it"
-    if not any(a and b for a, b in pairs):
-        note += ". No item has a partner: name the columns that the runs share with --on"
-    return pairs, f"{note}."
 
 
 def _by_measure(
@@ -246,7 +108,7 @@ def _by_gold(
     pairs: list[Pair] = []
     strangers = 0
     for a, b in pair_up(first.where(wheres[0]), second.where(wheres[1]), on, factors):
-        apart = not chosen and a and b and _from_other_data(first, second, a, b)
+        apart = not chosen and a and b and from_other_data(first, second, a, b)
         pairs += [(a, None), (None, b)] if apart else [(a, b)]
         strangers += bool(apart)
     groups: dict[Key, list[Pair]] = {} if by else {(): []}

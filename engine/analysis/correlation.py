@@ -9,9 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from probedeck.engine.analysis.compare import paired
-from probedeck.engine.analysis.pairing import RECORD_FIELDS, pairing_key
-from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.groups import Headings
+from probedeck.engine.analysis.pairing import RECORD_FIELDS, paired, pairing_key
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
 from probedeck.engine.analysis.report import sign, title_of
 from probedeck.engine.analysis.summary import (

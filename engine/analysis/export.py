@@ -1,23 +1,30 @@
-"""Tidy tables of runs: one row for each item, option, region, word or token, for R and pandas."""
+"""Runs as JSON Lines or CSV: their records whole, or tidy tables for R and pandas with one row
+for each item, option, region, word or token."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import orjson
 
 from probedeck.engine.core.model import distinct_labels
-from probedeck.engine.measures.catalogue import beside, region_parts, values_by_record, word_parts
-from probedeck.engine.runs.export_format import csv_lines
-from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.measures.catalogue import values_by_record
+from probedeck.engine.measures.observations import beside, region_parts, word_parts
+from probedeck.engine.runs.export_format import (
+    OWN_COLUMNS,
+    csv_lines,
+    exported,
+    factor_columns,
+    record_cell,
+    tidy_cell,
+)
+from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.prompts.study.measures import RecordScope
 from probedeck.store.files import Doc
 
 Rows = Iterator[Doc]
-FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.S)
 
 
 def _item(row: Row) -> Rows:
@@ -105,16 +112,51 @@ def format_of(path: Path | None) -> str:
     return "csv" if path and path.suffix.lower() == ".csv" else "jsonl"
 
 
-def lines(rows: Sequence[Doc], form: str) -> Iterator[str]:
+def lines(rows: Iterable[Doc], form: str) -> Iterator[str]:
+    """Of a tidy table."""
+    return _lines(rows, form, tidy_cell)
+
+
+def record_lines(chosen: Sequence[tuple[Results, Iterable[Row]]], form: str) -> Iterator[str]:
+    """Some rows of each of several runs, as one file that import reads back whole."""
+    runs = [results for results, _ in chosen]
+    make = _with_measures if form == "jsonl" else partial(flattened, for_import=True)
+    docs = (
+        doc | {"model": model}
+        for model, (results, rows) in zip(_models(runs), chosen, strict=True)
+        for doc in make(results, rows)
+    )
+    return _lines(docs, form, record_cell)
+
+
+def _lines(rows: Iterable[Doc], form: str, cell: Callable[[object], str]) -> Iterator[str]:
     if form == "jsonl":
         return (orjson.dumps(row).decode() + "\n" for row in rows)
-    names = list({name: None for row in rows for name in row})
-    return csv_lines([names, *([row.get(name) for name in names] for row in rows)], _cell)
+    table = list(rows)
+    names = list({name: None for row in table for name in row})
+    return csv_lines([names, *([row.get(name) for name in names] for row in table)], cell)
 
 
-def _cell(value: object) -> str:
-    """Only what a spreadsheet could run gets an apostrophe, so that R reads the rest as it is."""
-    text = spell(value)
-    if isinstance(value, bool):
-        return text.upper()  # R's read.csv takes true and false for words.
-    return f"'{text}" if isinstance(value, str) and FORMULA.match(text) else text
+def _with_measures(results: Results, rows: Iterable[Row]) -> Iterator[Doc]:
+    values = values_by_record(results)
+    for row in rows:
+        yield exported(results, row) | ({"measures": values[row.slot]} if values else {})
+
+
+def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -> list[Doc]:
+    """With a column for each factor, which is what R and pandas want."""
+    docs = list(_with_measures(results, rows))
+    taken = OWN_COLUMNS if for_import else {name for doc in docs for name in doc}
+    # Import would take a note's own column for a factor.
+    cells = [doc["factors"] if for_import else columns_of(doc) for doc in docs]
+    columns = factor_columns({name: None for own in cells for name in own}, taken)
+    each = zip(docs, cells, strict=True)
+    return [doc | {columns[name]: level for name, level in own.items()} for doc, own in each]
+
+
+def _models(runs: Sequence[Results]) -> Iterator[str]:
+    """The model is all that tells runs apart in a file, so no two may share one."""
+    names = [results.spec.settings.model for results in runs]
+    for name, results in zip(names, runs, strict=True):
+        details = " ".join(filter(None, [results.spec.template, results.folder.id]))
+        yield name if names.count(name) == 1 else f"{results.model.label} [{details}]"

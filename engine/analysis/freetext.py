@@ -12,8 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis.groups import ratio
 from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
-from probedeck.engine.runs.grading import same_text
-from probedeck.engine.runs.results import Row
+from probedeck.engine.runs.results import Row, same_text
 from probedeck.prompts.corpora import own_mistakes
 from probedeck.prompts.golds import golds_of
 from probedeck.store.files import Doc

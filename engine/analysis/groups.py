@@ -1,12 +1,15 @@
-"""Counting verdicts, by the rules that every table follows."""
+"""Grouping records by their factors, and counting verdicts as every table does."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
+from probedeck.engine.analysis.render.table import Table, factor_columns
 from probedeck.engine.analysis.stats import wilson
-from probedeck.engine.runs.results import Row
+from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.selection import Where
+from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.files import Doc
 
 Key = tuple[Value | None, ...]
@@ -111,3 +114,28 @@ class Tally:
             "ci_high": high,
             "upper_bound": ratio(self.correct + self.unanswered, bounded),
         }
+
+
+class Headings:
+    def __init__(self, *runs: Results, others: Iterable[str] = ()) -> None:
+        self._known = [name for run in runs for row in run.rows[:1] for name in row.columns]
+        self._known += others
+
+    def stored(self, name: str) -> str:
+        return stored_heading(name, self._known)
+
+    def names(self, typed: Iterable[str]) -> list[str]:
+        return list(map(self.stored, typed))
+
+    def where(self, typed: Where | None) -> Where:
+        return {self.stored(name): levels for name, levels in (typed or {}).items()}
+
+    def restored(self, table: Table, by: list[str]) -> Table:
+        """A table whose first columns are `by`, with those named as they were typed."""
+        if self.names(by) == by:
+            return table
+        rows = [
+            row | {"factors": {name: row["factors"][self.stored(name)] for name in by}}
+            for row in table.rows
+        ]
+        return replace(table, columns=[*factor_columns(by), *table.columns[len(by) :]], rows=rows)

@@ -16,7 +16,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs import finetune
-from probedeck.engine.runs.probes import TRAINED, Point, points
+from probedeck.engine.runs.finetune import TRAINED, Point, points
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError

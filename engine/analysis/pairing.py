@@ -1,13 +1,27 @@
-"""One measure in two runs, paired by item."""
+"""Which records or observations of several runs belong together, and how two runs differ."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
-from probedeck.engine.analysis.means import mean_by_item
-from probedeck.engine.analysis.render.table import Column, column, count, p_value
-from probedeck.engine.analysis.stats import paired_difference
-from probedeck.engine.analysis.summary import averaged, in_groups, shown_as
-from probedeck.engine.measures.observations import Measure, Observation, spelled
+from probedeck.engine.analysis.groups import ratio
+from probedeck.engine.analysis.render.table import (
+    Column,
+    column,
+    count,
+    p_value,
+)
+from probedeck.engine.analysis.stats import paired_difference, tested
+from probedeck.engine.analysis.summary import (
+    averaged,
+    in_groups,
+    observed,
+    shown_as,
+)
+from probedeck.engine.measures.observations import ACCURACY, Measure, Observation, spelled
+from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import Where, check_factors
 from probedeck.store.files import Doc
 
 Paired = tuple[Observation | None, Observation | None]
@@ -49,28 +63,6 @@ def differences(pairs: Sequence[Paired], measure: Measure, by: Sequence[str] = (
     ]
 
 
-def mcnemar_p(only_first: int, only_second: int) -> float:
-    """Exact and two-sided. A live console cannot wait for statsmodels, which a test compares."""
-    from scipy.special import betainc
-
-    fewer, more = sorted((only_first, only_second))
-    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
-
-
-def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Doc:
-    """The mean of first − second with a t test by item, or for true and false McNemar's."""
-    mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
-    table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
-    # Items that all change alike give t no error, and are then counted as one pair each.
-    counts_items = mean.clusters == mean.n or (mean.p is None and mean.clusters > 1)
-    if binary and counts_items and sum(table) == mean.n > 0:
-        shares = [each * mean.clusters / mean.n for each in table]
-        low, high = paired_difference(*shares)
-        p = mcnemar_p(round(shares[1]), round(shares[2]))
-        mean = mean._replace(ci_low=low, ci_high=high, p=p)
-    return mean._asdict()
-
-
 def _difference(pairs: Sequence[Paired], measure: Measure) -> Doc:
     whole = [(a, b) for a, b in pairs if a and b]
     both = [(a, a.value, b.value) for a, b in whole if a.value is not None and b.value is not None]
@@ -105,3 +97,159 @@ def difference_columns(measure: Measure) -> list[Column]:
         column("p_holm", p_value, "Holm"),
         *(column(name, count) for name in ("pairs", "missing", "unpaired")),
     ]
+
+
+Pair = tuple[Row | None, Row | None]
+
+
+def pair_up(
+    first: Sequence[Row],
+    second: Sequence[Row],
+    on: Sequence[str] = ("id",),
+    factors: Collection[str] = (),
+) -> list[Pair]:
+    """Each name in `on` is one of these `factors`, or else a field of the record."""
+    ones, others = _index(first, on, factors, "first"), _index(second, on, factors, "second")
+    return [(ones.get(key), others.get(key)) for key in ones | others]
+
+
+def _index(
+    rows: Sequence[Row], on: Sequence[str], factors: Collection[str], which: str
+) -> dict[tuple[str, ...], Row]:
+    index: dict[tuple[str, ...], Row] = {}
+    for row in rows:
+        key = tuple([spell((row.columns if n in factors else row.doc).get(n)) for n in on])
+        other = index.setdefault(key, row)
+        if other is row:
+            continue
+        example = ", ".join(f"{name}={value!r:.60}" for name, value in zip(on, key, strict=True))
+        differing = [n for n, value in row.factors.items() if other.factors.get(n) != value]
+        remedy = "Import with --dedupe, or pair repeats with --on id,repeat."
+        if differing and other.doc["id"] != row.doc["id"]:
+            remedy = (
+                f"They differ in {differing[0]}: add it to --on, or fix it with --where-{which}."
+            )
+        raise InputError(f"The key is not unique: the {which} run has {example} twice. {remedy}")
+    return index
+
+
+def from_other_data(first: Results, second: Results, a: Row, b: Row) -> bool:
+    """Whether two records with one id were made from different rows of a data file."""
+    if all(a.doc[name] == b.doc[name] for name in ("prompt", "options")):
+        return False
+    if a.doc.get("kind") == "passage" and first.spec.source is second.spec.source is None:
+        return True  # With no template, the text is the data.
+    ones, others = (row.doc.get("notes", {}) | row.factors for row in (a, b))
+    if first.spec.data_digest and second.spec.data_digest:
+        return any(spell(ones[n]) != spell(others[n]) for n in ones.keys() & others.keys())
+    # Format 1 held no data, but one wording of one study gives one prompt for one row.
+    wordings = {(run.spec.source, run.spec.template_text) for run in (first, second)}
+    return len(wordings) == 1 and first.spec.template_text is not None
+
+
+def answered_pairs(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
+    return [(a, b) for a, b in pairs if a and b and a.answer is not None and b.answer is not None]
+
+
+def paired_counts(pairs: Sequence[Pair]) -> Doc:
+    both = answered_pairs(pairs)
+    cells = Counter((bool(ACCURACY.value(a)), bool(ACCURACY.value(b))) for a, b in both)
+    table = cells[True, True], cells[True, False], cells[False, True], cells[False, False]
+    unpaired = sum(None in pair for pair in pairs)
+    low, high = paired_difference(*table) if both else (None, None)
+    return {
+        "pairs": len(both),
+        "unanswered": len(pairs) - unpaired - len(both),
+        "unpaired": unpaired,
+        "only_first": table[1],
+        "only_second": table[2],
+        "first_accuracy": ratio(table[0] + table[1], len(both)),
+        "second_accuracy": ratio(table[0] + table[2], len(both)),
+        "difference": ratio(table[1] - table[2], len(both)),
+        "ci_low": low,
+        "ci_high": high,
+        "agreement": ratio(sum(a.answer == b.answer for a, b in both), len(both)),
+    }
+
+
+def paired(
+    runs: tuple[Results, Results],
+    measures: tuple[Measure, Measure],
+    wheres: tuple[Where, Where] = ({}, {}),
+    on: Sequence[str] = (),
+    by: Sequence[str] = (),
+) -> tuple[list[Paired], str]:
+    """The runs' observations side by side, and a sentence on how they were paired."""
+    if measures[0].part != measures[1].part and not on:
+        raise InputError(
+            f"{measures[0].name} and {measures[1].name} are not measured on the same things. Name "
+            "the columns to average within with --on."
+        )
+    ones, others = map(observed, runs, measures, wheres)
+    columns = [{name: None for each in side for name in each.factors} for side in (ones, others)]
+    for known in filter(None, columns):
+        check_factors(on, [*known, *RECORD_FIELDS])
+    if any(columns):
+        check_factors(by, columns[0] | columns[1])
+    key = on or ["prompt" if "prompt" in (run.spec.ids for run in runs) else "id"]
+    shared = columns[0].keys() & columns[1].keys() if on else ()
+    pairs: list[Paired] = []
+    for a, b in pair_observations(ones, others, pairing_key(key, shared)):
+        apart = (
+            not on
+            and a
+            and b
+            and (
+                from_other_data(*runs, a.rows[0], b.rows[0])
+                # A word's place stands for it only in the same text.
+                or (
+                    measures[0].part == "word"
+                    and a.rows[0].doc["prompt"] != b.rows[0].doc["prompt"]
+                )
+            )
+        )
+        pairs += [(a, None), (None, b)] if apart else [(a, b)]
+    for name in by:
+        lost = any(name not in a.factors and name not in b.factors for a, b in pairs if a and b)
+        if lost and any(all(name in each.factors for each in side) for side in (ones, others)):
+            raise InputError(
+                f"Pairing by {', '.join(key)} averages over {name}, so there is no group for each "
+                f"{name}. Add it to --on, or group by something else with --by."
+            )
+    note = f"Paired by {', '.join(key)}"
+    if sum(bool(a) + bool(b) for a, b in pairs) < len(ones) + len(others):
+        note += ", after averaging the values that share it"
+    if not any(a and b for a, b in pairs):
+        note += ". No item has a partner: name the columns that the runs share with --on"
+    return pairs, f"{note}."
+
+
+Line = list[Row | None]
+"""One item's record in each run."""
+
+
+def align(runs: Sequence[Results]) -> list[Line]:
+    """Records share a line where `compare` would pair them. Repeats go in their order."""
+    field = "prompt" if any(run.spec.ids == "prompt" for run in runs) else "id"
+    found: dict[tuple[str, int], list[Line]] = {}
+    for place, run in enumerate(runs):
+        times = Counter[str]()
+        for row in sorted(run.rows, key=lambda each: each.doc["repeat"]):
+            times[name := row.doc[field]] += 1
+            lines = found.setdefault((name, times[name]), [])
+            line = next((each for each in lines if _belongs(runs, each, run, row)), None)
+            if line is None:
+                line = [None for _ in runs]
+                lines.append(line)
+            line[place] = row
+    return [line for lines in found.values() for line in lines]
+
+
+def _belongs(runs: Sequence[Results], line: Line, run: Results, row: Row) -> bool:
+    owner, first = next((owner, each) for owner, each in zip(runs, line, strict=True) if each)
+    return not from_other_data(owner, run, first, row)
+
+
+def disagree(line: Line) -> bool:
+    """Whether the answers differ. No answer is an answer here; an error or a gap is not."""
+    return len({row.answer for row in line if row and row.verdict != "error"}) > 1

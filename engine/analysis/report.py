@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from probedeck.engine.analysis import freetext
-from probedeck.engine.analysis.audit import describe_audits
-from probedeck.engine.analysis.groups import Tally, grouped, key_of, natural_order, ratio
-from probedeck.engine.analysis.regression.headings import Headings
+from probedeck.engine.analysis.groups import Headings, Tally, grouped, key_of, natural_order, ratio
 from probedeck.engine.analysis.render.table import (
     Table,
     column,
@@ -17,11 +15,12 @@ from probedeck.engine.analysis.render.table import (
     p_value,
     percent,
 )
-from probedeck.engine.analysis.stats import clustered
+from probedeck.engine.analysis.stats import clustered, wilson
 from probedeck.engine.analysis.summary import means, summarised, unit_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure
-from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.results import Results, Row, is_unsettled
+from probedeck.engine.runs.review import AUDIT_NOTE
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.golds import golds_of
@@ -246,3 +245,30 @@ def _against_chance(rows: list[Row], tally: Tally) -> Doc:
         "majority": ratio(max(golds.values(), default=0), len(rows)),
         "p_chance": float(binom_test(tally.correct, tally.answered, chance)) if chance else None,
     }
+
+
+def audit_summary(results: Results, of_reader: bool = False) -> Doc | None:
+    """Of the rules or of the second reader, which may be sampled at different rates."""
+    audited = [
+        row
+        for row in results.rows
+        if row.override and row.override["note"] == AUDIT_NOTE and row.by_reader == of_reader
+    ]
+    if not of_reader and results.folder.table_path("opinions").exists():
+        # The others were sampled as decisions of a reader that has been dropped since.
+        audited = [row for row in audited if not is_unsettled(row.ruled)]
+    if not audited:
+        return None
+    wrong = sum(row.overridden for row in audited)
+    low, high = wilson(wrong, len(audited))
+    return {"audited": len(audited), "wrong": wrong, "ci_low": low, "ci_high": high}
+
+
+def describe_audits(results: Results) -> list[str]:
+    return [
+        f"{title}: {summary['wrong']} of {summary['audited']} sampled decisions were wrong, an "
+        f"error rate of {summary['wrong'] / summary['audited']:.1%} "
+        f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})."
+        for title, of_reader in (("Audit", False), ("Audit of the second reader", True))
+        if results.actions and (summary := audit_summary(results, of_reader))
+    ]

@@ -1,8 +1,12 @@
-"""95% intervals. The closed-form ones are written out, because a live console cannot wait the
-seconds that importing statsmodels takes; tests hold them against it."""
+"""95% intervals and tests. The closed-form ones are written out, because a live console cannot
+wait the seconds that importing statsmodels takes; tests hold them against it."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from probedeck.store.files import Doc
 
 Z = 1.959963984540054
 
@@ -56,3 +60,73 @@ def clustered(outcomes: Sequence[bool], clusters: Sequence[Hashable]) -> tuple[f
         variance = model.fit(cov_type="cluster", cov_kwds={"groups": groups}).cov_params()[0, 0]
         size = min(len(outcomes), rate * (1 - rate) / max(float(variance), 1e-300))
     return wilson(rate * size, size, float(t.ppf(0.975, len(numbers) - 1)))
+
+
+class Mean(NamedTuple):
+    n: int
+    clusters: int
+    mean: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p: float | None = None
+    """Of a two-sided t test against 0."""
+
+
+def mean_by_item(values: Sequence[float], items: Sequence[Hashable], binary: bool = False) -> Mean:
+    """The error is clustered by item. With one value for each item, this is Student's interval,
+    or Wilson's for values that are true or false."""
+    from scipy.special import stdtr, stdtrit
+
+    if not values:
+        return Mean(0, 0)
+    n, mean = len(values), math.fsum(value / len(values) for value in values)
+    residuals: dict[Hashable, float] = defaultdict(float)
+    for item, value in zip(items, values, strict=True):
+        residuals[item] += (value - mean) / n
+    size = len(residuals)
+    if binary and size == n:
+        return Mean(n, size, sum(values) / n, *wilson(sum(values), n))
+    if size < 2:
+        return Mean(n, size, mean)
+    error = math.hypot(*residuals.values()) * math.sqrt(size / (size - 1))
+    t = float(stdtrit(size - 1, 0.975))
+    if binary:
+        mean = sum(values) / n
+        worth = min(n, mean * (1 - mean) / max(error**2, 1e-300)) if 0 < mean < 1 else size
+        return Mean(n, size, mean, *wilson(mean * worth, worth, t))
+    varies = error > 1e-14 * max(map(abs, values))  # Or else the error is only that of rounding.
+    p = 2 * float(stdtr(size - 1, -abs(mean) / error)) if varies else None
+    return Mean(n, size, mean, mean - t * error, mean + t * error, p)
+
+
+def mcnemar_p(only_first: int, only_second: int) -> float:
+    """Exact and two-sided. A live console cannot wait for statsmodels, which a test compares."""
+    from scipy.special import betainc
+
+    fewer, more = sorted((only_first, only_second))
+    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
+
+
+def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Doc:
+    """The mean of first − second with a t test by item, or for true and false McNemar's."""
+    mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
+    table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
+    # Items that all change alike give t no error, and are then counted as one pair each.
+    counts_items = mean.clusters == mean.n or (mean.p is None and mean.clusters > 1)
+    if binary and counts_items and sum(table) == mean.n > 0:
+        shares = [each * mean.clusters / mean.n for each in table]
+        low, high = paired_difference(*shares)
+        p = mcnemar_p(round(shares[1]), round(shares[2]))
+        mean = mean._replace(ci_low=low, ci_high=high, p=p)
+    return mean._asdict()
+
+
+def add_holm(groups: Sequence[Doc]) -> None:
+    """Holm's correction over the groups that have a p."""
+    # Not statsmodels': it collects garbage at each call, which takes longer with every open run.
+    known = sorted((group for group in groups if group["p"] is not None), key=lambda g: g["p"])
+    for group in groups:
+        group["p_holm"] = None
+    highest = 0.0
+    for rank, group in enumerate(known):
+        group["p_holm"] = highest = max(highest, min(1.0, float(group["p"]) * (len(known) - rank)))

@@ -1,4 +1,4 @@
-"""Tables of any measure: means, contrasts within a run, and differences between two runs."""
+"""One run's measure by group: its means, and contrasts between its conditions."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,6 @@ from math import prod
 from statistics import fmean
 
 from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
-from probedeck.engine.analysis.means import mean_by_item
 from probedeck.engine.analysis.render.table import (
     Column,
     Table,
@@ -17,9 +16,15 @@ from probedeck.engine.analysis.render.table import (
     percent,
     points,
 )
+from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure, Observation, spelled
-from probedeck.engine.runs.conditions import AcrossConditions, shared
+from probedeck.engine.measures.observations import (
+    AcrossConditions,
+    Measure,
+    Observation,
+    shared,
+    spelled,
+)
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, levels_of, spell

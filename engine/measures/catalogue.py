@@ -4,13 +4,15 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Literal
 
-from probedeck.engine.measures.observations import ACCURACY, Measure, Observation
-from probedeck.engine.runs.conditions import (
+from probedeck.engine.measures.observations import (
+    ACCURACY,
     AcrossConditions,
+    Measure,
+    Surprisal,
     all_hold,
     evaluate,
     parsed,
@@ -20,53 +22,12 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.formulas import Expression, FormulaError, as_number
 from probedeck.prompts.golds import golds_of
-from probedeck.prompts.item import Factors, levels_of, spell
-from probedeck.prompts.passages import regions_of, words_of
+from probedeck.prompts.item import levels_of
 from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.values.cells import Column, stored_column
 from probedeck.prompts.values.typed import Typed
 from probedeck.store.files import Doc
-
-
-def region_parts(row: Row) -> Iterator[tuple[Factors, float | None]]:
-    for number, (name, part) in enumerate(regions_of(row.doc).items(), 1):
-        ours = {"region": number, "region_name": name, "text": part.text}
-        yield beside(ours, row.columns), part.bits
-
-
-def word_parts(row: Row) -> Iterator[tuple[Factors, float | None]]:
-    for position, part in enumerate(words_of(row.doc)):
-        ours = {"word": part.text, "position": position}
-        theirs = {**row.columns, **part.columns}
-        if spell(part.columns.get("word")).strip() == part.text:
-            theirs.pop("word", None)
-        yield beside(ours, theirs), part.bits
-
-
-def beside(ours: Doc, theirs: Doc) -> Doc:
-    """The user's columns and ours. One of theirs that clashes gets the ending `_input`."""
-    joined = {}
-    for name, value in theirs.items():
-        if name in ours:
-            name += "_input"
-            while name in theirs:
-                name += "_"
-        joined[name] = value
-    return joined | ours
-
-
-@dataclass(frozen=True)
-class _Surprisal(Measure):
-    """An observation for each region of a passage, or else for each word."""
-
-    def observe(self, rows: Iterable[Row]) -> list[Observation]:
-        parts = region_parts if self.part == "region" else word_parts
-        return [
-            whole._replace(factors=own, value=bits, part=place)
-            for whole in super().observe(rows)
-            for place, (own, bits) in enumerate(parts(whole.rows[0]))
-        ]
 
 
 def _log_odds(row: Row) -> float | None:
@@ -147,7 +108,7 @@ class Measures:
         formulas = {}
         if first.get("kind") == "passage":
             part: Literal["word", "region"] = "region" if "regions" in first else "word"
-            yield _Surprisal("bits", "continuous", "", about=f"each {part}'s surprisal", part=part)
+            yield Surprisal("bits", "continuous", "", about=f"each {part}'s surprisal", part=part)
             formulas = {"logp": "logp()", "logp_per_token": "logp() / tokens()"}
         elif has_gold and options and self.results.spec.settings.mode == "score":
             about = "the gold's log-probability less that of the other options together"

@@ -8,8 +8,8 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers import constituency
 from probedeck.engine.runs import finetune
+from probedeck.engine.runs.finetune import Probe, with_probes
 from probedeck.engine.runs.planning import Plan
-from probedeck.engine.runs.probes import Probe, with_probes
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.splits import Condition
 from probedeck.prompts.selection import Selection

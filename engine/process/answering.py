@@ -17,8 +17,7 @@ from probedeck.engine.extraction.scoring import Sensitivity
 from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.job import RunJob
 from probedeck.engine.runs.backlog import Backlog
-from probedeck.engine.runs.integrity import whole_items
-from probedeck.engine.runs.results import current_rules
+from probedeck.engine.runs.results import current_rules, whole_items
 from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item

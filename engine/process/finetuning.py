@@ -7,8 +7,7 @@ from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.assignment import Shift
 from probedeck.engine.process.handle import WorkerLost
 from probedeck.engine.process.job import RunJob
-from probedeck.engine.runs.finetune import create_evaluations
-from probedeck.engine.runs.probes import create_point, points
+from probedeck.engine.runs.finetune import create_evaluations, create_point, points
 from probedeck.errors import ProbedeckError
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import RunFolder

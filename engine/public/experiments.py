@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.render.chart import chart_across
+from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.public.stored import Run

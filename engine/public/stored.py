@@ -6,9 +6,9 @@ from typing import Any
 
 from tinydb import TinyDB
 
+from probedeck.engine.analysis import export
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
-from probedeck.engine.analysis.export import tidy
 from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
@@ -20,11 +20,10 @@ from probedeck.engine.public.values import (
     settings_of,
     where_of,
 )
-from probedeck.engine.runs import export_format, reextraction
-from probedeck.engine.runs.finding import find_run, open_results, with_parts
+from probedeck.engine.runs import reextraction
+from probedeck.engine.runs.finding import find_run, open_results, summary, with_parts
+from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import apply_reextraction
-from probedeck.engine.runs.summary import summary
 from probedeck.engine.services.runs import wait
 from probedeck.engine.services.secondreading import read_again
 from probedeck.errors import InputError, warn_user
@@ -146,7 +145,7 @@ class Run:
         import pandas
 
         results = self._results()
-        rows = tidy([results], level) if level else export_format.flattened(results, results.rows)
+        rows = export.tidy([results], level) if level else export.flattened(results, results.rows)
         frame = pandas.DataFrame(rows)
         is_ours = level in (None, "item") and {type(row.get("correct")) for row in rows} <= {
             bool,

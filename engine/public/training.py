@@ -10,7 +10,7 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.public.stored import Run
 from probedeck.engine.public.values import StorePath, names_of, settings_of, typed, where_of
-from probedeck.engine.runs.probes import Probe
+from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
 from probedeck.errors import InputError, ProbedeckError

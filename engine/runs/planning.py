@@ -10,7 +10,6 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import CHAT_TOKENS, FOR_PASSAGES, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
-from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_RECORDS
@@ -145,7 +144,7 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     golds = {key: (docs[key]["options"], docs[key]["gold"]) for key in order if selection.balance}
     if any(gold is None for _, gold in golds.values()):
         raise InputError("These items have no gold to balance. Leave out --balance.")
-    if item_by := Measures(results).item_by:
+    if item_by := old.source and old.source.parse().get("item_by"):
         columns = {key: columns_of(docs[key]) for key in order}
         order = list(whole_items(columns, item_by, selection.sample, strata, golds))
     else:

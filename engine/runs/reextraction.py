@@ -1,22 +1,106 @@
-"""Rules that were fixed for one run: keeping them, and passing them on to its study."""
+"""Reading a run's outputs again by other rules, and passing its own fixes on to its study."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from probedeck.engine.extraction import Extractor
+from probedeck.engine.extraction.scoring import RULES, suffices
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import (
-    Reextraction,
-    apply_reextraction,
-    check_scoring,
-    preview_reextraction,
-)
-from probedeck.errors import InputError
+from probedeck.engine.runs.results import Results, Row, combined, is_right
+from probedeck.engine.runs.review import append
+from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.editing import save_rules
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import BUILT_IN, load_rules
+from probedeck.store.files import Doc, timestamp
 from probedeck.store.store import Store
+from probedeck.version import __version__
+
+
+@dataclass
+class Reextraction:
+    rules: Rules
+    changes: list[tuple[Row, Doc]]
+    """Each row that the rules read differently, with the new reading."""
+    rows: Sequence[Row] = ()
+    """All of the run's."""
+    opinions: Doc = field(default_factory=dict)
+    """A second `reader` and its `answers`, if they are to replace the run's."""
+    fixed: bool = False
+    note: str = ""
+
+    def changed_rows(self) -> list[tuple[Row, Doc]]:
+        """Each row whose answer changes, overrides aside, with its new reading."""
+        ruled = dict(self.changes)
+        given = {(item, n): each for item, n, each in self.opinions.get("answers", ())}
+        changed = []
+        for row in self.rows if self.opinions else ruled:
+            opinion = given.get(row.slot) if self.opinions else row.opinion
+            reading = combined(ruled.get(row, row.ruled), opinion)
+            if reading["answer"] != row.reading["answer"]:
+                changed.append((row, reading))
+        return changed
+
+    def changed_answers(self) -> list[Doc]:
+        return [
+            {
+                "id": row.doc["id"],
+                "repeat": row.doc["repeat"],
+                "output": row.doc.get("output"),
+                "before": row.reading["answer"],
+                "after": reading["answer"],
+                "rule": reading["rule"],
+                "overridden": row.override is not None,
+            }
+            for row, reading in self.changed_rows()
+        ]
+
+
+def check_scoring(results: Results, rule: str) -> None:
+    if rule not in RULES:
+        raise InputError(f"Unknown scoring rule {rule!r}. {suggest(rule, RULES)}")
+    if not all(suffices(row.doc, rule) for row in results.rows if "error" not in row.doc):
+        raise InputError(
+            f"These records hold too little for --scoring {rule}. `probedeck rerun "
+            f"{results.folder.id} --model MODEL --scoring {rule}` asks for what is lacking, if the "
+            "items have options."
+        )
+
+
+def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
+    if results.state.live:
+        raise InputError("This run is still going. Pause it, or wait for it, and then re-extract.")
+    rules = rules.for_items(row.item for row in results.rows)
+    extractor = Extractor(rules)
+    readings = (
+        (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
+    )
+    changes = [(row, new) for row, new in readings if new != row.ruled]
+    return Reextraction(rules, changes, results.rows, note=_regraded(results, rules.match))
+
+
+def _regraded(results: Results, match: str) -> str:
+    """Another match changes what is right, and no answer."""
+    if match == results.extractor.rules.match:
+        return ""
+    changed = sum(
+        is_right(row.doc, row.answer or "", match) != (row.verdict == "correct")
+        for row in results.rows
+        if row.verdict in ("correct", "wrong")
+    )
+    return f"The match of free text becomes {match}, by which {changed:,} verdicts change."
+
+
+def apply_reextraction(results: Results, plan: Reextraction) -> None:
+    if plan.changes or (plan.rules, plan.fixed) != (results.extractor.rules, results.rules_fixed):
+        document = {"time": timestamp(), "probedeck": __version__, **plan.rules.stored()}
+        changes = [(*row.slot, reading) for row, reading in plan.changes]
+        document |= {"fixed": True} if plan.fixed else {}
+        append(results, "readings", {**document, "changes": changes})
+    if plan.opinions and (plan.opinions["reader"] or results.reader):
+        append(results, "opinions", {"time": timestamp(), **plan.opinions})
 
 
 def preview_fix(results: Results, rules: Rules) -> Reextraction:

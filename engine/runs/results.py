@@ -6,9 +6,10 @@ from functools import cached_property
 
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import READER, spec_of
+from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
-from probedeck.engine.runs.grading import is_right
-from probedeck.engine.runs.integrity import whole_items
+from probedeck.errors import StoreError
+from probedeck.prompts.golds import golds_of, is_near, norm
 from probedeck.prompts.item import Factors, Item, Value, levels_of
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
@@ -259,3 +260,29 @@ class Results:
         where = {stored_heading(name, levels): wanted for name, wanted in where.items()}
         resolved = resolve_where(where, levels)
         return [row for row in self.rows if matches(row.columns, resolved)]
+
+
+def same_text(one: str, other: str, match: str) -> bool:
+    return exact_match(one, other) if match == "exact" else norm(one) == norm(other)
+
+
+def is_right(record: Doc, answer: str, match: str) -> bool:
+    if answer == record["gold"] or record["options"]:
+        return answer in golds_of(record)
+    if record.get("kind") == "number":
+        tolerance = record.get("details", {}).get("tolerance", "0")
+        return any(is_near(answer, gold, tolerance) for gold in golds_of(record))
+    return any(same_text(answer, gold, match) for gold in golds_of(record))
+
+
+def whole_items(run: RunFolder) -> list[Doc]:
+    """The items, or a finetune's examples. They are written once, so any shortfall is damage."""
+    table, path, spec = run.table("items"), run.table_path("items"), spec_of(run)
+    items, asked = table.after(), run.saved_state().items
+    is_short = spec.kind == "run" and len(items) * spec.settings.repeats < asked
+    if is_short or (path.exists() and table.size != path.stat().st_size):
+        raise StoreError(
+            f"{path} has lost all but {len(items):,} of its items. Restore it from a backup, or "
+            "run the study again, which takes what was answered from the cache."
+        )
+    return items

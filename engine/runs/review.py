@@ -1,20 +1,18 @@
-"""Correcting decisions: overrides and their undoing, and re-extraction."""
+"""Reviewing decisions: which to look at, in groups of like outputs, and overriding them."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.extraction.scoring import RULES, suffices
-from probedeck.engine.runs.grading import is_right
-from probedeck.engine.runs.results import Results, Row, combined
+from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.golds import value_of
-from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.selection import shuffle_key
 from probedeck.prompts.values.numerals import spell_number
 from probedeck.store.files import Doc, timestamp
 from probedeck.store.run import TableName
-from probedeck.version import __version__
 
 
 def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc:
@@ -22,7 +20,7 @@ def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc
     return {"key": secrets.token_hex(6), "time": timestamp(), "note": note, "answers": answers}
 
 
-def _append(results: Results, table: TableName, document: Doc) -> None:
+def append(results: Results, table: TableName, document: Doc) -> None:
     with results.folder.table(table, writable=True) as database:
         database.insert(document)
     results.refresh()
@@ -30,13 +28,11 @@ def _append(results: Results, table: TableName, document: Doc) -> None:
 
 def override(results: Results, answers: Sequence[tuple[Row, str | None]], note: str = "") -> None:
     """Fix these rows' answers. Giving the extractor's own answer accepts it."""
-    _append(
-        results, "overrides", new_action([(*row.slot, answer) for row, answer in answers], note)
-    )
+    append(results, "overrides", new_action([(*row.slot, answer) for row, answer in answers], note))
 
 
 def clear(results: Results, rows: Sequence[Row]) -> None:
-    _append(results, "overrides", new_action([], "") | {"cleared": [row.slot for row in rows]})
+    append(results, "overrides", new_action([], "") | {"cleared": [row.slot for row in rows]})
 
 
 def undo(results: Results) -> int:
@@ -45,7 +41,7 @@ def undo(results: Results) -> int:
     if not results.actions:
         return 0
     last = results.actions[-1]
-    _append(results, "overrides", {"time": timestamp(), "undo": last["key"]})
+    append(results, "overrides", {"time": timestamp(), "undo": last["key"]})
     return len(last["answers"]) + len(last.get("cleared", ()))
 
 
@@ -82,89 +78,93 @@ def parse_answer(row: Row, text: str) -> str | None:
     return spell_number(value)
 
 
-@dataclass
-class Reextraction:
-    rules: Rules
-    changes: list[tuple[Row, Doc]]
-    """Each row that the rules read differently, with the new reading."""
-    rows: Sequence[Row] = ()
-    """All of the run's."""
-    opinions: Doc = field(default_factory=dict)
-    """A second `reader` and its `answers`, if they are to replace the run's."""
-    fixed: bool = False
-    note: str = ""
-
-    def changed_rows(self) -> list[tuple[Row, Doc]]:
-        """Each row whose answer changes, overrides aside, with its new reading."""
-        ruled = dict(self.changes)
-        given = {(item, n): each for item, n, each in self.opinions.get("answers", ())}
-        changed = []
-        for row in self.rows if self.opinions else ruled:
-            opinion = given.get(row.slot) if self.opinions else row.opinion
-            reading = combined(ruled.get(row, row.ruled), opinion)
-            if reading["answer"] != row.reading["answer"]:
-                changed.append((row, reading))
-        return changed
-
-    def changed_answers(self) -> list[Doc]:
-        return [
-            {
-                "id": row.doc["id"],
-                "repeat": row.doc["repeat"],
-                "output": row.doc.get("output"),
-                "before": row.reading["answer"],
-                "after": reading["answer"],
-                "rule": reading["rule"],
-                "overridden": row.override is not None,
-            }
-            for row, reading in self.changed_rows()
-        ]
-
-
-def check_scoring(results: Results, rule: str) -> None:
-    if rule not in RULES:
-        raise InputError(f"Unknown scoring rule {rule!r}. {suggest(rule, RULES)}")
-    if not all(suffices(row.doc, rule) for row in results.rows if "error" not in row.doc):
-        raise InputError(
-            f"These records hold too little for --scoring {rule}. `probedeck rerun "
-            f"{results.folder.id} --model MODEL --scoring {rule}` asks for what is lacking, if the "
-            "items have options."
-        )
-
-
 def doubtful(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.reading["doubtful"] and not row.override]
 
 
-def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
-    if results.state.live:
-        raise InputError("This run is still going. Pause it, or wait for it, and then re-extract.")
-    rules = rules.for_items(row.item for row in results.rows)
-    extractor = Extractor(rules)
-    readings = (
-        (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
-    )
-    changes = [(row, new) for row, new in readings if new != row.ruled]
-    return Reextraction(rules, changes, results.rows, note=_regraded(results, rules.match))
+AUDIT_NOTE = "audit"
 
 
-def _regraded(results: Results, match: str) -> str:
-    """Another match changes what is right, and no answer."""
-    if match == results.extractor.rules.match:
-        return ""
-    changed = sum(
-        is_right(row.doc, row.answer or "", match) != (row.verdict == "correct")
+def audit_order(results: Results) -> list[Row]:
+    """The decisions that were not doubtful, in a fixed random order.
+
+    Unlike the rules', a second reader's "no answer" is a claim that can be wrong."""
+    sure = [
+        row
         for row in results.rows
-        if row.verdict in ("correct", "wrong")
+        if (row.reading["answer"] is not None or row.by_reader) and not row.reading["doubtful"]
+    ]
+    return sorted(sure, key=lambda row: shuffle_key(0, ("audit", row.slot)))
+
+
+_WORD = re.compile(r"\w+")
+_SLOT_NAMES = "XYZWVUTS"
+
+
+def _symbol(role: int) -> str:
+    return _SLOT_NAMES[role : role + 1] or str(role)
+
+
+@dataclass
+class Group:
+    shape: str
+    rule: str
+    rows: list[Row] = field(default_factory=list)
+    roles: list[list[str]] = field(default_factory=list)
+    """For each row, its options in the order of the shape's X, Y, …, which is how a correction
+    of one row carries over to the others."""
+
+    def symbol(self, example: Row, option: str) -> str:
+        """What stands for this option of the row in the shape, if the shape has it."""
+        symbol = _symbol(self.roles[self.rows.index(example)].index(option)) if self.roles else ""
+        return f"⟨{symbol}⟩" if symbol and f"⟨{symbol}" in self.shape else ""
+
+    def corrected(self, example: Row, answer: str | None) -> list[tuple[Row, str | None]]:
+        if answer is None or not example.doc["options"]:
+            return [(row, answer) for row in self.rows]
+        role = self.roles[self.rows.index(example)].index(answer)
+        return [(row, roles[role]) for row, roles in zip(self.rows, self.roles, strict=True)]
+
+
+def group_by_shape(rows: Sequence[Row], run: Sequence[Row], extractor: Extractor) -> list[Group]:
+    """Largest group first. A word is an item's own unless every prompt in the `run` has it."""
+    spread = run[:: max(1, len(run) // 300)]
+    vocabularies = [set(_WORD.findall(row.doc["prompt"])) for row in spread]
+    shared = set.intersection(*vocabularies) if vocabularies else set()
+    groups: dict[tuple[object, ...], Group] = {}
+    for row in rows:
+        shape, roles = _shape(row, shared, extractor)
+        answer, rule = row.reading["answer"], row.reading["rule"]
+        key = shape, rule, len(roles), roles.index(answer) if answer in roles else answer
+        group = groups.setdefault(key, Group(shape, rule))
+        group.rows.append(row)
+        group.roles.append(roles)
+    return sorted(groups.values(), key=lambda group: -len(group.rows))
+
+
+def _shape(row: Row, shared: set[str], extractor: Extractor) -> tuple[str, list[str]]:
+    options: list[str] = row.doc["options"]
+    if "output" not in row.doc:
+        return row.doc.get("error", "⟨scores⟩"), options
+    text = extractor.without_echo(row.item, row.doc["output"])
+    prefix = "⟨prompt⟩" if len(text) < len(row.doc["output"]) else ""
+    own = set(_WORD.findall(row.doc["prompt"])) - shared
+    roles: list[str] = []
+
+    def mask(match: re.Match[str]) -> str:
+        word = match[0]
+        started = [option for option in options if option.startswith(word)]
+        cut_off = word not in options and len(started) == 1 and match.end() == len(text)
+        if word in options or cut_off:
+            option = started[0] if cut_off else word
+            if option not in roles:
+                roles.append(option)
+            return f"⟨{_symbol(roles.index(option))}{'…' if cut_off else ''}⟩"
+        return "⟨·⟩" if word in own else word
+
+    longest_first = sorted(options, key=len, reverse=True)
+    pattern = "|".join(
+        [*(rf"(?<!\w){re.escape(option)}(?!\w)" for option in longest_first), r"\w+"]
     )
-    return f"The match of free text becomes {match}, by which {changed:,} verdicts change."
-
-
-def apply_reextraction(results: Results, plan: Reextraction) -> None:
-    if plan.changes or (plan.rules, plan.fixed) != (results.extractor.rules, results.rules_fixed):
-        document = {"time": timestamp(), "probedeck": __version__, **plan.rules.stored()}
-        changes = [(*row.slot, reading) for row, reading in plan.changes]
-        document |= {"fixed": True} if plan.fixed else {}
-        _append(results, "readings", {**document, "changes": changes})
-    if plan.opinions and (plan.opinions["reader"] or results.reader):
-        _append(results, "opinions", {"time": timestamp(), **plan.opinions})
+    shape = re.sub(r"(?:⟨·⟩ )+⟨·⟩", "⟨·⟩", re.sub(pattern, mask, text))
+    return prefix + shape, roles + [option for option in options if option not in roles]

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin, RunSpec
-from probedeck.engine.runs.grading import same_text
 from probedeck.engine.runs.planning import Plan
-from probedeck.engine.runs.results import Results, Row, is_unsettled
-from probedeck.engine.runs.review import Reextraction
+from probedeck.engine.runs.reextraction import Reextraction
+from probedeck.engine.runs.results import Results, Row, is_unsettled, same_text
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item

@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 
 from probedeck.engine.backends.api.providers import PROVIDERS
 from probedeck.engine.backends.devices import devices, gibibytes
-from probedeck.engine.runs.integrity import whole_items
-from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.results import Results, whole_items
 from probedeck.errors import StoreError
 from probedeck.store.files import is_locked, take_lock
 from probedeck.store.store import Store

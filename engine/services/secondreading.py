@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.reextraction import Reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import Reextraction
 from probedeck.engine.runs.secondreader import plan_reader, rows_to_read, with_opinions
 from probedeck.engine.services import runs
 from probedeck.engine.services.launch import Approve, launch

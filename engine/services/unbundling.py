@@ -3,14 +3,13 @@
 from collections import deque
 from pathlib import Path
 
+from probedeck.engine.analysis.export import record_lines
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import bias
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.export_format import json_lines
-from probedeck.engine.runs.finding import experiments
+from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.summary import summary
 from probedeck.errors import warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Item
@@ -48,7 +47,7 @@ def _try_out(run: RunFolder) -> None:
         if len(results.rows) < results.state.completed + results.state.errors:
             raise EOFError(run.id)
         report(results, usual_grouping(results, None)).render("markdown")
-        deque(json_lines(results, results.rows), maxlen=0)
+        deque(record_lines([(results, results.rows)], "jsonl"), maxlen=0)
         deque(map(results.decision, results.rows), maxlen=0)
         deque(map(Item.from_doc, results.items), maxlen=0)
         bias(results)

@@ -7,9 +7,15 @@ from pathlib import Path
 
 from probedeck.engine.analysis import rewording
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.compare import Pair, answered_pairs, pair_up, paired_counts
 from probedeck.engine.analysis.groups import Tally, grouped
-from probedeck.engine.analysis.pairing import Paired, change_columns
+from probedeck.engine.analysis.pairing import (
+    Pair,
+    Paired,
+    answered_pairs,
+    change_columns,
+    pair_up,
+    paired_counts,
+)
 from probedeck.engine.analysis.render.table import (
     Table,
     column,

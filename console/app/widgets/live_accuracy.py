@@ -8,8 +8,8 @@ from rich.text import Text
 from probedeck.console.app.widgets.record_text import cell
 from probedeck.console.text import accuracy_bar, one_line
 from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
-from probedeck.engine.analysis.means import Mean, mean_by_item
 from probedeck.engine.analysis.report import chance_level
+from probedeck.engine.analysis.stats import Mean, mean_by_item
 from probedeck.engine.measures.observations import ACCURACY, Measure, Observation
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import levels_of, spell

@@ -9,13 +9,12 @@ from probedeck.console.app.widgets import record_columns
 from probedeck.console.app.widgets.live_accuracy import Tallies
 from probedeck.console.app.widgets.record_text import MARKS, cell
 from probedeck.console.plots import whiskers
-from probedeck.console.surprisal import coloured
 from probedeck.console.text import accuracy_bar, one_line
+from probedeck.console.views import coloured
 from probedeck.engine.analysis.groups import Key, Tally, key_of
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Observation
-from probedeck.engine.runs.conditions import AcrossConditions
+from probedeck.engine.measures.observations import AcrossConditions, Observation
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import spell
 

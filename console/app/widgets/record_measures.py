@@ -6,11 +6,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from probedeck.console.surprisal import Interlinear, legend
 from probedeck.console.text import one_line, plain
+from probedeck.console.views import Interlinear, legend
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure, spelled
-from probedeck.engine.runs.conditions import AcrossConditions
+from probedeck.engine.measures.observations import AcrossConditions, Measure, spelled
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell

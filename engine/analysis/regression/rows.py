@@ -9,9 +9,8 @@ from typing import Any
 
 from probedeck.engine.analysis.report import title_of
 from probedeck.engine.core.model import distinct_labels
-from probedeck.engine.measures.catalogue import Measures, beside
-from probedeck.engine.measures.observations import Measure
-from probedeck.engine.runs.conditions import AcrossConditions
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import AcrossConditions, Measure, beside
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from probedeck.engine.analysis.groups import grouped
+from probedeck.engine.analysis.groups import Headings, grouped
 from probedeck.engine.analysis.regression.formula import MOST_TERMS, parse_formula
-from probedeck.engine.analysis.regression.headings import Headings
 from probedeck.engine.analysis.regression.rows import Source, observe
 from probedeck.engine.analysis.render.table import Table, column, decimal, p_value
 from probedeck.engine.analysis.report import answered, cluster_of, sign, title_of

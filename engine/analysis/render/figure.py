@@ -9,7 +9,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.analysis.render.chart import Chart, Mark, chart_of, short_number
+from probedeck.engine.analysis.charts import chart_of
+from probedeck.engine.analysis.render.chart import Chart, Mark, short_number
 from probedeck.engine.analysis.render.table import Table, one_line
 from probedeck.errors import FileWarning, InputError
 from probedeck.saving import save

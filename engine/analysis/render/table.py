@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from probedeck.engine.analysis.render import latex
-from probedeck.engine.runs.export_format import csv_lines
+from probedeck.engine.runs.export_format import csv_lines, record_cell
 from probedeck.prompts.item import spell
 from probedeck.store.files import Doc
 
@@ -102,7 +102,7 @@ def _csv(table: Table) -> str:
     extras = {name: text for name, text in extras.items() if text}
     header = ["_".join(part for part in each.path if part != "factors") for each in table.columns]
     rows = [[*(each.value(row) for each in table.columns), *extras.values()] for row in table.rows]
-    return "".join(csv_lines([[*header, *extras], *rows]))
+    return "".join(csv_lines([[*header, *extras], *rows], record_cell))
 
 
 def _latex(table: Table) -> str:

@@ -10,8 +10,9 @@ from pathlib import Path
 import jinja2
 
 from probedeck.engine.analysis.across import run_labels, side_by_side, wide
+from probedeck.engine.analysis.charts import chart_of
 from probedeck.engine.analysis.groups import natural_order
-from probedeck.engine.analysis.render.chart import Chart, chart_of
+from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods

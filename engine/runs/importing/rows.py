@@ -8,7 +8,7 @@ from probedeck.engine.core.records import ResponseFields
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export_format import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
-from probedeck.engine.runs.grading import same_text
+from probedeck.engine.runs.results import same_text
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, item_id, spell
 from probedeck.prompts.passages import is_scored

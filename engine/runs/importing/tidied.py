@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from probedeck.engine.analysis.export import FORMULA
+from probedeck.engine.runs.export_format import FORMULA
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Table

@@ -15,8 +15,8 @@ from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction
 from probedeck.engine.runs.finding import described
+from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import Reextraction, apply_reextraction
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
 from probedeck.prompts.files.source import Source

@@ -17,11 +17,11 @@ from probedeck.console.app.widgets.search import search_form
 from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
-from probedeck.engine.analysis.audit import AUDIT_NOTE, audit_order, describe_audits
+from probedeck.engine.analysis.report import describe_audits
 from probedeck.engine.analysis.search import Test
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.runs.shapes import Group, group_by_shape
+from probedeck.engine.runs.review import AUDIT_NOTE, Group, audit_order, group_by_shape
 from probedeck.errors import ProbedeckError
 
 AUDIT_SIZE = 500

@@ -22,8 +22,8 @@ from probedeck.console.app.widgets.search import search_form
 from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain, plural
-from probedeck.engine.analysis.alignment import Line, align, disagree
 from probedeck.engine.analysis.groups import Tally
+from probedeck.engine.analysis.pairing import Line, align, disagree
 from probedeck.engine.analysis.search import Test
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.results import Results, Row
