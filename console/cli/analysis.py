@@ -7,11 +7,11 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import show_table
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.measure_tables import usual_grouping
 from probedeck.engine.analysis.regression.rows import open_source
 from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress, regress_formula
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.strategies import bias, heuristics
-from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_names, parse_where

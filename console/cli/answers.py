@@ -9,12 +9,12 @@ from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import print_json, say, show, show_table, write
 from probedeck.console.cli.studies import add_stated, stated_of
 from probedeck.console.text import one_line
-from probedeck.engine.analysis import export
+from probedeck.engine.analysis.audit import audit_order
 from probedeck.engine.analysis.render.table import Table, column, count
-from probedeck.engine.runs import export_format, review
-from probedeck.engine.runs.finding import summary
+from probedeck.engine.runs import export, review, tidy
 from probedeck.engine.runs.importing.importer import extract_file, import_file
-from probedeck.engine.runs.review import audit_order, group_by_shape
+from probedeck.engine.runs.shapes import group_by_shape
+from probedeck.engine.runs.summary import summary
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
 from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules, load_study
@@ -135,7 +135,7 @@ def review_command(parser: ArgumentParser) -> Action:
         chosen = dict.fromkeys(row for row in selected if row.by_reader or not arguments.reader)
         if arguments.audit:
             sampled = [row for row in audit_order(results) if row in chosen][: arguments.audit]
-            rows = [export_format.exported(results, row) for row in sampled]
+            rows = [export.exported(results, row) for row in sampled]
             table = Table(
                 "Decisions to audit", [column(k) for k in ("id", "answer", "output")], rows
             )
@@ -165,7 +165,7 @@ def export_command(parser: ArgumentParser) -> Action:
     """Write runs' records, in a form that import reads back whole, or with --level as a tidy
     table for R or pandas."""
     shared.add_runs(parser)
-    parser.add_argument("--level", choices=list(export.LEVELS), help="a row for each of these")
+    parser.add_argument("--level", choices=list(tidy.LEVELS), help="a row for each of these")
     shared.add_where(parser)
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
@@ -175,13 +175,13 @@ def export_command(parser: ArgumentParser) -> Action:
     def act(arguments: Namespace) -> None:
         opened = shared.open_all(arguments)
         path, where = arguments.output, parse_where(arguments.where)
-        form = arguments.format or export.format_of(path)
+        form = arguments.format or tidy.format_of(path)
         if arguments.level:
-            rows = export.tidy(opened, arguments.level, where)
-            size, lines = len(rows), export.lines(rows, form)
+            rows = tidy.tidy(opened, arguments.level, where)
+            size, lines = len(rows), tidy.lines(rows, form)
         else:
             chosen = [(results, results.where(where)) for results in opened]
-            size, lines = sum(len(own) for _, own in chosen), export.record_lines(chosen, form)
+            size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)
         write(lines, path)
         if path and str(path) != "-":
             what = "rows" if arguments.level else "records"

@@ -12,7 +12,7 @@ from probedeck.console.cli.following import follow
 from probedeck.console.cli.output import draw, say, show, show_table
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.charts import chart_across
+from probedeck.engine.analysis.render.chart import chart_across
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.papers import paper

@@ -10,8 +10,8 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.following import meter
 from probedeck.console.cli.output import draw, print_json, say, show
 from probedeck.console.text import draw_table, one_line, visible
-from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
+from probedeck.engine.analysis.tally import key_of, natural_order
 from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus

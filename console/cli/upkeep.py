@@ -10,8 +10,9 @@ from probedeck.console.cli.output import confirm, say, show, show_table
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.core.outcome import NOT_RUN
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.finding import summary, with_parts
-from probedeck.engine.runs.finetune import points
+from probedeck.engine.runs.finding import with_parts
+from probedeck.engine.runs.probes import points
+from probedeck.engine.runs.summary import summary
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.doctor import examine
 from probedeck.engine.services.exercise import exercise

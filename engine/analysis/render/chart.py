@@ -1,7 +1,7 @@
 """What a figure shows, apart from how it is drawn: on paper, or in a terminal."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Mark(NamedTuple):
@@ -65,3 +65,10 @@ def short_number(number: float) -> str:
         if abs(number) >= size:
             return f"{number / size:.3g}{suffix}"
     return f"{number:.3g}"
+
+
+def chart_across(*arguments: Any) -> Any:
+    """Until the commands import it from its new home."""
+    from probedeck.engine.analysis import charts
+
+    return charts.chart_across(*arguments)
