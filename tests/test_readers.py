@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probedeck.console.cli import main, trying
+from probedeck.console.cli import main, try_prompts
 from probedeck.engine.backends.api.billing import Price, read_prices, user_prices_path
 from probedeck.engine.papers import frequency
 from probedeck.engine.services.unbundling import unbundle
@@ -366,8 +366,10 @@ def test_levels_that_look_alike_are_pointed_out(tmp_path, level):
 def drafted(tmp_path, john_study, monkeypatch, server):
     def read(content):
         texts = []
-        monkeypatch.setattr(trying.Workbench, "robustness", lambda _, d: texts.append(d.prompt))
-        monkeypatch.setattr(trying, "show_table", lambda *_: None)
+        monkeypatch.setattr(
+            try_prompts.Workbench, "robustness", lambda _, d: texts.append(d.prompt)
+        )
+        monkeypatch.setattr(try_prompts, "show_table", lambda *_: None)
         draft = write(tmp_path, {"draft.txt": content}) / "draft.txt"
         words = ["variants", john_study(), "--model", "openai:m", "--draft", draft]
         words += ["--base-url", server.url, "--store", tmp_path / "store"]

@@ -16,16 +16,16 @@ from probedeck.version import __version__
 
 # Each command's module loads only when it is used, so that the console starts at once.
 COMMANDS = {
-    "studies": ("new", "check", "items", "splits", "frequency"),
-    "running": ("run", "rerun", "runs", "resume", "wait", "pause", "cancel", "engine"),
-    "trying": ("try", "variants", "tokens"),
-    "answers": ("import", "extract", "override", "review", "export"),
+    "write_studies": ("new", "check", "items", "splits", "frequency"),
+    "run_models": ("run", "rerun", "runs", "resume", "wait", "pause", "cancel", "engine"),
+    "try_prompts": ("try", "variants", "tokens"),
+    "review_answers": ("import", "extract", "override", "review", "export"),
     "reextracting": ("reextract",),
-    "analysis": ("report", "compare", "heuristics", "bias", "regress"),
+    "analyse_results": ("report", "compare", "heuristics", "bias", "regress"),
     "measures": ("surprisal", "correlate"),
     "results": ("table", "figure", "writeup", "paper"),
     "training": ("finetune", "history", "grid"),
-    "upkeep": ("name", "delete", "prune", "bundle", "unbundle", "fit", "doctor"),
+    "manage_runs": ("name", "delete", "prune", "bundle", "unbundle", "fit", "doctor"),
 }
 _MODULES = {command: module for module, commands in COMMANDS.items() for command in commands}
 _TAKES_VALUE = ("--store", "--model", "--template", "--data", "--encoding")

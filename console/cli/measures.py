@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
-from probedeck.console.cli.analysis import add_measure
+from probedeck.console.cli.analyse_results import add_measure
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import follow, show_run
 from probedeck.console.cli.output import draw, say, show_table, write
+from probedeck.console.cli.waiting import follow, show_run
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.charts import scatter_chart

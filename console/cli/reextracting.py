@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import follow
 from probedeck.console.cli.output import confirm, print_json, say, show
+from probedeck.console.cli.waiting import follow
 from probedeck.console.text import one_line, plural
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, secondreader

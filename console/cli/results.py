@@ -5,11 +5,11 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
-from probedeck.console.cli.analysis import add_measure
+from probedeck.console.cli.analyse_results import add_measure
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.experiments import add_experiment, begin, models_of
-from probedeck.console.cli.following import follow
 from probedeck.console.cli.output import draw, say, show, show_table
+from probedeck.console.cli.waiting import follow
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.render.chart import chart_across

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.experiments import add_experiment, begin
-from probedeck.console.cli.following import follow_whole, see_through
 from probedeck.console.cli.output import say, show, show_table
-from probedeck.console.cli.studies import add_condition
+from probedeck.console.cli.waiting import follow_whole, see_through
+from probedeck.console.cli.write_studies import add_condition
 from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.render.table import FORMATS
 from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES

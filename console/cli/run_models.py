@@ -8,8 +8,8 @@ from datetime import datetime
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.experiments import add_experiment, begin
-from probedeck.console.cli.following import follow_whole, see_through, show_run, show_runs
 from probedeck.console.cli.output import say, show, show_table
+from probedeck.console.cli.waiting import follow_whole, see_through, show_run, show_runs
 from probedeck.console.text import short_path
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import meter
 from probedeck.console.cli.output import draw, print_json, say, show
+from probedeck.console.cli.waiting import meter
 from probedeck.console.text import draw_table, one_line, visible
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
 from probedeck.engine.analysis.tally import key_of, natural_order

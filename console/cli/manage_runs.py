@@ -5,8 +5,8 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import confirm, say, show, show_table
+from probedeck.console.cli.waiting import show_run
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.core.outcome import NOT_RUN
 from probedeck.engine.core.spec import spec_of

@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
-from probedeck.console.cli.analysis import add_measure
+from probedeck.console.cli.analyse_results import add_measure
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import meter
 from probedeck.console.cli.output import draw, print_json, say, show_table
+from probedeck.console.cli.waiting import meter
 from probedeck.console.text import plural
 from probedeck.console.views import draw_tokens
 from probedeck.engine.services import lint

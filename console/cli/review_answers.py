@@ -5,9 +5,9 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.following import show_run
 from probedeck.console.cli.output import print_json, say, show, show_table, write
-from probedeck.console.cli.studies import add_stated, stated_of
+from probedeck.console.cli.waiting import show_run
+from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line
 from probedeck.engine.analysis.audit import audit_order
 from probedeck.engine.analysis.render.table import Table, column, count
