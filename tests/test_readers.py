@@ -231,7 +231,7 @@ C4 = "".join(json.dumps({"text": line}, ensure_ascii=False) + "\n" for line in P
 
 
 def counted(folder, content):
-    counts = frequency.count_control([write(folder, {"corpus": content}) / "corpus"]).to_doc()
+    counts = frequency.count_control([write(folder, {"corpus": content}) / "corpus"])
     return counts["sentences"], counts["subject"], counts["object"]
 
 

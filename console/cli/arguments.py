@@ -72,9 +72,21 @@ def add_where(parser: ArgumentParser, flag: str = "--where") -> None:
     )
 
 
+def add_names(parser: _ActionsContainer, flag: str, meaning: str, **options: Any) -> None:
+    parser.add_argument(flag, type=parse_names, metavar="F,F…", help=meaning, **options)
+
+
+def add_measure(parser: ArgumentParser) -> None:
+    parser.add_argument("--measure", metavar="NAME", help="or a formula; default: the study's")
+
+
+def add_detach(parser: ArgumentParser) -> None:
+    parser.add_argument("--detach", action="store_true", help="return once it is queued")
+
+
 def add_table(parser: ArgumentParser, by: bool = True) -> None:
     if by:
-        parser.add_argument("--by", type=parse_names, metavar="F,F…", help="group by these factors")
+        add_names(parser, "--by", "group by these factors")
     add_where(parser)
     parser.add_argument("--format", choices=FORMATS, help="print the table for a document")
 

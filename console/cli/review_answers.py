@@ -1,63 +1,46 @@
-"""Commands that bring outputs in, read and correct their answers, and send them out."""
+"""Commands that read answers from outputs, and correct them."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import print_json, say, show, show_table, write
-from probedeck.console.cli.waiting import show_run
+from probedeck.console.cli.output import (
+    confirm,
+    print_json,
+    say,
+    show,
+    show_table,
+)
+from probedeck.console.cli.waiting import follow
 from probedeck.console.cli.write_studies import add_stated, stated_of
-from probedeck.console.text import one_line
-from probedeck.engine.analysis.audit import audit_order
+from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.render.table import Table, column, count
-from probedeck.engine.runs import export, review, tidy
-from probedeck.engine.runs.importing.importer import extract_file, import_file
-from probedeck.engine.runs.shapes import group_by_shape
-from probedeck.engine.runs.summary import summary
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs import export, review, rulefixes, secondreader
+from probedeck.engine.runs.importing.importer import extract_file
+from probedeck.engine.runs.planning import fitted
+from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.review import audit_order, group_by_shape
+from probedeck.engine.runs.spending import estimate
+from probedeck.engine.services.secondreading import Unfinished, read_again
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules, load_study
+from probedeck.prompts.study.studyfile import (
+    asks_for_numbers,
+    load_rules,
+)
 from probedeck.store.store import Store
 
-
-def _add_roles(parser: ArgumentParser) -> None:
-    add_stated(parser)
-    parser.add_argument("--output-column", metavar="COLUMN", help="default: by its name")
-
-
-def import_command(parser: ArgumentParser) -> Action:
-    """Store outputs as runs, from tables, lm-eval's logged samples or Inspect's logs."""
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
-    parser.add_argument("--study", help="take ids, golds, and any missing prompts from this study")
-    parser.add_argument("--data", action="append", metavar="PATH", help="that study's data")
-    parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
-    _add_roles(parser)
-
-    def act(arguments: Namespace) -> None:
-        if arguments.data and not arguments.study:
-            raise InputError("--data names a study's data. Add --study, or leave it out.")
-        study = load_study(arguments.study, arguments.data) if arguments.study else None
-        store, stated = Store(arguments.store), stated_of(arguments)
-        made = import_file(store, arguments.files, study, arguments.dedupe, stated)
-        summaries = list(map(summary, made))
-        for run, each in zip(made, summaries, strict=True):
-            errors = [f"{each['errors']:,} rows are error records."] if each["errors"] else []
-            for warning in [*each["warnings"], *errors]:
-                say(f"warning: {each['model']}: {warning}")
-            if not arguments.json:
-                show_run(arguments, run)
-        if arguments.json:
-            print_json(summaries)
-
-    return act
+CHANGES_SHOWN = 15
 
 
 def extract_command(parser: ArgumentParser) -> Action:
-    """Read the answer from each row of a file, and store nothing."""
     parser.add_argument("file", type=Path, help="- is standard input")
     parser.add_argument("--study", help="use this study's [extraction] rules")
-    _add_roles(parser)
+    add_stated(parser, outputs=True)
 
     def act(arguments: Namespace) -> None:
         if arguments.study and asks_for_numbers(arguments.study):
@@ -72,7 +55,6 @@ def extract_command(parser: ArgumentParser) -> Action:
 
 
 def override_command(parser: ArgumentParser) -> Action:
-    """Correct one decision, or take a correction back."""
     shared.add_run(parser)
     parser.add_argument("item", nargs="?", help="an item's id, or the start of one")
     parser.add_argument("answer", nargs="?", help="an option, or `none` for no answer")
@@ -101,23 +83,16 @@ def override_command(parser: ArgumentParser) -> Action:
             review.override(results, [(row, answer)], arguments.note)
             if answer and answer.lower() == "none":
                 say(f"That is the option {answer}. For no answer at all, give --no-answer.")
-        changed = {
-            "run": results.folder.id,
-            "id": row.doc["id"],
-            "before": before,
-            "after": row.answer,
-        }
-        show(
-            arguments,
-            changed | {"override": row.override},
-            f"{row.doc['id']}: {before or 'none'} → {row.answer or 'none'}",
-        )
+        item, after = row.doc["id"], row.answer
+        changed = {"id": item, "before": before, "after": after, "override": row.override}
+        text = f"{item}: {before or 'none'} → {after or 'none'}"
+        show(arguments, {"run": results.folder.id} | changed, text)
 
     return act
 
 
 def review_command(parser: ArgumentParser) -> Action:
-    """List the doubtful decisions by shape, largest group first, or a sample to audit."""
+    """They are grouped by shape, largest group first."""
     shared.add_run(parser)
     shared.add_table(parser, by=False)
     parser.add_argument(
@@ -136,9 +111,8 @@ def review_command(parser: ArgumentParser) -> Action:
         if arguments.audit:
             sampled = [row for row in audit_order(results) if row in chosen][: arguments.audit]
             rows = [export.exported(results, row) for row in sampled]
-            table = Table(
-                "Decisions to audit", [column(k) for k in ("id", "answer", "output")], rows
-            )
+            columns = [column("id"), column("answer"), column("output")]
+            table = Table("Decisions to audit", columns, rows)
         else:
             doubtful = review.doubtful(list(chosen))
             rows = [
@@ -150,45 +124,110 @@ def review_command(parser: ArgumentParser) -> Action:
                 }
                 for g in group_by_shape(doubtful, results.rows, results.extractor)
             ]
-            table = Table(
-                "Doubtful decisions",
-                [column("records", count), column("rule"), column("shape")],
-                rows,
-                [] if rows else ["None is left. --audit N samples the others."],
-            )
+            columns = [column("records", count), column("rule"), column("shape")]
+            notes = [] if rows else ["None is left. --audit N samples the others."]
+            table = Table("Doubtful decisions", columns, rows, notes)
         show_table(arguments, table)
 
     return act
 
 
-def export_command(parser: ArgumentParser) -> Action:
-    """Write runs' records, in a form that import reads back whole, or with --level as a tidy
-    table for R or pandas."""
-    shared.add_runs(parser)
-    parser.add_argument("--level", choices=list(tidy.LEVELS), help="a row for each of these")
-    shared.add_where(parser)
+def reextract_command(parser: ArgumentParser) -> Action:
+    """It takes the study file's present rules. Overrides stay."""
+    shared.add_run(parser)
+    parser.add_argument("--study", help="take the [extraction] rules from this file instead")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     parser.add_argument(
-        "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
+        "--share", action="store_true", help="give this run's rules to its study and other runs"
     )
-    parser.add_argument("--output", type=Path, metavar="FILE")
+    parser.add_argument("--no-reader", action="store_true", help="drop a second reader's decisions")
+    parser.add_argument(
+        "--reader", metavar="MODEL", help="reads what the rules leave unread or doubtful"
+    )
+    shared.add_model_options(parser)
+    return _reextract
 
-    def act(arguments: Namespace) -> None:
-        opened = shared.open_all(arguments)
-        path, where = arguments.output, parse_where(arguments.where)
-        form = arguments.format or tidy.format_of(path)
-        if arguments.level:
-            rows = tidy.tidy(opened, arguments.level, where)
-            size, lines = len(rows), tidy.lines(rows, form)
-        else:
-            chosen = [(results, results.where(where)) for results in opened]
-            size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)
-        write(lines, path)
-        if path and str(path) != "-":
-            what = "rows" if arguments.level else "records"
-            show(
-                arguments,
-                {"output": str(path), "records": size},
-                f"Wrote {size:,} {what} to {path}.",
+
+def _reextract(arguments: Namespace) -> int:
+    if arguments.reader is None and _reader_settings(arguments) != Settings(""):
+        raise InputError("A model's options are for a second reader. Add --reader MODEL.")
+    reads = arguments.reader is not None
+    if reads and arguments.no_reader:
+        raise InputError("Give --reader or --no-reader, not both.")
+    if arguments.share and (reads or arguments.no_reader or arguments.study or arguments.scoring):
+        raise InputError("--share passes on the run's rules as they are. Give it alone.")
+    results = shared.open_results(arguments)
+    if arguments.share:
+        _share(arguments, results)
+        return 0
+    plan, status = rulefixes.preview_present(results, arguments.study, arguments.scoring), 0
+    outcome: dict[str, object] = {"run": results.folder.id, "applied": not arguments.dry_run}
+    if plan.note:
+        say(plan.note)
+    if arguments.no_reader:
+        plan = secondreader.without_opinions(plan)
+    elif reads:
+        outcome["to_read"] = _estimate(arguments, results, plan)
+    if reads and not arguments.dry_run:
+        statuses: list[int] = []
+        try:
+            plan = read_again(
+                Store(arguments.store),
+                results,
+                plan,
+                _reader_settings(arguments),
+                shared.approver(arguments),
+                lambda run: statuses.append(follow(arguments, [run])),
             )
+        except Unfinished:
+            say("No decision has changed. The same command takes up where the reader stopped.")
+            return max(statuses)
+        status, outcome["reader"] = max(statuses, default=0), plan.opinions.get("reader")
+        say(plan.note)
+    changes = plan.changed_answers()
+    if not arguments.json:
+        so_far = " by the rules alone" if reads and arguments.dry_run else ""
+        print(f"{len(changes):,} of {len(results.rows):,} answers change{so_far}.")
+        for each in changes[:CHANGES_SHOWN]:
+            ending = (each["output"] or "")[-60:]
+            change = " → ".join(each[key] or "none" for key in ("before", "after"))
+            print(one_line(f"  {each['id']}  {change}  {ending}"))
+    if not arguments.dry_run:
+        _confirm(arguments, bool(changes) or plan.rules.match != results.extractor.rules.match)
+        apply_reextraction(results, plan)
+    if arguments.json:
+        print_json(outcome | {"changed": len(changes), "changes": changes})
+    return status
 
-    return act
+
+def _reader_settings(arguments: Namespace) -> Settings:
+    """--scoring is about the run that is being read."""
+    unscored = Namespace(**vars(arguments) | {"scoring": None})
+    return shared.settings_of(unscored, model=arguments.reader or "")
+
+
+def _confirm(arguments: Namespace, matters: bool) -> None:
+    asks = matters and sys.stdin.isatty() and not arguments.json
+    confirm("Apply these changes?", arguments.yes or not asks)
+
+
+def _estimate(arguments: Namespace, results: Results, plan: Reextraction) -> int:
+    """Say what the reader would be sent, and return the number of outputs."""
+    rows = secondreader.rows_to_read(results, plan)
+    settings = _reader_settings(arguments)
+    reading = fitted(secondreader.plan_reader(results, rows, settings))
+    say(f"The rules leave {plural(len(rows), 'output')} for {arguments.reader} to read.")
+    cost = estimate(Store(arguments.store), reading.items, reading.spec.settings)
+    if cost and arguments.dry_run:
+        say(str(cost))
+    return len(rows)
+
+
+def _share(arguments: Namespace, results: Results) -> None:
+    sharing = rulefixes.preview_sharing(Store(arguments.store), results)
+    changed = {each.folder.id: len(plan.changed_answers()) for each, plan in sharing.plans}
+    outcome = {"run": results.folder.id, "applied": not arguments.dry_run, "file": sharing.file}
+    show(arguments, outcome | {"runs": changed, "left_out": sharing.left_out}, str(sharing))
+    if not arguments.dry_run:
+        _confirm(arguments, True)
+        rulefixes.share(sharing)

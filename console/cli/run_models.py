@@ -1,60 +1,83 @@
-"""Commands that start, stop and list runs."""
+"""Commands that start runs."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.experiments import add_experiment, begin
-from probedeck.console.cli.output import say, show, show_table
-from probedeck.console.cli.waiting import follow_whole, see_through, show_run, show_runs
-from probedeck.console.text import short_path
-from probedeck.engine.analysis.render.table import Table, column, count
-from probedeck.engine.core.spec import spec_of
+from probedeck.console.cli.output import (
+    draw,
+    say,
+    show_table,
+    write,
+)
+from probedeck.console.cli.waiting import follow, see_through
+from probedeck.console.text import draw_table
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.process.client import Engine
-from probedeck.engine.runs.finding import summary
+from probedeck.engine.runs import tidy
 from probedeck.engine.runs.planning import Plan, plan_rerun
-from probedeck.engine.services import runs
-from probedeck.engine.services.experiments import each_model, plan_experiment
+from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.surprisal import plan_texts
+from probedeck.engine.services.experiments import (
+    checked_name,
+    each_model,
+    launch_experiment,
+    plan_experiment,
+)
+from probedeck.engine.services.forecast import forecast
 from probedeck.engine.services.launch import launch
-from probedeck.errors import StoreError
-from probedeck.store.run import RunFolder, Status
+from probedeck.errors import InputError
+from probedeck.prompts.selection import parse_names
+from probedeck.saving import keep_as_input
+from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
+
+
+def add_experiment(parser: ArgumentParser, default: str) -> None:
+    parser.add_argument("--name", help=f"of the experiment, for @NAME; default: {default}")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only say what fits, downloads and costs"
+    )
+
+
+def begin(arguments: Namespace, plans: Sequence[Plan], experiment: str | None) -> list[RunFolder]:
+    """Queue the runs. For an experiment, of this name unless the user gave one, first say what
+    they will need. A dry run gives none."""
+    store = Store(arguments.store)
+    for caveat in dict.fromkeys(plan.spec.caveat for plan in plans if plan.spec.caveat):
+        say(caveat)
+    if experiment is None:
+        return launch(store, plans, shared.approver(arguments))
+    name = checked_name(experiment if arguments.name is None else arguments.name)
+    foreseen = forecast(store, plans)
+    if arguments.dry_run:
+        show_table(arguments, foreseen.table)
+        return []
+    foreseen.table.title = f"Experiment @{name}"
+    draw(draw_table(foreseen.table), aside=True)
+    return launch_experiment(store, name, foreseen, shared.approver(arguments))
 
 
 def _launching(parser: ArgumentParser, plan: Callable[[Namespace], list[Plan]]) -> Action:
     shared.add_selection(parser, several=True)
     shared.add_model(parser, several=True)
     add_experiment(parser, "the study's")
-    parser.add_argument("--detach", action="store_true", help="return once it is queued")
+    shared.add_detach(parser)
 
     def act(arguments: Namespace) -> int:
         plans = plan(arguments)
-        if len(plans) == 1 and arguments.name is None and not arguments.dry_run:
-            if plans[0].spec.caveat:
-                say(plans[0].spec.caveat)
-            folders = launch(Store(arguments.store), plans, shared.approver(arguments))
-        else:
-            folders = begin(arguments, plans, plans[0].spec.study)
-        return _see_through(arguments, folders, len(plans) > 1) if folders else 0
+        is_lone = len(plans) == 1 and arguments.name is None and not arguments.dry_run
+        folders = begin(arguments, plans, None if is_lone else plans[0].spec.study)
+        return see_through(arguments, folders, len(plans) > 1) if folders else 0
 
     return act
 
 
-def _see_through(arguments: Namespace, folders: list[RunFolder], several: bool) -> int:
-    if not several:
-        return see_through(arguments, folders[0])
-    status = follow_whole(arguments, folders)
-    show_runs(arguments, folders)
-    return status
-
-
 def run_command(parser: ArgumentParser) -> Action:
-    """Put a study's items to a model. The run outlives this command and the terminal. Several
-    models, templates or revisions make an experiment: give the command again to resume it."""
+    """The run outlives this command and the terminal. Several models, templates or revisions make
+    an experiment: give the command again to resume it."""
     shared.add_study(parser)
 
     def plan(a: Namespace) -> list[Plan]:
@@ -67,7 +90,6 @@ def run_command(parser: ArgumentParser) -> Action:
 
 
 def rerun_command(parser: ArgumentParser) -> Action:
-    """Put the exact prompts of a stored or imported run to other models."""
     shared.add_run(parser)
 
     def plan(a: Namespace) -> list[Plan]:
@@ -81,99 +103,34 @@ def rerun_command(parser: ArgumentParser) -> Action:
     return _launching(parser, plan)
 
 
-def _local_time(stamp: str) -> str:
-    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M}"
-
-
-def runs_command(parser: ArgumentParser) -> Action:
-    """List the store's runs, oldest first."""
+def surprisal_command(parser: ArgumentParser) -> Action:
+    """It prints bits as JSON Lines, and is stored as an ordinary run."""
+    parser.add_argument("file", type=Path, help="a table; - is standard input")
+    parser.add_argument("--model", required=True, help="a Hugging Face name or folder")
+    parser.add_argument("--column", required=True, metavar="C", help="the one that holds the text")
     parser.add_argument(
-        "runs", nargs="*", default=[], metavar="RUN", help="only these, such as @NAME"
+        "--join-by", type=parse_names, metavar="C", help="rows that share it are one text's words"
     )
-    parser.add_argument("--all", action="store_true", help="with quick tries and second readers")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="FILE.csv gets CSV")
+    shared.add_detach(parser)
+    shared.add_encoding(parser)
+    shared.add_columns(parser)
+    shared.add_hardware(parser)
+    shared.add_local(parser)
 
-    def act(arguments: Namespace) -> int:
-        rows, status = [], 0
-        for run in shared.find_runs(arguments) or Store(arguments.store).runs():
-            try:
-                rows += [summary(run)] if arguments.all or spec_of(run).is_listed else []
-            except StoreError as error:
-                say(f"probedeck: {error}")
-                status = 1
-        columns = [column(key) for key in ("id", "name", "study", "template")]
-        columns += [column("model", short_path), column("status")]
-        columns += [column(key, count) for key in ("completed", "items", "errors")]
-        if any("experiments" in row for row in rows):
-            columns.append(column("experiments", lambda names: " ".join(f"@{n}" for n in names)))
-        columns.append(column("created", _local_time))
-        show_table(arguments, Table("Runs", columns, rows))
+    def act(a: Namespace) -> int:
+        if a.detach and a.output:
+            raise InputError("Drop --detach or --output. Later: export RUN --level word.")
+        plan = plan_texts(a.file, a.column, shared.settings_of(a), a.join_by, a.encoding, a.columns)
+        keep_as_input(a.file)
+        (run,) = launch(Store(a.store), [plan])
+        if a.detach:
+            return see_through(a, [run])
+        status = follow(a, [run])
+        if run.state().status == "done":
+            rows = [row for _, row in tidy.parts(Results(run), "word")]
+            write(tidy.lines(rows, tidy.format_of(a.output)), a.output)
+            say(f"Run {run.id} has {len(rows):,} words.")
         return status
-
-    return act
-
-
-def resume_command(parser: ArgumentParser) -> Action:
-    """Go on with runs, and try their errors again."""
-    shared.add_runs(parser)
-    parser.add_argument("--detach", action="store_true")
-    parser.add_argument(
-        "--budget", type=float, metavar="USD", help="a new cap for these runs together"
-    )
-    parser.add_argument(
-        "--yes", action="store_true", help="accepted for scripts; resume never asks"
-    )
-
-    def act(arguments: Namespace) -> int:
-        folders = shared.find_runs(arguments)
-        runs.start_all(Store(arguments.store), folders, arguments.budget)
-        return _see_through(arguments, folders, shared.names_a_set(arguments))
-
-    return act
-
-
-def wait_command(parser: ArgumentParser) -> Action:
-    """Wait for runs to end."""
-    shared.add_runs(parser)
-    return lambda a: _see_through(a, shared.find_runs(a), shared.names_a_set(a))
-
-
-def _halting(parser: ArgumentParser, status: Status) -> Action:
-    shared.add_runs(parser)
-
-    def act(arguments: Namespace) -> None:
-        folders = shared.find_runs(arguments)
-        runs.halt_all(Store(arguments.store), folders, status)
-        if shared.names_a_set(arguments):
-            show_runs(arguments, folders)
-        else:
-            show_run(arguments, folders[0])
-
-    return act
-
-
-def pause_command(parser: ArgumentParser) -> Action:
-    """Stop runs after their current batch, so that they can be resumed."""
-    return _halting(parser, "paused")
-
-
-def cancel_command(parser: ArgumentParser) -> Action:
-    """Stop runs for good. Their records stay."""
-    return _halting(parser, "cancelled")
-
-
-def engine_command(parser: ArgumentParser) -> Action:
-    """Show the background engine, or pause its runs and end it."""
-    parser.add_argument("action", choices=("status", "stop"))
-
-    def act(arguments: Namespace) -> None:
-        engine = Engine(Store(arguments.store))
-        stopping = arguments.action == "stop" and engine.running
-        if stopping:
-            engine.stop()
-        status = engine.status()
-        ended = "stopped" if stopping else "not running"
-        lines = [f"running, pid {status['pid']}" if status["running"] else ended]
-        lines += [f"  {w['device']}: {w['model']}, pid {w['pid']}" for w in status["workers"]]
-        show(arguments, status, "\n".join(lines))
 
     return act

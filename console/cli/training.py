@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.experiments import add_experiment, begin
-from probedeck.console.cli.output import say, show, show_table
+from probedeck.console.cli.output import show, show_table
+from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow_whole, see_through
 from probedeck.console.cli.write_studies import add_condition
 from probedeck.engine.analysis.learning import history_table
@@ -18,9 +18,8 @@ from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES
 from probedeck.engine.core.settings import CHOICES, Settings
 from probedeck.engine.papers import grid
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, RECIPE_OPTIONS, plan_source
-from probedeck.engine.runs.probes import Probe
+from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.runs.summary import summary
-from probedeck.engine.services.launch import launch
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.grammar import FRAMES
 from probedeck.prompts.selection import parse_where
@@ -122,10 +121,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
             if name in options:
                 options[name] = read(options[name])
         plan = plan_source(a.source, options, _settings(a, a.model), list(map(_probe, a.probe)))
-        if caveat := plan.spec.caveat:
-            say(caveat)
-        (run,) = launch(Store(a.store), [plan])
-        return see_through(a, run)
+        return see_through(a, begin(a, [plan], None))
 
     return act
 

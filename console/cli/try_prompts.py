@@ -7,9 +7,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
-from probedeck.console.cli.analyse_results import add_measure
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import draw, print_json, say, show_table
+from probedeck.console.cli.output import (
+    draw,
+    print_json,
+    say,
+    show_table,
+)
 from probedeck.console.cli.waiting import meter
 from probedeck.console.text import plural
 from probedeck.console.views import draw_tokens
@@ -54,9 +58,9 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
 
 
 def try_command(parser: ArgumentParser) -> Action:
-    """Try a draft on a fixed sample, ahead of any long run, against the version before it."""
+    """The sample is fixed, and it goes ahead of any long run."""
     _add_bench(parser)
-    add_measure(parser)
+    shared.add_measure(parser)
     parser.add_argument("--confirm", action="store_true", help="on items that no try has touched")
     parser.add_argument(
         "--against", action="append", metavar="MODEL", help="compare models instead"
@@ -70,7 +74,8 @@ def try_command(parser: ArgumentParser) -> Action:
                 trial = (bench.confirm if arguments.confirm else bench.try_draft)(draft)
                 table = trial.table()
                 if found := diagnose(trial.draft):
-                    table.notes.append(found.message + f" Try {found.offer}." * bool(found.offer))
+                    offer = f" Try {found.offer}." if found.offer else ""
+                    table.notes.append(found.message + offer)
                 table.notes.append(f"{plural(len(bench.versions()), 'version')} tried.")
         show_table(arguments, table)
 
@@ -78,9 +83,9 @@ def try_command(parser: ArgumentParser) -> Action:
 
 
 def variants_command(parser: ArgumentParser) -> Action:
-    """Run meaning-preserving variants of a template on a sample, and show the spread."""
+    """It runs them on a sample, and shows the spread."""
     _add_bench(parser)
-    add_measure(parser)
+    shared.add_measure(parser)
 
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):
@@ -91,7 +96,7 @@ def variants_command(parser: ArgumentParser) -> Action:
 
 
 def tokens_command(parser: ArgumentParser) -> Action:
-    """Show the first selected item as the model sees it, what it expects next, and warnings."""
+    """It takes the first selected item, and adds what the model expects next, and warnings."""
     _add_bench(parser)
     parser.add_argument("--prompt", help="look at this text instead")
 

@@ -6,7 +6,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -69,14 +69,11 @@ def meter(label: str) -> Iterator[Meter]:
         refresh_per_second=4,
         redirect_stdout=False,
     )
-    if progress.disable:
-        yield Meter(label, progress)
-        return
-    with progress:
+    with nullcontext() if progress.disable else progress:
         yield Meter(label, progress)
 
 
-def resume_hint(arguments: Namespace, *folders: RunFolder) -> str:
+def _resume_hint(arguments: Namespace, *folders: RunFolder) -> str:
     store = f" --store {shlex.quote(arguments.store)}" if arguments.store else ""
     ids = [run.id for run in folders]
     for name, members in experiments(Store(arguments.store)).items() if len(ids) > 1 else ():
@@ -97,7 +94,7 @@ def follow(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
         say("Pausing…")
         runs.halt_all(Store(arguments.store), folders, "paused")
         if paused := [run for run in folders if run.state().status == "paused"]:
-            say(f"Paused. To go on: {resume_hint(arguments, *paused)}")
+            say(f"Paused. To go on: {_resume_hint(arguments, *paused)}")
         return 130
 
 
@@ -129,66 +126,52 @@ def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
 
 def _label(run: RunFolder, state: RunState) -> str:
     spec = spec_of(run)
-    return one_line(
-        f"{Model.of(spec, state).label.rpartition('/')[2]} {spec.template or spec.study}"
-    )
+    model = Model.of(spec, state).label.rpartition("/")[2]
+    return one_line(f"{model} {spec.template or spec.study}")
 
 
 def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
     if state.status != "done":
         can_resume = state.status != "cancelled" and not state.bad_input
-        hint = f" To go on: {resume_hint(arguments, run)}" if can_resume else ""
+        hint = f" To go on: {_resume_hint(arguments, run)}" if can_resume else ""
         say(f"probedeck: {state.reason or f'Run {run.id} is {state.status}.'}{hint}")
         return 2 if state.bad_input else 1
     if state.errors:
         latest = latest_records(run.table("records"))
         example = next(doc["error"] for doc in latest.values() if "error" in doc)
-        hint = (
-            f" To try them again: {resume_hint(arguments, run)}"
-            if spec_of(run).kind == "run"
-            else ""
-        )
+        can_retry = spec_of(run).kind == "run"
+        hint = f" To try them again: {_resume_hint(arguments, run)}" if can_retry else ""
         say(f"probedeck: {state.errors:,} items ended in errors, such as: {example}{hint}")
     return 1 if state.errors else 0
 
 
-def show_run(arguments: Namespace, run: RunFolder, **extra: object) -> None:
-    state = run.state()
-    described = summary(run, state) | extra
+def show_runs(arguments: Namespace, folders: Sequence[RunFolder], several: bool = False) -> None:
+    """With `several`, --json prints a list, however many runs there are."""
     if listener := LISTENER.get():
-        listener.runs.append(run)
+        listener.runs += folders
+    described = []
+    for run in folders:
+        state, spec = run.state(), spec_of(run)
+        described.append(own := summary(run, state))
+        if spec.kind == "finetune":
+            made = evaluations(Store(arguments.store), run)
+            own["evaluations"] = {name: each.id for name, each in made.items()}
+        if arguments.json:
+            continue
+        cached = f" · {state.cached:,} from the cache" if state.cached else ""
+        model = "@".join(filter(None, [spec.settings.model, spec.settings.revision]))
+        title = filter(None, [spec.study, spec.template if run.experiments else None, model])
+        print(visible(f"{run.id}  {' · '.join(title)} · {progress_text(state)}{cached}"))
+        if own.get("checkpoint"):
+            print(visible(f"checkpoint: {own['checkpoint']}"))
     if arguments.json:
-        print_json(described)
-        return
-    cached = f" · {state.cached:,} from the cache" if state.cached else ""
-    spec = spec_of(run)
-    model = spec.settings.model + (f"@{spec.settings.revision}" if spec.settings.revision else "")
-    title = " · ".join(
-        filter(None, [spec.study, spec.template if run.experiments else None, model])
-    )
-    print(visible(f"{run.id}  {title} · " + progress_text(state) + cached))
-    if described.get("checkpoint"):
-        print(visible(f"checkpoint: {described['checkpoint']}"))
+        print_json(described if several else described[0])
 
 
-def see_through(arguments: Namespace, run: RunFolder) -> int:
-    """Wait for a run unless detached, and for a finetune's evaluations too; then print it."""
-    status = 0 if getattr(arguments, "detach", False) else follow(arguments, [run])
-    if spec_of(run).kind != "finetune":
-        show_run(arguments, run)
-        return status
-    made = evaluations(Store(arguments.store), run)
-    if status == 0 and not getattr(arguments, "detach", False):
-        status = follow(arguments, list(made.values()))
-    show_run(arguments, run, evaluations={name: each.id for name, each in made.items()})
+def see_through(arguments: Namespace, folders: Sequence[RunFolder], several: bool = False) -> int:
+    status = follow_whole(arguments, folders)
+    show_runs(arguments, folders, several)
     return status
-
-
-def show_runs(arguments: Namespace, folders: Sequence[RunFolder]) -> None:
-    if arguments.json:
-        print_json(list(map(summary, folders)))
-    for run in [] if arguments.json else folders:
-        show_run(arguments, run)
 
 
 def follow_whole(arguments: Namespace, folders: Sequence[RunFolder]) -> int:

@@ -1,33 +1,38 @@
-"""Commands about studies and corpora, which need no model."""
+"""Commands that write and check studies, and need no model."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import draw, print_json, say, show
-from probedeck.console.cli.waiting import meter
-from probedeck.console.text import draw_table, one_line, visible
+from probedeck.console.cli.output import (
+    draw,
+    print_json,
+    say,
+    show,
+)
+from probedeck.console.text import draw_table, one_line
+from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.analysis.tally import key_of, natural_order
 from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
-from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection, parse_names
+from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, create_file
 from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.study.studyfile import built_in_names, load_study, study_path
+from probedeck.prompts.study.studyfile import (
+    built_in_names,
+    load_study,
+    study_path,
+)
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import UNSTATED, Stated, assign_roles
 
 
-def add_stated(parser: ArgumentParser) -> None:
+def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
     """The flags that say what a table's names and cells leave open."""
     shared.add_encoding(parser)
     shared.add_columns(parser)
@@ -36,6 +41,8 @@ def add_stated(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--kind", choices=("number", "text"), help="of rows without options; default: by the golds"
     )
+    if outputs:
+        parser.add_argument("--output-column", metavar="COLUMN", help="default: by its name")
 
 
 def stated_of(arguments: Namespace) -> Stated:
@@ -43,15 +50,13 @@ def stated_of(arguments: Namespace) -> Stated:
 
 
 def new_command(parser: ArgumentParser) -> Action:
-    """Write a commented study file that runs as it is: an example, or one over your table."""
+    """It has comments and runs as it is: an example, or one over your table."""
     parser.add_argument("file", type=Path)
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
     start.add_argument("--data", type=Path, metavar="TABLE", help="make an item of each row")
     add_stated(parser)
-    parser.add_argument(
-        "--factors", type=parse_names, metavar="C,C…", help="default: columns whose values recur"
-    )
+    shared.add_names(parser, "--factors", "default: columns whose values recur")
 
     def act(a: Namespace) -> None:
         if a.data:
@@ -84,7 +89,7 @@ def _from_table(a: Namespace) -> Study:
 
 
 def check_command(parser: ArgumentParser) -> Action:
-    """Validate a study by rendering every item with every template, and print its design."""
+    """It renders every item with every template."""
     shared.add_study(parser)
     shared.add_selection(parser)
     return lambda a: _show_design(a, shared.study_of(a), shared.selection_of(a))
@@ -93,9 +98,8 @@ def check_command(parser: ArgumentParser) -> Action:
 def _show_design(arguments: Namespace, study: Study, selection: Selection) -> None:
     cells, by = study.select(selection), study.group_by
     warnings = [study.data.caveat] if study.data and study.data.caveat else []
-    for name in (
-        [study.template_name(selection.template)] if selection.template else study.templates
-    ):
+    chosen = [study.template_name(selection.template)] if selection.template else study.templates
+    for name in chosen:
         wording = study.templates[name]
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         found = check_template(study, wording, selection, thorough=True)
@@ -136,7 +140,6 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
 
 
 def items_command(parser: ArgumentParser) -> Action:
-    """Print a study's items, in the order in which a run takes them."""
     shared.add_study(parser)
     shared.add_selection(parser)
 
@@ -159,64 +162,3 @@ def add_condition(parser: ArgumentParser) -> None:
     parser.add_argument("--inputs", choices=("novel", "observed"), help="default: novel")
     parser.add_argument("--head-words", action="store_true", help="reduce phrases to their heads")
     parser.add_argument("--wording", choices=WORDINGS, help="ours, the paper's, or its code's")
-
-
-def condition_of(arguments: Namespace) -> Condition:
-    return Condition(arguments.target, arguments.inputs or "novel", arguments.head_words)
-
-
-def splits_command(parser: ArgumentParser) -> Action:
-    """Print a training or evaluation set of the constituency study."""
-    parser.add_argument("study", choices=["constituency"])
-    add_condition(parser)
-    parser.add_argument("--split", choices=SPLITS, required=True)
-
-    def act(arguments: Namespace) -> None:
-        corpus = read_corpus(Path(arguments.data) if arguments.data else None)
-        if not arguments.data:
-            say(LEXICON_CAVEAT)
-        wording = arguments.wording or "plain"
-        for row in examples(corpus, condition_of(arguments), arguments.split, wording):
-            show(arguments, row, f"{row['input']}  →  {row['target']}")
-
-    return act
-
-
-def frequency_command(parser: ArgumentParser) -> Action:
-    """Count NP VERB NP to V for the control verbs, in plain text or C4's JSON Lines."""
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    shared.add_encoding(parser)
-    parser.add_argument("--limit", type=int, metavar="N", help="stop after this many sentences")
-    parser.add_argument("--examples", type=int, default=2, metavar="N", help="for each verb")
-
-    def act(arguments: Namespace) -> None:
-        from probedeck.engine.papers.frequency import count_control
-
-        if arguments.limit is not None and arguments.limit < 1:
-            raise InputError("--limit must be 1 or more.")
-        total = sum(os.path.getsize(path) for path in arguments.files if os.path.isfile(path))
-        with meter("counting") as shown:
-            counts = count_control(
-                arguments.files,
-                arguments.limit,
-                arguments.examples,
-                lambda done: shown.update(
-                    done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
-                ),
-                arguments.encoding,
-            ).to_doc()
-        if arguments.json:
-            print_json(counts)
-            return
-        print(
-            "{sentences:,} sentences; object verbs {object:,}, subject verbs {subject:,}".format(
-                **counts
-            )
-        )
-        for verb, times in counts["by_verb"].items():
-            print(f"{times:>9,}  {verb}")
-            for example in counts["examples"]:
-                if example["verb"] == verb:
-                    print(visible(f"{'':13}{example['sentence']}"))
-
-    return act

@@ -4,17 +4,15 @@ There is no parser: closed word classes decide what can be an object and what ca
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import TypedDict
 
 from probedeck.prompts.corpora.constituency.corpus import lemma_of
 from probedeck.prompts.corpora.sentences import stream_sentences
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
-from probedeck.store.files import Doc
 
 LONGEST_OBJECT = 7
 _TOKEN = re.compile(r"[\w'’-]+(?:\.\w+)*|\S")
@@ -50,24 +48,12 @@ _VERBS_THAT_LOOK_INFLECTED = _words(
 )
 
 
-@dataclass
-class Counts:
-    by_verb: Counter[str]
-    classes: dict[str, str]
-    sentences: int = 0
-    examples: list[Doc] = field(default_factory=list)
-
-    def to_doc(self) -> Doc:
-        totals = {
-            name: sum(n for verb, n in self.by_verb.items() if self.classes[verb] == name)
-            for name in ("object", "subject")
-        }
-        return {
-            "sentences": self.sentences,
-            **totals,
-            "by_verb": dict(self.by_verb),
-            "examples": self.examples,
-        }
+class Counts(TypedDict):
+    sentences: int
+    object: int
+    subject: int
+    by_verb: dict[str, int]
+    examples: list[dict[str, str]]
 
 
 def _inflections(past: str) -> set[str]:
@@ -76,7 +62,6 @@ def _inflections(past: str) -> set[str]:
     return {past, lemma, third, lemma.removesuffix("e") + "ing"}
 
 
-@cache
 def _verb_classes() -> dict[str, str]:
     cells = load_study("control").select(Selection(where={"construction": ["object", "subject"]}))
     return dict(sorted({str(c["verb"]): str(c["construction"]) for c in cells.values()}.items()))
@@ -93,15 +78,15 @@ def count_control(
     classes = _verb_classes()
     forms = {form: verb for verb in classes for form in _inflections(verb.split()[0])}
     mentions = re.compile(rf"\b(?:{'|'.join(forms)})\b", re.I)
-    counts = Counts(Counter(dict.fromkeys(classes, 0)), classes)
-    for sentence in stream_sentences(paths, on_progress, encoding):
-        if counts.sentences == limit:
-            break
-        counts.sentences += 1
+    by_verb = dict.fromkeys(classes, 0)
+    counts = Counts(sentences=0, object=0, subject=0, by_verb=by_verb, examples=[])
+    for sentence in islice(stream_sentences(paths, on_progress, encoding), limit):
+        counts["sentences"] += 1
         for verb in _matches(sentence, forms) if mentions.search(sentence) else ():
-            counts.by_verb[verb] += 1
-            if counts.by_verb[verb] <= examples:
-                counts.examples.append({"verb": verb, "sentence": sentence[:400]})
+            by_verb[verb] += 1
+            counts["object" if classes[verb] == "object" else "subject"] += 1
+            if by_verb[verb] <= examples:
+                counts["examples"].append({"verb": verb, "sentence": sentence[:400]})
     return counts
 
 
@@ -113,9 +98,8 @@ def _matches(sentence: str, forms: dict[str, str]) -> Iterator[str]:
             continue
         particle = forms[word].split()[1:]
         start = index + 1 + len(particle)
-        is_noun = words[index - 1] in (_DETERMINERS - {"this", "that"}) or words[
-            index - 1 : index + 1
-        ] == ["in", "order"]
+        before = words[index - 1]
+        is_noun = before in _DETERMINERS - {"this", "that"} or (before, word) == ("in", "order")
         window = words[start : start + LONGEST_OBJECT + 2]
         if is_noun or words[index + 1 : start] != particle or "to" not in window:
             continue

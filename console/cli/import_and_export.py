@@ -1,0 +1,107 @@
+"""Commands that bring results into the store, and send them out."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from probedeck.console.cli import arguments as shared
+from probedeck.console.cli.arguments import Action
+from probedeck.console.cli.output import (
+    say,
+    show,
+    write,
+)
+from probedeck.console.cli.waiting import show_runs
+from probedeck.console.cli.write_studies import add_stated, stated_of
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs import export, tidy
+from probedeck.engine.runs.finding import with_parts
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.probes import points
+from probedeck.engine.runs.summary import summary
+from probedeck.engine.services.unbundling import unbundle
+from probedeck.errors import InputError
+from probedeck.prompts.selection import parse_where
+from probedeck.prompts.study.studyfile import (
+    load_study,
+)
+from probedeck.store.bundle import write_bundle
+from probedeck.store.store import Store
+
+
+def import_command(parser: ArgumentParser) -> Action:
+    """It reads tables, lm-eval's logged samples and Inspect's logs."""
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
+    parser.add_argument("--study", help="take ids, golds, and any missing prompts from this study")
+    parser.add_argument("--data", action="append", metavar="PATH", help="that study's data")
+    parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
+    add_stated(parser, outputs=True)
+
+    def act(arguments: Namespace) -> None:
+        if arguments.data and not arguments.study:
+            raise InputError("--data names a study's data. Add --study, or leave it out.")
+        study = load_study(arguments.study, arguments.data) if arguments.study else None
+        store, stated = Store(arguments.store), stated_of(arguments)
+        made = import_file(store, arguments.files, study, arguments.dedupe, stated)
+        for each in map(summary, made):
+            errors = [f"{each['errors']:,} rows are error records."] if each["errors"] else []
+            for warning in [*each["warnings"], *errors]:
+                say(f"warning: {each['model']}: {warning}")
+        show_runs(arguments, made, several=True)
+
+    return act
+
+
+def export_command(parser: ArgumentParser) -> Action:
+    """`import` reads them back whole. With --level, it is a tidy table for R or pandas."""
+    shared.add_runs(parser)
+    parser.add_argument("--level", choices=list(tidy.LEVELS), help="a row for each of these")
+    shared.add_where(parser)
+    parser.add_argument(
+        "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
+    )
+    parser.add_argument("--output", type=Path, metavar="FILE")
+
+    def act(arguments: Namespace) -> None:
+        opened = shared.open_all(arguments)
+        path, where = arguments.output, parse_where(arguments.where)
+        form = arguments.format or tidy.format_of(path)
+        if arguments.level:
+            rows = tidy.tidy(opened, arguments.level, where)
+            size, lines = len(rows), tidy.lines(rows, form)
+        else:
+            chosen = [(results, results.where(where)) for results in opened]
+            size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)
+        write(lines, path)
+        if path and str(path) != "-":
+            what = "rows" if arguments.level else "records"
+            done = {"output": str(path), "records": size}
+            show(arguments, done, f"Wrote {size:,} {what} to {path}.")
+
+    return act
+
+
+def bundle_command(parser: ArgumentParser) -> Action:
+    """Checkpoints are left out."""
+    shared.add_runs(parser)
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE")
+
+    def act(arguments: Namespace) -> None:
+        store, named = Store(arguments.store), shared.find_runs(arguments)
+        finetunes = [run for run in named if spec_of(run).kind == "finetune"]
+        probed = [point.run for run in finetunes for point in points(store, run)]
+        chosen = with_parts(store, [*named, *probed])
+        write_bundle(chosen, arguments.output)
+        done = {"output": str(arguments.output), "runs": [run.id for run in chosen]}
+        show(arguments, done, f"Wrote {len(chosen)} runs to {arguments.output}.")
+
+    return act
+
+
+def unbundle_command(parser: ArgumentParser) -> Action:
+    parser.add_argument("file", type=Path, help="the zip, or the folder that it unzips to")
+
+    def act(arguments: Namespace) -> None:
+        added = list(map(summary, unbundle(Store(arguments.store), arguments.file)))
+        show(arguments, added, "\n".join("{id}  {study} · {model}".format(**run) for run in added))
+
+    return act

@@ -1,0 +1,92 @@
+"""Commands for the two published studies."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from probedeck.console.cli import arguments as shared
+from probedeck.console.cli.arguments import Action
+from probedeck.console.cli.output import (
+    say,
+    show,
+)
+from probedeck.console.cli.run_models import add_experiment, begin
+from probedeck.console.cli.waiting import follow, meter
+from probedeck.console.cli.write_studies import add_condition
+from probedeck.engine.papers import paper
+from probedeck.engine.papers.frequency import count_control
+from probedeck.engine.runs.results import Results
+from probedeck.engine.services.experiments import (
+    each_model,
+)
+from probedeck.errors import InputError
+from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
+from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
+
+
+def paper_command(parser: ArgumentParser) -> Action:
+    """It runs the designs in both modes as one experiment, and writes the tables, figures and
+    write-up. Give the same command again to resume."""
+    shared.add_model(parser, several=True)
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--data", metavar="DIR", help="UDS, for the proto-role experiment")
+    parser.add_argument("--sample", type=int, metavar="N", help="items of each study")
+    add_experiment(parser, "paper")
+
+    def act(a: Namespace) -> int:
+        models = each_model(shared.settings_of(a, model=a.models[0]), a.models, a.revisions)
+        plans = paper.plan(models, a.mode, a.data, a.sample)
+        a.output.mkdir(parents=True, exist_ok=True)
+        if not (folders := begin(a, plans, "paper")):
+            return 0
+        if (status := follow(a, folders)) == 130:
+            return status
+        files = [str(path) for path in paper.write(list(map(Results, folders)), a.output)]
+        show(a, {"runs": [run.id for run in folders], "files": files}, "\n".join(files))
+        return status
+
+    return act
+
+
+def frequency_command(parser: ArgumentParser) -> Action:
+    """It finds NP VERB NP to V for the control verbs, in plain text or C4's JSON Lines."""
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    shared.add_encoding(parser)
+    parser.add_argument("--limit", type=int, metavar="N", help="stop after this many sentences")
+    parser.add_argument("--examples", type=int, default=2, metavar="N", help="for each verb")
+
+    def act(a: Namespace) -> None:
+        if a.limit is not None and a.limit < 1:
+            raise InputError("--limit must be 1 or more.")
+        total = sum(os.path.getsize(path) for path in a.files if os.path.isfile(path))
+
+        def advance(done: int) -> None:
+            shown.update(done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
+
+        with meter("counting") as shown:
+            counts = count_control(a.files, a.limit, a.examples, advance, a.encoding)
+        heading = "{sentences:,} sentences; object verbs {object:,}, subject verbs {subject:,}"
+        lines = [heading.format(**counts)]
+        for verb, times in counts["by_verb"].items():
+            lines.append(f"{times:>9,}  {verb}")
+            lines += [f"{'':13}{e['sentence']}" for e in counts["examples"] if e["verb"] == verb]
+        show(a, counts, "\n".join(lines))
+
+    return act
+
+
+def splits_command(parser: ArgumentParser) -> Action:
+    parser.add_argument("study", choices=["constituency"])
+    add_condition(parser)
+    parser.add_argument("--split", choices=SPLITS, required=True)
+
+    def act(arguments: Namespace) -> None:
+        corpus = read_corpus(Path(arguments.data) if arguments.data else None)
+        if not arguments.data:
+            say(LEXICON_CAVEAT)
+        wording = arguments.wording or "plain"
+        condition = Condition(arguments.target, arguments.inputs or "novel", arguments.head_words)
+        for row in examples(corpus, condition, arguments.split, wording):
+            show(arguments, row, f"{row['input']}  →  {row['target']}")
+
+    return act
