@@ -66,7 +66,7 @@ COMMANDS = {
         "bundle": "Put runs into one file that a colleague can open",
         "unbundle": "Add a bundle's runs to the store",
     },
-    "training": {
+    "finetune_models": {
         "finetune": "Finetune a model on a file of examples, or on a study",
         "history": "Show a finetune's losses, scores and probes, step by step",
         "grid": "Run the constituency paper's finetunes, or print its tables",
