@@ -18,8 +18,8 @@ from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES
 from probedeck.engine.core.settings import CHOICES, Settings
 from probedeck.engine.papers import grid
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, RECIPE_OPTIONS, plan_source
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.finetune import Probe
-from probedeck.engine.runs.summary import summary
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.grammar import FRAMES
 from probedeck.prompts.selection import parse_where

@@ -13,11 +13,10 @@ from probedeck.console.cli.output import (
 from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs import export, tidy
-from probedeck.engine.runs.finding import with_parts
+from probedeck.engine.runs import export
+from probedeck.engine.runs.finding import summary, with_parts
+from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.importing.importer import import_file
-from probedeck.engine.runs.probes import points
-from probedeck.engine.runs.summary import summary
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
@@ -54,7 +53,7 @@ def import_command(parser: ArgumentParser) -> Action:
 def export_command(parser: ArgumentParser) -> Action:
     """`import` reads them back whole. With --level, it is a tidy table for R or pandas."""
     shared.add_runs(parser)
-    parser.add_argument("--level", choices=list(tidy.LEVELS), help="a row for each of these")
+    parser.add_argument("--level", choices=list(export.LEVELS), help="a row for each of these")
     shared.add_where(parser)
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
@@ -64,10 +63,10 @@ def export_command(parser: ArgumentParser) -> Action:
     def act(arguments: Namespace) -> None:
         opened = shared.open_all(arguments)
         path, where = arguments.output, parse_where(arguments.where)
-        form = arguments.format or tidy.format_of(path)
+        form = arguments.format or export.format_of(path)
         if arguments.level:
-            rows = tidy.tidy(opened, arguments.level, where)
-            size, lines = len(rows), tidy.lines(rows, form)
+            rows = export.tidy(opened, arguments.level, where)
+            size, lines = len(rows), export.lines(rows, form)
         else:
             chosen = [(results, results.where(where)) for results in opened]
             size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)

@@ -15,7 +15,7 @@ from probedeck.console.cli.waiting import see_through, show_runs
 from probedeck.console.text import short_path
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.summary import summary
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.services import runs
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.pruning import old_tries, prune

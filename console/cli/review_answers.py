@@ -18,7 +18,7 @@ from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs import export, review, rulefixes, secondreader
+from probedeck.engine.runs import export, reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import extract_file
 from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
@@ -160,7 +160,7 @@ def _reextract(arguments: Namespace) -> int:
     if arguments.share:
         _share(arguments, results)
         return 0
-    plan, status = rulefixes.preview_present(results, arguments.study, arguments.scoring), 0
+    plan, status = reextraction.preview_present(results, arguments.study, arguments.scoring), 0
     outcome: dict[str, object] = {"run": results.folder.id, "applied": not arguments.dry_run}
     if plan.note:
         say(plan.note)
@@ -224,10 +224,10 @@ def _estimate(arguments: Namespace, results: Results, plan: Reextraction) -> int
 
 
 def _share(arguments: Namespace, results: Results) -> None:
-    sharing = rulefixes.preview_sharing(Store(arguments.store), results)
+    sharing = reextraction.preview_sharing(Store(arguments.store), results)
     changed = {each.folder.id: len(plan.changed_answers()) for each, plan in sharing.plans}
     outcome = {"run": results.folder.id, "applied": not arguments.dry_run, "file": sharing.file}
     show(arguments, outcome | {"runs": changed, "left_out": sharing.left_out}, str(sharing))
     if not arguments.dry_run:
         _confirm(arguments, True)
-        rulefixes.share(sharing)
+        reextraction.share(sharing)

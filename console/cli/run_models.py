@@ -16,7 +16,7 @@ from probedeck.console.cli.output import (
 from probedeck.console.cli.waiting import follow, see_through
 from probedeck.console.text import draw_table
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.runs import tidy
+from probedeck.engine.runs import export
 from probedeck.engine.runs.planning import Plan, plan_rerun
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.surprisal import plan_texts
@@ -128,8 +128,8 @@ def surprisal_command(parser: ArgumentParser) -> Action:
             return see_through(a, [run])
         status = follow(a, [run])
         if run.state().status == "done":
-            rows = [row for _, row in tidy.parts(Results(run), "word")]
-            write(tidy.lines(rows, tidy.format_of(a.output)), a.output)
+            rows = [row for _, row in export.parts(Results(run), "word")]
+            write(export.lines(rows, export.format_of(a.output)), a.output)
             say(f"Run {run.id} has {len(rows):,} words.")
         return status
 

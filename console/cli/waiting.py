@@ -15,8 +15,7 @@ from probedeck.console.cli.output import LISTENER, print_json, say
 from probedeck.console.text import one_line, overall_progress, progress_text, visible
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.finding import evaluations, experiments, with_parts
-from probedeck.engine.runs.summary import summary
+from probedeck.engine.runs.finding import evaluations, experiments, summary, with_parts
 from probedeck.engine.services import runs
 from probedeck.store.run import RunFolder, RunState, latest_records
 from probedeck.store.store import Store
