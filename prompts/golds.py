@@ -3,18 +3,14 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 import regex
 
-from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Kind
-from probedeck.prompts.templates.rendering import Template
-from probedeck.prompts.values.cells import MISSING, parse_texts
 from probedeck.prompts.values.numerals import parse_quantity, spell_number
 
 _FLOAT = re.compile(r"(?=\d*\.)[1-9](?:\.?\d){14}|\.0*[1-9]\d{14}")
@@ -84,56 +80,14 @@ def grading_details(
                     f"the gold {each!r:.60} may be negative, as accountants write it. Put a minus "
                     "before the number, or drop the marks round it."
                 )
-    if tolerance is not None and not _is_tolerance(tolerance):
+    if tolerance is not None and not is_tolerance(tolerance):
         raise ValueError(f'the tolerance {tolerance!r:.40} is not an amount such as 0.01 or "1%".')
     others = [each for each in dict.fromkeys(others) if each and each != gold]
     return {k: v for k, v in {"also_accept": others, "tolerance": tolerance}.items() if v}
 
 
-def _is_tolerance(text: str) -> bool:
+def is_tolerance(text: str) -> bool:
     try:
         return 0 <= float(text.removesuffix("%")) < math.inf and value_of(text) is not None
     except ValueError:
         return False
-
-
-@dataclass(frozen=True)
-class Grading:
-    """A study's `also_accept` and `tolerance`."""
-
-    source: Source
-    others: list[Template] | str
-    """Templates, or the name of the column that lists the other golds."""
-    tolerance: str | None
-
-    @classmethod
-    def read(
-        cls,
-        source: Source,
-        top: Mapping[str, Any],
-        column: Callable[[object], str],
-        template: Callable[[object], Template],
-    ) -> "Grading":
-        listed, tolerance = top.get("also_accept", []), top.get("tolerance")
-        for key in {"also_accept", "tolerance"} & set(top):
-            if top.get("gold", "") == "":
-                raise source.error((key,), "the study has no gold. Add one, or take this out.")
-        if tolerance is not None and top.get("kind") != "number":
-            raise source.error(("tolerance",), 'only numbers have one. Add kind = "number".')
-        if tolerance is not None and not _is_tolerance(tolerance := str(tolerance).strip()):
-            raise source.error(("tolerance",), 'write an amount such as 0.01, or a share: "1%".')
-        if isinstance(listed, str):
-            return cls(source, column(listed), tolerance)
-        texts = source.expect(("also_accept",), listed, list)
-        return cls(source, list(map(template, texts)), tolerance)
-
-    def details(self, kind: Kind, context: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            if isinstance(self.others, str):
-                others = parse_texts(context[self.others])
-            else:
-                others = [each.render(context).strip() for each in self.others]
-                others = [text for text in others if text not in MISSING]
-            return grading_details(kind, context["gold"], others, self.tolerance)
-        except ValueError as error:
-            raise self.source.error(("gold",), str(error)) from None

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from numbers import Integral
@@ -87,8 +87,12 @@ def shuffle_key(seed: int, name: object) -> bytes:
 def balanced_order(entries: Mapping[str, Factors], strata: Sequence[str], seed: int) -> list[str]:
     """The ids of `entries`, one from each stratum in turn. Any start of it is a sample."""
     groups = _grouped(shuffled(entries, seed), lambda key: _levels(entries[key], strata))
-    turns = [groups[key] for key in shuffled(groups, seed)]
-    return [entry for turn in zip_longest(*turns) for entry in turn if entry is not None]
+    return list(in_turn(groups[key] for key in shuffled(groups, seed)))
+
+
+def in_turn(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+    """The first of each group, then the second of each, and so on."""
+    return (each for turn in zip_longest(*groups) for each in turn if each is not None)
 
 
 def whole_items(
@@ -98,15 +102,14 @@ def whole_items(
     strata: Sequence[str] = (),
     golds: Mapping[str, Offered] | None = None,
 ) -> dict[str, Factors]:
-    """The first items of `ordered`, each with all its conditions side by side.
-
-    With `golds`, by id, whole items are dropped until each gold is equally common."""
-    items = _in_turn(ordered, item_by, strata)
-    items = _even_items(items, golds) if golds else items
+    """The first items of `ordered`, each with all its conditions side by side. Without `item_by`,
+    each entry is an item. With `golds`, by id, items are dropped until each is equally common."""
+    items = _conditions(ordered, item_by, strata) if item_by else [[key] for key in ordered]
+    items = _even_golds(items, golds) if golds else items
     return {key: ordered[key] for keys in items[:sample] for key in keys}
 
 
-def _in_turn(
+def _conditions(
     ordered: Mapping[str, Factors], item_by: Sequence[str], strata: Sequence[str]
 ) -> list[list[str]]:
     """The ids of each item's conditions, one item from each stratum in turn."""
@@ -117,8 +120,7 @@ def _in_turn(
         for name in strata
         if all(len({spell(ordered[key].get(name)) for key in keys}) == 1 for keys in items)
     ]
-    groups = _grouped(items, lambda keys: _levels(ordered[keys[0]], between))
-    return [keys for turn in zip_longest(*groups.values()) for keys in turn if keys]
+    return list(in_turn(_grouped(items, lambda keys: _levels(ordered[keys[0]], between)).values()))
 
 
 def _levels(factors: Factors, names: Sequence[str]) -> tuple[str, ...]:
@@ -136,20 +138,12 @@ def shuffled(values: Iterable[T], seed: int) -> list[T]:
     return sorted(values, key=lambda value: shuffle_key(seed, value))
 
 
-def even_golds(entries: Sequence[T], items: Sequence[Offered]) -> list[T]:
-    """One entry of each gold in turn, until a gold runs out. `items` are as for `gold_classes`."""
-    classes: dict[str, list[T]] = {}
-    for entry, gold in zip(entries, gold_classes(items), strict=True):
-        classes.setdefault(gold, []).append(entry)
-    return [entry for turn in zip(*classes.values(), strict=False) for entry in turn]
-
-
-def _even_items(items: list[list[str]], offered: Mapping[str, Offered]) -> list[list[str]]:
-    """As `even_golds`, but an item is dropped with all its conditions or not at all."""
+def _even_golds(items: list[list[str]], offered: Mapping[str, Offered]) -> list[list[str]]:
+    """One item of each gold in turn, until a gold runs out. An item keeps all its conditions."""
     golds = dict(zip(offered, gold_classes(list(offered.values())), strict=True))
     groups = _grouped(items, lambda keys: tuple(sorted(golds[key] for key in keys)))
-    in_turn = [keys for turn in zip(*groups.values(), strict=False) for keys in turn]
-    for kept in (in_turn, items):
+    even = [keys for turn in zip(*groups.values(), strict=False) for keys in turn]
+    for kept in (even, items):
         counts = Counter(golds[key] for keys in kept for key in keys)
         if len(set(counts.values())) == 1:
             return kept

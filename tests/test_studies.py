@@ -13,7 +13,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.editing import STARTER, with_template
+from probedeck.prompts.study.editing import STARTER, Draft
 from probedeck.prompts.study.studyfile import load_study, parse_study
 from support import ROOT, shared
 
@@ -252,7 +252,7 @@ def test_proto_roles_are_balanced_and_use_each_annotation_once(data):
 @given(st.text(st.sampled_from("ab\"'\\\n\t{} #é\x1b\r")))
 def test_saving_a_template_keeps_comments_and_every_byte(text):
     source = STARTER.read_text()
-    saved = with_template(source, "plain", text)
+    saved = Draft(text).written(Source("s", source), Draft("?"), "plain", "plain")
     assert tomllib.loads(saved)["templates"]["plain"] == text
     assert all(line in saved for line in source.splitlines() if line.startswith("#"))
 

@@ -17,7 +17,6 @@ from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import (
     Selection,
     balanced_order,
-    even_golds,
     matches,
     resolve_where,
     whole_items,
@@ -144,11 +143,11 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     golds = {key: (docs[key]["options"], docs[key]["gold"]) for key in order if selection.balance}
     if any(gold is None for _, gold in golds.values()):
         raise InputError("These items have no gold to balance. Leave out --balance.")
-    if item_by := old.source and old.source.parse().get("item_by"):
-        columns = {key: columns_of(docs[key]) for key in order}
-        order = list(whole_items(columns, item_by, selection.sample, strata, golds))
-    else:
-        order = (even_golds(order, list(golds.values())) if golds else order)[: selection.sample]
+    item_by: list[str] = []
+    if old.source:
+        item_by = old.source.expect_texts(("item_by",), old.source.parse().get("item_by", []))
+    columns = {key: columns_of(docs[key]) for key in order}
+    order = list(whole_items(columns, item_by, selection.sample, strata, golds))
     return Plan(spec, [Item.from_doc(docs[key]) for key in order], warnings=_left_behind(old))
 
 

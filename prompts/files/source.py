@@ -1,11 +1,12 @@
-"""A study file's text, and errors that name the line at fault."""
+"""A TOML file's text, checks of what it holds, and errors that name the line at fault."""
 
 import bisect
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
@@ -59,10 +60,35 @@ class Source:
             raise self.error(path, f"write {_TYPE_NAMES[kind]} here, not {value!r:.60}.")
         return value
 
+    def checked(self, path: KeyPath, value: Any, shape: Any) -> Any:
+        """The value, if it has the declared shape.
+
+        A shape is a type, or a union of two; `list[str]`, which may be written as one bare text;
+        `dict[str, SHAPE]`; a dictionary of the keys that a table may have, each with its shape; or
+        a tuple of the texts that are allowed."""
+        if isinstance(shape, dict):
+            self.expect_keys(path, self.expect(path, value, dict), shape)
+            return {key: self.checked((*path, key), value[key], shape[key]) for key in value}
+        if isinstance(shape, tuple):
+            return self.expect_among(path, self.expect(path, value, str), shape, "unknown value")
+        if isinstance(shape, UnionType):
+            first, second = get_args(shape)
+            return self.checked(path, value, first if isinstance(value, first) else second)
+        if get_origin(shape) is dict:
+            keys = dict.fromkeys(self.expect(path, value, dict), get_args(shape)[1])
+            return self.checked(path, value, keys)
+        if shape == list[str]:
+            return self.expect_texts(path, value)
+        return self.expect(path, value, shape)
+
     def expect_texts(self, path: KeyPath, value: object) -> list[str]:
-        """A list of texts, which may be written as one bare text."""
         values = [value] if isinstance(value, str) else self.expect(path, value, list)
         return [self.expect(path, each, str) for each in values]
+
+    def expect_among(self, path: KeyPath, name: str, known: Collection[str], problem: str) -> str:
+        if name not in known:
+            raise self.error(path, f"{problem} {name!r}. {suggest(name, known)}")
+        return name
 
     def expect_keys(self, path: KeyPath, table: Mapping[str, Any], known: Iterable[str]) -> None:
         allowed = list(known)

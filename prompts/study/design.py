@@ -1,23 +1,30 @@
-"""Factors and their crossing."""
+"""A study's cells: its factors, crossed with each other and with the rows of its data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, count, product, zip_longest
+from itertools import count, product
 from typing import Any
 
-from probedeck.errors import InputError, suggest
+from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_COUNTING, MOST_FACTORS
 from probedeck.prompts.files.source import KeyPath, Source
 from probedeck.prompts.item import Factors, Value, distinct, item_id, spell
-from probedeck.prompts.selection import Where, balanced_order, matches, shuffle_key, shuffled
-from probedeck.prompts.study.data import Data
+from probedeck.prompts.selection import (
+    Where,
+    balanced_order,
+    in_turn,
+    matches,
+    shuffle_key,
+    shuffled,
+)
+from probedeck.prompts.tables.data import Data
 from probedeck.prompts.values.typed import Level
 
-_States = dict[tuple[str, ...], int]
-"""A state is the levels so far that later factors depend on. Each has a number."""
-_STATE_COST = 20
-"""Of making a state or following one, in levels that are only counted."""
+Cell = dict[str, Any]
+"""One level of each factor, and the columns of a data row if the study has data."""
+_CELL_COST = 20
+"""Of counting what follows a partial cell, in levels that are only counted."""
 
 
 def plain(value: Value) -> Value:
@@ -57,18 +64,19 @@ class Factor:
             admitted[name] = ignoring, by_level
         return admitted
 
-    def group_in(self, spelled: Mapping[str, str]) -> int:
-        """The place of the first group whose condition the earlier factors meet, or -1."""
+    @cached_property
+    def _spelled(self) -> list[dict[str, Value]]:
+        return [{spell(level): level for level in group.levels} for group in self.groups]
+
+    def levels_in(self, cell: Factors, allowed: Collection[str] | None = None) -> list[Value]:
+        """Those of the first group whose condition the earlier factors meet."""
         fitting = -1
         for name, (ignoring, by_level) in self._admitted.items():
-            fitting &= ignoring | by_level.get(spelled[name], 0)
-        return (fitting & -fitting).bit_length() - 1
-
-    def levels_in(self, cell: Mapping[str, Value]) -> list[Value]:
-        place = self.group_in({name: spell(cell[name]) for name in self._admitted})
-        taken = [spell(cell[name]) for name in self.other_than]
-        levels = self.groups[place].levels if place >= 0 else []
-        return [level for level in levels if spell(level) not in taken]
+            fitting &= ignoring | by_level.get(spell(cell[name]), 0)
+        levels = dict(self._spelled[(fitting & -fitting).bit_length() - 1]) if fitting else {}
+        for name in self.other_than:
+            levels.pop(spell(cell[name]), None)
+        return [level for name, level in levels.items() if allowed is None or name in allowed]
 
 
 class Design:
@@ -83,11 +91,13 @@ class Design:
             [name for name in self._names[:depth] if any(name in p for p in parents[depth:])]
             for depth in range(len(factors) + 1)
         ]
+        """Before each factor, the earlier ones that it or a later one depends on."""
+        self._sizes: dict[tuple[object, ...], int] = {}
+        self._looked_at = 0
 
     def _levels_after(self, cell: Factors) -> list[Value]:
         name = self._names[len(cell)]
-        levels, allowed = self.factors[name].levels_in(cell), self._where.get(name)
-        return levels if allowed is None else [each for each in levels if spell(each) in allowed]
+        return self.factors[name].levels_in(cell, self._where.get(name))
 
     def _extensions(self, cell: Factors) -> Iterator[Factors]:
         name = self._names[len(cell)]
@@ -103,55 +113,26 @@ class Design:
     def size(self, cell: Factors | None = None) -> int:
         """The number of cells that start as `cell` does, without making them."""
         cell = cell or {}
-        state = tuple([spell(cell[name]) for name in self._relevant[len(cell)]])
-        places, counts = self._counts[len(cell)]
-        return counts[places[state]]
-
-    @cached_property
-    def _counts(self) -> list[tuple[_States, list[int]]]:
-        """Before each factor, the states that can be reached, and how many cells follow each.
-
-        They are found a factor at a time, so that too many are refused before they are followed.
-        """
-        states: list[_States] = [{(): 0}]
-        steps: list[list[tuple[int, list[int]]]] = []
-        looked_at = 0
-        for depth, name in enumerate(self._names):
+        if (depth := len(cell)) == len(self._names):
+            return 1
+        state = (depth, *[spell(cell[name]) for name in self._relevant[depth]])
+        if state not in self._sizes:
+            name, levels = self._names[depth], self._levels_after(cell)
             matters_later = name in self._relevant[depth + 1]
-            reached: _States = {}
-            steps.append([])
-            looked_at += _STATE_COST * len(states[depth])
-            for kept, levels in self._choices(depth, states[depth]):
-                looked_at += len(levels) * (_STATE_COST if matters_later else 1)
-                if looked_at + _STATE_COST * len(reached) * matters_later > MOST_COUNTING:
-                    raise InputError(
-                        "The factors depend on each other in too many ways for the design to be "
-                        "counted. Use fewer levels or conditions, or list the items in a [data] "
-                        "file."
-                    )
-                after = [(*kept, each) for each in levels] if matters_later else [kept]
-                places = [reached.setdefault(each, len(reached)) for each in after if levels]
-                steps[depth].append((1 if matters_later else len(levels), places))
-            states.append(reached)
-        counts = [[1]]
-        for own in reversed(steps):
-            later = counts[0].__getitem__
-            counts.insert(0, [times * sum(map(later, places)) for times, places in own])
-        return list(zip(states, counts, strict=True))
+            cost = max(_CELL_COST, 4 * len(state))  # A long state is slower to look up.
+            self._look_at(cost + len(levels) * (cost if matters_later else 1))
+            if matters_later or not levels:
+                self._sizes[state] = sum(map(self.size, self._extensions(cell)))
+            else:
+                self._sizes[state] = len(levels) * self.size({**cell, name: levels[0]})
+        return self._sizes[state]
 
-    def _choices(self, depth: int, states: _States) -> Iterator[tuple[tuple[str, ...], set[str]]]:
-        """For each state, the part that matters after this factor, and the factor's levels."""
-        factor, allowed = self.factors[name := self._names[depth]], self._where.get(name)
-        before, after = self._relevant[depth : depth + 2]
-        stays, is_taken = ([n in names for n in before] for names in (after, factor.other_than))
-        offered = {-1: set[str]()}
-        for state in states:
-            if (group := factor.group_in(dict(zip(before, state, strict=True)))) not in offered:
-                levels = set(map(spell, factor.groups[group].levels))
-                offered[group] = levels if allowed is None else levels.intersection(allowed)
-            yield (
-                tuple(compress(state, stays)),
-                offered[group].difference(compress(state, is_taken)),
+    def _look_at(self, levels: int) -> None:
+        self._looked_at += levels
+        if self._looked_at > MOST_COUNTING:
+            raise InputError(
+                "The factors depend on each other in too many ways for the design to be counted. "
+                "Use fewer levels or conditions, or list the items in a [data] file."
             )
 
     def cell_at(self, index: int) -> Factors:
@@ -184,8 +165,7 @@ def _read_factor(
     source: Source, path: KeyPath, value: object, earlier: Mapping[str, Factor]
 ) -> Factor:
     if isinstance(value, dict) and "other_than" in value:
-        source.expect_keys(path, value, ["other_than"])
-        others = source.expect_texts(path, value["other_than"])
+        others = source.checked(path, value, {"other_than": list[str]})["other_than"]
         parents = [_parent(source, path, other, earlier) for other in others]
         if not parents:
             raise source.error(path, "name at least one earlier factor in other_than.")
@@ -202,9 +182,7 @@ def _read_factor(
 
 
 def _parent(source: Source, path: KeyPath, name: str, earlier: Mapping[str, Factor]) -> Factor:
-    if name not in earlier:
-        raise source.error(path, f"{name!r} is not an earlier factor. {suggest(name, earlier)}")
-    return earlier[name]
+    return earlier[source.expect_among(path, name, earlier, "there is no earlier factor")]
 
 
 def _read_group(
@@ -212,21 +190,19 @@ def _read_group(
 ) -> LevelGroup:
     if "levels" not in table:
         raise source.error(path, "give `levels = […]` here, or a `name` for a level with fields.")
-    source.expect_keys(path, table, ["levels", "when"])
+    source.checked(path, table, {"levels": list, "when": dict})
     when = {}
-    for name, wanted in source.expect((*path, "when"), table.get("when", {}), dict).items():
+    for name, wanted in table.get("when", {}).items():
         known = [spell(level) for level in _parent(source, (*path, "when"), name, earlier).levels]
         when[name] = {spell(each) for each in (wanted if isinstance(wanted, list) else [wanted])}
-        for level in when[name].difference(known):
-            raise source.error(
-                (*path, "when"), f"{name} has no level {level!r}. {suggest(level, known)}"
-            )
+        for level in when[name]:
+            source.expect_among((*path, "when"), level, known, f"{name} has no level")
     return LevelGroup(_read_levels(source, (*path, "levels"), table["levels"]), when)
 
 
-def _read_levels(source: Source, path: KeyPath, entries: object) -> list[Value]:
+def _read_levels(source: Source, path: KeyPath, entries: list[Any]) -> list[Value]:
     levels: dict[str, Value] = {}
-    for entry in source.expect(path, entries, list):
+    for entry in entries:
         level = entry
         if isinstance(entry, dict):
             level = Level(source.expect(path, entry.get("name"), str), entry)
@@ -238,10 +214,6 @@ def _read_levels(source: Source, path: KeyPath, entries: object) -> list[Value]:
     if not levels:
         raise source.error(path, "list at least one level.")
     return list(levels.values())
-
-
-Cell = dict[str, Any]
-"""One level of each factor, and the columns of a data row if the study has data."""
 
 
 @dataclass
@@ -271,7 +243,7 @@ class Crossing:
             self._stream(where | {n: [level] for n, level in zip(strata, own, strict=True)}, seed)
             for own in shuffled(product(*strata.values()), seed)
         ]
-        return (pair for turn in zip_longest(*streams) for pair in turn if pair)
+        return in_turn(streams)
 
     def _stream(self, stratum: Where, seed: int) -> Iterator[tuple[str, Cell]]:
         rows, design = self._rows(stratum), Design(self.design.factors, stratum)

@@ -1,7 +1,8 @@
-"""Writing to study files, keeping their comments and layout."""
+"""Drafts of a template, and writing them to study files with comments and layout kept."""
 
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
@@ -23,32 +24,11 @@ def create_file(path: Path, text: str) -> None:
     save(path, text, "nothing")
 
 
-def with_template(source: str, name: str, text: str) -> str:
-    """The study file `source`, with the named template's prompt set to `text`."""
-    import tomlkit
-
-    value: Any = text
-    spelled = f'value = """\n{text}"""'
-    if "\n" in text and "\\" not in text and '"""' not in text:
-        try:
-            if tomllib.loads(spelled)["value"] == text:
-                value = tomlkit.parse(spelled).item("value")
-        except tomllib.TOMLDecodeError:
-            pass  # It needs escapes, which tomlkit writes.
-    document: Any = tomlkit.parse(source)
-    templates = document.setdefault("templates", {})
-    if isinstance(templates.get(name), dict):
-        templates[name]["prompt"] = value
-    else:
-        templates[name] = value
-    return str(tomlkit.dumps(document))
-
-
 def with_rules(source: Source, rules: Rules) -> str:
     """The study file `source`, changed only where its [extraction] section says otherwise."""
     import tomlkit
 
-    old = read_rules(source, source.parse().get("extraction", {}))
+    old = read_rules(source)
     document: Any = tomlkit.parse(source.text)
     section = document.setdefault("extraction", {})
     for name, value in vars(rules).items():
@@ -107,21 +87,19 @@ class Draft:
             *(_section(name, top.get(name)) for name in ("demonstrations", "extraction")),
         )
 
-    def _parsed(self, name: str, kind: type[Any]) -> Any:
+    def _part(self, name: str, kind: type[Any]) -> Source:
         source = Source(f"The {name}", getattr(self, name))
-        source.expect_keys((), top := source.parse(), [name])
-        return source.expect((name,), top.get(name, kind()), kind)
+        source.checked((), source.parse(), {name: kind})
+        return source
 
     @property
     def shown(self) -> list[Any]:
         """The demonstrations."""
-        return list(self._parsed("demonstrations", list))
+        return list(self._part("demonstrations", list).parse().get("demonstrations", ()))
 
     @property
     def rules(self) -> Rules:
-        return read_rules(
-            Source("The extraction", self.extraction), self._parsed("extraction", dict)
-        )
+        return read_rules(self._part("extraction", dict))
 
     @cached_property
     def meaning(self) -> str:
@@ -141,24 +119,22 @@ class Draft:
         """The study file with what differs from `base`, which is `template`, saved as `name`."""
         import tomlkit
 
-        changed, text = self.changes(base), source.text
-        if "extraction" in changed:
-            text = with_rules(source, self.rules)
+        changed = self.changes(base)
+        text = with_rules(source, self.rules) if "extraction" in changed else source.text
         document: Any = tomlkit.parse(text)
         if "demonstrations" in changed:
             document.pop("demonstrations", None)
             if self.shown:
                 document["demonstrations"] = tomlkit.parse(self.demonstrations)["demonstrations"]
-        if name != template or "system" in changed:
+        if name != template or changed.keys() & {"prompt", "system"}:
             old = source.parse().get("templates", {}).get(template)
-            keys = (old if isinstance(old, dict) else {}) | {"system": self.system, "prompt": ""}
-            _set_keys(document.setdefault("templates", {}), name, keys)
-        text = tomlkit.dumps(document)
-        return (
-            with_template(text, name, self.prompt)
-            if changed.keys() & {"prompt", "system"} or name != template
-            else text
-        )
+            keys = {"system": ""} | (old if isinstance(old, dict) else {})
+            if name != template or "system" in changed:
+                keys["system"] = self.system
+            keys = {key: value for key, value in keys.items() if value}
+            keys["prompt"] = _on_its_lines(self.prompt)
+            _set_template(document.setdefault("templates", {}), name, keys)
+        return tomlkit.dumps(document)
 
     def applied(self, study: Study, template: str) -> tuple[Study, Wording]:
         """The study as it would be, without reading its data again."""
@@ -179,19 +155,31 @@ class Draft:
         return study, replace(saved, prompt=parse(self.prompt, "Line"), system=system)
 
 
-def _set_keys(templates: Any, name: str, keys: dict[str, str]) -> None:
+def _on_its_lines(text: str) -> Any:
+    """A text of several lines in triple quotes, unless it needs escapes, which tomlkit writes."""
+    import tomlkit
+
+    spelled = f'value = """\n{text}"""'
+    with suppress(tomllib.TOMLDecodeError):
+        if "\n" in text and "\\" not in text and tomllib.loads(spelled) == {"value": text}:
+            return tomlkit.parse(spelled).item("value")
+    return text
+
+
+def _set_template(templates: Any, name: str, keys: dict[str, Any]) -> None:
     """A template is a bare text unless it has more than a prompt."""
     import tomlkit
 
-    keys = {key: value for key, value in keys.items() if value or key == "prompt"}
     if isinstance(own := templates.get(name), dict):
         for key in own.keys() - keys.keys():
             del own[key]
-        own.update(keys)
+        own.update({key: value for key, value in keys.items() if own.get(key) != value})
     elif len(keys) > 1:
         # A [table] would move behind the bare ones, and the first template is the default.
         templates[name] = inline = tomlkit.inline_table()
         inline.update(keys)
+    else:
+        templates[name] = keys["prompt"]
 
 
 PARTS = tuple(each.name for each in fields(Draft))

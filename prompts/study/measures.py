@@ -21,7 +21,7 @@ SECTIONS = ("measures", "predictions")
 
 def known_names(names: Collection[str]) -> list[str]:
     """What a formula can name, in a study that has these."""
-    return [*names, *OWN_NAMES, *["factor_answer"] * ("answer" in names)]
+    return [*names, *OWN_NAMES, *(["factor_answer"] if "answer" in names else [])]
 
 
 def same_measures(one: Source | None, other: Source | None) -> bool:

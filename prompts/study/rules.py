@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from probedeck.errors import suggest
 from probedeck.prompts.files.limits import MOST_REPEATS
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Item
@@ -34,6 +33,12 @@ CUE_KINDS = (
 LONGEST_CUE = 80
 MOST_FORMS = 1000
 MATCHES = ("loose", "exact")
+_KEYS = {
+    **dict.fromkeys(["rules", "disable", "patterns", "stop"], list[str]),
+    "aliases": dict[str, list[str]],
+    "cues": dict.fromkeys(CUE_KINDS, list[str]),
+    "match": MATCHES,
+}
 BESIDE = {"cues": {}, "scoring": "sum", "match": "exact"}
 """The fields that are stored beside the others, each with what its absence means."""
 
@@ -67,46 +72,23 @@ class Rules:
         return cls(**doc["rules"], **{name: doc.get(name, BESIDE[name]) for name in BESIDE})
 
 
-def read_rules(source: Source, table: dict[str, Any]) -> Rules:
-    keys = ["rules", "disable", "aliases", "patterns", "stop", "cues", "match"]
-    source.expect_keys(("extraction",), table, keys)
-
-    def texts(key: str, default: list[str]) -> list[str]:
-        return source.expect_texts(("extraction", key), table.get(key, default))
-
-    order, disabled = texts("rules", list(RULE_NAMES)), texts("disable", [])
-    for key, names in (("rules", order), ("disable", disabled)):
-        for name in names:
-            if name not in RULE_NAMES:
-                raise source.error(
-                    ("extraction", key), f"unknown rule {name!r}. {suggest(name, RULE_NAMES)}"
-                )
-    patterns = texts("patterns", [])
-    for pattern in patterns:
-        if problem := pattern_problem(pattern):
-            raise source.error(("extraction", "patterns"), problem)
-    path = ("extraction", "aliases")
-    aliases = {
-        option: source.expect_texts((*path, option), names)
-        for option, names in source.expect(path, table.get("aliases", {}), dict).items()
-    }
-    stop = [text for text in texts("stop", []) if text]
-    order = [name for name in order if name not in disabled]
-    if (match := table.get("match", Rules.match)) not in MATCHES:
-        raise source.error(("extraction", "match"), 'write "loose" or "exact".')
-    cues = _read_cues(source, table.get("cues", {}))
-    return Rules(order, aliases, patterns, stop, cues, match=match)
-
-
-def _read_cues(source: Source, value: object) -> dict[str, list[str]]:
-    path = ("extraction", "cues")
-    table = source.expect(path, value, dict)
-    source.expect_keys(path, table, CUE_KINDS)
-    cues = {kind: source.expect_texts((*path, kind), words) for kind, words in table.items()}
+def read_rules(source: Source) -> Rules:
+    """The file need hold nothing else."""
+    table = source.checked(("extraction",), source.parse().get("extraction", {}), _KEYS)
+    for key in ("rules", "disable"):
+        for name in table.get(key, ()):
+            source.expect_among(("extraction", key), name, RULE_NAMES, "unknown rule")
+    patterns = table.get("patterns", [])
+    for problem in filter(None, map(pattern_problem, patterns)):
+        raise source.error(("extraction", "patterns"), problem)
+    cues = {kind: entries for kind, entries in table.get("cues", {}).items() if entries}
     for kind, entries in cues.items():
-        if problem := next(filter(None, map(cue_problem, entries)), None):
-            raise source.error((*path, kind), problem)
-    return {kind: entries for kind, entries in cues.items() if entries}
+        for problem in filter(None, map(cue_problem, entries)):
+            raise source.error(("extraction", "cues", kind), problem)
+    order = [n for n in table.get("rules", RULE_NAMES) if n not in table.get("disable", ())]
+    stop = [text for text in table.get("stop", ()) if text]
+    match = table.get("match", Rules.match)
+    return Rules(order, table.get("aliases", {}), patterns, stop, cues, match=match)
 
 
 def cue_problem(entry: str) -> str | None:

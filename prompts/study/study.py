@@ -10,29 +10,30 @@ from typing import Any
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.files.source import Source
-from probedeck.prompts.golds import Grading
+from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, Value, distinct, spell
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import (
     Offered,
     Selection,
     Where,
-    even_golds,
     resolve_where,
     whole_items,
 )
-from probedeck.prompts.study.data import Data
 from probedeck.prompts.study.design import Cell as Cell
 from probedeck.prompts.study.design import Crossing, Design, plain
 from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.tables.data import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import (
+    MISSING,
     PLACE,
     Column,
     comma_details,
     mean_the_same,
     parse_options,
+    parse_texts,
 )
 from probedeck.prompts.values.typed import Typed, as_cell
 
@@ -75,7 +76,9 @@ class Study:
     """Templates, or the name of the column that lists the options."""
     counterbalance: str | None
     gold: Template | None
-    grading: Grading
+    also_accept: list[Template] | str
+    """Templates, or the name of the column that lists the other golds."""
+    tolerance: str | None
     label: Template | None
     heuristics: dict[str, Template]
     balance_by: list[str]
@@ -109,7 +112,7 @@ class Study:
     def names(self) -> list[str]:
         """Everything that a template can name."""
         columns = self.data.names if self.data else []
-        own = ["options", AS_LISTED, *["gold"] * bool(self.gold)]
+        own = ["options", AS_LISTED, "gold"] if self.gold else ["options", AS_LISTED]
         parts = (columns, self.design.factors, self.constants, self.variables, own)
         return list(dict.fromkeys(name for part in parts for name in part))
 
@@ -172,14 +175,11 @@ class Study:
                 f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. "
                 f"Take part of it with {'' if self.item_by else '--sample N or '}--where."
             )
-        if self.item_by:
-            cells = dict(ordered)
-            golds = self._golds(cells) if selection.balance else None
-            return whole_items(cells, self.item_by, selection.sample, self.stratify_by, golds)
-        if selection.balance:
-            cells = dict(islice(ordered, MOST_ITEMS))
-            ordered = iter(even_golds(list(cells.items()), list(self._golds(cells).values())))
-        return dict(islice(ordered, selection.sample))
+        if not (self.item_by or selection.balance):
+            return dict(islice(ordered, selection.sample))
+        cells = dict(islice(ordered, MOST_ITEMS))
+        golds = self._golds(cells) if selection.balance else None
+        return whole_items(cells, self.item_by, selection.sample, self.stratify_by, golds)
 
     def _golds(self, cells: dict[str, Cell]) -> dict[str, Offered]:
         if not self.gold:
@@ -215,7 +215,7 @@ class Study:
     def item(self, key: str, cell: Cell, wording: Wording) -> Item:
         context = self.context(cell, wording.reverse_options)
         details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
-        details |= self.grading.details(self.kind, self._for_golds(context))
+        details |= self.grading(self._for_golds(context))
         details |= self._commas(cell)
         if others := details.get("also_accept"):
             details["also_accept"] = [self._as_option(o, context["options"], cell) for o in others]
@@ -245,6 +245,18 @@ class Study:
             item.predicts = self.predictions(cell, item.options)
         self.formulas.check(item)
         return item
+
+    def grading(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        """What else is right, for an item's details."""
+        try:
+            if isinstance(self.also_accept, str):
+                others = parse_texts(context[self.also_accept])
+            else:
+                others = [each.render(context).strip() for each in self.also_accept]
+                others = [text for text in others if text not in MISSING]
+            return grading_details(self.kind, context["gold"], others, self.tolerance)
+        except ValueError as error:
+            raise self.source.error(("gold",), str(error)) from None
 
     def region_texts(self, context: Mapping[str, Any], wording: Wording) -> dict[str, str]:
         if not isinstance(regions := wording.regions or self.regions, str):
@@ -300,7 +312,7 @@ class Study:
     @cached_property
     def _gold_names(self) -> set[str]:
         """What the golds are made from, directly or through variables."""
-        others = self.grading.others
+        others = self.also_accept
         names = {others} if isinstance(others, str) else {n for t in others for n in t.names}
         names.update(self.gold.names if self.gold else ())
         for name, variable in reversed(self.variables.items()):

@@ -3,19 +3,21 @@
 import math
 import os
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.source import KeyPath, Source
 from probedeck.prompts.files.text import read_typed
-from probedeck.prompts.golds import Grading
+from probedeck.prompts.golds import is_tolerance
 from probedeck.prompts.item import Kind
-from probedeck.prompts.study.data import Data, read_data
+from probedeck.prompts.study.data import DATA_KEYS, read_data
 from probedeck.prompts.study.design import Design, read_design
-from probedeck.prompts.study.measures import Formulas
+from probedeck.prompts.study.measures import SECTIONS, Formulas
 from probedeck.prompts.study.rules import Rules, read_rules
 from probedeck.prompts.study.study import AS_LISTED, Study, Wording
+from probedeck.prompts.tables.data import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import column_name
 
@@ -25,15 +27,29 @@ Places = Place | Sequence[Place] | None
 BUILT_IN = Path(__file__).parent.parent / "studies"
 DEFAULT_MAX_NEW_TOKENS = 32
 STARTS = ("auto", "on", "off", "tokenizer")
-_SETTINGS = (
-    *("name", "description", "kind", "options", "counterbalance", "gold", "label"),
-    *("group_by", "stratify_by", "balance_by", "max_new_tokens", "item_by", "baseline", "bos"),
-    *("also_accept", "tolerance", "base_max_new_tokens"),
-)
-_SECTIONS = (
-    *("factors", "data", "demonstrations", "variables", "templates"),
-    *("heuristics", "extraction", "finetune", "measures", "predictions", "regions", "scale"),
-)
+_KEYS = {
+    **dict.fromkeys(["name", "description", "kind", "counterbalance"], str),
+    **dict.fromkeys(["gold", "label", "baseline"], str),
+    **dict.fromkeys(["group_by", "stratify_by", "balance_by", "item_by"], list[str]),
+    **dict.fromkeys(["max_new_tokens", "base_max_new_tokens"], int),
+    **dict.fromkeys(["options", "also_accept"], str | list[str]),
+    "tolerance": object,
+    "bos": STARTS,
+    "data": DATA_KEYS,
+    "demonstrations": list,
+    "regions": str | dict[str, str],
+    **dict.fromkeys(["variables", "heuristics"], dict[str, str]),
+    **dict.fromkeys(["factors", "templates", "scale", "extraction", "finetune", *SECTIONS], dict),
+}
+"""Every key of a study file, with its shape."""
+_NEEDS = {
+    "also_accept": ("gold", "the study has no gold. Add one, or take this out."),
+    "tolerance": ("gold", "the study has no gold. Add one, or take this out."),
+    "counterbalance": ("options", "there are no options to reorder. Add some."),
+    "scale": ("options", "there are no options to rate with. Add some."),
+}
+"""The keys that need another, with what is said if that is absent."""
+_TEMPLATE_KEYS = dict.fromkeys(["prompt", "system", "restore", "regions"], str)
 
 
 def built_in_names() -> list[str]:
@@ -61,11 +77,7 @@ def load_study(name: str, data: Places = None, encoding: str | None = None) -> S
 
 
 def load_rules(name: str) -> Rules:
-    """A study's extraction rules. The file need hold nothing else."""
-    source = read_source(name)
-    return read_rules(
-        source, source.expect(("extraction",), source.parse().get("extraction", {}), dict)
-    )
+    return read_rules(read_source(name))
 
 
 def asks_for_numbers(name: str) -> bool:
@@ -76,7 +88,50 @@ def parse_study(source: Source, data: Places = None, encoding: str | None = None
     # A run stores its paths as one text, with a line for each.
     places = os.fspath(data).split("\n") if isinstance(data, str | os.PathLike) else data or []
     paths = [str(Path(place).expanduser().absolute()) for place in places if place]
-    return _Reader(source, paths, encoding).study()
+    top = _checked(source)
+    if "data" not in top and (paths or encoding):
+        flag = "--data" if paths else "--encoding"
+        raise InputError(f"{source.name} has no [data] section. Leave out {flag}.")
+    design = read_design(source, top.get("factors", {}))
+    rows = read_data(source, top["data"], paths, encoding) if "data" in top else None
+    study = _Reader(source, top, design, rows).study("\n".join(paths) or None, encoding)
+    _check_measuring(study)
+    return study
+
+
+def _checked(source: Source) -> dict[str, Any]:
+    """The file's keys, each of its shape, and each with the others that it needs."""
+    top = source.parse()
+    misplaced = {"gold", "options", "group_by", "stratify_by", "item_by", "also_accept"}
+    for section in ("factors", "variables", "templates", "regions", *SECTIONS):
+        if isinstance(table := top.get(section), dict):
+            for key in misplaced & set(table):
+                raise source.error((section, key), "move this key above the first [section].")
+    if isinstance(top.get("gold"), list):
+        raise source.error(("gold",), "give one, and list the others in also_accept = […].")
+    top = dict(source.checked((), top, _KEYS))
+    if top.get("kind") == "pair" or top.get("regions"):
+        top.setdefault("templates", {"bare": ""})
+    if not top.get("templates"):
+        raise source.error((), "the study has no templates. Add a [templates] section.")
+    for key, (needed, problem) in _NEEDS.items():
+        if top.get(key) not in (None, "", {}) and not top.get(needed):
+            raise source.error((key,), problem)
+    if isinstance(options := top.get("options"), list) and len(options) == 1:
+        raise source.error(("options",), "list two or more, or none for a free-text answer.")
+    for key in ("base_max_new_tokens", "max_new_tokens"):
+        if top.get(key, 1) < 1:
+            raise source.error((key,), "allow at least one token.")
+    for option, value in top.get("scale", {}).items():
+        if type(value) not in (int, float) or not math.isfinite(value):
+            raise source.error(("scale", option), f"write a number, not {value!r:.60}.")
+    if "tolerance" in top:
+        top["tolerance"] = str(top["tolerance"]).strip()
+        if top.get("kind") != "number":
+            raise source.error(("tolerance",), 'only numbers have one. Add kind = "number".')
+        if not is_tolerance(top["tolerance"]):
+            raise source.error(("tolerance",), 'write an amount such as 0.01, or a share: "1%".')
+    return top
 
 
 def _check_measuring(study: Study) -> None:
@@ -85,8 +140,6 @@ def _check_measuring(study: Study) -> None:
         raise source.error(("gold",), "a passage has no answer. Write [predictions] instead.")
     if study.kind == "passage" and any(each.system for each in study.templates.values()):
         raise source.error(("templates",), "a passage is plain text, with no system prompt.")
-    if study.bos not in STARTS:
-        raise source.error(("bos",), f"unknown value. {suggest(study.bos, STARTS)}")
     for name, formula in study.formulas.all.items():
         if clash := [factor for factor in formula.crossed if factor in study.item_by]:
             raise source.error(("item_by",), f"{name} compares levels of {clash[0]}. Take it out.")
@@ -99,208 +152,142 @@ def _check_measuring(study: Study) -> None:
 
 
 class _Reader:
-    def __init__(self, source: Source, paths: list[str], encoding: str | None) -> None:
-        self.source, self.paths, self.encoding = source, paths, encoding
-        self.top = source.parse()
-        source.expect_keys((), self.top, (*_SETTINGS, *_SECTIONS))
-        misplaced = {"gold", "options", "group_by", "stratify_by", "item_by", "also_accept"}
-        for section in ("factors", "variables", "templates", "measures", "predictions", "regions"):
-            if isinstance(table := self.top.get(section), dict):
-                for key in misplaced & set(table):
-                    raise source.error((section, key), "move this key above the first [section].")
-        if self.top.get("kind") == "pair" or self.top.get("regions"):
-            self.top.setdefault("templates", {"bare": ""})
-        if not self.top.get("templates"):
-            raise source.error((), "the study has no templates. Add a [templates] section.")
+    """Compiles a study's templates, each of which can name what was read before it."""
 
-    def table(self, key: str) -> dict[str, Any]:
-        return self.source.expect((key,), self.top.get(key, {}), dict)
+    def __init__(
+        self, source: Source, top: dict[str, Any], design: Design, data: Data | None
+    ) -> None:
+        self.source, self.top, self.design, self.data = source, top, design, data
+        self.columns = data.columns if data else []
+        self.names = data.names if data else []
 
-    def text(self, key: str, default: str) -> str:
-        return self.source.expect((key,), self.top.get(key, default), str)
-
-    def tokens(self, key: str, default: int) -> int:
-        if (limit := self.source.expect((key,), self.top.get(key, default), int)) < 1:
-            raise self.source.error((key,), "allow at least one token.")
-        return limit
-
-    def study(self) -> Study:
-        source, top = self.source, self.top
-        design, data = read_design(source, self.table("factors")), self.data()
-        columns = data.columns if data else []
-        factors = [*(data.factors if data else []), *design.factors]
-        constants = {}
-        if "demonstrations" in top:
-            constants["demonstrations"] = source.expect(
-                ("demonstrations",), top["demonstrations"], list
-            )
-        names = [*(data.names if data else []), *constants]
-        for name in design.factors:
-            self.claim(("factors", name), names)
+    def study(self, data_path: str | None, encoding: str | None) -> Study:
+        source, top, names = self.source, self.top, self.names
+        factors = [*(self.data.factors if self.data else []), *self.design.factors]
+        constants = {"demonstrations": top["demonstrations"]} if "demonstrations" in top else {}
+        names += constants
+        for name in self.design.factors:
+            self.claim("factors", name)
         variables = {}
-        for name, text in self.table("variables").items():
-            variables[name] = self.template(("variables", name), text, names)
-            self.claim(("variables", name), names)
-        options = self.options(columns, names)
+        for name, text in top.get("variables", {}).items():
+            variables[name] = self.template(("variables", name), text)
+            self.claim("variables", name)
+        options = self.listed("options")
         names += ["options", AS_LISTED]
-        if isinstance(top.get("gold"), list):
-            raise source.error(("gold",), "give one, and list the others in also_accept = […].")
-        gold = self.optional("gold", names)
-        if not gold and "gold" in names:
+        if gold := self.optional("gold"):
+            names.append("gold")
+        elif "gold" in names:
             raise source.error(
                 (), 'the study has no gold, but its data do. Add gold = "{{ gold }}".'
             )
-        names += ["gold"] if gold else []
-        group_by = self.factor_names("group_by", [], factors)
-        base_tokens = self.tokens("base_max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
+        base_tokens = top.get("base_max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
         study = Study(
             source=source,
-            name=self.text("name", Path(source.name).stem),
-            description=self.text("description", ""),
-            kind=self.kind(bool(options)),
-            design=design,
-            data=data,
-            data_path="\n".join(self.paths) or None,
-            encoding=self.encoding,
+            name=top.get("name", Path(source.name).stem),
+            description=top.get("description", ""),
+            kind=self.kind(),
+            design=self.design,
+            data=self.data,
+            data_path=data_path,
+            encoding=encoding,
             constants=constants,
             variables=variables,
-            templates={
-                name: self.wording(("templates", name), value, names, columns)
-                for name, value in self.table("templates").items()
-            },
+            templates={name: self.wording(name) for name in top["templates"]},
             options=options,
-            counterbalance=self.counterbalance(design),
+            counterbalance=self.counterbalance(),
             gold=gold,
-            grading=Grading.read(
-                source,
-                top,
-                lambda name: self.column(("also_accept",), name, columns),
-                lambda text: self.template(("also_accept",), text, names),
-            ),
-            label=self.optional("label", names),
-            heuristics={
-                name: self.template(("heuristics", name), text, names)
-                for name, text in self.table("heuristics").items()
-            },
-            balance_by=self.factor_names("balance_by", [], factors),
-            group_by=group_by,
-            stratify_by=self.factor_names("stratify_by", group_by, factors),
-            max_new_tokens=self.tokens("max_new_tokens", base_tokens),
-            rules=read_rules(source, self.table("extraction")),
-            finetune=self.table("finetune"),
+            also_accept=self.listed("also_accept"),
+            tolerance=top.get("tolerance"),
+            label=self.optional("label"),
+            heuristics=self.section("heuristics"),
+            balance_by=self.chosen("balance_by", factors),
+            group_by=self.chosen("group_by", factors),
+            stratify_by=self.chosen("stratify_by" if "stratify_by" in top else "group_by", factors),
+            max_new_tokens=top.get("max_new_tokens", base_tokens),
+            rules=read_rules(source),
+            finetune=top.get("finetune", {}),
             formulas=Formulas(source),
-            regions=self.regions(columns, names),
-            scale=self.scale(bool(options)),
-            baseline=self.optional("baseline", names),
-            item_by=self.factor_names("item_by", [], [*factors, *columns]),
-            bos=self.text("bos", "auto"),
+            regions=self.column_for("regions") or self.section("regions"),
+            scale=top.get("scale", {}),
+            baseline=self.optional("baseline"),
+            item_by=self.chosen("item_by", [*factors, *self.columns]),
+            bos=top.get("bos", "auto"),
         )
         study.formulas = Formulas.read(source, top, names, study.levels)
-        _check_measuring(study)
         return study
 
-    def optional(self, key: str, names: list[str]) -> Template | None:
-        if self.top.get(key, "") == "":
+    def claim(self, section: str, name: str) -> None:
+        if name in self.names:
+            raise self.source.error(
+                (section, name), "a factor or column has this name. Rename one of them."
+            )
+        self.names.append(name)
+
+    def template(self, path: KeyPath, text: str) -> Template:
+        return Template(text, self.names, partial(self.source.error, path))
+
+    def optional(self, key: str) -> Template | None:
+        return self.template((key,), self.top[key]) if self.top.get(key) else None
+
+    def section(self, key: str) -> dict[str, Template]:
+        texts = self.top.get(key, {})
+        return {name: self.template((key, name), text) for name, text in texts.items()}
+
+    def listed(self, key: str) -> list[Template] | str:
+        return self.column_for(key) or [self.template((key,), t) for t in self.top.get(key, ())]
+
+    def column_for(self, key: str) -> str | None:
+        """A text in place of several templates names a column of the data."""
+        if not isinstance(value := self.top.get(key), str):
             return None
-        return self.template((key,), self.top[key], names)
+        if not self.columns:
+            self.source.expect((key,), value, dict if key == "regions" else list)
+        return self.column((key,), value)
 
-    def regions(self, columns: list[str], names: list[str]) -> dict[str, Template] | str:
-        if isinstance(value := self.top.get("regions"), str) and columns:
-            return self.column(("regions",), value, columns)
-        texts = self.table("regions").items()
-        return {name: self.template(("regions", name), text, names) for name, text in texts}
+    def column(self, path: KeyPath, name: str) -> str:
+        return self.source.expect_among(path, column_name(name), self.columns, "no data column")
 
-    def scale(self, has_options: bool) -> dict[str, float]:
-        for option, value in (scale := self.table("scale")).items():
-            if not has_options:
-                raise self.source.error(("scale",), "there are no options to rate with. Add some.")
-            if type(value) not in (int, float) or not math.isfinite(value):
-                raise self.source.error(("scale", option), f"write a number, not {value!r:.60}.")
-        return scale
+    def chosen(self, key: str, known: Collection[str]) -> list[str]:
+        names = self.top.get(key, ())
+        return [self.source.expect_among((key,), name, known, "unknown factor") for name in names]
 
-    def data(self) -> Data | None:
-        if "data" not in self.top:
-            if self.paths or self.encoding:
-                flag = "--data" if self.paths else "--encoding"
-                raise InputError(f"{self.source.name} has no [data] section. Leave out {flag}.")
-            return None
-        return read_data(self.source, self.table("data"), self.paths, self.encoding)
-
-    def claim(self, path: tuple[str, str], names: list[str]) -> None:
-        if path[1] in names:
-            raise self.source.error(path, "a factor or column has this name. Rename one of them.")
-        names.append(path[1])
-
-    def template(self, path: KeyPath, text: object, names: Collection[str]) -> Template:
-        source = self.source
-        return Template(
-            source.expect(path, text, str),
-            names,
-            lambda message, line: source.error(path, message, line),
-        )
-
-    def wording(
-        self, path: KeyPath, value: object, names: list[str], columns: list[str]
-    ) -> Wording:
-        if not isinstance(value, dict):
-            return Wording(self.template(path, value, names))
-        self.source.expect_keys(path, value, ["prompt", "system", "restore", "regions"])
-        wording = Wording(self.template((*path, "prompt"), value.get("prompt"), names))
-        if "system" in value:
-            wording.system = self.template((*path, "system"), value["system"], names)
-        if "restore" in value:
-            wording.restore = self.column((*path, "restore"), value["restore"], columns)
-        if "regions" in value:
+    def wording(self, name: str) -> Wording:
+        source, path, table = self.source, ("templates", name), self.top["templates"][name]
+        if not isinstance(table, dict):
+            return Wording(self.template(path, source.expect(path, table, str)))
+        source.checked(path, {"prompt": None} | table, _TEMPLATE_KEYS)
+        wording = Wording(self.template((*path, "prompt"), table["prompt"]))
+        if "system" in table:
+            wording.system = self.template((*path, "system"), table["system"])
+        if "restore" in table:
+            wording.restore = self.column((*path, "restore"), table["restore"])
+        if "regions" in table:
             if not self.top.get("regions"):
-                raise self.source.error((*path, "regions"), "the study has none. Add some first.")
-            wording.regions = self.column((*path, "regions"), value["regions"], columns)
+                raise source.error((*path, "regions"), "the study has none. Add some first.")
+            wording.regions = self.column((*path, "regions"), table["regions"])
         return wording
 
-    def column(self, path: KeyPath, value: object, columns: list[str]) -> str:
-        name = column_name(self.source.expect(path, value, str))
-        if name not in columns:
-            raise self.source.error(path, f"no data column {name!r}. {suggest(name, columns)}")
-        return name
+    def kind(self) -> Kind:
+        top = self.top
+        allowed: list[Kind] = ["text", "number", "passage"]
+        if top.get("options"):
+            allowed = ["choice", "pair"]
+        kind: Kind = top.get("kind", "passage" if top.get("regions") else allowed[0])
+        if top.get("regions") and (top.get("options") or kind != "passage"):
+            raise self.source.error(("regions",), "only a passage has them, with no options.")
+        if kind not in allowed:
+            raise self.source.error(
+                ("kind",), "use choice or pair with options, else text, number or passage."
+            )
+        return kind
 
-    def options(self, columns: list[str], names: list[str]) -> list[Template] | str:
-        path, value = ("options",), self.top.get("options", [])
-        if isinstance(value, str) and columns:
-            return self.column(path, value, columns)
-        if len(self.source.expect(path, value, list)) == 1:
-            raise self.source.error(path, "list two or more, or none for a free-text answer.")
-        return [self.template(path, text, names) for text in value]
-
-    def kind(self, has_options: bool) -> Kind:
-        allowed: tuple[Kind, ...] = (
-            ("choice", "pair") if has_options else ("text", "number", "passage")
-        )
-        if self.top.get("regions"):
-            if has_options or self.text("kind", "passage") != "passage":
-                raise self.source.error(("regions",), "only a passage has them, with no options.")
-            return "passage"
-        for kind in allowed:
-            if self.text("kind", kind) == kind:
-                return kind
-        raise self.source.error(
-            ("kind",), "use choice or pair with options, else text, number or passage."
-        )
-
-    def factor_names(self, key: str, default: list[str], known: Collection[str]) -> list[str]:
-        names = self.source.expect_texts((key,), self.top.get(key, default))
-        for name in names:
-            if name not in known:
-                raise self.source.error((key,), f"unknown factor {name!r}. {suggest(name, known)}")
-        return names
-
-    def counterbalance(self, design: Design) -> str | None:
-        if not self.text("counterbalance", ""):
+    def counterbalance(self) -> str | None:
+        if not (name := self.top.get("counterbalance")):
             return None
-        path = ("counterbalance",)
-        (name,) = self.factor_names(path[0], [], design.factors)
-        if not self.top.get("options"):
-            raise self.source.error(path, "there are no options to reorder. Add some.")
-        if not all(isinstance(level, int) for level in design.factors[name].levels):
+        path, factors = ("counterbalance",), self.design.factors
+        self.source.expect_among(path, name, factors, "unknown factor")
+        if not all(isinstance(level, int) for level in factors[name].levels):
             raise self.source.error(
                 path, f"give {name} the levels [false, true] to reverse, or [0, 1, …] to rotate."
             )
-        return name
+        return str(name)

@@ -9,13 +9,19 @@ from functools import cache
 from itertools import takewhile
 from operator import contains
 from typing import Any
-from unicodedata import normalize
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.values.cells import MISSING, Column, column_name, is_number, parse_literal
+from probedeck.prompts.values.cells import (
+    MISSING,
+    Column,
+    column_name,
+    is_number,
+    loosely,
+    parse_literal,
+)
 
 _IDS = ("id", "item_id", "item", "idx", "index", "uid")
 _WHOLE_PROMPTS = ("prompt", "input")
@@ -273,7 +279,7 @@ class _Sheet:
         if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
             return False
         # A slip in one cell must not turn a condition into part of the prompt.
-        folded = [normalize("NFKC", text).casefold().rstrip(".") for text in self.texts(name)]
+        folded = list(map(loosely, self.texts(name)))
         few = 1 < len(set(folded)) <= FEW_LEVELS and max(map(len, folded)) <= LONGEST_CONDITION
         return few and self._is_filled(name) and groups_rows(name, folded) and self._is_flat(name)
 

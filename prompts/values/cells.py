@@ -306,6 +306,24 @@ def stored_column(
     return Column(own.kind, stored_comma(name, docs) or own.comma)
 
 
+def loosely(level: str) -> str:
+    """The same for spellings that differ only as a slip of the hand would."""
+    return unicodedata.normalize("NFKC", level).casefold().replace("’", "'").rstrip(".")
+
+
+def lookalikes(levels: Mapping[str, Iterable[object]]) -> str | None:
+    """A note, not an error: a slip of the hand splits a condition, but case can be the point."""
+    for name, own in levels.items():
+        seen: dict[str, str] = {}
+        for level in dict.fromkeys(map(spell, own)):
+            if (folded := loosely(level)) and seen.setdefault(folded, level) != level:
+                return (
+                    f"{seen[folded]!r} and {level!r} count as different levels of {name}. If they "
+                    "are one, spell them alike in the data."
+                )
+    return None
+
+
 def column_levels(values: Collection[Value], typed: bool) -> dict[str, Value | None] | None:
     """A column's level for each spelling: true and false, whole numbers, or tidied text.
 

@@ -10,7 +10,6 @@ from typing import Literal
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.extraction import Decision, Extractor
-from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.importing import inspectlog, lmeval, tables, tidied
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
@@ -21,11 +20,12 @@ from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts import corpora
 from probedeck.prompts.files.folders import TABLES, find_files, passed_over
-from probedeck.prompts.item import levels_of, spell
+from probedeck.prompts.item import levels_of
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.tables.roles import NAMES, UNSTATED, Stated
+from probedeck.prompts.values.cells import lookalikes
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
@@ -162,7 +162,8 @@ def _stage_batch(
         by_model[entry.model or batch.model].append(entry)
     for model, own in by_model.items():
         warnings = batch.warnings + _check_golds(own, matcher, study is not None)
-        warnings += _near_twins(own)
+        if alike := lookalikes(levels_of(entry.item.factors for entry in own)):
+            warnings.append(alike)
         kept = _number_repeats(own, dedupe, warnings)
         extractor = Extractor(rules := _rules(spec.rules, batch, kept))
         for entry in kept:
@@ -218,17 +219,6 @@ def _check_golds(entries: list[Entry], matcher: Matcher | None, adopt: bool) -> 
             f"first is at {bare[0].place}."
         )
     return warnings
-
-
-def _near_twins(entries: list[Entry]) -> Iterator[str]:
-    """Levels that differ only as a slip of the hand would, and so would split a group."""
-    levels = levels_of(entry.item.factors for entry in entries)
-    seen: dict[tuple[str, str], str] = {}
-    for name, level in sorted((n, spell(value)) for n in levels for value in levels[n]):
-        twin = seen.setdefault((name, fold(level).rstrip(".")), level)
-        if twin != level:
-            yield f"The factor {name} has both {twin!r} and {level!r}, which count as two levels."
-            return
 
 
 def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> list[Entry]:

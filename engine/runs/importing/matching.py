@@ -108,7 +108,7 @@ class Matcher:
             item.options = own.options
         item.id, item.gold, item.factors = own.id, own.gold, own.factors
         item.kind, item.label, item.predicts = own.kind, own.label, own.predicts
-        item.details |= self.study.grading.details(own.kind, self.context(key))
+        item.details |= self.study.grading(self.context(key))
 
 
 def known_study(entries: list[Entry]) -> Study | None:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, islice, product, zip_longest
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from probedeck.prompts.corpora.constituency.grammar import (
     head_of,
 )
 from probedeck.prompts.item import Factors, Value
-from probedeck.prompts.selection import shuffled
-from probedeck.prompts.study.data import Data
+from probedeck.prompts.selection import in_turn, shuffled
+from probedeck.prompts.tables.data import Data
 
 EVALUATION_SPLITS = ("validation", "novel-words", "observed-words", "first-word")
 SPLITS = ("train", *EVALUATION_SPLITS)
@@ -156,5 +156,4 @@ def _recombined(events: list[Event]) -> Iterator[Event]:
                     next(own), theme=donor.theme, preposition=donor.preposition, goal=donor.goal
                 )
 
-    turns = zip_longest(*(recombine(verb, seed) for seed, verb in enumerate(by_verb)))
-    return (event for turn in turns for event in turn if event)
+    return in_turn(recombine(verb, seed) for seed, verb in enumerate(by_verb))

@@ -41,9 +41,7 @@ class Rereading:
         table = {"rules": rules.order} | {name: getattr(rules, name) for name in names}
 
         def read(text: str) -> Rules:
-            source = Source("The rules", text)
-            section = source.parse().get("extraction", {})
-            return read_rules(source, source.expect(("extraction",), section, dict))
+            return read_rules(Source("The rules", text))
 
         def preview(typed: Rules) -> None:
             work = partial(reextraction.preview_fix, self.results, typed)
