@@ -127,13 +127,14 @@ def _split(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, lis
 
 
 def _delimiter(header: str, sample: str) -> str:
-    marks = [mark for mark in ",\t;|" if mark in header] + [" "] * ('" "' in header)
+    """One of the header's own marks, so that a column of sentences keeps its commas."""
+    marks = [mark for mark in "\t;,|" if mark in header] + ([" "] if '" "' in header else [])
     if len(marks) > 1:
         from clevercsv import Detector
 
-        found = Detector().detect(sample, marks) or Detector().detect(header, marks)
-        marks = [found.delimiter] if found and found.delimiter else marks
-    return marks[0] if marks else _NO_DELIMITER
+        if (found := Detector().detect(sample, marks)) and found.delimiter:
+            return str(found.delimiter)
+    return max(marks, key=header.count, default=_NO_DELIMITER)
 
 
 class _Header(NamedTuple):
