@@ -11,7 +11,7 @@ import orjson
 from probedeck.errors import InputError
 from probedeck.prompts.files.text import plain_line_ends, read_text, read_zipped
 from probedeck.prompts.selection import shuffled
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 
 PROPERTIES = ("volition", "change_of_state")
 STRATA, LONGEST_SENTENCE, LEAST_VALUE = 4, 34, 1.0

@@ -10,7 +10,7 @@ import orjson
 from probedeck.errors import InputError
 from probedeck.prompts.files.text import read_text
 from probedeck.prompts.formulas import Expression, FormulaError
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 
 FILE_KINDS = ("json",)
 MOST_REGIONS = 1000

@@ -10,7 +10,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.source import Source
-from probedeck.prompts.tables.data import Data, join_tables
+from probedeck.prompts.tables.dataset import Data, join_tables
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.cells import (
     Comma,

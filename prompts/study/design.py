@@ -18,7 +18,7 @@ from probedeck.prompts.selection import (
     shuffle_key,
     shuffled,
 )
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.values.typed import Level
 
 Cell = dict[str, Any]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.study.study import Cell, Study, Wording
-from probedeck.prompts.tables.data import AS_TYPED
+from probedeck.prompts.tables.dataset import AS_TYPED
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import MISSING, PLACE, meaning
 from probedeck.prompts.values.typed import Typed, is_text

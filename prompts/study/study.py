@@ -24,7 +24,7 @@ from probedeck.prompts.study.design import Cell as Cell
 from probedeck.prompts.study.design import Crossing, Design, plain
 from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import (
     MISSING,

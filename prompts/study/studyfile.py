@@ -17,7 +17,7 @@ from probedeck.prompts.study.design import Design, read_design
 from probedeck.prompts.study.measures import SECTIONS, Formulas
 from probedeck.prompts.study.rules import Rules, read_rules
 from probedeck.prompts.study.study import AS_LISTED, Study, Wording
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import column_name
 

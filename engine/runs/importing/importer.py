@@ -11,9 +11,9 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.runs.importing import inspectlog, lmeval, tables, tidied
+from probedeck.engine.runs.importing.entries import Entry, is_export, read_entries
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
-from probedeck.engine.runs.importing.rows import Entry, is_export, read_entries
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action

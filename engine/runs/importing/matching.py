@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from probedeck.engine.runs.importing.rows import Entry
+from probedeck.engine.runs.importing.entries import Entry
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
+from probedeck.engine.runs.importing.entries import ASKED
 from probedeck.engine.runs.importing.logs import FINISHES
-from probedeck.engine.runs.importing.rows import ASKED
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.golds import norm, value_of
 from probedeck.prompts.item import spell

@@ -22,7 +22,7 @@ from probedeck.prompts.corpora.constituency.grammar import (
 )
 from probedeck.prompts.item import Factors, Value
 from probedeck.prompts.selection import in_turn, shuffled
-from probedeck.prompts.tables.data import Data
+from probedeck.prompts.tables.dataset import Data
 
 EVALUATION_SPLITS = ("validation", "novel-words", "observed-words", "first-word")
 SPLITS = ("train", *EVALUATION_SPLITS)
