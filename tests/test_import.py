@@ -92,7 +92,7 @@ def test_rows_with_one_prompt_are_duplicates_only_if_they_are_one_item(store, tm
 def test_levels_that_differ_in_case_alone_get_a_warning(store, tmp_path):
     rows = [john(id=1, verb="told"), john(id=2, verb="Told")]
     (run,) = import_file(store, write_rows(tmp_path / "a", rows))
-    assert "both 'Told' and 'told'" in run.state().warnings[0]
+    assert "'told' and 'Told' count as different levels of verb" in run.state().warnings[0]
 
 
 @pytest.mark.parametrize(
