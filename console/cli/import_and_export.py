@@ -12,8 +12,8 @@ from probedeck.console.cli.output import (
 )
 from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
+from probedeck.engine.analysis import export
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs import export
 from probedeck.engine.runs.finding import summary, with_parts
 from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.importing.importer import import_file
@@ -69,7 +69,7 @@ def export_command(parser: ArgumentParser) -> Action:
             size, lines = len(rows), export.lines(rows, form)
         else:
             chosen = [(results, results.where(where)) for results in opened]
-            size, lines = sum(len(own) for _, own in chosen), export.lines(chosen, form)
+            size, lines = sum(len(own) for _, own in chosen), export.record_lines(chosen, form)
         write(lines, path)
         if path and str(path) != "-":
             what = "rows" if arguments.level else "records"

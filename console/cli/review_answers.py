@@ -18,7 +18,7 @@ from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs import export, reextraction, review, secondreader
+from probedeck.engine.runs import export_format, reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import extract_file
 from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
@@ -110,7 +110,7 @@ def review_command(parser: ArgumentParser) -> Action:
         chosen = dict.fromkeys(row for row in selected if row.by_reader or not arguments.reader)
         if arguments.audit:
             sampled = [row for row in audit_order(results) if row in chosen][: arguments.audit]
-            rows = [export.exported(results, row) for row in sampled]
+            rows = [export_format.exported(results, row) for row in sampled]
             columns = [column("id"), column("answer"), column("output")]
             table = Table("Decisions to audit", columns, rows)
         else:

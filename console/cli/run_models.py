@@ -15,8 +15,8 @@ from probedeck.console.cli.output import (
 )
 from probedeck.console.cli.waiting import follow, see_through
 from probedeck.console.text import draw_table
+from probedeck.engine.analysis import export
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.runs import export
 from probedeck.engine.runs.planning import Plan, plan_rerun
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.surprisal import plan_texts
