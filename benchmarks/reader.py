@@ -16,7 +16,8 @@ from pathlib import Path
 from labelled import OUTCOMES, SEED, decide, outcome, split
 
 import probedeck
-from probedeck.engine.core.settings import Settings, parse_fields
+from probedeck.engine.core.declaration import parse_fields
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Decision
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import open_results

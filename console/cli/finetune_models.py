@@ -3,8 +3,9 @@
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
@@ -14,10 +15,11 @@ from probedeck.console.cli.waiting import follow_whole, see_through
 from probedeck.console.cli.write_studies import add_condition
 from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.render.table import FORMATS
-from probedeck.engine.core.recipe import FAULTS, LORA_LR, SCHEDULES, SCORES
-from probedeck.engine.core.settings import CHOICES, Settings
+from probedeck.engine.core.declaration import Setting
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers import grid
-from probedeck.engine.papers.finetunes import DATA_OPTIONS, RECIPE_OPTIONS, plan_source
+from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.finetune import Probe
 from probedeck.errors import InputError
@@ -27,43 +29,18 @@ from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 PAPER_MODELS = ["facebook/bart-base", "google-t5/t5-base"]
+_RECIPE = Recipe.declared().values()
+_SETTINGS = [each for each in shared.SETTINGS.values() if each.training]
 
 
-def _add_recipe(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--lora", type=int, metavar="RANK", help="train an adapter, and not the whole model")
-    add("--lr", type=float, metavar="X", help=f"default 3e-5, or {LORA_LR:g} with --lora")
-    for flag, text in (
-        ("--epochs", "default 5"),
-        ("--max-steps", "train this long instead of --epochs"),
-        ("--batch-size", "examples for each update; default 32"),
-        ("--accumulation", "compute each batch in this many parts"),
-        ("--warmup-steps", "over which the rate rises from 0"),
-        ("--max-length", "refuse examples of more tokens"),
-        ("--validate-steps", "default: at each epoch's end"),
-        ("--patience", "stop after this many validations without a new best"),
-        ("--save-steps", "default: every five minutes"),
-        ("--loader-workers", "processes that make batches"),
-        ("--sample", "use this many of a study's items"),
-    ):
-        add(flag, type=int, metavar="N", help=text)
-    add("--select", choices=tuple(SCORES), help="picks the best; default: bleu, or loss if causal")
-    add("--schedule", choices=SCHEDULES, help="of the rate after its warm-up; default: constant")
-    add("--weight-decay", type=float, metavar="X", help="default 0")
-    add("--clip", type=float, metavar="NORM", help="limit the gradient; default: no limit")
-    add("--gradient-checkpointing", action="store_true", help="less memory, more time")
-    add("--no-shuffle", action="store_true", help="train in the data's own order")
-    shared.add_hardware(parser, training=True)
-    add("--detach", action="store_true", help="return once it is queued")
+def _add_training(parser: ArgumentParser, recipe: Iterable[Setting]) -> None:
+    shared.add_settings(parser, [*recipe, *_SETTINGS])
+    parser.add_argument("--sample", type=int, metavar="N", help="use this many of a study's items")
+    parser.add_argument("--detach", action="store_true", help="return once it is queued")
 
 
-def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    values = {name: getattr(arguments, name, None) for name in names}
-    return {name: v for name, v in values.items() if v is not False and v not in (None, [])}
-
-
-def _settings(arguments: Namespace, model: str) -> Settings:
-    return shared.settings_of(arguments, model=model, batch_size=None)
+def _settings(arguments: Namespace, model: str, seed: int = 0) -> Settings:
+    return Settings(model, seed=seed, **shared.given(arguments, _SETTINGS))
 
 
 class _ProbeParser(ArgumentParser):
@@ -77,14 +54,12 @@ def _probe(text: str) -> Probe:
     parser.add_argument("study")
     shared.add_data(parser)
     shared.add_selection(parser)
-    parser.add_argument("--mode", choices=CHOICES["mode"])
-    parser.add_argument("--max-new-tokens", type=int, metavar="N")
+    shared.add_settings(parser, own := [shared.SETTINGS["mode"], shared.SETTINGS["max_new_tokens"]])
     try:
         a = parser.parse_args([text] if os.path.isfile(text) else shlex.split(text))
     except ValueError as error:
         parser.error(str(error))
-    settings = _given(a, ("mode", "max_new_tokens"))
-    return Probe(shared.study_of(a), shared.selection_of(a), settings)
+    return Probe(shared.study_of(a), shared.selection_of(a), shared.given(a, own))
 
 
 def finetune_command(parser: ArgumentParser) -> Action:
@@ -99,13 +74,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
         metavar="STUDY",
         help="run it as training goes; its options go in quotes: 'control --sample 200'",
     )
-    add("--probe-steps", type=int, metavar="N", help="default: at each tenth of the training")
-    _add_recipe(parser)
-    add("--seed", type=int, metavar="S", help="for the split, the order and new weights")
-    add("--chat", choices=CHOICES["chat"], help="use the model's chat template")
-    add("--quantize", choices=CHOICES["quantize"], help="the frozen weights, with --lora")
-    add("--add-tokens", action="store_true", help="for characters that the tokenizer lacks")
-    add("--allow", action="append", metavar="FAULT", help=f"go on despite: {', '.join(FAULTS)}")
+    _add_training(parser, _RECIPE)
     add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")
     add("--test", type=Path, metavar="FILE", help="else --validation, or another tenth")
     shared.add_encoding(parser)
@@ -116,11 +85,12 @@ def finetune_command(parser: ArgumentParser) -> Action:
     add_condition(parser)
 
     def act(a: Namespace) -> int:
-        options = _given(a, RECIPE_OPTIONS + DATA_OPTIONS)
-        for name, read in (("where", parse_where), ("hold_out", parse_where), ("allow", ",".join)):
-            if name in options:
-                options[name] = read(options[name])
-        plan = plan_source(a.source, options, _settings(a, a.model), list(map(_probe, a.probe)))
+        data = {name: vars(a)[name] for name in DATA_OPTIONS}
+        options = {name: v for name, v in data.items() if v is not False and v not in (None, [])}
+        options |= {n: parse_where(options[n]) for n in ("where", "hold_out") if n in options}
+        options |= shared.given(a, _RECIPE)
+        settings = _settings(a, a.model, a.seed or 0)
+        plan = plan_source(a.source, options, settings, list(map(_probe, a.probe)))
         return see_through(a, begin(a, [plan], None))
 
     return act
@@ -148,7 +118,7 @@ def grid_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--inputs", choices=("novel", "observed"), help="default: both")
     parser.add_argument("--head-words", choices=("with", "without"), help="default: both")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
-    _add_recipe(parser)
+    _add_training(parser, (each for each in _RECIPE if each.name not in ("seed", "probe_steps")))
     add_experiment(parser, "grid")
     parser.add_argument("--checkpoint", choices=("best", "last"), default="best", help="for tables")
     parser.add_argument("--format", choices=FORMATS, help="for tables")
@@ -165,7 +135,7 @@ def grid_command(parser: ArgumentParser) -> Action:
         models = [_settings(a, name) for name in a.model or PAPER_MODELS]
         study = load_study("constituency", a.data)
         plans = grid.plan_grid(
-            study, models, cells, range(a.seeds), _given(a, RECIPE_OPTIONS), a.sample
+            study, models, cells, range(a.seeds), shared.given(a, _RECIPE), a.sample
         )
         if not (queued := begin(a, plans, "grid")):
             return 0

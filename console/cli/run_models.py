@@ -82,7 +82,7 @@ def run_command(parser: ArgumentParser) -> Action:
 
     def plan(a: Namespace) -> list[Plan]:
         study = shared.study_of(a)
-        settings = shared.settings_for(study, a, model=a.models[0])
+        settings = shared.settings_of(a, a.models[0], study.needs_scores)
         selection = shared.selection_of(a)
         return plan_experiment(study, selection, settings, a.models, a.templates, a.revisions)
 
@@ -94,7 +94,7 @@ def rerun_command(parser: ArgumentParser) -> Action:
 
     def plan(a: Namespace) -> list[Plan]:
         old = shared.open_results(a)
-        settings = shared.settings_for(Measures(old), a, model=a.models[0])
+        settings = shared.settings_of(a, a.models[0], Measures(old).needs_scores)
         models = each_model(settings, a.models, a.revisions)
         selections = [replace(shared.selection_of(a), template=t) for t in a.templates or [None]]
         first, *_ = [plan_rerun(old, selection, models[0]) for selection in selections]
@@ -115,13 +115,15 @@ def surprisal_command(parser: ArgumentParser) -> Action:
     shared.add_detach(parser)
     shared.add_encoding(parser)
     shared.add_columns(parser)
-    shared.add_hardware(parser)
-    shared.add_local(parser)
+    local = (each for each in shared.SETTINGS.values() if each.backend == "local")
+    wanted = [each for each in local if each.mode != "generate"]
+    shared.add_settings(parser, [*wanted, shared.SETTINGS["cache"]])
 
     def act(a: Namespace) -> int:
         if a.detach and a.output:
             raise InputError("Drop --detach or --output. Later: export RUN --level word.")
-        plan = plan_texts(a.file, a.column, shared.settings_of(a), a.join_by, a.encoding, a.columns)
+        settings = shared.settings_of(a, a.model)
+        plan = plan_texts(a.file, a.column, settings, a.join_by, a.encoding, a.columns)
         keep_as_input(a.file)
         (run,) = launch(Store(a.store), [plan])
         if a.detach:

@@ -40,7 +40,7 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
         Store(arguments.store),
         study := shared.study_of(arguments),
         shared.selection_of(arguments),
-        shared.settings_for(study, arguments),
+        shared.settings_of(arguments, arguments.model, study.needs_scores),
         shared.approver(arguments),
     )
     bench.measure, draft = getattr(arguments, "measure", None), bench.saved

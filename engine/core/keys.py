@@ -4,25 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from probedeck.engine.core.backend import Request
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
 from probedeck.store.cache import Cached, digest, read_cache
-from probedeck.store.files import Doc
 
 HIGHEST_LIMIT_SOUGHT = 8192
 
 
-def cache_name(identity: Doc, settings: Settings) -> str:
+def cache_name(identity: ModelFacts, settings: Settings) -> str:
     always = [identity, settings.mode, settings.max_new_tokens, float(settings.temperature)]
-    # --plain is how a user checks the fast path, so it must never be given that path's results.
-    plain = {"fast": False} if settings.provider == "local" and not settings.fast else {}
-    optional = settings.optional | plain
-    if settings.sampler == "1":  # Runs that were made before there was a second name none.
-        del optional["sampler"]
-    return digest([*always, optional] if optional else always)
+    changed = settings.for_model(settings.model).changed()
+    others = {each.name: value for each, value in changed if each.effect == "response"}
+    if settings.sampler:
+        others["sampler"] = settings.sampler
+    return digest([*always, others] if others else always)
 
 
-def ended_under_lower_limits(folder: Path, identity: Doc, settings: Settings) -> dict[str, Cached]:
+def ended_under_lower_limits(
+    folder: Path, identity: ModelFacts, settings: Settings
+) -> dict[str, Cached]:
     """A greedy reply that ended by itself stands for any higher limit. A sample does not, since
     keeping only the short ones would bias them."""
     greedy = settings.mode == "generate" and not settings.sampled

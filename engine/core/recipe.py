@@ -2,70 +2,54 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from probedeck.errors import InputError, suggest
+from probedeck.engine.core.declaration import Declared, setting
+from probedeck.errors import InputError
 
 SCORES = {"loss": "loss", "exact": "exact_match", "bleu": "bleu", "chrf": "chrf"}
 """What can select the best checkpoint, and its name among a validation's scores."""
-SCHEDULES = ("constant", "linear", "cosine")
-FAULTS = ("unwritable", "long", "leaks")
-"""What is wrong with some data, and stops a finetune unless it is allowed."""
 LORA_LR = 2e-4
 PROBINGS = 10
-_ALWAYS_STORED = 10
-"""The first fields. The rest are stored only where set, so older runs keep their signatures."""
-_FROM_ZERO = ("warmup_steps", "seed", "loader_workers", "lr", "weight_decay", "clip")
 
 
 @dataclass(frozen=True)
-class Recipe:
-    epochs: int = 5
-    max_steps: int | None = None
-    lr: float = 3e-5
-    batch_size: int = 32
-    accumulation: int = 1
-    """The batch is computed in this many parts, to save memory."""
-    warmup_steps: int = 0
-    max_length: int = 512
-    seed: int = 0
-    loader_workers: int = 0
-    save_steps: int | None = None
-    """None saves every five minutes. Each epoch's end and a pause save too."""
-    lora: int | None = None
-    """The rank of an adapter that trains in place of the model's own weights."""
-    schedule: str = "constant"
-    weight_decay: float = 0.0
-    clip: float = 0.0
-    """The largest norm that a gradient may have. 0 sets no limit."""
-    gradient_checkpointing: bool = False
-    no_shuffle: bool = False
-    select: str | None = None
-    """None is BLEU for a seq2seq model, and the loss for a causal one."""
-    patience: int | None = None
-    """Stop after this many validations without a new best."""
-    validate_steps: int | None = None
-    """None validates at each epoch's end."""
-    probe_steps: int | None = None
-    add_tokens: bool = False
-    """Give the tokenizer the characters that it cannot write."""
-    allow: str = ""
-    """Some of FAULTS, with commas between them."""
+class Recipe(Declared):
+    epochs: int = setting(5, "passes over the data")
+    max_steps: int | None = setting(None, "train this long instead of --epochs")
+    lr: float = setting(3e-5, f"the rate; with --lora {LORA_LR:g}", "X", bounds="0 or more")
+    batch_size: int = setting(32, "examples for each update")
+    accumulation: int = setting(1, "compute each batch in this many parts, to save memory")
+    warmup_steps: int = setting(0, "over which the rate rises from 0", bounds="0 or more")
+    max_length: int = setting(512, "refuse examples of more tokens")
+    seed: int = setting(0, "for the split, the order and new weights", "S", bounds="0 or more")
+    loader_workers: int = setting(0, "processes for batches", bounds="0 or more", effect="work")
+    save_steps: int | None = setting(None, "default: every five minutes", effect="work")
+    lora: int | None = setting(None, "train an adapter, and not the whole model", "RANK")
+    schedule: str = setting(
+        "constant", "of the rate after its warm-up", ("constant", "linear", "cosine")
+    )
+    weight_decay: float = setting(0.0, "default: 0", "X", bounds="0 or more")
+    clip: float = setting(0.0, "limit the gradient; default: no limit", "NORM", bounds="0 or more")
+    gradient_checkpointing: bool = setting(False, "less memory, more time")
+    no_shuffle: bool = setting(False, "train in the data's own order")
+    select: str | None = setting(
+        None, "picks the best; default: bleu, or loss if causal", (*SCORES,)
+    )
+    patience: int | None = setting(None, "stop after this many validations without a new best")
+    validate_steps: int | None = setting(None, "default: at each epoch's end")
+    probe_steps: int | None = setting(None, "default: at each tenth of the training")
+    add_tokens: bool = setting(False, "for characters that the tokenizer lacks")
+    allow: str = setting(
+        "", "go on despite this fault in the data", ("unwritable", "long", "leaks"), listed=True
+    )
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            least = 0 if name in _FROM_ZERO else 1
-            if type(value) in (int, float) and not least <= value < 2**32:
-                raise InputError(
-                    f"--{name.replace('_', '-')} must be {least} or more, not {value}."
-                )
+        for each, value in self.changed():
+            each.check(value)
         if self.batch_size % self.accumulation:
             raise InputError("--batch-size must be a multiple of --accumulation.")
-        choices = [("schedule", self.schedule, SCHEDULES), ("select", self.select, tuple(SCORES))]
-        for name, word, known in [*choices, *(("allow", each, FAULTS) for each in self.allowed)]:
-            if word is not None and word not in known:
-                raise InputError(f"--{name} cannot be {word!r}. {suggest(word, known)}")
         if self.lora and self.add_tokens:
             raise InputError("--add-tokens needs the embeddings to train. Leave out --lora.")
 
@@ -78,19 +62,6 @@ class Recipe:
     @property
     def allowed(self) -> list[str]:
         return [word.strip() for word in self.allow.split(",") if word.strip()]
-
-    @property
-    def optional(self) -> dict[str, Any]:
-        """Those of the optional settings that are set."""
-        values = ((each, getattr(self, each.name)) for each in fields(self)[_ALWAYS_STORED:])
-        return {each.name: value for each, value in values if value != each.default}
-
-    def to_doc(self) -> dict[str, Any]:
-        return dict(list(asdict(self).items())[:_ALWAYS_STORED]) | self.optional
-
-    @classmethod
-    def from_doc(cls, doc: Mapping[str, Any]) -> "Recipe":
-        return cls(**{field.name: doc[field.name] for field in fields(cls) if field.name in doc})
 
     def steps_per_epoch(self, examples: int) -> int:
         return math.ceil(examples / self.batch_size)

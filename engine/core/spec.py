@@ -17,8 +17,6 @@ from probedeck.version import __version__
 TRY_ROLES = ("try", "confirm", "variant", "rival")
 CHECKPOINTS = ("best", "last")
 READER = "reader"
-EXECUTION = ("device", "batch_size", "concurrency", "timeout")
-"""The settings that say how work is done, and not what it is."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +104,8 @@ class RunSpec:
     def identity(self) -> tuple[object, ...]:
         """What two runs of the same items must share for one to stand for the other, apart from
         the rules, which can change once a run is stored."""
-        unsaid = {n: getattr(Settings, n) for n in (*EXECUTION, "budget", "price", "scoring")}
-        recipe = self.recipe and replace(self.recipe, loader_workers=0, save_steps=None)
         what = self.kind, self.study, self.template, self.template_text, self.origin
-        return *what, replace(self.settings, **unsaid), recipe
+        return *what, self.settings.identity(), self.recipe and self.recipe.identity()
 
     def to_doc(self) -> Doc:
         doc = {each.name: getattr(self, each.name) for each in fields(self)}

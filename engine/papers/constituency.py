@@ -33,10 +33,10 @@ def plan_finetune(
     """`changes` override the study's recipe; `sample` limits the validation and test sets."""
     if wording not in WORDINGS:
         raise InputError(f"Unknown wording {wording!r}. {suggest(wording, WORDINGS)}")
-    known = list(Recipe().to_doc())
+    known = Recipe.declared()
     study.source.expect_keys(("finetune",), study.finetune, [*known, "head_words_lr"])
     for name, value in study.finetune.items():
-        study.source.expect(("finetune", name), value, float if name.endswith("lr") else int)
+        study.source.expect(("finetune", name), value, known[name].kind if name in known else float)
     defaults = {name: value for name, value in study.finetune.items() if name in known}
     if condition.head_words and "head_words_lr" in study.finetune:
         defaults["lr"] = study.finetune["head_words_lr"]

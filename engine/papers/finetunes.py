@@ -1,7 +1,6 @@
 """Planning a finetune on whatever the user names: a file, a study, or the constituency corpus."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import fields
 from pathlib import Path
 
 from probedeck.engine.core.recipe import Recipe
@@ -16,7 +15,6 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import built_in_names, load_study
 from probedeck.store.files import Doc
 
-RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
 _FOR_FILES = ("validation", "test", "encoding", "columns")
 _FOR_STUDIES = ("data", "encoding", "sample", "template", "where", "hold_out")
 _FOR_CONSTITUENCY = ("data", "sample", "target", "inputs", "head_words", "wording")
@@ -25,7 +23,7 @@ DATA_OPTIONS = tuple(dict.fromkeys([*_FOR_FILES, *_FOR_STUDIES, *_FOR_CONSTITUEN
 
 def plan_source(source: str, options: Doc, settings: Settings, probes: Sequence[Probe]) -> Plan:
     """`options` are those of the recipe and of the data that the user gave, by name."""
-    changes = {name: value for name, value in options.items() if name in RECIPE_OPTIONS}
+    changes = {name: value for name, value in options.items() if name in Recipe.declared()}
     given = {name: value for name, value in options.items() if name not in changes}
     encoding = given.get("encoding")
 

@@ -17,7 +17,7 @@ from probedeck.engine.public.values import (
     StorePath,
     approver,
     names_of,
-    settings_for,
+    settings_of,
     where_of,
 )
 from probedeck.engine.runs.finding import find_runs
@@ -131,7 +131,7 @@ def experiment(
     opened, loaded = Store(store), load_study(os.fspath(study), data, encoding)
     selection = Selection(settings.pop("template", None), where_of(where), sample, seed, balance)
     chosen, names = (
-        settings_for(loaded, model=models[0], seed=seed, **settings),
+        settings_of(loaded.needs_scores, model=models[0], seed=seed, **settings),
         [os.fspath(model) for model in models],
     )
     plans = plan_experiment(

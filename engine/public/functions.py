@@ -15,7 +15,6 @@ from probedeck.engine.public.values import (
     StorePath,
     approver,
     names_of,
-    settings_for,
     settings_of,
     where_of,
 )
@@ -68,7 +67,9 @@ def run(
     """Start a run and wait for it. `settings` are the command's options, such as mode="score"."""
     opened, selection = Store(store), Selection(template, where_of(where), sample, seed, balance)
     loaded = load_study(os.fspath(study), data, encoding)
-    plan = plan_study(loaded, selection, settings_for(loaded, model=model, seed=seed, **settings))
+    plan = plan_study(
+        loaded, selection, settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
+    )
     return _launched(opened, plan, detach, yes)
 
 

@@ -3,13 +3,20 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.public.stored import Run
-from probedeck.engine.public.values import StorePath, names_of, settings_of, typed, where_of
+from probedeck.engine.public.values import (
+    StorePath,
+    kinds_of,
+    names_of,
+    settings_of,
+    typed,
+    where_of,
+)
 from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait
@@ -18,7 +25,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
-_SETTINGS = ("dtype", "device", "revision", "chat", "quantize")
+_SETTINGS = [name for name, each in Settings.declared().items() if each.training]
 _OPTIONS: dict[str, Any] = {
     **dict.fromkeys([*DATA_OPTIONS, *_SETTINGS], str),
     "sample": int,
@@ -27,7 +34,7 @@ _OPTIONS: dict[str, Any] = {
     "hold_out": dict,
     "data": str | list[str],
     "columns": list[str],
-    **{field.name: field.type for field in fields(Recipe)},
+    **kinds_of(Recipe),
 }
 _PROBE_OPTIONS: dict[str, Any] = {
     **dict.fromkeys(["study", "template", "mode", "encoding"], str),

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Any, get_args, get_origin
 
-from probedeck.engine.core.settings import CHOICES, Settings
+from probedeck.engine.core.declaration import Declared
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.spending import Estimate
 from probedeck.engine.services.launch import Approve
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, parse_names
-from probedeck.prompts.study.study import Study
 
 StorePath = str | os.PathLike[str] | None
 Filter = Mapping[str, object] | None
+_SWITCHES = [name for name, each in Settings.declared().items() if "on" in each.choices]
 
 
 def where_of(where: Filter) -> Where:
@@ -28,17 +28,13 @@ def names_of(names: str | Sequence[str]) -> list[str]:
     return parse_names(names) if isinstance(names, str) else list(names)
 
 
-def settings_of(**given: Any) -> Settings:
-    # A price comes from prices.toml alone.
-    given = typed(
-        {each.name: each.type for each in fields(Settings) if each.name != "price"}, given
-    )
-    return Settings(**{"mode": "score"} | given if given.get("scoring") else given)
+def settings_of(needs_scores: bool = False, /, **given: Any) -> Settings:
+    return Settings.of(typed({"model": str, **kinds_of(Settings)}, given), needs_scores)
 
 
-def settings_for(study: Study, /, **given: Any) -> Settings:
-    usual = {"mode": "score"} if study.needs_scores and not given.get("temperature") else {}
-    return settings_of(**usual | given)
+def kinds_of(declared: type[Declared]) -> dict[str, Any]:
+    own = declared.declared().values()
+    return {e.name: e.kind | None if e.default is None else e.kind for e in own if e.flag}
 
 
 def typed(kinds: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -48,7 +44,7 @@ def typed(kinds: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"Unknown setting {name!r}. {suggest(name, kinds)}")
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         value = value.item() if getattr(value, "shape", None) == () else value
-        if isinstance(value, bool) and "on" in CHOICES.get(name, ()):
+        if isinstance(value, bool) and name in _SWITCHES:
             value = "on" if value else "off"
         allowed = tuple(get_origin(kind) or kind for kind in get_args(kinds[name]) or [kinds[name]])
         whole = (int,) if float in allowed or bool in allowed else ()

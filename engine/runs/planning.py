@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.settings import CHAT_TOKENS, FOR_PASSAGES, Settings, base_folder
+from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
 from probedeck.engine.runs.results import Results, columns_of
@@ -174,7 +174,7 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
         raise InputError("Free-text items have no options to score. Use --mode generate.")
     if settings.until and "text" in kinds:
         raise InputError("Only a choice or a number can be settled. Leave out --until.")
-    settings = settings.checked().with_sampler()
+    settings = settings.checked()
     if settings.provider != "local":
         if "pair" in kinds and settings.endpoint == "chat":
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
@@ -205,16 +205,13 @@ def usual_limit(spec: RunSpec, chats: bool) -> int:
 
 
 def _check_passages(settings: Settings, passages: bool) -> None:
-    if not passages:
-        for name in (name for name in FOR_PASSAGES if name in settings.optional):
-            flag = f"--{name.replace('_', '-')}"
-            raise InputError(f"{flag} is for passages, and these items are none. Leave it out.")
-    elif settings.provider != "local":
+    for each, _ in settings.changed():
+        if each.mode == "passages" and not passages:
+            raise InputError(f"{each.flag} is for passages, and there are none. Leave it out.")
+        if passages and (each.mode == "options" or (each.name, settings.chat) == ("chat", "on")):
+            raise InputError(f"A passage is plain text with no options. Drop {each.flag}.")
+    if passages and settings.provider != "local":
         raise InputError("The surprisal of passages needs a local model. Give a name or a folder.")
-    elif settings.scoring or settings.products or settings.chat == "on":
-        raise InputError(
-            "A passage is plain text with no options. Drop --scoring, --products and --chat on."
-        )
 
 
 def _with_scoring(plan: Plan, settings: Settings) -> Plan:

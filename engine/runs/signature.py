@@ -1,12 +1,18 @@
 """One line that says how a run's numbers were made, for a paper's appendix."""
 
-import json
+from typing import Any
 
+from probedeck.engine.core.declaration import spell_fields
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.records import ModelFacts
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.results import current_reader, current_rules
 from probedeck.store.cache import digest
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
+
+_READING_RULES = ("order", "aliases", "patterns", "stop")
+"""The other rules are named apart."""
 
 
 def signature(run: RunFolder, state: RunState) -> str:
@@ -18,14 +24,13 @@ def study_mark(text: str) -> str:
     return f"@{digest(text)[:6]}"
 
 
-def choices(run: RunFolder, state: RunState) -> Doc:
+def choices(run: RunFolder, state: RunState) -> dict[str, Any]:
     """Every choice that can change a figure."""
     spec, model = spec_of(run), state.model
     settings, selection = spec.settings, spec.selection
     generates = spec.kind == "run" and settings.mode == "generate"
     revision = (model.get("revision") or "")[:12] or model.get("served")
     where = selection.where if selection else {}
-    recipe = spec.recipe.to_doc() if spec.recipe else {}
     rules = current_rules(run)
     reader = current_reader(run)
     # The rules' code changes between releases, and so may the decisions of a re-extraction.
@@ -52,28 +57,22 @@ def choices(run: RunFolder, state: RunState) -> Doc:
         "chat": model.get("chat", model.get("chat_template")),
         "bos": model.get("bos", model.get("adds_bos")),
         "scoring": None if rules.scoring == "sum" else rules.scoring,
-        "masking": settings.optional.get("masking"),
-        "leading-space": settings.optional.get("leading_space"),
+        **_declared(settings, model, "score", "options", "passages"),
         **model.get("passages", {}),
         "date": model.get("date"),
-        "thinking": model.get("thinking") or settings.optional.get("thinking"),
-        "thinking-tokens": model.get("thinking_tokens") or settings.thinking_tokens,
-        "effort": settings.reasoning_effort,
-        "template-args": _fields(settings.template_args),
-        "request-fields": _fields(settings.request_fields),
+        **_declared(settings, model, None),
         "options": "exclusive" if "nested-options" in model.get("corrections", ()) else None,
         "tokens": settings.max_new_tokens if generates else None,
         "temperature": float(settings.temperature) if generates else None,
-        "sampler": settings.sampler,
-        "until": settings.until,
+        "sampler": model.get("sampler", settings.sampler),
+        **_declared(settings, model, "generate"),
         "repeats": settings.repeats if generates and settings.repeats > 1 else None,
         **model.get("via", {}),
         # `seed` also chooses the items, and so keeps its place.
         **{"request-seed" if n == "seed" else n: v for n, v in model.get("adapted", {}).items()},
         "seed": settings.seed if spec.kind != "import" else None,
-        **{name: value for name, value in recipe.items() if value},
-        **({"epochs": None} if recipe.get("max_steps") else {}),
-        "rules": digest(rules.to_doc())[:6],
+        **(_recipe(spec.recipe) if spec.recipe else {}),
+        "rules": digest({name: getattr(rules, name) for name in _READING_RULES})[:6],
         "cues": digest(rules.cues)[:6] if rules.cues else None,
         "match": None if rules.match == "exact" else rules.match,
         "reader": reader and f"{reader['model']}@{digest(reader['signature'])[:6]}",
@@ -84,6 +83,27 @@ def choices(run: RunFolder, state: RunState) -> Doc:
     return {name: value for name, value in parts.items() if value is not None}
 
 
-def _fields(values: Doc | None) -> str | None:
-    pairs = (f"{name}={json.dumps(value)}" for name, value in sorted((values or {}).items()))
-    return ";".join(pairs).replace("|", "\\u007c") or None
+def _declared(settings: Settings, model: ModelFacts, *modes: str | None) -> dict[str, Any]:
+    """The settings of these modes, as the backend reports them, or else where they were set."""
+    changed = {each.name: value for each, value in settings.changed()}
+    return {
+        each.label: _spelled(model.get(name) or changed.get(name))
+        for name, each in settings.declared().items()
+        if each.label and each.mode in modes and each.effect in ("response", "decision")
+    }
+
+
+def _spelled(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return ";".join(spell_fields(dict(sorted(value.items())))).replace("|", "\\u007c")
+
+
+def _recipe(recipe: Recipe) -> dict[str, Any]:
+    """Every number but 0, and whatever else was set."""
+    found = {
+        name: value
+        for name, each in recipe.declared().items()
+        if (value := getattr(recipe, name)) and (each.kind is not str or value != each.default)
+    }
+    return found | {"epochs": None} if recipe.max_steps else found

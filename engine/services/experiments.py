@@ -35,7 +35,7 @@ def each_model(
         for model, revision in product(models, _or(revisions, settings.revision))
     ]
     if len({each.provider == "local" for each in found}) > 1:
-        found = [each.suited() for each in found]
+        found = [each.for_model(each.model) for each in found]
     return list({(each.model, each.revision): each for each in found}.values())
 
 

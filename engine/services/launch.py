@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from probedeck.engine.core.spec import EXECUTION, RunSpec
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, create, fitted, model_files
 from probedeck.engine.runs.results import current_rules, taken_rules
@@ -64,8 +64,7 @@ def launch(
             enrol(runs, {run.id for run in new})
     for plan, run, old in zip(plans, runs, earlier, strict=True):
         if old and not (state := run.state()).live and state.completed < state.items:
-            execution = {name: getattr(plan.spec.settings, name) for name in EXECUTION}
-            run.set_execution(run.execution | execution)
+            run.set_execution(run.execution | plan.spec.settings.execution)
         start(store, run)
     return runs
 

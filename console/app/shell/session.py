@@ -59,7 +59,7 @@ class Session:
 
     def _suit_mode(self) -> None:
         if self.study.needs_scores and not self.settings.temperature:
-            self.settings = replace(self.settings, mode="score", repeats=1)
+            self.settings = self.settings.for_mode("score")
 
     @property
     def template(self) -> str:
@@ -67,7 +67,7 @@ class Session:
 
     def choose_study(self, study: Study) -> None:
         if self.study.needs_scores:  # The mode was that study's, and not the user's choice.
-            self.settings = replace(self.settings, mode="generate", scoring=None, masking="token")
+            self.settings = self.settings.for_mode("generate")
         self.study, self.selection, self.more_templates = study, Selection(), []
         self.results = self.prompts_from = self.measure = None
         self._suit_mode()

@@ -3,19 +3,17 @@
 import json
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from probedeck.engine.analysis.render.table import one_line
-from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import EXECUTION, RunSpec
+from probedeck.engine.core.declaration import spell_fields
+from probedeck.engine.core.settings import SAMPLER
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import study_mark
 from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.run import RunFolder
-
-_UNSAID = ("price", "budget", "cache", *EXECUTION)
-_FLAGS = {"template_args": "--template-arg", "request_fields": "--request-field", "fast": "--plain"}
 
 
 def study_file(spec: RunSpec) -> str | None:
@@ -64,15 +62,17 @@ def _command(results: Results) -> str:
 
 
 def _afterwards(results: Results) -> Iterator[str]:
-    """What was done to the decisions once the run had ended."""
+    """What the command leaves out, such as what was done to the decisions once it had ended."""
     first, now = results.spec.rules, results.extractor.rules
     start, note = "probedeck reextract last", ""
     if results.spec.kind == "import":  # One file can make several runs.
         start, note = "probedeck reextract RUN", f"  # The run of {one_line(results.model.label)}"
+    if results.state.model.get("sampler", SAMPLER) != SAMPLER:
+        yield "# The run drew with the sampler of version 0.1, so these draws will be others"
     if now.scoring != first.scoring:
         yield f"{start} --scoring={now.scoring}{note}"
     if replace(now, scoring=first.scoring) != first:
-        yield f"# Then the rules were changed to {json.dumps(now.to_doc())}"
+        yield f"# Then the rules were changed to {json.dumps(asdict(now))}"
     if results.reader:
         yield from _reader(results, start, note)
     if overridden := sum(row.overridden for row in results.rows):
@@ -113,7 +113,7 @@ def _selection(spec: RunSpec) -> Iterator[str]:
 def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
     """Each setting's flags, with what was left to the machine pinned to what it chose."""
     settings, found = results.spec.settings, results.state.model
-    values = {each.name: getattr(settings, each.name) for each in fields(Settings)}
+    values = dict(vars(settings))
     values["dtype"] = found.get("dtype", "auto")
     if found.get("source") == "hub":
         values["revision"] = found["revision"]
@@ -121,14 +121,14 @@ def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
         values["max_new_tokens"] = None
         if results.spec.role == "rerun" and not _has_passages(results):
             values["scoring"] = results.spec.rules.scoring  # Its origin's may have changed since.
-    elif settings.sampled and settings.provider == "local":
-        values["sampler"] = settings.sampler or "1"
-    for name, value in values.items():
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    yield "model", [f"--model={settings.model}"]
+    for name, each in settings.declared().items():
+        value = values[name]
         # The mode's default depends on the study and the command.
-        if name in _UNSAID or (name != "mode" and value == getattr(Settings, name, None)):
+        if each.effect in ("work", "cost") or (name != "mode" and value == each.default):
             continue
-        if isinstance(value, dict):
-            yield name, [f"{flag}={key}={json.dumps(each)}" for key, each in value.items()]
+        if each.kind is bool:
+            yield name, [str(each.flag)]
         else:
-            yield name, [flag if isinstance(value, bool) else f"{flag}={value}"]
+            words = spell_fields(value) if each.kind is dict else [value]
+            yield name, [f"{each.flag}={word}" for word in words]

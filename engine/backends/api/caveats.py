@@ -58,13 +58,11 @@ def warnings_of(response: Doc) -> list[str]:
 
 def unused_options(settings: Settings) -> str | None:
     """A warning about options that were set, but are for the other kind of model."""
-    used = vars(settings.suited())
-    names = [name for name, value in vars(settings).items() if value != used[name]]
-    flags = ", ".join("--plain" if n == "fast" else f"--{n.replace('_', '-')}" for n in names)
+    flags = ", ".join(str(each.flag) for each, _ in settings.changed() if not settings.suits(each))
     if not flags:
         return None
     if settings.provider == "local":
-        hint = " For plain text, give --chat off." if "endpoint" in names else ""
+        hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
         return f"Only API models take {flags}.{hint}"
     return f"Only local models take {flags}: the server decides."
 
