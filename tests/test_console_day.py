@@ -15,9 +15,9 @@ from rich.cells import cell_len
 
 from driving import console, imported, journey
 from loopback import said
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands import calling
 from probedeck.console.app.screens.main.screen import MainScreen
-from probedeck.console.app.screens.runs import together
 from probedeck.console.app.shell import session, slow_link, typeahead
 from probedeck.console.app.widgets.record_columns import Labels
 from probedeck.engine.process.client import Engine
@@ -277,7 +277,7 @@ async def test_the_options_are_those_of_run(store, john_study):
 async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path, monkeypatch):
     imported(store, tmp_path, [john()])
     finished = threading.Event()
-    monkeypatch.setattr(together, "side_by_side", lambda *_, **__: finished.wait())
+    monkeypatch.setattr(analyses, "side_by_side", lambda *_, **__: finished.wait())
     monkeypatch.setattr(typeahead, "PATIENCE", 0)
     async with console(store.path, size=SMALL) as user:
         await user.types("h\t")

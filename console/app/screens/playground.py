@@ -12,12 +12,13 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import TextArea
 
+from probedeck.console.app.shell import pickers
 from probedeck.console.app.shell.page import KeyBar, Page, Start
-from probedeck.console.app.widgets import pickers, record_text
+from probedeck.console.app.shell.status import StatusBar
+from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Picker, TextForm
 from probedeck.console.app.widgets.pager import Pager, Reader
 from probedeck.console.app.widgets.settings_form import options_form
-from probedeck.console.app.widgets.status import StatusBar
 from probedeck.console.text import plain, plural, short_path, visible
 from probedeck.console.views import draw_tokens
 from probedeck.engine.core.settings import Settings

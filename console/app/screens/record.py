@@ -9,11 +9,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from probedeck.console.app.shell.page import KeyBar, Page, Start
+from probedeck.console.app.shell.status import Notice, StatusBar
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Picker, ask
 from probedeck.console.app.widgets.pager import Reader
 from probedeck.console.app.widgets.record_columns import split_thinking
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row

@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from probedeck.console.app.screens.commands.calling import NAMES, call
+from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.completion import complete_path
 from probedeck.console.app.widgets.dialogs import Field, Form
-from probedeck.console.app.widgets.pickers import model_choices
 from probedeck.console.cli import parser_for
 from probedeck.engine.runs.finding import listed
 from probedeck.errors import InputError, suggest

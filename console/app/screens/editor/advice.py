@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from probedeck.console.app.shell.status import Notice
 from probedeck.console.app.widgets.dialogs import Picker
-from probedeck.console.app.widgets.status import Notice
 from probedeck.console.text import plain
 from probedeck.engine.services.diagnosis import Diagnosis
 from probedeck.engine.services.lint import Finding

@@ -20,14 +20,14 @@ from probedeck.console.app.screens.editor.trial import TrialList, summary
 from probedeck.console.app.screens.editor.writing import DraftArea, names_view
 from probedeck.console.app.screens.main.studies import edit_file
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.shell import external_editor
+from probedeck.console.app.shell import external_editor, pickers
 from probedeck.console.app.shell.page import KeyBar, Page, Start
-from probedeck.console.app.widgets import pickers, record_text
+from probedeck.console.app.shell.status import StatusBar
+from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.app.widgets.settings_form import options_form
-from probedeck.console.app.widgets.status import StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import plain, plural
 from probedeck.console.views import draw_figure, draw_tokens

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.main import measures
-from probedeck.console.app.screens.runs import together
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.engine.analysis.regression.tables import regress, regress_formula
 from probedeck.engine.analysis.render.table import Table
@@ -42,8 +42,8 @@ class Analyses:
         )
 
     def _contrast(self, run: Results, typed: dict[str, str]) -> Table:
-        by, contrast, on = (together.words(typed[name]) for name in ("by", "contrast", "on"))
-        where = together.where(typed["where"])
+        by, contrast, on = (analyses.words(typed[name]) for name in ("by", "contrast", "on"))
+        where = analyses.where(typed["where"])
         return report(run, by, where, measure=self.measure, contrast=contrast, on=on)
 
     def offer(self) -> None:
@@ -54,8 +54,8 @@ class Analyses:
             "Report": lambda: table(lambda run: report(run, by, measure=measure)),
             "Heuristics": lambda: ask(
                 "Heuristics",
-                {"where": together.where_field()},
-                lambda run, typed: heuristics(run, together.where(typed["where"])),
+                {"where": analyses.where_field()},
+                lambda run, typed: heuristics(run, analyses.where(typed["where"])),
             ),
             "Against chance, with bounds": lambda: table(lambda run: report(run, by, chance=True)),
             "Clustered intervals": lambda: ask(
@@ -63,7 +63,7 @@ class Analyses:
                 {"by": Field(",".join(by[:-1])), "cluster": Field("".join(by[-1:]))},
                 lambda run, t: report(
                     run,
-                    together.words(t["by"]),
+                    analyses.words(t["by"]),
                     None,
                     t["cluster"].strip() or None,
                     measure=measure,
@@ -79,13 +79,13 @@ class Analyses:
                 _regression,
             ),
             "Kinds of error (free text)": lambda: table(lambda run: error_table(report(run, by))),
-            "Figure": lambda: together.figure(self.app, [self.folder], by[:1], measure),
+            "Figure": lambda: analyses.figure(self.app, [self.folder], by[:1], measure),
             "Paired difference or interaction": lambda: ask(
                 "Contrast",
                 {
                     "contrast": Field("", "a factor with two levels; two for their interaction"),
                     "by": Field("", "factors to group by"),
-                    "where": together.where_field(),
+                    "where": analyses.where_field(),
                     "on": Field("", "the columns that make an item, if the study does not say"),
                 },
                 self._contrast,
@@ -113,4 +113,4 @@ def _regression(results: Results, typed: dict[str, str]) -> Table:
     text, cluster = typed["factors"], typed["cluster"].strip()
     if "~" in text:
         return regress_formula([results], text, cluster=cluster or None)
-    return regress(results, together.words(text), cluster)
+    return regress(results, analyses.words(text), cluster)

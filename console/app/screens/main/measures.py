@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group
 from rich.text import Text
 
-from probedeck.console.app.screens.runs import together
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.plots import draw_chart
@@ -80,7 +80,7 @@ def ask_correlation(app: "ProbedeckApp", folder: RunFolder, measure: str | None)
     }
 
     def work(typed: dict[str, str]) -> tuple[Chart, Table]:
-        by, on = together.words(typed["by"]), together.words(typed["on"])
+        by, on = analyses.words(typed["by"]), analyses.words(typed["on"])
         name = typed["measure"].strip() or None
         found = correlate(Results(folder), typed["with"].strip(), name, by, on=on)
         return scatter_chart(found), found.table

@@ -14,15 +14,16 @@ from probedeck.console.app.screens.main.board import Board
 from probedeck.console.app.screens.main.keys import PANES
 from probedeck.console.app.screens.main.startup import open_latest_run
 from probedeck.console.app.screens.record import RecordScreen
+from probedeck.console.app.shell import pickers
 from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
 from probedeck.console.app.shell.session import SessionChanged
-from probedeck.console.app.widgets import pickers, record_text
+from probedeck.console.app.shell.status import Notice, StatusBar
+from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.live_accuracy import Tallies
 from probedeck.console.app.widgets.live_means import tallies_of
 from probedeck.console.app.widgets.search import search_form
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.engine.analysis.search import VERDICTS, parse_search
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
@@ -214,7 +215,7 @@ class MainScreen(Page):
         self.app.show_runs()
 
     def action_compare(self) -> None:
-        from probedeck.console.app.screens.runs.grid import compare_with
+        from probedeck.console.app.screens.comparison import compare_with
 
         compare_with(self.app, self.board.shown.results.folder)
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import tomlkit
 from rich.text import Text
 
+from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, TextForm, ask
-from probedeck.console.app.widgets.pickers import model_choices
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction

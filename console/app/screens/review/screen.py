@@ -10,11 +10,11 @@ from textual.containers import Container
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.screens.review.reextracting import Rereading
 from probedeck.console.app.shell.page import KeyBar, Page
+from probedeck.console.app.shell.status import Notice, StatusBar
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Form
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.search import search_form
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.engine.analysis.report import describe_audits

@@ -10,17 +10,18 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import Static
 
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands.calling import call
-from probedeck.console.app.screens.runs import keys, together
+from probedeck.console.app.screens.comparison import open_grid
+from probedeck.console.app.screens.runs import keys
 from probedeck.console.app.screens.runs.drawing import RunColumns, device_lines
-from probedeck.console.app.screens.runs.grid import open_grid
 from probedeck.console.app.screens.runs.keys import RunList
 from probedeck.console.app.screens.runs.listing import ORDERS, Entry, Listing
 from probedeck.console.app.shell.page import KeyBar, Page, idle_controls
+from probedeck.console.app.shell.status import Notice, StatusBar
 from probedeck.console.app.widgets.completion import complete_path
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.text import one_line, overall_progress, plain, plural
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import experiments
@@ -203,7 +204,7 @@ class RunsScreen(Page):
         self._arrange(None)
 
     def action_write_up(self) -> None:
-        together.write_up(self.app, self.folders)
+        analyses.write_up(self.app, self.folders)
 
     def action_compare(self) -> None:
         if len(self.folders) < 2:
@@ -211,10 +212,10 @@ class RunsScreen(Page):
         open_grid(self.app, self.folders)
 
     def action_table(self) -> None:
-        together.table(self.app, self.folders)
+        analyses.table(self.app, self.folders)
 
     def action_figure(self) -> None:
-        together.figure(self.app, self.folders)
+        analyses.figure(self.app, self.folders)
 
     def action_name(self) -> None:
         if entry := self.entry:

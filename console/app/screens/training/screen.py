@@ -16,10 +16,10 @@ from probedeck.console.app.screens.training import curves
 from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import Chart, flowed
 from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
+from probedeck.console.app.shell.pickers import run_choices
+from probedeck.console.app.shell.status import Notice, StatusBar
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Picker
 from probedeck.console.app.widgets.pager import Pager
-from probedeck.console.app.widgets.pickers import run_choices
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.console.views import word_diff

@@ -11,15 +11,15 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.screens.runs import together
 from probedeck.console.app.shell.page import KeyBar, Page
+from probedeck.console.app.shell.pickers import run_choices
+from probedeck.console.app.shell.status import Notice, StatusBar
 from probedeck.console.app.widgets import record_columns
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.pickers import run_choices
 from probedeck.console.app.widgets.search import search_form
-from probedeck.console.app.widgets.status import Notice, StatusBar
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.analysis.groups import Tally
@@ -50,7 +50,7 @@ def compare_with(app: "ProbedeckApp", shown: RunFolder) -> None:
 
 def open_grid(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> None:
     def load() -> tuple[list[Results], list[Line]]:
-        runs = together.opened(app, folders)
+        runs = analyses.opened(app, folders)
         if not (lines := align(runs)):
             raise InputError("These runs have no records yet. Wait for some.")
         return runs, lines
@@ -227,10 +227,10 @@ class Grid(Page):
             self.app.push_screen(RecordScreen(entries, index), closed)
 
     def action_table(self) -> None:
-        together.table(self.app, [run.folder for run in self.runs])
+        analyses.table(self.app, [run.folder for run in self.runs])
 
     def action_figure(self) -> None:
-        together.figure(self.app, [run.folder for run in self.runs])
+        analyses.figure(self.app, [run.folder for run in self.runs])
 
     def action_test(self) -> None:
-        together.paired_test(self.app, self.runs[0].folder, self.runs[self._column or 1].folder)
+        analyses.paired_test(self.app, self.runs[0].folder, self.runs[self._column or 1].folder)
