@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Field, Form
 from probedeck.console.app.widgets.pager import Pager, table_pager
 from probedeck.console.views import draw_figure
@@ -18,9 +18,6 @@ from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Where, parse_where
 from probedeck.store.run import RunFolder
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 
 def words(text: str) -> list[str]:
     return text.replace(",", " ").split()
@@ -34,7 +31,7 @@ def where_field() -> Field:
     return Field("", "FACTOR=LEVEL; FACTOR=LEVEL,LEVEL")
 
 
-def opened(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> list[Results]:
+def opened(app: Shell, folders: Sequence[RunFolder]) -> list[Results]:
     return [open_results(app.session.store, folder) for folder in folders]
 
 
@@ -43,7 +40,7 @@ def shared_grouping(folders: Sequence[RunFolder]) -> list[str]:
     return [name for name in first if all(name in other for other in others)][:1]
 
 
-def table(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> None:
+def table(app: Shell, folders: Sequence[RunFolder]) -> None:
     """Runs by conditions, each tested against the first with the same items."""
 
     def show(long: Table) -> None:
@@ -52,12 +49,12 @@ def table(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> None:
     app.compute(lambda: side_by_side(opened(app, folders), tests=True), show, "tabulating")
 
 
-def write_up(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> None:
+def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
     app.offer_to_save("writeup.html", lambda path: page.write_up(opened(app, folders), path))
 
 
 def figure(
-    app: "ProbedeckApp",
+    app: Shell,
     folders: Sequence[RunFolder],
     by: list[str] | None = None,
     measure: str | None = None,
@@ -70,7 +67,7 @@ def figure(
     app.compute(lambda: side_by_side(opened(app, folders), by, measure=measure), show, "drawing")
 
 
-def paired_test(app: "ProbedeckApp", first: RunFolder, second: RunFolder) -> None:
+def paired_test(app: Shell, first: RunFolder, second: RunFolder) -> None:
     fields = {
         "by": Field(",".join(shared_grouping([first, second])), "factors to group by"),
         "pair on": Field("", "the item's id, unless you name factors"),

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
@@ -13,6 +12,7 @@ from textual.binding import Binding
 
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.record import RecordScreen
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import KeyBar, Page
 from probedeck.console.app.shell.pickers import run_choices
 from probedeck.console.app.shell.status import Notice, StatusBar
@@ -30,13 +30,10 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.store.run import RunFolder
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 NARROWEST = 14
 
 
-def compare_with(app: "ProbedeckApp", shown: RunFolder) -> None:
+def compare_with(app: Shell, shown: RunFolder) -> None:
     store = app.session.store
 
     def offer(choices: list[tuple[str, str]]) -> None:
@@ -48,7 +45,7 @@ def compare_with(app: "ProbedeckApp", shown: RunFolder) -> None:
     app.prepare(partial(run_choices, store, ("run", "import"), spec_of(shown).study), offer)
 
 
-def open_grid(app: "ProbedeckApp", folders: Sequence[RunFolder]) -> None:
+def open_grid(app: Shell, folders: Sequence[RunFolder]) -> None:
     def load() -> tuple[list[Results], list[Line]]:
         runs = analyses.opened(app, folders)
         if not (lines := align(runs)):

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.errors import InputError
+from probedeck.prompts.study.studyfile import BUILT_IN
 
 
 def edit_file(app: App[None], path: str) -> None:
@@ -29,3 +31,11 @@ def edit_text(app: App[None], text: str, suffix: str) -> str:
         path.write_text(text + "\n", encoding="utf-8")
         edit_file(app, str(path))
         return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
+
+
+def edit_study(app: Shell) -> None:
+    if (path := app.session.study_file) is None:
+        raise InputError("This run has no study file. Choose a study with s.")
+    if Path(path).parent == BUILT_IN:
+        raise InputError("Built-in studies stay as they are. In the editor, s saves a copy.")
+    edit_file(app, path)

@@ -1,20 +1,19 @@
 """What every screen shares: a line of keys, and access to the app."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from rich.text import Text
+from textual import getters
 from textual.binding import Binding
 from textual.screen import Screen
 from textual.widget import Widget
 
+from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.shell.session import Session
 from probedeck.console.app.shell.slow_link import BUDGET, refresh_seconds
 from probedeck.engine.core.settings import Settings
 from probedeck.store.run import RunState
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-    from probedeck.console.app.shell.session import Session
 
 T = TypeVar("T")
 ROOMY = (110, 30)
@@ -68,13 +67,10 @@ class KeyBar(Widget):
 class Page(Screen[None]):
     HELP = ""
 
-    if TYPE_CHECKING:
-
-        @property
-        def app(self) -> "ProbedeckApp": ...  # type: ignore[override]
+    app = getters.app(Shell)
 
     @property
-    def session(self) -> "Session":
+    def session(self) -> Session:
         return self.app.session
 
     @property

@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Checklist, Picker, SeveralPicker
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import progress_text, short_path
@@ -15,9 +16,6 @@ from probedeck.errors import ProbedeckError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 from probedeck.store.store import Store
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 MODEL_TITLE = "Model: a hub name, a folder, openai:NAME or ai21:NAME"
 SMALL_MODELS = (
@@ -48,14 +46,14 @@ def run_choices(
     return [(run_id, label) for _, run_id, label in sorted(found, key=lambda entry: entry[0])]
 
 
-def change(app: "ProbedeckApp", **changes: Any) -> None:
+def change(app: Shell, **changes: Any) -> None:
     """A changed setup is no longer the run on show, which goes on regardless."""
     for name, value in (changes | {"results": None}).items():
         setattr(app.session, name, value)
     app.session_changed()
 
 
-def choose_template(app: "ProbedeckApp") -> None:
+def choose_template(app: Shell) -> None:
     session = app.session
     choices = [
         (name, f"{name:<12} …{each.prompt.text[-56:]}∎")
@@ -86,7 +84,7 @@ def model_choices(store: Store) -> list[tuple[str, str]]:
     return list((found | {name: name for name in SMALL_MODELS}).items())
 
 
-def choose_model(app: "ProbedeckApp") -> None:
+def choose_model(app: Shell) -> None:
     def chosen(names: list[str]) -> None:
         old = app.session.settings
         found = (old.for_model(name).checked() for name in names)
@@ -97,7 +95,7 @@ def choose_model(app: "ProbedeckApp") -> None:
     app.open_dialog(SeveralPicker(MODEL_TITLE, model_choices(app.session.store), True), chosen)
 
 
-def choose_device(app: "ProbedeckApp") -> None:
+def choose_device(app: Shell) -> None:
     def offer(found: list[Device]) -> None:
         choices = [("auto", "auto"), *((device.name, str(device)) for device in found)]
         if len(gpus := [device.name for device in found if device.name != "cpu"]) > 1:
@@ -113,7 +111,7 @@ def choose_device(app: "ProbedeckApp") -> None:
     app.prepare(devices, offer)
 
 
-def choose_levels(app: "ProbedeckApp") -> None:
+def choose_levels(app: Shell) -> None:
     session = app.session
     levels = session.prompts_from.levels() if session.prompts_from else session.study.levels
     where = session.selection.where
@@ -138,7 +136,7 @@ def choose_levels(app: "ProbedeckApp") -> None:
     )
 
 
-def choose_options(app: "ProbedeckApp") -> None:
+def choose_options(app: Shell) -> None:
     from probedeck.console.app.widgets.settings_form import options_form
 
     session = app.session

@@ -1,9 +1,8 @@
 """Reading something long: scroll, search, copy and save."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
@@ -11,6 +10,7 @@ from rich.constrain import Constrain
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.message import Message
 
 from probedeck.console.app.widgets.dialogs import Dialog, ask
 from probedeck.console.app.widgets.record_columns import short_model
@@ -19,9 +19,6 @@ from probedeck.console.text import draw_table, plain
 from probedeck.engine.analysis.render.table import SUFFIXES, Column, Table
 from probedeck.prompts.item import spell
 from probedeck.saving import save
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 WIDEST = 120
 
@@ -103,6 +100,15 @@ class Reader(TextPane):
 class Pager(Dialog[None]):
     BINDINGS = [Binding("q", "dismiss"), Binding("y", "copy"), Binding("w", "save")]
 
+    @dataclass
+    class Copy(Message):
+        text: str
+
+    @dataclass
+    class Save(Message):
+        name: str
+        content: str | Callable[[Path], None]
+
     def __init__(
         self,
         title: str,
@@ -134,8 +140,8 @@ class Pager(Dialog[None]):
 
     def action_copy(self) -> None:
         if self._text is not None:
-            cast("ProbedeckApp", self.app).copy(self._text)
+            self.app.post_message(self.Copy(self._text))
 
     def action_save(self) -> None:
         if self._text is not None:
-            cast("ProbedeckApp", self.app).offer_to_save(self._file, self._save or self._text)
+            self.app.post_message(self.Save(self._file, self._save or self._text))

@@ -6,18 +6,16 @@ import sys
 import threading
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.cells import cell_len
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.cli import COMMANDS, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
 from probedeck.errors import InputError
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 NAMES = sorted(name for names in COMMANDS.values() for name in names)
 LONGEST_SHOWN, WIDEST_LINE = 200_000, 120
@@ -52,7 +50,7 @@ def _prepared(words: list[str], store: Path) -> tuple[Any, Namespace]:
     return action, arguments
 
 
-def call(app: "ProbedeckApp", words: list[str]) -> None:
+def call(app: Shell, words: list[str]) -> None:
     streams, origin = _own_streams(), app.screen
     listener = Listener(lambda question: app.agrees(question, printed()[-2000:]))
     buffer = io.BytesIO()

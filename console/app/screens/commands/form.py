@@ -2,18 +2,15 @@
 
 from argparse import SUPPRESS, Action, _AppendAction
 from os.path import expanduser
-from typing import TYPE_CHECKING
 
 from probedeck.console.app.screens.commands.calling import call
 from probedeck.console.app.screens.commands.line import remember, split, values_for
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Field, Form
 from probedeck.console.cli import parser_for
 from probedeck.errors import InputError, suggest
 from probedeck.store.recent import recall, retain
 from probedeck.store.store import Store
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 _THE_CONSOLES_OWN = ("help", "store", "json", "detach", "yes")
 
@@ -62,7 +59,7 @@ def _words(action: Action, text: str) -> list[str]:
     return [f"{action.option_strings[0]}={v}" if action.option_strings else v for v in values]
 
 
-def open_form(app: "ProbedeckApp", command: str, first_time: dict[str, str]) -> None:
+def open_form(app: Shell, command: str, first_time: dict[str, str]) -> None:
     parser, store = parser_for(command)[0], app.session.store
     actions = [a for a in parser._actions if a.dest not in _THE_CONSOLES_OWN and a.help != SUPPRESS]
     actions.sort(key=lambda action: not action.required)

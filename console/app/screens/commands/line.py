@@ -3,9 +3,9 @@
 import os
 import shlex
 from functools import partial
-from typing import TYPE_CHECKING
 
 from probedeck.console.app.screens.commands.calling import NAMES, call
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.completion import complete_path
 from probedeck.console.app.widgets.dialogs import Field, Form
@@ -15,9 +15,6 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.recent import recall, retain
 from probedeck.store.store import Store
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 REMEMBERED = 200
 _RUNS = ("run", "runs", "first", "second")
@@ -90,7 +87,7 @@ class CommandLine(Form[list[str]]):
         self._field.action_end()
 
 
-def ask_command(app: "ProbedeckApp") -> None:
+def ask_command(app: Shell) -> None:
     def execute(words: list[str]) -> None:
         remember(words)
         call(app, words)

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.status import Notice
 from probedeck.console.app.widgets.dialogs import Picker
 from probedeck.console.text import plain
 from probedeck.engine.services.diagnosis import Diagnosis
 from probedeck.engine.services.lint import Finding
 from probedeck.prompts.study.editing import Draft
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 
 class Fix(NamedTuple):
@@ -71,7 +69,7 @@ class Advice(Notice):
                 yield Fix(each.remedy, replace(draft, prompt=prompt), each.settings, each.selection)
 
     def offer(self, draft: Draft, apply: Callable[[Fix], object]) -> None:
-        app, fixes = cast("ProbedeckApp", self.app), {fix.action: fix for fix in self._fixes(draft)}
+        app, fixes = cast(Shell, self.app), {fix.action: fix for fix in self._fixes(draft)}
 
         def chosen(action: str) -> None:
             self._of_tokens = None, []

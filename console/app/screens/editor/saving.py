@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Group
 from rich.text import Text
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.completion import complete_path, typed_path
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
 from probedeck.console.views import word_diff
@@ -22,9 +22,6 @@ from probedeck.errors import InputError
 from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.studyfile import BUILT_IN, read_source
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 
 def differences(old: Draft, new: Draft) -> Group:
     parts = []
@@ -34,7 +31,7 @@ def differences(old: Draft, new: Draft) -> Group:
     return Group(*parts or [Text("Nothing differs.")])
 
 
-def save(app: "ProbedeckApp", bench: Workbench, draft: Draft, then: Callable[[], object]) -> None:
+def save(app: Shell, bench: Workbench, draft: Draft, then: Callable[[], object]) -> None:
     session, path = app.session, Path(bench.study.source.name)
     bench.applied(draft)  # A broken part would make the whole study unreadable.
 
@@ -78,7 +75,7 @@ def save(app: "ProbedeckApp", bench: Workbench, draft: Draft, then: Callable[[],
 
 
 def offer_versions(
-    app: "ProbedeckApp", bench: Workbench, draft: Draft, restore: Callable[[Draft], object]
+    app: Shell, bench: Workbench, draft: Draft, restore: Callable[[Draft], object]
 ) -> None:
     drafts = {"file": bench.saved}
 

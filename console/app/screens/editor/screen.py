@@ -18,7 +18,6 @@ from probedeck.console.app.screens.editor import keys, saving
 from probedeck.console.app.screens.editor.advice import Advice, Fix
 from probedeck.console.app.screens.editor.trial import TrialList, summary
 from probedeck.console.app.screens.editor.writing import DraftArea, names_view
-from probedeck.console.app.screens.main.studies import edit_file
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell import external_editor, pickers
 from probedeck.console.app.shell.page import KeyBar, Page, Start
@@ -328,4 +327,4 @@ class Editor(Page):
         self.area.set_draft(replace(self.area.draft, **{part: text}))
 
     def action_edit_file(self) -> None:
-        edit_file(self.app)
+        external_editor.edit_study(self.app)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.main import measures
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.engine.analysis.regression.tables import regress, regress_formula
 from probedeck.engine.analysis.render.table import Table
@@ -15,13 +15,10 @@ from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.store.run import RunFolder
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 
 @dataclass
 class Analyses:
-    app: "ProbedeckApp"
+    app: Shell
     folder: RunFolder
     by: list[str]
     measure: str | None

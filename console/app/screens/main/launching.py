@@ -1,21 +1,18 @@
 """Starting work from the main screen: runs, finetunes and imports."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Confirm, Form
 from probedeck.console.app.widgets.pager import compact
 from probedeck.console.text import draw_table
 from probedeck.engine.services.experiments import checked_name, launch_experiment
 from probedeck.engine.services.forecast import Forecast, forecast
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 STARTING = "starting"
 
 
-def run(app: "ProbedeckApp") -> None:
+def run(app: Shell) -> None:
     session, results = app.session, app.session.results
 
     def started(_: None) -> None:
@@ -34,7 +31,7 @@ def run(app: "ProbedeckApp") -> None:
         app.carry_out(partial(session.run, app.approve), started, STARTING)
 
 
-def _experiment(app: "ProbedeckApp", name: str) -> None:
+def _experiment(app: Shell, name: str) -> None:
     store = app.session.store
 
     def ask(foreseen: Forecast) -> None:
@@ -47,7 +44,7 @@ def _experiment(app: "ProbedeckApp", name: str) -> None:
     app.compute(lambda: forecast(store, app.session.plans()), ask, "sizing up the models")
 
 
-def fill_in(app: "ProbedeckApp", command: str) -> None:
+def fill_in(app: Shell, command: str) -> None:
     from probedeck.console.app.screens.commands.form import open_form
 
     study, first_time = app.session.study, {}

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rich.console import Group
 from rich.text import Text
 
 from probedeck.console.app.screens import analyses
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.plots import draw_chart
@@ -23,13 +23,10 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import spell
 from probedeck.store.run import RunFolder
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 FORMULA = ""
 
 
-def choose_measure(app: "ProbedeckApp", results: Results, then: Callable[[str], None]) -> None:
+def choose_measure(app: Shell, results: Results, then: Callable[[str], None]) -> None:
     def offer(measures: Measures) -> None:
         def chosen(name: str) -> None:
             if name != FORMULA:
@@ -50,14 +47,14 @@ def choose_measure(app: "ProbedeckApp", results: Results, then: Callable[[str], 
     app.prepare(partial(Measures, results), offer)
 
 
-def _show(app: "ProbedeckApp", title: str, found: tuple[Chart, Table]) -> None:
+def _show(app: Shell, title: str, found: tuple[Chart, Table]) -> None:
     chart, table = found
     drawn = Group(draw_chart(chart, min(120, app.size.width) - 6), Text(""), draw_table(table))
     title, save = f"{title} (saves as .pdf, .svg or .png)", partial(save_chart, chart)
     app.push_screen(Pager(title, drawn, table.render("markdown"), save, "figure.pdf"))
 
 
-def plot_regions(app: "ProbedeckApp", folder: RunFolder, row: Row) -> None:
+def plot_regions(app: Shell, folder: RunFolder, row: Row) -> None:
     """For the suite, or other group, of the chosen record."""
 
     def work() -> tuple[Chart, Table]:
@@ -71,7 +68,7 @@ def plot_regions(app: "ProbedeckApp", folder: RunFolder, row: Row) -> None:
     app.prepare(work, partial(_show, app, "Conditions by region"), "drawing")
 
 
-def ask_correlation(app: "ProbedeckApp", folder: RunFolder, measure: str | None) -> None:
+def ask_correlation(app: Shell, folder: RunFolder, measure: str | None) -> None:
     fields = {
         "with": Field("", "a column of the data, another run, or FILE:COLUMN"),
         "measure": Field(measure or "", "a name or a formula; default: the study's"),

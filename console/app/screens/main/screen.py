@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual import on
@@ -15,6 +14,8 @@ from probedeck.console.app.screens.main.keys import PANES
 from probedeck.console.app.screens.main.startup import open_latest_run
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell import pickers
+from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.shell.external_editor import edit_study
 from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
 from probedeck.console.app.shell.session import SessionChanged
 from probedeck.console.app.shell.status import Notice, StatusBar
@@ -31,10 +32,7 @@ from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.study.study import Study
 from probedeck.store.run import Status
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
-PICKERS: dict[str, Callable[["ProbedeckApp"], None]] = {
+PICKERS: dict[str, Callable[[Shell], None]] = {
     "study": studies.choose_study,
     "template": pickers.choose_template,
     "model": pickers.choose_model,
@@ -235,7 +233,7 @@ class MainScreen(Page):
         studies.open_editor(self.app)
 
     def action_edit_file(self) -> None:
-        studies.edit_file(self.app)
+        edit_study(self.app)
 
     def action_review(self) -> None:
         from probedeck.console.app.screens.review.screen import Review

@@ -2,9 +2,9 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from probedeck.console.app.screens.main.studies import from_table
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Picker
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import ProbedeckError
@@ -12,11 +12,8 @@ from probedeck.store.recent import recent_stores
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
-
-def open_latest_run(app: "ProbedeckApp") -> None:
+def open_latest_run(app: Shell) -> None:
     """On opening: go to the latest run, or offer the stores used lately if none is here."""
     session, chosen = app.session, app.chosen
 

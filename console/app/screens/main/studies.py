@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from probedeck.console.app.shell import external_editor
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.completion import complete_path, typed_path
 from probedeck.console.app.widgets.dialogs import Checklist, Form, Picker, ask
 from probedeck.console.text import one_line
@@ -16,14 +16,11 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import parse_names
 from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.study.studyfile import BUILT_IN, built_in_names, load_study, read_source
+from probedeck.prompts.study.studyfile import built_in_names, load_study, read_source
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.delimited import NoHeader
 from probedeck.prompts.tables.reading import Table
 from probedeck.prompts.tables.roles import Roles, Stated, assign_roles
-
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
 
 TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".jsonl", ".json", ".parquet")
 MOST_LISTED = 200
@@ -49,7 +46,7 @@ def _choices() -> list[tuple[str, str]]:
     ]
 
 
-def choose_study(app: "ProbedeckApp") -> None:
+def choose_study(app: Shell) -> None:
     def load(name: str, data: str = "") -> None:
         app.prepare(
             partial(load_study, name, data.strip() or None), partial(_adopt, app), "reading"
@@ -68,7 +65,7 @@ def choose_study(app: "ProbedeckApp") -> None:
     app.open_dialog(Picker("Study, or a table to make one from", _choices(), free=True), chosen)
 
 
-def _adopt(app: "ProbedeckApp", study: Study) -> None:
+def _adopt(app: Shell, study: Study) -> None:
     app.session.choose_study(study)
     app.session_changed()
 
@@ -85,7 +82,7 @@ def _labels(table: Table) -> dict[str, str]:
 class _Questions:
     """Puts the roles that a table's columns would get to the user, and writes the study."""
 
-    def __init__(self, app: "ProbedeckApp", path: Path, encoding: str | None) -> None:
+    def __init__(self, app: Shell, path: Path, encoding: str | None) -> None:
         self.app, self.path, self.stated = app, path, Stated(encoding)
         self.labels: dict[str, str] = {}
 
@@ -164,11 +161,11 @@ class _Questions:
         open_editor(self.app)
 
 
-def from_table(app: "ProbedeckApp", table: Path, encoding: str | None = None) -> None:
+def from_table(app: Shell, table: Path, encoding: str | None = None) -> None:
     _Questions(app, table, encoding).read()
 
 
-def open_editor(app: "ProbedeckApp") -> None:
+def open_editor(app: Shell) -> None:
     from probedeck.console.app.screens.editor.screen import Editor
 
     def closed(_: None) -> None:
@@ -177,11 +174,3 @@ def open_editor(app: "ProbedeckApp") -> None:
 
     work = partial(app.session.workbench, app.approve)
     app.prepare(work, lambda bench: app.push_screen(Editor(bench), closed), "opening")
-
-
-def edit_file(app: "ProbedeckApp") -> None:
-    if (path := app.session.study_file) is None:
-        raise InputError("This run has no study file. Choose a study with s.")
-    if Path(path).parent == BUILT_IN:
-        raise InputError("Built-in studies stay as they are. In the editor, s saves a copy.")
-    external_editor.edit_file(app, path)

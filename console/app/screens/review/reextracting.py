@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import tomlkit
 from rich.text import Text
 
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, TextForm, ask
@@ -22,14 +22,11 @@ from probedeck.engine.services.secondreading import read_again
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.study.rules import Rules, read_rules
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 CHANGES_SHOWN = 200
 
 
 class Rereading:
-    def __init__(self, app: "ProbedeckApp", results: Results, changed: Callable[[], None]) -> None:
+    def __init__(self, app: Shell, results: Results, changed: Callable[[], None]) -> None:
         self.app, self.store, self.results = app, app.session.store, results
         self._changed = changed
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
@@ -15,6 +14,7 @@ from textual.widgets import Static
 from probedeck.console.app.screens.training import curves
 from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import Chart, flowed
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
 from probedeck.console.app.shell.pickers import run_choices
 from probedeck.console.app.shell.status import Notice, StatusBar
@@ -31,14 +31,11 @@ from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status
 
-if TYPE_CHECKING:
-    from probedeck.console.app.application import ProbedeckApp
-
 WINDOWS = (1, 5, 20, 100)
 """How many steps the training loss may be averaged over."""
 
 
-def open_training(app: "ProbedeckApp", folder: RunFolder) -> None:
+def open_training(app: Shell, folder: RunFolder) -> None:
     def read() -> Course:
         course = Course(folder)
         course.refresh()
