@@ -12,7 +12,7 @@ from probedeck.engine.core.keys import cache_name, request_key
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
-from probedeck.engine.public.values import settings_of
+from probedeck.engine.public.arguments import settings_of
 from probedeck.engine.runs.planning import Plan, create
 from probedeck.engine.runs.signature import choices
 from probedeck.errors import InputError

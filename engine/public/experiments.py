@@ -11,8 +11,7 @@ from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.writeup.page import write_up
-from probedeck.engine.public.stored import Run
-from probedeck.engine.public.values import (
+from probedeck.engine.public.arguments import (
     Filter,
     StorePath,
     approver,
@@ -20,6 +19,7 @@ from probedeck.engine.public.values import (
     settings_of,
     where_of,
 )
+from probedeck.engine.public.results import Run
 from probedeck.engine.runs.finding import find_runs
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment

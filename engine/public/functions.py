@@ -8,9 +8,7 @@ from typing import Any, Literal
 
 from probedeck.engine.analysis.regression.rows import Source, open_source
 from probedeck.engine.analysis.regression.tables import WARNING, regress_formula
-from probedeck.engine.public.experiments import Experiment
-from probedeck.engine.public.stored import Run
-from probedeck.engine.public.values import (
+from probedeck.engine.public.arguments import (
     Filter,
     StorePath,
     approver,
@@ -18,6 +16,8 @@ from probedeck.engine.public.values import (
     settings_of,
     where_of,
 )
+from probedeck.engine.public.experiments import Experiment
+from probedeck.engine.public.results import Run
 from probedeck.engine.runs.finding import find_run, listed
 from probedeck.engine.runs.importing import importer
 from probedeck.engine.runs.planning import Plan, plan_study

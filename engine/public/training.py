@@ -8,8 +8,7 @@ from typing import Any
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
-from probedeck.engine.public.stored import Run
-from probedeck.engine.public.values import (
+from probedeck.engine.public.arguments import (
     StorePath,
     kinds_of,
     names_of,
@@ -17,6 +16,7 @@ from probedeck.engine.public.values import (
     typed,
     where_of,
 )
+from probedeck.engine.public.results import Run
 from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.runs import wait

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         runs,
         surprisal,
     )
-    from probedeck.engine.public.stored import Run
+    from probedeck.engine.public.results import Run
     from probedeck.engine.public.training import finetune
 
 __all__ = [

@@ -13,7 +13,7 @@ from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.public.values import (
+from probedeck.engine.public.arguments import (
     Filter,
     approver,
     names_of,
