@@ -36,11 +36,11 @@ _SETTINGS = [each for each in shared.SETTINGS.values() if each.training]
 def _add_training(parser: ArgumentParser, recipe: Iterable[Setting]) -> None:
     shared.add_settings(parser, [*recipe, *_SETTINGS])
     parser.add_argument("--sample", type=int, metavar="N", help="use this many of a study's items")
-    parser.add_argument("--detach", action="store_true", help="return once it is queued")
+    shared.add_detach(parser)
 
 
-def _settings(arguments: Namespace, model: str, seed: int = 0) -> Settings:
-    return Settings(model, seed=seed, **shared.given(arguments, _SETTINGS))
+def _settings(arguments: Namespace, model: str) -> Settings:
+    return Settings(model, **shared.given(arguments, _SETTINGS))
 
 
 class _ProbeParser(ArgumentParser):
@@ -85,12 +85,9 @@ def finetune_command(parser: ArgumentParser) -> Action:
     add_condition(parser)
 
     def act(a: Namespace) -> int:
-        data = {name: vars(a)[name] for name in DATA_OPTIONS}
-        options = {name: v for name, v in data.items() if v is not False and v not in (None, [])}
-        options |= {n: parse_where(options[n]) for n in ("where", "hold_out") if n in options}
-        options |= shared.given(a, _RECIPE)
-        settings = _settings(a, a.model, a.seed or 0)
-        plan = plan_source(a.source, options, settings, list(map(_probe, a.probe)))
+        options = {name: vars(a)[name] for name in DATA_OPTIONS} | shared.given(a, _RECIPE)
+        options |= {"where": parse_where(a.where), "hold_out": parse_where(a.hold_out or ())}
+        plan = plan_source(a.source, options, _settings(a, a.model), list(map(_probe, a.probe)))
         return see_through(a, begin(a, [plan], None))
 
     return act

@@ -1,7 +1,9 @@
 """Planning a finetune on whatever the user names: a file, a study, or the constituency corpus."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
@@ -13,18 +15,29 @@ from probedeck.errors import InputError
 from probedeck.prompts.corpora.constituency.splits import Condition
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import built_in_names, load_study
-from probedeck.store.files import Doc
 
 _FOR_FILES = ("validation", "test", "encoding", "columns")
 _FOR_STUDIES = ("data", "encoding", "sample", "template", "where", "hold_out")
 _FOR_CONSTITUENCY = ("data", "sample", "target", "inputs", "head_words", "wording")
-DATA_OPTIONS = tuple(dict.fromkeys([*_FOR_FILES, *_FOR_STUDIES, *_FOR_CONSTITUENCY]))
+DATA_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys([*_FOR_FILES, *_FOR_STUDIES, *_FOR_CONSTITUENCY], str),
+    "sample": int,
+    "head_words": bool,
+    "where": dict,
+    "hold_out": dict,
+    "data": str | list[str],
+    "columns": list,
+}
+"""The type of each."""
 
 
-def plan_source(source: str, options: Doc, settings: Settings, probes: Sequence[Probe]) -> Plan:
-    """`options` are those of the recipe and of the data that the user gave, by name."""
-    changes = {name: value for name, value in options.items() if name in Recipe.declared()}
-    given = {name: value for name, value in options.items() if name not in changes}
+def plan_source(
+    source: str, options: Mapping[str, Any], settings: Settings, probes: Sequence[Probe]
+) -> Plan:
+    """`options` are those of the recipe and of the data, by name. An empty one was not given."""
+    given = {n: v for n, v in options.items() if v is not False and v not in (None, [], {})}
+    changes = {name: given.pop(name) for name in Recipe.declared() if name in given}
+    settings = replace(settings, seed=changes.get("seed", 0))
     encoding = given.get("encoding")
 
     def accept(names: Collection[str]) -> None:
@@ -50,9 +63,8 @@ def plan_source(source: str, options: Doc, settings: Settings, probes: Sequence[
             study, condition, changes, settings, given.get("sample"), given.get("wording", "plain")
         )
     else:
-        accept(
-            _FOR_STUDIES if "hold_out" in given else given
-        )  # Its lack is the first thing to say.
+        if "hold_out" in given:  # Its lack is the first thing to say.
+            accept(_FOR_STUDIES)
         selection = Selection(
             given.get("template"), given.get("where", {}), given.get("sample"), settings.seed
         )

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args, get_origin
 
-from probedeck.engine.core.declaration import Declared
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.spending import Estimate
 from probedeck.engine.services.launch import Approve
@@ -12,9 +11,13 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, parse_names
 
-StorePath = str | os.PathLike[str] | None
+FilePath = str | os.PathLike[str]
+Names = str | Sequence[str]
+"""A list, or one text with commas."""
 Filter = Mapping[str, object] | None
-_SWITCHES = [name for name, each in Settings.declared().items() if "on" in each.choices]
+_DECLARED = Settings.declared().values()
+_SETTINGS = {"model": str} | {e.name: Settings.__annotations__[e.name] for e in _DECLARED if e.flag}
+_SWITCHES = [each.name for each in _DECLARED if "on" in each.choices]
 
 
 def where_of(where: Filter) -> Where:
@@ -24,17 +27,12 @@ def where_of(where: Filter) -> Where:
     }
 
 
-def names_of(names: str | Sequence[str]) -> list[str]:
+def names_of(names: Names) -> list[str]:
     return parse_names(names) if isinstance(names, str) else list(names)
 
 
 def settings_of(needs_scores: bool = False, /, **given: Any) -> Settings:
-    return Settings.of(typed({"model": str, **kinds_of(Settings)}, given), needs_scores)
-
-
-def kinds_of(declared: type[Declared]) -> dict[str, Any]:
-    own = declared.declared().values()
-    return {e.name: e.kind | None if e.default is None else e.kind for e in own if e.flag}
+    return Settings.of(typed(_SETTINGS, given), needs_scores)
 
 
 def typed(kinds: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:

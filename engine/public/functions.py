@@ -1,40 +1,53 @@
-"""The functions that make, find and fit runs."""
+"""The functions that start, find and fit runs."""
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from probedeck.engine.analysis.regression.rows import Source, open_source
 from probedeck.engine.analysis.regression.tables import WARNING, regress_formula
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.public.arguments import (
+    FilePath,
     Filter,
-    StorePath,
+    Names,
     approver,
     names_of,
     settings_of,
+    typed,
     where_of,
 )
-from probedeck.engine.public.experiments import Experiment
-from probedeck.engine.public.results import Run
+from probedeck.engine.public.results import Experiment, Row, Run
 from probedeck.engine.runs.finding import find_run, listed
+from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.runs.importing import importer
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.surprisal import plan_texts
+from probedeck.engine.services.experiments import launch_experiment, plan_experiment
+from probedeck.engine.services.forecast import forecast
 from probedeck.engine.services.launch import launch
-from probedeck.engine.services.runs import wait
 from probedeck.errors import InputError, ProbedeckError, suggest
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import Places, load_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import Stated
-from probedeck.store.files import Doc
 from probedeck.store.store import Store
+
+_PROBE_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(["study", "template", "mode", "encoding"], str),
+    **dict.fromkeys(["sample", "seed", "max_new_tokens"], int),
+    "balance": bool,
+    "where": dict,
+    "data": str | list[str],
+}
 
 
 def items(
-    study: str | os.PathLike[str],
+    study: FilePath,
     *,
     template: str | None = None,
     data: Places = None,
@@ -43,14 +56,14 @@ def items(
     sample: int | None = None,
     seed: int = 0,
     balance: bool = False,
-) -> list[Doc]:
+) -> list[Row]:
     selection = Selection(template, where_of(where), sample, seed, balance)
     return [item.to_doc() for item in load_study(os.fspath(study), data, encoding).items(selection)]
 
 
 def run(
-    study: str | os.PathLike[str],
-    model: str | os.PathLike[str],
+    study: FilePath,
+    model: FilePath,
     *,
     template: str | None = None,
     data: Places = None,
@@ -59,72 +72,138 @@ def run(
     sample: int | None = None,
     seed: int = 0,
     balance: bool = False,
-    store: StorePath = None,
+    store: FilePath | None = None,
     detach: bool = False,
     yes: bool = False,
     **settings: Any,
 ) -> Run:
     """Start a run and wait for it. `settings` are the command's options, such as mode="score"."""
-    opened, selection = Store(store), Selection(template, where_of(where), sample, seed, balance)
+    selection = Selection(template, where_of(where), sample, seed, balance)
     loaded = load_study(os.fspath(study), data, encoding)
-    plan = plan_study(
-        loaded, selection, settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
-    )
-    return _launched(opened, plan, detach, yes)
+    chosen = settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
+    return _launched(store, plan_study(loaded, selection, chosen), detach, yes)
+
+
+def experiment(
+    study: FilePath,
+    models: Sequence[FilePath],
+    *,
+    templates: Names = (),
+    revisions: Names = (),
+    name: str | None = None,
+    data: Places = None,
+    encoding: str | None = None,
+    where: Filter = None,
+    sample: int | None = None,
+    seed: int = 0,
+    balance: bool = False,
+    store: FilePath | None = None,
+    detach: bool = False,
+    yes: bool = False,
+    **settings: Any,
+) -> Experiment:
+    """Run every combination that has not been run, and wait."""
+    if isinstance(models, str | os.PathLike) or not models:
+        raise InputError(f"Give the models as a list, not {models!r}.")
+    opened, loaded = Store(store), load_study(os.fspath(study), data, encoding)
+    selection = Selection(settings.pop("template", None), where_of(where), sample, seed, balance)
+    chosen = settings_of(loaded.needs_scores, model=models[0], seed=seed, **settings)
+    combined = [os.fspath(each) for each in models], names_of(templates), names_of(revisions)
+    foreseen = forecast(opened, plan_experiment(loaded, selection, chosen, *combined))
+    name = loaded.name if name is None else name
+    folders = launch_experiment(opened, name, foreseen, approver(yes))
+    begun = Experiment(list(map(Run, folders)))
+    return begun if detach else begun.wait()
 
 
 def surprisal(
-    path: str | os.PathLike[str],
-    model: str | os.PathLike[str],
+    path: FilePath,
+    model: FilePath,
     *,
     column: str,
-    join_by: str | Sequence[str] = (),
+    join_by: Names = (),
     encoding: str | None = None,
-    columns: str | Sequence[str] = (),
-    store: StorePath = None,
+    columns: Names = (),
+    store: FilePath | None = None,
     detach: bool = False,
     **settings: Any,
 ) -> Run:
     """Score a table's texts and wait. `frame("word")` then has each word's surprisal."""
     chosen = settings_of(model=model, **settings)
     plan = plan_texts(Path(path), column, chosen, names_of(join_by), encoding, names_of(columns))
-    return _launched(Store(store), plan, detach)
+    return _launched(store, plan, detach)
 
 
-def _launched(store: Store, plan: Plan, detach: bool, yes: bool = False) -> Run:
-    (folder,) = launch(store, [plan], approver(yes))
-    if not detach and (state := wait(folder)).status != "done":
+def finetune(
+    source: FilePath,
+    model: FilePath,
+    *,
+    probe: Any = (),
+    store: FilePath | None = None,
+    detach: bool = False,
+    **options: Any,
+) -> Run:
+    """Start a finetune and wait for it. `options` are the command's, such as lora=16. A probe is a
+    study, or a dictionary of `study` and its options; several go in a list."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given.get("allow"), list | tuple):
+        given["allow"] = ",".join(given["allow"])
+    if "columns" in given:
+        given["columns"] = names_of(given["columns"])
+    training = {name: each.kind for name, each in Settings.declared().items() if each.training}
+    given = typed(DATA_OPTIONS | Recipe.__annotations__ | training, given)
+    given |= {name: where_of(given.get(name)) for name in ("where", "hold_out")}
+    how = {name: given.pop(name) for name in training if name in given}
+    probes = list(map(_probe, probe if isinstance(probe, list | tuple) else [probe]))
+    plan = plan_source(os.fspath(source), given, settings_of(model=model, **how), probes)
+    return _launched(store, plan, detach)
+
+
+def _probe(given: Any) -> Probe:
+    options = typed(_PROBE_OPTIONS, dict(given) if isinstance(given, Mapping) else {"study": given})
+    if "study" not in options:
+        raise InputError("Give each probe its study.")
+    study = load_study(*(options.pop(name, None) for name in ("study", "data", "encoding")))
+    settings = {name: options.pop(name) for name in sorted({"mode", "max_new_tokens"} & {*options})}
+    where = where_of(options.pop("where", None))
+    return Probe(study, Selection(where=where, **options), settings)
+
+
+def _launched(store: FilePath | None, plan: Plan, detach: bool, yes: bool = False) -> Run:
+    (folder,) = launch(Store(store), [plan], approver(yes))
+    begun = Run(folder) if detach else Run(folder).wait()
+    if not detach and (state := folder.state()).status != "done":
         raise ProbedeckError(f"Run {folder.id} is {state.status}. {state.reason or ''}".strip())
-    return Run(folder) if detach else Run(folder).wait()
+    return begun
 
 
-def runs(store: StorePath = None) -> list[Run]:
+def runs(store: FilePath | None = None) -> list[Run]:
     return [Run(folder) for folder, _ in listed(Store(store))]
 
 
-def open_run(name: str = "last", store: StorePath = None) -> Run:
+def open_run(name: str = "last", store: FilePath | None = None) -> Run:
     return Run(find_run(Store(store), name))
 
 
 def import_file(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     study: str | None = None,
     data: Places = None,
     encoding: str | None = None,
     dedupe: bool = False,
     kind: Literal["number", "text"] | None = None,
-    columns: str | Sequence[str] = (),
+    columns: Names = (),
     gold: str | None = None,
     gold_as: Literal["text", "from-0", "from-1"] | None = None,
     output_column: str | None = None,
-    store: StorePath = None,
+    store: FilePath | None = None,
 ) -> list[Run]:
     for name, given, known in (("kind", kind, ("number", "text")), ("gold_as", gold_as, GOLD_AS)):
         if given not in (*known, None):
             raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
     stated = Stated(encoding, names_of(columns), gold, gold_as, output_column, kind)
-    loaded = load_study(study, data) if study else None
+    loaded = load_study(os.fspath(study), data) if study else None
     made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.
 
@@ -136,9 +215,9 @@ def regress(
     family: str | None = None,
     cluster: str | None = None,
     where: Filter = None,
-    columns: str | Sequence[str] = (),
-    store: StorePath = None,
-) -> list[Doc]:
+    columns: Names = (),
+    store: FilePath | None = None,
+) -> list[Row]:
     """Fit a formula to one or more runs, a file, a data frame or a dictionary of columns."""
     opened: Source
     if isinstance(source, os.PathLike):

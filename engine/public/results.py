@@ -1,35 +1,52 @@
-"""A stored run."""
+"""Stored runs, one at a time and together."""
 
 import os
+import warnings
 from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from tinydb import TinyDB
 
 from probedeck.engine.analysis import export
+from probedeck.engine.analysis.across import side_by_side
+from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.learning import history_table
+from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import heuristics
+from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.public.arguments import (
+    FilePath,
     Filter,
+    Names,
     approver,
     names_of,
     settings_of,
     where_of,
 )
 from probedeck.engine.runs import reextraction
-from probedeck.engine.runs.finding import find_run, open_results, summary, with_parts
+from probedeck.engine.runs.finding import (
+    find_run,
+    find_runs,
+    open_results,
+    summary,
+    with_parts,
+)
 from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.runs import wait
+from probedeck.engine.services.runs import halt_all, wait
 from probedeck.engine.services.secondreading import read_again
-from probedeck.errors import InputError, warn_user
-from probedeck.store.files import Doc
+from probedeck.errors import FileWarning, InputError, warn_user
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
+
+Row = dict[str, Any]
+"""Of a table, as its command prints it with --json."""
 
 
 class Run:
@@ -45,12 +62,12 @@ class Run:
     def _results(self) -> Results:
         return open_results(self._store, self._folder)
 
-    def summary(self) -> Doc:
+    def summary(self) -> Row:
         return summary(self._folder)
 
     def wait(self) -> "Run":
         """What the command would warn of becomes a Python warning."""
-        wait(self._folder)
+        wait(self._folder)  # A finetune's evaluations are made as it ends.
         for part in with_parts(self._store, [self._folder]):
             state = wait(part)
             for text in filter(None, [spec_of(part).caveat, *state.warnings]):
@@ -61,44 +78,44 @@ class Run:
 
     def report(
         self,
-        by: str | Sequence[str] = (),
+        by: Names = (),
         where: Filter = None,
         *,
         cluster: str | None = None,
         chance: bool = False,
         measure: str | None = None,
-        contrast: str | Sequence[str] = (),
-        on: str | Sequence[str] = (),
-    ) -> list[Doc]:
+        contrast: Names = (),
+        on: Names = (),
+    ) -> list[Row]:
         options = cluster, chance, measure, names_of(contrast), names_of(on)
         return report(self._results(), names_of(by), where_of(where), *options).rows
 
     def compare(
         self,
         other: "Run | str",
-        by: str | Sequence[str] = (),
+        by: Names = (),
         where: Filter = None,
         *,
-        on: str | Sequence[str] = (),
+        on: Names = (),
         measure: str | None = None,
-    ) -> list[Doc]:
+    ) -> list[Row]:
         if isinstance(other, str):
             other = Run(find_run(self._store, other))
         first, second, both = self._results(), other._results(), where_of(where)
         return compare(first, second, names_of(by), (both, both), names_of(on), measure).rows
 
-    def heuristics(self, where: Filter = None) -> list[Doc]:
+    def heuristics(self, where: Filter = None) -> list[Row]:
         return heuristics(self._results(), where_of(where)).rows
 
     def reextract(
         self,
-        study: str | os.PathLike[str] | None = None,
+        study: FilePath | None = None,
         *,
         scoring: str | None = None,
-        reader: str | os.PathLike[str] | None = None,
+        reader: FilePath | None = None,
         yes: bool = False,
         **settings: Any,
-    ) -> list[Doc]:
+    ) -> list[Row]:
         """Read the answers again, and return those that changed. `settings` are the reader's."""
         if settings and reader is None:
             raise InputError(f"{next(iter(settings))} is for a second reader. Give reader=MODEL.")
@@ -117,12 +134,12 @@ class Run:
         self,
         other: "Run | str",
         measure: str | None = None,
-        by: str | Sequence[str] = (),
+        by: Names = (),
         where: Filter = None,
         *,
-        on: str | Sequence[str] = (),
-        columns: str | Sequence[str] = (),
-    ) -> list[Doc]:
+        on: Names = (),
+        columns: Names = (),
+    ) -> list[Row]:
         """`other` is a column of the run's data, "FILE:COLUMN", or another run. `columns` names
         those of a file that has no header."""
         against = other._results() if isinstance(other, Run) else other
@@ -131,13 +148,12 @@ class Run:
 
     def history(
         self,
-        by: str | Sequence[str] | None = None,
+        by: Names | None = None,
         where: Filter = None,
         *,
         measure: str | None = None,
-    ) -> list[Doc]:
-        names = None if by is None else names_of(by)
-        return history_table(self._store, self._folder, measure, names, where_of(where)).rows
+    ) -> list[Row]:
+        return history_table(self._store, self._folder, measure, _by(by), where_of(where)).rows
 
     def frame(self, level: str | None = None) -> Any:
         """A pandas data frame of the exported records, with a column for each factor; or a tidy
@@ -147,12 +163,81 @@ class Run:
         results = self._results()
         rows = export.tidy([results], level) if level else export.flattened(results, results.rows)
         frame = pandas.DataFrame(rows)
-        is_ours = level in (None, "item") and {type(row.get("correct")) for row in rows} <= {
-            bool,
-            type(None),
-        }
+        is_truth = all(isinstance(row.get("correct"), bool | None) for row in rows)
+        is_ours = level in (None, "item") and is_truth
         return frame.astype({"correct": "boolean"}) if "correct" in frame and is_ours else frame
 
     def records(self) -> TinyDB:
         """The raw records, read-only, for TinyDB's `Query`."""
         return self._results().folder.table("records")
+
+
+class Experiment:
+    """Some runs: an experiment's "@NAME", or a list of runs, ids and names."""
+
+    def __init__(self, runs: str | Sequence[Run | str], store: FilePath | None = None) -> None:
+        self.runs: list[Run] = []
+        given = [runs] if isinstance(runs, str) else runs
+        for are_runs, group in groupby(given, lambda each: isinstance(each, Run)):
+            alike: list[Any] = list(group)  # Names are looked up together, in one pass.
+            self.runs += alike if are_runs else map(Run, find_runs(Store(store), alike))
+        if not self.runs:
+            raise InputError("Give at least one run.")
+
+    def __repr__(self) -> str:
+        return f"<Experiment of {len(self.runs)} runs>"
+
+    def _results(self) -> list[Results]:
+        return [run._results() for run in self.runs]
+
+    def wait(self) -> "Experiment":
+        """A run that does not finish is a warning, since the others are still of use."""
+        for described in (run.wait().summary() for run in self.runs):
+            if described["status"] != "done":
+                text = "Run {id} on {model} is {status}.".format(**described)
+                warnings.warn(f"{text} {described['reason'] or ''}", FileWarning, stacklevel=2)
+        return self
+
+    def pause(self) -> None:
+        for run in reversed(self.runs):
+            halt_all(run._store, [run._folder], "paused")
+
+    def table(
+        self,
+        by: Names | None = None,
+        where: Filter = None,
+        *,
+        measure: str | None = None,
+        against: Run | None = None,
+    ) -> list[Row]:
+        tests = against._results() if against else True
+        return side_by_side(self._results(), _by(by), where_of(where), measure, tests).rows
+
+    def figure(
+        self,
+        path: FilePath,
+        by: Names | None = None,
+        where: Filter = None,
+        *,
+        measure: str | None = None,
+        kind: str | None = None,
+        over: str | Sequence[float] | None = None,
+    ) -> None:
+        over = over if isinstance(over, str | None) else ",".join(map(str, over))
+        _, chart = chart_across(self._results(), _by(by), where_of(where), measure, kind, over)
+        save_chart(chart, Path(path))
+
+    def writeup(
+        self,
+        path: FilePath,
+        by: Names | None = None,
+        *,
+        measure: str | None = None,
+        title: str | None = None,
+        sample: int = 100,
+    ) -> None:
+        write_up(self._results(), Path(path), title, _by(by), measure, sample)
+
+
+def _by(by: Names | None) -> list[str] | None:
+    return None if by is None else names_of(by)

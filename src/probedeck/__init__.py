@@ -6,8 +6,9 @@ from probedeck.errors import ProbedeckError
 from probedeck.version import __version__
 
 if TYPE_CHECKING:
-    from probedeck.engine.public.experiments import Experiment, experiment
     from probedeck.engine.public.functions import (
+        experiment,
+        finetune,
         import_file,
         items,
         open_run,
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
         runs,
         surprisal,
     )
-    from probedeck.engine.public.results import Run
-    from probedeck.engine.public.training import finetune
+    from probedeck.engine.public.results import Experiment, Run
 
 __all__ = [
     "Experiment",
@@ -40,6 +40,6 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the command line and the workers start without the whole engine.
     if name not in __all__:
         raise AttributeError(f"module 'probedeck' has no attribute {name!r}")
-    from probedeck.engine.public import experiments, functions, training
+    from probedeck.engine.public import functions
 
-    return next(getattr(m, name) for m in (functions, experiments, training) if hasattr(m, name))
+    return getattr(functions, name)
