@@ -21,7 +21,7 @@ from unittest import mock
 from probedeck.console.cli import main
 from probedeck.engine.backends.api import backend, providers
 from probedeck.engine.backends.api.backend import ApiBackend
-from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.backend import Channel, Request, all_answers
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.client import Engine
@@ -147,7 +147,7 @@ class Served:
         return self.ask([prompt], options or ("John", "Mary"), kind)[0]
 
 
-class ShiftHere:
+class AssignmentHere:
     """Does a worker's tasks in this process, which saves the second that one takes to start."""
 
     should_stop = False
@@ -156,12 +156,14 @@ class ShiftHere:
         self.job, self.events = job, []
         self.backend = ApiBackend(Channel(self.events.append))
 
-    async def ask(self, op, requests=(), **_):
+    async def ask(self, op, requests=()):
+        if op == "retest":
+            return all_answers(self.backend, requests, self.job.settings)
         if op != "answer":
             return getattr(self.backend, op)(self.job.settings)
         try:
             for responses in self.backend.answer(requests, self.job.settings):
-                self.events.append({"event": "responses", "responses": responses})
+                self.events.append({"responses": responses})
         finally:
             while self.events:
                 self.job.on_event(self.events.pop(0))
@@ -184,7 +186,7 @@ def engine_here():
             job = AnswerJob(engine.store.find(run_id), dict(os.environ), open_cache)
             stack.enter_context(mock.patch.dict(os.environ, job.environment))
             try:
-                await job.work(ShiftHere(job))
+                await job.work(AssignmentHere(job))
             except ProbedeckError as error:
                 job.fail(error)
             else:

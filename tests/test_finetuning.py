@@ -158,7 +158,7 @@ def test_a_run_is_told_how_it_departs_from_its_models_training(store, tmp_path):
         backend = LocalBackend(Channel(events.append))
         backend.identify(settings)
         backend.survey([Request("", "Who", ["a", "b"], kind=kind)], settings)
-        return " ".join(e["text"] for e in events if e["event"] == "warning")
+        return " ".join(e["warning"] for e in events if "warning" in e)
 
     save_family(base := tmp_path / "m", "Qwen 3")
     whole, _ = train_briefly(store, base, settings={"chat": "off"})
@@ -372,7 +372,7 @@ def test_running_out_of_memory_leaves_an_adapters_training_as_it_was(
     monkeypatch.setattr(step, "summed_loss", cramped)
     tight, events, train = train_here(store, task, model, **recipe)
     assert train()
-    warnings = " ".join(e["text"] for e in events if e["event"] == "warning")
+    warnings = " ".join(e["warning"] for e in events if "warning" in e)
     assert "computed in 4 parts" in warnings and "checkpointing is now on" in warnings
     weights = [load_file(run.path / "last/adapter_model.safetensors") for run in (roomy, tight)]
     assert all(tensor.any() for tensor in weights[0].values())
@@ -442,7 +442,7 @@ def test_characters_that_a_tokenizer_lacks_are_named_with_the_long_examples(stor
 
     folder, events, train = train_here(store, task, allow="long", add_tokens=True, **recipe)
     assert train()
-    (warning,) = [e["text"] for e in events if e["event"] == "warning"]
+    (warning,) = [e["warning"] for e in events if "warning" in e]
     short = [row for row in folder.table("items").after() if row["target"] != "fine"]
     assert "left out" in warning
     assert len(logged(events, "loss")) == sum(row["split"] == "train" for row in short)

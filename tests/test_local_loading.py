@@ -317,4 +317,4 @@ def test_fp16_training_says_when_it_skips_many_steps(overflows, warned):
         scaler.step(optimizer)
         scaler.update()
         watcher.on_step_end(None, hf.TrainerState(max_steps=100))
-    assert [event["text"].partition(" taught")[0] for event in events] == warned
+    assert [event["warning"].partition(" taught")[0] for event in events] == warned

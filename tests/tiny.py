@@ -124,7 +124,7 @@ class Local:
 
     @property
     def warnings(self):
-        return [event["text"] for event in self.events if event["event"] == "warning"]
+        return [event["warning"] for event in self.events if "warning" in event]
 
     @property
     def facts(self):

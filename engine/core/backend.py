@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.settings import Settings
@@ -32,22 +32,40 @@ Responses = dict[str, Response]
 """A `Response` for each request key."""
 
 
+class Event(TypedDict, total=False):
+    """News from a task that is under way. Its key says what kind it is."""
+
+    activity: str | None
+    warning: str
+    facts: ModelFacts
+    responses: Responses
+    written: tuple[Response, int]
+    """A reply so far, and how many tokens it has."""
+    dollars: float
+    seconds: float
+    """Of a local model's computing."""
+    steps: int
+    """How many a finetune will take."""
+    entry: dict[str, Any]
+    """A line of a finetune's history."""
+
+
 class Channel:
     """A task's line back to the supervisor, and the supervisor's wish that it stop."""
 
-    def __init__(self, send: Callable[[Doc], None]) -> None:
+    def __init__(self, send: Callable[[Event], None] = lambda event: None) -> None:
         self.send = send
         self.stop = threading.Event()
 
     def activity(self, text: str | None) -> None:
-        self.send({"event": "activity", "text": text})
+        self.send({"activity": text})
 
     def warn(self, text: str) -> None:
-        self.send({"event": "warning", "text": text})
+        self.send({"warning": text})
 
     def describe(self, **facts: Any) -> None:
         """Add to what the run records about its model."""
-        self.send({"event": "facts", "facts": facts})
+        self.send({"facts": facts})
 
 
 class Backend(Protocol):
@@ -59,3 +77,7 @@ class Backend(Protocol):
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         """Yield responses as they come, and return early once the channel says stop."""
+
+
+def all_answers(backend: Backend, requests: list[Request], settings: Settings) -> Responses:
+    return {key: r for batch in backend.answer(requests, settings) for key, r in batch.items()}

@@ -7,22 +7,21 @@ from uuid import uuid4
 
 from probedeck.engine.backends.api import caveats, providers, retesting
 from probedeck.engine.backends.api.parameters import route_to
-from probedeck.engine.core.backend import Request, Responses
+from probedeck.engine.core.backend import Event, Request, Responses
 from probedeck.engine.core.examples import telling_examples
 from probedeck.engine.core.keys import cache_name, ended_under_lower_limits
+from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.decision import Decision
 from probedeck.engine.extraction.scoring import Sensitivity
-from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.job import Assignment, RunJob
 from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.results import current_rules, whole_items
 from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.cache import Cached, ResponseCache
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, latest_records
 
 REQUESTS_PER_TASK = 20_000
@@ -53,12 +52,10 @@ class AnswerJob(RunJob):
         self._was_told_of_change = folder.saved_state().reason == _SERVER_CHANGED
         self._open_cache = open_cache
         self._cache_name, self._batch = "", uuid4().hex[:8]
-        self._aside: Responses | None = None
-        """Collects the responses to requests that are only a test."""
         self._backlog: Backlog | None = None
         """Read when the first worker starts, since many runs may be queued."""
         self._examples: list[Request] = []
-        self._identity: Doc | None = None
+        self._identity: ModelFacts | None = None
         self._failed_before: set[Slot] = set()
         self._extractor, self._sensitivity = Extractor(), Sensitivity("sum")
         self._answers_matter = not (self.spec.source and "measures" in self.spec.source.parse())
@@ -67,25 +64,25 @@ class AnswerJob(RunJob):
         left = self._backlog.unclaimed if self._backlog else self.state.items - self.state.completed
         return left > SMALLEST_SHARE * working
 
-    async def work(self, shift: Shift) -> bool:
+    async def work(self, assignment: Assignment) -> bool:
         backlog = self._backlog = self._backlog or self._find_work()
         if not backlog.waiting:
             return True
-        await self._identify(shift)
+        await self._identify(assignment)
         hits = self._hits(backlog) if self.settings.cache else {}
         self._hold_to_provider()
         self.settings = replace(self.settings, budget=left_to_spend(self.folder, self.state))
         if providers.is_users_own(self.settings):
-            await shift.ask("load")
-            await self._check_server_is_the_same(shift)
-            hits = await self._retested(shift, backlog, hits)
+            await assignment.ask("load")
+            await self._check_server_is_the_same(assignment)
+            hits = await self._retested(assignment, backlog, hits)
         self._store({key: hit.response for key, hit in hits.items()}, cached=True)
-        if backlog.unclaimed and not shift.should_stop:
-            await shift.ask("load")
+        if backlog.unclaimed and not assignment.should_stop:
+            await assignment.ask("load")
         self.measure_rate()
-        while backlog.unclaimed and not shift.should_stop:
+        while backlog.unclaimed and not assignment.should_stop:
             with backlog.claim(self._share_of(backlog.unclaimed)) as requests:
-                await shift.ask("answer", requests=requests)
+                await assignment.ask("answer", requests)
         return not backlog.waiting
 
     def _hits(self, backlog: Backlog) -> dict[str, Cached]:
@@ -103,18 +100,8 @@ class AnswerJob(RunJob):
             if (hit := entries.get(key)) and caveats.is_sound(hit, backlog.item(key), settings)
         }
 
-    async def _ask_aside(self, shift: Shift, requests: list[Request]) -> Responses:
-        responses: Responses = {}
-        self._aside = responses
-        try:
-            if requests and not shift.should_stop:
-                await shift.ask("answer", requests=requests)
-        finally:
-            self._aside = None
-        return responses
-
     async def _retested(
-        self, shift: Shift, backlog: Backlog, hits: dict[str, Cached]
+        self, assignment: Assignment, backlog: Backlog, hits: dict[str, Cached]
     ) -> dict[str, Cached]:
         """Those that can be trusted. The weights may have changed between any two batches."""
         batches: dict[str | None, Responses] = {}
@@ -122,16 +109,16 @@ class AnswerJob(RunJob):
             if len(sample := batches.setdefault(hit.batch, {})) < retesting.RETESTED:
                 sample[key] = hit.response
         keys = [key for sample in batches.values() for key in sample]
-        now = await self._ask_aside(shift, list(map(backlog.request, keys)))
+        now = await _retest(assignment, list(map(backlog.request, keys)))
         stale = {batch for batch, sample in batches.items() if retesting.differing(sample, now)}
         self._take({key: response for key, response in now.items() if hits[key].batch in stale})
         return {key: hit for key, hit in hits.items() if hit.batch not in stale}
 
-    async def _check_server_is_the_same(self, shift: Shift) -> None:
+    async def _check_server_is_the_same(self, assignment: Assignment) -> None:
         requests, before = retesting.sample_of(self.records.after(), self.settings)
-        now = await self._ask_aside(shift, requests)
+        now = await _retest(assignment, requests)
         differing = retesting.differing(before, now)
-        again = await self._ask_aside(shift, [each for each in requests if each.key in differing])
+        again = await _retest(assignment, [each for each in requests if each.key in differing])
         if not retesting.is_beyond_chance(before, now, again):
             return
         # Other hardware or batches can do this too, so the user has the last word.
@@ -168,13 +155,13 @@ class AnswerJob(RunJob):
             self.warn(unused)
         return backlog
 
-    async def _identify(self, shift: Shift) -> None:
+    async def _identify(self, assignment: Assignment) -> None:
         began_with = dict(self.state.model) if self.state.completed else {}
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
         if "dtype" in began_with:
             self.settings = replace(self.settings, dtype=began_with["dtype"])
-        identity = await shift.ask("identify", examples=self._examples)
+        identity = await assignment.ask("identify", self._examples)
         for name in _MUST_NOT_CHANGE:
             if began_with and began_with.get(name) != identity.get(name):
                 raise ProbedeckError(
@@ -195,18 +182,12 @@ class AnswerJob(RunJob):
             )
         self.state.model.update(identity)
 
-    def on_event(self, event: Doc) -> None:
+    def on_event(self, event: Event) -> None:
         shared = len(self.places) > 1 and self._backlog and self._backlog.claimed
-        if event["event"] == "activity" and shared:
+        if "activity" in event and shared:
             return  # One worker's loading should not hide the others' progress.
-        if event["event"] == "responses" and self._aside is not None:
-            self._aside |= event["responses"]
-        elif event["event"] == "responses":
+        if "responses" in event:
             self._take(event["responses"])
-        elif event["event"] == "spent":
-            self.state.spent += event["dollars"]
-        elif event["event"] == "computed":
-            self.state.model_seconds += event["seconds"]
         super().on_event(event)
 
     def _take(self, responses: Responses) -> None:
@@ -254,7 +235,7 @@ class AnswerJob(RunJob):
             self.warn(self._extractor.runaway)
         self.save_soon()
 
-    def _note(self, response: Doc) -> None:
+    def _note(self, response: Response) -> None:
         """From the response, so that a run served from the cache says the same."""
         model = self.state.model
         if "adapted" in response:
@@ -270,7 +251,7 @@ class AnswerJob(RunJob):
                 "different models, start again with --no-cache."
             )
 
-    def _warn_if_cut(self, item: Item, response: Doc, decision: Decision) -> None:
+    def _warn_if_cut(self, item: Item, response: Response, decision: Decision) -> None:
         if response.get("context_full"):
             self.warn(
                 "Some outputs were cut because the model's context was full, and may lack their "
@@ -295,7 +276,13 @@ class AnswerJob(RunJob):
                 self.warn(f"{cut}, which lowers their scores. Raise --max-new-tokens.")
 
 
-def _add_to(facts: Doc, name: str, value: str) -> bool:
+async def _retest(assignment: Assignment, requests: list[Request]) -> Responses:
+    return (
+        await assignment.ask("retest", requests) if requests and not assignment.should_stop else {}
+    )
+
+
+def _add_to(facts: dict[str, str], name: str, value: str) -> bool:
     """Keep every value that a run has met, and say whether there are several."""
     values = {*value.split(" + "), *facts.get(name, value).split(" + ")}
     facts[name] = " + ".join(sorted(values))

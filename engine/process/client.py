@@ -5,18 +5,20 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import orjson
-
+from probedeck.engine.core.backend import Event, Request
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol
+from probedeck.engine.process.protocol import Command, Question, Reply, Task
 from probedeck.errors import ProbedeckError, StoreError
-from probedeck.store.files import Doc, is_locked, read_json, writing
+from probedeck.store.files import is_locked, read_json, writing
+from probedeck.store.run import Status
 from probedeck.store.store import Store
 
 START_SECONDS = 30.0
-OnEvent = Callable[[Doc], None]
+OnEvent = Callable[[Event], None]
 
 
 class Engine:
@@ -27,51 +29,54 @@ class Engine:
     def running(self) -> bool:
         return is_locked(protocol.lock_path(self.store))
 
-    def status(self) -> Doc:
-        reply = self._ask({"op": "status"}, start=False)
+    def status(self) -> dict[str, Any]:
+        reply = self._send({"op": "status"})
         return {"running": reply is not None, **(reply or {"pid": None, "workers": []})}
 
     def stop(self) -> None:
         """Pause every run and end the engine."""
-        self._ask({"op": "shutdown"}, start=False)
+        self._send({"op": "shutdown"})
         deadline = time.monotonic() + protocol.SHUTDOWN_SECONDS + START_SECONDS
         while self.running and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    def submit(self, run_id: str, **options: Any) -> None:
-        self.call("submit", run=run_id, **options)
+    def submit(self, run_id: str) -> None:
+        self._send({"op": "submit", "run": run_id, "environment": protocol.shell_environment()})
 
-    def halt(self, run_id: str, status: str) -> bool:
+    def halt(self, run_id: str, status: Status) -> bool:
         """Take a run off the queue, once its batch is stored. False if the engine lacks it."""
-        reply = self._ask({"op": "halt", "run": run_id, "status": status}, start=False)
-        return bool(reply and reply["halted"])
+        return bool(self._send({"op": "halt", "run": run_id, "status": status}))
 
     def queue(self) -> list[str]:
         """The ids of the runs that wait for a device, next first."""
-        return list((self._ask({"op": "queue"}, start=False) or {}).get("runs", []))
+        return self._send({"op": "queue"}) or []
 
     def move(self, run_id: str, position: int) -> bool:
         """Give a run this place in the queue, counting from 0. False if it is not waiting."""
-        reply = self._ask({"op": "move", "run": run_id, "position": position}, start=False)
-        return bool(reply and reply["moved"])
+        return bool(self._send({"op": "move", "run": run_id, "position": position}))
 
-    def call(self, op: str, on_event: OnEvent | None = None, **arguments: Any) -> Doc:
-        """`on_event` hears what precedes the reply, and can hang up by raising."""
-        message = {"op": op, "environment": protocol.shell_environment(), **arguments}
-        return self._ask(message, start=True, on_event=on_event) or {}
+    def ask(
+        self,
+        question: Question,
+        settings: Settings,
+        requests: Sequence[Request] = (),
+        on_event: OnEvent | None = None,
+    ) -> dict[str, Any]:
+        """`on_event` hears what precedes the answer, and can hang up by raising."""
+        task, environment = Task(question, settings, list(requests)), protocol.shell_environment()
+        return dict(self._send({"op": "ask", "task": task, "environment": environment}, on_event))
 
-    def _ask(self, message: Doc, start: bool, on_event: OnEvent | None = None) -> Doc | None:
+    def _send(self, command: Command, on_event: OnEvent | None = None) -> Any:
+        """Only a command that brings an environment starts the engine. Else None without one."""
         deadline = time.monotonic() + START_SECONDS
         child: subprocess.Popen[bytes] | None = None
         while time.monotonic() < deadline:
             if self.running:
                 # Without a reply, the supervisor is still starting or already leaving.
                 starting = child is not None and child.returncode is None
-                if (reply := self._exchange(message, starting, on_event)) is not None:
-                    if "error" in reply:
-                        raise protocol.unpack_error(reply)
-                    return reply
-            elif not start:
+                if (reply := self._exchange(command, starting, on_event)) is not None:
+                    return reply.get("value", reply)
+            elif "environment" not in command:
                 return None
             elif child is None or child.returncode == 0:
                 child = self._spawn()
@@ -84,7 +89,7 @@ class Engine:
             f"hangs, end the process named in {protocol.address_path(self.store)}."
         )
 
-    def _exchange(self, message: Doc, starting: bool, on_event: OnEvent | None) -> Doc | None:
+    def _exchange(self, command: Command, starting: bool, on_event: OnEvent | None) -> Reply | None:
         try:
             address = read_json(protocol.address_path(self.store))
         except StoreError:
@@ -97,16 +102,15 @@ class Engine:
                 "start or stop runs, log in there or use another --store."
             )
         try:
-            # The message holds this shell's keys, so it goes to no other user's socket.
+            # The command holds this shell's keys, so it goes to no other user's socket.
             if os.stat(address["socket"]).st_uid != os.getuid():
                 raise PermissionError
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(address["socket"])
-                connection.sendall(protocol.pack({**message, "version": protocol.VERSION}))
+                connection.sendall(protocol.pack({**command, "version": protocol.VERSION}))
                 with connection.makefile("rb") as replies:
                     while (line := replies.readline()).endswith(b"\n"):
-                        reply: Doc = orjson.loads(line)
-                        if on_event is None or "event" not in reply:
+                        if "value" in (reply := protocol.unpack(line)) or on_event is None:
                             return reply
                         on_event(reply)
         except PermissionError:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from probedeck.engine.core.backend import Event
 from probedeck.engine.process.answering import AnswerJob
-from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.handle import WorkerLost
-from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.job import Assignment, RunJob
+from probedeck.engine.process.protocol import WorkerLost
 from probedeck.engine.runs.finetune import create_evaluations, create_point, points
 from probedeck.errors import ProbedeckError
-from probedeck.store.files import Doc, timestamp
+from probedeck.store.files import timestamp
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -28,18 +28,20 @@ class FinetuneJob(RunJob):
         super().__init__(folder, environment)
         self._store, self._submit, self._answering = store, submit, answering
 
-    async def work(self, shift: Shift) -> bool:
+    async def work(self, assignment: Assignment) -> bool:
         if self.state.model.get("source") == "hub":
             self.settings = replace(self.settings, revision=self.state.model["revision"])
         probes, done = range(len(self.folder.table("probes").after())), self._points_done()
         began_with = dict(self.state.model) if self.state.completed or done else {}
         with self.folder.table("history", writable=True) as self._history:
-            answer = await shift.ask("train", folder=str(self.folder.path), began_with=began_with)
+            answer = await assignment.ask(
+                "train", folder=str(self.folder.path), began_with=began_with
+            )
             while not isinstance(answer, bool):  # Training waits, and lends its model.
                 for probe in probes:
                     if (probe, answer["step"]) not in done and self.halt_as != "cancelled":
-                        await self._probe(shift, probe, answer["step"])
-                answer = await shift.ask("go-on", stop=shift.should_stop)
+                        await self._probe(assignment, probe, answer["step"])
+                answer = await assignment.ask("go-on", stop=assignment.should_stop)
         if answer:
             facts = self.state.model
             self.state.completed = self.state.items = facts["last"]["step"]
@@ -57,13 +59,13 @@ class FinetuneJob(RunJob):
                 self._store.delete(run)
         return done
 
-    async def _probe(self, shift: Shift, probe: int, step: int) -> None:
+    async def _probe(self, assignment: Assignment, probe: int, step: int) -> None:
         thinking = self.state.model.get("thinking")
         job = self._answering(create_point(self._store, self.folder, probe, step, thinking))
         job.settings = replace(job.settings, cache=False)  # These weights will not come again.
         job.show("running")
         try:
-            with shift.lent_to(job) as lent:
+            with assignment.lent_to(job) as lent:
                 job.end("done" if await job.work(lent) else "cancelled")
         except ProbedeckError as error:
             job.fail(error)
@@ -79,10 +81,10 @@ class FinetuneJob(RunJob):
                 f"Run {job.folder.id} has them."
             )
 
-    def on_event(self, event: Doc) -> None:
-        if event["event"] == "steps":  # Fewer than planned, where long examples are left out.
+    def on_event(self, event: Event) -> None:
+        if "steps" in event:  # Fewer than planned, where long examples are left out.
             self.state.items = event["steps"]
-        elif event["event"] == "history":
+        elif "entry" in event:
             self._history.insert({**event["entry"], "time": timestamp()})
             self.state.completed = event["entry"]["step"]
             self.measure_rate()

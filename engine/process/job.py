@@ -1,21 +1,24 @@
-"""A job, and a run while the supervisor holds it."""
+"""Jobs, which wait in the queue, and their assignment to workers."""
 
 import asyncio
+import os
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from probedeck.engine.core.backend import Event, Request
 from probedeck.engine.core.places import NO_DEVICE, Place, parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.handle import WorkerLost
-from probedeck.engine.process.protocol import without_secrets
+from probedeck.engine.process import protocol
+from probedeck.engine.process.pool import WorkerHandle
+from probedeck.engine.process.protocol import Operation, Reply, Task, WorkerLost
 from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status
 
 RATE_WINDOW_SECONDS = 30.0
@@ -38,7 +41,7 @@ class Job(ABC):
     def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
         self.settings = settings
         local = settings.provider == "local"
-        self.environment = without_secrets(environment) if local else environment
+        self.environment = protocol.without_secrets(environment) if local else environment
         self.places = parse_places(settings.device) if local else [self.place_of_its_own]
         self.losses: Counter[Place] = Counter()
         self.given_up: set[Place] = set()
@@ -69,14 +72,11 @@ class Job(ABC):
         return False
 
     @abstractmethod
-    async def work(self, shift: Shift) -> bool:
+    async def work(self, assignment: "Assignment") -> bool:
         """Work until the job is finished (True), or this worker should stop (False)."""
 
     @abstractmethod
-    def on_event(self, event: Doc) -> None: ...
-
-    @abstractmethod
-    def warn(self, text: str) -> None: ...
+    def on_event(self, event: Event) -> None: ...
 
     @abstractmethod
     def end(self, status: Status, error: ProbedeckError | None = None) -> None: ...
@@ -109,13 +109,13 @@ class RunJob(Job):
         self._progress: deque[tuple[float, int]] = deque()
         self._save_timer: asyncio.TimerHandle | None = None
 
-    def on_event(self, event: Doc) -> None:
-        if event["event"] == "activity":
-            self.state.activity = event["text"]
-        elif event["event"] == "warning":
-            self.warn(event["text"])
-        elif event["event"] == "facts":
-            self.state.model.update(event["facts"])
+    def on_event(self, event: Event) -> None:
+        self.state.activity = event.get("activity", self.state.activity)
+        self.state.model.update(event.get("facts", {}))
+        self.state.spent += event.get("dollars", 0)
+        self.state.model_seconds += event.get("seconds", 0)
+        if "warning" in event:
+            self.warn(event["warning"])
         self.save_soon()
 
     def warn(self, text: str) -> None:
@@ -153,4 +153,98 @@ class RunJob(Job):
             self.state.reason, self.state.bad_input = str(error), isinstance(error, InputError)
         self.show(status)
         self.records.close()
+        self.ended.set()
+
+
+class Assignment:
+    """One job's turn on one worker."""
+
+    def __init__(self, job: Job, place: Place) -> None:
+        self.job, self.place = job, place
+        self.physical = job.physical(place)
+        self.worker: WorkerHandle | None = None
+        self.should_stop = False
+        self.safe_to_kill = False
+        """In a task that cannot stop by itself, and has nothing to lose."""
+        self._guest: Assignment | None = None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        job = self.job
+        if job.own_process and self.physical.kind == "cuda":
+            return job.environment | {"CUDA_VISIBLE_DEVICES": str(self.physical).partition(":")[2]}
+        if self.place.kind != "cpu" or len(job.places) == 1:
+            return job.environment
+        # Workers that each take every core run many times slower than one alone.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return {"OMP_NUM_THREADS": str(max(1, (cores or 1) // len(job.places)))} | job.environment
+
+    async def ask(self, op: Operation, requests: Sequence[Request] = (), **others: Any) -> Any:
+        assert self.worker is not None
+        settings = replace(self.job.settings, device=self.place.seen_by_worker)
+        self.safe_to_kill = op not in ("answer", "retest", "go-on")
+        try:
+            return await self.worker.ask(Task(op, settings, [*requests], **others), self._on_event)
+        finally:
+            self.safe_to_kill = False
+
+    @contextmanager
+    def lent_to(self, job: Job) -> Iterator["Assignment"]:
+        """A turn for another job on this worker. A pause waits for it; cancelling does not."""
+        self._guest = Assignment(job, self.place)
+        self._guest.worker = self.worker
+        try:
+            yield self._guest
+        finally:
+            self._guest = None
+
+    def _on_event(self, event: Event) -> None:
+        if "entry" in event:
+            self.safe_to_kill = False  # Training has begun, and can now save and stop.
+        self.job.on_event(event)
+
+    def stop(self, at_once: bool) -> None:
+        """`at_once` gives up a model that is still loading."""
+        self.should_stop = True
+        if self._guest and self.job.halt_as == "cancelled":
+            self._guest.should_stop = True
+        if self.worker:
+            self.worker.ask_to_stop()
+            if at_once and self.safe_to_kill:
+                self.worker.kill()
+
+
+class InspectJob(Job):
+    """One question to a model, whose answer goes to the client and is not stored."""
+
+    urgent = True
+
+    def __init__(
+        self, task: Task, environment: dict[str, str], client: asyncio.StreamWriter
+    ) -> None:
+        super().__init__(task.settings, environment)
+        self._task, self._follower = task, client if task.op == "stream" else None
+        self._assignment: Assignment | None = None
+        if task.op == "weigh":
+            self.places = [self.place_of_its_own]
+        self.reply: Reply = {"error": "The engine stopped before it could answer."}
+
+    async def work(self, assignment: Assignment) -> bool:
+        self._assignment = assignment
+        self.reply = {"value": await assignment.ask(self._task.op, self._task.requests)}
+        return True
+
+    def show(self, status: Status) -> None:
+        if status == "queued":
+            self.on_event({"activity": "waiting for the device"})
+
+    def on_event(self, event: Event) -> None:
+        if self._follower and not self._follower.is_closing():
+            self._follower.write(protocol.pack(event))
+        elif self._follower and self._assignment:  # The client has hung up, which means stop.
+            self._assignment.stop(at_once=False)
+
+    def end(self, status: Status, error: ProbedeckError | None = None) -> None:
+        if error:
+            self.reply = protocol.failure(error)
         self.ended.set()

@@ -1,82 +1,143 @@
-"""The worker processes, which keep their models loaded between jobs."""
+"""The supervisor's end of the worker processes, which keep their models loaded between jobs."""
 
 import asyncio
+import signal
+import socket
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any
 
+from probedeck.engine.core.backend import Event
 from probedeck.engine.core.places import NO_DEVICE, Place
-from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.handle import WorkerHandle
-from probedeck.store.files import Doc
+from probedeck.engine.process import protocol
+from probedeck.engine.process.protocol import Task, WorkerLost
 
 DEFAULT_IDLE_SECONDS = 600.0
+# A warm worker serves a job only if the job's shell agrees with it on these.
+_RELEVANT = (
+    *("HF_", "HUGGING", "TRANSFORMERS_", "CUDA_", "PYTORCH_", "TORCH_", "OMP_", "MKL_", "PYTHON"),
+    *("RAY_", "PROBEDECK_RAY_"),
+    *("HOME", "XDG_CACHE", "LD_", "SSL_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+)
 
 
-@dataclass
-class _Member:
-    worker: WorkerHandle
-    model: str
-    idle_timer: asyncio.TimerHandle | None = None
+def relevant(environment: dict[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in environment.items() if name.upper().startswith(_RELEVANT)
+    }
+
+
+class WorkerHandle:
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment, self.model = environment, ""
+        self.has_worked = False
+        self.idle_timer: asyncio.TimerHandle | None = None
+
+    async def start(self, module: str) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = await asyncio.create_subprocess_exec(
+                *protocol.module_command(module),
+                str(theirs.fileno()),
+                pass_fds=[theirs.fileno()],
+                env=protocol.WORKER_DEFAULTS | self.environment,
+            )
+        streams = await asyncio.open_connection(sock=ours, limit=protocol.LONGEST_MESSAGE)
+        self._reader, self._writer = streams
+
+    @property
+    def alive(self) -> bool:
+        return self.process.returncode is None and not self._writer.is_closing()
+
+    async def ask(self, task: Task, on_event: Callable[[Event], None]) -> Any:
+        self._writer.write(protocol.pack(task))
+        while "value" not in (reply := await self._receive()):
+            try:
+                on_event(reply)
+            except BaseException:
+                await self.close()  # It is mid-task, and nobody will read the rest.
+                raise
+            if "responses" in reply:
+                self._writer.write(protocol.STORED)
+        self.has_worked = True
+        return reply["value"]
+
+    async def _receive(self) -> protocol.Reply:
+        try:
+            with suppress(ConnectionError):
+                if (line := await self._reader.readline()).endswith(b"\n"):
+                    return protocol.unpack(line)
+        except WorkerLost:
+            await self.close()  # It has crashed, and may be in any state.
+            raise
+        code = await self.process.wait()
+        if code == -signal.SIGKILL:
+            raise WorkerLost("The worker was killed, which often means that memory ran out.")
+        how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        raise WorkerLost(f"The worker died ({how}). Details are in the store's engine.log.")
+
+    def ask_to_stop(self) -> None:
+        if self.alive:
+            self._writer.write(protocol.STOP)
+
+    def kill(self) -> None:
+        if self.idle_timer:
+            self.idle_timer.cancel()
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        self._writer.close()
+
+    async def close(self) -> None:
+        self.kill()
+        await self.process.wait()
 
 
 class WorkerPool:
-    def __init__(self) -> None:
-        self._members: dict[Place, _Member] = {}
+    """At most one worker for each physical place."""
 
-    def describe(self) -> list[Doc]:
+    def __init__(self) -> None:
+        self._workers: dict[Place, WorkerHandle] = {}
+
+    def describe(self) -> list[dict[str, str | int]]:
         return [
-            {"device": str(physical), "pid": member.worker.process.pid, "model": member.model}
-            for physical, member in self._members.items()
+            {"device": str(place), "pid": worker.process.pid, "model": worker.model}
+            for place, worker in self._workers.items()
         ]
 
-    def is_warm(self, physical: Place) -> bool:
-        return physical in self._members and self._members[physical].worker.has_worked
+    def is_warm(self, place: Place) -> bool:
+        return place in self._workers and self._workers[place].has_worked
 
-    async def take(self, shift: Shift) -> WorkerHandle:
-        """The warm worker of the shift's devices if it suits, else a new one in its stead."""
-        job, physical = shift.job, shift.physical
-        member = self._members.get(physical)
-        if member and not job.own_process and member.worker.suits(shift.environment):
-            if member.idle_timer:
-                member.idle_timer.cancel()
-            member.model = job.settings.model
-            return member.worker
-        for other in [other for other in self._members if other.overlaps(physical)]:
-            await self._dismiss(other)
-        worker = await WorkerHandle.start(shift.environment, on_ray=shift.place.kind == "ray")
-        self._members[physical] = _Member(worker, job.settings.model)
+    async def take(
+        self, place: Place, environment: dict[str, str], model: str, fresh: bool
+    ) -> WorkerHandle:
+        """The place's warm worker if it suits, else a new one in its stead."""
+        worker = None if fresh else self._workers.get(place)
+        if not (worker and worker.alive and relevant(worker.environment) == relevant(environment)):
+            await self.dismiss(place)
+            worker = WorkerHandle(environment)
+            await worker.start("relay" if place.kind == "ray" else "worker")
+            self._workers[place] = worker
+        elif worker.idle_timer:
+            worker.idle_timer.cancel()
+        worker.model = model
         return worker
 
-    async def give_back(self, shift: Shift, failed: bool) -> None:
-        job, member = shift.job, self._members.get(shift.physical)
-        if member is None:
+    async def give_back(self, place: Place, environment: dict[str, str], unfit: bool) -> None:
+        worker = self._workers.get(place)
+        if unfit or not (worker and worker.alive):
+            await self.dismiss(place)
             return
-        seconds = _idle_seconds(job.environment) if shift.place.kind != NO_DEVICE else 0.0
-        broken = not member.worker.alive or (failed and shift.place.kind == "ray")
-        if broken or job.own_process:
-            await self._dismiss(shift.physical)
-        else:
-            # Even with no idle time, a job that is already waiting gets here first.
-            member.idle_timer = asyncio.get_running_loop().call_later(
-                max(seconds, 0.01), self._let_go, shift.physical
-            )
+        seconds = _idle_seconds(environment) if place.kind != NO_DEVICE else 0.0
+        # Even with no idle time, a job that is already waiting gets here first.
+        worker.idle_timer = asyncio.get_running_loop().call_later(
+            max(seconds, 0.01), lambda: self._workers.pop(place).kill()
+        )
 
-    def _let_go(self, physical: Place) -> WorkerHandle | None:
-        if (member := self._members.pop(physical, None)) is None:
-            return None
-        if member.idle_timer:
-            member.idle_timer.cancel()
-        member.worker.kill()
-        return member.worker
-
-    async def _dismiss(self, physical: Place) -> None:
-        """Wait for the worker's end, which frees its memory."""
-        if worker := self._let_go(physical):
-            await worker.close()
-
-    async def dismiss_all(self) -> None:
-        for physical in list(self._members):
-            await self._dismiss(physical)
+    async def dismiss(self, place: Place | None = None) -> None:
+        """End the workers on this place's devices, or all, and wait until their memory is free."""
+        for other in [other for other in self._workers if not place or other.overlaps(place)]:
+            if worker := self._workers.pop(other, None):
+                await worker.close()
 
 
 def _idle_seconds(environment: dict[str, str]) -> float:

@@ -1,17 +1,22 @@
-"""What client, supervisor and worker agree on: one JSON object a line, and where to meet."""
+"""What client, supervisor and worker agree on: one JSON value a line, and where to meet."""
 
 import os
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal, Required, TypedDict
 
 import orjson
 
 from probedeck import version
+from probedeck.engine.core.backend import Event, Request
+from probedeck.engine.core.records import ModelFacts
+from probedeck.engine.core.settings import Settings
 from probedeck.errors import DeviceError, InputError, Paused, ProbedeckError, StoreError
-from probedeck.store.files import Doc
+from probedeck.store.run import Status
 from probedeck.store.store import Store
 
-VERSION = version.__version__
+VERSION = f"{version.__version__} (protocol 2)"
 SHUTDOWN_SECONDS = 120.0
 """How long runs get to finish their batch, or save a checkpoint, when the engine stops."""
 LONGEST_MESSAGE = 1 << 28
@@ -28,18 +33,73 @@ WORKER_DEFAULTS = {
 }
 _PATH_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "XDG_CACHE_HOME", "NLTK_DATA")
 
+Question = Literal["inspect", "stream", "weigh"]
+"""The tasks that a client may set, whose answers are not stored."""
+Operation = Question | Literal["identify", "load", "answer", "retest", "train", "go-on"]
+STOP, STORED = b'"stop"\n', b'"stored"\n'
+"""What the supervisor can tell a worker during a task."""
 
-def pack(message: Doc) -> bytes:
+
+@dataclass
+class Task:
+    """From the supervisor to a worker."""
+
+    op: Operation
+    settings: Settings
+    requests: list[Request] = field(default_factory=list)
+    folder: str = ""
+    """Of the finetune to train, and what was known of its model when it began."""
+    began_with: ModelFacts = field(default_factory=dict)
+    stop: bool = False
+    """Whether training that goes on is to save and stop."""
+
+    @classmethod
+    def from_json(cls, given: Any) -> "Task":
+        requests = [Request(**each) for each in given["requests"]]
+        settings = Settings.from_doc(given["settings"])
+        return cls(**given | {"settings": settings, "requests": requests})
+
+
+class Command(TypedDict, total=False):
+    """From a client to the supervisor. In every version, `status` and `shutdown` keep their form
+    and their bare answers, so that any client can end any engine."""
+
+    op: Required[Literal["status", "shutdown", "submit", "ask", "halt", "queue", "move"]]
+    version: str
+    environment: dict[str, str]
+    task: Task
+    run: str
+    status: Status
+    position: int
+
+
+class Reply(Event, total=False):
+    """A task or a command brings any number of events, and then a value or an error."""
+
+    value: Any
+    error: str
+    error_class: str
+
+
+class WorkerLost(ProbedeckError):
+    """The worker died or crashed, and the run can be resumed on a new one."""
+
+
+def pack(message: object) -> bytes:
     return orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def pack_error(error: ProbedeckError) -> Doc:
-    return {"error": str(error), "class": type(error).__name__}
+def failure(error: ProbedeckError) -> Reply:
+    return {"error": str(error), "error_class": type(error).__name__}
 
 
-def unpack_error(message: Doc) -> ProbedeckError:
-    classes = {kind.__name__: kind for kind in (DeviceError, InputError, Paused, StoreError)}
-    return classes.get(message.get("class", ""), ProbedeckError)(message["error"])
+def unpack(line: bytes) -> Reply:
+    """Raises the error that the line tells of, if any."""
+    reply: Reply = orjson.loads(line)
+    if "error" in reply:
+        classes = {c.__name__: c for c in (DeviceError, InputError, Paused, StoreError, WorkerLost)}
+        raise classes.get(reply.get("error_class", ""), ProbedeckError)(reply["error"])
+    return reply
 
 
 def lock_path(store: Store) -> Path:

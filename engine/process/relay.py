@@ -59,7 +59,7 @@ def _connect(supervisor: socket.socket) -> Any:
         ) from None
     # With an address, Ray joins a cluster and never starts one.
     address = os.environ.get("RAY_ADDRESS") or "auto"
-    supervisor.sendall(protocol.pack({"event": "activity", "text": "reaching the Ray cluster"}))
+    supervisor.sendall(protocol.pack({"activity": "reaching the Ray cluster"}))
     try:
         ray.init(address, logging_level="warning")
     except Exception as error:  # Each of Ray's layers fails with classes of its own.
@@ -67,7 +67,7 @@ def _connect(supervisor: socket.socket) -> Any:
             f"Cannot join a Ray cluster at {address!r} ({_last_line(error)}). Start one, or set "
             "RAY_ADDRESS to its head's address."
         ) from None
-    supervisor.sendall(protocol.pack({"event": "activity", "text": WAITING}))
+    supervisor.sendall(protocol.pack({"activity": WAITING}))
     options = _actor_options(has_gpus="GPU" in ray.cluster_resources())
     try:
         actor: Any = ray.remote(RemoteEnd).options(**options).remote()
@@ -112,19 +112,19 @@ def _leave_with(supervisor: int) -> None:
 
 def main(supervisor: socket.socket) -> None:
     threading.Thread(target=_leave_with, args=[os.getppid()], daemon=True).start()
-    last_word = {"event": "crashed", "error": "The worker on the Ray cluster died."}
+    ending: ProbedeckError = protocol.WorkerLost("The worker on the Ray cluster died.")
     try:
         _relay(supervisor, _connect(supervisor))
     except ProbedeckError as error:
-        last_word = {"event": "failed", **protocol.pack_error(error)}
+        ending = error
     except Exception as error:
         print(error, file=sys.stderr)
-        last_word["error"] = "The Ray cluster lost the worker; engine.log has its account."
+        ending = protocol.WorkerLost("The Ray cluster lost the worker; engine.log has its account.")
         if "No module named" in str(error):
             reason = f"A Ray node lacks a package ({_last_line(error)}). Install probedeck on all."
-            last_word = {"event": "failed", "error": reason}
+            ending = ProbedeckError(reason)
     with suppress(OSError):
-        supervisor.sendall(protocol.pack(last_word))
+        supervisor.sendall(protocol.pack(protocol.failure(ending)))
 
 
 if __name__ == "__main__":

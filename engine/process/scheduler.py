@@ -4,10 +4,9 @@ import asyncio
 import traceback
 
 from probedeck.engine.core.places import Place
-from probedeck.engine.process.assignment import Shift
-from probedeck.engine.process.handle import WorkerLost
-from probedeck.engine.process.job import Job
+from probedeck.engine.process.job import Assignment, Job
 from probedeck.engine.process.pool import WorkerPool
+from probedeck.engine.process.protocol import WorkerLost
 from probedeck.errors import DeviceError, ProbedeckError
 from probedeck.store.run import Status
 
@@ -24,7 +23,7 @@ class Scheduler:
         self.jobs: list[Job] = []
         """Running and waiting, in order of precedence."""
         self.pool = WorkerPool()
-        self._shifts: dict[Shift, asyncio.Task[None]] = {}
+        self._assignments: dict[Assignment, asyncio.Task[None]] = {}
 
     def add(self, job: Job) -> None:
         job.show("queued")
@@ -36,15 +35,17 @@ class Scheduler:
     @property
     def waiting(self) -> list[Job]:
         """The jobs that have no worker, next first. Urgent ones go ahead whatever their place."""
-        return [job for job in self.jobs if not job.urgent and not self._shifts_of(job)]
+        return [job for job in self.jobs if not job.urgent and not self._assignments_of(job)]
 
-    def move(self, job: Job, position: int) -> None:
-        """Give a waiting job this place among those that wait, counting from 0."""
-        waiting = self.waiting
+    def move(self, job: Job, position: int) -> bool:
+        """Give a job this place among those that wait, counting from 0, if it is one of them."""
+        if job not in (waiting := self.waiting):
+            return False
         place = self.jobs.index(waiting[max(0, min(position, len(waiting) - 1))])
         self.jobs.remove(job)
         self.jobs.insert(place, job)
         self._plan()
+        return True
 
     def halt(self, jobs: list[Job], status: Status) -> None:
         for job in jobs:
@@ -52,11 +53,13 @@ class Scheduler:
             self._settle(job)
         self._plan()
 
-    def _shifts_of(self, job: Job) -> list[Shift]:
-        return [shift for shift in self._shifts if shift.job is job]
+    def _assignments_of(self, job: Job) -> list[Assignment]:
+        return [assignment for assignment in self._assignments if assignment.job is job]
 
-    def _shifts_on(self, physical: Place) -> list[Shift]:
-        return [shift for shift in self._shifts if shift.physical.overlaps(physical)]
+    def _assignments_on(self, physical: Place) -> list[Assignment]:
+        return [
+            assignment for assignment in self._assignments if assignment.physical.overlaps(physical)
+        ]
 
     def _choices(self, job: Job) -> list[Place]:
         """Warm ones first: they have their model, and on a cluster their room."""
@@ -72,69 +75,79 @@ class Scheduler:
             places = self._choices(job)
             for place in places:
                 physical = job.physical(place)
-                if awaited.isdisjoint(physical.devices) and not self._shifts_on(physical):
+                if awaited.isdisjoint(physical.devices) and not self._assignments_on(physical):
                     self._offer(job, place)
-            if not self._shifts_of(job):
+            if not self._assignments_of(job):
                 awaited.update(each for place in places for each in job.physical(place).devices)
                 if job.urgent:
                     self._make_way(job, places)
 
     def _offer(self, job: Job, place: Place) -> None:
-        working = len(self._shifts_of(job))
+        working = len(self._assignments_of(job))
         if not working:
             job.show("running")
         # One that has this job's model loaded is worth calling back for any work at all.
         elif not job.can_use_another_worker(0 if place in job.worked_on else working):
             return
-        shift = Shift(job, place)
-        self._shifts[shift] = asyncio.create_task(self._attend(shift))
+        assignment = Assignment(job, place)
+        self._assignments[assignment] = asyncio.create_task(self._attend(assignment))
 
     def _make_way(self, job: Job, places: list[Place]) -> None:
         for place in places:
-            others = self._shifts_on(job.physical(place))
+            others = self._assignments_on(job.physical(place))
             if all(other.job.gives_way and not other.job.urgent for other in others):
                 for other in others:
                     other.stop(at_once=False)
                 return
 
-    async def _attend(self, shift: Shift) -> None:
-        job, failure = shift.job, None
+    async def _attend(self, assignment: Assignment) -> None:
+        job, failure = assignment.job, None
         try:
-            shift.worker = await self.pool.take(shift)
-            if not shift.should_stop and await job.work(shift):
+            assignment.worker = await self.pool.take(
+                assignment.physical,
+                assignment.environment,
+                job.settings.model,
+                fresh=job.own_process,
+            )
+            if not assignment.should_stop and await job.work(assignment):
                 job.finished = True
-            job.worked_on.add(shift.place)
+            job.worked_on.add(assignment.place)
         except ProbedeckError as error:
             failure = error
         except Exception as error:  # One job's fault must not take the queue down.
             traceback.print_exc()
             job.error = WorkerLost(f"The engine failed ({error!r}). See the store's engine.log.")
         if failure:
-            self._bear(shift, failure)
-        await self.pool.give_back(shift, failed=failure is not None)
-        del self._shifts[shift]
+            self._bear(assignment, failure)
+        unfit = job.own_process or (failure is not None and assignment.place.kind == "ray")
+        await self.pool.give_back(assignment.physical, job.environment, unfit)
+        del self._assignments[assignment]
         self._settle(job)
         self._plan()
 
-    def _bear(self, shift: Shift, error: ProbedeckError) -> None:
+    def _bear(self, assignment: Assignment, error: ProbedeckError) -> None:
         """Go on without this worker if the job has others."""
-        job, lost = shift.job, isinstance(error, WorkerLost)
+        job, lost = assignment.job, isinstance(error, WorkerLost)
         if job.error or (lost and job.is_ending):
             return  # We ended it ourselves.
-        job.losses[shift.place] += 1
-        if not (lost and shift.place.kind == "ray" and job.losses[shift.place] < RAY_ATTEMPTS):
-            job.given_up.add(shift.place)
+        job.losses[assignment.place] += 1
+        if not (
+            lost and assignment.place.kind == "ray" and job.losses[assignment.place] < RAY_ATTEMPTS
+        ):
+            job.given_up.add(assignment.place)
         if not (lost or isinstance(error, DeviceError)) or not self._choices(job):
             job.error = error
         elif not job.finished:
-            job.warn(f"{shift.place}: {error} Another worker takes over its share.")
+            job.on_event(
+                {"warning": f"{assignment.place}: {error} Another worker takes over its share."}
+            )
 
     def _settle(self, job: Job) -> None:
-        shifts = self._shifts_of(job)
+        assignments = self._assignments_of(job)
         if job.is_ending:
-            for shift in shifts:
-                shift.stop(at_once=True)
-        if shifts:
+            for assignment in assignments:
+                assignment.stop(at_once=True)
+        if assignments:
             return
         if not job.is_ending:
             job.show("queued")

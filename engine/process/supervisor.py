@@ -19,13 +19,12 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process import protocol
 from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.finetuning import FinetuneJob
-from probedeck.engine.process.inspecting import TASKS, InspectJob
-from probedeck.engine.process.job import RunJob
+from probedeck.engine.process.job import InspectJob, RunJob
+from probedeck.engine.process.protocol import Command, Reply, Task
 from probedeck.engine.process.scheduler import Scheduler
-from probedeck.errors import InputError, ProbedeckError, StoreError
+from probedeck.errors import ProbedeckError, StoreError
 from probedeck.store.cache import ResponseCache
-from probedeck.store.files import Doc, read_json, take_lock, write_json
-from probedeck.store.run import Status
+from probedeck.store.files import read_json, take_lock, write_json
 from probedeck.store.store import Store
 
 LINGER_SECONDS = 3.0
@@ -73,21 +72,20 @@ class Supervisor:
         jobs = list(self._scheduler.jobs)
         self._scheduler.halt(jobs, "paused")
         if self.store_has_moved:  # A checkpoint would go to where the store no longer is.
-            await self._scheduler.pool.dismiss_all()
+            await self._scheduler.pool.dismiss()
         with suppress(TimeoutError):
             async with asyncio.timeout(protocol.SHUTDOWN_SECONDS):
                 for job in jobs:
                     await job.ended.wait()
-        await self._scheduler.pool.dismiss_all()
+        await self._scheduler.pool.dismiss()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._last_busy = time.monotonic()
         with suppress(ConnectionError):
             try:
-                message = orjson.loads(await reader.readline())
-                reply = await self._reply(message, writer)
+                reply = await self._reply(orjson.loads(await reader.readline()), writer)
             except ProbedeckError as error:
-                reply = protocol.pack_error(error)
+                reply = protocol.failure(error)
             except (ValueError, KeyError, TypeError) as error:
                 reply = {"error": f"The engine cannot read this message ({error!r})."}
             if reply is not None:
@@ -95,40 +93,38 @@ class Supervisor:
                 await writer.drain()
         writer.close()
 
-    async def _reply(self, message: Doc, client: asyncio.StreamWriter) -> Doc | None:
-        op = message["op"]
-        # These two keep their form in every version, so that any client can end any engine.
+    async def _reply(self, command: Command, client: asyncio.StreamWriter) -> object:
+        scheduler, op = self._scheduler, command["op"]
         if op == "status":
-            return self._status()
+            workers = scheduler.pool.describe()
+            return {"pid": os.getpid(), "version": protocol.VERSION, "workers": workers}
         if op == "shutdown":
             self._leaving.set()
             return {}
-        if message["version"] != protocol.VERSION:
+        if command["version"] != protocol.VERSION:
             raise ProbedeckError(
                 f"This store's engine is probedeck {protocol.VERSION}, and you run "
-                f"{message['version']}. Run `probedeck engine stop`, then resume its runs."
+                f"{command['version']}. Run `probedeck engine stop`, then resume its runs."
             )
         if op == "halt":
-            return {"halted": await self._halt(message["run"], message["status"])}
+            if job := self._job_of(command["run"]):
+                scheduler.halt([job], command["status"])
+                await job.ended.wait()
+            return Reply(value=bool(job))
         if op == "queue":
-            waiting = self._scheduler.waiting
-            return {"runs": [job.folder.id for job in waiting if isinstance(job, RunJob)]}
+            return Reply(value=[j.folder.id for j in scheduler.waiting if isinstance(j, RunJob)])
         if op == "move":
-            return {"moved": self._move(message["run"], message["position"])}
+            job = self._job_of(command["run"])
+            return Reply(value=job and scheduler.move(job, command["position"]))
         if self._leaving.is_set() or self.store_has_moved:
             return None  # The client starts a new supervisor once this one has gone.
         if op == "submit":
-            self._submit(message["run"], message["environment"])
-            return {}
-        if op in TASKS:
-            self._scheduler.add(job := InspectJob(message, client))
-            await job.ended.wait()
-            return job.reply
-        raise InputError(f"The engine has no operation {op!r}.")
-
-    def _status(self) -> Doc:
-        workers = self._scheduler.pool.describe()
-        return {"pid": os.getpid(), "version": protocol.VERSION, "workers": workers}
+            self._submit(command["run"], command["environment"])
+            return Reply(value=None)
+        asked = InspectJob(Task.from_json(command["task"]), command["environment"], client)
+        scheduler.add(asked)
+        await asked.ended.wait()
+        return asked.reply
 
     def _job_of(self, run_id: str) -> RunJob | None:
         held = (job for job in self._scheduler.jobs if isinstance(job, RunJob))
@@ -146,19 +142,6 @@ class Supervisor:
         else:
             job = answering(folder)
         self._scheduler.add(job)
-
-    async def _halt(self, run_id: str, status: Status) -> bool:
-        if (job := self._job_of(run_id)) is None:
-            return False
-        self._scheduler.halt([job], status)
-        await job.ended.wait()
-        return True
-
-    def _move(self, run_id: str, position: int) -> bool:
-        if (job := self._job_of(run_id)) is None or job not in self._scheduler.waiting:
-            return False
-        self._scheduler.move(job, position)
-        return True
 
     def _open_cache(self, name: str) -> ResponseCache:
         cache = self._caches.pop(name, None) or ResponseCache(self.store.path / "cache", name)

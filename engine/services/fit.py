@@ -25,7 +25,7 @@ def fit(store: Store, model: str, revision: str | None = None) -> Table:
     settings = Settings(model, device="cpu", revision=revision).checked()
     if settings.provider != "local":
         raise InputError(f"{model} runs on a server. Give a hub name or a folder.")
-    weighed = Engine(store).call("weigh", settings=settings.to_doc())
+    weighed = Engine(store).ask("weigh", settings)
     parameters, found, rows = weighed["parameters"], devices(), []
     for use, size in _uses(weighed).items():
         needed = int(size * HEADROOM)

@@ -86,7 +86,7 @@ def _weigh(store: Store, needs: list[Need]) -> None:
     def weigh(settings: Settings) -> Doc:
         bare = Settings(settings.model, device="cpu", revision=settings.revision)
         try:
-            return Engine(store).call("weigh", settings=bare.to_doc())
+            return Engine(store).ask("weigh", bare)
         except ProbedeckError as error:
             return {"problem": str(error)}
 

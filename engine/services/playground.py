@@ -4,11 +4,11 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.backend import Doc, Event, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.spending import USUAL_REPLY_TOKENS, Estimate
@@ -52,16 +52,14 @@ class Playground:
     ) -> None:
         """Fill in `answer`, calling `on_news` after each token. A failure becomes its `error`."""
 
-        def on_event(event: Doc) -> None:
+        def on_event(event: Event) -> None:
             if answer.stop.is_set():
                 raise _Stopped
-            if event["event"] == "written":
-                answer.response = {k: event[k] for k in ("output", "thinking") if k in event}
-                answer.tokens, answer.activity = event["tokens"], None
-            elif event["event"] == "activity":
-                answer.activity = event["text"]
-            elif event["event"] == "warning":
-                answer.warnings.append(event["text"])
+            answer.activity = event.get("activity", answer.activity)
+            if "written" in event:
+                (answer.response, answer.tokens), answer.activity = event["written"], None
+            elif "warning" in event:
+                answer.warnings.append(event["warning"])
             on_news()
 
         answer.model = settings.model
@@ -78,18 +76,18 @@ class Playground:
         """The prompt's tokens, and what the model expects next."""
         if settings.provider != "local":
             raise InputError("An API shows no tokens. Choose a local model for the token view.")
-        request = asdict(Request("playground", prompt, [], system, "text"))
+        request = Request("playground", prompt, [], system, "text")
         settings = replace(_fitted(settings), max_new_tokens=1)
-        return Engine(self.store).call("inspect", settings=settings.to_doc(), requests=[request])
+        return Engine(self.store).ask("inspect", settings, [request])
 
-    def _respond(self, answer: Answer, settings: Settings, on_event: Callable[[Doc], None]) -> Doc:
+    def _respond(
+        self, answer: Answer, settings: Settings, on_event: Callable[[Event], None]
+    ) -> Doc:
         # A new seed each time, so that asking again at a temperature gives another sample.
         seed = settings.seed or secrets.randbits(28)
         request = Request("playground", answer.prompt, [], answer.system, "text", seed)
         if settings.provider == "local":
-            return Engine(self.store).call(
-                "stream", on_event, settings=settings.to_doc(), requests=[asdict(request)]
-            )
+            return Engine(self.store).ask("stream", settings, [request], on_event)
         from probedeck.engine.backends.api.streaming import stream
 
         if settings.budget is not None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from probedeck.engine.backends.api import providers, retesting
 from probedeck.engine.backends.api.caveats import was_rewritten
-from probedeck.engine.core.backend import Channel
+from probedeck.engine.core.backend import Channel, all_answers
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import with_parts
@@ -93,10 +93,10 @@ def still_stands(run: RunFolder) -> bool:
     from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
 
     requests, before = retesting.sample_of(run.table("records").after(), settings)
-    backend = ApiBackend(Channel(lambda event: None))
+    backend = ApiBackend(Channel())
     try:
         backend.load(settings)
-        now = {key: r for batch in backend.answer(requests, settings) for key, r in batch.items()}
+        now = all_answers(backend, requests, settings)
     except ProbedeckError:
         warn_user(f"Run {run.id} is reused untested, since its server does not answer now.")
         return True

@@ -1,7 +1,7 @@
 """Trying drafts of a template on a fixed sample, ahead of any long run."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -345,10 +345,8 @@ class Workbench:
         settings = fit_settings(describe(study, self.settings), sample)
         if settings.provider != "local":
             raise InputError("An API shows no tokens. Choose a local model for the token view.")
-        requests = [
-            asdict(Request(i.id, i.prompt, i.options, i.system, i.kind)) for i in (item, *sample)
-        ]
-        seen = Engine(self.store).call("inspect", settings=settings.to_doc(), requests=requests)
+        requests = [Request(i.id, i.prompt, i.options, i.system, i.kind) for i in (item, *sample)]
+        seen = Engine(self.store).ask("inspect", settings, requests)
         return seen, list(lint.check_tokens(seen["tokenization"], wording, settings))
 
     def _plan(self, draft: Draft, cells: dict[str, Cell], role: str | None = None) -> Plan:

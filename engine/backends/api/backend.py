@@ -40,7 +40,7 @@ class ApiBackend:
         return providers.identity(settings)
 
     def load(self, settings: Settings) -> None:
-        purse = Purse(settings, lambda usd: self.channel.send({"event": "spent", "dollars": usd}))
+        purse = Purse(settings, lambda usd: self.channel.send({"dollars": usd}))
         self._exchange = Exchange(settings, Transport(settings), purse)
         self.channel.describe(**{settings.provider: self._exchange.transport.version})
 

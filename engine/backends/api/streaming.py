@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from probedeck.engine.backends.api.billing import Purse, Usage
 from probedeck.engine.backends.api.exchange import Exchange
 from probedeck.engine.backends.api.transport import NO_KEY, Fault, Transport, openai_client
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.backend import Doc, Event, Request
 from probedeck.engine.core.settings import Settings
 
 _KEPT = ("model", "usage", "service_tier", "timings", "system_fingerprint")
 
 
 def stream(
-    request: Request, settings: Settings, usage: Usage, on_event: Callable[[Doc], None]
+    request: Request, settings: Settings, usage: Usage, on_event: Callable[[Event], None]
 ) -> Doc:
     """The response that a run would store. What may have been billed is added to `usage`."""
     # AI21's models answer in one piece.
@@ -28,7 +28,7 @@ def stream(
 class _StreamingTransport(Transport):
     """Puts a streamed reply together again, so that the rest treats it as any other."""
 
-    def __init__(self, settings: Settings, on_event: Callable[[Doc], None]) -> None:
+    def __init__(self, settings: Settings, on_event: Callable[[Event], None]) -> None:
         super().__init__(settings)
         self._on_event = on_event
         self._send_whole, self._send = self._send, self._stream
@@ -66,10 +66,8 @@ class _StreamingTransport(Transport):
                 news = {name: delta[name] for name in message if delta.get(name)}
                 message |= {name: message[name] + text for name, text in news.items()}
                 finish, pieces = choice.get("finish_reason") or finish, pieces + bool(news)
-                output, thinking = message["content"], message["reasoning_content"]
-                self._on_event(
-                    {"event": "written", "output": output, "thinking": thinking, "tokens": pieces}
-                )
+                so_far = {"output": message["content"], "thinking": message["reasoning_content"]}
+                self._on_event({"written": (so_far, pieces)})
         if finish is None:
             raise Fault("the reply broke off")
         choice = {"message": message, "text": message["content"], "finish_reason": finish}

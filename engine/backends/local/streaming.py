@@ -18,8 +18,7 @@ def stream(backend: LocalBackend, request: Request, settings: Settings) -> Doc:
         if channel.stop.is_set():
             raise _Stopped
         # The whole text each time, since a token may hold only part of a character.
-        so_far = said(tokenizer, generation) | {"tokens": len(generation.tokens)}
-        channel.send({"event": "written", **so_far})
+        channel.send({"written": (said(tokenizer, generation), len(generation.tokens))})
 
     watching = on_token.set(report)
     try:

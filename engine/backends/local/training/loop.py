@@ -105,7 +105,7 @@ def _train(
         checkpoint.known_tokens = None  # Its configuration still has the old size.
     trainable = model.num_parameters(only_trainable=True)
     channel.describe(**identity, select=recipe.select, trainable=trainable)
-    channel.send({"event": "steps", "steps": recipe.steps(len(training))})
+    channel.send({"steps": recipe.steps(len(training))})
     kept = len(recipe.probing_steps(len(training))) if lend and recipe.lora else 0
     snapshots.check_space(trainable, kept)
     filler = checkpoint.tokenizer.pad_token_id or 0

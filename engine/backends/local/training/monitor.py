@@ -91,7 +91,7 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
         self._saved_at = time.monotonic()
 
     def _report(self, step: int, **entry: Any) -> None:
-        self.channel.send({"event": "history", "entry": {"step": step, **entry}})
+        self.channel.send({"entry": {"step": step, **entry}})
 
     def _validate(self, step: int) -> None:
         self.channel.activity("validating")
