@@ -6,7 +6,7 @@ document, so both are replaced to keep the cost of an insert flat.
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,9 +16,11 @@ from tinydb import Storage, TinyDB
 from tinydb.table import Table
 
 from probedeck.errors import StoreError
-from probedeck.store.files import Doc, take_lock, writing
+from probedeck.store.files import Doc, decoding, take_lock, writing
 
 LOCK_PATIENCE_SECONDS = 3.0
+Step = Callable[[Doc], Doc] | None
+"""Brings each line that is read to the present format."""
 
 
 @contextmanager
@@ -44,8 +46,8 @@ def encode(documents: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 class AppendStorage(Storage):
     """Any number of readers, and one writer, which holds the file's lock until it closes."""
 
-    def __init__(self, path: Path, writable: bool) -> None:
-        self.path = path
+    def __init__(self, path: Path, writable: bool, step: Step) -> None:
+        self.path, self._step = path, step
         self.documents: dict[str, Doc] = {}
         self.size = 0
         """Bytes of whole lines that have been read or written."""
@@ -83,6 +85,9 @@ class AppendStorage(Storage):
                 f"{self.path} is damaged at line {number} and was left as it is. "
                 "Restore it from a backup, or keep a copy and delete that line."
             )
+        if self._step:
+            with decoding(self.path):
+                document = self._step(document)
         self.documents[str(number)] = document
         self.size += len(line)
 
@@ -142,8 +147,8 @@ class AppendDB(TinyDB):
     table_class = AppendTable
     _storage: AppendStorage
 
-    def __init__(self, path: Path, *, writable: bool = False) -> None:
-        super().__init__(path, writable, storage=AppendStorage)
+    def __init__(self, path: Path, *, writable: bool = False, step: Step = None) -> None:
+        super().__init__(path, writable, step, storage=AppendStorage)
         # A cached query would miss what another process has appended.
         self.table(self.default_table_name, cache_size=0)
 

@@ -16,16 +16,14 @@ from probedeck.saving import saving
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
-from probedeck.store.secrets import with_fields_hidden
 from probedeck.store.staging import Staging
-from probedeck.store.store import FORMAT_VERSION, Store
+from probedeck.store.store import Store
+from probedeck.store.upgrade import FORMAT, bundle_entry
 
 LARGEST_BUNDLE = 16 << 30
 LARGEST_TABLE = 2 << 30
 LONGEST_LINE = 256 << 20
 _MANIFEST = "probedeck-bundle.json"
-_ADDED_TABLES = ("opinions", "probes")
-"""Older bundles lack these, so a run's entry in the manifest says whether it has one."""
 _Open = Callable[[str], IO[bytes]]
 """Opens a member, by its name in a bundle as we wrote it."""
 _Shape = dict[str, Any]
@@ -46,27 +44,23 @@ _SHAPES: dict[str, _Shape] = {
 
 
 def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
-    # An older bundle may be the only copy of its runs.
+    # A bundle that is in the way may be the only copy of its runs.
     with (
         saving(path, "nothing") as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
     ):
         entries = [_pack(run, zipped) for run in runs]
-        zipped.writestr(_MANIFEST, orjson.dumps({"format": FORMAT_VERSION, "runs": entries}))
+        zipped.writestr(_MANIFEST, orjson.dumps({"format": FORMAT, "runs": entries}))
 
 
 def _pack(run: RunFolder, archive: zipfile.ZipFile) -> Doc:
     """Write a run's tables, and return its entry in the manifest."""
     state, lines = run.state(), {}
     for name in get_args(TableName):
-        if name not in _ADDED_TABLES or run.table_path(name).exists():
-            documents = run.table(name).after()
-            for reader in (doc["reader"] for doc in documents if name == "opinions"):
-                if reader:  # An older one may hold a key.
-                    reader["signature"] = with_fields_hidden(reader["signature"])
-            with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
-                file.writelines(encode(documents))
-            lines[name] = len(documents)
+        documents = run.table(name).after()
+        with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
+            file.writelines(encode(documents))
+        lines[name] = len(documents)
     return {
         "id": run.id,
         "name": run.name,
@@ -74,21 +68,27 @@ def _pack(run: RunFolder, archive: zipfile.ZipFile) -> Doc:
         "spec": run.description,
         "state": asdict(replace(state, status="paused") if state.live else state),
         "lines": lines,
-    } | {name: True for name in _ADDED_TABLES if name in lines}
+    }
 
 
-def read_bundle(store: Store, path: Path, try_out: Callable[[RunFolder], None]) -> list[RunFolder]:
-    """Add a bundle's runs, all or none. `try_out` raises if a run is unusable."""
+def read_bundle(
+    store: Store, path: Path, mark: Callable[[Doc], Doc], try_out: Callable[[RunFolder], None]
+) -> list[RunFolder]:
+    """Add a bundle's runs, all or none. `mark` gives the description to store for each, and
+    `try_out` raises if one is unusable."""
     with _reading(path), _opened(path) as members:
         (manifest,) = _documents(members, _MANIFEST, {"format": int, "runs": list})
-        if manifest["format"] > FORMAT_VERSION:
+        if manifest["format"] > FORMAT:
             raise InputError(f"{path} is from a newer probedeck. Upgrade to open it.")
-        if len({entry["id"] for entry in manifest["runs"]}) < len(manifest["runs"]):
+        entries = manifest["runs"]
+        if manifest["format"] < FORMAT:
+            entries = list(map(bundle_entry, entries))
+        if len({entry["id"] for entry in entries}) < len(entries):
             raise ValueError("an id is there twice")
         taken = {None, "last", *(run.name for run in store.runs())}
         with store.adding() as staging:
-            for entry in manifest["runs"]:
-                run = _add(store, staging, members, entry)
+            for entry in entries:
+                run = _add(store, staging, members, entry | {"spec": mark(entry["spec"])})
                 if entry["name"] not in taken:
                     run.rename(str(entry["name"]))
                     taken.add(entry["name"])
@@ -166,18 +166,15 @@ def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolde
         raise ValueError(run_id)
     if (store.path / "runs" / run_id).exists():
         raise InputError(f"The store has run {run_id} already. Delete it, or use another --store.")
-    # Marked, because its settings and paths are a stranger's and must never be acted on.
-    spec = {**_shaped(entry["spec"], _SHAPES["spec"]), "unbundled": True}
-    spec.pop("trial", None)
-    lines = entry.get("lines", {})  # Older bundles do not count them.
+    spec, lines = _shaped(entry["spec"], _SHAPES["spec"]), entry["lines"]
     tables = {
-        name: _documents(members, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}), lines.get(name))
+        name: _documents(members, f"{run_id}/{name}.jsonl", _SHAPES.get(name, {}), lines[name])
         for name in get_args(TableName)
-        if name not in _ADDED_TABLES or entry.get(name)
+        if lines[name] != 0
     }
     state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
     run = staging.add(spec, state, tables, run_id)
-    for experiment, place in entry.get("experiments", {}).items():
+    for experiment, place in entry["experiments"].items():
         run.join(experiment, str(place))
     return run
 

@@ -17,7 +17,7 @@ def digest(value: object) -> str:
 class Cached(NamedTuple):
     response: Doc
     batch: str | None
-    """Names the sitting in which the model gave it. Earlier releases wrote none."""
+    """Names the sitting in which the model gave it. Without one, it is of format 1."""
 
 
 def read_cache(folder: Path, name: str) -> dict[str, Cached]:

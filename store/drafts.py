@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from probedeck.store.files import Doc, read_json, write_json, writing
+from probedeck.store import upgrade
+from probedeck.store.files import Doc, decoding, read_json, write_json, writing
 from probedeck.store.store import Store
 
 
@@ -20,15 +21,14 @@ def _write(store: Store, name: str, document: Doc) -> None:
 
 def load_draft(store: Store, name: str) -> dict[str, str]:
     """The parts that differ from the study file."""
-    if not (path := _path(store, name)).exists():
-        return {}
-    saved = read_json(path)
-    return dict(saved.get("parts", {"prompt": saved["text"]}))
+    path = _path(store, name)
+    with decoding(path):
+        return dict(upgrade.draft(read_json(path))["parts"]) if path.exists() else {}
 
 
-def save_draft(store: Store, name: str, prompt: str, parts: dict[str, str]) -> None:
+def save_draft(store: Store, name: str, parts: dict[str, str]) -> None:
     if parts:
-        _write(store, name, {"text": prompt, "parts": parts})
+        _write(store, name, {"parts": parts})
     else:
         with writing(_path(store, name)):
             _path(store, name).unlink(missing_ok=True)

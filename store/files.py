@@ -27,10 +27,14 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or fix the "
-            "permissions, or choose another folder with --store DIR."
-        ) from error
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> StoreError:
+    return StoreError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space or fix the "
+        "permissions, or choose another folder with --store DIR."
+    )
 
 
 def read_json(path: Path) -> Doc:
@@ -49,8 +53,17 @@ def read_json(path: Path) -> Doc:
 
 def damaged(path: Path) -> StoreError:
     is_a_runs = path.parent.parent.name == "runs"
-    other = f", or remove the run with `probedeck delete {path.parent.name}`" * is_a_runs
+    other = f", or remove the run with `probedeck delete {path.parent.name}`" if is_a_runs else ""
     return StoreError(f"{path} is damaged and was left as it is. Restore it from a backup{other}.")
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """For a block that takes a file's JSON apart, and fails if it has another shape."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise damaged(path) from error
 
 
 def write_json(path: Path, value: Doc) -> None:

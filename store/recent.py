@@ -1,13 +1,11 @@
 """What this user has used lately: stores, commands and the values of forms."""
 
 from contextlib import suppress
+from typing import Any
 
 from probedeck.errors import StoreError
 from probedeck.saving import state_folder
 from probedeck.store.files import Doc, read_json, write_json
-from probedeck.store.store import Store
-
-REMEMBERED = 12
 
 
 def recall(name: str) -> Doc:
@@ -23,14 +21,7 @@ def retain(name: str, values: Doc) -> None:
         write_json(state_folder() / f"{name}.json", values)
 
 
-def recent_stores() -> list[Store]:
-    stores = []
-    for path in recall("stores").get("stores", []):
-        with suppress(StoreError):
-            stores.append(Store(path))
-    return [store for store in stores if store.exists]
+def recent_stores() -> list[Any]:
+    from probedeck.store import store
 
-
-def remember(store: Store) -> None:
-    others = [str(other.path) for other in recent_stores() if other.path != store.path]
-    retain("stores", {"stores": [str(store.path), *others][:REMEMBERED]})
+    return store.recent_stores()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from probedeck.errors import StoreError
+from probedeck.store import upgrade
 from probedeck.store.appendonly import AppendDB
-from probedeck.store.files import Doc, damaged, is_locked, read_json, write_json
-from probedeck.store.secrets import hide, masked
+from probedeck.store.files import Doc, damaged, decoding, is_locked, read_json, write_json
 
 Status = Literal["queued", "running", "paused", "interrupted", "cancelled", "failed", "done"]
 TableName = Literal[
@@ -51,6 +51,8 @@ class RunState:
     model_seconds: float = 0.0
     """How long a local model has computed, on all devices together."""
     records_size: int = 0
+    reusable: bool = True
+    """False if its responses are known to be off, so that it never stands for a new run."""
 
     @property
     def live(self) -> bool:
@@ -77,19 +79,15 @@ class RunFolder:
         self.id = path.name
 
     @cached_property
-    def description(self) -> Doc:
-        """What was asked for, which never changes. The engine reads it as a `RunSpec`."""
-        described = read_json(self.path / "run.json")
-        if isinstance(settings := described.get("settings"), dict):
-            settings.update(hide(settings)[0])
-        return described
+    def _as_stored(self) -> Doc:
+        return read_json(self.path / "run.json")
 
     @cached_property
-    def secrets(self) -> dict[str, str]:
-        """Those that an earlier release stored, which `description` leaves out."""
-        with suppress(StoreError):
-            return hide(read_json(self.path / "run.json").get("settings"))[1]
-        return {}
+    def description(self) -> Doc:
+        """What was asked for, which never changes. The engine reads it as a `RunSpec`."""
+        stored = dict(self._as_stored)
+        with decoding(self.path / "run.json"):
+            return stored if stored.pop("format", None) else upgrade.description(stored)
 
     @property
     def execution(self) -> Doc:
@@ -134,16 +132,23 @@ class RunFolder:
         return self.path / f"{name}.jsonl"
 
     def table(self, name: TableName, *, writable: bool = False) -> AppendDB:
-        return AppendDB(self.table_path(name), writable=writable)
+        if writable and name == "readings":
+            upgrade.require_upgrade(self.path.parent.parent)
+        return AppendDB(self.table_path(name), writable=writable, step=upgrade.LINE_STEPS.get(name))
 
     def saved_state(self) -> RunState:
         saved = read_json(path := self.path / "state.json")
         if not (isinstance(saved.get("status"), str) and isinstance(saved.get("items"), int)):
             raise damaged(path)
-        for holder, name in ((saved, "reason"), (saved.get("model"), "base_url")):
-            if isinstance(holder, dict) and isinstance(holder.get(name), str):
-                holder[name] = masked(holder[name], self.secrets)
+        with suppress(StoreError), decoding(path):  # A run that is damaged can still be deleted.
+            if "format" not in self._as_stored:
+                has_records = self._records_size() > 0
+                saved = upgrade.state(saved, self._as_stored["settings"], has_records)
         return RunState(**{f.name: saved[f.name] for f in fields(RunState) if f.name in saved})
+
+    def _records_size(self) -> int:
+        records = self.table_path("records")
+        return records.stat().st_size if records.exists() else 0
 
     def save_state(self, state: RunState) -> None:
         write_json(self.path / "state.json", asdict(state))
@@ -161,7 +166,7 @@ class RunFolder:
             if shutil.disk_usage(self.path).free < FULL_DISK:  # The engine could not write why.
                 state.reason = f"The disk of {self.path} is full. Free some space, and resume."
             state.activity = state.rate = None
-        if state.records_size != (records.stat().st_size if records.exists() else 0):
+        if state.records_size != self._records_size():
             state.recount(self.table("records"))
             if state.status == "done" and state.pending:
                 state.status = "interrupted"

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from probedeck.errors import Paused
 from probedeck.store.cache import digest
+from probedeck.store.recent import recall, retain
 
 _VARIABLE = re.compile(r"\$\{(PROBEDECK_[0-9A-F]{8}_API_KEY)\}")
 _SECRET_NAME = re.compile(
@@ -20,7 +21,6 @@ _SECRET_NAME = re.compile(
 _SECRET_SEGMENT = re.compile(r"secret|token|^sk-", re.I)
 _WORD = re.compile(r"([A-Z]?[a-z]{0,15}|[A-Z]{1,5}|\d+x)\d{0,4}[a-zA-Z]?|\d{1,8}")
 """A part of a name such as `gpt-4o-mini` or `Mixtral-8x7B-FP8`."""
-_FIELD = re.compile(r'([\w-]+)(=|": )"([^"]*)"')
 LARGEST_COUNT = 999_999
 """A number up to this is a token's id or a limit, whatever its field is called."""
 
@@ -102,9 +102,11 @@ def hide(settings: object) -> tuple[dict[str, Any], dict[str, str]]:
     return changes, secrets.found
 
 
-def with_fields_hidden(signature: str) -> str:
-    """Of a signature that an earlier release stored."""
-    return _FIELD.sub(lambda m: f'{m[1]}{m[2]}"{Secrets("").hidden_fields(m[3], m[1])}"', signature)
+def keep_secrets(secrets: dict[str, str]) -> bool:
+    """In the user's own folder, for `resume`. False if that cannot be written."""
+    if secrets:
+        retain("secrets", recall("secrets") | secrets)
+    return secrets.items() <= recall("secrets").items()
 
 
 def masked(text: str, secrets: Mapping[str, str]) -> str:

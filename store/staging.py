@@ -11,6 +11,7 @@ from pathlib import Path
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc, is_locked, take_lock, timestamp, write_json
 from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.upgrade import FORMAT
 
 Tables = Mapping[TableName, Iterable[Doc]]
 ABANDONED_AFTER_SECONDS = 60.0
@@ -41,7 +42,7 @@ class Staging:
                 os.fsync(file.fileno())
         state.records_size = draft.table_path("records").stat().st_size
         draft.save_state(state)
-        write_json(draft.path / "run.json", {**spec, "created": timestamp()})
+        write_json(draft.path / "run.json", {**spec, "created": timestamp(), "format": FORMAT})
         self.runs.append(RunFolder(self._folder.parent / draft.id))
         return draft
 

@@ -10,26 +10,30 @@ from pathlib import Path
 
 from probedeck.errors import InputError, StoreError
 from probedeck.store.files import Doc, read_json, write_json, writing
+from probedeck.store.recent import recall, retain
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.staging import Staging, Tables, finish_reveals
+from probedeck.store.upgrade import FORMAT, MARKER, require_upgrade, try_upgrade
 
-FORMAT_VERSION = 1
+REMEMBERED = 12
 
 
 class Store:
     """A store, which is created on disk only when something is written to it."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None = None, upgrade: bool = True) -> None:
         chosen = path or os.environ.get("PROBEDECK_STORE") or ".probedeck"
         self.path = Path(chosen).expanduser().resolve()
-        self._marker = self.path / "store.json"
+        self._marker = self.path / MARKER
         if self.exists:
             version = read_json(self._marker).get("format")
-            if version != FORMAT_VERSION:
+            if version not in range(1, FORMAT + 1):
                 raise StoreError(
                     f"The store {self.path} has format {version}, and this probedeck reads format "
-                    f"{FORMAT_VERSION}. Upgrade probedeck; the store was not touched."
+                    f"{FORMAT}. Upgrade probedeck; the store was not touched."
                 )
+            if upgrade:
+                try_upgrade(self.path)
 
     @property
     def exists(self) -> bool:
@@ -39,7 +43,8 @@ class Store:
         with writing(self.path):
             (self.path / "runs").mkdir(parents=True, exist_ok=True)
         if not self.exists:
-            write_json(self._marker, {"format": FORMAT_VERSION})
+            write_json(self._marker, {"format": FORMAT})
+        require_upgrade(self.path)
 
     def runs(self) -> list[RunFolder]:
         """Every run, oldest first. One whose description is damaged sorts first."""
@@ -121,3 +126,17 @@ def _created(run: RunFolder) -> str:
         return str(run.description.get("created", ""))
     except StoreError:
         return ""
+
+
+def recent_stores() -> list[Store]:
+    """The user has not opened these, and may still work in them with an earlier probedeck."""
+    stores = []
+    for path in recall("stores").get("stores", []):
+        with suppress(StoreError):
+            stores.append(Store(path, upgrade=False))
+    return [store for store in stores if store.exists]
+
+
+def remember(store: Store) -> None:
+    others = [str(other.path) for other in recent_stores() if other.path != store.path]
+    retain("stores", {"stores": [str(store.path), *others][:REMEMBERED]})

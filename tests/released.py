@@ -141,6 +141,8 @@ PAID = [
     f"run control {BRIEF} --sample 2 --temperature 0.7 --repeats 2",
 ]
 """For the second release, which then deletes the last of them."""
+_DELETED = {"model": "openai:mock", "endpoint": "chat", "mode": "generate"}
+_DELETED |= {"max_new_tokens": 16, "temperature": 0.7}
 SECOND_READS = [
     "runs --all",
     *(
@@ -169,6 +171,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt = body["messages"][-1]["content"]
         self.server.prompts.append(prompt)
+        self.server.last_body = body
         time.sleep(self.server.delay)
         words = set(re.findall(r"\b[A-Z][a-z]+\b", prompt)) - {"Question", "Answer", "Who", "Q"}
         chance = zlib.crc32(f"{prompt}{body.get('seed')}".encode())
@@ -217,16 +220,20 @@ class Home:
 
     def move_server(self, old, new):
         """Make the store what the release would have stored with its server at another address."""
+        self._move_cache(_DELETED, old, new)
         for path in self.path.glob("store/runs/*/run.json"):
             settings = json.loads(path.read_text())["settings"]
             if settings.get("base_url") != old:
                 continue
-            was, now = (self.path / _cache_file(settings, url) for url in (old, new))
-            if was.exists():
-                was.rename(now)
+            self._move_cache(settings, old, new)
             for each in (path, path.with_name("state.json")):
                 each.write_text(each.read_text().replace(old, new))
             path.write_text(json.dumps(with_keys_for_its_path(path)))
+
+    def _move_cache(self, settings, old, new):
+        was, now = (self.path / _cache_file(settings, url) for url in (old, new))
+        if was.exists():
+            was.rename(now)
 
     def unpack(self, fixture):
         with zipfile.ZipFile(fixture) as archive:

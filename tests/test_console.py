@@ -9,7 +9,7 @@ from probedeck.console.app.screens.editor.screen import Editor
 from probedeck.console.app.widgets.dialogs import Confirm, Picker
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.study.editing import STARTER
-from probedeck.store.recent import remember
+from probedeck.store.store import remember
 from support import john, underway, until, write_rows
 from terminal import Terminal
 from tiny import save_model

@@ -67,7 +67,6 @@ def test_a_description_is_read_back_whole_and_tolerates_other_releases():
         spec = replace(spec, origin=origin, recipe=Recipe(), extras={"condition": {"a": 1}})
         doc = json.loads(json.dumps(spec.to_doc()))
         assert RunSpec.from_doc(doc) == spec
-        assert None not in map(doc.get, doc.keys() & {"trial", "evaluates", "unbundled"})
     later = {"study": "s", "settings": {"model": "m", "new": 1}, "selection": {"new": 2}, "new": 3}
     assert RunSpec.from_doc(later).extras == {"new": 3}
 

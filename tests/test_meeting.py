@@ -27,6 +27,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
+from probedeck.store.cache import Cached
 from probedeck.store.store import Store
 from support import john, write_rows
 from test_identity import GPT, answered, study
@@ -41,8 +42,8 @@ def test_a_reply_that_the_server_broke_off_is_no_answer(server):
     server.script = [said("John", "abort"), said("John", "error"), said("Mary")]
     served = Served(server.url)
     assert served.one()["output"] == "Mary"
-    cached = {"output": "John", "finish": "abort", "via": {}}
-    assert caveats.is_outdated(cached, Item("1", "Who?", [], None, {}), served.settings)
+    cached = Cached({"output": "John", "finish": "abort", "via": {}}, None)
+    assert not caveats.usable(cached, Item("1", "Who?", [], None, {}), served.settings)
 
 
 def test_an_error_that_quotes_a_prompt_drops_no_parameter(server):

@@ -448,6 +448,7 @@ def test_a_bundle_is_refused_with_the_cause(tmp_path, store, members, passed_on,
 def test_a_bundle_from_before_lines_were_counted(tmp_path, store, members):
     manifest = json.loads(members["probedeck-bundle.json"])
     del manifest["runs"][0]["lines"]
+    manifest["format"] = 1
     older = zipped(members | {"probedeck-bundle.json": json.dumps(manifest)})
     (run,) = unbundle(store, write(tmp_path, {"b": older}) / "b")
     assert len(run.table("records")) == 2

@@ -1,6 +1,5 @@
 """A secret reaches only the server that it is paired with, and nothing that is stored or shared."""
 
-import json
 import os
 import zipfile
 from dataclasses import replace
@@ -17,7 +16,7 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.services import runs
 from probedeck.errors import Paused, ProbedeckError
-from probedeck.store.secrets import Secrets, hide, with_fields_hidden
+from probedeck.store.secrets import Secrets, hide
 
 KEY, TOKEN, FIELD = "sk-proj-made0up1for2this3test", "t0k3n-made-up-4711", "hunter2hunter"
 UUID = "123e4567-e89b-42d3-a456-426614174000"
@@ -71,9 +70,8 @@ def shared_by(store, folder, capsys):
     return "".join([*members, page.read_text(), *capsys.readouterr()])
 
 
-@pytest.mark.parametrize("stored_earlier", [False, True])
 def test_secrets_reach_the_server_alone_and_a_run_can_be_resumed(
-    server, store, john_study, tmp_path, capsys, stored_earlier
+    server, store, john_study, tmp_path, capsys
 ):
     url = server.url.replace("/v1", f"/{TOKEN}/v1")
     fields = {"api_key": FIELD, "extra": {"note": KEY}, "top_k": 5}
@@ -85,21 +83,15 @@ def test_secrets_reach_the_server_alone_and_a_run_can_be_resumed(
         files = [path for path in store.path.rglob("*") if path.is_file()]
         assert not [s for s in (KEY, TOKEN, FIELD) for path in files if s in path.read_text()]
         secrets = hide({"base_url": url, "request_fields": fields})[1]
-        if stored_earlier:
-            for path in store.path.glob("runs/*/*.json"):
-                whole = Secrets(url, secrets).revealed(json.loads(path.read_text()))
-                path.write_text(json.dumps(whole))
-            assert FIELD in next(store.path.glob("runs/*/state.json")).read_text()
         new_account(tmp_path / "colleague")
         shared = shared_by(store, tmp_path, capsys)
         assert "top_k=5" in shared and not [s for s in (KEY, TOKEN, FIELD) if s in shared]
         (run,) = store.runs()
         runs.start(store, run)
-        if not stored_earlier:
-            assert run.state().status == "paused" and any(n in run.state().reason for n in secrets)
-            new_account(tmp_path / "own")
-            assert (tmp_path / "own/probedeck").stat().st_mode & 0o077 == 0
-            runs.start(store, run)
+        assert run.state().status == "paused" and any(n in run.state().reason for n in secrets)
+        new_account(tmp_path / "own")
+        assert (tmp_path / "own/probedeck").stat().st_mode & 0o077 == 0
+        runs.start(store, run)
     assert run.state().status == "done" and set(server.paths) == {f"/{TOKEN}/v1/chat/completions"}
     assert all(fields.items() <= body.items() for body in server.requests)
 
@@ -108,9 +100,6 @@ def test_a_variable_gives_its_secret_to_no_other_server():
     hidden, secrets = hide({"base_url": "http://a.test/v1", "request_fields": {"token": FIELD}})
     with pytest.raises(Paused):
         Secrets("http://b.test/v1", secrets).revealed(hidden["request_fields"])
-    assert FIELD not in with_fields_hidden(
-        f'n:3|request-fields:api_key="{FIELD}";a={{"key": "{FIELD}"}}'
-    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.errors import InputError, Paused
 from probedeck.prompts.item import Item
+from probedeck.store.cache import Cached
 
 COMPLETIONS = {"mode": "score", "endpoint": "completions"}
 
@@ -283,7 +284,8 @@ def test_no_option_is_ignored(server, settings, message):
 def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():
     def outdated(response, prompt="Who?", **settings):
         item, url = Item("1", prompt, [], None, {}), "http://localhost:1/v1"
-        return caveats.is_outdated(response, item, Settings("openai:m", base_url=url, **settings))
+        asked = Settings("openai:m", base_url=url, **settings)
+        return not caveats.usable(Cached(response, None), item, asked)
 
     text = {"output": "John", "finish": "stop"}
     assert not outdated(text) and outdated(text | {"usage": {"input": 2048}}, "word " * 8000)
@@ -299,7 +301,8 @@ def test_only_cached_responses_that_may_be_wrong_are_asked_for_again():
 
 def test_cached_responses_that_may_be_off_without_showing_it_carry_a_warning():
     def warned(response, url="https://router.example/v1", **settings):
-        found = caveats.from_cache(response, Settings("openai:m", base_url=url, **settings))
+        asked = Settings("openai:m", base_url=url, **settings)
+        found = caveats.usable(Cached(response, None), Item("1", "Who?", [], None, {}), asked)
         return " ".join(caveats.warnings_of(found))
 
     text, hosted = {"output": "John", "finish": "stop"}, providers.PROVIDERS["openai"].hosted_url

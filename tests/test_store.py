@@ -111,7 +111,7 @@ def test_a_run_whose_records_were_cut_is_not_done(cli, tmp_path):
 
 def test_a_newer_format_is_refused(store):
     store.create()
-    (store.path / "store.json").write_text(json.dumps({"format": 2}))
+    (store.path / "store.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(StoreError, match="Upgrade probedeck"):
         Store(store.path)
 

@@ -1,6 +1,5 @@
 """An answer is what the model said to this item, in full. All outputs here are model-written."""
 
-import json
 import unicodedata
 
 import pytest
@@ -11,12 +10,10 @@ import probedeck
 from driving import console, journey
 from loopback import said
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.runs.finding import find_run
 from probedeck.errors import InputError
 from probedeck.prompts.golds import norm
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.studyfile import load_rules
-from probedeck.store.store import Store
 from support import JOHN, write_rows
 
 WHO = "Bob told Ann to leave. Who left?", ["Ann", "Bob"]
@@ -303,18 +300,6 @@ def test_free_text_matches_loosely_unless_the_study_asks_for_exact(cli, tmp_path
     rules.write_text('[extraction]\nmatch = "fuzzy"\n')
     with pytest.raises(InputError, match="line 2"):
         load_rules(str(rules))
-
-
-def test_a_stored_run_that_names_no_match_stays_exact_until_it_is_read_again(tmp_path):
-    imported(tmp_path)
-    path = find_run(Store(tmp_path / "store"), "last").path / "run.json"
-    path.write_text(
-        json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "match"})
-    )
-    run = probedeck.open_run("last", tmp_path / "store")
-    assert run.frame()["correct"].sum() == 0
-    run.reextract()
-    assert run.frame()["correct"].sum() == 2
 
 
 @journey

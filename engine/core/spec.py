@@ -1,6 +1,6 @@
 """What a run was asked to do, which never changes."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from probedeck.engine.core.recipe import Recipe
@@ -8,9 +8,9 @@ from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.rules import BESIDE, Rules
+from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import DEFAULT_MAX_NEW_TOKENS
-from probedeck.store.files import Doc, damaged
+from probedeck.store.files import damaged
 from probedeck.store.run import RunFolder
 from probedeck.version import __version__
 
@@ -31,24 +31,6 @@ class Origin:
     """The model that was finetuned."""
     step: int | None = None
     """How far it had trained when it was probed."""
-
-    def to_doc(self) -> Doc:
-        """Under the keys of format 1, where it had one for this role."""
-        if self.role in TRY_ROLES:
-            return {"trial": {"of": self.of, "role": self.role}}
-        if self.role in CHECKPOINTS:
-            return {
-                "evaluates": {"finetune": self.of, "checkpoint": self.role, "model": self.model}
-            }
-        return {"prompts_of": self.of} if self.role == "rerun" else {"origin": asdict(self)}
-
-    @classmethod
-    def take_from(cls, doc: Doc) -> "Origin | None":
-        if tuned := doc.pop("evaluates", None):
-            return cls(tuned["checkpoint"], tuned["finetune"], tuned["model"])
-        if given := doc.pop("trial", None) or doc.pop("origin", None):
-            return cls(**_known(cls, given))
-        return cls("rerun", doc.pop("prompts_of")) if "prompts_of" in doc else None
 
 
 @dataclass(frozen=True)
@@ -71,6 +53,8 @@ class RunSpec:
     group_by: list[str] = field(default_factory=list)
     stratify_by: list[str] = field(default_factory=list)
     rules: Rules = field(default_factory=Rules)
+    renew_match: bool = False
+    """Nobody chose the rules' match, so re-extraction changes it to the default."""
     max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS
     """The study's limit. The run's own is in `settings`."""
     recipe: Recipe | None = None
@@ -85,7 +69,7 @@ class RunSpec:
     """Its settings and paths are a stranger's, and must never be acted on."""
     probedeck: str = __version__
     created: str = ""
-    extras: Doc = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
     """Keys that the core does not know: a paper's, or a later release's."""
 
     @property
@@ -107,47 +91,33 @@ class RunSpec:
         what = self.kind, self.study, self.template, self.template_text, self.origin
         return *what, self.settings.identity(), self.recipe and self.recipe.identity()
 
-    def to_doc(self) -> Doc:
-        doc = {each.name: getattr(self, each.name) for each in fields(self)}
-        for name in _PARTS:
-            if (part := doc[name]) is not None:
-                doc[name] = part.to_doc() if hasattr(part, "to_doc") else asdict(part)
-        doc |= self.rules.stored()
-        extras, origin = doc.pop("extras"), doc.pop("origin")
-        # Format 1 reads some keys by their presence, and expects these two beside a study.
-        kept = ("data", "caveat") if self.source else ()
-        doc = {k: v for k, v in doc.items() if k in kept or v not in (None, False)}
-        return {**extras, **doc, **(origin.to_doc() if origin else {})}
+    def to_doc(self) -> dict[str, Any]:
+        stored = asdict(self)
+        return {**stored.pop("extras"), **stored}
 
     @classmethod
-    def from_doc(cls, stored: Doc) -> "RunSpec":
-        doc = dict(stored)
-        origin = Origin.take_from(doc)
-        known = _known(cls, doc)
+    def from_doc(cls, stored: dict[str, Any]) -> "RunSpec":
+        """A field that is missing has its default."""
+        known = _known(cls, stored)
+        extras = {name: value for name, value in stored.items() if name not in known}
         for name, kind in _PARTS.items():
-            if (part := known.get(name)) is not None:
-                known[name] = _read(kind, part)
-        beside = {name: doc.pop(name, absent) for name, absent in BESIDE.items()}
-        known["rules"] = replace(known.get("rules", Rules()), **beside)
-        extras = {name: value for name, value in doc.items() if name not in known}
-        return replace(cls(**known), origin=origin, extras=extras)
+            if known.get(name) is not None:
+                known[name] = kind(**_known(kind, known[name]))
+        return cls(**known, extras=extras)
 
 
-_PARTS: dict[str, Any] = {
+_PARTS = {
     "settings": Settings,
     "source": Source,
     "selection": Selection,
     "rules": Rules,
     "recipe": Recipe,
+    "origin": Origin,
 }
 
 
-def _read(kind: Any, doc: Doc) -> Any:
-    return kind.from_doc(doc) if hasattr(kind, "from_doc") else kind(**_known(kind, doc))
-
-
-def _known(kind: Any, doc: Doc) -> Doc:
-    return {name: value for name, value in doc.items() if name in kind.__dataclass_fields__}
+def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
 
 
 def spec_of(run: RunFolder) -> RunSpec:

@@ -95,9 +95,10 @@ class AnswerJob(RunJob):
         cache = self._open_cache(self._cache_name)
         entries = ended_under_lower_limits(cache.folder, identity, settings) | cache.entries
         return {
-            key: hit._replace(response=caveats.from_cache(hit.response, settings))
+            key: hit._replace(response=response)
             for key in backlog.unclaimed_keys()
-            if (hit := entries.get(key)) and caveats.is_sound(hit, backlog.item(key), settings)
+            if (hit := entries.get(key))
+            if (response := caveats.usable(hit, backlog.item(key), settings))
         }
 
     async def _retested(
@@ -238,6 +239,8 @@ class AnswerJob(RunJob):
     def _note(self, response: Response) -> None:
         """From the response, so that a run served from the cache says the same."""
         model = self.state.model
+        if self.settings.sampler:
+            _add_to(model, "sampler", self.settings.sampler)
         if "adapted" in response:
             model.setdefault("adapted", {}).update(response["adapted"])
         for name, way in response.get("via", {}).items():

@@ -100,7 +100,7 @@ class RunJob(Job):
             raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
         self.state = folder.saved_state()
         settings = replace(self.spec.settings, **folder.execution)
-        super().__init__(settings, environment | folder.secrets)
+        super().__init__(settings, environment)
         if shared := self.state.budget_shared:
             # They take turns, so that each knows what the others have spent. Their keys may differ.
             self.places, self.own_process = [Place((f"{NO_DEVICE}:{shared[0]}",))], True

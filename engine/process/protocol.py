@@ -15,6 +15,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.errors import DeviceError, InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.run import Status
 from probedeck.store.store import Store
+from probedeck.store.upgrade import ENGINE_LOCK
 
 VERSION = f"{version.__version__} (protocol 2)"
 SHUTDOWN_SECONDS = 120.0
@@ -103,7 +104,7 @@ def unpack(line: bytes) -> Reply:
 
 
 def lock_path(store: Store) -> Path:
-    return store.path / "engine.lock"
+    return store.path / ENGINE_LOCK
 
 
 def address_path(store: Store) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -133,6 +134,9 @@ def summary(run: RunFolder, state: RunState | None = None) -> Doc:
         described["reader"] = reader
     if run.execution.get("price", spec.settings.price):
         described |= {"spent": state.spent, "budget": state.budget}
-    if spec.origin and spec.role in (*CHECKPOINTS, "probe"):
-        described |= spec.origin.to_doc()
+    if (origin := spec.origin) and origin.role in CHECKPOINTS:
+        evaluated = {"finetune": origin.of, "checkpoint": origin.role, "model": origin.model}
+        described["evaluates"] = evaluated
+    elif origin and origin.role == "probe":
+        described["origin"] = asdict(origin)
     return described

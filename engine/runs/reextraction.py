@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from probedeck.engine.extraction import Extractor
@@ -95,7 +95,8 @@ def _regraded(results: Results, match: str) -> str:
 
 def apply_reextraction(results: Results, plan: Reextraction) -> None:
     if plan.changes or (plan.rules, plan.fixed) != (results.extractor.rules, results.rules_fixed):
-        document = {"time": timestamp(), "probedeck": __version__, **plan.rules.stored()}
+        document: dict[str, object] = {"time": timestamp(), "probedeck": __version__}
+        document["rules"] = asdict(plan.rules)
         changes = [(*row.slot, reading) for row, reading in plan.changes]
         document |= {"fixed": True} if plan.fixed else {}
         append(results, "readings", {**document, "changes": changes})
@@ -195,11 +196,13 @@ def _study_file(results: Results) -> str | None:
 
 
 def _stored_rules(results: Results, fixes: bool = True) -> Rules:
-    """The run's latest rules, with the default match if they name none. A finetune's is exact."""
+    """The run's latest rules, with the default match if none was chosen. A finetune's is exact."""
     stored = [results.folder.description, *results.folder.table("readings").after()]
     latest = [each for each in stored if fixes or "fixed" not in each][-1]
-    default = {} if results.spec.recipe else {"match": Rules.match}
-    return results.own(Rules.from_stored(default | latest))
+    default = (
+        {"match": Rules.match} if latest.get("renew_match") and not results.spec.recipe else {}
+    )
+    return results.own(Rules(**latest["rules"] | default))
 
 
 def _rules_before_fix(results: Results) -> Rules | None:

@@ -17,7 +17,6 @@ from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, TableName
-from probedeck.store.secrets import with_fields_hidden
 
 # What is written first is read last, so that no correction precedes its record.
 _READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
@@ -25,13 +24,13 @@ _READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "reco
 
 def current_rules(folder: RunFolder) -> Rules:
     readings = folder.table("readings").after()
-    return Rules.from_stored(readings[-1]) if readings else spec_of(folder).rules
+    return Rules(**readings[-1]["rules"]) if readings else spec_of(folder).rules
 
 
 def taken_rules(folder: RunFolder) -> Rules:
     """The present rules without any fix that was typed in this run's review."""
     taken = [each for each in folder.table("readings").after() if "fixed" not in each]
-    rules = Rules.from_stored(taken[-1]) if taken else spec_of(folder).rules
+    rules = Rules(**taken[-1]["rules"]) if taken else spec_of(folder).rules
     return replace(rules, scoring=current_rules(folder).scoring)
 
 
@@ -46,12 +45,7 @@ def columns_of(doc: Doc) -> Factors:
 def current_reader(folder: RunFolder) -> Doc | None:
     """The second reader's `model`, and its own `run` and `signature`."""
     opinions = folder.table("opinions").after()
-    return _reader_in(opinions[-1]) if opinions else None
-
-
-def _reader_in(opinions: Doc) -> Doc | None:
-    reader: Doc | None = opinions["reader"]
-    return reader and reader | {"signature": with_fields_hidden(reader["signature"])}
+    return opinions[-1]["reader"] if opinions else None
 
 
 def is_unsettled(reading: Doc) -> bool:
@@ -163,7 +157,7 @@ class Results:
             for doc in records:
                 self._add(Row(doc, self.extractor.rules.match))
         for reading in readings:
-            self.extractor = Extractor(Rules.from_stored(reading))
+            self.extractor = Extractor(Rules(**reading["rules"]))
             self.rules_fixed = "fixed" in reading
             for each in self.rows:
                 each.match = self.extractor.rules.match
@@ -192,7 +186,7 @@ class Results:
 
     def _adopt(self, opinions: Doc) -> None:
         """A run has one second reader, so these replace all earlier opinions."""
-        self.reader = _reader_in(opinions)
+        self.reader = opinions["reader"]
         given = {(item_id, repeat): each for item_id, repeat, each in opinions["answers"]}
         for row in self.rows:
             row.opinion = given.get(row.slot)

@@ -15,7 +15,7 @@ from probedeck.engine.backends.api.billing import (
     most_tokens,
     output_limit,
 )
-from probedeck.engine.backends.api.caveats import is_sound
+from probedeck.engine.backends.api.caveats import usable
 from probedeck.engine.core.keys import (
     baseline_of,
     cache_name,
@@ -82,7 +82,7 @@ def estimate(store: Store, items: list[Item], settings: Settings) -> Estimate | 
     sizes = [
         len((item.prompt + (item.system or "")).encode())
         for key, item in keyed.items()
-        if key not in cached or not is_sound(cached[key], item, settings)
+        if key not in cached or not usable(cached[key], item, settings)
         for _ in (item.options if per_option else [""])
     ]
     tokens = round(sum(sizes) / BYTES_PER_TOKEN) + TOKENS_PER_MESSAGE * len(sizes)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from probedeck.engine.backends.api import providers, retesting
-from probedeck.engine.backends.api.caveats import was_rewritten
 from probedeck.engine.core.backend import Channel, all_answers
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
@@ -13,9 +12,8 @@ from probedeck.engine.runs.finding import with_parts
 from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.spending import cap, current_settings
 from probedeck.errors import InputError, ProbedeckError, warn_user
-from probedeck.store.recent import remember
 from probedeck.store.run import RunFolder, RunState, Status
-from probedeck.store.store import Store
+from probedeck.store.store import Store, remember
 
 
 def start(store: Store, run: RunFolder) -> None:
@@ -74,19 +72,14 @@ def start_all(store: Store, runs: Sequence[RunFolder], budget: float | None = No
 def is_final(run: RunFolder) -> bool:
     """Whether an earlier run can be reused as it is, without any request."""
     state, settings = run.state(), spec_of(run).settings
-    in_doubt = providers.is_users_own(settings) or _has_rewritten_replies(run)
+    in_doubt = providers.is_users_own(settings) or not state.reusable
     return state.completed >= state.items and not in_doubt
-
-
-def _has_rewritten_replies(run: RunFolder) -> bool:
-    records = run.table("records").after() if spec_of(run).settings.provider != "local" else []
-    return any(was_rewritten(record, record["prompt"]) for record in records)
 
 
 def still_stands(run: RunFolder) -> bool:
     """Whether an earlier run may be reused. A user's own server must still answer as it did."""
     state, settings = run.state(), spec_of(run).settings
-    if _has_rewritten_replies(run):
+    if not state.reusable:
         return False
     if not providers.is_users_own(settings) or state.completed < state.items:
         return True  # What is left of a run is tested when it goes on.

@@ -1,26 +1,28 @@
 """Taking in a colleague's bundle, whose runs must work before they are let into the store."""
 
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.analysis.export import record_lines
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.strategies import bias
 from probedeck.engine.analysis.summary import usual_grouping
-from probedeck.engine.core.spec import spec_of
+from probedeck.engine.core.spec import RunSpec, spec_of
 from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
 from probedeck.errors import warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Item
-from probedeck.prompts.study.rules import cue_problem, pattern_problem
+from probedeck.prompts.study.rules import Rules, cue_problem, pattern_problem
 from probedeck.store.bundle import read_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
 
 def unbundle(store: Store, path: Path) -> list[RunFolder]:
-    known, added = experiments(store), read_bundle(store, path, _try_out)
+    known, added = experiments(store), read_bundle(store, path, _marked, _try_out)
     for name in sorted({name for run in added for name in run.experiments} & known.keys()):
         warn_user(
             f"The store already had an experiment @{name}, and the bundle's runs have joined it. "
@@ -29,11 +31,18 @@ def unbundle(store: Store, path: Path) -> list[RunFolder]:
     return added
 
 
+def _marked(description: dict[str, Any]) -> dict[str, Any]:
+    """Its settings and paths are a stranger's, and its tries are no part of this user's."""
+    spec = RunSpec.from_doc(description)
+    return replace(spec, unbundled=True, origin=None if spec.is_try else spec.origin).to_doc()
+
+
 def _try_out(run: RunFolder) -> None:
     spec = spec_of(run)
     for reading in (run.description, *run.table("readings").after()):
-        problems = [pattern_problem(each) for each in reading["rules"]["patterns"]]
-        problems += [cue_problem(each) for own in reading.get("cues", {}).values() for each in own]
+        rules = Rules(**reading["rules"])
+        problems = [pattern_problem(each) for each in rules.patterns]
+        problems += [cue_problem(each) for own in rules.cues.values() for each in own]
         if problem := next(filter(None, problems), None):
             raise ValueError(problem)
     if spec.kind == "run":

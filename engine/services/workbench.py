@@ -204,7 +204,7 @@ class Workbench:
         return replace(self.saved, **load_draft(self.store, self.name))
 
     def keep(self, draft: Draft) -> None:
-        save_draft(self.store, self.name, draft.prompt, draft.changes(self.saved))
+        save_draft(self.store, self.name, draft.changes(self.saved))
 
     def applied(self, draft: Draft) -> tuple[Study, Wording]:
         if (known := self._applied) is None or known[0] != draft:

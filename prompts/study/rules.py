@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from probedeck.prompts.files.limits import MOST_REPEATS
 from probedeck.prompts.files.source import Source
@@ -39,8 +38,6 @@ _KEYS = {
     "cues": dict.fromkeys(CUE_KINDS, list[str]),
     "match": MATCHES,
 }
-BESIDE = {"cues": {}, "scoring": "sum", "match": "exact"}
-"""The fields that are stored beside the others, each with what its absence means."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +55,6 @@ class Rules:
         """Only free text can match loosely, and a sentence to rewrite never does."""
         free = any(item.kind == "text" and "source" not in item.details for item in items)
         return self if free else replace(self, match="exact")
-
-    def to_doc(self) -> dict[str, Any]:
-        """The four fields of store format 1, whose first readers fail on any other."""
-        return {name: value for name, value in asdict(self).items() if name not in BESIDE}
-
-    def stored(self) -> dict[str, Any]:
-        """The keys that hold these rules in a run's description or in a re-extraction."""
-        return {"rules": self.to_doc()} | {name: getattr(self, name) for name in BESIDE}
-
-    @classmethod
-    def from_stored(cls, doc: Mapping[str, Any]) -> "Rules":
-        return cls(**doc["rules"], **{name: doc.get(name, BESIDE[name]) for name in BESIDE})
 
 
 def read_rules(source: Source) -> Rules:

@@ -1,13 +1,12 @@
 """Why a server's numbers may differ from a local run's, and which cached ones were wrong."""
 
-import re
-
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import is_asked_to_think
 from probedeck.engine.core.backend import Doc
-from probedeck.engine.core.options import any_nested
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
+from probedeck.store import upgrade
 from probedeck.store.cache import Cached
 
 SMALLEST_CONTEXT = 500
@@ -15,8 +14,6 @@ SMALLEST_CONTEXT = 500
 FEWEST_TOKENS_PER_WORD = 0.75
 BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
 """Finish reasons by which servers report their own failure, in a reply that looks whole."""
-_MASKED_KEY = re.compile(r"(?<![\w\])])\[key\]")
-"""But not code such as `table[key]`."""
 CAVEATS = {
     "unknown-scores": (
         "This server lists only its likeliest tokens. An option that it leaves out counts at half "
@@ -71,45 +68,15 @@ def has_too_few_tokens(prompt: str, count: int) -> bool:
     return SMALLEST_CONTEXT <= count < FEWEST_TOKENS_PER_WORD * len(prompt.split())
 
 
-def is_sound(cached: Cached, item: Item, settings: Settings) -> bool:
-    return bool(cached.batch) or not is_outdated(cached.response, item, settings)
-
-
-def is_outdated(response: Doc, item: Item, settings: Settings) -> bool:
-    """Whether an earlier release's response shows a wrong value that asking again puts right."""
-    if settings.provider == "local":
-        return False
-    if has_too_few_tokens(item.prompt, response.get("usage", {}).get("input", 0)):
-        return True
-    finish, scores = response.get("finish"), response.get("scores", {})
-    if finish in BROKEN_OFF or was_rewritten(response, item.prompt):
-        return True
-    if not scores:
-        left_no_room = finish == "reasoning" or (finish == "length" and not response["output"])
-        had_room = is_asked_to_think(settings) or "thinking" in response.get("via", {})
-        return left_no_room and not had_room
-    if "via" in response:  # Since then, scores have been asked for in the present way.
-        return False
-    if item.kind != "pair" and any_nested(item.options):
-        return True
-    whole = all(score is not None and option.isascii() for option, score in scores.items())
-    return providers.has_own_defaults(settings) and settings.endpoint != "chat" and not whole
-
-
-def was_rewritten(response: Doc, prompt: str) -> bool:
-    """An earlier release masked the key in replies, even if it was a common word."""
-    written = response.get("output", "") + response.get("thinking", "")
-    return bool(_MASKED_KEY.search(written)) and "[key]" not in prompt
-
-
-def from_cache(response: Doc, settings: Settings) -> Doc:
-    """With a caveat where a paid value may be wrong, though nothing stored would show it."""
-    is_tested = providers.is_users_own(settings)
-    if "via" in response or is_tested or not providers.has_own_defaults(settings):
-        return response
-    applies = {
-        "earlier-top-list": "scores" in response and settings.endpoint == "chat",
-        "earlier-sampling": "output" in response and settings.sampled,
-    }
-    names = [name for name in applies if applies[name]]
-    return response | {"caveats": response.get("caveats", []) + names} if names else response
+def usable(cached: Cached, item: Item, settings: Settings) -> Response | None:
+    """The response to serve, or None if it must be asked for again."""
+    if cached.batch or settings.provider == "local":
+        return cached.response
+    asking = upgrade.Asking(
+        is_chat=settings.endpoint == "chat",
+        samples=settings.sampled,
+        thinks=is_asked_to_think(settings),
+        has_own_defaults=providers.has_own_defaults(settings),
+        is_retested=providers.is_users_own(settings),
+    )
+    return upgrade.cached_response(cached.response, item.to_doc(), asking)

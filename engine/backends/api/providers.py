@@ -18,8 +18,8 @@ from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
-from probedeck.store.recent import recall, retain
-from probedeck.store.secrets import Secrets, hide, origin
+from probedeck.store.recent import recall
+from probedeck.store.secrets import Secrets, hide, keep_secrets, origin
 
 AI21_SHUTDOWN = (
     "AI21 announced the shutdown of its hosted Jamba API for 2026-08-09. "
@@ -147,9 +147,8 @@ def checked(settings: Settings) -> Settings:
             f"query in it. A key belongs in {provider.key_variable}."
         )
     hidden, secrets = hide({"base_url": url.rstrip("/"), "request_fields": settings.request_fields})
-    if secrets:
-        retain("secrets", recall("secrets") | secrets)  # In the user's own folder, for `resume`.
-        os.environ.update(secrets)  # For the worker, since that folder may be read-only.
+    keep_secrets(secrets)
+    os.environ.update(secrets)  # For the worker, since the user's folder may be read-only.
     settings = priced(replace(settings, **hidden))
     if not name:
         raise InputError(f"Name the model, as in {settings.provider}:NAME.")

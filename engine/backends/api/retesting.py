@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from probedeck.engine.backends.api.caveats import was_rewritten
 from probedeck.engine.core.backend import Doc, Request, Responses
 from probedeck.engine.core.keys import request_key, request_of
 from probedeck.engine.core.settings import Settings
@@ -23,7 +22,7 @@ def sample_of(records: Sequence[Doc], settings: Settings) -> tuple[list[Request]
     for record in answered[:: max(1, len(answered) // RETESTED)][:RETESTED]:
         item = Item.from_doc(record)
         # Samples without `via` were drawn with other settings than today's.
-        if not was_rewritten(record, item.prompt) and ("via" in record or not settings.sampled):
+        if "via" in record or not settings.sampled:
             key = request_key(item, record["repeat"], settings)
             requests[key], known[key] = request_of(item, key), record
     return list(requests.values()), known
