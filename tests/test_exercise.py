@@ -5,7 +5,7 @@ import torch
 
 from pretended import pretended_gpus
 from probedeck.engine.backends.local.selftest import checks
-from probedeck.engine.backends.local.selftest.random_models import save_random
+from probedeck.engine.backends.local.selftest.checks import save_random
 from probedeck.engine.core.outcome import NOT_RUN, attempt
 
 

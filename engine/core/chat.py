@@ -1,20 +1,15 @@
-"""A chat template with a run's settings: where the answer goes, and whether the model thinks."""
+"""A chat template with a run's settings: where the answer goes, and whether the model thinks.
+
+Both are learnt by rendering short conversations with the template."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from probedeck.engine.core.options import shared_length
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.thinking import marks_in
-from probedeck.engine.core.turns import (
-    USER,
-    Block,
-    Messages,
-    Render,
-    around_reply,
-    beyond,
-    find_block,
-    header_of,
-)
+from probedeck.engine.core.thinking import TAG, Marks, marks_in
 from probedeck.errors import InputError
 
 SWITCHES = ("enable_thinking", "thinking")
@@ -23,7 +18,22 @@ TRIAL_QUESTION, TRIAL_TOKENS = "Ann is taller than Bob, and Bob than Cy. Who is 
 """What a model is asked, and how much it writes, where only it can show whether it thinks."""
 _ON = dict.fromkeys(SWITCHES, True)
 _OFF = dict.fromkeys(SWITCHES, False) | {"thinking_budget": 0}
-_SYSTEM = "Zqsystem"
+Messages = list[dict[str, Any]]
+Variables = dict[str, Any]
+Render = Callable[[Messages, bool, Variables], str]
+"""From messages, whether to add the prompt for a reply, and the template's variables."""
+_SYSTEM, _USER, _THOUGHT, _REPLY = "Zqsystem", "Zquser", "Zqthought", "Zqreply"
+_THOUGHTFUL_REPLIES: Messages = [
+    {"content": _REPLY, **dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)},
+    {"content": [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _REPLY}]},
+    {
+        "content": {
+            "blocks": [{"type": "thoughts", "text": _THOUGHT}, {"type": "response", "text": _REPLY}]
+        }
+    },
+]
+"""The ways in which templates are handed a reply with its thinking."""
+_PIECE = re.compile(f"{TAG.pattern}|.", re.S)
 
 
 def messages(prompt: str, system: str | None = None) -> Messages:
@@ -34,6 +44,80 @@ def messages(prompt: str, system: str | None = None) -> Messages:
 def option_gap(prompt: str) -> str:
     """What stands between a prompt and an option where no chat template says."""
     return "" if not prompt or prompt.endswith(" ") else " "
+
+
+def _header_of(text: str) -> str:
+    """From the user's words on, since some templates word the system's turn by what follows."""
+    return text.rpartition(_USER)[2]
+
+
+def _beyond(text: str, other: str) -> str:
+    """The rest of `text`, from where it parts from `other`. No tag is cut in two."""
+    pieces = _PIECE.findall(text)
+    return "".join(pieces[shared_length([pieces, _PIECE.findall(other)]) :])
+
+
+def _around_reply(render: Render, variables: Variables, **reply: Any) -> tuple[str | None, str]:
+    """What stands before a finished reply and after it. Some templates render none."""
+    turns = [*messages(_USER), {"role": "assistant", "content": _REPLY} | reply]
+    with suppress(InputError):
+        before, found, after = _header_of(render(turns, False, variables)).partition(_REPLY)
+        if found:
+            return before, after
+    return None, ""
+
+
+class _Block(NamedTuple):
+    """A block of thinking. The header, thought and answer are `start`, any text, and `finish`."""
+
+    start: str
+    finish: str
+
+    @classmethod
+    def of(cls, marks: Marks, header: str) -> "_Block":
+        """Where only the marks are known, each gets its own line, as most models write them."""
+        before = header.partition(marks.open)[0]
+        return cls(f"{before}{marks.open}\n", f"\n{marks.end}{marks.close}\n\n")
+
+    def is_closed_in(self, header: str) -> bool:
+        tag = TAG.search(self.finish)
+        return (tag[0] if tag else self.finish) in _beyond(header, self.start)
+
+    def is_open_in(self, header: str) -> bool:
+        return header.startswith(self.start.rstrip()) and not self.is_closed_in(header)
+
+    def marks(self, header: str, lead: str) -> Marks:
+        """As a model writes them after `header`. `lead` stands before a reply without a thought."""
+        opening = _beyond(self.start, header).strip() or _last_tag(self.start)
+        finish, lead = self.finish.strip(), lead.strip()
+        close = lead if lead and finish.endswith(lead) else finish
+        return Marks(opening, close, finish.removesuffix(close))
+
+
+def _find_block(template: str, render: Render, on: Variables, off: Variables) -> _Block | None:
+    """From the best evidence that the template gives, with its thinking switched on and off."""
+    question = messages(_USER)
+    prompt = render(question, True, on)
+    header, quiet = _header_of(prompt), _header_of(render(question, True, off))
+    plain, after = _around_reply(render, on)
+    for reply in _THOUGHTFUL_REPLIES:
+        start, found, finish = (_around_reply(render, on, **reply)[0] or "").partition(_THOUGHT)
+        # A template that does not know a reply's parts prints them as they are, with their types.
+        is_known = found and finish.strip() and "type" not in start + finish
+        if is_known and not start == header == plain:
+            return _Block(start, finish)
+    if quiet.startswith(header) and (close := _last_tag(quiet.removeprefix(header))):
+        start, _, rest = quiet.rpartition(close)  # The switch writes an empty block.
+        return _Block(start, close + rest)
+    for marks in map(Marks.of_tag, TAG.findall(header + (plain or ""))):
+        if marks.close in template and marks.close not in after:  # Not the tag around a turn.
+            return _Block.of(marks, header)
+    named = marks_in(prompt + (plain or ""))
+    return _Block.of(named, header) if named else None
+
+
+def _last_tag(text: str) -> str:
+    return "".join(TAG.findall(text)[-1:])
 
 
 class ChatFormat:
@@ -56,14 +140,14 @@ class ChatFormat:
         on, off = self._probe(_ON), self._probe(_OFF)
         wanted = self._set_switches(settings, has_switch=on != off)
         prompt = self._probe()
-        self._header = self._ending = header = header_of(prompt)
-        before, self.after_reply = around_reply(render, self._variables)
+        self._header = self._ending = header = _header_of(prompt)
+        before, self.after_reply = _around_reply(render, self._variables)
         self.lead = before.removeprefix(header) if before and before.startswith(header) else ""
         """What the template writes between the prompt and a reply, such as Mistral's space."""
-        block = shown = find_block(template, render, self._variables | _ON, self._variables | _OFF)
+        block = shown = _find_block(template, render, self._variables | _ON, self._variables | _OFF)
         if not shown and (mentioned := marks_in(template + vocabulary)):
-            block = Block.of(mentioned, header)
-        self.marks = block and block.marks(header_of(on), self.lead)
+            block = _Block.of(mentioned, header)
+        self.marks = block and block.marks(_header_of(on), self.lead)
         self.opened = bool(block and block.is_open_in(header))
         """Whether the prompt ends inside a block of thinking."""
         closed = bool(block and block.is_closed_in(header))
@@ -84,11 +168,11 @@ class ChatFormat:
         if block and self.thinks and wanted is False:
             self._skip_thinking(block)
         elif before and closed and not before.startswith(header):
-            rest = beyond(before, header)  # A finished reply leaves the empty block out.
+            rest = _beyond(before, header)  # A finished reply leaves the empty block out.
             self.lead = "" if header.rstrip().endswith(rest.rstrip()) else rest
         elif before and wanted is False:
             self._refuse_unclosed(before, settings.model)
-        self.changes_prompt = self.prompt(USER) != render(messages(USER), True, {})
+        self.changes_prompt = self.prompt(_USER) != render(messages(_USER), True, {})
 
     def _set_switches(self, settings: Settings, has_switch: bool) -> bool | None:
         """Returns whether thinking is wanted, or None if that is left to the template."""
@@ -106,13 +190,13 @@ class ChatFormat:
         """A new reply begins as a finished one does, and then with something more."""
         if not self._header.startswith(before) or not (more := self._header[len(before) :].strip()):
             return
-        if before != header_of(self._render(messages(USER), False, self._variables)):
+        if before != _header_of(self._render(messages(_USER), False, self._variables)):
             raise InputError(
                 f"The chat template of {model} begins a reply with {more!r}, and does not show "
                 "where the answer follows. Use --mode generate without --thinking off."
             )
 
-    def _skip_thinking(self, block: Block) -> None:
+    def _skip_thinking(self, block: _Block) -> None:
         """End the prompt as the template begins a plain reply, or else with an empty block."""
         whole = self._header + self.lead
         if not self.lead.strip():
@@ -126,8 +210,8 @@ class ChatFormat:
             self._check(system)
             self._harmless.add(system)
         rendered = self._render(messages(text, system), True, self._variables)
-        cut = len(beyond(self._header, self._ending))
-        return rendered[: len(rendered) - cut] + beyond(self._ending, self._header)
+        cut = len(_beyond(self._header, self._ending))
+        return rendered[: len(rendered) - cut] + _beyond(self._ending, self._header)
 
     def _check(self, system: str) -> None:
         plain = self._probe(system=_SYSTEM)
@@ -136,17 +220,17 @@ class ChatFormat:
                 "The model's chat template leaves system prompts out. Move it into the "
                 "prompt, or use --chat off."
             )
-        if self.marks and header_of(self._probe(system=system)) != header_of(plain):
+        if self.marks and _header_of(self._probe(system=system)) != _header_of(plain):
             raise InputError(
                 "The system prompt switches the chat template's thinking on or off. Take its "
                 "switch, such as /think or /no_think, out and use --thinking."
             )
 
-    def _probe(self, variables: dict[str, Any] | None = None, system: str | None = None) -> str:
-        return self._render(messages(USER, system), True, self._variables | (variables or {}))
+    def _probe(self, variables: Variables | None = None, system: str | None = None) -> str:
+        return self._render(messages(_USER, system), True, self._variables | (variables or {}))
 
 
-def _variables(template: str, settings: Settings) -> dict[str, Any]:
+def _variables(template: str, settings: Settings) -> Variables:
     variables = dict(settings.template_args or {})
     if settings.reasoning_effort:
         variables["reasoning_effort"] = settings.reasoning_effort

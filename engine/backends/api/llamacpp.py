@@ -18,9 +18,14 @@ from probedeck.engine.backends.api.logprobs import Steps
 from probedeck.engine.backends.api.replies import Reply
 from probedeck.engine.backends.api.transport import Fault, Unanswerable
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS, ChatFormat, option_gap
+from probedeck.engine.core.chat import (
+    TRIAL_QUESTION,
+    TRIAL_TOKENS,
+    ChatFormat,
+    Messages,
+    option_gap,
+)
 from probedeck.engine.core.options import shared_length
-from probedeck.engine.core.turns import Messages
 from probedeck.errors import InputError
 
 OVERWHELMING_BIAS = 1000

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import tokenizers
 import torch
 import transformers
 
 from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.inference.decoding import tie_margin
 from probedeck.engine.backends.local.model import hardware, precision
-from probedeck.engine.backends.local.selftest.random_models import VOCABULARY, save_random
 from probedeck.engine.core.backend import Channel, Doc, Request
 from probedeck.engine.core.outcome import NOT_RUN, Outcome, attempt, require, score_gap
 from probedeck.engine.core.settings import Settings
@@ -31,6 +31,43 @@ from probedeck.version import __version__
 COMPARED = 24
 """How many items are also run on the CPU, one at a time."""
 QUANTIZED_MARGINS = {"8bit": 1.0, "4bit": 4.0}
+VOCABULARY = 4096
+"""After the special tokens, the words are numbers, each the same as its token's id."""
+_SPECIAL = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+
+
+def save_random(folder: Path, family: str, width: int, layers: int) -> None:
+    """A model that needs no network. `family` is llama or t5."""
+    words = [*_SPECIAL.values(), *map(str, range(len(_SPECIAL), VOCABULARY))]
+    vocabulary = {word: token for token, word in enumerate(words)}
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, _SPECIAL["unk_token"]))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core, **_SPECIAL).save_pretrained(folder)
+    heads = max(4, width // 64)
+    common = {"vocab_size": VOCABULARY, "pad_token_id": 0, "eos_token_id": 1}
+    torch.manual_seed(0)
+    if family == "t5":
+        config = transformers.T5Config(
+            d_model=width,
+            d_ff=3 * width,
+            num_layers=layers,
+            num_heads=heads,
+            decoder_start_token_id=0,
+            **common,
+        )
+        model = transformers.T5ForConditionalGeneration(config)
+    else:
+        config = transformers.LlamaConfig(
+            hidden_size=width,
+            intermediate_size=3 * width,
+            num_hidden_layers=layers,
+            num_attention_heads=heads,
+            num_key_value_heads=heads // 2,
+            initializer_range=width**-0.5,  # So that a wrong mask moves the scores far.
+            **common,
+        )
+        model = transformers.LlamaForCausalLM(config)
+    model.save_pretrained(folder)
 
 
 class Loaded:

@@ -4,8 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from probedeck.engine.core.chat import messages
-from probedeck.engine.core.turns import Messages
+from probedeck.engine.core.chat import Messages, messages
 from probedeck.errors import InputError
 
 PINNED_DATE = "2024-07-26"
