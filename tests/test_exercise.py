@@ -6,7 +6,7 @@ import torch
 from pretended import pretended_gpus
 from probedeck.engine.backends.local.selftest import checks
 from probedeck.engine.backends.local.selftest.checks import save_random
-from probedeck.engine.core.outcome import NOT_RUN, attempt
+from probedeck.engine.backends.local.selftest.outcome import NOT_RUN, attempt
 
 
 @pytest.mark.slow

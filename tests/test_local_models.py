@@ -5,11 +5,10 @@ import pytest
 import torch
 import transformers as hf
 
-from probedeck.engine.backends.local.fast import continuous, pages
+from probedeck.engine.backends.local.fast import continuous, kernels, pages
 from probedeck.engine.backends.local.fast.paths import choose_path
 from probedeck.engine.backends.local.inference import plain
 from probedeck.engine.backends.local.inference.plain import PlainPath
-from probedeck.engine.backends.local.model import kernels
 from probedeck.engine.core.backend import Request
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection

@@ -12,13 +12,13 @@ from probedeck.engine.backends.local.fast import (
     attention,
     bf16_products,
     continuous,
+    kernels,
     pages,
     statepath,
     triepath,
 )
 from probedeck.engine.backends.local.inference import sampling
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
-from probedeck.engine.backends.local.model import kernels
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.settings import Settings

@@ -9,7 +9,7 @@ from probedeck.console.cli.output import (
     show_table,
 )
 from probedeck.engine.analysis.render.table import Table, column
-from probedeck.engine.core.outcome import NOT_RUN
+from probedeck.engine.backends.local.selftest.outcome import NOT_RUN
 from probedeck.engine.process.client import Engine
 from probedeck.engine.services.doctor import Check, examine
 from probedeck.engine.services.exercise import exercise

@@ -9,7 +9,13 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from probedeck.engine.backends.devices import devices
-from probedeck.engine.core.outcome import NOT_RUN, Outcome, attempt, require, score_gap
+from probedeck.engine.backends.local.selftest.outcome import (
+    NOT_RUN,
+    Outcome,
+    attempt,
+    require,
+    score_gap,
+)
 from probedeck.engine.core.places import parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol

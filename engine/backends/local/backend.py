@@ -10,8 +10,7 @@ import transformers
 
 from probedeck.engine.backends.local.fast.bf16_products import NOT_ROUGH, ROUGH, RoughScorer
 from probedeck.engine.backends.local.fast.paths import choose_path
-from probedeck.engine.backends.local.fast.running import Runner, Scorer, Writer
-from probedeck.engine.backends.local.inference import batching, responses
+from probedeck.engine.backends.local.inference import responses, scoring
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing
 from probedeck.engine.backends.local.inference.inspection import insight, tokenization
 from probedeck.engine.backends.local.inference.passages import PassageScorer
@@ -35,6 +34,7 @@ from probedeck.engine.backends.local.preflight import (
     facts,
     lost_text,
 )
+from probedeck.engine.backends.local.running import Runner, Scorer, Writer
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import Channel, Doc, Request, Responses
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
@@ -59,13 +59,13 @@ class LocalBackend:
         self._passages: PassageScorer | None = None
         self._rough: RoughScorer | None = None
         self._trials: dict[str, str] = {}
-        self._size: batching.BatchSize
+        self._size: scoring.BatchSize
         """Kept for the later shares of the same run."""
         self._paused: tuple[Writing | None, list[Generation]] = None, []
         """The replies of a run that was stopped in mid-sentence, perhaps only for a try."""
 
     def identify(self, settings: Settings) -> Doc:
-        self._size = batching.BatchSize(settings.batch_size)
+        self._size = scoring.BatchSize(settings.batch_size)
         device = pick_device(settings.device)
         name = settings.model, resolve_revision(settings.model, settings.revision)
         if name != self._identified or self.checkpoint.adapter:  # Its base may have changed.
@@ -193,7 +193,7 @@ class LocalBackend:
         long = [each for each in requests if limit and _most_tokens(each) > limit]
         encode = partial(self.encoder.encode, scoring=settings.mode == "score")
         refused: Responses = {}
-        for part in batching.windows(long, self.path.largest_window):
+        for part in scoring.windows(long, self.path.largest_window):
             refused |= self._refusals(encode(part))
         if refused:
             self.channel.warn(
@@ -203,8 +203,8 @@ class LocalBackend:
             yield refused
         runnable = [each for each in requests if each.key not in refused]
         runner = self._runner(settings, len(runnable))
-        for encoded in batching.one_ahead(
-            encode, batching.windows(runnable, self.path.largest_window)
+        for encoded in scoring.one_ahead(
+            encode, scoring.windows(runnable, self.path.largest_window)
         ):
             if refused := self._refusals(encoded):
                 yield refused
@@ -288,7 +288,7 @@ class LocalBackend:
                 path, batch, size, self.channel.stop.is_set
             )
         rough = self._rough if settings.products else None
-        found = rough.score(batch, size) if rough else batching.score(path, batch, size)
+        found = rough.score(batch, size) if rough else scoring.score(path, batch, size)
         scored = zip(batch, found, strict=True)
         return {each.request.key: self._response(each, scores) for each, scores in scored}
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from probedeck.engine.backends.local.fast.kernels import rough_products
 from probedeck.engine.backends.local.fast.triepath import TriePath
-from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.inference.plain import PlainPath, TokenScores
-from probedeck.engine.backends.local.model.kernels import rough_products
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.options import nested
 
@@ -36,9 +36,9 @@ class RoughScorer:
     def score(self, batch: list[Encoded], size: int) -> list[TokenScores]:
         self.path.expect(batch)
         with self._rounding():
-            found = batching.score(self.path, batch, size)
+            found = scoring.score(self.path, batch, size)
         if close := [n for n, each in enumerate(batch) if _is_close(each, found[n])]:
-            again = batching.score(self._exact, [batch[n] for n in close], size)
+            again = scoring.score(self._exact, [batch[n] for n in close], size)
             for n, scores in zip(close, again, strict=True):
                 found[n] = scores
         return found

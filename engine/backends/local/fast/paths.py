@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from probedeck.engine.backends.local.fast.kernels import speed_up
 from probedeck.engine.backends.local.fast.packed import Unsupported
 from probedeck.engine.backends.local.fast.statepath import STEP, StatePath
 from probedeck.engine.backends.local.fast.triepath import TriePath
@@ -24,7 +25,6 @@ from probedeck.engine.backends.local.inference.plain import (
     pad,
 )
 from probedeck.engine.backends.local.model.hardware import is_out_of_memory
-from probedeck.engine.backends.local.model.kernels import speed_up
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request
 

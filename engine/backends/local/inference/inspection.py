@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.inference.plain import decoder_start
 from probedeck.engine.backends.local.inference.responses import pieces, written
 from probedeck.engine.backends.local.tokens.encoding import Encoder
@@ -63,7 +63,7 @@ def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
                 for option, ids, scores in zip(
                     request.options,
                     scored.continuations,
-                    batching.score(path, [scored], 32)[0],
+                    scoring.score(path, [scored], 32)[0],
                     strict=True,
                 )
             ]

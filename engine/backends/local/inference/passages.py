@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.inference.plain import (
     PlainPath,
     TokenScores,
@@ -90,7 +90,7 @@ class PassageScorer:
             return {each.request.key: _response(path, each, own[0]) for each, own in scored}
         windows = [list(self._windows(each)) for each in batch]
         parts, found = [part for own in windows for part in own], dict[int, TokenScores]()
-        together = [parts] if 0 < len(parts) <= len(batch) else batching.plan(path, parts, size, 0)
+        together = [parts] if 0 < len(parts) <= len(batch) else scoring.plan(path, parts, size, 0)
         for some in together:
             if found and stopped():
                 return {}

@@ -23,8 +23,14 @@ import transformers
 from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.inference.decoding import tie_margin
 from probedeck.engine.backends.local.model import hardware, precision
+from probedeck.engine.backends.local.selftest.outcome import (
+    NOT_RUN,
+    Outcome,
+    attempt,
+    require,
+    score_gap,
+)
 from probedeck.engine.core.backend import Channel, Doc, Request
-from probedeck.engine.core.outcome import NOT_RUN, Outcome, attempt, require, score_gap
 from probedeck.engine.core.settings import Settings
 from probedeck.version import __version__
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint
 from probedeck.engine.backends.local.model.hardware import is_out_of_memory, release_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoder
@@ -33,7 +33,7 @@ class LiveBackend(LocalBackend):
         self.checkpoint, self._model, self._identity = checkpoint, model, identity
 
     def identify(self, settings: Settings) -> Doc:
-        self._size = batching.BatchSize(settings.batch_size)
+        self._size = scoring.BatchSize(settings.batch_size)
         self.encoder, self._passages = Encoder(self.checkpoint, settings), None
         about = {"kind": self.checkpoint.kind, "chat_template": self.encoder.chat}
         return self._identity | about | {"name": settings.model}

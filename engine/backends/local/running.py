@@ -5,7 +5,7 @@ from typing import Any
 
 from probedeck.engine.backends.local.fast.continuous import Decoder
 from probedeck.engine.backends.local.fast.triepath import TriePath
-from probedeck.engine.backends.local.inference import batching
+from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing
 from probedeck.engine.backends.local.inference.plain import PlainPath
 from probedeck.engine.backends.local.tokens.encoding import Encoded
@@ -16,7 +16,7 @@ REFILL = 8
 
 
 class Runner:
-    def __init__(self, path: PlainPath, size: batching.BatchSize) -> None:
+    def __init__(self, path: PlainPath, size: scoring.BatchSize) -> None:
         self._path, self._size = path, size
         self._batches: list[list[Encoded]] = []
         """The last goes first."""
@@ -58,13 +58,13 @@ class Runner:
 
 class Scorer(Runner):
     def __init__(
-        self, path: PlainPath, size: batching.BatchSize, score: Callable[[list[Encoded]], Responses]
+        self, path: PlainPath, size: scoring.BatchSize, score: Callable[[list[Encoded]], Responses]
     ) -> None:
         super().__init__(path, size)
         self._score = score
 
     def _plan(self, items: list[Encoded]) -> list[list[Encoded]]:
-        return batching.plan(self._path, items, self._size.now, 0)
+        return scoring.plan(self._path, items, self._size.now, 0)
 
     def _do(self, batch: list[Encoded]) -> Responses:
         answered = self._score(batch)
@@ -76,7 +76,7 @@ class Writer(Runner):
     def __init__(
         self,
         path: PlainPath,
-        size: batching.BatchSize,
+        size: scoring.BatchSize,
         respond: Callable[[Encoded, Any], Doc],
         writing: Writing,
         items: int,
@@ -115,7 +115,7 @@ class Writer(Runner):
         fresh = [each for each in items if each.request.key not in self._begun]
         # One at a time, since all that they have written must be read again.
         begun = [[each] for each in items if each.request.key in self._begun]
-        return batching.plan(self._path, fresh, self._size.now, self.writing.limit) + begun
+        return scoring.plan(self._path, fresh, self._size.now, self.writing.limit) + begun
 
     def _do(self, batch: list[Encoded]) -> Responses:
         path = self._path
