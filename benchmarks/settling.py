@@ -9,7 +9,7 @@ import sys
 
 from xopen import xopen
 
-from probedeck.engine.core.settling import is_settled
+from probedeck.engine.backends.local.inference.decoding import is_settled
 from probedeck.engine.extraction import Extractor
 from probedeck.prompts.item import Item
 

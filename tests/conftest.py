@@ -87,10 +87,10 @@ def john_study(tmp_path):
 @pytest.fixture
 def short_prefixes_count(monkeypatch):
     """So that prompts of a few dozen tokens meet every kind of sharing."""
-    from probedeck.engine.backends.local.fast import continuous, trie
+    from probedeck.engine.backends.local.fast import continuous, treeattention
 
     for name, value in {"SHORTEST_TRUNK": 4, "LONG_RUN": 20, "WORTH_A_TRUNK": 40}.items():
-        monkeypatch.setattr(trie, name, value)
-    monkeypatch.setattr(trie, "WIDEST_SEGMENT", 48)
+        monkeypatch.setattr(treeattention, name, value)
+    monkeypatch.setattr(treeattention, "WIDEST_SEGMENT", 48)
     monkeypatch.setattr(continuous, "SHORTEST_STEM", 16)
     monkeypatch.setattr(continuous, "WORTH_A_STEM", 16)

@@ -136,20 +136,20 @@ def test_a_seq2seq_model_learns_a_target_where_a_run_scores_it(store, tmp_path):
     assert found["scores"]["Casey"] > -0.5
 
 
-def test_a_lesson_goes_on_from_the_prompt_that_writing_gets(tmp_path):
+def test_an_example_goes_on_from_the_prompt_that_writing_gets(tmp_path):
     opens = "{{ '<mask>' if m.role == 'assistant' }}{{ m.content }}"
     chat = "{% for m in messages %}[{{ m.role }}]" + opens + "</s>{% endfor %}"
     words = tokenizer(chat=chat + "{{ '[assistant]' if add_generation_prompt }}")
     model, example = save_model(tmp_path / "m", words=words), {"input": "Who ", "target": "to"}
 
-    def lesson(**settings):
+    def encoded(**settings):
         encoder = Local(model, mode="score", fast=False, **settings).backend.encoder
-        return examples.lessons_of(encoder, [example])[0]
+        return examples.encode_examples(encoder, [example])[0]
 
-    templated = lesson()
+    templated = encoded()
     assert words.decode(templated.prompt) == "[user]Who </s>[assistant]" and templated.as_asked
     assert words.decode(templated.reply) == "<mask>to</s>"
-    assert "Remove any space" in examples._run_together([lesson(chat="off")])
+    assert "Remove any space" in examples._run_together([encoded(chat="off")])
 
 
 def test_a_run_is_told_how_it_departs_from_its_models_training(store, tmp_path):

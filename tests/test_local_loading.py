@@ -271,11 +271,11 @@ def test_the_batch_grows_back_after_memory_ran_out_once(llama):
     local, sizes = Local(llama, mode="score", fast=False, batch_size=16), []
     score = local.backend.path.score
 
-    def failing_once(batch):
+    def failing_once(batch, pick):
         sizes.append(len(batch))
         if len(sizes) == 1:
             raise torch.OutOfMemoryError
-        return score(batch)
+        return score(batch, pick)
 
     local.backend.path.score = failing_once
     local.ask([f"{n} came" for n in range(180)])

@@ -80,12 +80,12 @@ def assert_matches_the_loop(local, requests, tolerance):
 def test_real_models_match_a_plain_loop(name, path):
     local = Local(name)
     assert local.backend.path.name == path
-    assert local.backend.checkpoint.count_parameters() == local.backend.path.model.num_parameters()
+    assert local.facts["parameters"] == local.backend.path.model.num_parameters()
     assert_matches_the_loop(local, REQUESTS[:4], 1e-3)
 
 
 def use_kernel(monkeypatch, kernel):
-    if kernel not in kernels.matrix_throughputs(rows=1, repeats=1):
+    if kernel == "onednn" and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("this build of torch lacks oneDNN's operators")
     monkeypatch.setattr(kernels, "_onednn_is_faster", lambda: kernel == "onednn")
 

@@ -7,22 +7,23 @@ import pytest
 import torch
 
 from families import save_family
-from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.fast import (
     attention,
-    bf16_products,
     continuous,
-    kernels,
     pages,
     statepath,
     triepath,
 )
 from probedeck.engine.backends.local.inference import sampling
-from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
+from probedeck.engine.backends.local.inference.decoding import (
+    Chooser,
+    Generation,
+    Writing,
+    is_settled,
+)
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.settling import is_settled
 from tiny import Local
 
 WORDS = ["Avery", "Casey", "told", "to", "come", "Who", "was", "by"]
@@ -137,35 +138,6 @@ def test_an_edit_costs_only_the_tokens_that_it_changed(tiny_gpt):
     assert sum(counts) - first <= 2 * len(prompts)
 
 
-def test_rough_products_leave_near_ties_to_fp32(tiny_gpt, monkeypatch):
-    if "onednn" not in kernels.matrix_throughputs(1, 1, torch.bfloat16):
-        pytest.skip("oneDNN has no bf16 on this processor")
-    monkeypatch.setattr(kernels, "_bf16_is_faster", lambda: True)
-    monkeypatch.setattr(bf16_products, "MARGIN", 2.0)
-    prompts, options = [f"{a} {b}" for a in WORDS for b in WORDS[:3]], ["Casey", "Avery"]
-    exact = Local(tiny_gpt, mode="score").ask(prompts, options)
-    local = Local(tiny_gpt, mode="score", products="bf16")
-    assert "rough" in local.warnings[0]
-    errors = {True: [], False: []}
-    for found, expected in zip(local.ask(prompts, options), exact, strict=True):
-        (a, b), own = expected["scores"].values(), found["scores"]
-        assert (own["Casey"] > own["Avery"]) == (a > b)
-        errors[abs(a - b) < 1.5].append(abs(own["Casey"] - a))
-    assert max(errors[True]) < 1e-4 < max(errors[False]) < 0.5
-    after = local.ask(prompts, options, products=None)
-    assert [r["scores"] for r in after] == [pytest.approx(r["scores"], abs=1e-4) for r in exact]
-
-
-def test_rough_scores_are_named_without_loading_and_redone_under_any_rule(tiny_gpt):
-    events = []
-    LocalBackend(Channel(events.append)).identify(Settings(tiny_gpt, "score", products="bf16"))
-    assert {"event": "facts", "facts": {"products": "bf16"}} in events
-    item = Encoded(Request("", "", ["a", "bcde"]), "", [1], [[5], [6, 7]])
-    # Close by the sum, by the token, by the character, and by none.
-    for other, close in ((-2.1, True), (-4.1, True), (-8.1, True), (-6.0, False)):
-        assert bf16_products._is_close(item, [[-2.0], [other / 2] * 2]) == close
-
-
 def test_the_cache_gives_way_before_the_batch_does(tiny_gpt, monkeypatch):
     local = Local(tiny_gpt, mode="score")
     requests, cache = next(edits(0, 1)), local.backend.path.cache
@@ -259,9 +231,9 @@ def test_picking_by_blocks_is_the_argmax_and_the_softmax(size):
 
 
 def test_a_stored_seed_keeps_its_draws(tiny_gpt):
-    settings, draws = Settings("m", temperature=0.7, max_new_tokens=9), [373, 205, 372, 74, 247]
+    draws = [373, 205, 372, 74, 247]
     path = Local(tiny_gpt).backend.path
-    chooser = Chooser(path.model, path.tokenizer, Writing.of(settings))
+    chooser = Chooser(path.model, path.tokenizer, Writing(9, temperature=0.7))
     reply = Generation(Encoded(Request("", "", [], seed=123456), "", [1]))
     for _ in draws:
         chooser.choose([reply], torch.arange(600.0).sin()[None])

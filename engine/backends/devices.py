@@ -6,7 +6,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 BYTES_TO_TRAIN = 16
 """For each weight that trains: itself in fp32, its gradient, and Adam's two moments."""
@@ -18,8 +18,19 @@ def gibibytes(size: int) -> str:
     return f"{size / 2**30:.1f} GiB"
 
 
+class ModelSize(TypedDict):
+    kind: str
+    parameters: int
+    quantizable: int
+    lora_width: int
+    """The weights that an adapter has for each unit of its rank."""
+    method: str | None
+    bits: int | None
+    """How the checkpoint is quantised already."""
+
+
 def weight_bytes(weighed: Mapping[str, Any], itemsize: int, bits: int | None) -> int:
-    """For what `Checkpoint.weigh` counted. Packed weights need about half a bit for scales."""
+    """Packed weights need about half a bit for scales."""
     packed = weighed["quantizable"] if bits else 0
     return int((weighed["parameters"] - packed) * itemsize + packed * ((bits or 0) + 0.5) / 8)
 

@@ -99,9 +99,7 @@ class Worker:
         local.load(settings)
         if op == "inspect":
             return local.inspect(requests, settings)
-        from probedeck.engine.backends.local.streaming import stream
-
-        return stream(local, requests[0], settings)
+        return local.stream(requests[0], settings)
 
     def _train(self, task: Task) -> bool:
         if not os.path.isdir(task.folder):

@@ -81,7 +81,7 @@ def forecast(store: Store, plans: Sequence[Plan]) -> Forecast:
 def _weigh(store: Store, needs: list[Need]) -> None:
     """One revision stands for a model's size, since each takes a process of its own to read."""
     # Here, since the hub's library would add a quarter to every command's start.
-    from probedeck.engine.backends.downloads import bytes_to_download
+    from probedeck.engine.backends.local.model.sources import bytes_to_download
 
     def weigh(settings: Settings) -> Doc:
         bare = Settings(settings.model, device="cpu", revision=settings.revision)

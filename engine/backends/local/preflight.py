@@ -4,17 +4,15 @@ import re
 from unicodedata import east_asian_width
 
 from probedeck.engine.backends.local.inference.passages import LINE_BREAK
-from probedeck.engine.backends.local.model.checkpoint import Checkpoint
-from probedeck.engine.backends.local.model.sources import training_of
-from probedeck.engine.backends.local.model.traits import alone_past
+from probedeck.engine.backends.local.inference.plain import alone_past
+from probedeck.engine.backends.local.model.sources import TrainedAs, training_of
 from probedeck.engine.backends.local.tokens.encoding import Encoder
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import messages
 from probedeck.engine.core.options import nested
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.thinking import marks_in
 
-OF_ADAPTERS = ("base", "quantize")
 _DEPARTURES = {
     "base": "on other weights than its base model has now. Put those back",
     "quantize": "with --quantize {}. Run it so",
@@ -23,31 +21,29 @@ _DEPARTURES = {
 }
 
 
-def manner(checkpoint: Checkpoint, encoder: Encoder, request: Request, settings: Settings) -> Doc:
-    """What a finetuned model must meet again to give the results of its finetune."""
-    found = {"base": checkpoint.base[1], "quantize": settings.quantize or "left out"}
+def way_of_running(encoder: Encoder, request: Request) -> TrainedAs:
+    found: TrainedAs = {"base": encoder.checkpoint.base_revision}
+    found["quantize"] = encoder.settings.quantize or "left out"
     if request.kind not in ("pair", "passage"):
         found["chat"] = "on" if encoder.chat else "off"
         found["thinking"] = "on" if encoder.thinking and encoder.thinking.budget else "off"
     return found
 
 
-def departures(
-    checkpoint: Checkpoint, encoder: Encoder, request: Request, settings: Settings
-) -> list[str]:
+def departures(encoder: Encoder, request: Request) -> list[str]:
     """Warnings of the ways in which this run differs from the model's training."""
-    trained = training_of(checkpoint.name)
+    trained = training_of(encoder.checkpoint.name)
     return [
         f"This model was trained {_DEPARTURES[name].format(trained[name])} to get the "
         "finetune's results."
-        for name, value in manner(checkpoint, encoder, request, settings).items()
+        for name, value in way_of_running(encoder, request).items()
         if trained.get(name, value) != value
     ]
 
 
-def facts(encoder: Encoder, examples: list[Request], settings: Settings) -> Doc:
+def facts(encoder: Encoder, examples: list[Request]) -> ModelFacts:
     """For the signature: what is really done, whatever `auto` or the tokenizer might suggest."""
-    starts = {_has_start(encoder, request, settings) for request in examples}
+    starts = {_has_start(encoder, request) for request in examples}
     chats = any(map(encoder.chats, examples))
     thinking = encoder.thinking if chats else None
     return {
@@ -59,20 +55,20 @@ def facts(encoder: Encoder, examples: list[Request], settings: Settings) -> Doc:
     }
 
 
-def _has_start(encoder: Encoder, request: Request, settings: Settings) -> bool:
-    if encoder.bos or encoder.kind != "causal" or settings.bos == "off":
+def _has_start(encoder: Encoder, request: Request) -> bool:
+    if encoder.bos or encoder.kind != "causal" or encoder.settings.bos == "off":
         return bool(encoder.bos)
     if encoder.template and encoder.chats(request):
         return encoder.template.writes_bos
     return (request.kind == "passage" or not request.flat.strip(" ")) and bool(encoder.start)
 
 
-def chat_mistakes(encoder: Encoder, examples: list[Request], settings: Settings) -> list[str]:
+def chat_mistakes(encoder: Encoder, examples: list[Request]) -> list[str]:
     """Warnings of what the chat template will take otherwise than the user can have meant."""
     chats, template = list(filter(encoder.chats, examples)), encoder.template
     if not chats or not template:
         return []
-    given, turns = settings.template_args or {}, messages(chats[0].prompt, chats[0].system)
+    given, turns = encoder.settings.template_args or {}, messages(chats[0].prompt, chats[0].system)
     found = [
         f"The chat template ignores --template-arg {name} with these prompts. Leave it out."
         for name in given
@@ -88,18 +84,22 @@ def chat_mistakes(encoder: Encoder, examples: list[Request], settings: Settings)
     return found
 
 
-def lost_text(encoder: Encoder, examples: list[Request]) -> str:
-    """Some of what the tokenizer cannot spell in the prompts, quoted."""
-    lost = dict.fromkeys(encoder.unspellable(request.flat) for request in examples)
-    return ", ".join([repr(part) for part in lost if part][:5])
+def lost_text(encoder: Encoder, examples: list[Request]) -> list[str]:
+    """A warning that quotes some of what the tokenizer cannot spell in the prompts."""
+    parts = dict.fromkeys(encoder.unspellable(request.flat) for request in examples)
+    lost = ", ".join([repr(part) for part in parts if part][:5])
+    warning = (
+        f"The tokenizer cannot spell {lost}, so the model sees its unknown token there. Reword "
+        "the prompts, or choose another model."
+    )
+    return [warning] if lost and examples[0].kind != "passage" else []
 
 
-def corrections(
-    checkpoint: Checkpoint, encoder: Encoder, examples: list[Request], settings: Settings
-) -> list[str]:
-    """The ways in which these requests are put differently from how earlier versions put them.
+def corrections(encoder: Encoder, examples: list[Request]) -> list[str]:
+    """The special handling that these requests need.
 
-    They enter the cache's name, so that old responses serve only where they were right."""
+    Stored caches are named by this list, so a response made without the handling never serves."""
+    checkpoint, settings = encoder.checkpoint, encoder.settings
     scoring = settings.mode == "score"
     encoded = encoder.encode(examples, scoring)
     chat = encoder.format if any(map(encoder.chats, examples)) else None
@@ -129,7 +129,7 @@ def corrections(
 
 
 def _is_unusual(encoder: Encoder) -> bool:
-    """Whether taking marks from the template's source, with one spelling, gave other responses."""
+    """Whether the marks of thinking are other than the template's source suggests."""
     assert encoder.format and encoder.template
     chat, named = encoder.format, marks_in(encoder.template.source)
     if not chat.marks or not named:

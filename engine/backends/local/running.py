@@ -1,22 +1,75 @@
 """Taking a run's items through a path: batch by batch, or in one continuous stream."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from probedeck.engine.backends.local.fast.continuous import Decoder
 from probedeck.engine.backends.local.fast.triepath import TriePath
-from probedeck.engine.backends.local.inference import scoring
-from probedeck.engine.backends.local.inference.decoding import Generation, Writing
+from probedeck.engine.backends.local.inference.decoding import Generation, Writing, written
+from probedeck.engine.backends.local.inference.passages import PassageScorer
 from probedeck.engine.backends.local.inference.plain import PlainPath
+from probedeck.engine.backends.local.inference.scoring import score, scored
+from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.backend import Doc, Responses
+from probedeck.engine.core.backend import Request, Responses
+from probedeck.engine.core.records import Response
 
+FIRST_WINDOW = 128
+FIRST_PATIENCE = 8
 REFILL = 8
 """Reading prompts costs a pass over the weights, so it waits until one lane in so many is free."""
 
 
+class BatchSize:
+    """Halved when memory runs out, and doubled again after a stretch without trouble."""
+
+    def __init__(self, most: int) -> None:
+        self.most = self.now = self.lowest = most
+        self._patience, self._successes = FIRST_PATIENCE, 0
+        self._has_grown = False
+
+    def shrink(self) -> None:
+        # If growing was a mistake, try it ever more seldom.
+        self._patience *= 4 if self._has_grown else 1
+        self.now, self._successes, self._has_grown = max(1, self.now // 2), 0, False
+        self.lowest = min(self.lowest, self.now)
+
+    def succeeded(self) -> None:
+        self._successes += 1
+        if self._successes >= self._patience and self.now < self.most:
+            self.now, self._successes, self._has_grown = min(self.most, 2 * self.now), 0, True
+
+
+def windows(requests: list[Request], largest: int) -> Iterator[list[Request]]:
+    """Growing stretches of the run's order. Items move only within one, so a partial run stays
+    balanced, while later ones are large enough to batch well."""
+    start, size = 0, FIRST_WINDOW
+    while start < len(requests):
+        if len(requests) - start < 1.5 * size:  # A short last window would share little.
+            size = len(requests)
+        yield requests[start : start + size]
+        start, size = start + size, min(4 * size, largest)
+
+
+def one_ahead(
+    encode: Callable[[list[Request]], list[Encoded]], windows: Iterator[list[Request]]
+) -> Iterator[list[Encoded]]:
+    """Tokenize each window on another thread, while the model works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        ready: Future[list[Encoded]] | None = None
+        for window in windows:
+            encoded = ready.result() if ready else None
+            ready = thread.submit(encode, window)
+            if encoded:
+                yield encoded
+        if ready:
+            yield ready.result()
+
+
 class Runner:
-    def __init__(self, path: PlainPath, size: scoring.BatchSize) -> None:
+    """Holds the items that wait, in batches."""
+
+    def __init__(self, path: PlainPath, size: BatchSize) -> None:
         self._path, self._size = path, size
         self._batches: list[list[Encoded]] = []
         """The last goes first."""
@@ -31,7 +84,9 @@ class Runner:
         return self.has_waiting
 
     def add(self, window: list[Encoded]) -> None:
-        self._batches, self._planned_for = self._batches + [window] * bool(window), 0
+        if window:
+            self._batches.append(window)
+        self._planned_for = 0
 
     def recover(self) -> None:
         """Get ready to go on after `advance` has raised."""
@@ -50,7 +105,7 @@ class Runner:
         self._size.succeeded()
 
     def _plan(self, items: list[Encoded]) -> list[list[Encoded]]:
-        raise NotImplementedError
+        return self._path.plan(items, self._size.now, 0)
 
     def _do(self, batch: list[Encoded]) -> Responses:
         raise NotImplementedError
@@ -58,16 +113,25 @@ class Runner:
 
 class Scorer(Runner):
     def __init__(
-        self, path: PlainPath, size: scoring.BatchSize, score: Callable[[list[Encoded]], Responses]
+        self,
+        path: PlainPath,
+        size: BatchSize,
+        passages: PassageScorer | None,
+        stopped: Callable[[], bool],
     ) -> None:
         super().__init__(path, size)
-        self._score = score
-
-    def _plan(self, items: list[Encoded]) -> list[list[Encoded]]:
-        return scoring.plan(self._path, items, self._size.now, 0)
+        self._passages, self._stopped = passages, stopped
 
     def _do(self, batch: list[Encoded]) -> Responses:
-        answered = self._score(batch)
+        path, size = self._path, self._size.now
+        if self._passages:
+            answered = self._passages.answer(path, batch, size, self._stopped)
+        else:
+            dtype = computing_dtype(path.model)
+            answered = {
+                each.request.key: _with_input(each, scored(path.tokenizer, dtype, each, scores))
+                for each, scores in zip(batch, score(path, batch, size), strict=True)
+            }
         self._finish(len(batch))
         return answered
 
@@ -76,15 +140,14 @@ class Writer(Runner):
     def __init__(
         self,
         path: PlainPath,
-        size: scoring.BatchSize,
-        respond: Callable[[Encoded, Any], Doc],
+        size: BatchSize,
         writing: Writing,
         items: int,
         paused: list[Generation],
     ) -> None:
         """Replies that were `paused` go on from where they were, should their prompts come."""
         super().__init__(path, size)
-        self.writing, self._respond, self._lanes = writing, respond, min(size.most, items)
+        self.writing, self._lanes = writing, min(size.most, items)
         self._paused = {each.prompt.request.key: each for each in paused if not each.ended}
         self._begun: dict[str, Generation] = {}
         """Replies that have tokens and have not been handed over, by request key."""
@@ -115,7 +178,7 @@ class Writer(Runner):
         fresh = [each for each in items if each.request.key not in self._begun]
         # One at a time, since all that they have written must be read again.
         begun = [[each] for each in items if each.request.key in self._begun]
-        return scoring.plan(self._path, fresh, self._size.now, self.writing.limit) + begun
+        return self._path.plan(fresh, self._size.now, self.writing.limit) + begun
 
     def _do(self, batch: list[Encoded]) -> Responses:
         path = self._path
@@ -125,9 +188,10 @@ class Writer(Runner):
         else:
             ended = path.write(batch, self.writing)
             self._finish(len(batch))
-        answered = {each.prompt.request.key: self._respond(each.prompt, each) for each in ended}
-        for key in answered:
-            self._begun.pop(key, None)
+        answered, dtype = {}, computing_dtype(path.model)
+        for each in ended:
+            self._begun.pop(key := each.prompt.request.key, None)
+            answered[key] = _with_input(each.prompt, written(path.tokenizer, dtype, each))
         return answered
 
     def _begin_or_step(self, decoder: Decoder, batch: list[Encoded]) -> list[Generation]:
@@ -145,3 +209,7 @@ class Writer(Runner):
         ended, set_aside = decoder.step()
         self._batches += [[each.prompt] for each in set_aside]
         return ended
+
+
+def _with_input(each: Encoded, response: Response) -> Response:
+    return response | {"model_input": each.text} if each.text != each.request.prompt else response

@@ -11,11 +11,10 @@ import torch
 from probedeck.engine.backends.local.fast.attention import Attended, Rule, attend, mask_of
 from probedeck.engine.backends.local.fast.packed import PackedModel
 from probedeck.engine.backends.local.fast.pages import Layers, PagedAttention, Pages
-from probedeck.engine.backends.local.fast.prefixes import PrefixCache
+from probedeck.engine.backends.local.fast.prefixes import PrefixCache, Trie
 from probedeck.engine.backends.local.fast.treeattention import read, spoiled
-from probedeck.engine.backends.local.fast.trie import Trie
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation
-from probedeck.engine.backends.local.model.memory import spare_memory
+from probedeck.engine.backends.local.model.hardware import spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Tokens
 from probedeck.engine.core.options import shared_length
 
@@ -215,7 +214,8 @@ class _StepAttention:
         self._masks: dict[tuple[Any, ...], Any] = {}
         for stem, own in groupby(row.stem for row in rows):
             end = first + len(list(own))
-            self._stems += [(stem, first, end)] if stem else []
+            if stem:
+                self._stems.append((stem, first, end))
             first = end
 
     def __call__(self, layer: int, query: Any, key: Any, value: Any, rule: Rule) -> Attended:

@@ -1,4 +1,4 @@
-"""The fast paths, which compute what prompts and options share only once."""
+"""The fast path of seq2seq models, and choosing a path by checking it against the plain one."""
 
 import traceback
 from collections.abc import Iterator
@@ -19,11 +19,7 @@ from probedeck.engine.backends.local.inference.decoding import (
     Writing,
     tie_margin,
 )
-from probedeck.engine.backends.local.inference.plain import (
-    PlainPath,
-    decoder_start,
-    pad,
-)
+from probedeck.engine.backends.local.inference.plain import PlainPath, decoder_start, pad
 from probedeck.engine.backends.local.model.hardware import is_out_of_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request
@@ -76,15 +72,11 @@ class SharedEncoderPath(PlainPath):
                     hooks.enter_context(module.register_forward_hook(lambda *a: a[2][owners]))
             yield
 
-    def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
-        chooser, generations = (
-            Chooser(self.model, self.tokenizer, writing),
-            [*map(Generation, batch)],
-        )
-        states, mask = self.encode(batch)
+    def _write(self, generations: list[Generation], chooser: Chooser) -> None:
+        states, mask = self.encode([each.prompt for each in generations])
         rows, memory = generations, None
-        ids = torch.tensor([decoder_start(self.model)] * len(batch), device=mask.device)
-        for _step in range(writing.limit):
+        ids = torch.tensor([decoder_start(self.model)] * len(rows), device=mask.device)
+        for _step in range(chooser.writing.limit):
             output = self.model(
                 encoder_outputs=(states,),
                 attention_mask=mask,
@@ -93,9 +85,8 @@ class SharedEncoderPath(PlainPath):
                 **{self.cache_name: memory},
             )
             memory = output["cache" if "cache" in output else "past_key_values"]
-            ids = torch.tensor(chooser.choose(rows, output.logits[:, -1]), device=ids.device)[
-                :, None
-            ]
+            chosen = chooser.choose(rows, output.logits[:, -1])
+            ids = torch.tensor(chosen, device=ids.device)[:, None]
             going = [index for index, row in enumerate(rows) if not row.ended]
             if not going:
                 break
@@ -103,22 +94,23 @@ class SharedEncoderPath(PlainPath):
                 memory.batch_select_indices(torch.tensor(going))
                 states, mask, ids = states[going], mask[going], ids[going]
                 rows = [rows[index] for index in going]
-        return generations
 
 
 def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
     """The fast path if it gives the plain one's results on this model, else why it does not."""
-    kinds: dict[str, type[PlainPath]] = {"causal": TriePath, "seq2seq": SharedEncoderPath}
-    kind = kinds.get(plain.kind)
-    if kind is None:
+    if plain.kind == "masked":
         return plain, "masked models have none"
-    kind = StatePath if kind is TriePath and plain.traits.recurrent else kind
+    causal = StatePath if plain.traits.recurrent else TriePath
+    kind = causal if plain.kind == "causal" else SharedEncoderPath
     try:
         expected = _try_probes(plain)
     except Exception as error:
         return plain, _cause(error)
     fast = kind(plain.model, plain.kind, plain.tokenizer)
-    why_not = _known_objection(plain) or _objection(fast, expected)
+    if plain.traits.counts_places:
+        why_not: str | None = "its attention counts places in the batch"
+    else:
+        why_not = _objection(fast, expected)
     path = plain if why_not else fast
     with ExitStack() as undo:
         kernel = speed_up(plain.model, undo)
@@ -126,10 +118,6 @@ def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
             path.kernel = kernel
             undo.pop_all()
     return path, why_not
-
-
-def _known_objection(plain: PlainPath) -> str | None:
-    return "its attention counts places in the batch" if plain.traits.counts_places else None
 
 
 def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str | None:
@@ -166,7 +154,7 @@ def _try_probes(path: PlainPath) -> tuple[Any, list[Generation]]:
                 path.check_that_states_are_read(probes[0].context[:8])
             path.expect(probes)
             scores = [value for item in path.score(probes) for each in item for value in each]
-            return torch.tensor(scores), path.generate(probes, 3, 0.0)
+            return torch.tensor(scores), path.write(probes, Writing(3))
     finally:
         path.give_way()  # The next check must compute everything anew.
 

@@ -1,16 +1,41 @@
-"""The keys and values of prefixes that the model has read, kept from batch to batch."""
+"""A batch's token sequences as a tree, and its nodes' keys and values kept from batch to batch."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import compress
 from typing import Any
 
-from probedeck.engine.backends.local.fast.trie import Trie
+from probedeck.engine.backends.local.tokens.encoding import Tokens
+from probedeck.engine.core.options import shared_length
 
 Edge = tuple[int, int]
 """The slot of a token's parent, or -1 at the start, and the token."""
 _ABSENT = -2
+
+
+class Trie:
+    """Nodes are numbered depth first, so a node's descendants follow it without a gap."""
+
+    def __init__(self, sequences: Sequence[Tokens]) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.depths: list[int] = []
+        self.paths: list[list[int]] = [[] for _ in sequences]
+        """The nodes that spell each sequence."""
+        previous: Tokens = []
+        path: list[int] = []
+        for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+            tokens = sequences[index]
+            shared, first = shared_length([previous, tokens]), len(self.tokens)
+            path = [*path[:shared], *range(first, first + len(tokens) - shared)]
+            self.tokens += tokens[shared:]
+            self.parents += path[shared - 1 : -1] if shared else [-1, *path[:-1]]
+            self.depths += range(shared, len(tokens))
+            self.paths[index], previous = path, tokens
+
+    def __len__(self) -> int:
+        return len(self.tokens)
 
 
 class PrefixCache:

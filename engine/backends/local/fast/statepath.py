@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local.fast.packed import Unsupported
-from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
+from probedeck.engine.backends.local.inference.decoding import Chooser, Generation
 from probedeck.engine.backends.local.inference.plain import (
     Picker,
     PlainPath,
     TokenScores,
     pick_scores,
 )
-from probedeck.engine.backends.local.model.memory import FOR_A_BATCH, spare_memory
+from probedeck.engine.backends.local.model.hardware import FOR_A_BATCH, spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Tokens
 from probedeck.engine.core.options import shared_length
 
@@ -70,22 +70,17 @@ class StatePath(PlainPath):
         rest = [replace(each, context=each.context[len(prefix) :]) for each in batch]
         return self.score_after(rest, pick, partial(self._after, prefix))
 
-    def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
-        prefix = self._prefix_of(batch, writing.limit)
+    def _write(self, generations: list[Generation], chooser: Chooser) -> None:
+        batch = [each.prompt for each in generations]
+        prefix = self._prefix_of(batch, chooser.writing.limit)
         if not prefix or len({len(each.context) for each in batch}) > 1:
-            return super().write(batch, writing)
-        chooser, generations = (
-            Chooser(self.model, self.tokenizer, writing),
-            [*map(Generation, batch)],
-        )
-        rows, given = (
-            [each.context[len(prefix) :] for each in batch],
-            self._after(prefix, len(batch)),
-        )
+            super()._write(generations, chooser)
+            return
+        rows = [each.context[len(prefix) :] for each in batch]
+        given = self._after(prefix, len(batch))
         while not all(each.ended for each in generations):
             logits = self._forward(rows, given).logits[:, -1]
             rows = [[token] for token in chooser.choose(generations, logits)]
-        return generations
 
     def check_that_states_are_read(self, tokens: Tokens) -> None:
         """Some models go on from a state only a token at a time, and otherwise ignore it. In half

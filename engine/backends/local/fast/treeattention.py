@@ -1,6 +1,8 @@
 """Reading a trie of prompts: only the tokens that are not in the prefix cache are computed."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy
@@ -8,8 +10,15 @@ import torch
 
 from probedeck.engine.backends.local.fast.attention import Attended, Rule, attend, mask_of
 from probedeck.engine.backends.local.fast.packed import PackedModel
-from probedeck.engine.backends.local.fast.prefixes import PrefixCache
-from probedeck.engine.backends.local.fast.trie import Segment, Sights, Trie, Trunk
+from probedeck.engine.backends.local.fast.prefixes import PrefixCache, Trie
+
+SEGMENT = 32
+"""Queries that attend together. Their ancestors are nearly the same, so few keys are masked."""
+WIDEST_SEGMENT = 384
+"""In keys."""
+SHORTEST_TRUNK, LONG_RUN = 32, 256
+WORTH_A_TRUNK = 1 << 14
+"""Pairs of a query and a key."""
 
 
 def read(
@@ -20,12 +29,12 @@ def read(
         is_query = list(is_new)
         for node in wanted:  # Logits are too large to keep, so their nodes are computed again.
             is_query[node] = True
-        sights = Sights(trie, is_query)
+        visible = _Visibility(trie, is_query)
         logits = model.logits(
-            [trie.tokens[node] for node in sights.queries],
-            [trie.depths[node] for node in sights.queries],
-            _TreeAttention(trie, sights, cache, slots),
-            [sights.first[node] for node in wanted],
+            [trie.tokens[node] for node in visible.queries],
+            [trie.depths[node] for node in visible.queries],
+            _TreeAttention(trie, visible, cache, slots),
+            [visible.first[node] for node in wanted],
         )
     return logits, slots
 
@@ -36,6 +45,74 @@ def spoiled(cache: PrefixCache, logits: Any) -> bool:
     if found := bool(logits[:, 0].isnan().any()):
         cache.clear()
     return found
+
+
+class _Group(NamedTuple):
+    """A range of the queries, and keys that they attend to together."""
+
+    keys: list[int]
+    first: int
+    end: int
+
+
+class _Visibility:
+    """Each query sees itself and its ancestors: some in trunks, and the rest in its segment.
+
+    A trunk is a run of nodes that a range of the queries sees whole, and so reads once. A segment
+    is a few queries, with those of their ancestors that no trunk holds."""
+
+    def __init__(self, trie: Trie, is_query: Sequence[bool]) -> None:
+        self._trie = trie
+        self.queries = [node for node, wanted in enumerate(is_query) if wanted]
+        below, children = [*map(int, is_query), 0], [0] * (len(trie) + 1)
+        for node in reversed(range(len(trie))):
+            below[parent := trie.parents[node]] += below[node]
+            children[parent] += 1
+        self.first = list(accumulate(is_query[:-1], initial=0))
+        self.end = [first + count for first, count in zip(self.first, below, strict=False)]
+        """A node is seen by the queries from `first` up to `end`."""
+        self.floors = [0] * (len(trie) + 1)
+        """A node's ancestors above this depth are in trunks."""
+        self.trunks: list[_Group] = []
+        for node, (parent, depth) in enumerate(zip(trie.parents, trie.depths, strict=True)):
+            floor = self.floors[parent]
+            run = depth - floor
+            forks = children[node] > 1 and run >= SHORTEST_TRUNK
+            long = is_query[node] and run >= LONG_RUN
+            if long or (forks and run * below[node] >= WORTH_A_TRUNK):
+                keys = self._upwards(parent, floor, set())[::-1]
+                self.trunks.append(_Group(keys, self.first[node], self.end[node]))
+                floor = depth
+            self.floors[node] = floor
+
+    def _upwards(self, node: int, floor: int, known: set[int]) -> list[int]:
+        found, parents = [], self._trie.parents
+        for _ in range(self._trie.depths[node] - floor + 1):
+            if node in known:
+                break
+            found.append(node)
+            node = parents[node]
+        return found
+
+    def segments(self) -> list[list[_Group]]:
+        """In groups of like width, each of which is padded to its widest."""
+        groups: dict[int, list[_Group]] = {}
+        keys: set[int] = set()
+        first = 0
+
+        def close(end: int) -> None:
+            group = math.ceil(math.log(max(len(keys), 64), 1.5))
+            groups.setdefault(group, []).append(_Group(sorted(keys), first, end))
+
+        for place, node in enumerate(self.queries):
+            more = self._upwards(node, self.floors[node], keys)
+            if place - first == SEGMENT or (keys and len(keys) + len(more) > WIDEST_SEGMENT):
+                close(place)
+                keys, first = set(), place
+                more = self._upwards(node, self.floors[node], keys)
+            keys.update(more)
+        close(len(self.queries))
+        return list(groups.values())
 
 
 class _Block(NamedTuple):
@@ -56,11 +133,13 @@ class _Layout(NamedTuple):
 
 
 class _TreeAttention:
-    def __init__(self, trie: Trie, sights: Sights, cache: PrefixCache, slots: list[int]) -> None:
-        self._cache, self._trunks, self._segments = cache, sights.trunks, sights.segments()
+    def __init__(
+        self, trie: Trie, visible: _Visibility, cache: PrefixCache, slots: list[int]
+    ) -> None:
+        self._cache, self._trunks, self._segments = cache, visible.trunks, visible.segments()
         self._slots, self._depths = numpy.array(slots), numpy.array(trie.depths)
-        self._queries, self._floors = numpy.array(sights.queries), numpy.array(sights.floors)
-        self._first, self._end = numpy.array(sights.first), numpy.array(sights.end)
+        self._queries, self._floors = numpy.array(visible.queries), numpy.array(visible.floors)
+        self._first, self._end = numpy.array(visible.first), numpy.array(visible.end)
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
 
     def __call__(self, layer: int, query: Any, key: Any, value: Any, rule: Rule) -> Attended:
@@ -103,7 +182,7 @@ class _TreeAttention:
                 trunks.append((trunk.first, trunk.end, moved(self._slots[keys]), mask))
         return _Layout(moved(self._slots[self._queries]), blocks, trunks)
 
-    def _block(self, segments: list[Segment], window: int | None) -> tuple[Any, Any, Any, Any]:
+    def _block(self, segments: list[_Group], window: int | None) -> tuple[Any, Any, Any, Any]:
         sizes = numpy.array([len(each.keys) for each in segments])
         width = -(-int(sizes.max()) // 16) * 16  # Whole vectors are a third faster.
         keys = numpy.array([s.keys + s.keys[:1] * (width - len(s.keys)) for s in segments])
@@ -121,7 +200,7 @@ class _TreeAttention:
         places = numpy.where(unbounded < end, queries, len(self._queries))
         return queries, places, self._slots[keys], seen
 
-    def _within(self, trunk: Trunk, window: int | None) -> tuple[Any, Any]:
+    def _within(self, trunk: _Group, window: int | None) -> tuple[Any, Any]:
         """The trunk's keys that any query's window holds, and which, unless all hold all."""
         keys = numpy.array(trunk.keys)
         if not window:

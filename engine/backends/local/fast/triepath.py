@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from probedeck.engine.backends.local.fast.continuous import Decoder
 from probedeck.engine.backends.local.fast.packed import PackedModel
-from probedeck.engine.backends.local.fast.prefixes import PrefixCache
+from probedeck.engine.backends.local.fast.prefixes import PrefixCache, Trie
 from probedeck.engine.backends.local.fast.treeattention import read, spoiled
-from probedeck.engine.backends.local.fast.trie import Trie
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
 from probedeck.engine.backends.local.inference.plain import (
     FEW_OPTIONS,
@@ -17,7 +16,7 @@ from probedeck.engine.backends.local.inference.plain import (
     TokenScores,
     pick_scores,
 )
-from probedeck.engine.backends.local.model.memory import prefix_tokens, spare_memory
+from probedeck.engine.backends.local.model.hardware import prefix_tokens, spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.options import shared_length
 
@@ -116,17 +115,16 @@ class TriePath(PlainPath):
     def decoder(self, writing: Writing, lanes: int) -> Decoder:
         return Decoder(self.packed, self.cache, Chooser(self.model, self.tokenizer, writing), lanes)
 
-    def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
-        """One batch to its end. A run has a `Runner` keep the decoder full instead."""
-        if not self.reaches(batch, writing.limit):
-            return super().write(batch, writing)
-        decoder, generations = self.decoder(writing, len(batch)), [*map(Generation, batch)]
-        waiting = generations
+    def _write(self, generations: list[Generation], chooser: Chooser) -> None:
+        """One batch to its end. A run has a `Writer` keep the decoder full instead."""
+        if not self.reaches([each.prompt for each in generations], chooser.writing.limit):
+            super()._write(generations, chooser)
+            return
+        decoder, waiting = Decoder(self.packed, self.cache, chooser, len(generations)), generations
         while waiting or decoder.writing:
             if count := decoder.room_for(waiting):
                 decoder.begin(waiting[:count])
             waiting = waiting[count:] + (decoder.step()[1] if decoder.writing else [])
-        return generations
 
 
 def _first_branch(each: Encoded) -> list[int]:

@@ -1,7 +1,7 @@
-"""Choosing the next token, in a way that does not depend on what else is in the batch."""
+"""Writing a reply: choosing each token whatever else is in the batch, and knowing when to end."""
 
+import re
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -9,14 +9,17 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local.inference import sampling
-from probedeck.engine.backends.local.model.precision import computing_dtype
+from probedeck.engine.backends.local.model.precision import computing_dtype, not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Thinking
 from probedeck.engine.core.options import FP32_MARGIN
-from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.settling import is_settled
+from probedeck.engine.core.records import Response
 
 RECENT = 64
 """Tokens that are read back to see whether the answer is settled."""
+LONGEST_ANSWER_LINE = 200
+_DRESS = r"[\s*_`\"'“”‘’()\[\].!$]*"
+_LEAD = r"(?:(?:so|therefore|thus),? )?(?:the )?(?:final |correct )?answer(?: is\b:?|\**:)|####"
+_NUMBER = r"[-−]?\d[\d,]*(?:\.\d+)?"
 
 
 def tie_margin(dtype: Any) -> float:
@@ -31,10 +34,8 @@ class Writing:
     limit: int
     temperature: float = 0.0
     until_settled: bool = False
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Writing":
-        return cls(settings.max_new_tokens or 0, settings.temperature, settings.until == "settled")
+    on_token: "Callable[[Generation], None] | None" = None
+    """Called after each token, while somebody watches an answer being written."""
 
 
 @dataclass(slots=True, eq=False)
@@ -63,13 +64,9 @@ class Generation:
         return self.stopped or self.not_finite or self.cut or self.settled
 
 
-on_token: ContextVar[Callable[[Generation], None] | None] = ContextVar("on_token", default=None)
-"""Called after each token, while somebody watches an answer being written."""
-
-
 class Chooser:
     def __init__(self, model: Any, tokenizer: Any, writing: Writing) -> None:
-        self.writing, self._tokenizer, self._on_token = writing, tokenizer, on_token.get()
+        self.writing, self._tokenizer = writing, tokenizer
         # A low temperature magnifies rounding along with the logits.
         self._margin = tie_margin(computing_dtype(model)) / min(1, writing.temperature or 1)
         ends = model.generation_config.eos_token_id
@@ -114,8 +111,8 @@ class Chooser:
                 text = self._tokenizer.decode(recent, skip_special_tokens=True)
                 whole = written - start <= RECENT
                 generation.settled = is_settled(text, prompt.text, prompt.request.options, whole)
-        if self._on_token:
-            self._on_token(generation)
+        if self.writing.on_token:
+            self.writing.on_token(generation)
 
     def _begins_answer(self, generation: Generation, thinking: Thinking) -> bool:
         """Reading each reply back at each step would take longer than a GPU's step does."""
@@ -126,3 +123,44 @@ class Chooser:
             return False
         generation.may_answer_until += not text.strip()
         return thinking.answer_has_begun(generation.tokens)
+
+
+def is_settled(text: str, prompt: str, options: Sequence[str], from_start: bool = True) -> bool:
+    """Whether a finished line is an answer and nothing else: the first, or one that says so.
+
+    A line that says so may give an option's letter. Without options, the answer is a number.
+    Unless `from_start`, the text begins in mid-line."""
+    answer = "|".join(map(re.escape, options)) or _NUMBER
+    letter = f"|(?:{_LEAD}){_DRESS}(?-i:[A-Z])" if options else ""
+    lines = [line for line in text.split("\n")[not from_start : -1] if line.strip()]
+    for place, line in enumerate(lines):
+        if place and lines[place - 1].strip() in prompt:  # The model is copying an example.
+            continue
+        lead = f"(?:{_LEAD})?" if from_start and place == 0 else f"(?:{_LEAD})"
+        pattern = f"{_DRESS}(?:{lead}{_DRESS}(?:{answer}){letter}){_DRESS}"
+        if len(line) <= LONGEST_ANSWER_LINE and re.fullmatch(pattern, line, re.I):
+            return True
+    return False
+
+
+def said(tokenizer: Any, generation: Generation) -> Response:
+    """The output so far, and any thinking apart from it."""
+    tokens, thinking = generation.tokens, generation.prompt.thinking
+    thought, answer = thinking.split(tokens) if thinking else (None, None)
+    if thought is not None:
+        return {"output": answer or "", "thinking": thought}
+    text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return {"output": text}
+
+
+def written(tokenizer: Any, dtype: Any, generation: Generation) -> Response:
+    if generation.not_finite:
+        return {"error": not_finite(dtype)}
+    response = said(tokenizer, generation) | {"finish": "stop" if generation.stopped else "length"}
+    if generation.settled:
+        response["finish"] = "settled"
+    elif len(generation.tokens) >= generation.prompt.room:
+        response["context_full"] = True
+    if "thinking" in response and not response["output"] and not generation.stopped:
+        response["finish"] = "reasoning"
+    return response | {"near_tie": True} if generation.near_tie else response

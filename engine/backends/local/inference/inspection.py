@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local.inference import scoring
-from probedeck.engine.backends.local.inference.plain import decoder_start
-from probedeck.engine.backends.local.inference.responses import pieces, written
+from probedeck.engine.backends.local.inference.decoding import Writing, written
+from probedeck.engine.backends.local.inference.plain import PlainPath, decoder_start
+from probedeck.engine.backends.local.inference.scoring import pieces, score
 from probedeck.engine.backends.local.tokens.encoding import Encoder
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.backend import Request
 
 TOP_TOKENS = 10
 GLANCE = 64
 """The most tokens that are written for the view of a prompt."""
 
 
-def tokenization(encoder: Encoder, requests: list[Request]) -> Doc:
+def tokenization(encoder: Encoder, requests: list[Request]) -> dict[str, int]:
     """Facts about a sample of items that the prompt checks need."""
     scored = encoder.encode(requests, scoring=True)
     before = encoder.inputs(
@@ -35,14 +35,14 @@ def tokenization(encoder: Encoder, requests: list[Request]) -> Doc:
     }
 
 
-def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
+def view_prompt(encoder: Encoder, path: PlainPath, request: Request, limit: int) -> dict[str, Any]:
     tokenizer, model = encoder.tokenizer, path.model
     (prompt,) = encoder.encode([request], scoring=False)
     if request.kind == "passage" and encoder.kind == "causal":
         (whole,) = encoder.encode([request], scoring=True)
         prompt.context = whole.context + whole.continuations[0]
     special = set(tokenizer.all_special_ids)
-    seen: Doc = {
+    seen: dict[str, Any] = {
         "text": prompt.text,
         "tokens": [
             {"id": token, "text": text, "special": token in special}
@@ -54,18 +54,10 @@ def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
     with torch.inference_mode():
         if request.options:
             (scored,) = encoder.encode([request], scoring=True)
+            rows, sums = scored.continuations, map(sum, score(path, [scored], 32)[0])
             seen["options"] = [
-                {
-                    "option": option,
-                    "tokens": pieces(tokenizer, ids),
-                    "probability": math.exp(sum(scores)),
-                }
-                for option, ids, scores in zip(
-                    request.options,
-                    scored.continuations,
-                    scoring.score(path, [scored], 32)[0],
-                    strict=True,
-                )
+                {"option": option, "tokens": pieces(tokenizer, ids), "probability": math.exp(total)}
+                for option, ids, total in zip(request.options, rows, sums, strict=True)
             ]
         if encoder.kind == "masked" or not prompt.context:
             return seen
@@ -76,9 +68,9 @@ def insight(encoder: Encoder, path: Any, request: Request, limit: int) -> Doc:
         values, ids = following.topk(min(TOP_TOKENS, len(following)))
         # A glance at a prompt should not wait for a long thought or reply.
         brief = prompt.thinking and replace(prompt.thinking, budget=0)
-        (reply,) = path.generate([replace(prompt, thinking=brief)], min(limit, GLANCE), 0.0)
+        (reply,) = path.write([replace(prompt, thinking=brief)], Writing(min(limit, GLANCE)))
     seen["top"] = list(zip(pieces(tokenizer, ids.tolist()), values.tolist(), strict=True))
-    response = written(tokenizer, model.dtype, prompt, reply)
+    response = written(tokenizer, model.dtype, reply)
     seen["output"] = response.get("output") or response.get("thinking", "")
     if request.options and scored.text == prompt.text:
         firsts = list({tokens[0] for tokens in scored.continuations})

@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local.inference import scoring
 from probedeck.engine.backends.local.inference.plain import (
     PlainPath,
     TokenScores,
     Wanted,
     pick_scores,
 )
+from probedeck.engine.backends.local.inference.scoring import score_parts
 from probedeck.engine.backends.local.model.precision import not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
-from probedeck.engine.core.backend import Doc
+from probedeck.engine.core.backend import Responses
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 
@@ -34,10 +35,9 @@ _BREAKS = ("Ċ", "č", "ĉ", "<0x0A>", "<0x0D>", "<0x09>", "\n", "\r", "\t")
 
 
 class PassageScorer:
-    def __init__(self, encoder: Encoder, context_length: int | None, settings: Settings) -> None:
+    def __init__(self, encoder: Encoder, most: int, settings: Settings) -> None:
         self.encoder, self.corrected = encoder, settings.boundary == "corrected"
-        most = context_length or math.inf
-        self.window = settings.window or int(min(most, LONGEST_DEFAULT_WINDOW))
+        self.window = settings.window or min(most, LONGEST_DEFAULT_WINDOW)
         self.stride = settings.stride or self.window // 2
         if encoder.kind == "masked" and (settings.window or settings.stride or self.corrected):
             raise InputError(
@@ -57,7 +57,7 @@ class PassageScorer:
             )
 
     @property
-    def facts(self) -> Doc:
+    def facts(self) -> dict[str, int | str]:
         """For the signature."""
         if self.encoder.kind == "masked":
             return {}
@@ -83,24 +83,18 @@ class PassageScorer:
 
     def answer(
         self, path: PlainPath, batch: list[Encoded], size: int, stopped: Callable[[], bool]
-    ) -> dict[str, Doc]:
+    ) -> Responses:
         """Nothing if the run is stopped among a long text's windows."""
         if path.kind == "masked":
             scored = zip(batch, path.score(batch), strict=True)
             return {each.request.key: _response(path, each, own[0]) for each, own in scored}
         windows = [list(self._windows(each)) for each in batch]
-        parts, found = [part for own in windows for part in own], dict[int, TokenScores]()
-        together = [parts] if 0 < len(parts) <= len(batch) else scoring.plan(path, parts, size, 0)
-        for some in together:
-            if found and stopped():
-                return {}
-            picked = path.score(some, self._with_boundaries if self.corrected else pick_scores)
-            found.update(zip(map(id, some), picked, strict=True))
+        pick = self._with_boundaries if self.corrected else pick_scores
         answered = {}
-        for each, own in zip(batch, windows, strict=True):
+        for each, own in zip(batch, score_parts(path, windows, size, pick, stopped), strict=False):
             unpredicted: Values = [] if each.context else [None]
             scores, *edges = (
-                unpredicted + [value for part in own for value in found[id(part)][row]]
+                unpredicted + [value for part in own for value in part[row]]
                 for row in range(3 if self.corrected else 1)
             )
             if self.corrected:
@@ -111,7 +105,7 @@ class PassageScorer:
     def _windows(self, each: Encoded) -> Iterator[Encoded]:
         """Each begins with the start token, if the text does, and scores only what is new."""
         # Any token will do at the end, where only the chance of a boundary is wanted.
-        start, tokens = each.context, each.continuations[0] + [0] * self.corrected
+        start, tokens = each.context, each.continuations[0] + ([0] if self.corrected else [])
         begin, done = 0, 0 if start else 1
         while done < len(tokens):
             end = begin + self.window - len(start)
@@ -154,7 +148,7 @@ class PassageScorer:
         return scores[:-1]
 
 
-def _response(path: PlainPath, each: Encoded, scores: list[float] | Values) -> Doc:
+def _response(path: PlainPath, each: Encoded, scores: list[float] | Values) -> Response:
     if not all(score is None or math.isfinite(score) for score in scores):
         return {"error": not_finite(path.model.dtype)}
     # Cut from the text and not decoded, so that the pieces spell it whatever the tokenizer does.

@@ -3,16 +3,17 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
-from probedeck.engine.backends.local.model.memory import Room, batch_room
-from probedeck.engine.backends.local.model.traits import Traits
+from probedeck.engine.backends.local.model.checkpoint import UNLIMITED
+from probedeck.engine.backends.local.model.hardware import Room, batch_room
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Tokens
-from probedeck.engine.backends.local.tokens.masking import pseudo_scores
+from probedeck.engine.backends.local.tokens.masking import Masked
 
 SHORT = 20
 """An item counts as at least this many tokens."""
@@ -23,11 +24,52 @@ WRITING_COUNTS = 1 / 32
 needs room only for its keys and values, and most replies end early."""
 WORTH_REGROUPING = 64
 """After so many steps, it pays to read the unfinished replies again without those that ended."""
+COPIES = 32
+"""Of a sentence, each with its own masks, that the model takes at once."""
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 TokenScores = list[list[float]]
 """For each option, the log-probability of each of its tokens."""
 Wanted = Sequence[Sequence[Sequence[tuple[int, int]]]]
 """For each item, option and token: a row of logits, and the token."""
 Picker = Callable[[Any, Wanted], list[TokenScores]]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an architecture does that makes one sequence's result depend on how it is batched.
+
+    A few short probes cannot show these, since they begin at great lengths or hide in rounding."""
+
+    window: int
+    """The shortest reach of any layer's attention."""
+    alone_past: int
+    recurrent: bool
+    """Some layers carry a state from token to token, or convolve over tokens."""
+    counts_places: bool
+    """Attention is scaled by a token's place in the tensor, whatever position it is given."""
+
+    @classmethod
+    def of(cls, model: Any) -> "Traits":
+        config = model.config.get_text_config()
+        names = ("sliding_window", "window_size", "attention_chunk_size")
+        windows = [size for name in names if (size := getattr(config, name, None))]
+        convolves = any(isinstance(m, torch.nn.Conv1d) for m in model.get_decoder().modules())
+        return cls(
+            window=min(windows, default=UNLIMITED),
+            alone_past=alone_past(config),
+            recurrent=convolves or bool(getattr(model, "_is_stateful", False)),
+            counts_places=bool(getattr(config, "attn_temperature_tuning", False)),
+        )
+
+
+def alone_past(config: Any) -> int:
+    """The length from which a sequence changes its batch-mates' results, or they change its own."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # A batch's longest sequence picks all frequencies.
+        return int(rope["original_max_position_embeddings"])
+    if getattr(config, "attn_temperature_tuning", False):  # Padding counts towards this length.
+        return int(config.floor_scale) - 1
+    return UNLIMITED
 
 
 def pad(
@@ -50,6 +92,20 @@ def pick_scores(logits: Any, wanted: Wanted) -> list[TokenScores]:
     )
     values = iter(logits.log_softmax(-1, dtype=torch.float32)[rows, tokens].tolist())
     return [[[next(values) for _ in option] for option in item] for item in wanted]
+
+
+def pseudo_scores(model: Any, mask_token: int, masked: Masked) -> list[float]:
+    scores: list[float] = []
+    for start in range(0, len(masked.masks), COPIES):
+        masks = masked.masks[start : start + COPIES]
+        ids = torch.tensor([masked.tokens] * len(masks))
+        for row, hidden in enumerate(masks):
+            ids[row, hidden] = mask_token
+        rows, positions = list(range(len(masks))), [hidden[0] for hidden in masks]
+        logits = model(ids.to(model.device)).logits[rows, positions]
+        wanted = [masked.tokens[position] for position in positions]
+        scores += logits.log_softmax(-1, dtype=torch.float32)[rows, wanted].tolist()
+    return scores
 
 
 def decoder_start(model: Any) -> Tokens:
@@ -95,6 +151,26 @@ class PlainPath:
         """Drop what is kept from batch to batch. True if less will be kept from now on."""
         return False
 
+    def plan(self, window: list[Encoded], size: int, limit: int) -> list[list[Encoded]]:
+        """Batches in which no item can change another's result. `limit` is 0 for scoring."""
+        groups: dict[int | None, list[Encoded]] = {}
+        batches = []
+        self.expect(window)
+        for each in window:
+            if each.length + each.steps(limit) > self.traits.alone_past:
+                batches.append([each])
+            else:
+                # A recurrent layer may take padding before a prompt for text.
+                unpadded = limit and self.traits.recurrent
+                groups.setdefault(len(each.context) if unpadded else None, []).append(each)
+        batches += [
+            batch for group in groups.values() for batch in self.batches(group, size, limit)
+        ]
+        # Batches come sorted by length or text. Steps of the golden ratio spread evenly over that
+        # order at every moment, so that neither short prompts nor one verb get ahead.
+        order = sorted(range(len(batches)), key=lambda n: n * GOLDEN_RATIO % 1)
+        return [batches[n] for n in order]
+
     def batches(self, window: list[Encoded], size: int, limit: int = 0) -> list[list[Encoded]]:
         """Like lengths together, and fewer items where they are long or have many options."""
         batches: list[list[Encoded]] = []
@@ -112,15 +188,14 @@ class PlainPath:
     def options_at_once(self, each: Encoded, size: int) -> int:
         return max(1, FEW_OPTIONS * min(self.room(size)) // max(each.length, SHORT))
 
-    def generate(self, batch: list[Encoded], limit: int, temperature: float) -> list[Generation]:
-        return self.write(batch, Writing(limit, temperature))
-
     def write(self, batch: list[Encoded], writing: Writing) -> list[Generation]:
-        chooser = Chooser(self.model, self.tokenizer, writing)
         generations = [*map(Generation, batch)]
+        self._write(generations, Chooser(self.model, self.tokenizer, writing))
+        return generations
+
+    def _write(self, generations: list[Generation], chooser: Chooser) -> None:
         while going := [each for each in generations if not each.ended]:
             self._go_on(going, chooser)
-        return generations
 
     def _go_on(self, going: list[Generation], chooser: Chooser) -> None:
         """Until one reply has filled the context, since even an ended row takes positions."""

@@ -1,64 +1,44 @@
-"""Which items run together, and how many."""
+"""Scoring options, in parts if need be, and the response that is stored of their scores."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from probedeck.engine.backends.local.inference.plain import PlainPath, TokenScores
+from probedeck.engine.backends.local.inference.decoding import tie_margin
+from probedeck.engine.backends.local.inference.plain import (
+    Picker,
+    PlainPath,
+    TokenScores,
+    pick_scores,
+)
+from probedeck.engine.backends.local.model.precision import not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.backend import Request
-
-FIRST_WINDOW = 128
-GOLDEN_RATIO = (1 + 5**0.5) / 2
-FIRST_PATIENCE = 8
-
-
-class BatchSize:
-    """Halved when memory runs out, and doubled again after a stretch without trouble."""
-
-    def __init__(self, most: int) -> None:
-        self.most = self.now = self.lowest = most
-        self._patience, self._successes = FIRST_PATIENCE, 0
-        self._has_grown = False
-
-    def shrink(self) -> None:
-        # If growing was a mistake, try it ever more seldom.
-        self._patience *= 4 if self._has_grown else 1
-        self.now, self._successes, self._has_grown = max(1, self.now // 2), 0, False
-        self.lowest = min(self.lowest, self.now)
-
-    def succeeded(self) -> None:
-        self._successes += 1
-        if self._successes >= self._patience and self.now < self.most:
-            self.now, self._successes, self._has_grown = min(self.most, 2 * self.now), 0, True
-
-
-def plan(path: PlainPath, window: list[Encoded], size: int, limit: int) -> list[list[Encoded]]:
-    """Batches in which no item can change another's result. `limit` is 0 for scoring."""
-    groups: dict[int | None, list[Encoded]] = {}
-    batches = []
-    path.expect(window)
-    for each in window:
-        if each.length + each.steps(limit) > path.traits.alone_past:
-            batches.append([each])
-        else:
-            # A recurrent layer may take padding before a prompt for text.
-            unpadded = limit and path.traits.recurrent
-            groups.setdefault(len(each.context) if unpadded else None, []).append(each)
-    batches += [batch for group in groups.values() for batch in path.batches(group, size, limit)]
-    # Batches come sorted by length or text. Steps of the golden ratio spread evenly over that
-    # order at every moment, so that neither short prompts nor one verb get ahead.
-    return [batches[i] for i in sorted(range(len(batches)), key=lambda i: i * GOLDEN_RATIO % 1)]
+from probedeck.engine.core.options import FP32_MARGIN, exclusive
+from probedeck.engine.core.records import Response
 
 
 def score(path: PlainPath, batch: list[Encoded], size: int) -> list[TokenScores]:
     """As `path.score`, but an item whose options cannot all run at once runs in parts."""
-    split = [_parts(path, each, size) for each in batch]
+    found = score_parts(path, [_parts(path, each, size) for each in batch], size)
+    return [[option for part in own for option in part] for own in found]
+
+
+def score_parts(
+    path: PlainPath,
+    split: list[list[Encoded]],
+    size: int,
+    pick: Picker = pick_scores,
+    stopped: Callable[[], bool] = lambda: False,
+) -> list[list[TokenScores]]:
+    """For each item of a batch, the scores of its parts. Nothing if it is stopped midway."""
     parts = [part for own in split for part in own]
-    scores: dict[int, TokenScores] = {}
-    for some in [parts] if len(parts) == len(batch) else plan(path, parts, size, 0):
-        scores.update(zip(map(id, some), path.score(some), strict=True))
-    return [[option for part in own for option in scores[id(part)]] for own in split]
+    found: dict[int, TokenScores] = {}
+    for some in [parts] if 0 < len(parts) <= len(split) else path.plan(parts, size, 0):
+        if found and stopped():
+            return []
+        found.update(zip(map(id, some), path.score(some, pick), strict=True))
+    return [[found[id(part)] for part in own] for own in split]
 
 
 def _parts(path: PlainPath, each: Encoded, size: int) -> list[Encoded]:
@@ -73,27 +53,38 @@ def _parts(path: PlainPath, each: Encoded, size: int) -> list[Encoded]:
     ]
 
 
-def windows(requests: list[Request], largest: int) -> Iterator[list[Request]]:
-    """Growing stretches of the run's order. Items move only within one, so a partial run stays
-    balanced, while later ones are large enough to batch well."""
-    start, size = 0, FIRST_WINDOW
-    while start < len(requests):
-        if len(requests) - start < 1.5 * size:  # A short last window would share little.
-            size = len(requests)
-        yield requests[start : start + size]
-        start, size = start + size, min(4 * size, largest)
+def pieces(tokenizer: Any, ids: list[int]) -> list[str]:
+    """Each token's text, with the leading space that decoding it alone may drop."""
+    texts = [tokenizer.decode([token], clean_up_tokenization_spaces=False) for token in ids]
+    marked = (name.startswith("▁") for name in tokenizer.convert_ids_to_tokens(ids))
+    return [
+        f" {text}" if mark and not text.startswith(" ") else text
+        for text, mark in zip(texts, marked, strict=True)
+    ]
 
 
-def one_ahead(
-    encode: Callable[[list[Request]], list[Encoded]], windows: Iterator[list[Request]]
-) -> Iterator[list[Encoded]]:
-    """Tokenize each window on another thread, while the model works on the one before."""
-    with ThreadPoolExecutor(1) as thread:
-        ready: Future[list[Encoded]] | None = None
-        for window in windows:
-            encoded = ready.result() if ready else None
-            ready = thread.submit(encode, window)
-            if encoded:
-                yield encoded
-        if ready:
-            yield ready.result()
+def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Response:
+    options, rows = each.request.options, each.continuations
+    sums = dict(zip(options, map(math.fsum, scores), strict=True))
+    if not all(map(math.isfinite, sums.values())):
+        return {"error": not_finite(dtype)}
+    response: Response = {
+        "scores": sums,
+        "tokens": dict(zip(options, map(len, scores), strict=True)),
+    }
+    if each.request.kind == "pair":
+        response["surprisals"] = {
+            option: _surprisals(tokenizer, row if each.context else row[1:], own)
+            for option, row, own in zip(options, rows, scores, strict=True)
+        }
+    else:
+        response["scores"] = exclusive(sums, dict(zip(options, rows, strict=True)))
+    if tie_margin(dtype) > FP32_MARGIN:
+        response["margin"] = tie_margin(dtype)
+    best, second = [*sorted(response["scores"].values(), reverse=True), -math.inf][:2]
+    return response | {"near_tie": True} if best - second < tie_margin(dtype) else response
+
+
+def _surprisals(tokenizer: Any, tokens: list[int], scores: list[float]) -> list[tuple[str, float]]:
+    bits = [-score / math.log(2) for score in scores]
+    return list(zip(pieces(tokenizer, tokens), bits, strict=True))

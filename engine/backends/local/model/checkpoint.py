@@ -3,77 +3,76 @@
 import io
 import json
 import os
+import pickle
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
+from safetensors import SafetensorError
 from tqdm import tqdm
 from transformers.models.auto import modeling_auto
 
-from probedeck.engine.backends.devices import weight_bytes
-from probedeck.engine.backends.local.model import hardware, precision
-from probedeck.engine.backends.local.model.adapters import Adapter
-from probedeck.engine.backends.local.model.load_errors import explaining
-from probedeck.engine.backends.local.model.sources import (
-    folder_digest,
-    hub_config,
-    optional_file,
-    training_of,
-)
-from probedeck.engine.core.backend import Channel, Doc
-from probedeck.errors import DeviceError, InputError
+from probedeck.engine.backends.devices import ModelSize, weight_bytes
+from probedeck.engine.backends.local.model import adapters, hardware, precision
+from probedeck.engine.backends.local.model.sources import Source, training_of
+from probedeck.engine.core.backend import Channel
+from probedeck.engine.core.records import ModelFacts
+from probedeck.errors import DeviceError, InputError, ProbedeckError
 
+UNLIMITED = 10**9
+"""In tokens."""
 _WRAPPERS = {
     "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
     "AutoModelForMultimodalLM": modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
 }
-
-
-def resolve_revision(model: str, revision: str | None) -> str:
-    """The hub's commit, or a digest of a folder's files."""
-    if os.path.isabs(model):
-        return folder_digest(Path(model))
-    return hub_config(model, revision).parent.name
+_BAD_FILES = (
+    *(OSError, EOFError, UnicodeError, json.JSONDecodeError, pickle.UnpicklingError),
+    *(SafetensorError, StrictDataclassError),
+)
+_BAD_FILE_WORDS = {
+    "`model_type` key": "its config.json names no model_type",
+    "mismatched_sizes": "its weights do not have the sizes that its config.json gives",
+    "PytorchStreamReader": "a file of weights is damaged",
+    "instantiate the backend tokenizer": "it has no tokenizer files that can be read",
+}
 
 
 class Checkpoint:
     """A model's configuration and tokenizer. The weights load only on request."""
 
-    def __init__(self, name: str, revision: str, channel: Channel) -> None:
-        self.name, self.revision, self._channel = name, revision, channel
-        self.on_hub = not os.path.isabs(name)
+    def __init__(self, source: Source, channel: Channel) -> None:
+        self.source, self.name, self._channel = source, source.name, channel
+        self.revision = source.revision
         transformers.logging.set_verbosity_error()
-        with explaining(self.name):
-            self.adapter = Adapter.find(name, revision)
-            self.base = name, revision
+        with _explaining(self.name):
+            if source.adapter_config:
+                adapters.check_runnable(source)
+            self.is_adapter, self.base = bool(source.base), source.base or source
             """The whole model: this one, or the one that this adapter changes."""
-            if adapter := self.adapter:
-                self.base = adapter.base, resolve_revision(adapter.base, adapter.base_revision)
-            self.config = transformers.AutoConfig.from_pretrained(**_source(*self.base))
-            self.tokenizer = self._load_tokenizer()
+            self.base_revision = self.base.revision
+            self.config = transformers.AutoConfig.from_pretrained(**_arguments(self.base))
+            self.tokenizer = self._load_tokenizer(source.of_tokenizer)
         self.kind = self._kind()
-        self.trial: str | None = training_of(name).get("trial")
+        self.trial = training_of(self.name).get("trial")
         """What a finetuned model showed of its thinking before it learnt: it was trained so."""
 
-    def _load_tokenizer(self) -> Any:
-        own = self.adapter and optional_file(self.name, self.revision, "tokenizer_config.json")
-        where = (self.name, self.revision) if own else self.base
+    def _load_tokenizer(self, where: Source) -> Any:
         # Where mistral-common is installed, its own format would take over, without a template.
         options = {"mistral_format": False} if "stral" in self.config.model_type else {}
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            **_source(*where), config=self.config, **options
+            **_arguments(where), config=self.config, **options
         )
         if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
-            raise InputError(f"{where[0]} has no tokenizer files. Save its tokenizer beside it.")
+            raise InputError(f"{where.name} has no tokenizer files. Save its tokenizer beside it.")
         # A multimodal model's template may have been saved with its processor alone.
-        lacking = self.config.get_text_config() is not self.config and not tokenizer.chat_template
-        if lacking and (file := optional_file(*self.base, "chat_template.json")):
-            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
+        if self.config.get_text_config() is not self.config and not tokenizer.chat_template:
+            tokenizer.chat_template = self.base.read("chat_template.json").get("chat_template")
         return tokenizer
 
     def _kind(self) -> str:
@@ -85,12 +84,22 @@ class Checkpoint:
             return "masked"
         return "causal"
 
-    @property
-    def base_name(self) -> str:
-        return "{}@{:.12}".format(*self.base)
+    def identity(self, dtype: str, device: str) -> ModelFacts:
+        """What both a run and a finetune record of these weights and how they compute."""
+        base = {"base": f"{self.base.name}@{self.base_revision:.12}"} if self.is_adapter else {}
+        return {
+            "name": self.name,
+            "source": "hub" if self.source.on_hub else "folder",
+            "revision": self.revision,
+            **base,
+            "dtype": dtype,
+            "device": device.partition(":")[0],
+            "transformers": transformers.__version__,
+            "torch": str(torch.__version__),
+        }
 
     @cached_property
-    def context_length(self) -> int | None:
+    def context_length(self) -> int:
         """Positions that the model has, or else the length its tokenizer was released with."""
         config = self.config.get_text_config()
         positions = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
@@ -101,23 +110,25 @@ class Checkpoint:
         declared = self.tokenizer.model_max_length
         limits = [n for n in (positions, declared) if isinstance(n, int) and 0 < n < 10**8]
         if not limits:
-            return None
+            return UNLIMITED
         return min(limits) if self.kind == "masked" else limits[0]
 
     @cached_property
     def known_tokens(self) -> int | None:
         """How many tokens have an embedding, where that is fewer than the tokenizer has."""
         size = getattr(self.config.get_text_config(), "vocab_size", None)
-        return size if size and size < len(self.tokenizer) and not self.adapter else None
+        return size if size and size < len(self.tokenizer) and not self.is_adapter else None
 
     @cached_property
     def end_tokens(self) -> list[int]:
         """Those at which its configuration says that writing stops."""
         ends = transformers.GenerationConfig.from_model_config(self.config).eos_token_id
-        with explaining(self.name):
-            if file := optional_file(*self.base, "generation_config.json"):
+        with _explaining(self.name):
+            if file := self.base.file("generation_config.json"):
                 ends = json.loads(file.read_bytes()).get("eos_token_id")
-        return ends if isinstance(ends, list) else [ends] * (ends is not None)
+        if ends is None:
+            return []
+        return ends if isinstance(ends, list) else [ends]
 
     @cached_property
     def _auto_class(self) -> Any:
@@ -128,7 +139,9 @@ class Checkpoint:
             known = {
                 "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
             }
-        elif self.adapter and any(".language_model." in key for key in self.adapter.weights()):
+        elif self.is_adapter and any(
+            ".language_model." in k for k in adapters.weights(self.source)
+        ):
             known = _WRAPPERS  # It was trained inside the wrapper, and names its weights so.
         else:
             known = {"AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES}
@@ -145,14 +158,10 @@ class Checkpoint:
         if self._auto_class is transformers.AutoModelForCausalLM:
             wanted = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].config_class
             config = config if isinstance(config, wanted) else config.get_text_config()
-        with explaining(self.name), torch.device("meta"):
+        with _explaining(self.name), torch.device("meta"):
             return self._auto_class.from_config(config, trust_remote_code=False)
 
-    def count_parameters(self) -> int:
-        return int(self.weigh()["parameters"])
-
-    def weigh(self) -> Doc:
-        """What `weight_bytes` needs to know."""
+    def weigh(self) -> ModelSize:
         empty = self._empty_model
         # T5 1.1 and flan-T5 are built with a tied head, and get their own only from the weights.
         own_head = not getattr(self.config, "scale_decoder_outputs", True)
@@ -185,8 +194,9 @@ class Checkpoint:
         weighed = self.weigh()
         bits = int(quantize[0]) if quantize else weighed["bits"]
         size = weight_bytes(weighed, precision.DTYPES[dtype].itemsize, bits)
-        hardware.check_fit(self.name, size, device)
-        options |= hardware.placement(device) | _source(*self.base)
+        remedy = f"see `probedeck fit {self.name}` for a --dtype or --device that fits"
+        hardware.check_fit(f"The weights of {self.name} take", size, device, remedy)
+        options |= hardware.placement(device) | _arguments(self.base)
         # Else, on a GPU, transformers downloads compiled code that the signature would not name.
         options["use_kernels"] = False
         if packed and device == "cpu":
@@ -195,29 +205,29 @@ class Checkpoint:
             options["attn_implementation"] = "eager"  # SDPA drops the cap without a word.
         precision.keep_fp32_whole()
         self._channel.activity("loading the model")
-        with _progress(self._channel) as bar, explaining(self.name):
+        with _progress(self._channel) as bar, _explaining(self.name):
             model, report = self._auto_class.from_pretrained(
                 dtype=precision.DTYPES[dtype], tqdm_class=bar, output_loading_info=True, **options
             )
             if missing := sorted(report["missing_keys"]):
                 raise InputError(
-                    f"{self.base[0]} lacks {len(missing)} of a {self.kind} language model's "
+                    f"{self.base.name} lacks {len(missing)} of a {self.kind} language model's "
                     f"weights, such as {missing[0]}, so its answers would be random. Check that "
                     "it is a language model, saved whole."
                 )
             if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
                 raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
-            if self.adapter:
+            if self.is_adapter:
                 whole = dtype == "fp32" and not packed and "+" not in device
-                model = self.adapter.apply(model, merge=whole)
+                model = adapters.apply(self.source, model, merge=whole)
         self._channel.activity(None)
         return model.eval()
 
 
-def _source(name: str, revision: str) -> Doc:
+def _arguments(source: Source) -> dict[str, Any]:
     return {
-        "pretrained_model_name_or_path": name,
-        "revision": None if os.path.isabs(name) else revision,
+        "pretrained_model_name_or_path": source.name,
+        "revision": source.commit,
         "trust_remote_code": False,
     }
 
@@ -243,6 +253,49 @@ def _progress(channel: Channel) -> Iterator[Any]:
         yield Bar
     finally:
         transformers.logging.set_tqdm_hook(None)
+
+
+@contextmanager
+def _explaining(model: str) -> Iterator[None]:
+    """Name a known cause, and log its traceback. Any other error goes on as the crash it is."""
+    try:
+        yield
+    except ProbedeckError:
+        raise
+    except Exception as error:
+        if (explained := _explained(model, error)) is None:
+            raise
+        traceback.print_exc()
+        raise explained from error
+
+
+def _explained(model: str, error: Exception) -> ProbedeckError | None:
+    text = " ".join(str(error).split()) or type(error).__name__
+    if hardware.is_out_of_memory(error):
+        return DeviceError(
+            f"{model} does not fit in memory. Free the device, or see `probedeck fit {model}`."
+        )
+    if isinstance(error, ValueError) and "contains custom code" in text:
+        return InputError(
+            f"{model} needs its own Python code, which probedeck never runs. "
+            "Serve it with a compatible server and use --base-url."
+        )
+    if isinstance(error, ValueError) and "does not recognize this architecture" in text:
+        return InputError(
+            f"transformers {transformers.__version__} does not know the architecture of "
+            f"{model}. Run `pip install --upgrade transformers`."
+        )
+    known = next((plain for words, plain in _BAD_FILE_WORDS.items() if words in text), None)
+    reason = f"Cannot load {model}: {known or text[:300].rstrip('.')}."
+    if isinstance(error, ImportError):
+        return InputError(f"{reason} Install the package that it needs beside probedeck.")
+    if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+        return ProbedeckError(f"{reason} Check the disk, its permissions and the network.")
+    # The tokenizers library raises plain Exception for a file that it cannot parse.
+    if known or isinstance(error, _BAD_FILES) or type(error) is Exception:
+        network = "" if os.path.isabs(model) else " and that the hub can be reached"
+        return InputError(f"{reason} Check that its files are complete{network}.")
+    return None
 
 
 def use_plain_decoding(model: Any, ends: list[int] | None = None) -> None:

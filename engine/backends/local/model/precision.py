@@ -13,6 +13,7 @@ from probedeck.errors import InputError
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 OVERFLOWING = ("t5", "gemma2", "gemma3", "gemma4", "gpt_oss")
 """Parts of the names of families whose activations outgrow fp16, however they were saved."""
+OVERFLOWS = "This model can overflow in fp16 and give NaN. --dtype bf16 or --dtype fp32 is safer."
 
 
 def overflows_in_fp16(config: Any) -> bool:

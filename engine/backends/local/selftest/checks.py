@@ -30,7 +30,8 @@ from probedeck.engine.backends.local.selftest.outcome import (
     require,
     score_gap,
 )
-from probedeck.engine.core.backend import Channel, Doc, Request
+from probedeck.engine.core.backend import Channel, Event, Request, all_answers
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.version import __version__
 
@@ -78,15 +79,14 @@ def save_random(folder: Path, family: str, width: int, layers: int) -> None:
 
 class Loaded:
     def __init__(self, model: str, **settings: Any) -> None:
-        self.events: list[Doc] = []
+        self.events: list[Event] = []
         self.settings = Settings(model, max_new_tokens=4, **settings)
         self.backend = LocalBackend(Channel(self.events.append))
         self.backend.identify(self.settings)
         self.backend.load(self.settings)
 
-    def answer(self, requests: list[Request], mode: str) -> list[Doc]:
-        batches = self.backend.answer(requests, replace(self.settings, mode=mode))
-        found = {key: response for batch in batches for key, response in batch.items()}
+    def answer(self, requests: list[Request], mode: str) -> list[Response]:
+        found = all_answers(self.backend, requests, replace(self.settings, mode=mode))
         for response in found.values():
             require("error" not in response, response.get("error", ""))
         return [found[request.key] for request in requests]
@@ -115,7 +115,7 @@ def requests(count: int, options: int = 3) -> list[Request]:
 
 
 @cache
-def _reference(model: str) -> tuple[list[Doc], list[Doc]]:
+def _reference(model: str) -> tuple[list[Response], list[Response]]:
     plain = Loaded(model, device="cpu", fast=False, batch_size=1)
     return plain.answer(requests(COMPARED), "score"), plain.answer(requests(COMPARED), "generate")
 

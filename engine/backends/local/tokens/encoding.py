@@ -5,8 +5,7 @@ from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any
 
-from probedeck.engine.backends.local.model.checkpoint import Checkpoint
-from probedeck.engine.backends.local.model.traits import UNLIMITED
+from probedeck.engine.backends.local.model.checkpoint import UNLIMITED, Checkpoint
 from probedeck.engine.backends.local.tokens.chat_template import Template
 from probedeck.engine.backends.local.tokens.masking import Masked, mask, with_offsets
 from probedeck.engine.core.backend import Request
@@ -84,7 +83,7 @@ class Encoder:
         self, checkpoint: Checkpoint, settings: Settings, trial: str | None = None
     ) -> None:
         tokenizer = self.tokenizer = checkpoint.tokenizer
-        self.kind, self._checkpoint, self._settings = checkpoint.kind, checkpoint, settings
+        self.kind, self.checkpoint, self.settings = checkpoint.kind, checkpoint, settings
         has_template = bool(tokenizer.chat_template) and self.kind == "causal"
         if settings.chat == "on" and not has_template:
             raise InputError(f"{checkpoint.name} has no chat template. Leave out --chat on.")
@@ -122,16 +121,16 @@ class Encoder:
     @cached_property
     def _format_for_scores(self) -> ChatFormat | None:
         """The view of a prompt shows its options' scores in either mode."""
-        if self._settings.mode == "score":
+        if self.settings.mode == "score":
             return self.format
-        given = self._settings.template_args or {}
+        given = self.settings.template_args or {}
         others = {name: value for name, value in given.items() if name not in SWITCHES}
         return self._format(
-            replace(self._settings, mode="score", thinking_tokens=None, template_args=others)
+            replace(self.settings, mode="score", thinking_tokens=None, template_args=others)
         )
 
     def refuse_chat_settings(self, why: str) -> None:
-        settings = self._settings
+        settings = self.settings
         about_thinking = settings.thinking_tokens or settings.reasoning_effort
         if settings.thinking == "on" or about_thinking or settings.template_args:
             raise InputError(
@@ -143,11 +142,11 @@ class Encoder:
     def thinking(self) -> Thinking | None:
         if not self.format or not self.format.marks:
             return None
-        room = (self._checkpoint.context_length or UNLIMITED) // 2
-        budget = self._settings.thinking_tokens or min(DEFAULT_THINKING_TOKENS, room)
+        room = self.checkpoint.context_length // 2
+        budget = self.settings.thinking_tokens or min(DEFAULT_THINKING_TOKENS, room)
         chat, marks = self.format, self.format.marks
         after = "".join(TAG.findall(chat.after_reply)[:1])
-        return Thinking(self.tokenizer, marks, chat.opened, budget * chat.thinks, after)
+        return Thinking(self.tokenizer, marks, chat.opened, budget if chat.thinks else 0, after)
 
     @cached_property
     def end_of_turn(self) -> int | None:
@@ -163,7 +162,7 @@ class Encoder:
     def ends(self) -> Tokens:
         """Where writing stops. Finetuned checkpoints often keep their base model's end token."""
         own = [self.end_of_turn, self.tokenizer.eos_token_id] if self.kind == "causal" else []
-        return [t for t in dict.fromkeys([*self._checkpoint.end_tokens, *own]) if t is not None]
+        return [t for t in dict.fromkeys([*self.checkpoint.end_tokens, *own]) if t is not None]
 
     def chats(self, request: Request) -> bool:
         return self.chat and request.kind not in ("pair", "passage")
@@ -173,7 +172,7 @@ class Encoder:
         if chat is None or not self.chats(request):
             return request.flat
         text = chat.prompt(request.prompt, request.system)
-        if self._settings.bos == "off" and self.template and self.template.writes_bos:
+        if self.settings.bos == "off" and self.template and self.template.writes_bos:
             text = text.removeprefix(self.tokenizer.bos_token)
         return text + chat.lead.rstrip(" ") if scoring else text
 
@@ -199,7 +198,7 @@ class Encoder:
                 self._mask(each, each.text, each.request.options)
         elif scoring:
             self._tokenize_options(encoded)
-        limit = self._checkpoint.context_length or UNLIMITED
+        limit = self.checkpoint.context_length
         for each in encoded:
             each.context = each.context or self.start
             each.problem = self._problem(each)
@@ -209,7 +208,7 @@ class Encoder:
     def _encode_passages(self, requests: list[Request]) -> list[Encoded]:
         # SentencePiece puts a space before the first word unasked.
         spaced = self.tokenizer.tokenize("a")[0].startswith(("▁", "Ġ"))
-        lead = " " * (self._settings.leading_space and not spaced)
+        lead = " " if self.settings.leading_space and not spaced else ""
         texts, encoded = [lead + request.prompt for request in requests], []
         cut = with_offsets(self.tokenizer, texts, special=False)
         for request, tokens, offsets in zip(
@@ -234,7 +233,7 @@ class Encoder:
         return encoded
 
     def _mask(self, each: Encoded, context: str, texts: list[str], words: Spans = ()) -> None:
-        within_word = self._settings.masking == "within-word"
+        within_word = self.settings.masking == "within-word"
         each.masked = [mask(self.tokenizer, context, text, within_word, words) for text in texts]
         each.continuations = [[m.tokens[own[0]] for own in m.masks] for m in each.masked]
         each.context = max((m.tokens for m in each.masked), key=len)
@@ -261,7 +260,7 @@ class Encoder:
 
     def _weightless(self, each: Encoded) -> str | None:
         """On a GPU, such a token would spoil the device for the rest of the process."""
-        known = self._checkpoint.known_tokens
+        known = self.checkpoint.known_tokens
         if known and (last := max(chain(each.context, *each.continuations), default=0)) >= known:
             return (
                 f"The tokenizer has a token {self.tokenizer.decode([last])!r} for which the model "

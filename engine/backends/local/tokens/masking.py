@@ -4,13 +4,8 @@ turn from all the others."""
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import torch
-
 from probedeck.errors import InputError
 from probedeck.prompts.passages import Spans, span_numbers
-
-COPIES = 32
-"""Of a sentence, each with its own masks, that the model takes at once."""
 
 
 class Masked(NamedTuple):
@@ -35,7 +30,7 @@ def mask(tokenizer: Any, context: str, text: str, within_word: bool, words: Span
     token's word, which would give it away (Kauf and Ivanova, 2023).
 
     `words` are those for which a surprisal is reported. Without them, the tokenizer's are used."""
-    whole = context + " " * bool(context[-1:].strip()) + text
+    whole = f"{context} {text}" if context[-1:].strip() else context + text
     special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     if not (tokenizer.is_fast or context or within_word):
         tokens = tokenizer(whole).input_ids
@@ -60,17 +55,3 @@ def _own_words(text: str, encoding: Any) -> list[int | None]:
         if " " in text and 0 < start == end and text[start - 1 : start + 1].isalpha():
             words[n] = words[n - 1]
     return words
-
-
-def pseudo_scores(model: Any, mask_token: int, masked: Masked) -> list[float]:
-    scores: list[float] = []
-    for start in range(0, len(masked.masks), COPIES):
-        masks = masked.masks[start : start + COPIES]
-        ids = torch.tensor([masked.tokens] * len(masks))
-        for row, hidden in enumerate(masks):
-            ids[row, hidden] = mask_token
-        rows, positions = list(range(len(masks))), [hidden[0] for hidden in masks]
-        logits = model(ids.to(model.device)).logits[rows, positions]
-        wanted = [masked.tokens[position] for position in positions]
-        scores += logits.log_softmax(-1, dtype=torch.float32)[rows, wanted].tolist()
-    return scores

@@ -4,14 +4,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.backends.local.model.sources import TRAINED_AS
+from probedeck.engine.backends.local.model.sources import TRAINED_AS, TrainedAs
+from probedeck.engine.backends.local.training.step import MemorySaving
 from probedeck.errors import ProbedeckError
-from probedeck.store.files import Doc, read_json, write_json, writing
+from probedeck.store.files import read_json, write_json, writing
 
 # Written last, so a folder that has it is whole. Not .json, which would alter the model's digest.
 MARKER = "probedeck.done"
 BYTES_PER_PARAMETER = 4 * (2 * 3 + 2)
 """At the peak: two checkpoints with Adam's two moments, and an old and a new best model."""
+Progress = dict[str, float]
+"""The step at which a model was saved, and its scores if it was validated."""
 
 
 class Snapshots:
@@ -35,23 +38,25 @@ class Snapshots:
         whole = [marker.parent for marker in self.checkpoints.glob(f"checkpoint-*/{MARKER}")]
         return max(whole, key=lambda path: int(path.name.partition("-")[2]), default=None)
 
-    def checkpoint_facts(self) -> Doc:
+    def memory_saving(self) -> MemorySaving | None:
         latest = self.latest_checkpoint()
-        return read_json(latest / MARKER) if latest else {}
+        return MemorySaving(**read_json(latest / MARKER)["thrift"]) if latest else None
 
-    def keep_only(self, step: int, facts: Doc) -> None:
+    def keep_only(self, step: int, saving: MemorySaving) -> None:
         kept = self.checkpoints / f"checkpoint-{step}"
-        write_json(kept / MARKER, {"step": step, **facts})
+        write_json(kept / MARKER, {"step": step, "thrift": vars(saving)})
         for other in self.checkpoints.iterdir():
             if other != kept:
                 (other / MARKER).unlink(missing_ok=True)
                 shutil.rmtree(other, ignore_errors=True)
 
-    def facts(self, name: str) -> Doc | None:
+    def facts(self, name: str) -> Progress | None:
         marker = self.folder / name / MARKER
         return read_json(marker) if marker.exists() else None
 
-    def save_model(self, name: str, model: Any, tokenizer: Any, how: Doc, facts: Doc) -> None:
+    def save_model(
+        self, name: str, model: Any, tokenizer: Any, how: TrainedAs, facts: Progress
+    ) -> None:
         draft = self.folder / f".{name}"
         with writing(draft):
             model.save_pretrained(draft)

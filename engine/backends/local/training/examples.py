@@ -4,18 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from probedeck.engine.backends.local.model.checkpoint import Checkpoint
 from probedeck.engine.backends.local.tokens.encoding import Encoder, Tokens
-from probedeck.engine.backends.local.training.step import IGNORED
-from probedeck.engine.core.backend import Channel, Doc, Request
+from probedeck.engine.backends.local.training.step import IGNORED, Features
+from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError
+from probedeck.prompts.tables.examples import Example
 
 
 @dataclass(slots=True)
-class Lesson:
-    example: Doc
+class TrainingExample:
+    stored: Example
     prompt: Tokens
     reply: Tokens
     """With the token that ends it."""
@@ -30,9 +30,9 @@ class Lesson:
 
     @property
     def place(self) -> str:
-        return str(self.example.get("origin") or repr(self.example["input"][:60]))
+        return str(self.stored.get("origin") or repr(self.stored["input"][:60]))
 
-    def feature(self) -> Doc:
+    def features(self) -> Features:
         """Each label stands at the position that predicts it."""
         if not self.causal:
             return {"input_ids": self.prompt, "labels": self.reply}
@@ -40,20 +40,22 @@ class Lesson:
         return {"input_ids": (self.prompt + self.reply)[:-1], "labels": labels[1:]}
 
 
-def request_of(example: Doc, key: str = "", options: list[str] | None = None) -> Request:
+def request_of(example: Example, key: str = "", options: list[str] | None = None) -> Request:
     kind = example.get("kind", "text")
     return Request(key, example["input"], options or [], example.get("system"), kind)
 
 
-def lessons_of(encoder: Encoder, examples: list[Doc]) -> list[Lesson]:
+def encode_examples(encoder: Encoder, examples: list[Example]) -> list[TrainingExample]:
     """Prompts are put as a run puts them, so that evaluation meets what training met."""
     requests = [request_of(example, options=[example["target"]]) for example in examples]
     if encoder.kind == "seq2seq":
         prompts = encoder.inputs([request.flat for request in requests])
         targets = [example["target"] for example in examples]
         replies = encoder.tokenizer(text_target=targets, verbose=False).input_ids
-        return [Lesson(*each, False) for each in zip(examples, prompts, replies, strict=True)]
-    lessons = []
+        return [
+            TrainingExample(*each, False) for each in zip(examples, prompts, replies, strict=True)
+        ]
+    found = []
     encoded = encoder.encode(requests, scoring=True)
     prompts = encoder.inputs([encoder.text(request) for request in requests])
     for example, each, asked in zip(examples, encoded, prompts, strict=True):
@@ -66,17 +68,17 @@ def lessons_of(encoder: Encoder, examples: list[Doc]) -> list[Lesson]:
         # What a template puts before a reply is given to a score, but a model must write it.
         cut = len(asked) if asked and as_asked else len(each.context)
         as_asked |= each.request.kind == "pair"  # Which is only ever scored.
-        lessons.append(Lesson(example, whole[:cut], whole[cut:], True, as_asked))
-    return lessons
+        found.append(TrainingExample(example, whole[:cut], whole[cut:], True, as_asked))
+    return found
 
 
-def start_as_runs_do(lessons: list[Lesson], tokenizer: Any, model: Any) -> None:
+def start_as_runs_do(examples: list[TrainingExample], tokenizer: Any, model: Any) -> None:
     """BART's tokenizer puts a start token before a target. Unless the model forces that token, a
     run scores options in its place, so the model must not learn to write it there."""
     if model.generation_config.forced_bos_token_id is None:
-        for lesson in lessons:
-            if not lesson.causal and lesson.reply[:-1][:1] == [tokenizer.bos_token_id]:
-                del lesson.reply[0]
+        for each in examples:
+            if not each.causal and each.reply[:-1][:1] == [tokenizer.bos_token_id]:
+                del each.reply[0]
 
 
 def unknown_characters(encoder: Encoder, texts: list[str], target: bool) -> list[str]:
@@ -87,70 +89,69 @@ def unknown_characters(encoder: Encoder, texts: list[str], target: bool) -> list
 
 
 def usable(
-    lessons: list[Lesson],
-    encoder: Encoder,
-    checkpoint: Checkpoint,
-    recipe: Recipe,
-    channel: Channel,
-) -> list[Lesson]:
+    examples: list[TrainingExample], encoder: Encoder, recipe: Recipe, channel: Channel
+) -> list[TrainingExample]:
     """Those that fit. All faults are named together, since each costs the user another start."""
     channel.activity("checking the examples")
-    limit = min(recipe.max_length, checkpoint.context_length or recipe.max_length)
+    limit = min(recipe.max_length, encoder.checkpoint.context_length)
     faults = {
-        "unwritable": _unwritable(lessons, encoder, recipe),
-        "long": _long(lessons, limit, checkpoint.context_length),
+        "unwritable": _unwritable(examples, encoder, recipe),
+        "long": _long(examples, limit, encoder.checkpoint.context_length),
     }
     refusals = []
     for name, found in faults.items():
         if found and name in recipe.allowed:
-            channel.warn(found[0] + " They are left out of training." * (name == "long"))
+            channel.warn(
+                f"{found[0]} They are left out of training." if name == "long" else found[0]
+            )
         elif found:
             refusals.append(" ".join(found))
-    doubts = _unreadable(lessons, encoder), _altered(lessons, encoder), _run_together(lessons)
+    doubts = _unreadable(examples, encoder), _altered(examples, encoder), _run_together(examples)
     for warning in filter(None, doubts):
         channel.warn(warning)
     if refusals:
         raise InputError(" ".join(refusals))
-    kept = [lesson for lesson in lessons if lesson.length <= limit]
-    if emptied := {"train", "validation"} - {lesson.example["split"] for lesson in kept}:
+    kept = [each for each in examples if each.length <= limit]
+    if emptied := {"train", "validation"} - {each.stored["split"] for each in kept}:
         raise InputError(f"No {min(emptied)} example has at most {limit} tokens. Shorten them.")
     return kept
 
 
 def _quoted(characters: list[str]) -> str:
-    more = f" and {len(characters) - 10} more" * (len(characters) > 10)
+    more = f" and {len(characters) - 10} more" if len(characters) > 10 else ""
     return ", ".join(map(repr, characters[:10])) + more
 
 
-def _unwritable(lessons: list[Lesson], encoder: Encoder, recipe: Recipe) -> tuple[str, str] | None:
+def _unwritable(
+    examples: list[TrainingExample], encoder: Encoder, recipe: Recipe
+) -> tuple[str, str] | None:
     unknown = encoder.tokenizer.unk_token_id
     lost = {
         index: part
-        for index, lesson in enumerate(lessons)
-        if unknown in lesson.reply and (part := encoder.unspellable(lesson.example["target"], True))
+        for index, each in enumerate(examples)
+        if unknown in each.reply and (part := encoder.unspellable(each.stored["target"], True))
     }
     if not lost:
         return None
-    targets = [lessons[index].example["target"] for index in lost]
+    targets = [examples[index].stored["target"] for index in lost]
     characters = unknown_characters(encoder, targets, target=True)
     can_add = characters and not recipe.add_tokens and not recipe.lora
     return (
         f"The tokenizer cannot write {_quoted(characters or list(dict.fromkeys(lost.values())))}, "
-        f"so the model could never match {len(lost):,} of {len(lessons):,} targets; the first is "
-        f"{lessons[min(lost)].place}.",
+        f"so the model could never match {len(lost):,} of {len(examples):,} targets; the first is "
+        f"{examples[min(lost)].place}.",
         f"{'Pass --add-tokens, reword' if can_add else 'Reword'} the targets or choose another "
         "model; or go on with --allow unwritable.",
     )
 
 
-def _long(lessons: list[Lesson], limit: int, context: int | None) -> tuple[str, str] | None:
+def _long(examples: list[TrainingExample], limit: int, context: int) -> tuple[str, str] | None:
     # A test item is never trained on, and its run has a limit of its own.
-    long = [each for each in lessons if each.length > limit and each.example["split"] != "test"]
+    long = [each for each in examples if each.length > limit and each.stored["split"] != "test"]
     if not long:
         return None
     longest = max(each.length for each in long)
-    has_room = context is None or longest <= context
-    remedy = f"Pass --max-length {longest}" if has_room else "Shorten them"
+    remedy = f"Pass --max-length {longest}" if longest <= context else "Shorten them"
     return (
         f"{len(long):,} of the examples exceed the limit of {limit} tokens; the first, "
         f"{long[0].place}, has {long[0].length}.",
@@ -158,8 +159,8 @@ def _long(lessons: list[Lesson], limit: int, context: int | None) -> tuple[str, 
     )
 
 
-def _unreadable(lessons: list[Lesson], encoder: Encoder) -> str | None:
-    lost = unknown_characters(encoder, [each.example["input"] for each in lessons], target=False)
+def _unreadable(examples: list[TrainingExample], encoder: Encoder) -> str | None:
+    lost = unknown_characters(encoder, [each.stored["input"] for each in examples], target=False)
     if not lost:
         return None
     return (
@@ -168,8 +169,8 @@ def _unreadable(lessons: list[Lesson], encoder: Encoder) -> str | None:
     )
 
 
-def _run_together(lessons: list[Lesson]) -> str | None:
-    if not (joined := [each for each in lessons if not each.as_asked]):
+def _run_together(examples: list[TrainingExample]) -> str | None:
+    if not (joined := [each for each in examples if not each.as_asked]):
         return None
     return (
         f"The tokenizer cuts the end of {len(joined):,} prompts differently when the target "
@@ -178,22 +179,20 @@ def _run_together(lessons: list[Lesson]) -> str | None:
     )
 
 
-def _altered(lessons: list[Lesson], encoder: Encoder) -> str | None:
+def _altered(examples: list[TrainingExample], encoder: Encoder) -> str | None:
     """Some tokenizers fold case, drop accents or space out marks, and have no unknown token."""
     tokenizer = encoder.tokenizer
-    whole = [each for each in lessons if tokenizer.unk_token_id not in each.reply[1:-1]]
+    whole = [each for each in examples if tokenizer.unk_token_id not in each.reply[1:-1]]
     written = tokenizer.batch_decode(
         [each.reply for each in whole], skip_special_tokens=True, clean_up_tokenization_spaces=False
     )
     pairs = zip(whole, written, strict=False)  # Of no rows, the tokenizer makes one empty text.
-    altered = [
-        (each, text) for each, text in pairs if not exact_match(text, each.example["target"])
-    ]
+    altered = [(each, text) for each, text in pairs if not exact_match(text, each.stored["target"])]
     if not altered:
         return None
     first, text = altered[0]
     return (
         f"The tokenizer alters {len(altered):,} targets, which then never match exactly: "
-        f"{first.example['target'][:60]!r} ({first.place}) becomes {text.strip()[:60]!r}. "
+        f"{first.stored['target'][:60]!r} ({first.place}) becomes {text.strip()[:60]!r}. "
         "Spell them so, or judge by chrF."
     )

@@ -10,34 +10,32 @@ import torch
 import transformers
 
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.model.checkpoint import Checkpoint, resolve_revision
-from probedeck.engine.backends.local.model.hardware import (
-    is_out_of_memory,
-    pick_device,
-    release_memory,
-)
-from probedeck.engine.backends.local.preflight import OF_ADAPTERS, manner
+from probedeck.engine.backends.local.model import hardware
+from probedeck.engine.backends.local.model.checkpoint import Checkpoint
+from probedeck.engine.backends.local.model.sources import Source
+from probedeck.engine.backends.local.preflight import way_of_running
 from probedeck.engine.backends.local.tokens.encoding import Encoder
-from probedeck.engine.backends.local.training.checkpoints import Snapshots
-from probedeck.engine.backends.local.training.evaluation import Examiner
+from probedeck.engine.backends.local.training import weights
+from probedeck.engine.backends.local.training.checkpoints import Progress, Snapshots
+from probedeck.engine.backends.local.training.evaluation import Validator
 from probedeck.engine.backends.local.training.examples import (
-    Lesson,
-    lessons_of,
+    TrainingExample,
+    encode_examples,
     request_of,
     start_as_runs_do,
     unknown_characters,
     usable,
 )
 from probedeck.engine.backends.local.training.monitor import Monitor, SkippedSteps
-from probedeck.engine.backends.local.training.step import LossNotFinite, Thrift, Trainer, collate
-from probedeck.engine.backends.local.training.weights import (
-    check_trainable,
-    load_learner,
-    make_embeddings,
-    pick_precision,
+from probedeck.engine.backends.local.training.step import (
+    LossNotFinite,
+    MemorySaving,
+    Trainer,
+    collate,
 )
-from probedeck.engine.core.backend import Backend, Channel, Doc
+from probedeck.engine.core.backend import Backend, Channel
 from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import DeviceError, InputError, ProbedeckError
@@ -49,7 +47,9 @@ Lend = Callable[[Backend, int], None]
 """Lets other runs use the model as it is at this step, and returns when they are done."""
 
 
-def train(task: Doc, settings: Settings, channel: Channel, lend: Lend | None = None) -> bool:
+def train(
+    task: dict[str, Any], settings: Settings, channel: Channel, lend: Lend | None = None
+) -> bool:
     """Train, or go on training, the run in `task["folder"]`. False if it was asked to stop."""
     folder = RunFolder(Path(task["folder"]))
     recipe, snapshots = spec_of(folder).recipe or Recipe(), Snapshots(folder.path)
@@ -72,36 +72,26 @@ def _train(
     snapshots: Snapshots,
     channel: Channel,
     lend: Lend | None,
-    began_with: Doc,
+    began_with: ModelFacts,
 ) -> bool:
     device = _claim_device(settings.device)
-    revision = resolve_revision(settings.model, settings.revision)
-    checkpoint = Checkpoint(settings.model, revision, channel)
-    check_trainable(checkpoint, recipe, settings)
+    checkpoint = Checkpoint(Source(settings.model, settings.revision), channel)
+    weights.check_trainable(checkpoint, recipe, settings)
     # A target holds no thinking, so a reasoning model learns to answer without it.
     settings = replace(settings, thinking="off", batch_size=Settings.batch_size)
-    recipe = replace(recipe, select=recipe.select or _usual_score(checkpoint))
+    usual_score = "bleu" if checkpoint.kind == "seq2seq" else "loss"
+    recipe = replace(recipe, select=recipe.select or usual_score)
     vocabulary = len(checkpoint.tokenizer)
-    training, validation = _lessons(folder, checkpoint, recipe, settings, channel, began_with)
-    precision = pick_precision(settings, checkpoint, device, channel)
-    identity = {
-        "name": settings.model,
-        "source": "hub" if checkpoint.on_hub else "folder",
-        "revision": revision,
-        "dtype": precision,
-        "device": device.partition(":")[0],
-        "transformers": transformers.__version__,
-        "torch": str(torch.__version__),
-    }
+    training, validation = _examples(folder, checkpoint, recipe, settings, channel, began_with)
+    precision = weights.pick_precision(settings, checkpoint, device, channel)
+    identity = checkpoint.identity(precision, device)
     if quantized := checkpoint.quantized(settings.quantize):
         identity["quantized"] = quantized
-    if checkpoint.adapter:
-        identity["base"] = checkpoint.base_name
     _check_unchanged(began_with, identity)
-    model = load_learner(checkpoint, recipe, settings, precision, device)
+    model = weights.load_trainable(checkpoint, recipe, settings, precision, device)
     start_as_runs_do(training + validation, checkpoint.tokenizer, model)
     if len(checkpoint.tokenizer) > vocabulary:
-        make_embeddings(model, vocabulary, len(checkpoint.tokenizer))
+        weights.make_embeddings(model, vocabulary, len(checkpoint.tokenizer))
         checkpoint.known_tokens = None  # Its configuration still has the old size.
     trainable = model.num_parameters(only_trainable=True)
     channel.describe(**identity, select=recipe.select, trainable=trainable)
@@ -109,34 +99,32 @@ def _train(
     kept = len(recipe.probing_steps(len(training))) if lend and recipe.lora else 0
     snapshots.check_space(trainable, kept)
     filler = checkpoint.tokenizer.pad_token_id or 0
-    thrift = Thrift(recipe.accumulation, recipe.gradient_checkpointing)
     trainer = Trainer(
-        replace(thrift, **snapshots.checkpoint_facts().get("thrift", {})),
+        snapshots.memory_saving()
+        or MemorySaving(recipe.accumulation, recipe.gradient_checkpointing),
         filler,
         channel,
         model=model,
         args=_arguments(recipe, len(training), snapshots, device, precision),
-        train_dataset=[lesson.feature() for lesson in training],
+        train_dataset=[each.features() for each in training],
         data_collator=partial(collate, filler=filler),
     )
-    examiner = Examiner(trainer, checkpoint, settings, identity, validation)
-
-    how = manner(
-        checkpoint, Encoder(checkpoint, settings), request_of(training[0].example), settings
-    ) | {"trial": checkpoint.trial}
+    validator = Validator(trainer, checkpoint, settings, identity, validation)
+    how = way_of_running(Encoder(checkpoint, settings), request_of(training[0].stored))
+    how["trial"] = checkpoint.trial
     if not recipe.lora:  # Whole weights stand on no base.
-        how = {name: value for name, value in how.items() if name not in OF_ADAPTERS}
+        del how["base"], how["quantize"]
 
-    def save_model(name: str, facts: Doc) -> None:
+    def save_model(name: str, facts: Progress) -> None:
         snapshots.save_model(name, model, checkpoint.tokenizer, how, facts)
 
     def probe(step: int) -> None:
         assert lend
         own = {"source": "finetune", "revision": f"{folder.id}-{step}"} if step else {}
-        with examiner.backend(channel, **own) as backend:
+        with validator.backend(channel, **own) as backend:
             lend(backend, step)
 
-    monitor = Monitor(trainer, examiner, recipe, snapshots, save_model, lend and probe, channel)
+    monitor = Monitor(trainer, validator, recipe, snapshots, save_model, lend and probe, channel)
     trainer.add_callback(monitor)
     if scaler := trainer.accelerator.scaler:
         trainer.add_callback(SkippedSteps(scaler, channel))
@@ -147,7 +135,7 @@ def _train(
     return monitor.finished
 
 
-def _check_unchanged(began_with: Doc, identity: Doc) -> None:
+def _check_unchanged(began_with: ModelFacts, identity: ModelFacts) -> None:
     for name in ("revision", "base", "dtype"):
         if began_with.get(name) not in (None, identity.get(name)):
             raise ProbedeckError(
@@ -157,18 +145,14 @@ def _check_unchanged(began_with: Doc, identity: Doc) -> None:
             )
 
 
-def _usual_score(checkpoint: Checkpoint) -> str:
-    return "bleu" if checkpoint.kind == "seq2seq" else "loss"
-
-
-def _lessons(
+def _examples(
     folder: RunFolder,
     checkpoint: Checkpoint,
     recipe: Recipe,
     settings: Settings,
     channel: Channel,
-    began_with: Doc,
-) -> tuple[list[Lesson], list[Lesson]]:
+    began_with: ModelFacts,
+) -> tuple[list[TrainingExample], list[TrainingExample]]:
     """For training and for validation. The test items are only checked."""
     examples = folder.table("items").after()
     if examples[0].get("kind") == "pair" and (recipe.select, checkpoint.kind) != ("loss", "causal"):
@@ -183,7 +167,7 @@ def _lessons(
     encoder = Encoder(checkpoint, settings)
     if encoder.format and encoder.format.in_doubt and encoder.chats(request_of(examples[0])):
         checkpoint.trial = _trial(settings)
-        release_memory()
+        hardware.release_memory()
         encoder = Encoder(checkpoint, settings)
     if recipe.add_tokens:
         for side, target in (("input", False), ("target", True)):
@@ -195,16 +179,13 @@ def _lessons(
         thinking = "off" if encoder.thinking else None
         if began_with.get("chat") and began_with.get("thinking") != thinking:
             raise ProbedeckError(
-                "The version of probedeck that began this finetune put its examples into the chat "
-                "template differently. Start a new finetune."
+                "This finetune began with its examples put into the chat template differently. "
+                "Start a new finetune."
             )
         channel.describe(chat=encoder.chats(request_of(examples[0])), thinking=thinking)
-    lessons = usable(lessons_of(encoder, examples), encoder, checkpoint, recipe, channel)
-    training, validation = (
-        [lesson for lesson in lessons if lesson.example["split"] == split]
-        for split in ("train", "validation")
-    )
-    return training, validation
+    kept = usable(encode_examples(encoder, examples), encoder, recipe, channel)
+    training = [each for each in kept if each.stored["split"] == "train"]
+    return training, [each for each in kept if each.stored["split"] == "validation"]
 
 
 def _trial(settings: Settings) -> str | None:
@@ -228,7 +209,7 @@ def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
             ". Start again with a lower --lr, or with --dtype bf16 or fp32."
         ) from None
     except Exception as error:
-        if is_out_of_memory(error):
+        if hardware.is_out_of_memory(error):
             remedy = "--quantize 4bit" if recipe.lora else "--lora 16"
             raise DeviceError(
                 "Out of memory, and smaller parts of a batch cannot help. Free the device and "
@@ -239,7 +220,11 @@ def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
 
 def _claim_device(name: str) -> str:
     """This process was started seeing the chosen GPU alone, since the trainer takes all it sees."""
-    return "cuda:0" if name.startswith("cuda") and torch.cuda.device_count() else pick_device(name)
+    return (
+        "cuda:0"
+        if name.startswith("cuda") and torch.cuda.device_count()
+        else hardware.pick_device(name)
+    )
 
 
 def _arguments(

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 import transformers
 
-from probedeck.engine.backends.local.training.checkpoints import Snapshots
-from probedeck.engine.backends.local.training.evaluation import Examiner
+from probedeck.engine.backends.local.training.checkpoints import Progress, Snapshots
+from probedeck.engine.backends.local.training.evaluation import Validator
 from probedeck.engine.backends.local.training.step import Trainer
-from probedeck.engine.core.backend import Channel, Doc
+from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.recipe import SCORES, Recipe
 
-GLIMPSES = 25
+MOST_SAMPLINGS = 25
 """How often, at most, the watched examples are decoded between validations."""
 SAVE_SECONDS = 300
 MANY_SKIPPED = 0.05
@@ -26,14 +26,14 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(
         self,
         trainer: Trainer,
-        examiner: Examiner,
+        validator: Validator,
         recipe: Recipe,
         snapshots: Snapshots,
-        save_model: Callable[[str, Doc], None],
+        save_model: Callable[[str, Progress], None],
         probe: Callable[[int], None] | None,
         channel: Channel,
     ) -> None:
-        self.trainer, self.examiner, self.recipe = trainer, examiner, recipe
+        self.trainer, self.validator, self.recipe = trainer, validator, recipe
         self.snapshots, self.save_model, self.channel = snapshots, save_model, channel
         examples = len(trainer.train_dataset)
         self._epoch_steps, self._steps = recipe.steps_per_epoch(examples), recipe.steps(examples)
@@ -49,8 +49,8 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
         self._report(step, resumed=True)
         self.channel.activity("validating")
         if step == 0:
-            self._report(0, samples=self.examiner.glimpse())
-            self._report(0, validation={"loss": self.examiner.loss()})
+            self._report(0, samples=self.validator.samples())
+            self._report(0, validation={"loss": self.validator.loss()})
         if step in self._probing_steps:  # A kill may have come before this point was stored.
             self._probe(step)
         self.channel.activity(None)
@@ -62,8 +62,8 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
         step = state.global_step
         self._step_seconds = time.monotonic() - self._step_began
         validates, probes = step in self._validation_steps, step in self._probing_steps
-        if validates or probes or step % max(20, self._steps // GLIMPSES) == 0:
-            self._report(step, samples=self.examiner.glimpse())
+        if validates or probes or step % max(20, self._steps // MOST_SAMPLINGS) == 0:
+            self._report(step, samples=self.validator.samples())
         if validates:
             self._validate(step)
         self.finished = step == self._steps or (validates and self._is_out_of_patience(step))
@@ -76,7 +76,7 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
         stops = control.should_training_stop = self.finished or self.channel.stop.is_set()
         control.should_save = (due or stops or step % self._epoch_steps == 0) and not self.finished
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Doc, **_: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" in logs:
             self._report(
                 state.global_step,
@@ -87,7 +87,7 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
             )
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.snapshots.keep_only(state.global_step, {"thrift": vars(self.trainer.thrift)})
+        self.snapshots.keep_only(state.global_step, self.trainer.saving)
         self._saved_at = time.monotonic()
 
     def _report(self, step: int, **entry: Any) -> None:
@@ -96,9 +96,9 @@ class Monitor(transformers.TrainerCallback):  # type: ignore[misc]
     def _validate(self, step: int) -> None:
         self.channel.activity("validating")
         name = SCORES[self.recipe.select or ""]
-        scores = {"loss": self.examiner.loss()}
+        scores = {"loss": self.validator.loss()}
         if name != "loss":
-            scores |= self.examiner.text_scores()
+            scores |= self.validator.text_scores()
         self._report(step, validation=scores)
         best, sign = self.snapshots.facts("best"), -1 if name == "loss" else 1
         if best is None or sign * scores[name] > sign * best[name]:

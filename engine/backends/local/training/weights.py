@@ -1,22 +1,20 @@
 """The model that trains: whole, or frozen beneath a LoRA adapter."""
 
 import warnings
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 import transformers
 
-from probedeck.engine.backends.devices import BYTES_TO_TRAIN, gibibytes
-from probedeck.engine.backends.local.backend import T5_WARNING
+from probedeck.engine.backends.devices import BYTES_TO_TRAIN
 from probedeck.engine.backends.local.model import hardware
-from probedeck.engine.backends.local.model.adapters import resize_embeddings
+from probedeck.engine.backends.local.model.adapters import require_peft, resize_embeddings
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint, use_plain_decoding
-from probedeck.engine.backends.local.model.precision import has_bf16, overflows_in_fp16
+from probedeck.engine.backends.local.model.precision import OVERFLOWS, has_bf16, overflows_in_fp16
 from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import DeviceError, InputError
+from probedeck.errors import InputError
 
 
 def check_trainable(checkpoint: Checkpoint, recipe: Recipe, settings: Settings) -> None:
@@ -25,15 +23,13 @@ def check_trainable(checkpoint: Checkpoint, recipe: Recipe, settings: Settings) 
         raise InputError(f"{name} is a masked model. Choose a causal or seq2seq model.")
     if checkpoint.quantized(settings.quantize) and not recipe.lora:
         raise InputError("Quantised weights cannot train. Add --lora 16 to train an adapter.")
-    if recipe.lora and checkpoint.adapter:
+    if recipe.lora and checkpoint.is_adapter:
         raise InputError(
-            f"{name} is an adapter already. Give its base, {checkpoint.base[0]}, or leave out "
+            f"{name} is an adapter already. Give its base, {checkpoint.base.name}, or leave out "
             "--lora to merge it and train the whole model."
         )
-    if recipe.lora and find_spec("peft") is None:
-        raise InputError(
-            "--lora needs peft. In probedeck's folder, run `pip install '.[adapters]'`."
-        )
+    if recipe.lora:
+        require_peft("--lora")
 
 
 def pick_precision(
@@ -45,19 +41,21 @@ def pick_precision(
             return "bf16"
         return "fp16" if on_gpu and not overflows else "fp32"
     if settings.dtype == "fp16" and overflows:
-        channel.warn(T5_WARNING)
+        channel.warn(OVERFLOWS)
     if settings.dtype == "fp16" and not on_gpu:
         channel.warn("Training in fp16 needs a GPU, so this finetune runs in fp32.")
         return "fp32"
     return settings.dtype
 
 
-def load_learner(
+def load_trainable(
     checkpoint: Checkpoint, recipe: Recipe, settings: Settings, precision: str, device: str
 ) -> Any:
     """Weights that train are in fp32 under any precision. Frozen ones take the precision."""
     if not recipe.lora:
-        _check_room(checkpoint, device)
+        name, size = checkpoint.name, checkpoint.weigh()["parameters"] * BYTES_TO_TRAIN
+        remedy = f"start again with --lora 16. See `probedeck fit {name}`"
+        hardware.check_fit(f"Training all of {name} takes at least", size, device, remedy)
     model = checkpoint.load_model(precision if recipe.lora else "fp32", device, settings.quantize)
     use_plain_decoding(model)
     # What is never saved must not train. Loading makes even Marian's fixed positions trainable.
@@ -76,16 +74,6 @@ def make_embeddings(model: Any, old: int, new: int) -> None:
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
         spread, mean = torch.std_mean(layer.weight.data[:old], dim=0)
         layer.weight.data[old:new] = mean + spread * torch.randn_like(layer.weight[old:new])
-
-
-def _check_room(checkpoint: Checkpoint, device: str) -> None:
-    needed, free = checkpoint.count_parameters() * BYTES_TO_TRAIN, hardware.free_memory(device)
-    if needed > free:
-        raise DeviceError(
-            f"Training all of {checkpoint.name} takes at least {gibibytes(needed)}, and {device} "
-            f"has {gibibytes(free)} free. Free the device and resume, or start again with "
-            f"--lora 16. See `probedeck fit {checkpoint.name}`."
-        )
 
 
 def _unadaptable(model: Any) -> list[str]:
@@ -111,6 +99,4 @@ def _with_adapter(model: Any, checkpoint: Checkpoint, rank: int) -> Any:
         task_type="SEQ_2_SEQ_LM" if checkpoint.kind == "seq2seq" else "CAUSAL_LM",
     )
     with warnings.catch_warnings(action="ignore"):  # That it has noticed GPT-2's transposed layers.
-        return peft.get_peft_model(
-            model, config, revision=checkpoint.revision if checkpoint.on_hub else None
-        )
+        return peft.get_peft_model(model, config, revision=checkpoint.source.commit)
