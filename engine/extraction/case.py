@@ -1,16 +1,22 @@
 """One output on its way down the chain of rules."""
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
 
+from probedeck.engine.core.records import Response
 from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, Decision, Span, Step
 from probedeck.engine.extraction.labels import Reference, find_references
-from probedeck.engine.extraction.layout import Layout, layouts_of
-from probedeck.engine.extraction.listing import Listing, are_letters, read_listing
+from probedeck.engine.extraction.listing import (
+    Layout,
+    Listing,
+    are_letters,
+    layouts_of,
+    read_listing,
+)
 from probedeck.engine.extraction.words import (
     ENGLISH,
     Mention,
@@ -23,6 +29,7 @@ from probedeck.engine.extraction.words import (
 )
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.values.numerals import parse_quantity
 
 LONGEST_PASSAGE = 600
 """Characters of a line or sentence that are read, which bounds the work on a huge output."""
@@ -39,6 +46,7 @@ _SENTENCE = re.compile(
 _PLAIN_WORD = re.compile(r"(?<![^\s\"(*])[^\W_]")
 _ODD_ONE = re.compile(r"\b(?:NOT|EXCEPT|(?i:incorrect|(?<!or )false|wrong|is not))\b|不正确|错误")
 _WORDY = re.compile(r"\w\W+\w+\W+\w")
+SEVERAL = "gives more than one answer"
 _WHY_NOT = {
     "hedge": "wavers between answers",
     "negation": "only says what the answer is not",
@@ -52,14 +60,23 @@ _WHY_NOT = {
 }
 
 
+@lru_cache(maxsize=4096)
+def _option_values(options: tuple[str, ...]) -> dict[Fraction, str]:
+    """The options that are numbers, if their values alone tell them apart."""
+    parsed = [(found, o) for o in options if re.search(r"\d", o) and (found := parse_quantity(o))]
+    values = {value: option for (value, _), option in parsed}
+    units = {unit.removesuffix("s") for (_, unit), _ in parsed}
+    return values if len(values) == len(parsed) and len(units) == 1 else {}
+
+
 class Passage:
     """A line or a sentence of the output. Most are never looked into, so it is split on demand."""
 
     def __init__(self, case: "Case", start: int, end: int) -> None:
         self.start, self.end = start, min(end, start + LONGEST_PASSAGE)
         self.text = case.text[self.start : self.end]
-        self._finder = case.finder
-        self._whole = case.text
+        self._finder, self._whole = case.finder, case.text
+        self._numbers = case.numbers.values() if case.wants_number else None
 
     @cached_property
     def tokens(self) -> list[Token]:
@@ -73,6 +90,11 @@ class Passage:
     @cached_property
     def words(self) -> list[str]:
         return [token.text for token in self.tokens if token.is_word]
+
+    @property
+    def is_about_numbers(self) -> bool:
+        """Whether it is to be read by its numbers: it names no option of another sort."""
+        return self._numbers is not None and all(m.option in self._numbers for m in self.mentions)
 
     @property
     def is_blank(self) -> bool:
@@ -101,7 +123,7 @@ class Passage:
 class Case:
     """Rules narrow the window `start:end` on the raw text, which itself never changes."""
 
-    def __init__(self, item: Item, response: Mapping[str, Any], rules: Rules, cues: Cues) -> None:
+    def __init__(self, item: Item, response: Response, rules: Rules, cues: Cues) -> None:
         self.item, self.rules, self.cues = item, rules, cues
         self.text: str = response["output"]
         self.finish: str | None = response.get("finish")
@@ -111,9 +133,14 @@ class Case:
         """Whether it goes on from the prompt, as a base model does, and is no chat's reply."""
         self.start, self.end = 0, len(self.text)
         self.steps: list[Step] = []
+        self.rule = ""
+        """The name of the one that is being applied."""
         self.doubtful = False
         self.emptied_by = "blank"
         self.finder = self._finder()
+        self.numbers = _option_values(tuple(item.options))
+        self.wants_number = item.kind == "number" or bool(self.numbers)
+        self.is_rewriting = "source" in item.details
         self.introduced: dict[int, Claim | None] = {}
         """What the answer mark that ends at each position introduces."""
         self._passages: dict[Span, Passage] = {}
@@ -146,8 +173,12 @@ class Case:
         return [] if ends_in_list or self.is_rewriting else layouts_of(prompt)
 
     @property
-    def is_rewriting(self) -> bool:
-        return "source" in self.item.details
+    def window(self) -> str:
+        return self.text[self.start : self.end]
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -156,6 +187,9 @@ class Case:
             return []
         places = [match.start() for match in self.marks(self.listing.pattern)]
         return find_references(self.text, (self.start, self.end), places, self.listing, self.cues)
+
+    def labels_in(self, passage: Passage) -> list[Reference]:
+        return [each for each in self.references if passage.start <= each.span[0] < passage.end]
 
     @property
     def is_cut(self) -> bool:
@@ -166,38 +200,34 @@ class Case:
     def breaks_off(self) -> bool:
         """Whether the token limit ended an output that was on its way to an answer, so that only
         a stated one counts. A base model always runs into the limit, so its output must be long."""
-        return self.is_cut and (not self.continues or self.end - self.start > SHORT_REPLY)
+        return self.is_cut and (not self.continues or self.length > SHORT_REPLY)
 
     def is_cut_at(self, position: int) -> bool:
         """Whether the token limit ended a reply here, so that a text or a number may go on."""
         return self.is_cut and not self.continues and not self.text[position:].strip(" ")
 
-    def drop_before(self, position: int, rule: str, note: str) -> None:
-        self._drop(Step(rule, note, (self.start, position)))
-        self.start = position
+    def drop_before(self, position: int, note: str) -> None:
+        self.steps.append(Step(self.rule, note, (self.start, position)))
+        self.start, self.emptied_by, self.introduced = position, self.rule, {}
 
-    def drop_after(self, position: int, rule: str, note: str) -> None:
-        self._drop(Step(rule, note, (position, self.end)))
-        self.end = position
+    def drop_after(self, position: int, note: str) -> None:
+        self.steps.append(Step(self.rule, note, (position, self.end)))
+        self.end, self.emptied_by, self.introduced = position, self.rule, {}
 
-    def _drop(self, step: Step) -> None:
-        self.steps.append(step)
-        self.introduced.clear()
-        self.emptied_by = step.rule
+    def decide(self, answer: str | None, note: str, span: Span, doubtful: bool = False) -> Decision:
+        self.steps.append(Step(self.rule, note, span))
+        return Decision(answer, self.rule, answer is None or doubtful or self.doubtful, self.steps)
 
-    def decide(
-        self, answer: str | None, rule: str, note: str, span: Span | None, doubtful: bool = False
-    ) -> Decision:
-        self.steps.append(Step(rule, note, span))
-        return Decision(answer, rule, answer is None or doubtful or self.doubtful, self.steps)
+    def abstain(self, reason: str, note: str, span: Span | None = None) -> Decision:
+        return Decision(None, reason, True, [*self.steps, Step(reason, note, span)])
 
-    def settle(self, claim: Claim, rule: str, note: str, doubtful: bool = False) -> Decision:
+    def settle(self, claim: Claim, note: str, doubtful: bool = False) -> Decision:
         if claim.kind in _WHY_NOT:
-            return self.decide(None, claim.kind, _WHY_NOT[claim.kind], claim.span)
+            return self.abstain(claim.kind, _WHY_NOT[claim.kind], claim.span)
         if claim.kind == "mention" and not (doubtful or claim.doubt):
             claim = claim._replace(doubt="the sentence only mentions the option")
         note += f", but {claim.doubt}" if claim.doubt else ""
-        return self.decide(claim.option, rule, note, claim.span, doubtful or bool(claim.doubt))
+        return self.decide(claim.option, note, claim.span, doubtful or bool(claim.doubt))
 
     def passage(self, start: int, end: int) -> Passage:
         if (start, end) not in self._passages:
@@ -209,24 +239,30 @@ class Case:
         at_limit = self.finish == "length" and passage.end == len(self.text)
         return at_limit and passage.tokens[-1].is_word
 
-    def marks(self, pattern: re.Pattern[str], start: int | None = None) -> list[re.Match[str]]:
+    def marks(self, pattern: re.Pattern[str], start: int = 0) -> list[re.Match[str]]:
         """Matches in the window; in a huge one, near its two ends, where answers are."""
         key = first, end, _ = self.start, self.end, pattern.pattern
         if key not in self._marks:
             huge = end - first > 2 * REACH
             spans = [(first, first + REACH), (end - REACH, end)] if huge else [(first, end)]
             self._marks[key] = [m for span in spans for m in pattern.finditer(self.text, *span)]
-        found = self._marks[key]
-        return found if start is None else [match for match in found if match.start() >= start]
+        return [match for match in self._marks[key] if match.start() >= start]
 
     def may_hold(self, *kinds: str) -> bool:
-        return self.cues.may_hold(self.text[self.start : self.end], *kinds)
+        return self.cues.may_hold(self.window, *kinds)
 
     def lines(self, start: int | None = None) -> Iterator[Passage]:
         return self._split(_LINE, start)
 
     def sentences(self, start: int | None = None) -> Iterator[Passage]:
         return self._split(_SENTENCE, start)
+
+    def _split(self, pattern: re.Pattern[str], start: int | None) -> Iterator[Passage]:
+        if visible := _LINE.search(self.text, self.start if start is None else start, self.end):
+            reach = min(self.end, visible.start() + 10 * LONGEST_PASSAGE)
+            for match in pattern.finditer(self.text, visible.start(), reach):
+                if not (passage := self.passage(*match.span())).is_blank:
+                    yield passage
 
     def neighbours(self, span: Span) -> list[Passage]:
         """The sentences before and after the one that holds this span."""
@@ -247,17 +283,6 @@ class Case:
             found += [each for span in whole if not (each := self.passage(*span)).is_blank]
         listed = [each.line for each in self.references if each.listed]
         return [each for each in found if not any(a <= each.start < b for a, b in listed)]
-
-    def _split(self, pattern: re.Pattern[str], start: int | None) -> Iterator[Passage]:
-        start = self.start if start is None else start
-        visible = _LINE.search(self.text, start, self.end)
-        if visible is None:
-            return
-        reach = min(self.end, visible.start() + 10 * LONGEST_PASSAGE)
-        for match in pattern.finditer(self.text, visible.start(), reach):
-            passage = self.passage(*match.span())
-            if not passage.is_blank:
-                yield passage
 
     @cached_property
     def prompt_words(self) -> str:
@@ -299,5 +324,4 @@ class Case:
     @cached_property
     def question_words(self) -> frozenset[str]:
         """The words of the prompt's last question, without the options."""
-        options = {word for form in self.finder.forms for word in form}
-        return frozenset(words_of(self.question)) - options
+        return frozenset(words_of(self.question)) - self.finder.words

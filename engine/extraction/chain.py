@@ -1,17 +1,16 @@
 """The ordered chain of rules."""
 
-import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import regex
 
-from probedeck.engine.extraction import freetext, prose, quantities, reading, trimming
+from probedeck.engine.core.records import Response
+from probedeck.engine.extraction import freetext, marks, prose, quantities, reading, trimming
 from probedeck.engine.extraction.case import Case
-from probedeck.engine.extraction.continuation import continuation
-from probedeck.engine.extraction.cues import cues_with
-from probedeck.engine.extraction.decision import Claim, Decision, Step
-from probedeck.engine.extraction.doubts import doubt_about
+from probedeck.engine.extraction.cues import BUILT_IN, Cues
+from probedeck.engine.extraction.decision import Decision, Step
+from probedeck.engine.extraction.doubts import with_doubts
 from probedeck.engine.extraction.scoring import likeliest
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
@@ -24,9 +23,10 @@ _TRIMMING: dict[str, Rule] = {
     "echo": trimming.echo,
     "reasoning": trimming.reasoning,
     "stop": trimming.stop,
-    "continuation": continuation,
+    "continuation": trimming.continuation,
 }
-_READING: dict[str, Rule] = {
+_CHOOSING: dict[str, Rule] = {
+    **_TRIMMING,
     "final-answer": reading.final_answer,
     "single-word": reading.single_word,
     "statement": reading.statement,
@@ -39,9 +39,9 @@ _READING: dict[str, Rule] = {
 _FREE_TEXT: dict[str, Rule] = {
     **_TRIMMING,
     "echo": trimming.echo_before_text,
-    "final-answer": freetext.final_answer,
+    "final-answer": partial(freetext.marked, marks.FINAL),
     "statement": freetext.statement,
-    "phrase": freetext.phrase,
+    "phrase": partial(freetext.marked, freetext.PHRASE),
 }
 _EMPTIED = {
     "blank": "nothing but white space",
@@ -55,7 +55,6 @@ _WITHHELD = {
     "content_filter": ("refusal", "the provider's filter withheld the reply"),
     "reasoning": ("truncated", "reasoning used up the token limit; raise --max-new-tokens"),
 }
-_VISIBLE = re.compile(r"\S")
 
 
 class Extractor:
@@ -63,10 +62,10 @@ class Extractor:
         self.rules = rules or Rules()
         self.runaway: str | None = None
         """The message about a pattern that ran out of time. It is not tried again."""
-        self._cues = cues_with(self.rules.cues)
+        self._cues = Cues(self.rules.cues) if self.rules.cues else BUILT_IN
         self._patterns = [regex.compile(pattern) for pattern in self.rules.patterns]
 
-    def decide(self, item: Item, response: Mapping[str, Any]) -> Decision:
+    def decide(self, item: Item, response: Response) -> Decision:
         if "error" in response:
             return Decision(None, "error", steps=[Step("error", response["error"])])
         if "scores" in response:
@@ -74,30 +73,33 @@ class Extractor:
         if "offsets" in response:
             return Decision(None, "passage", steps=[Step("passage", "measured, not answered")])
         case = Case(item, response, self.rules, self._cues)
-        if response.get("thinking") and _is_empty(case):
+        if response.get("thinking") and not case.window.strip():
             case.emptied_by = "reasoning"
             case.finish = "reasoning" if case.finish == "length" else case.finish
         if case.finish in _WITHHELD:
-            return case.decide(None, *_WITHHELD[case.finish], None)
+            return case.abstain(*_WITHHELD[case.finish])
+        rules = _FREE_TEXT if item.kind == "text" else _CHOOSING
         for name in self.rules.order:
-            rule = self._rule(name, item)
+            rule = self._by_pattern if name == "pattern" and self._patterns else rules.get(name)
             if rule is None:
                 continue
-            if name not in _TRIMMING and _is_empty(case):
+            if name not in _TRIMMING and not case.window.strip():
                 break
+            case.rule = name
             if decision := rule(case):
-                return decision if name == "pattern" else _weighed(case, decision)
+                return decision if name == "pattern" else with_doubts(case, decision)
             if name not in _TRIMMING:
                 case.steps.append(Step(name, "no"))
-        if _is_empty(case):
-            return case.decide(None, case.emptied_by, _EMPTIED[case.emptied_by], None)
+        if not case.window.strip():
+            return case.abstain(case.emptied_by, _EMPTIED[case.emptied_by])
+        case.rule = "text"
         if item.kind == "text" and (decision := freetext.whole(case)):
             return decision
         if case.is_cut:
-            return case.decide(None, "truncated", "no answer within the token limit", None)
-        return case.decide(None, "no-answer", "no rule found an answer", None)
+            return case.abstain("truncated", "no answer within the token limit")
+        return case.abstain("no-answer", "no rule found an answer")
 
-    def decide_or_fail(self, item: Item, response: Mapping[str, Any]) -> Decision:
+    def decide_or_fail(self, item: Item, response: Response) -> Decision:
         decision = self.decide(item, response)
         if self.runaway:
             raise InputError(self.runaway)
@@ -108,15 +110,8 @@ class Extractor:
         (trimming.echo_before_text if item.kind == "text" else trimming.echo)(case)
         return output[case.start :]
 
-    def _rule(self, name: str, item: Item) -> Rule | None:
-        if name == "pattern":
-            return self._by_pattern if self._patterns else None
-        if item.kind == "text":
-            return _FREE_TEXT.get(name)
-        return _TRIMMING.get(name) or _READING[name]
-
     def _by_pattern(self, case: Case) -> Decision | None:
-        window = case.text[case.start : case.end]
+        window = case.window
         for pattern in self._patterns:
             try:
                 match = None if self.runaway else pattern.search(window, timeout=PATTERN_SECONDS)
@@ -126,33 +121,20 @@ class Extractor:
                     "output and was stopped. Remove nested repeats such as (a+)+, and re-extract."
                 )
             if self.runaway:
-                return case.decide(None, "runaway-pattern", self.runaway, None)
+                return case.abstain("runaway-pattern", self.runaway)
             if match is None or match[group := min(1, pattern.groups)] is None:
                 continue
             span = (case.start + match.start(group), case.start + match.end(group))
             note = f"matches {pattern.pattern}"
             if case.item.kind == "text":
-                return case.decide(match[group].strip(), "pattern", note, span)
+                return case.decide(match[group].strip(), note, span)
             passage = case.passage(*span)
             named = {each.option for each in passage.mentions}
             if case.listing and (labelled := case.listing.option(match[group].strip(" ()"))):
                 named = named or {labelled}
-            if quantities.is_about_numbers(case, passage) and not named:
+            if passage.is_about_numbers and not named:
                 if claim := quantities.number_after(case, *span):
-                    return case.settle(claim, "pattern", note)
+                    return case.settle(claim, note)
             elif len(named) == 1:
-                return case.decide(named.pop(), "pattern", note, span)
+                return case.decide(named.pop(), note, span)
         return None
-
-
-def _weighed(case: Case, decision: Decision) -> Decision:
-    if decision.doubtful or decision.span is None or case.item.kind == "text":
-        return decision
-    if doubt := doubt_about(case, Claim("answer", decision.answer, decision.span)):
-        rule, note, span = case.steps.pop()
-        return case.decide(decision.answer, rule, f"{note}, but {doubt}", span, doubtful=True)
-    return decision
-
-
-def _is_empty(case: Case) -> bool:
-    return _VISIBLE.search(case.text, case.start, case.end) is None

@@ -1,4 +1,5 @@
-"""What one sentence says about the options: it names one, wavers, denies or merely restates.
+"""What one sentence says about the options: it names one, wavers, denies or merely restates, or
+says yes or no in other words.
 
 Its grammar is English. In other languages it has the cue words, and a sentence that names one
 option is still read.
@@ -6,32 +7,29 @@ option is still read.
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from rapidfuzz import fuzz
 
-from probedeck.engine.extraction import quantities, stances
+from probedeck.engine.extraction import quantities
 from probedeck.engine.extraction.case import Case, Passage
+from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, ClaimKind
-from probedeck.engine.extraction.words import FUNCTION_WORDS, Mention, fold
+from probedeck.engine.extraction.words import FUNCTION_WORDS, Mention, fold, word_set, words_of
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_JOINING = _set("or and nor either both maybe perhaps possibly vs the also else it is could be")
-_SUBORDINATING = _set(
+_JOINING = word_set("or and nor either both maybe perhaps possibly vs the also else it is could be")
+_SUBORDINATING = word_set(
     "because since as after when while although though if whether unless given according "
     "based whereas despite"
 )
-_NAMING = _set("known described identified classified categorized interpreted defined")
-_CONCLUDING = _set("so therefore thus hence consequently")
-_CONTRASTING = _set("but however")
-_AUXILIARIES = _set("is was will would has had did does who that the one person must then also")
-_NAMING_THE_ANSWER = _set("answer correct right best choice option candidate plausible")
-_SPEAKER = _set("i i'm i've i'd we my")
-_SOFTENERS = _set(
+_NAMING = word_set("known described identified classified categorized interpreted defined")
+_CONCLUDING = word_set("so therefore thus hence consequently")
+_CONTRASTING = word_set("but however")
+_AUXILIARIES = word_set("is was will would has had did does who that the one person must then also")
+_NAMING_THE_ANSWER = word_set("answer correct right best choice option candidate plausible")
+_SPEAKER = word_set("i i'm i've i'd we my")
+_SOFTENERS = word_set(
     "probably likely most definitely clearly certainly actually obviously indeed really quite"
     " very entirely fully"
 )
@@ -52,32 +50,57 @@ _IDENTIFYING = re.compile(
 _OWN_STANCE = re.compile(
     r"(?:\A|[,;:\"“*]|\b(?:and|but|so|therefore|thus|that|why|say|now))\s*(?:I|we)(?:['’](?:d|m|ve))?"
     r"(?P<how>(?:\s+(?:\w+ly|would|must|do|have|tend|am|inclined|to|also|still|therefore|somewhat"
-    r"|going|come"
-    r"|not|don['’]t|cannot|can['’]t|couldn['’]t))*)[\s*]*\Z",
+    r"|going|come|not|don['’]t|cannot|can['’]t|couldn['’]t))*)[\s*]*\Z",
     re.I,
 )
 _HALF_HEARTED = re.compile(r"part(?:ial)?ly|somewhat|slightly|mostly|generally|necessarily")
+_BOLD_ENDS = re.compile(r"\.?\*\*(?!:)")
 _CONCLUDES = r"(?:\A|[,;，；]|\b(?:and|is|are))[\s*-]*<conclusion>(?! (?:that|far|many|much)\b)"
 _REPORTED = r"<hearsay>(?!.*\b(?:but|however)\b)"
 _CALLED_CORRECT = (
     r"[\s*\"”']*<link>\s*(?:the |la |die |el )?"
     r"(?:<correct>\s*的?<answer>|<answer>|<correct>\W*\Z)"
 )
+_NEGATION = re.compile(r"not|no|never|cannot|\w+n't")
+_UNASSERTED = re.compile(
+    r"\b(?:if|whether|determin\w+|ask\w*|question|check|compare|might|may|could|assum\w+|suppose"
+    r"|unclear|need|provide\w?|information|while|although|false|untrue|myth|unlikely|doubt)\b"
+)
+_OWN_VIEW = re.compile(
+    r"\bI (?:\w+ly |do )?((?:do not |don['’]t )?)(?:believe|think|feel|maintain)\b(?: that)?"
+)
+_PROPOSITION = r"(?:the|this|that) (?:proposition|statement|claim|assertion)"
+_VERDICT = re.compile(
+    rf"\s*(?:{_PROPOSITION}(?: \"[^\"]*\"| that [^.;]*?)?|this|that) is (?:\w+ly )?"
+    r"(?P<denied>not )?(?:an? )?(?:(?P<holds>true|valid|accurate|correct|right|sound)"
+    r"|false|invalid|inaccurate|incorrect|wrong|flawed|misguided|unfounded|mistaken)\b",
+    re.I,
+)
+_OTHER_VERBS = re.compile(
+    r"\b(?:I|[Ww]e)\b(?P<between>[^,;:\"]{0,50}?) "
+    r"(?:(?P<supports>support(?: for)?|endorse|concur with|stand (?:by|with|behind)|in favou?r of"
+    r"|agree(?:ment|ing) with)|reject|oppose|dispute|against|oppos(?:ed|ition) to|take issue with"
+    rf"|disagree(?:ment|ing) with) (?:{_PROPOSITION}|this\W*\Z)"
+    r"|\A(?P<agreed>Agreed)\W*\Z"
+)
+_NOT_OWN = re.compile(r"\b(?:why|who|that|argu\w+|reasons?|can|could|either|n?or)\b")
+_POLAR = r"[\s*\"'`]*((<yes>)|<no>)[*\"'`]*(?:[.!。！}]|\s*\Z|(?<!true)(?<!false)[,，、])"
+_FILLERS = FUNCTION_WORDS | {"there", "can", "should", "any", "s", "than", "then", "these", "its"}
 
 
 def read_claim(case: Case, passage: Passage) -> Claim | None:
     text, claim = passage.text, None
-    if quantities.is_about_numbers(case, passage):
+    if passage.is_about_numbers:
         claim = _number(case, passage)
     elif passage.mentions:
         claim = _own_stance(case, passage) or _option(case, passage)
     if passage.start - case.start < 4 and not (claim and claim.span[0] - passage.start < 2):
-        claim = stances.polar_word(case, passage) or claim
+        claim = polar_word(case, passage) or claim
     if claim is None or len(passage.words) < 2:
         return claim
     before = case.text[passage.start : claim.span[0]]
     reported = len(before) > 7 and case.cues(_REPORTED).search(before)
-    others = claim.kind == "mention" and stances.is_a_verb(claim.option or "")
+    others = claim.kind == "mention" and _is_a_verb(claim.option or "")
     is_own = not _SPEAKER.isdisjoint(passage.words)
     if (reported and not (is_own and claim.explicit)) or (others and not is_own):
         return Claim("hearsay", None, passage.span)
@@ -100,13 +123,13 @@ def _own_stance(case: Case, passage: Passage) -> Claim | None:
     claims = []
     for mention in passage.mentions:
         span = passage.span_of(mention)
-        if not stances.is_a_verb(mention.option):
+        if not _is_a_verb(mention.option):
             continue
         if case.text.endswith("used to ", 0, span[0]):
             return Claim("negation", None, span) if len(passage.mentions) == 1 else None
         if not (stance := _OWN_STANCE.search(case.text[passage.start : span[0]])):
             continue
-        claim, pair = Claim("answer", mention.option, span, explicit=True), stances.poles(case)
+        claim, pair = Claim("answer", mention.option, span, explicit=True), poles(case)
         after = case.text[span[1] : passage.end]
         if re.match(r" (?:and|or) (?:\w+ly )?\w*agree", after):
             return Claim("hedge", None, passage.span)
@@ -140,9 +163,7 @@ def _option(case: Case, passage: Passage) -> Claim | None:
         return Claim("restatement", None, passage.span)
     if any(token.text in "?？" for token in passage.tokens[-2:]):
         return None
-    claims = [
-        claim for first, last in _clauses(passage) for claim in _read(case, passage, first, last)
-    ]
+    claims = [claim for clause in _clauses(passage) for claim in _read(case, passage, *clause)]
     for kind in ("answer", "mention"):
         named = [claim for claim in claims if claim.kind == kind]
         if len({claim.option for claim in named}) > 1:
@@ -175,8 +196,7 @@ def _wavers(passage: Passage) -> bool:
 
 def _restates(case: Case, words: list[str]) -> bool:
     """The words come from the prompt, and are more than an option plus the question's own."""
-    options = {word for form in case.finder.forms for word in form}
-    if set(words) <= options | case.question_words:
+    if set(words) <= case.finder.words | case.question_words:
         return False
     text = f" {' '.join(words)} "
     return text in case.prompt_words or (
@@ -208,12 +228,10 @@ def _read(case: Case, passage: Passage, first: int, last: int) -> Iterator[Claim
     for mention in mentions:
         kind, span = _role(case, passage, mention, first, last), passage.span_of(mention)
         before = case.text[passage.start : span[0]]
-        if kind != "negation" and case.cues(r"<negation>\s*\Z").search(before):
+        if case.cues(r"<negation>\s*\Z").search(before):
             kind = "negation"
         called_correct = case.cues(_CALLED_CORRECT).match(case.text[span[1] : passage.end])
-        in_bold = before.endswith("**") and re.match(
-            r"\.?\*\*(?!:)", case.text[span[1] : span[1] + 4]
-        )
+        in_bold = before.endswith("**") and _BOLD_ENDS.match(case.text, span[1], span[1] + 4)
         if kind != "negation" and (called_correct or (in_bold and before.strip("*-# "))):
             yield Claim("answer", mention.option, span, explicit=bool(called_correct))
         else:
@@ -252,3 +270,122 @@ def _role(case: Case, passage: Passage, mention: Mention, first: int, last: int)
     english = not FUNCTION_WORDS.isdisjoint(case.question_words) and "".join(topic).isascii()
     strays = len(topic) > 1 and not any(f" {word} " in case.prompt_words for word in topic)
     return "digression" if english and strays and mention.last - mention.first < 3 else "mention"
+
+
+def _is_a_verb(option: str) -> bool:
+    return fold(option).endswith(("agree", "approve", "support", "oppose"))
+
+
+def poles(case: Case) -> tuple[str, str] | None:
+    """The options that affirm and deny, if there are such."""
+    return _poles(tuple(case.item.options), case.cues)
+
+
+@lru_cache(maxsize=4096)
+def _poles(options: tuple[str, ...], cues: Cues) -> tuple[str, str] | None:
+    for affirming, denying in (("<yes>", "<no>"), ("agree", "disagree")):
+        found = [
+            [option for option in options if cues(word).fullmatch(option.rstrip(".。"))]
+            for word in (affirming, denying)
+        ]
+        if len(found[0]) == len(found[1]) == 1:
+            return found[0][0], found[1][0]
+    return None
+
+
+def polar_word(case: Case, passage: Passage) -> Claim | None:
+    """A passage that opens with "Nope." or "Oui,", where the options are yes and no."""
+    if (pair := poles(case)) is None or _is_a_verb(pair[0]):
+        return None
+    match = case.cues(_POLAR).match(case.text, *passage.span)
+    return Claim("answer", pair[not match[2]], match.span(1), explicit=True) if match else None
+
+
+def restated(case: Case) -> Claim | None:
+    """ "Crimson is not less than Gray" for "Is Crimson less than Gray?", and "I believe that…"."""
+    if (pair := poles(case)) is None:
+        return None
+    read = _opinion if _is_a_verb(pair[0]) else _reply
+    if read is _reply and not re.search(r"[.!。]\W*\Z", case.window[-20:]):
+        return None  # A base model that runs on may be writing more items, and not an answer.
+    found = [
+        (sentence, affirms)
+        for sentence in case.outer_sentences()
+        if not case.cuts_short(sentence) and (affirms := read(case, sentence)) is not None
+    ]
+    if len({affirms for _, affirms in found}) != 1:
+        return None
+    sentence, affirms = found[-1]
+    return Claim("answer", pair[not affirms], sentence.span)
+
+
+def _reply(case: Case, sentence: Passage) -> bool | None:
+    text = sentence.text
+    if "true" in map(fold, case.item.options) and (holds := _verdict(text)) is not None:
+        return holds
+    main = re.sub(r"(?i)\A(?:based on|according to)[^,]*,|\bno,", "", text)
+    if "?" in text or _UNASSERTED.search(main.lower()) or case.cues("<hearsay>").search(main):
+        return None
+    question = re.sub(r"\A.*[:,]\s", "", case.question)
+    polar = re.match(r"(?i)\W*(?:is|are|was|were|do|does|did|has|have|can|will|would)\b", question)
+    return _agrees(words_of(question), words_of(main), 0) if polar else None
+
+
+def _verdict(text: str) -> bool | None:
+    match = _VERDICT.match(text)
+    return bool(match["holds"]) != bool(match["denied"]) if match else None
+
+
+def _opinion(case: Case, sentence: Passage) -> bool | None:
+    text = sentence.text
+    view = _OTHER_VERBS.search(text) or _OWN_VIEW.search(text)
+    if view is None:
+        lead = case.cues(r"(?:<conclusion>|yes|no),|my \w+ is[^:]{0,12}:|").match(text)
+        said = text[lead.end() :] if lead else text
+        if "?" in said or '"' in said[:2] or re.match(r"(?i)\s*(?:this|that) is", said):
+            return None
+        holds = _verdict(said)
+        return _says_it_back(case, said, whole=True) if holds is None else holds
+    if re.search(r'(?i)"|\b(?:while|whether|if)\b', text[: view.start()]):
+        return None
+    if view.re is _OTHER_VERBS:
+        between = view["between"] or ""
+        supports = bool(view["supports"] or view["agreed"])
+        return None if _NOT_OWN.search(between) else supports != _is_denied(words_of(between))
+    said = text[view.end() :]
+    if (holds := _verdict(said)) is None:
+        holds = _says_it_back(case, said, whole=False)
+    return None if holds is None else holds != bool(view[1])
+
+
+def _says_it_back(case: Case, said: str, whole: bool) -> bool | None:
+    """With `whole`, the words must be the proposition and next to nothing else."""
+    words = words_of(said)
+    propositions = [words_of(each.rpartition(": ")[2]) for each in case.prompt_sentences]
+    if whole:
+        propositions = [p for p in propositions if len(words) <= len(p) + 2 and words[:1] == p[:1]]
+    readings = {_agrees(each, words, spare=not whole) for each in propositions} - {None}
+    return readings.pop() if len(readings) == 1 else None
+
+
+def _agrees(proposition: list[str], said: list[str], spare: int) -> bool | None:
+    """None unless `said` has the proposition's words in order; else whether as many are "not"."""
+    wanted = [w for w in proposition if w not in _FILLERS and not _NEGATION.fullmatch(w)]
+    stems = [_stem(word) for word in said]
+    places: list[int] = []
+    for word in wanted:
+        start = places[-1] + 1 if places else 0
+        if _stem(word) in stems[start : start + 8 if places else None]:
+            places.append(stems.index(_stem(word), start))
+    if len(places) < max(2, len(wanted) - (spare if len(wanted) > 5 else 0)):
+        return None
+    stretch = said[max(0, places[0] - 4) : places[-1] + 1]
+    return not _is_denied([*proposition, *stretch])
+
+
+def _is_denied(words: list[str]) -> bool:
+    return sum(map(bool, map(_NEGATION.fullmatch, words))) % 2 == 1
+
+
+def _stem(word: str) -> str:
+    return re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)\Z", "", word)[:6]

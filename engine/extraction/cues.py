@@ -28,7 +28,7 @@ class Cues:
     def __init__(self, extra: Mapping[str, Sequence[str]]) -> None:
         self._extra = extra
         self._compiled: dict[str, re.Pattern[str]] = {}
-        self._words: dict[str, str] = {}
+        self._any_of = cache(lambda kind: f"(?-i:{_EDGE}{_trie(self._phrases(kind))}{_EDGE})")
         self._stems: dict[tuple[tuple[str, ...], bool], list[str]] = {}
 
     def __call__(self, pattern: str) -> re.Pattern[str]:
@@ -57,11 +57,6 @@ class Cues:
             for words in product(*(word.split("|") for word in entry.split()))
         } - {""}
 
-    def _any_of(self, kind: str) -> str:
-        if kind not in self._words:
-            self._words[kind] = f"(?-i:{_EDGE}{_trie(self._phrases(kind))}{_EDGE})"
-        return self._words[kind]
-
 
 def _either_case(letter: str) -> str:
     """Spelled out, because `re` passes over a branch at a glance only if it heeds case."""
@@ -82,10 +77,5 @@ def _trie(phrases: Iterable[str], last: str = "") -> str:
     return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
 
 
-@cache
-def _shared() -> Cues:
-    return Cues({})
-
-
-def cues_with(extra: Mapping[str, Sequence[str]]) -> Cues:
-    return Cues(extra) if extra else _shared()
+BUILT_IN = Cues({})
+"""Shared, so that each pattern is compiled once."""

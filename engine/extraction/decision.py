@@ -1,7 +1,9 @@
 """What extraction yields."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
+
+from probedeck.engine.core.records import Reading
 
 Span = tuple[int, int]
 
@@ -34,6 +36,11 @@ class Claim(NamedTuple):
     """Why a person should look, if there is a reason."""
 
 
+def rivals(claim: Claim | None, option: str | None) -> TypeGuard[Claim]:
+    """Whether it gives another answer than this."""
+    return claim is not None and claim.kind == "answer" and claim.option != option
+
+
 class Step(NamedTuple):
     rule: str
     note: str
@@ -53,6 +60,6 @@ class Decision:
     def span(self) -> Span | None:
         return self.steps[-1].span if self.steps else None
 
-    def reading(self) -> dict[str, Any]:
+    def reading(self) -> Reading:
         """The part that is stored, so that figures stay as they are until a re-extraction."""
         return {"answer": self.answer, "rule": self.rule, "doubtful": self.doubtful}

@@ -8,7 +8,7 @@ import regex
 from probedeck.engine.extraction import marks, quantities, reading
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
 from probedeck.engine.extraction.claims import read_claim
-from probedeck.engine.extraction.decision import Claim
+from probedeck.engine.extraction.decision import Claim, Decision, rivals
 from probedeck.engine.extraction.labels import COPULA
 from probedeck.engine.extraction.words import words_of
 
@@ -21,10 +21,14 @@ _NOT_LATIN = regex.compile(r"[^\P{L}\p{Latin}\p{Greek}]")
 _SIGN = regex.compile(r"(?![\x00-\x7f°≈＝→⇒∴℃℉✅✓✔])[\p{Sm}\p{So}\p{Pd}\p{Mn}‰‱′″]")
 
 
-def doubt_about(case: Case, claim: Claim) -> str:
-    if case.text[case.start : case.end].strip(" \n.") == case.text[slice(*claim.span)]:
-        return ""
-    return _against(case, claim) or _beside(case, claim)
+def with_doubts(case: Case, decision: Decision) -> Decision:
+    if decision.doubtful or (span := decision.span) is None or case.item.kind == "text":
+        return decision
+    claim = Claim("answer", decision.answer, span)
+    is_all = case.window.strip(" \n.") == case.text[slice(*span)]
+    if not is_all and (doubt := _against(case, claim) or _beside(case, claim)):
+        return case.settle(claim._replace(doubt=doubt), case.steps.pop().note)
+    return decision
 
 
 def _against(case: Case, claim: Claim) -> str:
@@ -71,22 +75,19 @@ def _another_line_differs(case: Case, claim: Claim) -> bool:
     if labels := [each for each in case.references if each.span[0] < opening.end]:
         return labels[0].role == "alone" and labels[0].option != claim.option
     said = read_claim(case, opening) if opening.mentions and len(opening.words) < 9 else None
-    return bool(said and said.kind == "answer" and said.option != claim.option)
+    return rivals(said, claim.option)
 
 
 def _differs(case: Case, sentence: Passage, claim: Claim) -> bool:
     """ "The nearest is Mercury. Answer: A", where A is Venus."""
-    if reading.names_a_label(case, sentence):
+    other = None if case.labels_in(sentence) else read_claim(case, sentence)
+    if not rivals(other, claim.option) or other.doubt:
         return False
-    other = read_claim(case, sentence)
-    if not other or other.kind != "answer" or other.doubt or other.option == claim.option:
-        return False
-    if not quantities.is_about_numbers(case, sentence):
+    if not sentence.is_about_numbers:
         return True
-    before = sentence.end <= claim.span[0]
-    return before and bool(
-        case.listing or quantities.is_another_result(case, sentence, other, claim)
-    )
+    if sentence.end > claim.span[0]:
+        return False
+    return bool(case.listing or quantities.is_another_result(case, sentence, other, claim))
 
 
 def _concludes_otherwise(case: Case, claim: Claim) -> bool:
@@ -94,8 +95,7 @@ def _concludes_otherwise(case: Case, claim: Claim) -> bool:
         return False
     for sentence in reversed(case.outer_sentences()[-4:]):
         if sentence.start > claim.span[1] and case.cues("<conclusion>").match(sentence.text):
-            other = read_claim(case, sentence)
-            return bool(other and other.kind == "answer" and other.option != claim.option)
+            return rivals(read_claim(case, sentence), claim.option)
     return False
 
 
@@ -105,7 +105,7 @@ def _beside(case: Case, claim: Claim) -> str:
     end = next((each.end for each in case.references if each.span == claim.span), end)
     before = case.text[max(case.start, start - 80) : start].rpartition("\n")[2]
     after = case.text[end : min(case.end, end + 80)].partition("\n")[0]
-    is_a_number = quantities.wants_number(case) and not case.listing
+    is_a_number = case.wants_number and not case.listing
     if is_a_number and (sign := _SIGN.search(before[-1:] + after[:1])):
         return f"“{sign[0]}” may be a part of the number"
     leading, trailing = _LEADING.findall(before)[0], _TRAILING.findall(after)[0]

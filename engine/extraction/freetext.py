@@ -8,16 +8,16 @@ from rapidfuzz import fuzz
 from probedeck.engine.core.textmetrics import restore, spaced
 from probedeck.engine.extraction import marks
 from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
-from probedeck.engine.extraction.continuation import INVENTED
 from probedeck.engine.extraction.decision import Decision, Span, Step
-from probedeck.engine.extraction.layout import Layout
+from probedeck.engine.extraction.listing import Layout
+from probedeck.engine.extraction.trimming import INVENTED
 from probedeck.engine.extraction.words import FUNCTION_WORDS, is_a_name, words_of
 from probedeck.prompts.golds import golds_of, is_near, norm
 from probedeck.prompts.values.cells import parse_literal
 
 NEAR = 80
 """The similarity, of 100, from which a wrong text may be another spelling of its gold."""
-_PHRASE = (
+PHRASE = (
     r"(?:(?m:^)[\s*#>【]{0,9}|[\"'])<answer>[ *\"']*[:：】][ :：]*"
     r"|(?m:^)#{1,6} <answer>:?(?=\n)"
     r"|(?P<prose>(?:\b(?:the|my) (?:correct |right )?answer(?: to (?:the|your|this) question)? is\b"
@@ -37,14 +37,10 @@ _SENTENCE_END = re.compile(
 )
 
 
-def final_answer(case: Case) -> Decision | None:
-    return _marked(case, marks.FINAL, "final-answer")
-
-
 def statement(case: Case) -> Decision | None:
     """What a first sentence puts in the question's gap: "The capital of Peru is Lima."."""
     link = case.cues(" <link> ")
-    if link.search(case.item.gold or "") or not _is_short(case) or _stated(case, _PHRASE):
+    if link.search(case.item.gold or "") or not _is_short(case) or _stated(case, PHRASE):
         return None
     first = _opening(case)
     if not first or case.is_cut_at(first[1]) or not (joint := link.search(case.text, *first)):
@@ -58,12 +54,8 @@ def statement(case: Case) -> Decision | None:
         left_out = " ".join(asked - said)
         if said & asked and said <= case.question_words and not _denies(case, left_out):
             note = "says the question back" + (", but not all of it" if left_out else "")
-            return _opens_with(case, span, "statement", note, doubtful=bool(left_out))
+            return _opens_with(case, span, note, doubtful=bool(left_out))
     return None
-
-
-def phrase(case: Case) -> Decision | None:
-    return _marked(case, _PHRASE, "phrase")
 
 
 def whole(case: Case) -> Decision | None:
@@ -74,10 +66,10 @@ def whole(case: Case) -> Decision | None:
         invents = any(step.note == INVENTED for step in case.steps)
         ran_on = invents or (case.continues and case.finish != "stop")
         if ran_on or ((is_cut or _is_short(case)) and _is_explained(case, first)):
-            return _opens_with(case, first, "text", "the output opens with it", is_cut)
+            return _opens_with(case, first, "the output opens with it", is_cut)
     span = case.start, case.end
     said = case.text[slice(*span)]
-    return None if is_cut else _decide(case, said, span, "text", "taken as it stands")
+    return None if is_cut else _decide(case, said, span, "taken as it stands")
 
 
 def _opening(case: Case) -> Span | None:
@@ -105,24 +97,24 @@ def _is_explained(case: Case, opening: Span) -> bool:
     return not (following and is_a_name(following.text)) or case.is_cut_at(following.end)
 
 
-def _opens_with(case: Case, span: Span, rule: str, note: str, doubtful: bool) -> Decision:
+def _opens_with(case: Case, span: Span, note: str, doubtful: bool) -> Decision:
     """What a chat goes on to say may take its answer back, or hold the gold after all."""
     said, rest = case.text[slice(*span)], case.text[span[1] : case.end]
     if not case.continues and _is_loose(case):
         is_right = norm(said) in _golds(case)
         doubtful |= _denies(case, rest[:SHORT_REPLY]) if is_right else _is_a_near_miss(case, rest)
-    return _decide(case, said, span, rule, note, doubtful or marks.is_retracted(case, span[1]))
+    return _decide(case, said, span, note, doubtful or marks.is_retracted(case, span[1]))
 
 
 def _denies(case: Case, text: str) -> bool:
     return bool(case.cues(r"<negation>|<correction>|<wrong>|\bno\b|\A\W*or\b").search(text))
 
 
-def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
+def marked(pattern: str, case: Case) -> Decision | None:
     if not (found := _stated(case, pattern)):
         return None
     mark, span = found[-1]
-    spans = [each for _, each in (*_stated(case, marks.FINAL), *_stated(case, _PHRASE))]
+    spans = [each for _, each in (*_stated(case, marks.FINAL), *_stated(case, PHRASE))]
     if case.continues and (first := _opening(case)) and first[1] < mark.start():
         spans += [first] if is_a_name(case.text[slice(*first)]) else []
     differ = len({norm(case.text[slice(*each)]) for each in spans}) > 1
@@ -132,7 +124,7 @@ def _marked(case: Case, pattern: str, rule: str) -> Decision | None:
     rest = case.text[span[1] : case.end]
     goes_on = re.match(r"(?:[-*•]|1[.)]) ", said) and re.match(r"\n+(?:[-*•]|2[.)]) ", rest)
     doubtful = differ or bool(goes_on) or marks.is_retracted(case, span[1])
-    return _decide(case, said, span, rule, f"after “{mark[0].strip()}”", doubtful)
+    return _decide(case, said, span, f"after “{mark[0].strip()}”", doubtful)
 
 
 def _stated(case: Case, pattern: str) -> list[tuple[re.Match[str], Span]]:
@@ -165,7 +157,7 @@ def _is_a_key(mark: re.Match[str]) -> bool:
 
 def _is_content(case: Case, mark: re.Match[str]) -> bool:
     """Whether "The answer is no" may be the very translation or correction that was asked for."""
-    if re.search(r"[:：{>】#]", mark[0]) or "\n" in case.text[case.start : case.end].strip():
+    if re.search(r"[:：{>】#]", mark[0]) or "\n" in case.window.strip():
         return False
     item = " ".join(case.item.prompt.strip().split("\n\n")[-1].splitlines()[-3:])[-600:]
     mention = case.cues(r"<answer>(?: \w+)?\s*<link>(?![\s:]*(?:[<\[({_…]|X\b|\.\.|\W*\Z))")
@@ -212,16 +204,14 @@ def _closing_brace(text: str, start: int, end: int) -> int:
     return end
 
 
-def _decide(
-    case: Case, text: str, span: Span, rule: str, note: str, doubtful: bool = False
-) -> Decision:
+def _decide(case: Case, text: str, span: Span, note: str, doubtful: bool = False) -> Decision:
     text = text.strip()
     if phrases := case.item.details.get("restore"):
         text = restore(text, phrases)
         case.steps.append(Step("restore", "expanded head words into their phrases"))
     if _is_loose(case) and _is_a_near_miss(case, text):
         note, doubtful = f"{note}, but it may be the gold in other words", True
-    return case.decide(text, rule, note, span, doubtful)
+    return case.decide(text, note, span, doubtful)
 
 
 def _unaccented(text: str) -> str:

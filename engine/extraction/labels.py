@@ -8,6 +8,7 @@ from typing import Literal
 from probedeck.engine.extraction.cues import START, Cues
 from probedeck.engine.extraction.decision import Claim, Span
 from probedeck.engine.extraction.listing import Listing, bare
+from probedeck.engine.extraction.words import end_of_line
 
 MOST_LABELS = 300
 Role = Literal["alone", "approved", "asserted", "mentioned", "listed", "rejected"]
@@ -42,6 +43,7 @@ _APPROVES = (
     rf"{_ON_THE_WAY}(?:<correct>(?! (?:angle|tri|side|hand))|<answer>(?![\s*]*[:：])|[✅✓✔])"
 )
 _VERDICT = r"(?:[-–—:.(→,，]|this is|which is)[\s*]*(?:this is )?(?:the )?"
+_CALLED_RIGHT = rf"{_VERDICT}<correct>(?: <answer>)?\W*\Z|[✅✓✔]"
 _JOINS = (
     r"(?:[\s,，、/&;]|<alternative>|<softener>|<option>|it could be|" + _WRAP + r"){1,12}(?<!\.\s)"
 )
@@ -56,6 +58,9 @@ _TICKED = re.compile(r"\[[xX]\]|\*\*")
 COPULA = "です|입니다|है"
 _ENDS = re.compile(rf"[ \t*]*(?:[.!。,;，；、]|\n|<|\Z|{COPULA})")
 _ENDS_LINE = re.compile(r"[ \t*.!。)$]*(?:\n|<|\Z)")
+_RUNS_ON = re.compile(r" +[^\W\d\u2e80-\uffff]| ?[=+^%°]| ?/(?! ?[A-J]\b)")
+_ANSWERING = r"(?:\A|\n|<answer>[^.\n]{0,40}|<choice>)\W*\Z"
+_STARTS_A_CLAUSE = r"(?:\A|[.,;:，。]|\b(?:so|thus|hence|only|but|although|and|think))\s*\Z"
 # After "A" or "I", any other word shows it to be the article or the pronoun.
 _AFTER_A_LETTER = r" +(?:<link>|<alternative>|because|since|as|but|seems|based)\b"
 
@@ -104,25 +109,20 @@ def reference_at(
     stop = following.get(option, closed)
     # Of "Ann" and "Ann Marie", only the longer stands there.
     rival = next((o for o, at in following.items() if at > stop and o != option), None)
-    if rival and not _ENDS.match(text, _skip(_CLOSING, text, following[rival], end), end):
-        rival = None
-    if (
-        rival
-        and bare(option).startswith(bare(rival).rstrip("."))
-        and text[following[rival] :][:1] == ","
-    ):
-        rival = None  # The start of its own text, which then goes on in other words.
-    if rival and (listing.option(rival.strip("()")) and text[closed:after].strip() == ","):
-        rival = None
+    if rival:
+        reach = following[rival]
+        ends = _ENDS.match(text, _skip(_CLOSING, text, reach, end), end)
+        # The start of its own text, which then goes on in other words.
+        is_own = bare(option).startswith(bare(rival).rstrip(".")) and text[reach:][:1] == ","
+        is_next_label = listing.option(rival.strip("()")) and text[closed:after].strip() == ","
+        rival = rival if ends and not is_own and not is_next_label else None
     spelled_out = option in following and not rival
     here = listing.spelled_at(text, at, end)
     if not spelled_out and not bracketed:
         if any(stop > closed for stop in here.values()):
             return None
         is_word = label in ("A", "I") or label not in listing.options or not label.isupper()
-        runs_on = re.compile(r" +[^\W\d\u2e80-\uffff]| ?[=+^%°]| ?/(?! ?[A-J]\b)").match(
-            text, match.end(), end
-        )
+        runs_on = _RUNS_ON.match(text, match.end(), end)
         is_prose = runs_on and (is_word or not runs_on[0][-1].isalpha())
         if is_prose and not rival and not cues(_AFTER_A_LETTER).match(text, match.end(), end):
             return None
@@ -131,13 +131,10 @@ def reference_at(
     if ambiguous and label.isdecimal():
         return None  # Among numbered numbers, a bare one is a value.
     stop = following[rival] if rival else _skip(_CLOSING, text, stop, end)
-    line_end = found if (found := text.find("\n", stop, end)) >= 0 else end
-    line = (max(start, text.rfind("\n", start, at) + 1), line_end)
+    line = max(start, text.rfind("\n", start, at) + 1), end_of_line(text, stop, end)
     doubt = f"{label} is one option's label and another's text" if ambiguous else ""
     if label in listing.other_uses and not marked and closed == match.end():
-        answering = cues(r"(?:\A|\n|<answer>[^.\n]{0,40}|<choice>)\W*\Z").search(
-            text[max(start, at - 60) : at]
-        )
+        answering = cues(_ANSWERING).search(text[max(start, at - 60) : at])
         doubt = doubt if answering else f"the question has a {label} of its own"
     if label in listing.stand_ins and label in "ВС" and not spelled_out:
         doubt = f"takes the Cyrillic {label} for the Latin letter that it resembles"
@@ -234,22 +231,17 @@ def _is_marked(text: str, before: str, reference: Reference, listing: Listing, c
     if linked and (closer or _ENDS.match(text, reference.end) or reference.spelled_out):
         return True
     verdict = r"\s*<link>\s*(?:also )?(?:the |not )?(?:<correct>|<wrong>|<answer>)"
-    starts = re.search(
-        r"(?:\A|[.,;:，。]|\b(?:so|thus|hence|only|but|although|and|think))\s*\Z", before, re.I
-    )
+    starts = cues(_STARTS_A_CLAUSE).search(before)
     return bool(starts and cues(verdict).match(text, reference.end, reference.line[1]))
 
 
 def _is_bare_label(text: str, window: Span, reference: Reference, listing: Listing) -> bool:
     """A capital in the reply's last sentence, unless the question names things by letters."""
     label, (start, end) = reference.label, reference.span
-    if (
-        label not in listing.options
-        or not label.isalpha()
-        or not listing.other_uses.isdisjoint(listing.options)
-    ):
+    if not (label in listing.options and label.isalpha() and label.isupper()):
         return False
-    if not label.isupper() or _PART_OF_A_NAME.search(text, max(0, start - 20), start):
+    in_a_name = _PART_OF_A_NAME.search(text, max(0, start - 20), start)
+    if in_a_name or not listing.other_uses.isdisjoint(listing.options):
         return False
     return window[1] - end < 80 and not _NEXT_SENTENCE.search(text, end, window[1])
 
@@ -285,9 +277,7 @@ def _mark_lists(text: str, opening: list[Reference], listing: Listing, cues: Cue
                 line = text[each.span[1] : each.line[1]]
                 if cues(rf"{_VERDICT}(?:<wrong>|<negation>)|[❌✗✘]").search(line):
                     each.role = "rejected"
-                elif cues(rf"{_VERDICT}<correct>(?: <answer>)?\W*\Z|[✅✓✔]").search(
-                    line
-                ) or singled_out == [each]:
+                elif cues(_CALLED_RIGHT).search(line) or singled_out == [each]:
                     each.role = "approved"
                 else:
                     each.role = "listed"

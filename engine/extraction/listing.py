@@ -1,4 +1,5 @@
-"""The letters or numbers under which a prompt lists its options."""
+"""How a prompt is set out: the labels under which it lists its options, and the layout of its
+items, which shows where a model begins to invent the next."""
 
 import re
 import string
@@ -7,9 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from unicodedata import normalize
 
-from probedeck.engine.extraction.decision import Span
-from probedeck.engine.extraction.words import fold
+import regex
 
+from probedeck.engine.extraction.decision import Span
+from probedeck.engine.extraction.words import end_of_line, fold, tokenize
+
+Marks = list[re.Match[str]]
 _ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
 _SERIES: list[Sequence[str]] = [
     string.ascii_uppercase,
@@ -18,15 +22,13 @@ _SERIES: list[Sequence[str]] = [
     [str(number) for number in range(100)],
     _ROMAN,
     [numeral.upper() for numeral in _ROMAN],
-    *(
-        "ＡＢＣＤＥＦＧＨＩＪ",
-        "АБВГДЕЖЗ",
-        "абвгдежз",
-        "①②③④⑤⑥⑦⑧⑨",
-        "アイウエオ",
-        "甲乙丙丁",
-        "أبجده",
-    ),
+    "ＡＢＣＤＥＦＧＨＩＪ",
+    "АБВГДЕЖЗ",
+    "абвгдежз",
+    "①②③④⑤⑥⑦⑧⑨",
+    "アイウエオ",
+    "甲乙丙丁",
+    "أبجده",
 ]
 _AFTER_A_LABEL = r"\**(?:\s?[.):\]．、）：】>|\t]|[\"']:|=(?=[A-Za-z])| [-–=]>? )"
 _LABEL = re.compile(
@@ -68,7 +70,9 @@ class Listing:
     @cached_property
     def twins(self) -> dict[str, str]:
         """The same labels in another width or in a circle, such as Ｂ and ②."""
-        return _twins(tuple(self.options))
+        own = {normalize("NFKC", label): label for label in self.options}
+        forms = {*own, *"ＡＢＣＤＥＦＧＨＩＪ１２３４５６７８９①②③④⑤⑥⑦⑧⑨"} - set(self.options)
+        return {form: own[plain] for form in forms if (plain := normalize("NFKC", form)) in own}
 
     @cached_property
     def stand_ins(self) -> dict[str, str]:
@@ -109,13 +113,6 @@ class Listing:
         return found
 
 
-@lru_cache(maxsize=64)
-def _twins(labels: tuple[str, ...]) -> dict[str, str]:
-    own = {normalize("NFKC", label): label for label in labels}
-    forms = {*own, *"ＡＢＣＤＥＦＧＨＩＪ１２３４５６７８９①②③④⑤⑥⑦⑧⑨"} - set(labels)
-    return {form: own[plain] for form in forms if (plain := normalize("NFKC", form)) in own}
-
-
 @lru_cache(maxsize=256)
 def read_listing(prompt: str, options: tuple[str, ...]) -> Listing | None:
     """The prompt's last list that has every option, since earlier ones are demonstrations."""
@@ -132,7 +129,7 @@ def read_listing(prompt: str, options: tuple[str, ...]) -> Listing | None:
     own = {option.strip("()"): option for option in options}
     for run in lists:
         if {_name(mark).lower() for mark in run} == {label.lower() for label in own}:
-            listing = Listing(own, (run[0].start(), _line_end(prompt, run[-1].end())))
+            listing = Listing(own, _span_of(run))
             for mark, text in zip(run, _entries(prompt, run), strict=True):
                 if ((option := listing.option(_name(mark))) and len(text) > 1) or text.isdecimal():
                     listing.texts[option or ""] = (text,)
@@ -156,13 +153,12 @@ def _name(mark: re.Match[str]) -> str:
     return mark[1] or mark[2]
 
 
-def _line_end(text: str, position: int) -> int:
-    return found if (found := text.find("\n", position + 1)) >= 0 else len(text)
+def _span_of(run: Marks) -> Span:
+    prompt = run[0].string
+    return run[0].start(), end_of_line(prompt, run[-1].end() + 1, len(prompt))
 
 
-def _runs(
-    marks: list[re.Match[str]], series: Sequence[str], count: int
-) -> list[list[re.Match[str]]]:
+def _runs(marks: Marks, series: Sequence[str], count: int) -> list[Marks]:
     """Marks that count up from the start of the series: A, B, C."""
     runs = []
     starts = [index for index, mark in enumerate(marks) if _name(mark) == series[0]]
@@ -180,13 +176,13 @@ def _runs(
     return runs
 
 
-def _entries(prompt: str, run: list[re.Match[str]]) -> list[str]:
-    ends = [mark.start() for mark in run[1:]] + [_line_end(prompt, run[-1].end())]
+def _entries(prompt: str, run: Marks) -> list[str]:
+    ends = [mark.start() for mark in run[1:]] + [_span_of(run)[1]]
     texts = [prompt[mark.end() : end].strip() for mark, end in zip(run, ends, strict=True)]
     return [re.sub(r"(?:[\s,;(\[*-]|\bor\b){1,9}\Z", "", text).strip('*" ') for text in texts]
 
 
-def _with_texts(prompt: str, run: list[re.Match[str]], options: tuple[str, ...]) -> Listing | None:
+def _with_texts(prompt: str, run: Marks, options: tuple[str, ...]) -> Listing | None:
     spellings = sorted(((bare(o), o) for o in options), key=lambda pair: -len(pair[0]))
     letters = are_letters(options)
     found: dict[str, str] = {}
@@ -201,4 +197,64 @@ def _with_texts(prompt: str, run: list[re.Match[str]], options: tuple[str, ...])
         found[_name(mark)] = (exact or fitting)[0]
     question = prompt[: run[0].start()][-400:].rpartition("Question:")[2]
     uses = frozenset(_LETTER_IN_USE.findall(" ".join([question, *options])))
-    return Listing(found, (run[0].start(), _line_end(prompt, run[-1].end())), other_uses=uses)
+    return Listing(found, _span_of(run), other_uses=uses)
+
+
+_LAST_LINE_LABEL = regex.compile(r"[^\n]{0,30}(?:[:：】\]=]|\p{Sm})\**")
+_CLOSING = re.compile(r"(?:\b\w+)?( ?[^\w\s]+|\t)\Z| \w+\Z")
+
+
+@dataclass(frozen=True)
+class Layout:
+    cue: str
+    """What asks for the answer, such as `->`, or a line break and `Answer:`."""
+    separator: str
+    """What follows an answer: a line break, or a mark where the items share a line."""
+    item: list[str]
+    """The pieces of the last item, up to the cue."""
+    is_shown: bool
+    """Whether a demonstration has it too."""
+
+    @property
+    def is_inline(self) -> bool:
+        return not self.cue.startswith("\n")
+
+    def pieces(self, text: str, start: int, end: int) -> list[re.Match[str]]:
+        free = f"(?!{re.escape(self.separator)})"
+        found = re.compile(rf"{re.escape(self.separator)}|({free}\S(?:{free}.)*)")
+        return [each for each in found.finditer(text, start, end) if each[1]]
+
+    def resembles(self, pieces: list[str]) -> bool:
+        """Whether they open or close as the item's do, other than in a full stop."""
+        pairs = zip(map(tokenize, self.item[::-1]), map(tokenize, pieces[::-1]), strict=False)
+        return any(
+            own[0].text == other[0].text or (own[-1].text == other[-1].text not in ".。")
+            for own, other in pairs
+            if own and other
+        )
+
+
+@lru_cache(maxsize=256)
+def layouts_of(prompt: str) -> list[Layout]:
+    """By a last line that is a label, and by closing words or marks that an answer has followed."""
+    prompt = prompt.rstrip(" \n")
+    before, _, line = prompt.rpartition("\n")
+    if line and f"\n{line}" in before:
+        return [_layout(prompt, f"\n{line}")]
+    cues = [f"\n{line}"] if before and _LAST_LINE_LABEL.fullmatch(line) else []
+    if (closing := _CLOSING.search(line[-40:])) and line[-1] not in ".。!！":
+        endings = filter(None, (closing[0], closing[1]))
+        cues += [cue for cue in endings if re.search(rf"{re.escape(cue)}\s*\S", prompt)][:1]
+    return [_layout(prompt, cue) for cue in cues]
+
+
+def _layout(prompt: str, cue: str) -> Layout:
+    *earlier, last = prompt.removesuffix(cue).split(cue)
+    separator = "\n"
+    # One earlier colon may be the item's own, as in "Q: Who came, Ann or Bob? A:".
+    if "\n" not in last and len(earlier) > (cue in ":："):
+        marks = re.findall(r"[^\w\s]+ ?|\t", last)
+        separator = next((m for m in marks if all(m in each for each in earlier[1:])), "\n")
+    answer, _, block = last.rstrip().rpartition("\n\n")
+    pieces = [piece.strip() for piece in block.split(separator) if piece.strip()]
+    return Layout(cue, separator, pieces[bool(earlier and not answer) :], bool(earlier))

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from probedeck.engine.extraction import quantities, stances
+from probedeck.engine.extraction import quantities
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
-from probedeck.engine.extraction.claims import read_claim
+from probedeck.engine.extraction.claims import polar_word, read_claim
 from probedeck.engine.extraction.cues import START
 from probedeck.engine.extraction.decision import Claim
 from probedeck.engine.extraction.labels import is_rejected, joins_another, reference_at
+from probedeck.engine.extraction.words import word_set
 
 MOST_MARKS = 40
 _COLON = r"[ \t*_\"'”]*(?:[:：=】]|->|→|(?<= )[-–—](?= ))"
@@ -55,10 +56,7 @@ _TO_A_LABEL = (
     r"(?:[\s*_$`\"'“‘「(\[{（【:：>=.…—#-]|\\[(\[]|\\[a-z]+|</?\w+>|<softener>|<option>|<link>"
     r"|the\b|that\b|either\b|both\b|(?-i:[ao] (?=[*(]*[A-Z]\b))){0,30}"
 )
-_LEAD_IN = frozenset(
-    {"that", "it", "is", "was", "it's", "the", "of", "course", "either", "both", "not", "neither"}
-    | {"option", "a", "an"}
-)
+_LEAD_IN = word_set("that it is was it's the of course either both not neither option a an")
 LATE = "the label comes late in the sentence"
 NO_OPTION = ("unlisted", "expression")
 
@@ -71,7 +69,7 @@ def final_claims(case: Case) -> list[tuple[re.Match[str], Claim]]:
     return [(mark, claim) for mark in marks if (claim := claim_after(case, mark.end()))]
 
 
-def phrases(case: Case, start: int | None = None) -> list[re.Match[str]]:
+def phrases(case: Case, start: int = 0) -> list[re.Match[str]]:
     likely = case.may_hold("answer", "choice", "correct") or "A:" in case.text
     return case.marks(case.cues(PHRASE), start) if likely else []
 
@@ -88,8 +86,7 @@ def phrase_claims(case: Case, start: int) -> list[Claim]:
 
 def is_meant(case: Case, mark: re.Match[str]) -> bool:
     """Not "If the answer is", "Some say the answer is" or "The wrong answer is"."""
-    before = case.text[max(case.start, mark.start() - 60) : mark.start()]
-    before = before.rpartition("\n")[2]
+    before = case.text[max(case.start, mark.start() - 60) : mark.start()].rpartition("\n")[2]
     return not (before and case.cues(_SUPPOSING).search(before)) and not _ELSEWHERE.search(mark[0])
 
 
@@ -124,13 +121,12 @@ def closes(case: Case, claim: Claim) -> bool:
     """Whether the claim is the last line of a reply that has reasoned its way there."""
     if claim.span[0] - case.start < SHORT_REPLY or case.finish == "length":
         return False
-    return (
-        case.end - claim.span[1] < 2000 and "\n" not in case.text[claim.span[1] : case.end].strip()
-    )
+    rest = case.text[claim.span[1] : case.end]
+    return len(rest) < 2000 and "\n" not in rest.strip()
 
 
 def _answered_before(case: Case, position: int) -> bool:
-    if quantities.wants_number(case) or case.listing:
+    if case.wants_number or case.listing:
         return False
     earlier = (read_claim(case, each) for each in case.outer_sentences() if each.end < position)
     return any(claim and claim.kind == "answer" for claim in earlier)
@@ -151,19 +147,17 @@ def _introduced(case: Case, position: int) -> Claim | None:
         if label := reference_at(text, window, lead.end(), case.listing, case.cues):
             known = next((each for each in case.references if each.span == label.span), label)
             passed_over = known.listed and known.role != "approved"
-            if (passed_over and "\n" in text[position : label.span[0]]) or (
-                not known.listed
-                and is_rejected(text, label, case.cues)
-                and not case.asks_for_the_odd_one
-            ):
+            if passed_over and "\n" in text[position : label.span[0]]:
+                return None
+            rejected = not known.listed and is_rejected(text, label, case.cues)
+            if rejected and not case.asks_for_the_odd_one:
                 return None
             label.joined = joins_another(text, window, label, case.listing, case.cues)
             return _beside_labels(case, label.claim(), label.end)
-    sentence = next(case.sentences(position), None)
-    if sentence is None:
+    if (sentence := next(case.sentences(position), None)) is None:
         return None
     claim = None
-    if quantities.is_about_numbers(case, sentence):
+    if sentence.is_about_numbers:
         if "\n" not in case.text[position : sentence.start] or not _is_a_step(case, sentence.start):
             claim = quantities.number_after(case, sentence.start, sentence.end)
     elif sentence.mentions:
@@ -171,12 +165,8 @@ def _introduced(case: Case, position: int) -> Claim | None:
         words = " ".join(word for word in lead_in if word not in _LEAD_IN)
         if not words or case.cues(r"(?:<softener>\s*)+").fullmatch(words):
             claim = _text_after(case, sentence)
-    claim = claim or stances.polar_word(case, sentence)
-    labels = [
-        each
-        for each in case.references
-        if sentence.start <= each.span[0] < sentence.end and each.role not in ("rejected", "listed")
-    ]
+    claim = claim or polar_word(case, sentence)
+    labels = [each for each in case.labels_in(sentence) if each.role not in ("rejected", "listed")]
     if labels and (claim is None or claim.kind in NO_OPTION):
         return labels[0].claim()._replace(doubt=LATE)
     return claim and _beside_labels(case, claim, claim.span[1])
@@ -193,14 +183,10 @@ def _text_after(case: Case, sentence: Passage) -> Claim | None:
     claim, first = read_claim(case, sentence), sentence.mentions[0]
     if claim is None or claim.kind == "negation":
         return None
-    opens = len(sentence.words_between(0, first.first)) < 2
+    opens = len(sentence.words_between(0, first.first)) < 2 and len(sentence.mentions) < 2
     rest = sentence.tokens[first.last : first.last + 1]
     set_off = opens and (not rest or not (rest[0].is_word or rest[0].text == ":"))
-    if (
-        claim.kind in ("restatement", "mention", "hearsay")
-        and set_off
-        and len(sentence.mentions) < 2
-    ):
+    if claim.kind in ("restatement", "mention", "hearsay") and set_off:
         return Claim("answer", first.option, sentence.span_of(first))
     if claim.kind == "digression":  # After "the answer is", the rest is a comment.
         return claim._replace(kind="mention")

@@ -1,10 +1,10 @@
 """Scoring rules: how options' summed log-probabilities decide an answer."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from probedeck.engine.core.options import FP32_MARGIN
+from probedeck.engine.core.records import Response
 from probedeck.engine.extraction.decision import Decision, Step
 
 RULES = {
@@ -19,12 +19,12 @@ MANY_ANSWERS, ENOUGH_RECORDS, MOST_RECORDS = 0.1, 20, 5000
 _NEEDS = {"token": "tokens", "pmi": "baseline_scores"}
 
 
-def suffices(response: Mapping[str, Any], rule: str) -> bool:
+def suffices(response: Response, rule: str) -> bool:
     """Whether what is stored lets this rule be applied."""
     return "scores" in response and _NEEDS.get(rule, "scores") in response
 
 
-def weighed(response: Mapping[str, Any], rule: str) -> dict[str, float | None]:
+def weighed(response: Response, rule: str) -> dict[str, float | None]:
     """Each option's score under the rule, or None where a part of it is not known."""
     scores: dict[str, float | None] = response["scores"]
     if rule == "sum":
@@ -36,18 +36,18 @@ def weighed(response: Mapping[str, Any], rule: str) -> dict[str, float | None]:
     return found
 
 
-def _weight(response: Mapping[str, Any], rule: str, option: str) -> Any:
+def _weight(response: Response, rule: str, option: str) -> Any:
     return len(option) if rule == "char" else response.get(_NEEDS[rule], {}).get(option)
 
 
-def _is_near_tie(response: Mapping[str, Any], rule: str, best: list[tuple[float, str]]) -> bool:
+def _is_near_tie(response: Response, rule: str, best: list[tuple[float, str]]) -> bool:
     if rule == "sum" or len(best) < 2:
         return bool(response.get("near_tie"))
     size = 1 if rule == "pmi" else max(1, min(_weight(response, rule, o) for _, o in best))
     return bool(best[0][0] - best[1][0] < response.get("margin", FP32_MARGIN) / size)
 
 
-def likeliest(response: Mapping[str, Any], rule: str) -> Decision:
+def likeliest(response: Response, rule: str) -> Decision:
     scores = weighed(response, rule)
     known = sorted(((s, option) for option, s in scores.items() if s is not None), reverse=True)
     steps = [] if rule == "sum" else [Step("score", f"by {RULES[rule]}")]
@@ -65,7 +65,7 @@ def likeliest(response: Mapping[str, Any], rule: str) -> Decision:
     return Decision(known[0][1], "score", near_tie, steps)
 
 
-def _winner(response: Mapping[str, Any], rule: str) -> str | None:
+def _winner(response: Response, rule: str) -> str | None:
     scores = weighed(response, rule)
     known = {option: score for option, score in scores.items() if score is not None}
     return max(known, key=known.__getitem__) if known and len(known) == len(scores) else None
@@ -77,7 +77,7 @@ class Sensitivity:
     def __init__(self, rule: str) -> None:
         self.rule, self._seen, self._changed = rule, 0, Counter[str]()
 
-    def add(self, response: Mapping[str, Any]) -> None:
+    def add(self, response: Response) -> None:
         if self._seen >= MOST_RECORDS or "scores" not in response:
             return
         if (own := _winner(response, self.rule)) is not None:

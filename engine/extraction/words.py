@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,30 +23,31 @@ _ASCII_TOKEN = re.compile(
     r"(?P<word>(?:(?<!\w)-(?=\d))?[A-Za-z\d]++(?:(?:['-]|(?<=\d)[.,](?=\d))[A-Za-z\d]++)*+)"
     r"|(?P<markup></?[\w|]{1,24}>|\\[a-z]+)|\S"
 )
-ARTICLES = frozenset({"the", "a", "an"})
-FUNCTION_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        "who what which whom whose where when why how is was are were be the a an of to in on or "
-        "and do does did by with for it that this question either has have had will would",
-    )
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+ARTICLES = word_set("the a an")
+FUNCTION_WORDS = word_set(
+    "who what which whom whose where when why how is was are were be the a an of to in on or "
+    "and do does did by with for it that this question either has have had will would"
 )
-ENGLISH = (FUNCTION_WORDS | {"answer", "total", "there", "many", "much", "she", "because"}) - {
-    *("a", "an", "is", "was", "of", "to", "in", "on", "or", "do", "be", "by", "for", "had", "will")
-}
+_ALSO_FOREIGN = word_set("a an is was of to in on or do be by for had will")
+ENGLISH = (FUNCTION_WORDS - _ALSO_FOREIGN) | word_set("answer total there many much she because")
 """Common words that other languages do not have too."""
 LONGEST_NAME = 4
-_OF_A_CLAUSE = frozenset(
-    {"i", "i'm", "i'll", "we", "you", "let", "let's", "is", "are", "was", "has", "question"}
-    | {"sure", "okay", "certainly", "hmm", "step"}
+_OF_A_CLAUSE = word_set(
+    "i i'm i'll we you let let's is are was has question sure okay certainly hmm step"
 )
 # Options that are also everyday words count only where they stand alone.
-_EVERYDAY = frozenset(
-    {"yes", "no", "true", "false", "none", "both", "neither", "one", "a", "an", "the", "i", "it"}
-    | {"is", "are", "was", "were", "has", "have", "do", "does", "that", "which", "who", "and", "or"}
+_EVERYDAY = word_set(
+    "yes no true false none both neither one a an the i it is are was were has have do does that "
+    "which who and or"
 )
-_AFTER_STANDALONE = frozenset({"or", "and", "nor", "because", "since", "as", "is", "but"})
-_AFTER_YES_OR_NO = frozenset({"it", "he", "she", "they", "the", "this", "there", "i", "we", "you"})
+_AFTER_STANDALONE = word_set("and nor because since as is but")
+_AFTER_YES_OR_NO = word_set("it he she they the this there i we you")
 
 
 class Token(NamedTuple):
@@ -83,6 +84,10 @@ def words_of(text: str) -> list[str]:
     return [fold(match[0]) for match in found if match.lastgroup == "word"]
 
 
+def end_of_line(text: str, start: int, end: int) -> int:
+    return found if (found := text.find("\n", start, end)) >= 0 else end
+
+
 def is_a_name(text: str) -> bool:
     """Whether it is a few words that stand for something, and no sentence, heading or preamble."""
     words = words_of(text)
@@ -91,18 +96,18 @@ def is_a_name(text: str) -> bool:
 
 
 class OptionFinder:
-    def __init__(self, names: Mapping[str, Sequence[str]], by_name: bool = True) -> None:
-        """Without `by_name`, only the aliases are looked for."""
+    def __init__(self, names: Sequence[tuple[str, Sequence[str]]], by_name: bool = True) -> None:
+        """Each option with its aliases. Without `by_name`, only those are looked for."""
         self.forms: dict[tuple[str, ...], str] = {}
         self.cased: dict[tuple[str, ...], list[str]] = {}
         """Options that differ in letter case alone, which only an exact match tells apart."""
-        for option in names if by_name else ():
+        for option in dict(names) if by_name else ():
             form = _form(option)
             if form in self.forms:
                 self.cased.setdefault(form, [self.forms[form]]).append(option)
             self.forms[form] = option
         extras: dict[tuple[str, ...], set[str]] = {}
-        for option, aliases in names.items():
+        for option, aliases in names:
             for form in map(_form, (option, *aliases) if by_name else aliases):
                 for variant in _variants(form):
                     extras.setdefault(variant, set()).add(option)
@@ -112,6 +117,7 @@ class OptionFinder:
         self._starting: dict[str, list[tuple[str, ...]]] = {}
         for form in sorted(filter(None, self.forms), key=len, reverse=True):
             self._starting.setdefault(form[0], []).append(form)
+        self.words = {word for form in self.forms for word in form}
         self.longest = max(map(len, self.forms), default=0)
 
     def may_be_in(self, text: str) -> bool:
@@ -159,9 +165,7 @@ def _variants(form: tuple[str, ...]) -> list[tuple[str, ...]]:
 def _stands_alone(tokens: Sequence[Token], index: int) -> bool:
     word = tokens[index].text
     scale = [token.text for token in tokens[max(0, index - 3) : index]]
-    if word.isdecimal() and (
-        scale[-2:] == ["out", "of"] or (scale[-1:] == ["/"] and len(scale) > 1)
-    ):
+    if word.isdecimal() and (scale[-2:] == ["out", "of"] or scale[1:][-1:] == ["/"]):
         return False  # The 5 of "4 out of 5".
     if word not in _EVERYDAY or index + 1 == len(tokens):
         return True
@@ -169,19 +173,10 @@ def _stands_alone(tokens: Sequence[Token], index: int) -> bool:
         # A mark that opens the next word, as in: is "are".
         opens = index + 2 < len(tokens) and tokens[index + 2].start == after.end
         return not (after.text in "*_\"“'`" and after.start > tokens[index].end and opens)
-    following = after.text
-    if following == "or" and [each.text for each in tokens[index + 2 : index + 4]][1:] in (
-        ["answer"],
-        ["question"],
-    ):
-        return False
-    return following in _AFTER_STANDALONE or (
-        word in ("yes", "no") and index == 0 and following in _AFTER_YES_OR_NO
-    )
+    if after.text == "or":  # Not in "a yes or no question".
+        return index + 3 >= len(tokens) or tokens[index + 3].text not in ("answer", "question")
+    opens_a_reply = word in ("yes", "no") and index == 0 and after.text in _AFTER_YES_OR_NO
+    return after.text in _AFTER_STANDALONE or opens_a_reply
 
 
-@lru_cache(maxsize=4096)
-def finder_for(
-    names: tuple[tuple[str, tuple[str, ...]], ...], by_name: bool = True
-) -> OptionFinder:
-    return OptionFinder(dict(names), by_name)
+finder_for = lru_cache(maxsize=4096)(OptionFinder)
