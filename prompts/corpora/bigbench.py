@@ -12,18 +12,12 @@ _DEFAULTS = {
 }
 
 
-def is_task(table: Table) -> bool:
-    first = table.rows[0].values
-    return (
-        "examples" in table.around
-        and "input" in first
-        and bool({"target", "target_scores"} & {*first})
-    )
-
-
 def add_columns(table: Table) -> None:
     """`example` (its number), `options`, `gold`, and `prompt` as the task words it.
-    Any other right answers go to the item's details."""
+    Any other right answers go to the item's details. Any other table is left as it is."""
+    names = set(table.rows[0].values) if "examples" in table.around else set()
+    if "input" not in names or names.isdisjoint(["target", "target_scores"]):
+        return
     words = {name: spell(table.around.get(name, usual)) for name, usual in _DEFAULTS.items()}
     for row in table.rows:
         scores, target = row.values.get("target_scores") or {}, row.values.get("target")

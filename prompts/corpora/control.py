@@ -13,11 +13,10 @@ _CONSTRUCTIONS = {
 }
 
 
-def is_published(table: Table) -> bool:
-    return set(_COLUMNS) <= set(table.rows[0].values)
-
-
 def translate(table: Table) -> None:
+    """Any other table is left as it is."""
+    if not set(_COLUMNS) <= set(table.rows[0].values):
+        return
     for row in table.rows:
         old = {name: table.text(row, name) or "" for name in row.values}
         prompt, output = old["prompt"], old["response"]

@@ -2,17 +2,19 @@
 each item, with the suite's predictions in our own formulas."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from probedeck.errors import InputError
+from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.text import read_text
 from probedeck.prompts.formulas import Expression, FormulaError
 from probedeck.prompts.tables.dataset import Data
+from probedeck.saving import keep_as_input
 
-FILE_KINDS = ("json",)
 MOST_REGIONS = 1000
 _TOKEN = re.compile(
     r"\(\s*(?P<region>[0-9]{1,9}|\*)\s*;\s*%(?P<condition>[^%]+)%\s*\)|[0-9.]+|[<>]=?|[-+&|=()\[\]]"
@@ -22,17 +24,20 @@ _OURS = {"[": "(", "]": ")", "&": " and ", "|": " or ", "=": "=="}
 _METRICS = {"sum": "bits({0})", "mean": "(bits({0}) / tokens({0}))"}
 
 
-def read_rows(path: Path | None) -> Data:
-    if path is None:
+def read_rows(places: Sequence[str]) -> Data:
+    if not places:
         raise InputError("syntaxgym needs its suites. Name a .json file or a folder with --data.")
     rows: dict[str, dict[str, Any]] = {}
-    for row in _Suite(path).rows():
-        if rows.setdefault("{suite}|{item}|{condition}".format(**row), row) is not row:
-            raise InputError(
-                f"{path} has item {row['item']} in the condition {row['condition']} twice. "
-                "Remove one."
-            )
-    return Data(rows, ["suite", "item", "condition"])
+    for level, path in find_files(places, ["json"]).items():
+        keep_as_input(path)
+        for row in _Suite(path).rows():
+            if (key := "{suite}|{item}|{condition}".format(**row)) in rows:
+                raise InputError(
+                    f"{path} repeats item {row['item']} in the condition {row['condition']} "
+                    f"from {rows[key]['file']}. Leave one out."
+                )
+            rows[key] = row | {"file": level}
+    return Data(rows, ["suite", "item", "condition", "file"])
 
 
 class _Suite:

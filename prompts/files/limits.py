@@ -53,7 +53,7 @@ def check_count(name: object, count: int, most: int, things: str) -> None:
         raise InputError(f"{name} has more than the limit of {most:,} {things}. Take part of it.")
 
 
-def measured(name: object, file: IO[bytes], largest: int) -> Iterator[bytes]:
+def checked_pieces(name: object, file: IO[bytes], largest: int) -> Iterator[bytes]:
     """A file's bytes in pieces, until they pass a limit."""
     size = lines = unended = 0
     while piece := file.read(min(MIB, LONGEST_LINE)):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from probedeck.errors import InputError, Warn, warn_user
-from probedeck.prompts.files.limits import LARGEST_FILE, LARGEST_STUDY, check_size, measured
+from probedeck.prompts.files.limits import LARGEST_FILE, LARGEST_STUDY, check_size, checked_pieces
 
 GUESSED = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -53,11 +53,11 @@ def read_bytes(path: Path, largest: int = LARGEST_FILE) -> bytes:
     ):
         if piped:
             with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as pipe:
-                file.writelines(measured(path, pipe, largest))
+                file.writelines(checked_pieces(path, pipe, largest))
         check_size(path, file.seek(0, io.SEEK_END), largest)
         file.seek(0)
         # Measured before it is held, so that a file beyond a limit costs no memory.
-        size = sum(map(len, measured(path, unpacked(file), largest)))
+        size = sum(map(len, checked_pieces(path, unpacked(file), largest)))
         file.seek(0)
         return unpacked(file).read(size)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +18,10 @@ from probedeck.prompts.values.cells import (
 )
 from probedeck.saving import keep_as_input
 
-READERS = {
-    "constituency": "probedeck.prompts.corpora.constituency.splits",
-    "syntaxgym": "probedeck.prompts.corpora.syntaxgym",
-    "uds-proto-roles": "probedeck.prompts.corpora.protoroles",
-}
-"""Each has `read_rows(path)`. One that names its `FILE_KINDS` is called for each such file."""
 _COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}
 DATA_KEYS = {
     **dict.fromkeys(["file", "key", "factors", "columns"], list[str]),
-    "reader": tuple(READERS),
+    "reader": ("constituency", "syntaxgym", "uds-proto-roles"),
     "encoding": str,
     "decimal": tuple(_COMMAS),
 }
@@ -55,8 +48,7 @@ def read_data(
     for level, path in files.items():
         keep_as_input(path)
         own = read_table(path, expected, encoding, notes.append, as_typed=True, columns=columns)
-        if bigbench.is_task(own):
-            bigbench.add_columns(own)
+        bigbench.add_columns(own)
         tables[level] = own
     by_file = list(map(str, files.values())) != list(places) or len(files) > 1 or "file" in factors
     stated = factors if "factors" in table else None
@@ -71,30 +63,22 @@ def read_data(
 
 
 def _corpus(source: Source, reader: str, given: Sequence[str]) -> Data:
-    module = import_module(READERS[reader])
-    if not given or not hasattr(module, "FILE_KINDS"):
-        if len(given) > 1:
-            raise InputError(f"{source.name} reads one corpus. Give --data once.")
-        whole: Data = module.read_rows(Path(given[0]) if given else None)
-        return whole
-    files, rows = find_files(given, module.FILE_KINDS), dict[str, dict[str, Any]]()
-    for level, path in files.items():
-        keep_as_input(path)
-        for key, row in (part := module.read_rows(path)).rows.items():
-            if key in rows:
-                raise InputError(f"{path} repeats {key} from {rows[key]['file']}. Leave one out.")
-            rows[key] = row | {"file": level}
-    return Data(rows, [*part.factors, "file"], part.caveat)
+    from probedeck.prompts.corpora import protoroles, syntaxgym
+    from probedeck.prompts.corpora.constituency import splits
+
+    if reader == "syntaxgym":
+        return syntaxgym.read_rows(given)
+    if len(given) > 1:
+        raise InputError(f"{source.name} reads one corpus. Give --data once.")
+    read = splits.read_rows if reader == "constituency" else protoroles.read_rows
+    return read(Path(given[0]) if given else None)
 
 
 def _named(source: Source) -> set[str]:
     """The words of the study that may be columns: not its prose, nor its quoted values."""
     code = " ".join(re.findall(r"\{[{%]([^{}]*)\}", source.text))
-    listed = [
-        column
-        for key in ("options", "regions")
-        if isinstance(column := source.parse().get(key), str)
-    ]
+    top = source.parse()
+    listed = [top[key] for key in ("options", "regions") if isinstance(top.get(key), str)]
     return {*re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", code)), *listed}
 
 

@@ -125,10 +125,10 @@ class Study:
         kept = dict.fromkeys([*columns, *named])
         return [name for name in kept if name not in (*self.levels, "options", "gold")]
 
-    @cached_property
+    @property
     def reads_table(self) -> bool:
         """Whether the data is a user's table, and not a corpus with a reader of its own."""
-        return self.data is not None and "reader" not in self.source.parse()["data"]
+        return bool(self.data and self.data.meanings)
 
     @property
     def needs_scores(self) -> bool:
@@ -216,7 +216,9 @@ class Study:
         context = self.context(cell, wording.reverse_options)
         details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
         details |= self.grading(self._for_golds(context))
-        details |= self._commas(cell)
+        meanings = self.data.meanings if self.data else {}
+        golds = [meanings[name] for name in self._gold_names if name in meanings]
+        details |= comma_details(meanings, cell, golds if self.kind == "number" else ())
         if others := details.get("also_accept"):
             details["also_accept"] = [self._as_option(o, context["options"], cell) for o in others]
         if wording.restore:
@@ -333,14 +335,6 @@ class Study:
                 except ValueError as error:
                     raise InputError(f"{_place(context)}: {name} has {error}") from None
         return context | changed if changed else context
-
-    def _commas(self, cell: Cell) -> dict[str, Any]:
-        meanings = self.data.meanings if self.data else {}
-        details = comma_details(meanings, cell)
-        golds = [meanings[name].comma for name in self._gold_names if name in meanings]
-        if self.kind == "number" and "decimal" in golds:  # A reply may be written as the gold is.
-            details.setdefault("commas", {})["gold"] = "decimal"
-        return details
 
     def _options(self, context: Mapping[str, Any]) -> list[str]:
         if isinstance(self.options, str):

@@ -18,11 +18,13 @@ from probedeck.prompts.values.cells import Column, Comma, column_levels, column_
 _FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
 _USUAL_COMMAS: dict[str, Comma] = {",": "thousands", ";": "unknown"}
 """Spreadsheets part cells by semicolons where commas mark decimals, but other programs do too."""
+Cells = dict[str, Any]
+"""By column: texts, or any JSON values."""
 
 
 class Row(NamedTuple):
     line: int
-    values: dict[str, Any]
+    values: Cells
     sheet: str = ""
     """If the table's rows come from several."""
 
@@ -89,10 +91,16 @@ class Table:
     def require(self, names: Collection[str]) -> None:
         columns = self.columns
         if missing := [name for name in names if name not in columns]:
-            raise InputError(
-                f"{self.name} has no column {' or '.join(map(repr, missing))}. "
-                f"Its columns are: {', '.join(columns)[:300]}. Rename or add one."
-            )
+            raise self.lacks(missing, "Rename or add one.")
+
+    def lacks(self, names: Collection[str], remedy: str) -> InputError:
+        return InputError(
+            f"{self.name} has no column {' or '.join(map(repr, names))}. "
+            f"Its columns are: {', '.join(self.columns)[:300]}. {remedy}"
+        )
+
+    def texts(self, column: str) -> list[str]:
+        return [spell(cell).strip() for cell in self.cells(column)]
 
     def text(self, row: Row, column: str) -> str | None:
         value = row.values.get(column)

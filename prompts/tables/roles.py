@@ -105,28 +105,28 @@ def assign_roles(
 ) -> Roles:
     """Of a table of items, or with `has_outputs` of one that holds a model's replies to them.
     `prompt_from` names the only columns that the prompt may be made of."""
-    sheet = _Sheet(table)
-    gold = stated.gold and sheet.named(stated.gold)
-    output = sheet.output(stated.output_column, gold) if has_outputs else None
+    columns = _Columns(table)
+    gold = stated.gold and columns.named(stated.gold)
+    output = columns.output(stated.output_column, gold) if has_outputs else None
     # Beside a reply that was only guessed to be the output, another is as likely its raw form.
     passed = _REPLIES if has_outputs and not stated.output_column else ()
-    golds = sheet.golds([output, *passed], has_outputs) if gold is None else [gold]
+    golds = columns.golds([output, *passed], has_outputs) if gold is None else [gold]
     gold = next(filter(None, golds), None)
-    systems = [name for name in ("system", "system_prompt") if name in sheet.names]
-    system = next((name for name in systems if not is_named_only(sheet.cells(name))), None)
-    free = [name for name in sheet.names if name not in (gold, output, system)]
-    key = AnswerKey(table, gold, sheet.option_columns(gold, free), stated.gold_as)
+    systems = [name for name in ("system", "system_prompt") if name in columns.names]
+    system = next((name for name in systems if not is_named_only(columns.cells(name))), None)
+    free = [name for name in columns.names if name not in (gold, output, system)]
+    key = AnswerKey(table, gold, columns.option_columns(gold, free), stated.gold_as)
     free = [name for name in free if name not in key.columns]
     if prompt_from:
-        prompt, factors = sheet.once([name for name in free if name in prompt_from]), []
+        prompt, factors = columns.once([name for name in free if name in prompt_from]), []
     else:
-        factors = [*filter(sheet.is_condition, free)] if factors is None else factors
-        factors = list(map(sheet.named, factors))
+        factors = [*filter(columns.is_condition, free)] if factors is None else factors
+        factors = list(map(columns.named, factors))
         others = [name for name in free if name not in factors or name == "instruction"]
-        prompt = sheet.prompt(others, bool(gold)) or [name for name in factors if name != gold]
+        prompt = columns.prompt(others, bool(gold)) or [name for name in factors if name != gold]
     listing = key.columns if len(key.columns) == 1 else []
-    rest = [name for name in sheet.names if name not in (gold, output, system, *prompt, *listing)]
-    return Roles(sheet.id(has_outputs), prompt, system, key, golds[1:], output, factors, rest)
+    rest = [name for name in columns.names if name not in (gold, output, system, *prompt, *listing)]
+    return Roles(columns.id(has_outputs), prompt, system, key, golds[1:], output, factors, rest)
 
 
 def kept_columns(table: Table, names: Sequence[str]) -> list[tuple[Factors, dict[str, Any]]]:
@@ -193,11 +193,13 @@ def _series() -> Iterator[tuple[str, Iterable[str]]]:
             yield from ((stem, [stem + gap + mark for mark in marks]) for gap in ("", "_"))
 
 
-class _Sheet:
+class _Columns:
+    """Judges the columns of a table by their names and cells."""
+
     def __init__(self, table: Table) -> None:
         self.table, self.names, self.size = table, table.columns, len(table.rows)
         self.cells = cache(table.cells)
-        self.texts = cache(lambda name: [spell(cell).strip() for cell in self.cells(name)])
+        self.texts = cache(table.texts)
 
     def named(self, name: str) -> str:
         if column_name(name) not in self.names:

@@ -287,9 +287,13 @@ def mean_the_same(one: str, other: str) -> bool:
     return alike and (one == other or meaning(one) is not None)
 
 
-def comma_details(columns: Mapping[str, Column], cells: Mapping[str, object]) -> dict[str, Any]:
+def comma_details(
+    columns: Mapping[str, Column], cells: Mapping[str, object], number_golds: Iterable[Column]
+) -> dict[str, dict[str, Comma]]:
     """For an item to keep, since a run may hold too few of the rows to tell what a comma is."""
     commas = {name: own.comma for name, own in columns.items() if own.decides(cells.get(name))}
+    if any(gold.comma == "decimal" for gold in number_golds):
+        commas["gold"] = "decimal"  # A reply may be written as the gold is.
     return {"commas": commas} if commas else {}
 
 

@@ -1,13 +1,19 @@
 """From the rows of an export, or of what was made to look like one, to items with responses."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, get_origin, get_type_hints
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_origin, get_type_hints
 
-from probedeck.engine.core.records import ResponseFields
+from probedeck.engine.core.records import Opinion, Reading, Response, ResponseFields
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
-from probedeck.engine.runs.export_format import OWN_COLUMNS, SPREADSHEET_ESCAPED, factor_columns
+from probedeck.engine.runs.export_format import (
+    OWN_COLUMNS,
+    SPREADSHEET_ESCAPED,
+    WHERE_PRESENT,
+    factor_columns,
+)
 from probedeck.engine.runs.results import same_text
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, item_id, spell
@@ -22,7 +28,6 @@ from probedeck.prompts.values.cells import (
     parse_options,
     parse_texts,
 )
-from probedeck.store.files import Doc
 
 ASKED = "as asked"
 """The key of what a row's id is made of, where that is not what the row is stored with."""
@@ -30,16 +35,17 @@ _BLANKED = MISSING | {"None", "null"}
 """pandas reads these words as nothing, and saves them so."""
 _TEXTS = {"prompt", "output", "gold", "answer", "extracted", "id", "model"}
 """In any other column of ours, R's NA is a missing value and not a word."""
-_NEWER = {
-    *("regions", "scale", "baseline", "predicts", "offsets", "measures", "scoring", "margin"),
-    *("thinking", "via", "caveats", "text_match"),
-}
-"""Ours since version 0.1, whose CSV exports give such a column to a factor of that name."""
 _RESPONSE = {
     name: get_origin(kind) or kind
     for name, kind in get_type_hints(ResponseFields).items()
     if name not in ("output", "scores", "error")
 }
+
+
+class Correction(NamedTuple):
+    answer: str | None
+    note: str
+    time: str
 
 
 @dataclass(slots=True)
@@ -48,23 +54,31 @@ class Entry:
     """Where its row stands, for messages."""
     model: str | None
     item: Item
-    response: Doc
+    response: Response
     has_id: bool
-    repeat: int | None = None
-    reading: Doc | None = None
+    repeat: int = 0
+    reading: Reading | None = None
     """The decision that an export carries."""
     scoring: str | None = None
     """The rule that made it from the scores, unless that was their sum."""
     match: str = "exact"
     """How the rules that made it compare free text."""
-    override: Doc | None = None
-    reader: Doc | None = None
-    opinion: Doc | None = None
-    notes: Doc = field(default_factory=dict)
+    override: Correction | None = None
+    reader: dict[str, str] | None = None
+    """The second reader's model, run and signature."""
+    opinion: Opinion | None = None
 
 
 def is_export(table: Table) -> bool:
     return {"factors", "answer", "override"}.issubset(table.columns)
+
+
+def unescape(table: Table, is_risky: Callable[[str], object]) -> None:
+    """Take off the apostrophes that keep a spreadsheet from running a text as a formula."""
+    for row in table.rows:
+        for name, text in row.values.items():
+            if str(text).startswith("'") and is_risky(text[1:]):
+                row.values[name] = text[1:]
 
 
 def read_entries(table: Table, need_prompt: bool = True) -> list[Entry]:
@@ -74,12 +88,8 @@ def read_entries(table: Table, need_prompt: bool = True) -> list[Entry]:
     if exported:
         table.require(["prompt"] if {"scores", "error"} & {*columns} else ["prompt", "output"])
         if isinstance(table.rows[0].values.get("factors"), str):  # It is a CSV file.
-            for row in table.rows:
-                for name, text in row.values.items():
-                    if str(text).startswith("'") and text[1:].startswith(SPREADSHEET_ESCAPED):
-                        row.values[name] = text[1:]
-            factors = _Reader(table, table.rows[0], own, exported).mapping("factors")
-            own = own - {n for n in _NEWER & factors.keys() if f"factor_{n}" not in columns}
+            unescape(table, lambda text: text.startswith(SPREADSHEET_ESCAPED))
+            own = own - _Reader(table, table.rows[0], own, exported).repeated_factors()
         table.infer_types(others := [name for name in columns if name not in own])
     return [_Reader(table, row, own, exported).entry(others, need_prompt) for row in table.rows]
 
@@ -94,7 +104,18 @@ class _Reader:
         text = (self.table.text(self.row, name) or "").strip()
         return None if text in MISSING and name not in _TEXTS else text or None
 
-    def mapping(self, name: str) -> Doc:
+    def is_true(self, name: str) -> bool:
+        return (self.word(name) or "").lower() in ("true", "1", "1.0")
+
+    def repeated_factors(self) -> set[str]:
+        """The columns that have one of our optional names, but only repeat a factor. A template
+        can make a system prompt of a factor, so that column is ours in any case."""
+        factors, cells = self.mapping("factors"), self.row.values
+        names = (factors.keys() & cells.keys() & set(WHERE_PRESENT)) - {"system"}
+        alone = [name for name in names if f"factor_{name}" not in cells]
+        return {name for name in alone if _resaved(spell(factors[name]), spell(cells[name]))}
+
+    def mapping(self, name: str) -> dict[str, Any]:
         value: Any = self.row.values.get(name)
         if value is None or name not in self.own:
             return {}
@@ -117,13 +138,12 @@ class _Reader:
             ) from None
         if need_prompt and not prompt.strip() and not scores and self.word("kind") != "pair":
             raise table.error(row, "the prompt is empty. Fill it in or remove the row.")
-        kind: Kind = "pair" if self.word("kind") == "pair" else "choice"
-        if not options:
-            kind = "number" if self.word("kind") == "number" else "text"
-            kind = "passage" if self.word("kind") == "passage" else kind
+        allowed: list[Kind] = ["choice", "pair"] if options else ["text", "number", "passage"]
+        kind = next((each for each in allowed if each == self.word("kind")), allowed[0])
         gold, grading = self.golds(kind, options)
         given = self.edited(self.mapping("factors"), others) if others else self.mapping("factors")
         factors = {name: value for name, value in given.items() if is_level(value)}
+        unfit = {n: spell(v) for n, v in given.items() if n not in factors and v is not None}
         identifier = self.word("id")
         asked = {"prompt": prompt, "options": sorted(options), "system": self.word("system")}
         item = Item(
@@ -138,24 +158,20 @@ class _Reader:
             self.mapping("details") | grading,
             self.mapping("regions"),
             self.mapping("scale"),
-            baseline=self.word("baseline") and table.text(row, "baseline"),
-            predicts=self.mapping("predicts"),
+            self.mapping("notes") | unfit,
+            self.word("baseline") and table.text(row, "baseline"),
+            self.mapping("predicts"),
         )
         response = self.response(scores, options)
         entry = Entry(table.place(row), self.word("model"), item, response, bool(identifier))
         if "offsets" in entry.response and not is_scored(item.to_doc() | entry.response):
             raise table.error(row, "the surprisals, offsets and regions do not fit. Export again.")
-        entry.notes = self.mapping("notes") | {
-            name: spell(value)
-            for name, value in given.items()
-            if name not in factors and value is not None
-        }
         if (repeat := (self.word("repeat") or "").removesuffix(".0"))[:9].isdecimal():
             entry.repeat = int(repeat[:9])
         self.read_decision(entry)
         return entry
 
-    def edited(self, factors: Doc, columns: list[str]) -> Doc:
+    def edited(self, factors: dict[str, Any], columns: list[str]) -> dict[str, Any]:
         """The CSV export repeats each factor as a column, which a spreadsheet may have edited."""
         repeated = {column_name(column): name for name, column in factor_columns(factors).items()}
         for column in columns:
@@ -167,7 +183,7 @@ class _Reader:
                 factors[name] = value
         return factors
 
-    def golds(self, kind: Kind, options: list[str]) -> tuple[str | None, Doc]:
+    def golds(self, kind: Kind, options: list[str]) -> tuple[str | None, dict[str, Any]]:
         values = self.row.values
         try:
             listed = values.get("gold")
@@ -177,9 +193,9 @@ class _Reader:
             grading = grading_details(kind, gold or None, others, self.word("tolerance"))
         except ValueError as error:
             raise self.table.error(self.row, str(error)) from None
-        return _as_option(gold or None, options), grading
+        return _as_option(gold, options), grading
 
-    def response(self, scores: Doc, options: list[str]) -> Doc:
+    def response(self, scores: dict[str, Any], options: list[str]) -> Response:
         output = self.table.text(self.row, "output")
         if error := self.word("error"):
             return {"error": error}
@@ -201,9 +217,9 @@ class _Reader:
             return {"error": "The imported row has neither an output nor scores."}
         return {"output": output} | self.particulars()
 
-    def particulars(self) -> Doc:
+    def particulars(self) -> Response:
         """The rest of a response, on which reading it again depends."""
-        found: Doc = {}
+        found: Response = {}
         for name in self.row.values.keys() & self.own & _RESPONSE.keys():
             kind, given = _RESPONSE[name], self.row.values[name]
             if kind in (dict, list) and isinstance(given, kind):
@@ -214,7 +230,7 @@ class _Reader:
             if kind is str:
                 found[name] = self.table.text(self.row, name)
             elif kind is bool:
-                found |= {name: True} if word.lower() in ("true", "1", "1.0") else {}
+                found |= {name: True} if self.is_true(name) else {}
             elif isinstance(value := parse_literal(word, None), kind | int):
                 found[name] = value
             else:
@@ -224,45 +240,41 @@ class _Reader:
     def read_decision(self, entry: Entry) -> None:
         options = entry.item.options
         if override := self.mapping("override"):
-            answer = _as_option(spell(override.get("answer")) or None, options)
-            entry.override = {"answer": answer, "note": spell(override.get("note"))}
-            entry.override["time"] = spell(override.get("time"))
+            answer = _as_option(spell(override.get("answer")), options)
+            entry.override = Correction(answer, *(spell(override.get(n)) for n in ("note", "time")))
         if self.is_export and (rule := self.word("rule")):
             entry.match = match if (match := self.word("text_match")) in MATCHES else entry.match
-            answer = self.exported_answer(entry)
-            doubtful = (self.word("doubtful") or "").lower() == "true"
+            answer, doubtful = self.exported_answer(entry), self.is_true("doubtful")
             entry.reading = {"answer": answer, "rule": rule, "doubtful": doubtful}
             entry.scoring = scoring if (scoring := self.word("scoring")) in RULES else None
             if second := self.mapping("second_reader"):
                 self.read_opinion(entry, second)
 
-    def read_opinion(self, entry: Entry, given: Doc) -> None:
-        def reading(doc: Doc, text: str) -> Doc:
-            answer = _as_option(spell(doc.get("answer")) or None, entry.item.options)
-            return {
-                "answer": answer,
-                text: spell(doc.get(text)),
-                "doubtful": bool(doc.get("doubtful")),
-            }
-
-        if not isinstance(given.get("rules"), dict):
+    def read_opinion(self, entry: Entry, given: dict[str, Any]) -> None:
+        if not isinstance(ruled := given.get("rules"), dict):
             raise self.table.error(self.row, "second_reader is not as export wrote it. Empty it.")
+        (answer, doubtful), (by_rules, rules_doubt) = (
+            (_as_option(spell(own.get("answer")), entry.item.options), bool(own.get("doubtful")))
+            for own in (given, ruled)
+        )
+        reply, rule = spell(given.get("reply")), spell(ruled.get("rule"))
         entry.reader = {name: spell(given.get(name)) for name in ("model", "run", "signature")}
-        entry.opinion, entry.reading = reading(given, "reply"), reading(given["rules"], "rule")
+        entry.opinion = {"answer": answer, "reply": reply, "doubtful": doubtful}
+        entry.reading = {"answer": by_rules, "rule": rule, "doubtful": rules_doubt}
 
     def exported_answer(self, entry: Entry) -> str | None:
         """As it was before pandas, R or a spreadsheet saved the export again."""
         gold, options = entry.item.gold, entry.item.options
         answer = self.word("extracted" if entry.override else "answer")
-        verdict = (self.word("correct") or "").lower()
+        verdict = self.word("correct")
         if answer == "NA" and answer not in options and (options or (gold and not verdict)):
             answer = None
         if entry.override:
-            kept = entry.override["answer"]
+            kept = entry.override.answer
             return (
                 kept if kept and answer and _resaved(kept, answer) else _as_option(answer, options)
             )
-        if verdict in ("true", "1", "1.0") and gold and _resaved(gold, answer or ""):
+        if self.is_true("correct") and gold and _resaved(gold, answer or ""):
             return answer if not options and same_text(answer or "", gold, entry.match) else gold
         return _as_option(answer or (self.blanked(options) if verdict else None), options)
 
@@ -286,7 +298,7 @@ def _resaved(original: str, text: str) -> bool:
 
 
 def _as_option(text: str | None, options: list[str]) -> str | None:
-    if text is None or text in options:
-        return text
+    if not text or text in options:
+        return text or None
     same = [option for option in options if _resaved(option, text)]
     return same[0] if len(same) == 1 else text

@@ -1,16 +1,17 @@
-"""Checking imported rows and storing them, one run for each model."""
+"""Reading each given file as what it is, checking its rows, and storing a run for each model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from probedeck.engine.core.records import Record
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.extraction import Decision, Extractor
-from probedeck.engine.runs.importing import inspectlog, lmeval, tables, tidied
+from probedeck.engine.runs.importing import inspectlog, lmeval, tables
 from probedeck.engine.runs.importing.entries import Entry, is_export, read_entries
 from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
@@ -18,7 +19,7 @@ from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
-from probedeck.prompts import corpora
+from probedeck.prompts.corpora import control
 from probedeck.prompts.files.folders import TABLES, find_files, passed_over
 from probedeck.prompts.item import levels_of
 from probedeck.prompts.study.rules import Rules
@@ -27,7 +28,6 @@ from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.tables.roles import NAMES, UNSTATED, Stated
 from probedeck.prompts.values.cells import lookalikes
 from probedeck.store.appendonly import bulk_allocation
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.staging import Staging
 from probedeck.store.store import Store
@@ -55,7 +55,7 @@ def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
         elif lmeval.is_totals(table):
             totals.append(path)
         else:
-            corpora.translate_outputs(table)
+            control.translate(table)
             # A file that needs this flag often has a column for each model.
             model = " ".join(filter(None, [name, stated.output_column]))
             batches.append(Batch(path.name, model, table, notes))
@@ -69,8 +69,8 @@ def read_batches(places: Iterable[str | Path], stated: Stated) -> list[Batch]:
 
 def _entries(batch: Batch, stated: Stated, has_study: bool, need_gold: bool) -> list[Entry]:
     table, warn = batch.table, batch.warnings.append
-    if not is_export(table) and tidied.is_tidy(table):
-        table = tidied.as_export(table, warn)
+    if not is_export(table) and tables.is_tidy(table):
+        table = tables.tidy_as_export(table, warn)
     if is_export(table):
         if stated.gold or stated.gold_as or stated.output_column:
             raise InputError(
@@ -225,7 +225,6 @@ def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> 
     first: dict[tuple[str, int], Entry] = {}
     duplicates = []
     for entry in entries:
-        entry.repeat = entry.repeat or 0
         earlier = first.setdefault((entry.item.id, entry.repeat), entry)
         if earlier is not entry:
             duplicates.append(entry)
@@ -249,7 +248,7 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
     """A note if rows that count as one item may have been meant as several."""
     columns: dict[str, None] = {}
     for entry in duplicates:
-        pair = (entry.item, first[entry.item.id, entry.repeat or 0].item)
+        pair = (entry.item, first[entry.item.id, entry.repeat].item)
         one, other = (
             item.factors | {"gold": item.gold, "prompt": item.prompt.split()} for item in pair
         )
@@ -259,17 +258,17 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
     return f" Some differ in {', '.join(columns)}: if they are other items, give each its own id."
 
 
-def _record(entry: Entry) -> Doc:
-    doc = {**entry.item.to_doc(), "repeat": entry.repeat, **entry.response}
-    return doc | ({"notes": entry.notes} if entry.notes else {}) | {"first_reading": entry.reading}
+def _record(entry: Entry) -> Record:
+    item, reading = entry.item.to_doc(), entry.reading
+    return {**item, "repeat": entry.repeat, **entry.response, "first_reading": reading}
 
 
 def _stage(
     staging: Staging, spec: RunSpec, model: str, entries: list[Entry], warnings: list[str]
 ) -> None:
     overrides = [
-        new_action([(entry.item.id, entry.repeat or 0, given["answer"])], given["note"])
-        | ({"time": given["time"]} if given["time"] else {})
+        new_action([(entry.item.id, entry.repeat, given.answer)], given.note)
+        | ({"time": given.time} if given.time else {})
         for entry in entries
         if (given := entry.override)
     ]
@@ -278,12 +277,12 @@ def _stage(
     mode = (
         "score" if any({"scores", "offsets"} & e.response.keys() for e in entries) else "generate"
     )
-    written: dict[TableName, Iterable[Doc]] = {
+    written: dict[TableName, Iterable[dict[str, Any]]] = {
         "records": map(_record, entries),
         "overrides": overrides,
     }
     if readers := [entry.reader for entry in entries if entry.reader]:
         models = " + ".join(dict.fromkeys(reader["model"] for reader in readers))
-        answers = [[e.item.id, e.repeat or 0, e.opinion] for e in entries if e.opinion]
+        answers = [[e.item.id, e.repeat, e.opinion] for e in entries if e.opinion]
         written["opinions"] = [{"reader": readers[0] | {"model": models}, "answers": answers}]
     staging.add(replace(spec, settings=Settings(model, mode)).to_doc(), state, written)

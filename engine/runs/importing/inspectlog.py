@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.runs.importing.logs import (
     FINISHES,
@@ -20,8 +21,7 @@ from probedeck.errors import Warn
 from probedeck.prompts.files.limits import LARGEST_FILE, check_size
 from probedeck.prompts.files.text import unpacking
 from probedeck.prompts.item import item_id, spell
-from probedeck.prompts.tables.reading import Row, Table
-from probedeck.store.files import Doc
+from probedeck.prompts.tables.reading import Cells, Row, Table
 
 TOOL = "Inspect"
 _USED = ("id", "epoch", "choices", "target", "messages", "output", "scores", "metadata", "error")
@@ -88,30 +88,30 @@ def read_log(table: Table, warn: Warn) -> Iterator[Batch]:
     yield Batch(task, model, Table(table.name, rows, True), list(dict.fromkeys(notes)), TOOL)
 
 
-def _numbered_by_chance(dataset: Doc) -> bool:
+def _numbered_by_chance(dataset: dict[str, Any]) -> bool:
     """Samples without ids are numbered after any shuffle, so two logs' numbers would not pair."""
     ids = dataset.get("sample_ids") or []
     return bool(dataset.get("shuffled") and ids) and ids == list(range(1, len(ids) + 1))
 
 
-def _scores(samples: list[Doc], warn: Warn) -> list[Doc]:
+def _scores(samples: list[Cells], warn: Warn) -> list[dict[str, Any]]:
     """Each sample's score by one and the same scorer, though a scorer may skip a sample."""
     given = [sample.get("scores") or {} for sample in samples]
     names = list({name: None for each in sorted(given, key=len, reverse=True) for name in each})
     if len(names) > 1:
         warn(f"The log has {len(names)} scorers. {names[0]!r} was taken.")
-    scores: list[Doc] = [each.get(names[0], {}) if names else {} for each in given]
+    scores: list[dict[str, Any]] = [each.get(names[0], {}) if names else {} for each in given]
     values = [score.get("value") for score in scores]
     if any(isinstance(value, int | float) and (value < 0 or value > 1) for value in values):
         return [score | {"value": None} for score in scores]  # On a scale, 1 does not mean right.
     return scores
 
 
-def _messages(given: str | list[Doc]) -> list[Doc]:
+def _messages(given: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def _row(row: Row, factors: Doc, score: Doc, warn: Warn) -> Row:
+def _row(row: Row, factors: Cells, score: dict[str, Any], warn: Warn) -> Row:
     sample = row.values
     messages = _messages(sample["messages"] or sample["input"])
     replies = sample["output"].get("choices") or []
@@ -134,7 +134,7 @@ def _row(row: Row, factors: Doc, score: Doc, warn: Warn) -> Row:
     return logged_row(row.line, values, TOOL, score.get("answer") or values["output"], right)
 
 
-def _question(sample: Doc, prompt: str) -> Doc:
+def _question(sample: Cells, prompt: str) -> Cells:
     targets = sample["target"] if isinstance(sample["target"], list) else [sample["target"]]
     targets = [target for target in targets if target]
     choices = [choice.strip() for choice in sample.get("choices") or ()]

@@ -19,9 +19,8 @@ from probedeck.errors import Warn
 from probedeck.prompts.files.text import read_text
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.answerkey import WORKED
-from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.reading import Cells, Row, Table
 from probedeck.prompts.values.cells import parse_literal
-from probedeck.store.files import Doc
 
 TOOL = "lm-eval"
 _STAMP = r"\d{4}-\d\d-\d\dT[\d.-]*\d"
@@ -70,7 +69,7 @@ def read_samples(files: dict[Path, Table], totals: Iterable[Path], warn: Warn) -
         yield batch
 
 
-def _totals(path: Path | None) -> Doc:
+def _totals(path: Path | None) -> dict[str, Any]:
     found = parse_literal(read_text(path), {}) if path and path.is_file() else {}
     return found if isinstance(found, dict) and "results" in found else {}
 
@@ -106,15 +105,15 @@ def _batch(path: Path, invocation: str, beside: Path | None) -> Batch:
     return batch
 
 
-def _is_written(sample: Doc) -> bool:
+def _is_written(sample: Cells) -> bool:
     return isinstance(_requests(sample)[0][-1], dict)
 
 
-def _metric(sample: Doc) -> str:
+def _metric(sample: Cells) -> str:
     return next((name for name in _BY_SCORE if name in sample), "acc")
 
 
-def _not_importable(samples: list[Doc]) -> str | None:
+def _not_importable(samples: list[Cells]) -> str | None:
     if _is_written(samples[0]):
         return None
     if len(_requests(samples[0])) < 2:
@@ -144,20 +143,20 @@ def _rows(task: str, logged: list[Row], warn: Warn) -> Iterator[Row]:
             yield logged_row(row.line, item | values | {"repeat": repeat}, TOOL, answer, right)
 
 
-def _requests(sample: Doc) -> list[list[Any]]:
+def _requests(sample: Cells) -> list[list[Any]]:
     given = sample["arguments"]
-    if not isinstance(given, dict):  # As older releases wrote it.
+    if not isinstance(given, dict):  # As early releases of lm-eval write it.
         return list(given)
     requests = [given[f"gen_args_{n}"] for n in range(len(given))]
     return [[each[f"arg_{n}"] for n in range(len(each))] for each in requests]
 
 
-def _verdict(sample: Doc) -> bool | None:
+def _verdict(sample: Cells) -> bool | None:
     value = next((sample[name] for name in _METRICS if name in sample), None)
     return bool(value) if value in (0, 1) else None
 
 
-def _targets(sample: Doc) -> list[str]:
+def _targets(sample: Cells) -> list[str]:
     target = sample["target"]
     # Several targets are logged as a list's text, which one target can look like too.
     is_list = spell(target).startswith("[") and target not in (sample.get("doc") or {}).values()
@@ -166,14 +165,14 @@ def _targets(sample: Doc) -> list[str]:
     return [spell(each).strip() for each in (several if isinstance(several, list) else [several])]
 
 
-def _prompt(context: Any) -> Doc:
+def _prompt(context: Any) -> Cells:
     """For a chat server, the context is the messages as JSON, in a list of one."""
     if isinstance(context, list):
         return conversation(parse_literal(context[0], None))
     return {"prompt": context}
 
 
-def _written(sample: Doc) -> list[tuple[Doc, str | None]]:
+def _written(sample: Cells) -> list[tuple[Cells, str | None]]:
     answer = sample["filtered_resps"][0]
     answer = spell(answer[0] if isinstance(answer, list) else answer).strip()
     golds = [target.rpartition(WORKED)[2] for target in _targets(sample) if target]
@@ -183,44 +182,38 @@ def _written(sample: Doc) -> list[tuple[Doc, str | None]]:
     return [(item | {"output": output}, read) for output in outputs]
 
 
-def _scored(samples: list[Doc], warn: Warn) -> list[list[tuple[Doc, str | None]]]:
-    items = [_choices(sample, warn) for sample in samples]
+def _scored(samples: list[Cells], warn: Warn) -> list[list[tuple[Cells, str | None]]]:
+    items, options = zip(*(_choices(sample, warn) for sample in samples), strict=True)
     if (metric := _metric(samples[0])) == "acc_mutual_info":
         warn(f"Some tasks log only {metric}. Here the summed log-probability decides.")
-    chosen = [own[_its_choice(s, own, metric)] for s, (_, own) in zip(samples, items, strict=True)]
-    # A target of "1" is an option's place or its text. The logged verdicts tell which.
-    readings = [
-        [
-            [listed[int(t)] for t in _targets(sample) if t.isdecimal() and int(t) < len(listed)]
-            for sample, (_, listed) in zip(samples, items, strict=True)
-        ],
-        [
-            [target for target in _targets(sample) if target in listed]
-            for sample, (_, listed) in zip(samples, items, strict=True)
-        ],
-    ]
+    chosen, by_place, by_text = [], [], []
+    for sample, listed in zip(samples, options, strict=True):
+        targets = _targets(sample)
+        chosen.append(listed[_its_choice(sample, listed, metric)])
+        by_place.append([listed[int(t)] for t in targets if t.isdecimal() and int(t) < len(listed)])
+        by_text.append([target for target in targets if target in listed])
 
     def fit(golds: list[list[str]]) -> int:
         each = zip(samples, chosen, golds, strict=True)
         return sum(bool(own) + ((c in own) == s.get(metric)) for s, c, own in each)
 
-    if fit(readings[0]) == fit(readings[1]) and any(readings[1]) and readings[0] != readings[1]:
+    # A target of "1" is an option's place or its text. The logged verdicts tell which.
+    if fit(by_place) == fit(by_text) and any(by_text) and by_place != by_text:
         warn("A task's targets could be its options' places or their texts. Places were taken.")
-    made: list[list[tuple[Doc, str | None]]] = []
-    for sample, (item, listed), choice, golds in zip(
-        samples, items, chosen, max(readings, key=fit), strict=True
-    ):
+    made: list[list[tuple[Cells, str | None]]] = []
+    rows = zip(samples, items, options, chosen, max(by_place, by_text, key=fit), strict=True)
+    for sample, item, listed, choice, golds in rows:
         if item.pop("by_context") and metric in sample:  # Its target is the text that follows.
             others = [option for option in listed if option != choice]
-            golds = [choice] if sample[metric] else others * (len(others) == 1)
-        gold = golds or _targets(sample)[:1]
+            golds = [choice] if sample[metric] else others if len(others) == 1 else []
+        item["gold"] = golds or _targets(sample)[:1]
         if len(item["options"]) < 2:
             warn("Items whose choices are all the same were left out.")
-        made.append([(item | {"gold": gold}, None)] * (len(item["options"]) > 1))
+        made.append([(item, None)] if len(item["options"]) > 1 else [])
     return made
 
 
-def _its_choice(sample: Doc, listed: list[str], metric: str) -> int:
+def _its_choice(sample: Cells, listed: list[str], metric: str) -> int:
     """The place of the option that lm-eval's verdict is about."""
     sums = [float("nan" if score is None else score) for score, _ in sample["filtered_resps"]]
 
@@ -232,7 +225,7 @@ def _its_choice(sample: Doc, listed: list[str], metric: str) -> int:
     return max(range(len(listed)), key=weighed)
 
 
-def _choices(sample: Doc, warn: Warn) -> tuple[Doc, list[str]]:
+def _choices(sample: Cells, warn: Warn) -> tuple[Cells, list[str]]:
     """The item with its scores, and its options as the task lists them, twins and all."""
     requests = _requests(sample)
     if "acc_mutual_info" in sample:  # The second half scores the options without the prompt.

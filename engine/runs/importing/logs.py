@@ -9,9 +9,8 @@ from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
-from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.reading import Cells, Row, Table
 from probedeck.prompts.tables.roles import groups_rows
-from probedeck.store.files import Doc
 
 LOGGED = "logged"
 """The factor that holds the other tool's verdict, `correct` or `wrong`."""
@@ -40,7 +39,7 @@ class Batch:
     scoring: str = "sum"
 
 
-def top_of(table: Table) -> Doc:
+def top_of(table: Table) -> dict[str, Any]:
     """The keys of a JSON file that is one object, whether or not rows were found inside it."""
     return table.around or table.rows[0].values
 
@@ -56,7 +55,7 @@ def understood(name: object, tool: str) -> Iterator[None]:
         ) from error
 
 
-def conversation(messages: list[Doc]) -> Doc:
+def conversation(messages: list[dict[str, Any]]) -> dict[str, str]:
     """An item has one prompt, so several turns are written out with their roles."""
     turns = [(message["role"], text_of(message["content"])) for message in messages]
     system = "\n\n".join(text for role, text in turns if role == "system")
@@ -71,7 +70,7 @@ def text_of(content: Any, kind: str = "text") -> str:
     return "\n".join(part[kind] for part in content if part["type"] == kind)
 
 
-def logged_row(line: int, values: Doc, tool: str, answer: str | None, right: bool | None) -> Row:
+def logged_row(line: int, values: Cells, tool: str, answer: str | None, right: bool | None) -> Row:
     """Our rules read a choice afresh. Free text, whose gold is a list, keeps the decision of
     the task's own scorer, which may have ignored case or asked a model."""
     values = {"answer": None, "override": None, **values}
@@ -95,7 +94,7 @@ def mark_numbers(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def conditions(documents: list[Doc]) -> list[Doc]:
+def conditions(documents: list[dict[str, Any]]) -> list[Cells]:
     """Of each example's own fields, those that look like factors."""
     fields = {name: None for each in documents for name in each}
     names = [name for name in fields if groups_rows(name, [each.get(name) for each in documents])]

@@ -14,7 +14,7 @@ from probedeck.prompts.values.cells import meaning
 def _columns(entry: Entry) -> Cell:
     item = entry.item
     own = {"id": item.id if entry.has_id else "", "prompt": item.prompt}
-    return {name: text for name, text in own.items() if text} | entry.notes | item.factors
+    return {name: text for name, text in own.items() if text} | item.notes | item.factors
 
 
 class Matcher:
@@ -95,13 +95,13 @@ class Matcher:
             )
         wording = next(iter(self.study.templates.values()))
         own = self.study.item(key, self._cells[key], wording)
-        others = own.notes | entry.notes | item.factors
-        entry.notes = {name: value for name, value in others.items() if name not in own.factors}
+        others = own.notes | item.notes | item.factors
+        item.notes = {name: value for name, value in others.items() if name not in own.factors}
         has_prompt = bool(item.prompt.strip())
         if not has_prompt:
             item.prompt, item.system = own.prompt, own.system
         if item.gold not in (None, own.gold):
-            entry.notes["file_gold"] = item.gold
+            item.notes["file_gold"] = item.gold
         if not has_prompt or set(item.options) != set(own.options):
             if item.options != own.options:
                 item.details.pop("labels", None)  # They were those of the file's order.

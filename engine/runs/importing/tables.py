@@ -1,23 +1,27 @@
-"""A table of outputs that someone else wrote, put under the names that an export has."""
+"""Other people's tables of outputs, and our tidy ones, put under the names that an export has."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
-from probedeck.engine.runs.importing.entries import ASKED
+from probedeck.engine.runs.export_format import FORMULA
+from probedeck.engine.runs.importing.entries import ASKED, unescape
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.golds import norm, value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.answerkey import AnswerKey, is_number_gold, option_called
-from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.reading import Cells, Row, Table
 from probedeck.prompts.tables.roles import Roles, Stated, assign_roles, is_named_only, kept_columns
-from probedeck.prompts.values.cells import MISSING, comma_details, parse_literal
-from probedeck.store.files import Doc
+from probedeck.prompts.values.cells import MISSING, comma_details, meaning, parse_literal
 
 _NO_ERROR = {"false", "no", "none", "null", "-", "0", "0.0", *map(str.lower, MISSING)}
 _REASONS = ("finish", "finish_reason", "stop_reason")
+_ORIGIN = ("model", "template", "run")
+_RECORD = ("id", "repeat", "prompt", "gold", "output", "answer", "correct", "error")
+"""The columns of a tidy table, from `export --level item`."""
 
 
 def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_gold: bool) -> Table:
@@ -32,12 +36,12 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
         "finish" if name in _REASONS else name: name for name in roles.rest if _is_ours(name, roles)
     }
     if not (roles.output or {"scores", "error"} & ours.keys()):
-        raise _lacks(table, "output", "give --output-column")
+        raise table.lacks(["output"], "Rename one, or give --output-column.")
     if not (roles.prompt or has_study):
-        raise _lacks(table, "prompt", "take the prompts from a --study")
+        raise table.lacks(["prompt"], "Rename one, or take the prompts from a --study.")
     if need_gold:
         if not roles.key.gold:
-            raise _lacks(table, "gold", "give --gold")
+            raise table.lacks(["gold"], "Rename one, or give --gold.")
         roles.require_sure("Choose one with --gold.")
     names = [name for name in roles.rest if name not in (roles.id, *ours.values())]
     names += ["system_prompt"] if roles.system == "system_prompt" else []  # Often a condition too.
@@ -53,22 +57,14 @@ def as_export(table: Table, stated: Stated, warn: Warn, has_study: bool, need_go
             values["finish"] = FINISHES.get(reason, reason)
         if has_study and len(roles.key.columns) > 1:
             item["options"] = []  # The columns' order need not be the one that was shown.
-        item["details"] |= comma_details(meanings, row.values)
-        if item["kind"] == "number" and table.column(roles.key.gold or "").comma == "decimal":
-            item["details"].setdefault("commas", {})["gold"] = "decimal"
+        golds = [table.column(roles.key.gold or "")] if item["kind"] == "number" else []
+        item["details"] |= comma_details(meanings, row.values, golds)
         values |= {"error": _message(values.get("error")), "factors": factors, "notes": notes}
         rows.append(row._replace(values=values | item))
     return replace(table, rows=rows)
 
 
-def _lacks(table: Table, role: str, remedy: str) -> InputError:
-    return InputError(
-        f"{table.name} has no column {role!r}. Its columns are: "
-        f"{', '.join(table.columns)[:300]}. Rename one, or {remedy}."
-    )
-
-
-def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Doc]:
+def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Cells]:
     key, table = roles.key, roles.key.table
     prompts, items = list(map(roles.prompt_of, table.rows)), []
     outputs = [spell(row.values.get(roles.output or "")) for row in table.rows]
@@ -79,7 +75,7 @@ def _items(roles: Roles, kind: str | None, warn: Warn) -> list[Doc]:
     marks = _marks_used(key, outputs) if key.marks else ()
     listing = key.written if kind == "text" and not key.columns else key.golds
     for row, prompt, options, golds in zip(table.rows, prompts, key.options, listing, strict=True):
-        item: Doc = {"prompt": prompt, "kind": kind, "options": options or labels}
+        item: Cells = {"prompt": prompt, "kind": kind, "options": options or labels}
         item["details"] = {"labels": list(marks[: len(options)])} if marks and options else {}
         if has_numbers and all(gold in MISSING or is_number_gold(gold) for gold in golds):
             item["kind"] = "number"
@@ -125,34 +121,29 @@ def _offered(key: AnswerKey, prompts: list[str], outputs: list[str], warn: Warn)
     return labels
 
 
-def _texts(table: Table, name: str) -> set[str]:
-    return {text.strip() for text in set(map(spell, table.cells(name)))} - MISSING
-
-
 def _is_ours(name: str, roles: Roles) -> bool:
     """Whether a column holds what a record holds. One that only has such a name, as a 0 or 1
     under `error` or a rating under `scores`, stays the user's."""
     table = roles.key.table
+    texts = set(table.texts(name)) - MISSING
     match name:
         case "error":
             return _holds_failures(table, roles)
         case "scores":
             return any(_holds_scores(roles, place) for place in range(len(table.rows)))
         case "thinking":
-            return not is_named_only(_texts(table, name))
+            return not is_named_only(texts)
         case "tolerance":
-            return roles.key.is_mostly_number and None not in map(value_of, _texts(table, name))
+            return roles.key.is_mostly_number and None not in map(value_of, texts)
         case "repeat":
             asked = {(spell(row.values.get("id")), roles.prompt_of(row)) for row in table.rows}
-            texts = _texts(table, name)
             are_whole = all(text.removesuffix(".0").isdecimal() for text in texts)
             return are_whole and (len(asked) < len(table.rows) or len(texts) < 2)
         case "written_as":
-            return _texts(table, name) <= {"reply", "continuation"}
+            return texts <= {"reply", "continuation"}
         case "override" | "surprisals":
-            return all(text.startswith("{") for text in _texts(table, name))
+            return all(text.startswith("{") for text in texts)
         case _ if name in _REASONS:
-            texts = _texts(table, name)
             return not texts or any(text.lower() in FINISHES for text in texts)
     return name in ("model", "also_accept")
 
@@ -188,3 +179,33 @@ def _holds_failures(table: Table, roles: Roles) -> bool:
             "empty their outputs. If it is your own note on the answers, rename it.",
         )
     return True
+
+
+def is_tidy(table: Table) -> bool:
+    return {*_ORIGIN, *_RECORD}.issubset(table.columns)
+
+
+def tidy_as_export(table: Table, warn: Warn) -> Table:
+    """A tidy table lacks the options and rules that made its answers, so those stand."""
+    if not any(table.cells("output")):
+        raise InputError(f"{table.name} has no outputs or scores. Export again without --level.")
+    warn(
+        "A tidy table lacks options and rules, so its answers and corrections are kept as they "
+        "stand, and count as free text unless you give --study. Export without --level for more."
+    )
+    if not table.typed:
+        unescape(table, FORMULA.match)
+    origins = [tuple(spell(row.values.get(name)) for name in _ORIGIN) for row in table.rows]
+    runs = Counter(model for model, _, _ in set(origins))
+    kept = kept_columns(table, [name for name in table.columns if name not in (*_ORIGIN, *_RECORD)])
+    rows = []
+    for row, (model, *details), (factors, notes) in zip(table.rows, origins, kept, strict=True):
+        values = {name: row.values.get(name) for name in _RECORD}
+        values |= {"factors": factors, "notes": notes, "override": None}
+        values["model"] = model if runs[model] == 1 else f"{model} [{' '.join(details).strip()}]"
+        if meaning(spell(values["error"])) is None:
+            values["rule"] = "exported"
+        if meaning(spell(values["correct"])) and values["answer"] != values["gold"]:
+            values["details"] = {"also_accept": [spell(values["answer"])]}
+        rows.append(row._replace(values=values))
+    return replace(table, rows=rows)
