@@ -6,11 +6,8 @@ from dataclasses import replace
 import pytest
 
 from loopback import Reply, Served, also, refused, said, top
-from probedeck.engine.backends.api import backend, caveats, logprobs, providers
-from probedeck.engine.backends.api.billing import Purse, Usage
-from probedeck.engine.backends.api.exchange import Exchange
-from probedeck.engine.backends.api.parameters import Parameters
-from probedeck.engine.backends.api.transport import Transport
+from probedeck.engine.backends.api import backend, caveats, providers, scoring
+from probedeck.engine.backends.api.calling import Parameters
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
@@ -185,16 +182,14 @@ def test_a_forbidden_request_is_not_blamed_on_the_key(server, monkeypatch):
 
 @pytest.mark.parametrize("model", ["openai:m", "ai21:m"])
 def test_an_error_of_ours_is_not_called_the_servers(server, monkeypatch, capsys, model):
-    settings = Served(server.url, model).settings
-    exchange = Exchange(
-        replace(settings, request_fields={"x": object()}), Transport(settings), Purse(settings)
-    )
+    served = Served(server.url, model)
+    served.backend.load(replace(served.settings, request_fields={"x": object()}))
     with pytest.raises(TypeError, match="serializable"):
-        exchange.answer(Request("1", "Who?", []), Usage())
+        served.one()
     server.script = [Reply({"choices": [{"message": 7}]})]
     assert Served(server.url, model).one()["output"] == "John"
     assert '"message": 7' in capsys.readouterr().err
-    monkeypatch.setattr(logprobs, "positions", lambda given: {}["ours"])
+    monkeypatch.setattr(scoring, "positions", lambda given: {}["ours"])
     with pytest.raises(KeyError):
         Served(server.url, mode="score").one()
 

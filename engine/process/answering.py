@@ -6,7 +6,6 @@ from itertools import islice
 from uuid import uuid4
 
 from probedeck.engine.backends.api import caveats, providers, retesting
-from probedeck.engine.backends.api.parameters import route_to
 from probedeck.engine.core.backend import Event, Request, Responses
 from probedeck.engine.core.examples import telling_examples
 from probedeck.engine.core.keys import cache_name, ended_under_lower_limits
@@ -132,7 +131,7 @@ class AnswerJob(RunJob):
         cached = self._open_cache(self._cache_name).entries if self._cache_name else {}
         met = [self.state.model, *(each.response for each in islice(reversed(cached.values()), 1))]
         provider = next(filter(None, (each.get("via", {}).get("provider") for each in met)), None)
-        if provider and (route := route_to(provider.split(" + ")[0], self.settings)):
+        if provider and (route := providers.route_to(provider.split(" + ")[0], self.settings)):
             fields = (self.settings.request_fields or {}) | {"provider": route}
             self.settings = replace(self.settings, request_fields=fields)
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
-from probedeck.engine.core.backend import Doc, Event, Request
+from probedeck.engine.backends.api.billing import Purse, most_tokens, output_limit
+from probedeck.engine.core.backend import Channel, Doc, Event, Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.spending import USUAL_REPLY_TOKENS, Estimate
@@ -53,6 +53,7 @@ class Playground:
         """Fill in `answer`, calling `on_news` after each token. A failure becomes its `error`."""
 
         def on_event(event: Event) -> None:
+            self.spent += event.get("dollars", 0)
             if answer.stop.is_set():
                 raise _Stopped
             answer.activity = event.get("activity", answer.activity)
@@ -88,16 +89,12 @@ class Playground:
         request = Request("playground", answer.prompt, [], answer.system, "text", seed)
         if settings.provider == "local":
             return Engine(self.store).ask("stream", settings, [request], on_event)
-        from probedeck.engine.backends.api.streaming import stream
+        from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
 
         if settings.budget is not None:
             settings = replace(settings, budget=settings.budget - self.spent)
         self._consent(request, settings)
-        usage = Usage()
-        try:
-            return stream(request, settings, usage, on_event)
-        finally:
-            self.spent += usage.dollars
+        return ApiBackend(Channel(on_event)).stream(request, settings)
 
     def _consent(self, request: Request, settings: Settings) -> None:
         most = most_tokens(request, settings)

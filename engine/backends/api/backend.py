@@ -1,4 +1,4 @@
-"""The backend for API models: concurrency, retries and rate limits."""
+"""The backend for API models, with its concurrency, retries and rate limits."""
 
 import heapq
 import queue
@@ -9,13 +9,18 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from importlib.metadata import version
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import Purse, Usage
-from probedeck.engine.backends.api.exchange import Exchange
+from probedeck.engine.backends.api.billing import Usage
+from probedeck.engine.backends.api.calling import Caller
+from probedeck.engine.backends.api.generating import Generator
+from probedeck.engine.backends.api.llamacpp import LlamaCpp
 from probedeck.engine.backends.api.replies import FILTERED
-from probedeck.engine.backends.api.transport import Fault, Transport
-from probedeck.engine.core.backend import Channel, Doc, Request, Responses
+from probedeck.engine.backends.api.scoring import Scorer
+from probedeck.engine.backends.api.transport import Fault, Unanswerable
+from probedeck.engine.core.backend import Channel, Request, Responses
+from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError, Paused, ProbedeckError
 
@@ -34,29 +39,70 @@ _RESPONSES_ONLY = re.compile(r"v1/responses|responses api", re.I)
 class ApiBackend:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self._exchange: Exchange
 
-    def identify(self, settings: Settings) -> Doc:
+    def identify(self, settings: Settings) -> ModelFacts:
         return providers.identity(settings)
 
-    def load(self, settings: Settings) -> None:
-        purse = Purse(settings, lambda usd: self.channel.send({"dollars": usd}))
-        self._exchange = Exchange(settings, Transport(settings), purse)
-        self.channel.describe(**{settings.provider: self._exchange.transport.version})
+    def load(self, settings: Settings, streams: bool = False) -> None:
+        self.caller = Caller(settings, self.channel, streams)
+        self._llama_cpp = LlamaCpp(self.caller)
+        way = Generator if settings.mode == "generate" else Scorer
+        self._respond = way(self.caller, self._llama_cpp).respond
+        self.channel.describe(**{settings.provider: version(settings.provider)})
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
-        return Dispatcher(self._exchange, self.channel, settings, requests).run()
+        return Dispatcher(self, settings, requests).run()
+
+    def stream(self, request: Request, settings: Settings) -> Response:
+        """One response as a run would store it, reported while it is written, with no retry."""
+        self.load(settings, streams=True)
+        try:
+            return self.respond(request, Usage())
+        except Fault as fault:
+            return {"error": f"{settings.base_url}: {self.caller.transport.explain(fault)}."}
+
+    def respond(self, request: Request, usage: Usage) -> Response:
+        """Raises Fault. Whatever may have been billed is added to `usage` either way."""
+        try:
+            response = self._respond(request, usage)
+        except Unanswerable as error:
+            return {"error": str(error)}
+        if self.caller.transport.is_quoted_in(str(response)):
+            return {"error": "The reply holds the key that was sent with it, so it is not stored."}
+        if served := self.caller.served:
+            response["served"] = served
+        if isinstance(provider := getattr(self.caller.latest, "provider", None), str):
+            response.setdefault("via", {})["provider"] = provider
+        if caveats := response.pop("caveats", []) + self._caveats_of_server():
+            response["caveats"] = caveats
+        adapted = dict(self.caller.parameters.adapted)
+        return response | {"adapted": adapted} if adapted else response
+
+    def _caveats_of_server(self) -> list[str]:
+        settings = self.caller.settings
+        if not self.caller.is_ollama:
+            return self._llama_cpp.caveats()
+        if settings.template_args:
+            raise InputError(
+                "Ollama ignores --template-arg. Leave it out, or use llama.cpp or vLLM."
+            )
+        if settings.endpoint == "completions" and self.caller.wraps_plain_text:
+            raise InputError(
+                "Ollama puts this model's chat template around plain text too. Leave out "
+                "--endpoint completions, or use llama.cpp or vLLM."
+            )
+        return ["ollama-sampling"] if settings.mode == "generate" else []
 
 
 class Dispatcher:
-    def __init__(
-        self, exchange: Exchange, channel: Channel, settings: Settings, requests: list[Request]
-    ) -> None:
-        self.exchange, self.channel, self.settings = exchange, channel, settings
+    """Sends requests several at a time, and retries them within the server's rate limit."""
+
+    def __init__(self, backend: ApiBackend, settings: Settings, requests: list[Request]) -> None:
+        self.backend, self.channel, self.settings = backend, backend.channel, settings
         self.fresh = deque(requests)
         self.retries: list[tuple[float, str, Request]] = []
-        self.flying: dict[Future[Doc], tuple[Request, Usage]] = {}
-        self.landed: queue.SimpleQueue[Future[Doc]] = queue.SimpleQueue()
+        self.flying: dict[Future[Response], tuple[Request, Usage]] = {}
+        self.landed: queue.SimpleQueue[Future[Response]] = queue.SimpleQueue()
         self.attempts: Counter[tuple[str, bool]] = Counter()
         self.limit = 1.0
         """Requests at a time. One until the server has replied, so a bad key is tried once."""
@@ -110,11 +156,11 @@ class Dispatcher:
                 return
             request = heapq.heappop(self.retries)[2] if due else self.fresh.popleft()
             usage = Usage()
-            future = pool.submit(self.exchange.answer, request, usage)
+            future = pool.submit(self.backend.respond, request, usage)
             self.flying[future] = request, usage
             future.add_done_callback(self.landed.put)
 
-    def _land(self, future: Future[Doc]) -> Responses:
+    def _land(self, future: Future[Response]) -> Responses:
         request, usage = self.flying.pop(future)
         try:
             response = future.result()
@@ -139,7 +185,7 @@ class Dispatcher:
             self.heard, self.limit = True, self.settings.concurrency
 
     def _failed(self, request: Request, fault: Fault) -> None:
-        text, now = self.exchange.transport.explain(fault), time.monotonic()
+        text, now = self.backend.caller.transport.explain(fault), time.monotonic()
         limited = fault.status == 429
         self.attempts[request.key, limited] += 1
         attempts = self.attempts[request.key, limited]
@@ -178,14 +224,13 @@ class Dispatcher:
         self, request: Request, fault: Fault, text: str, exhausted: bool
     ) -> ProbedeckError | None:
         """Faults that every other request would meet too."""
-        settings = self.settings
-        note = ""
-        if settings.provider == "ai21" and providers.is_hosted(settings):
-            note = f" {providers.AI21_SHUTDOWN}"
-        provider = providers.PROVIDERS[settings.provider]
-        variable = provider.key_variable
+        settings, provider = self.settings, providers.PROVIDERS[self.settings.provider]
+        variable, note = (
+            provider.key_variable,
+            provider.note if providers.is_hosted(settings) else "",
+        )
         denied = fault.status == 401 or (fault.status == 403 and request is HARMLESS)
-        if denied and not self.exchange.transport.key:
+        if denied and not self.backend.caller.transport.key:
             return Paused(
                 f"The server wants a key ({text}), and {variable} goes only to the server that "
                 f"{provider.url_variable} names. Export this server's key as {variable}, and "

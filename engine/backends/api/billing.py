@@ -4,12 +4,11 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from probedeck.engine.core.backend import Request
+from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, PROVIDERS, Settings
 from probedeck.errors import InputError, Paused
@@ -143,9 +142,9 @@ def asked_tier(settings: Settings) -> str:
 class Purse:
     """Shared by a run's threads. `settings.budget` is what is left to spend."""
 
-    def __init__(self, settings: Settings, on_spent: Callable[[float], None] | None = None) -> None:
+    def __init__(self, settings: Settings, channel: Channel | None = None) -> None:
         self._price = Price(**settings.price) if settings.price else Price(0, 0, "")
-        self._model, self._on_spent = settings.model, on_spent
+        self._model, self._channel = settings.model, channel or Channel()
         self._left = math.inf if settings.budget is None else settings.budget
         self._asked = self._price.factor(asked_tier(settings)) or 1.0
         # An account can have priority as its default, which only a reply shows.
@@ -190,8 +189,8 @@ class Purse:
         usage.input += read
         usage.output += written
         usage.dollars += dollars
-        if dollars and self._on_spent:
-            self._on_spent(dollars)
+        if dollars:
+            self._channel.send({"dollars": dollars})
 
     def _billed(self, reply: "Reply", read: int, written: int) -> float:
         writes = reply.usage.prompt_tokens_details.cache_write_tokens

@@ -13,8 +13,7 @@ from pydantic import BaseModel
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Usage
-from probedeck.engine.backends.api.caller import Caller
-from probedeck.engine.backends.api.logprobs import Steps
+from probedeck.engine.backends.api.calling import Caller
 from probedeck.engine.backends.api.replies import Reply
 from probedeck.engine.backends.api.transport import Fault, Unanswerable
 from probedeck.engine.core.backend import Request
@@ -28,6 +27,8 @@ from probedeck.engine.core.chat import (
 from probedeck.engine.core.options import shared_length
 from probedeck.errors import InputError
 
+Steps = tuple[tuple[str, float], ...]
+"""The tokens of an option, each with its log-probability."""
 OVERWHELMING_BIAS = 1000
 LIST_LENGTHS = (500, 10_000_000)
 """For a token that cannot be forced: first a likely stretch, then the whole vocabulary."""

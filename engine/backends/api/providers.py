@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from probedeck.engine.backends.api.billing import (
@@ -14,17 +15,13 @@ from probedeck.engine.backends.api.billing import (
     unknown_tier,
     user_prices_path,
 )
-from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.chat import SWITCHES
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 from probedeck.store.recent import recall
 from probedeck.store.secrets import Secrets, hide, keep_secrets, origin
 
-AI21_SHUTDOWN = (
-    "AI21 announced the shutdown of its hosted Jamba API for 2026-08-09. "
-    "For a private deployment, use --base-url."
-)
 _OWN_FIELDS = {
     **dict.fromkeys(("messages", "prompt", "suffix"), "The study gives the prompt."),
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "Use --max-new-tokens."),
@@ -48,6 +45,8 @@ class Provider:
     modes: tuple[str, ...]
     endpoints: tuple[str, ...]
     retired: str
+    note: str = ""
+    """Follows an error of the hosted service."""
 
 
 PROVIDERS = {
@@ -66,6 +65,8 @@ PROVIDERS = {
         ("generate",),
         ("chat",),
         r"j[12]-.*|jurassic.*",
+        " AI21 announced the shutdown of its hosted Jamba API for 2026-08-09. "
+        "For a private deployment, use --base-url.",
     ),
 }
 
@@ -130,6 +131,14 @@ def revealed(settings: Settings, environment: Mapping[str, str]) -> Settings:
     return replace(settings, base_url=url, request_fields=fields)
 
 
+def route_to(provider: str, settings: Settings) -> dict[str, Any] | None:
+    """The field that holds OpenRouter to one provider, unless the user has chosen some."""
+    own = (settings.request_fields or {}).get("provider", {})
+    if not isinstance(own, dict) or {"order", "only"} & own.keys():
+        return None
+    return own | {"order": [provider], "allow_fallbacks": False}
+
+
 def priced(settings: Settings) -> Settings:
     """At today's price, if it is known for the service tier that is asked for."""
     price = read_prices().get(settings.model)
@@ -163,9 +172,8 @@ def checked(settings: Settings) -> Settings:
         raise InputError(f"{settings.provider} has only a chat endpoint. Leave out --endpoint.")
     _check_options(settings)
     check_budget(settings)
-    if is_hosted(settings) and not os.environ.get(provider.key_variable):
-        note = f" {AI21_SHUTDOWN}" if settings.provider == "ai21" else ""
-        raise InputError(f"{provider.key_variable} is not set. Export it in this shell.{note}")
+    if is_hosted(settings) and not os.environ.get(key := provider.key_variable):
+        raise InputError(f"{key} is not set. Export it in this shell.{provider.note}")
     return settings
 
 
@@ -207,5 +215,5 @@ def check_budget(settings: Settings) -> None:
         )
 
 
-def identity(settings: Settings) -> Doc:
+def identity(settings: Settings) -> ModelFacts:
     return {"name": settings.model, "base_url": settings.base_url, "endpoint": settings.endpoint}

@@ -1,9 +1,11 @@
 """What a server sends back, checked once so that no later error is blamed on the server."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, model_validator
+
+from probedeck.engine.core.thinking import marks_in
 
 FILTERED = "content_filter"
 _FILTERS = re.compile("content_filter|safety|prohibited|blocklist|recitation|sensitive", re.I)
@@ -142,3 +144,34 @@ def _joined(content: str | list[Part]) -> str:
     text = content if isinstance(content, str) else "".join(part.text for part in content)
     # Through UTF-16, which mends the halves of an emoji that the token limit cut in two.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Written(NamedTuple):
+    """A reply's thinking apart from its answer, whether or not the server has separated them."""
+
+    output: str
+    thinking: str
+    finish: str
+    thought: bool
+    """Also true where the provider keeps the thinking to itself."""
+
+
+def written(reply: Reply, opened: bool = False) -> Written:
+    """`opened` says that the prompt may have ended inside a block of thinking."""
+    output, thinking = reply.text, reply.thinking.strip()
+    hidden = reply.usage.completion_tokens_details.reasoning_tokens
+    if thinking:
+        output = output.lstrip()
+    elif marks := marks_in(output):
+        # A reply that closes a block which it never opened had it opened by the template.
+        inside, answer = marks.split(output, opened=marks.open not in output)
+        output, thinking = answer or "", inside or ""
+    elif opened and reply.choice.finish_reason == "length" and not hidden:
+        output, thinking = "", output.strip()  # Cut before the only mark that it would have had.
+    thought = bool(thinking or hidden)
+    finish = reply.choice.finish_reason or "stop"
+    if (message := reply.choice.message) and message.refusal:
+        output, finish = message.refusal, "refusal"
+    elif finish == "length" and thought and not output.strip():
+        finish = "reasoning"
+    return Written(output, thinking, finish, thought)

@@ -1,24 +1,129 @@
 """Scoring options through a server: exactly where it allows that, else from its top lists."""
 
 import math
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from probedeck.engine.backends.api import logprobs
 from probedeck.engine.backends.api.billing import Usage
-from probedeck.engine.backends.api.caller import Caller
-from probedeck.engine.backends.api.llamacpp import LlamaCpp
-from probedeck.engine.backends.api.logprobs import Position, Score, Steps
-from probedeck.engine.backends.api.parameters import no_scores
-from probedeck.engine.backends.api.replies import FILTERED, Reply
-from probedeck.engine.backends.api.thoughts import will_not_stop, written
+from probedeck.engine.backends.api.calling import Caller, no_scores
+from probedeck.engine.backends.api.llamacpp import LlamaCpp, Steps
+from probedeck.engine.backends.api.replies import FILTERED, Logprobs, Reply, written
 from probedeck.engine.backends.api.transport import Unanswerable
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import option_gap
 from probedeck.engine.core.options import exclusive, shared_length
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError
 
+TOO_UNLIKELY = -9999
+"""What OpenAI writes in place of a number."""
+_FRAGMENT = re.compile(r"\Z|bytes:|\\x[0-9a-f]{2}|.*\ufffd", re.S)
+"""How servers write a token that holds only some of a character's bytes."""
+Listed = list[tuple[str, float | None]]
 STEPS_PER_OPTION = 6
+
+
+class Position(NamedTuple):
+    token: str
+    logprob: float | None
+    top: dict[str, float]
+    floor: float = 0.0
+    """No token that is missing from `top` is likelier."""
+
+
+class Score(NamedTuple):
+    """An option on its way through top lists."""
+
+    left: str
+    """The part of the option that has not been scored."""
+    steps: Steps = ()
+    unseen: float = -math.inf
+    """The most that a spelling which the lists did not show can score."""
+    stuck: bool = False
+
+    @property
+    def logprob(self) -> float:
+        return math.fsum(value for _, value in self.steps)
+
+    @property
+    def bound(self) -> float:
+        return self.unseen if self.stuck else max(self.unseen, self.logprob)
+
+
+def positions(given: Logprobs) -> list[Position]:
+    if given.content:
+        return [
+            _position(each.token, each.logprob, [(t.token, t.logprob) for t in each.top_logprobs])
+            for each in given.content
+        ]
+    tops = given.top_logprobs or [None] * len(given.tokens)
+    return [
+        _position(token, logprob, list((top or {}).items()))
+        for token, logprob, top in zip(given.tokens, given.token_logprobs, tops, strict=False)
+    ]
+
+
+def _position(token: str, logprob: float | None, listed: Listed) -> Position:
+    known = [(text, value) for text, value in listed if value is not None and value > TOO_UNLIKELY]
+    floor = min((value for _, value in known), default=0.0)
+    if logprob is not None and logprob > TOO_UNLIKELY:
+        if not known and logprob < 0:
+            floor = math.log(-math.expm1(logprob))
+        # The chosen token is usually in the list too, and must not count twice.
+        if all(logprob > value + 0.01 for text, value in known if text == token):
+            known.append((token, logprob))
+    top: dict[str, float] = {}
+    for text, value in known:  # Several tokens may be spelled alike.
+        top[text] = _added(top[text], value) if text in top else value
+    return Position(token, logprob, top, floor)
+
+
+def _added(first: float, second: float) -> float:
+    return max(first, second) + math.log1p(math.exp(-abs(first - second)))
+
+
+def advance(score: Score, position: Position) -> Score:
+    """Score the option's next token: the longest in the top list that it goes on with."""
+    hidden = [value for token, value in position.top.items() if _FRAGMENT.match(token)]
+    ceiling = position.floor if score.left.isascii() else max([position.floor, *hidden])
+    score = score._replace(unseen=max(score.unseen, score.logprob + ceiling))
+    fitting = [token for token in position.top if token and score.left.startswith(token)]
+    token = max(fitting, key=len, default="")
+    # A space is a token of its own before a digit, but before a letter it belongs to the word.
+    if not token or (token == " " and re.match(" [A-Za-z]", score.left)):
+        return score._replace(stuck=True)
+    steps = (*score.steps, (token, position.top[token]))
+    return score._replace(left=score.left[len(token) :], steps=steps)
+
+
+def along_reply(option: str, reply: list[Position]) -> Score:
+    """A chat model cannot be made to continue, so an option is followed as far as the reply is."""
+    # Spelled as the model starts its reply: " Casey" and "Casey" are far apart in probability.
+    score = Score(f" {option}" if reply[0].token.startswith(" ") else option)
+    for position in reply:
+        score = advance(score, position)
+        if score.stuck or not score.left or score.steps[-1][0] != position.token:
+            break
+    return score
+
+
+def span_in_echo(context: str, option: str, echo: list[Position]) -> slice | None:
+    """The tokens of `option` in an echo of context + option, if they spell that text."""
+    start = "".join(position.token for position in echo).find(context + option)
+    if start < 0:
+        return None
+    inside, end = [], -start
+    for index, position in enumerate(echo):
+        begin, end = end, end + len(position.token)
+        if end > len(context) and begin < len(context + option):
+            inside.append(index)
+    first = inside[0]
+    # The first bytes of a character come as empty tokens, ahead of the one that completes it.
+    while first and not echo[first - 1].token and not echo[inside[0]].token.isascii():
+        first -= 1
+    return slice(first, inside[-1] + 1)
 
 
 class Scorer:
@@ -26,14 +131,14 @@ class Scorer:
         self.settings, self._caller, self._llama_cpp = caller.settings, caller, llama_cpp
         self._echoes = True
 
-    def score(self, request: Request, usage: Usage) -> Doc:
+    def respond(self, request: Request, usage: Usage) -> Response:
         chat, response = self.settings.endpoint == "chat", None
         if not self._llama_cpp.is_there():
             response = (self._along_reply if chat else self._continuations)(request, usage)
         # Its first reply may have given llama.cpp away.
         return response or _exact(self._llama_cpp.score(request, usage), request, "forced")
 
-    def _along_reply(self, request: Request, usage: Usage) -> Doc | None:
+    def _along_reply(self, request: Request, usage: Usage) -> Response | None:
         parameters = self._caller.parameters
         while True:
             reply, sent = self._caller.call(request, usage, scoring=True)
@@ -44,15 +149,14 @@ class Scorer:
                 return {"output": said.output, "finish": said.finish}
             if not said.thought:
                 break
-            if not parameters.stop_thinking(sent):
-                raise will_not_stop(self.settings)
+            parameters.must_stop_thinking(sent)
         found = _after_empty_thinking(self._positions(reply))
-        response = _listed({each: logprobs.along_reply(each, found) for each in request.options})
+        response = _listed({each: along_reply(each, found) for each in request.options})
         if parameters.thinks is False:
             response["via"]["thinking"] = "off"
         return response
 
-    def _continuations(self, request: Request, usage: Usage) -> Doc | None:
+    def _continuations(self, request: Request, usage: Usage) -> Response | None:
         context = request.flat.rstrip(" ")
         gap = request.flat[len(context) :] + option_gap(request.flat)
         if echoed := self._by_echo(request, usage, context, gap):
@@ -75,7 +179,7 @@ class Scorer:
                     if self._llama_cpp.is_there():
                         return None
                     next_after[so_far] = self._positions(reply)[0]
-                score = logprobs.advance(score, next_after[so_far])
+                score = advance(score, next_after[so_far])
             scores[option] = score
         return _listed(scores)
 
@@ -87,7 +191,7 @@ class Scorer:
             if not (echo := self._echo(request, usage, context + gap + option)):
                 return None
             echoes[option] = echo
-        spans = [logprobs.span_in_echo(context, gap + each, echoes[each]) for each in echoes]
+        spans = [span_in_echo(context, gap + each, echoes[each]) for each in echoes]
         if known := [span for span in spans if span] if all(spans) else []:
             starts, ends = [span.start for span in known], [span.stop for span in known]
         else:  # The tokens do not spell the text, so go by where they part from the prompt's own.
@@ -108,14 +212,14 @@ class Scorer:
         if not self._echoes or "echo" in self._caller.parameters.adapted:
             return []
         reply, _ = self._caller.call(request, usage, True, prompt=text, echo=True, max_tokens=1)
-        found = logprobs.positions(reply.choice.logprobs)
+        found = positions(reply.choice.logprobs)
         self._echoes = len(found) > 1
         if reply.usage.prompt_tokens == len(found):  # The model ended at once.
             found.append(Position("", None, {}))
         return found if self._echoes else []
 
     def _positions(self, reply: Reply) -> list[Position]:
-        if found := logprobs.positions(reply.choice.logprobs):
+        if found := positions(reply.choice.logprobs):
             return found
         if reply.text.strip(" \ufffd"):
             raise no_scores(self.settings)
@@ -147,7 +251,7 @@ def _steps(positions: Sequence[Position]) -> Steps:
 
 def _sums(steps: dict[str, Steps]) -> dict[str, float]:
     values = [value for each in steps.values() for _, value in each]
-    if not all(steps.values()) or not all(logprobs.TOO_UNLIKELY < v < math.inf for v in values):
+    if not all(steps.values()) or not all(TOO_UNLIKELY < v < math.inf for v in values):
         raise Unanswerable("The server gave a log-probability that is missing, NaN or infinite.")
     return {option: math.fsum(value for _, value in each) for option, each in steps.items()}
 
@@ -156,9 +260,9 @@ def _spelled(steps: dict[str, Steps]) -> dict[str, list[str]]:
     return {option: [token for token, _ in each] for option, each in steps.items()}
 
 
-def _exact(steps: dict[str, Steps], request: Request, route: str) -> Doc:
+def _exact(steps: dict[str, Steps], request: Request, route: str) -> Response:
     sums = _sums(steps)
-    response: Doc = {
+    response: Response = {
         "scores": sums if request.kind == "pair" else exclusive(sums, _spelled(steps)),
         "tokens": {option: len(each) for option, each in steps.items()},
         "via": {"scores": route},
@@ -171,10 +275,10 @@ def _exact(steps: dict[str, Steps], request: Request, route: str) -> Doc:
     return response
 
 
-def _listed(scores: dict[str, Score]) -> Doc:
+def _listed(scores: dict[str, Score]) -> Response:
     steps = {option: score.steps for option, score in scores.items() if not score.left}
     sums = exclusive(_sums(steps), _spelled(steps))
-    response: Doc = {
+    response: Response = {
         "scores": {option: sums.get(option) for option in scores},
         "tokens": {option: len(steps[option]) if option in steps else None for option in scores},
         "via": {"scores": "top-list"},

@@ -7,26 +7,25 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.backend import Doc
+from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import Paused
 from probedeck.store.secrets import Secrets, hide, looks_random, masked
 
-if TYPE_CHECKING:
-    import openai
-
 NO_KEY = "no-key"
 """The SDKs insist on a key, and private servers often have none."""
-Send = Callable[[str, Doc | None], str]
+Json = dict[str, Any]
+"""A body in a server's protocol, to which each server adds fields of its own."""
+Send = Callable[[str, Json | None], str]
+_KEPT_OF_CHUNKS = ("model", "usage", "service_tier", "timings", "system_fingerprint")
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
@@ -80,20 +79,22 @@ def _fault_within(reply: Any) -> Fault | None:
 
 
 class Transport:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._whole = settings, providers.revealed(settings, os.environ)
+    def __init__(self, settings: Settings, follower: Channel | None) -> None:
+        """A `follower` is sent the reply while it is written, if the server streams."""
+        self._settings, whole = settings, providers.revealed(settings, os.environ)
         self.key = providers.key_for(settings)
         if not re.fullmatch("[ -~]*", self.key):
             variable = providers.PROVIDERS[settings.provider].key_variable
             raise Paused(f"{variable} holds a character that no key has. Set it again and resume.")
-        self._secrets = Secrets(settings.base_url or "", hide(vars(self._whole))[1])
-        self.version = version(settings.provider)
+        self._secrets = Secrets(settings.base_url or "", hide(vars(whole))[1])
         for name in ("openai", "ai21", "httpx", "httpx2", "httpcore", "httpcore2"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # They log addresses and headers.
-        connect = _openai if settings.provider == "openai" else _ai21
-        self._send = connect(self._whole, self.key or NO_KEY)
+        key = self.key or NO_KEY
+        self._send = (
+            _ai21(whole, key) if whole.provider == "ai21" else _openai(whole, key, follower)
+        )
 
-    def send(self, path: str, body: Doc | None, shape: type[Shape]) -> Shape:
+    def send(self, path: str, body: Json | None, shape: type[Shape]) -> Shape:
         """A POST, or without a body a GET. Any error but a Fault is one of ours."""
         path = self._secrets.revealed(path)
         if body is not None:
@@ -139,29 +140,57 @@ def _network_fault(error: Exception) -> Fault | None:
     return None
 
 
-def openai_client(settings: Settings, key: str) -> "openai.OpenAI":
+def _openai(settings: Settings, key: str, follower: Channel | None) -> Send:
     import openai
 
-    return openai.OpenAI(
+    client = openai.OpenAI(
         api_key=key, base_url=settings.base_url, max_retries=0, timeout=settings.timeout
     )
 
-
-def _openai(settings: Settings, key: str) -> Send:
-    import openai
-
-    client = openai_client(settings, key)
-
-    def send(path: str, body: Doc | None) -> str:
+    def send(path: str, body: Json | None) -> str:
         # As text: compatible servers stray from the SDK's types, above all in log-probabilities.
         try:
             if body is None:
                 return client.get(path, cast_to=str)
-            return client.post(path, body=body, cast_to=str)
+            # A question about the server, as against the answer, is not followed.
+            if not follower or "model" not in body or body.get("max_tokens") == 1:
+                return client.post(path, body=body, cast_to=str)
+            body = body | {"stream": True, "stream_options": {"include_usage": True}}
+            with client.post(
+                path, body=body, cast_to=object, stream=True, stream_cls=openai.Stream[Json]
+            ) as chunks:
+                if "event-stream" not in chunks.response.headers.get("content-type", ""):
+                    return chunks.response.read().decode()  # This server does not stream.
+                return json.dumps(_joined(chunks, follower))
         except openai.APIStatusError as error:
             raise Fault(error.response.text, error.status_code, error.response.headers) from None
+        except openai.APIConnectionError:
+            raise
+        except openai.APIError as error:  # Sent in the middle of a stream.
+            raise Fault(error.message) from None
 
     return send
+
+
+def _joined(chunks: Iterable[Json], follower: Channel) -> Json:
+    """A streamed reply put together again, so that the rest treats it as any other."""
+    message = {"content": "", "reasoning_content": "", "refusal": ""}
+    reply: Json = {}
+    finish, pieces = None, 0
+    for chunk in chunks:
+        reply |= {name: chunk[name] for name in _KEPT_OF_CHUNKS if chunk.get(name)}
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {"content": choice.get("text")}
+            delta.setdefault("reasoning_content", delta.get("reasoning"))
+            news = {name: delta[name] for name in message if delta.get(name)}
+            message |= {name: message[name] + text for name, text in news.items()}
+            finish, pieces = choice.get("finish_reason") or finish, pieces + bool(news)
+            so_far = {"output": message["content"], "thinking": message["reasoning_content"]}
+            follower.send({"written": (so_far, pieces)})
+    if finish is None:
+        raise Fault("the reply broke off")
+    choice = {"message": message, "text": message["content"], "finish_reason": finish}
+    return reply | {"choices": [choice]}
 
 
 def _ai21(settings: Settings, key: str) -> Send:
@@ -186,9 +215,9 @@ def _ai21(settings: Settings, key: str) -> Send:
         http_client=httpx.Client(event_hooks={"response": [check]}),
     )
 
-    def send(path: str, body: Doc | None) -> str:
+    def send(path: str, body: Json | None) -> str:
         assert body is not None
-        arguments: Doc = body | {"messages": [ChatMessage(**each) for each in body["messages"]]}
+        arguments: Json = body | {"messages": [ChatMessage(**each) for each in body["messages"]]}
         received.text = None
         try:
             client.chat.completions.create(**arguments)

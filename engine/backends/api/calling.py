@@ -1,12 +1,16 @@
-"""The body of a request, and the changes that a server demands of it."""
+"""One call to a server: its body, adapted until it is accepted, its bill, and its checks."""
 
+import math
 import re
 import threading
+from functools import cached_property
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.billing import output_limit
-from probedeck.engine.backends.api.transport import Fault
-from probedeck.engine.core.backend import Doc, Request
+from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
+from probedeck.engine.backends.api.caveats import BROKEN_OFF, SMALLEST_CONTEXT, has_too_few_tokens
+from probedeck.engine.backends.api.replies import Reply
+from probedeck.engine.backends.api.transport import Fault, Json, Transport, Unanswerable
+from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import SWITCHES, messages
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
@@ -23,7 +27,14 @@ WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": -1, "min_p": 0}
 # vLLM would drop the marks around thinking where they are special tokens, as Gemma 4's are.
 WITH_MARKS = {"skip_special_tokens": False}
 TEMPLATE, EFFORT = "chat_template_kwargs", "reasoning_effort"
+SMALLEST_LIMIT = 32
+PLAIN_QUESTION = Request("", "Write the word yes, and nothing else.", [])
 _LIMIT_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_LIMIT_TOO_HIGH = re.compile(
+    r"(?=.*(max_(completion_|new_)?tokens|output tokens|in the completion))"
+    r".*(too large|context|at most|less than|<=)",
+    re.I,
+)
 _REJECTION = re.compile(
     r"unsupported|not support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra|instead"
     r"|only the default|must be|invalid (param|arg|value)",
@@ -32,7 +43,7 @@ _REJECTION = re.compile(
 
 
 class Parameters:
-    """Shared by the threads of a run, so that each lesson is learnt once."""
+    """Shared by the threads of a run, so that each change is learnt once."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -46,20 +57,20 @@ class Parameters:
         hosted, chat = providers.is_hosted(settings), settings.endpoint == "chat"
         self._switches = ([EFFORT] if hosted else [TEMPLATE, EFFORT]) if chat else []
         """The ways of switching thinking that have not failed yet."""
-        self._neutral: Doc = {}
+        self._neutral: Json = {}
         if providers.has_own_defaults(settings):
             self._neutral = NO_PENALTIES | (WHOLE_DISTRIBUTION if settings.sampled else {})
         marks = WITH_MARKS if self._neutral and chat else {}
-        self._always: Doc = {n: v for n, v in marks.items() if n not in self._chosen_by_user()}
+        self._always: Json = {n: v for n, v in marks.items() if n not in self._chosen_by_user()}
         """Ours too, and sent when scoring as well."""
         modern = settings.provider == "openai" and chat and hosted
         self._limit_name = "max_completion_tokens" if modern else "max_tokens"
         self._top = 20 if chat else 5
         self._changing = threading.Lock()
 
-    def body(self, request: Request, scoring: bool, extra: Doc) -> Doc:
+    def body(self, request: Request, scoring: bool, extra: Json) -> Json:
         settings = self.settings
-        body: Doc = {"model": providers.model_name(settings), "temperature": settings.temperature}
+        body: Json = {"model": providers.model_name(settings), "temperature": settings.temperature}
         if settings.endpoint == "chat":
             body |= {"messages": messages(request.prompt, request.system)} | self._thinking_fields()
             body |= {"logprobs": True, "top_logprobs": self._top} if scoring else {}
@@ -76,7 +87,7 @@ class Parameters:
             if value is not None and self.adapted.get(name) != "dropped"
         }
 
-    def _thinking_fields(self) -> Doc:
+    def _thinking_fields(self) -> Json:
         switch = next(iter(self._switches), None)
         effort, arguments = self.effort, self.settings.template_args or {}
         if switch == TEMPLATE:
@@ -87,7 +98,7 @@ class Parameters:
             effort = effort or ("medium" if self.thinks else "none")
         return {TEMPLATE: arguments or None, EFFORT: effort}
 
-    def stop_thinking(self, sent: Doc) -> bool:
+    def stop_thinking(self, sent: Json) -> bool:
         """After a sign of thinking all the same. False if there is no other way to ask."""
         with self._changing:
             while all(sent.get(name) == value for name, value in self._thinking_fields().items()):
@@ -99,18 +110,31 @@ class Parameters:
                     return False
             return bool(self._switches)
 
-    def has_strayed(self, provider: object, sent: Doc) -> bool:
+    def must_stop_thinking(self, sent: Json) -> None:
+        if self.stop_thinking(sent):
+            return
+        settings = self.settings
+        cause = f"{settings.model} thinks before it answers, and the server does not turn that off"
+        if settings.mode == "score":
+            raise InputError(f"{cause}, so its options cannot be scored. Use --mode generate.")
+        raise InputError(
+            f"{cause}. Leave out --thinking off; --reasoning-effort low may shorten it."
+        )
+
+    def has_strayed(self, provider: object, sent: Json) -> bool:
         """Hold a router to the first provider that it names. True if another gave this reply."""
-        if not isinstance(provider, str) or not (route := route_to(provider, self.settings)):
+        if not isinstance(provider, str) or not (
+            route := providers.route_to(provider, self.settings)
+        ):
             return False
         with self._changing:
             first = self._always.setdefault("provider", route)
         return first not in (route, sent.get("provider")) and "provider" not in self.adapted
 
-    def limit_of(self, sent: Doc) -> int:
+    def limit_of(self, sent: Json) -> int:
         return int(next(sent[name] for name in _LIMIT_NAMES if name in sent))
 
-    def adapt(self, fault: Fault, sent: Doc) -> bool:
+    def adapt(self, fault: Fault, sent: Json) -> bool:
         """Change what the server objects to. False if that cannot be changed."""
         rejects = bool(_REJECTION.search(fault.body))
         # An error may only quote a prompt about temperature. The switches' values vary.
@@ -157,7 +181,7 @@ class Parameters:
             chosen[EFFORT] = "--reasoning-effort" if settings.reasoning_effort else "--thinking on"
         return chosen
 
-    def _change(self, name: str, sent: Doc, rejects: bool) -> bool:
+    def _change(self, name: str, sent: Json, rejects: bool) -> bool:
         if name in _LIMIT_NAMES:
             if _LIMIT_NAMES[name] in self.adapted or not rejects:
                 return False
@@ -176,16 +200,108 @@ class Parameters:
         return True
 
 
-def route_to(provider: str, settings: Settings) -> Doc | None:
-    """The field that holds OpenRouter to one provider, unless the user has chosen some."""
-    own = (settings.request_fields or {}).get("provider", {})
-    if not isinstance(own, dict) or {"order", "only"} & own.keys():
-        return None
-    return own | {"order": [provider], "allow_fallbacks": False}
-
-
 def no_scores(settings: Settings, where: str = " at this endpoint") -> InputError:
     return InputError(
         f"{settings.model} gives no log-probabilities{where}, so score mode is unavailable. "
         "Use --mode generate."
     )
+
+
+class Caller:
+    def __init__(self, settings: Settings, channel: Channel, streams: bool) -> None:
+        self.settings, self.parameters = settings, Parameters(settings)
+        self.transport = Transport(settings, channel if streams else None)
+        self._purse = Purse(settings, channel)
+        self.is_llama_cpp = self.is_ollama = False
+        self.served = ""
+        """What the server last called its model."""
+        self.latest = threading.local()
+        """Its `provider` is whom a router gave this thread's last request to."""
+        self._path = "/chat/completions" if settings.endpoint == "chat" else "/completions"
+        self._fits: float = SMALLEST_CONTEXT
+        """The server is known to read prompts of fewer tokens than this whole."""
+        self._cuts_to: int | None = None
+
+    def call(
+        self, request: Request, usage: Usage, scoring: bool = False, **extra: object
+    ) -> tuple[Reply, Json]:
+        """The reply, and the body that brought it."""
+        parameters = self.parameters
+        while True:
+            body = parameters.body(request, scoring, extra)
+            try:
+                reply = self._send(request, usage, body)
+            except Fault as fault:
+                limit = parameters.limit_of(body)
+                is_too_high = fault.is_rejection and _LIMIT_TOO_HIGH.match(str(fault))
+                if is_too_high and limit > SMALLEST_LIMIT:
+                    extra["max_tokens"] = limit * 3 // 4
+                    parameters.adapted["token-limit"] = "lowered to fit"
+                elif not parameters.adapt(fault, body):
+                    raise
+                continue
+            if (finish := reply.choice.finish_reason) in BROKEN_OFF:
+                raise Fault(f"the server broke off its reply ({finish})")
+            parameters.accepted.update(body)
+            if parameters.has_strayed(reply.provider, body):
+                continue
+            self.served, self.latest.provider = reply.model, reply.provider
+            self.is_llama_cpp |= reply.is_from_llama_cpp
+            self.is_ollama |= reply.is_from_ollama
+            if (count := reply.usage.prompt_tokens) and self._was_cut(request, usage, count):
+                raise Unanswerable(
+                    f"The server cut the prompt to {count:,} tokens. Give it a longer context "
+                    "(for Ollama, OLLAMA_CONTEXT_LENGTH) and resume, or shorten the prompt."
+                )
+            return reply, body
+
+    def _send(self, request: Request, usage: Usage, body: Json) -> Reply:
+        """Just this body, within the budget."""
+        most = Usage(most_tokens(request, self.settings).input, self.parameters.limit_of(body))
+        reserved, reply = self._purse.reserve(most), None
+        try:
+            reply = self.transport.send(self._path, body, Reply)
+            return reply
+        except Fault as fault:
+            most = Usage() if fault.is_free else most
+            raise
+        finally:
+            self._purse.settle(reserved, most, reply, usage)
+
+    def probe(
+        self, request: Request = PLAIN_QUESTION, usage: Usage | None = None, **fields: object
+    ) -> Reply | None:
+        """A call that tests the server, and is not adapted. None if the server rejects it."""
+        body = self.parameters.body(request, False, {"max_tokens": 16} | fields)
+        try:
+            return self._send(request, usage or Usage(), body)
+        except Fault as fault:
+            if not fault.is_rejection:
+                raise
+            return None
+
+    @cached_property
+    def wraps_plain_text(self) -> bool:
+        """Whether a chat template is put around it, which the count of tokens shows."""
+        reply = self.probe(prompt="Yes", max_tokens=1)
+        return bool(reply and (reply.usage.prompt_tokens or 0) > len("Yes") + 2)
+
+    def _was_cut(self, request: Request, usage: Usage, count: int) -> bool:
+        """Some servers drop part of a long prompt, and only their count of its tokens shows it."""
+        if has_too_few_tokens(request.flat, count):
+            return True
+        beyond_doubt = count < self._fits and count != self._cuts_to
+        if beyond_doubt or count > len(request.flat.encode()) or self.is_llama_cpp:
+            return False
+        if not providers.takes_extra_requests(self.settings):
+            return False
+        longer = Request("", request.prompt + " x" * (count // 4), [], request.system)
+        if (probe := self.probe(longer, usage, max_tokens=1)) is None:
+            self._fits = math.inf  # It refuses what it cannot hold.
+            return False
+        counted = probe.usage.prompt_tokens or 0
+        if counted > count:
+            self._fits = max(self._fits, counted)
+        else:
+            self._cuts_to = counted
+        return counted == count
