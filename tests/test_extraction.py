@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probedeck.engine.extraction import Extractor, chain
+from probedeck.engine.extraction import Extractor
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import RULE_NAMES, Rules
@@ -250,7 +250,7 @@ def test_aliases_and_patterns():
 
 
 def test_a_runaway_pattern_is_stopped(monkeypatch):
-    monkeypatch.setattr(chain, "PATTERN_SECONDS", 0.05)
+    monkeypatch.setattr("probedeck.engine.extraction.extractor.PATTERN_SECONDS", 0.05)
     extractor = Extractor(Rules(patterns=[r"(a|aa)+$"]))
     with pytest.raises(InputError, match="was stopped"):
         extractor.decide_or_fail(Item("", "?", ["x", "y"], "x", {}), {"output": "a" * 200 + "!"})

@@ -10,7 +10,7 @@ from probedeck.engine.core.records import Response
 from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, Decision, Span, Step
 from probedeck.engine.extraction.labels import Reference, find_references
-from probedeck.engine.extraction.listing import (
+from probedeck.engine.extraction.prompt_layout import (
     Layout,
     Listing,
     are_letters,

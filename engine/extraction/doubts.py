@@ -5,11 +5,11 @@ from itertools import islice
 
 import regex
 
-from probedeck.engine.extraction import marks, quantities, reading
+from probedeck.engine.extraction import marks, numbers, stated
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
-from probedeck.engine.extraction.claims import read_claim
 from probedeck.engine.extraction.decision import Claim, Decision, rivals
 from probedeck.engine.extraction.labels import COPULA
+from probedeck.engine.extraction.sentences import read_claim
 from probedeck.engine.extraction.words import words_of
 
 _BOX = re.compile(r"\\boxed\{(?=\s*[^\s}])")
@@ -35,7 +35,7 @@ def _against(case: Case, claim: Claim) -> str:
     """What the rest of the output says against it."""
     start, end = claim.span
     marked = [each for _, each in marks.final_claims(case)] + marks.phrase_claims(case, case.start)
-    labels = [each for each in reading.chosen_labels(case) if each.span[0] > end]
+    labels = [each for each in stated.chosen_labels(case) if each.span[0] > end]
     if any(each.option != claim.option for each in marked):
         return "the output gives another answer too"
     if any(marks.claim_after(case, box.end()) is None for box in case.marks(_BOX)):
@@ -70,7 +70,7 @@ def _another_line_differs(case: Case, claim: Claim) -> bool:
     """The opening line, or if that is the claim's own, one of the next."""
     opening = next(case.lines(), None)
     if opening is None or claim.span[0] < opening.end:
-        below = (reading.lone_answer(case, line) for line in islice(case.lines(), 1, 5))
+        below = (stated.lone_answer(case, line) for line in islice(case.lines(), 1, 5))
         return any(each and each.option != claim.option for each in below)
     if labels := [each for each in case.references if each.span[0] < opening.end]:
         return labels[0].role == "alone" and labels[0].option != claim.option
@@ -87,7 +87,7 @@ def _differs(case: Case, sentence: Passage, claim: Claim) -> bool:
         return True
     if sentence.end > claim.span[0]:
         return False
-    return bool(case.listing or quantities.is_another_result(case, sentence, other, claim))
+    return bool(case.listing or numbers.is_another_result(case, sentence, other, claim))
 
 
 def _concludes_otherwise(case: Case, claim: Claim) -> bool:

@@ -9,7 +9,7 @@ from probedeck.engine.core.textmetrics import restore, spaced
 from probedeck.engine.extraction import marks
 from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
 from probedeck.engine.extraction.decision import Decision, Span, Step
-from probedeck.engine.extraction.listing import Layout
+from probedeck.engine.extraction.prompt_layout import Layout
 from probedeck.engine.extraction.trimming import INVENTED
 from probedeck.engine.extraction.words import FUNCTION_WORDS, is_a_name, words_of
 from probedeck.prompts.golds import golds_of, is_near, norm

@@ -7,7 +7,7 @@ from typing import Literal
 
 from probedeck.engine.extraction.cues import START, Cues
 from probedeck.engine.extraction.decision import Claim, Span
-from probedeck.engine.extraction.listing import Listing, bare
+from probedeck.engine.extraction.prompt_layout import Listing, bare
 from probedeck.engine.extraction.words import end_of_line
 
 MOST_LABELS = 300

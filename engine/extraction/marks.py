@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from probedeck.engine.extraction import quantities
+from probedeck.engine.extraction import numbers
 from probedeck.engine.extraction.case import SHORT_REPLY, Case, Passage
-from probedeck.engine.extraction.claims import polar_word, read_claim
 from probedeck.engine.extraction.cues import START
 from probedeck.engine.extraction.decision import Claim
 from probedeck.engine.extraction.labels import is_rejected, joins_another, reference_at
+from probedeck.engine.extraction.sentences import polar_word, read_claim
 from probedeck.engine.extraction.words import word_set
 
 MOST_MARKS = 40
@@ -159,7 +159,7 @@ def _introduced(case: Case, position: int) -> Claim | None:
     claim = None
     if sentence.is_about_numbers:
         if "\n" not in case.text[position : sentence.start] or not _is_a_step(case, sentence.start):
-            claim = quantities.number_after(case, sentence.start, sentence.end)
+            claim = numbers.number_after(case, sentence.start, sentence.end)
     elif sentence.mentions:
         lead_in = sentence.words_between(0, sentence.mentions[0].first)
         words = " ".join(word for word in lead_in if word not in _LEAD_IN)
@@ -176,7 +176,7 @@ def _is_a_step(case: Case, position: int) -> bool:
     """Whether a heading such as "Answer:" is followed by the working, and not by its result."""
     rest = case.text[position : case.end].strip()
     line = next(case.lines(position))
-    return "\n" in rest and not quantities.lone_number(case, line) and len(line.words) > 3
+    return "\n" in rest and not numbers.lone_number(case, line) and len(line.words) > 3
 
 
 def _text_after(case: Case, sentence: Passage) -> Claim | None:

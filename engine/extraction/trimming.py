@@ -8,11 +8,11 @@ from itertools import islice
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.extraction import marks, quantities
+from probedeck.engine.extraction import marks, numbers
 from probedeck.engine.extraction.case import REACH, SHORT_REPLY, Case
 from probedeck.engine.extraction.cues import START, Cues
 from probedeck.engine.extraction.decision import Decision
-from probedeck.engine.extraction.listing import Layout, bare
+from probedeck.engine.extraction.prompt_layout import Layout, bare
 from probedeck.engine.extraction.words import end_of_line, is_a_name
 
 ECHO_SIMILARITY = 0.9
@@ -257,7 +257,7 @@ def _is_just_an_answer(case: Case, start: int, end: int) -> bool:
     if (case.continues or case.item.kind == "text") and is_a_name(piece.text):
         return True
     is_a_label = case.listing and case.listing.option(piece.text.strip("()*. "))
-    is_a_number = case.wants_number and quantities.lone_number(case, piece)
+    is_a_number = case.wants_number and numbers.lone_number(case, piece)
     return bool(piece.lone_mention or is_a_label or is_a_number)
 
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from rapidfuzz import fuzz
 
-from probedeck.engine.extraction import quantities
+from probedeck.engine.extraction import numbers
 from probedeck.engine.extraction.case import Case, Passage
 from probedeck.engine.extraction.cues import Cues
 from probedeck.engine.extraction.decision import Claim, ClaimKind
@@ -111,7 +111,7 @@ def read_claim(case: Case, passage: Passage) -> Claim | None:
 def _number(case: Case, passage: Passage) -> Claim | None:
     if "?" in passage.text[-2:] or "？" in passage.text[-2:]:
         return None
-    claim = quantities.number_in(case, *passage.span)
+    claim = numbers.number_in(case, *passage.span)
     supposes = passage.words[:1] == ["if"] and not {"would", "could"}.isdisjoint(passage.words)
     if claim and claim.kind == "answer" and supposes and "if" not in case.question_words:
         return claim._replace(kind="mention")

@@ -5,9 +5,9 @@ import re
 from itertools import islice
 
 from probedeck.engine.extraction.case import SEVERAL, SHORT_REPLY, Case, Passage
-from probedeck.engine.extraction.claims import poles, read_claim, restated
 from probedeck.engine.extraction.decision import Claim, Decision, Span
-from probedeck.engine.extraction.quantities import is_relevant, lone_number, relevance
+from probedeck.engine.extraction.numbers import is_relevant, lone_number, relevance
+from probedeck.engine.extraction.sentences import poles, read_claim, restated
 
 Said = tuple[Passage, Claim]
 # These decline only at the very start. Further on, they are words of the reasoning.

@@ -3,11 +3,11 @@
 import re
 from itertools import islice
 
-from probedeck.engine.extraction import marks, prose, quantities
+from probedeck.engine.extraction import implied, marks, numbers
 from probedeck.engine.extraction.case import SEVERAL, SHORT_REPLY, Case, Passage
-from probedeck.engine.extraction.claims import poles, read_claim
 from probedeck.engine.extraction.decision import Claim, Decision, rivals
 from probedeck.engine.extraction.labels import Reference
+from probedeck.engine.extraction.sentences import poles, read_claim
 from probedeck.engine.extraction.words import ARTICLES, fold, words_of
 
 _ALONE = "the first line is an option"
@@ -79,11 +79,11 @@ def statement(case: Case) -> Decision | None:
     if any(mark.start() < line.end for mark in marks.phrases(case)):
         return None
     claim = read_claim(case, sentence)
-    if not claim or claim.kind != "answer" or not claim.option or prose.refusal_in(case, line):
+    if not claim or claim.kind != "answer" or not claim.option or implied.refusal_in(case, line):
         return None
     if any(later.concluding for later in marks.phrase_claims(case, line.end)):
         return None
-    if case.breaks_off and not prose.is_stated(case, sentence, claim):
+    if case.breaks_off and not implied.is_stated(case, sentence, claim):
         return None
     below = next(case.sentences(line.end), None)
     if below and case.text.count("\n", line.end, below.start) == 1 and not case.cuts_short(below):
@@ -127,7 +127,7 @@ def letter(case: Case) -> Decision | None:
     unchosen = all(each.role == "approved" for each in chosen)
     if len({each.option for each in rejected}) == 1 and unchosen and case.asks_for_the_odd_one:
         return case.settle(rejected[-1].claim(), "the one called wrong", doubtful=True)
-    if last_word := prose.closing_claim(case):
+    if last_word := implied.closing_claim(case):
         # A letter in the midst of the working is as often a variable or a musical note.
         wanted = last_word.option
         chosen = [e for e in chosen if e.option == wanted or e.role == "approved" or e.spelled_out]
@@ -149,7 +149,7 @@ def letter(case: Case) -> Decision | None:
             claim = claim._replace(doubt="the letter may be no label")
         return case.settle(claim, note)
     named = [each for each in case.references if each.role == "mentioned" and not each.joined]
-    if not named or (last_word and last_word.option != named[-1].option) or prose.refusal(case):
+    if not named or (last_word and last_word.option != named[-1].option) or implied.refusal(case):
         return None
     if last_word or len({each.option for each in named}) == 1 or _is_concluded(case, named[-1]):
         return case.settle(named[-1].claim(), "the label named last", doubtful=True)
@@ -204,7 +204,7 @@ def chosen_labels(case: Case) -> list[Reference]:
 
 
 def _names_any(case: Case, passage: Passage) -> bool:
-    number = case.wants_number and quantities.number_in(case, *passage.span)
+    number = case.wants_number and numbers.number_in(case, *passage.span)
     return bool(passage.mentions or number or case.labels_in(passage))
 
 
@@ -217,7 +217,7 @@ def lone_answer(case: Case, line: Passage) -> Claim | None:
         return None  # "C" or "(2)" as a label comes before the option with that text.
     if mention:
         return Claim("answer", mention.option, line.span_of(mention))
-    return quantities.lone_number(case, line)
+    return numbers.lone_number(case, line)
 
 
 def _options_starting(case: Case, fragment: str) -> list[str]:

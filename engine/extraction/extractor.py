@@ -6,7 +6,7 @@ from functools import partial
 import regex
 
 from probedeck.engine.core.records import Response
-from probedeck.engine.extraction import freetext, marks, prose, quantities, reading, trimming
+from probedeck.engine.extraction import freetext, implied, marks, numbers, stated, trimming
 from probedeck.engine.extraction.case import Case
 from probedeck.engine.extraction.cues import BUILT_IN, Cues
 from probedeck.engine.extraction.decision import Decision, Step
@@ -27,14 +27,14 @@ _TRIMMING: dict[str, Rule] = {
 }
 _CHOOSING: dict[str, Rule] = {
     **_TRIMMING,
-    "final-answer": reading.final_answer,
-    "single-word": reading.single_word,
-    "statement": reading.statement,
-    "phrase": reading.phrase,
-    "letter": reading.letter,
-    "cut-off": reading.cut_off,
-    "refusal": prose.refusal,
-    "first-mention": prose.first_mention,
+    "final-answer": stated.final_answer,
+    "single-word": stated.single_word,
+    "statement": stated.statement,
+    "phrase": stated.phrase,
+    "letter": stated.letter,
+    "cut-off": stated.cut_off,
+    "refusal": implied.refusal,
+    "first-mention": implied.first_mention,
 }
 _FREE_TEXT: dict[str, Rule] = {
     **_TRIMMING,
@@ -133,7 +133,7 @@ class Extractor:
             if case.listing and (labelled := case.listing.option(match[group].strip(" ()"))):
                 named = named or {labelled}
             if passage.is_about_numbers and not named:
-                if claim := quantities.number_after(case, *span):
+                if claim := numbers.number_after(case, *span):
                     return case.settle(claim, note)
             elif len(named) == 1:
                 return case.decide(named.pop(), note, span)
