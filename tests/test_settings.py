@@ -57,13 +57,9 @@ def test_cached_responses_keep_their_names_and_keys(given, name, key):
 
 def example(declared):
     """A value other than the default, and the words that give it."""
-    if declared.kind is bool:
-        return not declared.default, [declared.flag]
-    if declared.kind is dict:
-        return {"a": 1}, [declared.flag, "a=1"]
-    usual = {int: 2, float: 0.5, str: "cpu"}[declared.kind]
-    value = declared.choices[-1] if declared.choices else usual
-    return value, [declared.flag, str(value)]
+    usual = {bool: not declared.default, dict: {"a": 1}, int: 2, float: 0.5, str: "cpu"}
+    value = declared.choices[-1] if declared.choices else usual[declared.kind]
+    return value, declared.words(value)
 
 
 def pair(declared):

@@ -54,6 +54,13 @@ class Setting:
     def fits_mode(self, mode: str) -> bool:
         return self.mode is None or (self.mode == "generate") == (mode == "generate")
 
+    def words(self, value: Any) -> list[str]:
+        """Of a command line that gives this value."""
+        if self.kind is bool:
+            return [str(self.flag)]
+        values = spell_fields(value) if self.kind is dict else [value]
+        return [f"{self.flag}={each}" for each in values]
+
     def check(self, value: Any) -> None:
         if self.choices:
             for word in filter(None, map(str.strip, value.split(","))) if self.listed else [value]:

@@ -71,7 +71,9 @@ def _check_together(text: str, places: list[Place]) -> None:
     if len({place.kind for place in places}) > 1:
         raise _refusal(text, "one run never mixes kinds of device")
     for *first, last in (place.devices for place in places if len(place.devices) > 1):
-        if not all(d.startswith("cuda") for d in first + [last] * (last != "cpu")):
+        if not all(
+            each.startswith("cuda") for each in (first if last == "cpu" else [*first, last])
+        ):
             raise _refusal(text, "a plus joins GPUs, with cpu last if at all")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
@@ -25,9 +26,9 @@ from probedeck.prompts.study.measures import SECTIONS
 from probedeck.prompts.study.slips import find_slips
 from probedeck.prompts.study.study import Study, Wording
 from probedeck.prompts.study.studyfile import parse_study
+from probedeck.prompts.tables.examples import Example
 from probedeck.prompts.values.cells import PLACE
 from probedeck.store.cache import digest
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.store import Store
 
@@ -37,7 +38,7 @@ class Plan:
     spec: RunSpec
     items: list[Item]
     """For a finetune, its test items."""
-    examples: list[Doc] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
     """A finetune's training and validation examples."""
     probes: list["Plan"] = field(default_factory=list)
     """What is run on a finetune's model as it trains."""
@@ -53,7 +54,7 @@ class Plan:
     def on(self, settings: Settings) -> "Plan":
         return replace(self, spec=replace(self.spec, settings=settings))
 
-    def tables(self) -> dict[TableName, list[Doc]]:
+    def tables(self) -> dict[TableName, list[dict[str, Any]]]:
         docs = [item.to_doc() for item in self.items]
         if self.spec.kind == "finetune":
             probes = [{"spec": each.spec.to_doc(), **each.tables()} for each in self.probes]

@@ -11,6 +11,8 @@ from probedeck.engine.runs.results import current_reader, current_rules
 from probedeck.store.cache import digest
 from probedeck.store.run import RunFolder, RunState
 
+Choices = dict[str, Any]
+"""By their names in the signature."""
 _READING_RULES = ("order", "aliases", "patterns", "stop")
 """The other rules are named apart."""
 
@@ -24,7 +26,7 @@ def study_mark(text: str) -> str:
     return f"@{digest(text)[:6]}"
 
 
-def choices(run: RunFolder, state: RunState) -> dict[str, Any]:
+def choices(run: RunFolder, state: RunState) -> Choices:
     """Every choice that can change a figure."""
     spec, model = spec_of(run), state.model
     settings, selection = spec.settings, spec.selection
@@ -83,7 +85,7 @@ def choices(run: RunFolder, state: RunState) -> dict[str, Any]:
     return {name: value for name, value in parts.items() if value is not None}
 
 
-def _declared(settings: Settings, model: ModelFacts, *modes: str | None) -> dict[str, Any]:
+def _declared(settings: Settings, model: ModelFacts, *modes: str | None) -> Choices:
     """The settings of these modes, as the backend reports them, or else where they were set."""
     changed = {each.name: value for each, value in settings.changed()}
     return {
@@ -99,7 +101,7 @@ def _spelled(value: object) -> object:
     return ";".join(spell_fields(dict(sorted(value.items())))).replace("|", "\\u007c")
 
 
-def _recipe(recipe: Recipe) -> dict[str, Any]:
+def _recipe(recipe: Recipe) -> Choices:
     """Every number but 0, and whatever else was set."""
     found = {
         name: value

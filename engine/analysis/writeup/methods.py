@@ -1,6 +1,6 @@
 """A methods paragraph, from what the runs recorded and not from what was meant."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from probedeck.engine.analysis.render.chart import short_number
 from probedeck.engine.analysis.render.table import Table
@@ -9,8 +9,7 @@ from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import spelled
 from probedeck.engine.runs.importing import inspectlog, lmeval
 from probedeck.engine.runs.results import Results, columns_of
-from probedeck.engine.runs.signature import choices
-from probedeck.store.files import Doc
+from probedeck.engine.runs.signature import Choices, choices
 
 _SCORING = {
     "sum": "summed over its tokens",
@@ -18,6 +17,7 @@ _SCORING = {
     "char": "divided by its number of characters",
     "pmi": "less its log-probability after a neutral prompt",
 }
+_SOFTWARE = ("probedeck", "transformers", "torch", "openai", "ai21")
 _OTHER_TOOLS = (lmeval.TOOL.lower(), inspectlog.TOOL.lower())
 
 
@@ -31,25 +31,19 @@ def methods(runs: Sequence[Results], table: Table) -> str:
     if not (done := [results for results in runs if results.state.completed]):
         return "No run of this study has a result yet."
     sentences = [f"We tested {listing(map(_model, done))} on the {done[0].spec.study} study."]
+    made = [choices(results.folder, results.state) for results in done]
     for describe in (_items, _wording, _chat, _responses, _thinking, _additions, _precision):
-        sentences += _where_true(done, describe)
-    sentences += [*_reading(done), *_statistics(done[0], table), _software(done)]
-    return " ".join(sentences)
+        sentences += _where_true(done, list(map(describe, done, made)))
+    used = listing(f"{name} {each[name]}" for name in _SOFTWARE for each in made if name in each)
+    return " ".join([*sentences, *_reading(done), *_statistics(done[0], table), f"We used {used}."])
 
 
-def _where_true(runs: Sequence[Results], describe: Callable[[Results, Doc], str]) -> list[str]:
-    """Each description once, naming its runs unless it holds for all that it could."""
-    found: dict[str, list[Results]] = {}
-    for results in runs:
-        found.setdefault(describe(results, choices(results.folder, results.state)), []).append(
-            results
-        )
-    sentences = []
-    for text, own in found.items():
+def _where_true(runs: Sequence[Results], texts: list[str]) -> Iterator[str]:
+    """Each run's description once, naming its runs unless it holds for all."""
+    for text in filter(None, dict.fromkeys(texts)):
+        own = [results for results, said in zip(runs, texts, strict=True) if said == text]
         others = [results for results in runs if results not in own]
-        whom = f" ({_which(own, others)})" if others else ""
-        sentences += [f"{text}{whom}."] * bool(text)
-    return sentences
+        yield f"{text} ({_which(own, others)})." if others else f"{text}."
 
 
 def _which(own: Sequence[Results], others: Sequence[Results]) -> str:
@@ -72,9 +66,9 @@ def _model(results: Results) -> str:
         details.append(f"{'commit' if found.get('source') == 'hub' else 'digest'} {revision[:12]}")
     details += [f"an adapter on {found['base']}"] if found.get("base") else []
     details += [f"served as {found['served']}"] if found.get("served") else []
-    details += ["from recorded outputs"] * (results.spec.kind == "import")
-    details += [f"called {results.folder.name} here"] * bool(results.folder.name)
-    return results.model.label + f" ({', '.join(details)})" * bool(details)
+    details += ["from recorded outputs"] if results.spec.kind == "import" else []
+    details += [f"called {results.folder.name} here"] if results.folder.name else []
+    return results.model.label + (f" ({', '.join(details)})" if details else "")
 
 
 def counted(runs: Sequence[Results]) -> str:
@@ -82,24 +76,24 @@ def counted(runs: Sequence[Results]) -> str:
     docs = {doc["id"]: doc for results in runs for doc in results.items}.values()
     size, item_by = len(docs), Measures(runs[0]).item_by
     items = len({spelled(columns_of(doc), item_by) for doc in docs}) if item_by else size
-    return f"{items:,} items" + f", in {size:,} versions altogether" * (items < size)
+    return f"{items:,} items" + (f", in {size:,} versions altogether" if items < size else "")
 
 
-def _items(results: Results, made: Doc) -> str:
+def _items(results: Results, made: Choices) -> str:
     selection, state = results.spec.selection, results.state
     text = f"There were {counted([results])}"
     text += f", from those of run {made['items-of']}" if "items-of" in made else ""
     if selection and selection.sample:
         strata = listing(results.spec.stratify_by or results.spec.group_by)
-        text += f", sampled with seed {selection.seed}" + f" evenly by {strata}" * bool(strata)
+        text += f", sampled with seed {selection.seed}" + (f" evenly by {strata}" if strata else "")
     text += f", restricted to {made['where']}" if "where" in made else ""
-    text += ", with the right answers balanced" * ("balanced" in made)
+    text += ", with the right answers balanced" if "balanced" in made else ""
     if lacking := state.items - state.completed:
         text += f"; {lacking:,} responses are missing, and are in no denominator"
     return text
 
 
-def _wording(results: Results, made: Doc) -> str:
+def _wording(results: Results, made: Choices) -> str:
     if results.spec.template is None:
         return ""
     tried = made.get("versions-tried")
@@ -107,7 +101,7 @@ def _wording(results: Results, made: Doc) -> str:
     return f"The wording was the template “{results.spec.template}”{chosen}"
 
 
-def _chat(results: Results, made: Doc) -> str:
+def _chat(results: Results, made: Choices) -> str:
     if "endpoint" in made:
         return f"Prompts were sent to a {made['endpoint']} endpoint"
     if made.get("chat"):
@@ -117,27 +111,26 @@ def _chat(results: Results, made: Doc) -> str:
     return f"The model got plain text, {'after a' if made['bos'] else 'with no'} start token"
 
 
-def _responses(results: Results, made: Doc) -> str:
+def _responses(results: Results, made: Choices) -> str:
     settings, kind = results.spec.settings, results.rows[0].doc.get("kind")
     rule = _SCORING.get(made.get("scoring", "sum"), str(made.get("scoring")))
-    is_masked = results.state.model.get("kind") == "masked"
-    masking = ", with within-word masking" * ("masking" in made)
+    score, masking = "log-probability", ""
+    if results.state.model.get("kind") == "masked":
+        score = "pseudo-log-likelihood"
+        masking = ", with within-word masking" if "masking" in made else ""
     if results.spec.kind == "import":  # How its scores decide is all that is known.
-        decided = f"The highest recorded log-probability, {rule}, was chosen"
-        return decided * (settings.mode == "score" and kind != "passage")
+        decides = settings.mode == "score" and kind != "passage"
+        return f"The highest recorded log-probability, {rule}, was chosen" if decides else ""
     if kind == "passage":
-        text = "Surprisal is the negative base-2 log-probability, summed over a word or region"
-        if is_masked:
-            text = text.replace("log-probability", "pseudo-log-likelihood") + masking
+        text = f"Surprisal is the negative base-2 {score}, summed over a word or region{masking}"
         if "window" in made:
             text += f", in windows of {made['window']:,} tokens with a stride of {made['stride']:,}"
-        text += ", with a space before the first word" * ("leading-space" in made)
-        return text + ", with the word-boundary correction" * (made.get("boundary") == "corrected")
+        text += ", with a space before the first word" if "leading-space" in made else ""
+        is_corrected = made.get("boundary") == "corrected"
+        return f"{text}, with the word-boundary correction" if is_corrected else text
     if settings.mode == "score":
         what = "sentence" if kind == "pair" else "option"
-        text = f"Each {what} was scored by its log-probability, {rule}, and the highest was chosen"
-        if is_masked:
-            text = text.replace("log-probability", "pseudo-log-likelihood", 1) + masking
+        text = f"Each {what} was scored by its {score}, {rule}, and the highest was chosen{masking}"
         if made.get("endpoint") == "chat":
             text += ", from the server's list of likeliest first tokens"
         return text
@@ -146,13 +139,13 @@ def _responses(results: Results, made: Doc) -> str:
         how = "sampled at the server's own temperature"
     elif settings.sampled:
         how = f"sampled at temperature {settings.temperature:g}"
-        how += f" with seed {settings.seed}" * (made.get("request-seed") != "dropped")
-    repeats = f", {settings.repeats} for each item" * (settings.repeats > 1)
-    repeats += ", and stopped once they gave an answer" * ("until" in made)
+        how += f" with seed {settings.seed}" if made.get("request-seed") != "dropped" else ""
+    repeats = f", {settings.repeats} for each item" if settings.repeats > 1 else ""
+    repeats += ", and stopped once they gave an answer" if "until" in made else ""
     return f"Answers of at most {settings.max_new_tokens} tokens were {how}{repeats}"
 
 
-def _thinking(results: Results, made: Doc) -> str:
+def _thinking(results: Results, made: Choices) -> str:
     if made.get("thinking") in (None, "auto"):
         return ""
     if made["thinking"] in ("off", False):
@@ -162,19 +155,19 @@ def _thinking(results: Results, made: Doc) -> str:
     return f"The model could first think{budget}{effort}"
 
 
-def _additions(results: Results, made: Doc) -> str:
+def _additions(results: Results, made: Choices) -> str:
     """They can overrule what the other sentences say, as a top_k does sampling."""
     whose = {"template-args": "the chat template", "request-fields": "each request"}
     given = listing(f"{made[name]} to {whom}" for name, whom in whose.items() if name in made)
     return given and f"We passed {given}"
 
 
-def _precision(results: Results, made: Doc) -> str:
+def _precision(results: Results, made: Choices) -> str:
     if "dtype" not in made:
         return ""
     device = {"cpu": "a CPU", "cuda": "a GPU"}.get(made.get("device", ""), made.get("device"))
     packed = f", quantised with {made['quantized']}" if "quantized" in made else ""
-    packed += ", with bf16 matrix products except for near-ties" * ("products" in made)
+    packed += ", with bf16 matrix products except for near-ties" if "products" in made else ""
     return f"Computation was in {made['dtype']} on {device}{packed}"
 
 
@@ -182,8 +175,8 @@ def _reading(runs: Sequence[Results]) -> list[str]:
     rows = [row for results in runs for row in results.rows if "error" not in row.doc]
     written = [row for row in rows if row.doc.get("output") is not None and "scores" not in row.doc]
     theirs = sum(row.reading["rule"] in _OTHER_TOOLS for row in written)
-    parts = ["fixed rules read the answers"] * (theirs < len(written))
-    parts += [f"{theirs:,} outputs kept the verdict of the tool that logged them"] * bool(theirs)
+    parts = ["fixed rules read the answers"] if theirs < len(written) else []
+    parts += [f"{theirs:,} outputs kept the verdict of the tool that logged them"] if theirs else []
     if any(results.extractor.rules.match == "loose" for results in runs):
         parts.append("free text was compared without regard to case, punctuation or articles")
     for results in runs:
@@ -196,7 +189,7 @@ def _reading(runs: Sequence[Results]) -> list[str]:
         unread = sum(row.answer is None for row in written)
         parts.append(f"{unread:,} of {len(written):,} outputs were left with no answer")
     text = "; ".join(parts)
-    return [f"{text[:1].upper()}{text[1:]}."] * bool(text)
+    return [f"{text[:1].upper()}{text[1:]}."] if text else []
 
 
 def _statistics(results: Results, table: Table) -> list[str]:
@@ -213,9 +206,3 @@ def _statistics(results: Results, table: Table) -> list[str]:
         text = f"We report the mean of {table.title}, with 95% intervals by item."
     tested = any(row.get("p") is not None for row in table.rows if "against" in row)
     return [text, *(note for note in table.notes if tested and note.startswith("Tests pair"))]
-
-
-def _software(runs: Sequence[Results]) -> str:
-    made = [choices(results.folder, results.state) for results in runs]
-    names = ("probedeck", "transformers", "torch", "openai", "ai21")
-    return f"We used {listing(f'{n} {each[n]}' for n in names for each in made if n in each)}."

@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from probedeck.engine.analysis.render.table import one_line
-from probedeck.engine.core.declaration import spell_fields
 from probedeck.engine.core.settings import SAMPLER
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import study_mark
+from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.run import RunFolder
 
@@ -35,7 +35,7 @@ def commands(runs: Sequence[Results]) -> list[str]:
     marks, found = versions(runs), []
     for results in runs:
         mark = results.spec.source and marks.get(results.spec.source.text)
-        before = [f"# With the study file {mark}"] * bool(mark)
+        before = [f"# With the study file {mark}"] if mark else []
         found.append("\n".join([*before, _command(results), *_afterwards(results)]))
     return list(dict.fromkeys(found))
 
@@ -46,19 +46,19 @@ def _command(results: Results) -> str:
         start = spec.extras.get("command") or ["import", spec.file or "FILE"]
         study = ["--study", _study(spec), *_data(spec)] if spec.source else []
         return shlex.join(["probedeck", *start, *study])
-    settings = dict(_settings(results))
-    if start := spec.extras.get("command"):
-        if start[0] == "surprisal":  # It has one mode, and no flag for it.
-            settings.pop("mode", None)
+    if spec.extras.get("command"):
+        start = spec.extras["command"]
     elif spec.role == "rerun" and spec.origin:
         start = ["rerun", spec.origin.of, *_selection(spec)]
     elif spec.source and spec.selection and not spec.origin:
-        start = ["run", _study(spec), *_data(spec)]
-        start += [f"--encoding={spec.encoding}"] * bool(spec.encoding)
-        start += [f"--template={spec.template}"] * bool(spec.template) + list(_selection(spec))
+        stated = _flags(encoding=spec.encoding, template=spec.template)
+        start = ["run", _study(spec), *_data(spec), *stated, *_selection(spec)]
     else:
         start = ["rerun", results.folder.id]
-    return shlex.join(["probedeck", *start, *(flag for own in settings.values() for flag in own)])
+    flags = list(_settings(results))
+    if start[0] == "surprisal":  # It has one mode, and no flag for it.
+        flags.remove("--mode=score")
+    return shlex.join(["probedeck", *start, f"--model={spec.settings.model}", *flags])
 
 
 def _afterwards(results: Results) -> Iterator[str]:
@@ -83,15 +83,11 @@ def _reader(results: Results, start: str, note: str) -> Iterator[str]:
     """With the settings of the reader's own run, which an export or a bundle may leave behind."""
     about = results.reader or {}
     paths = (path for path in results.folder.path.parent.iterdir() if path.name == about["run"])
-    own = dict(_settings(Results(RunFolder(path)))) if (path := next(paths, None)) else {}
-    own["model"] = [f"--reader={about['model']}"]
-    yield f"{start} {shlex.join(flag for flags in own.values() for flag in flags)}{note}"
+    own = _settings(Results(RunFolder(path))) if (path := next(paths, None)) else ()
+    flags = [f"--reader={about['model']}", *own]
+    yield f"{start} {shlex.join(flags)}{note}"
     if not path:
         yield f"# The reader's signature was {one_line(about['signature'])}"
-
-
-def _has_passages(results: Results) -> bool:
-    return any(doc.get("kind") == "passage" for doc in results.items)
 
 
 def _data(spec: RunSpec) -> list[str]:
@@ -102,33 +98,27 @@ def _study(spec: RunSpec) -> str:
     return study_file(spec) or Path(spec.source.name if spec.source else "").stem
 
 
-def _selection(spec: RunSpec) -> Iterator[str]:
-    if selection := spec.selection:
-        where = selection.where.items()
-        yield from (f"--where={name}={value}" for name, values in where for value in values)
-        yield from [f"--sample={selection.sample}"] * (selection.sample is not None)
-        yield from ["--balance"] * selection.balance
+def _flags(**values: object) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value]
 
 
-def _settings(results: Results) -> Iterator[tuple[str, list[str]]]:
-    """Each setting's flags, with what was left to the machine pinned to what it chose."""
-    settings, found = results.spec.settings, results.state.model
-    values = dict(vars(settings))
-    values["dtype"] = found.get("dtype", "auto")
+def _selection(spec: RunSpec) -> list[str]:
+    chosen = spec.selection or Selection()
+    where = [f"--where={name}={value}" for name, own in chosen.where.items() for value in own]
+    return [*where, *_flags(sample=chosen.sample), *(["--balance"] if chosen.balance else [])]
+
+
+def _settings(results: Results) -> Iterator[str]:
+    """The settings' flags, with what was left to the machine pinned to what it chose."""
+    spec, found = results.spec, results.state.model
+    values = vars(spec.settings) | {"dtype": found.get("dtype", "auto")}
     if found.get("source") == "hub":
         values["revision"] = found["revision"]
-    if settings.mode == "score":
+    if spec.settings.mode == "score":
         values["max_new_tokens"] = None
-        if results.spec.role == "rerun" and not _has_passages(results):
-            values["scoring"] = results.spec.rules.scoring  # Its origin's may have changed since.
-    yield "model", [f"--model={settings.model}"]
-    for name, each in settings.declared().items():
-        value = values[name]
+        if spec.role == "rerun" and all(doc.get("kind") != "passage" for doc in results.items):
+            values["scoring"] = spec.rules.scoring  # Its origin's may have changed since.
+    for name, each in spec.settings.declared().items():
         # The mode's default depends on the study and the command.
-        if each.effect in ("work", "cost") or (name != "mode" and value == each.default):
-            continue
-        if each.kind is bool:
-            yield name, [str(each.flag)]
-        else:
-            words = spell_fields(value) if each.kind is dict else [value]
-            yield name, [f"{each.flag}={word}" for word in words]
+        if each.effect not in ("work", "cost") and (name == "mode" or values[name] != each.default):
+            yield from each.words(values[name])
