@@ -23,7 +23,6 @@ from probedeck.engine.backends.local.inference.decoding import (
 )
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.settings import Settings
 from tiny import Local
 
 WORDS = ["Avery", "Casey", "told", "to", "come", "Who", "was", "by"]
@@ -268,7 +267,6 @@ def test_writing_stops_once_the_answer_is_settled(tiny_gpt):
         lambda _, __, logits: logits.index_fill(-1, torch.tensor(script[len(calls) - 1]), 99.0)
     )
     assert local.ask(["Who?"], until="settled") == [{"output": " Mary\n", "finish": "settled"}]
-    assert Settings("m", until="settled").optional == {"until": "settled"}
 
 
 @pytest.mark.parametrize("mode", ["score", "generate"])

@@ -149,9 +149,6 @@ class Settings(Declared):
         }
         return other.without(lambda each: not other.suits(each) or changes.get(each.tied_to or ""))
 
-    def with_sampler(self) -> "Settings":
-        return self
-
     def for_mode(self, mode: str) -> "Settings":
         return replace(self, mode=mode).without(lambda each: not each.fits_mode(mode))
 

@@ -133,7 +133,9 @@ def _split(store: Store, model: str, places: list[str]) -> str:
     (file := store.path.with_name("study.toml")).write_text(_STUDY)
 
     def scores_on(*devices: str) -> list[list[Doc]]:
-        settings = (Settings(model, "score", "fp32", each, cache=False) for each in devices)
+        settings = (
+            Settings(model, "score", dtype="fp32", device=each, cache=False) for each in devices
+        )
         plans = [plan_study(load_study(str(file)), Selection(), each) for each in settings]
         started = launch(store, plans)
         for run in started:

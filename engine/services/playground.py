@@ -112,6 +112,6 @@ class Playground:
 
 def _fitted(settings: Settings) -> Settings:
     limit = settings.max_new_tokens or MAX_NEW_TOKENS
-    writing = replace(settings, mode="generate", repeats=1, until=None, products=None)
-    settings = replace(writing, max_new_tokens=limit).checked().with_sampler()
+    writing = replace(settings.for_mode("generate"), repeats=1, until=None)
+    settings = replace(writing, max_new_tokens=limit).checked()
     return settings if settings.provider == "local" else providers.checked(settings)
