@@ -38,7 +38,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def bar(share: float, width: int) -> str:
@@ -56,16 +56,9 @@ def accuracy_bar(
         cells[end - 1] = "┤"
     if chance is not None and cells[mark := min(width - 1, int(chance * width))] in " █":
         cells[mark] = "┊" if cells[mark] == " " else "▉"
-    colour = (
-        "cyan"
-        if chance is None
-        else "green"
-        if low > chance
-        else "red"
-        if high < chance
-        else "yellow"
-    )
-    return Text("".join(cells), colour)
+    if chance is None:
+        return Text("".join(cells), "cyan")
+    return Text("".join(cells), "green" if low > chance else "red" if high < chance else "yellow")
 
 
 def duration(seconds: float) -> str:
@@ -96,11 +89,8 @@ def overall_progress(states: Sequence[RunState]) -> tuple[int, int, str]:
     ended = [f"{counts.pop('done', 0)} of {len(states)} runs done"]
     ended += [f"{n} {status}" for status, n in counts.items() if status not in LIVE]
     spent = sum(state.spent for state in states)
-    return (
-        done,
-        total,
-        f"{', '.join(ended)} · {done:,}/{total:,}" + f" · ${spent:.4f}" * bool(spent),
-    )
+    cost = f" · ${spent:.4f}" if spent else ""
+    return done, total, f"{', '.join(ended)} · {done:,}/{total:,}{cost}"
 
 
 def draw_table(table: Table, signatures: bool = True) -> RenderableType:

@@ -1,10 +1,9 @@
 """Drawings that the console and the command line share."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType
@@ -12,14 +11,15 @@ from rich.text import Text
 
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import bar, one_line
-from probedeck.engine.analysis.charts import chart_of
+from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.core.records import Record
 from probedeck.prompts.passages import tokens_of
 from probedeck.store.files import Doc
 
 
 def draw_figure(table: Table, width: int) -> RenderableType:
-    return draw_chart(chart_of(table), width)
+    return draw_chart(usual_chart(table), width)
 
 
 def _token(text: str) -> str:
@@ -32,10 +32,10 @@ def draw_tokens(seen: Doc) -> RenderableType:
     tokens = Text()
     for token, shade in zip(seen["tokens"], cycle(("on #1f3a5f", "on #3b2f52")), strict=False):
         tokens.append(_token(token["text"]), "bold yellow" if token["special"] else shade)
-        tokens.append("│" + "\n" * token["text"].endswith("\n"), "dim")
+        tokens.append("│\n" if token["text"].endswith("\n") else "│", "dim")
     parts = [Text(f"The exact input: {len(seen['tokens'])} tokens (· is a space)", "bold"), tokens]
     if seen["options"]:
-        spaced = " (from before the last space)" * seen["text"].endswith(" ")
+        spaced = " (from before the last space)" if seen["text"].endswith(" ") else ""
         parts.append(Text(f"\nOptions, as they are scored{spaced}", "bold"))
         for option in seen["options"]:
             spelled = "│".join(map(_token, option["tokens"]))
@@ -87,7 +87,7 @@ def legend() -> Text:
     return Text(" ").join([Text("bits:", "dim"), *steps])
 
 
-def coloured(record: Mapping[str, Any], most: int) -> Text:
+def coloured(record: Record, most: int) -> Text:
     """The start of a passage on one line, token by token."""
     text = Text()
     for token in tokens_of(record, most):

@@ -13,12 +13,13 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 from probedeck.engine.analysis.across import side_by_side
+from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.regression.tables import regress
-from probedeck.engine.analysis.render.figure import save_figure
+from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.report import report
-from probedeck.engine.analysis.stats import clustered, mcnemar_p, paired_difference, wilson
+from probedeck.engine.analysis.stats import mcnemar_p, mean_by_item, paired_difference, wilson
 from probedeck.engine.analysis.strategies import bias, heuristics
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
@@ -124,12 +125,12 @@ def test_the_clustered_interval_covers_where_wilsons_does_not():
     for _ in range(600):
         right = (chance.random(480) < chance.beta(3.5, 1.5, 12)[clusters]).tolist()
         for name, (low, high) in (
-            ("clustered", clustered(right, clusters)),
+            ("clustered", mean_by_item(right, clusters, binary=True)[3:5]),
             ("plain", wilson(sum(right), 480)),
         ):
             covered[name] += low <= 0.7 <= high
     assert 0.92 < covered["clustered"] / 600 < 0.98 and covered["plain"] / 600 < 0.7
-    assert clustered([True, False], ["a", "a"]) is None
+    assert mean_by_item([True, False], ["a", "a"], binary=True).ci_low is None
 
 
 def test_regression_against_the_odds_ratio_and_a_sandwich_by_hand(results):
@@ -216,7 +217,7 @@ def test_figures(results, tmp_path, suffix, start):
         results(outcomes(marks, g="a", model=r"$\bad$") + outcomes("?", 9, g="b", model=r"$\bad$"))
         for marks in ("110", "00")
     ]
-    save_figure(side_by_side(runs, ["g"]), tmp_path / f"f{suffix}")
+    save_chart(usual_chart(side_by_side(runs, ["g"])), tmp_path / f"f{suffix}")
     assert (tmp_path / f"f{suffix}").read_bytes().startswith(start)
 
 

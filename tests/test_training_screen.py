@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driving import console, journey
-from probedeck.console.app.screens.training.step_chart import Drawing, value_axis
+from probedeck.console.plots import y_axis
+from probedeck.engine.analysis.render.chart import Axis, Chart, Mark
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.papers.finetunes import plan_source
@@ -94,7 +95,8 @@ async def test_a_probe_is_opened_by_keys_typed_ahead_and_escape_comes_back(store
 
 @given(st.lists(st.floats(1e-9, 1e6), min_size=1), st.booleans(), st.integers(4, 6))
 def test_an_axis_holds_every_value_in_a_few_ticks(values, log, most):
-    axis = value_axis(Drawing("", {"": list(enumerate(values))}, from_zero=True, log=log), most)
+    y = Axis("", "log" if log else "linear", holds=(0,))
+    axis = y_axis(Chart("curve", {"": [Mark(*each) for each in enumerate(values)]}, y), most)
     low, high = (10.0**end if log else end for end in (min(axis), max(axis)))
     assert 2 <= len(axis) <= most + 1 and len(set(axis.values())) == len(axis)
     assert low <= min(values) * (1 + 1e-6) and max(values) <= high * (1 + 1e-6)

@@ -15,7 +15,7 @@ from rich.console import Console
 from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.charts import chart_of
+from probedeck.engine.analysis.charts import curve, usual_chart
 from probedeck.engine.analysis.render.chart import short_number
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table, column
@@ -85,7 +85,7 @@ def test_models_by_conditions_with_corrected_tests(runs_of):
 
 def test_many_groups_make_a_heat_map(runs_of):
     groups = {f"phenomenon_{n:02}": "1" * (n % 4) + "0" for n in range(67)}
-    chart = chart_of(side_by_side(runs_of({"a": groups, "模型": groups}), ["g"]))
+    chart = usual_chart(side_by_side(runs_of({"a": groups, "模型": groups}), ["g"]))
     assert chart.kind == "heat" and "phenomenon_66" in render(chart, "svg").decode()
     assert re.search(r"phenomenon_03 +▓▓ +75% +▓▓ +75%", drawn(chart))
 
@@ -100,16 +100,16 @@ def test_curves_go_over_checkpoints_sizes_or_given_numbers(runs_of):
     marks = {"m-1b@step1000": "11", "m-1b@step0": "00", "m-1b@step8": "10"}
     runs = runs_of({model: {"a": own} for model, own in marks.items()})
     table = side_by_side(runs, ["g"])
-    chart = chart_of(table, over="checkpoint")
+    chart = curve(table, "checkpoint")
     assert [mark[:2] for mark in chart.series["a"]] == [(0, 0), (8, 0.5), (1000, 1)]
     assert "checkpoint (log scale)" in drawn(chart) and b">1k<" in render(chart, "svg")
-    assert [mark.value for mark in chart_of(table, over="1,2,3").series["a"]] == [1, 0, 0.5]
+    assert [mark.value for mark in curve(table, "1,2,3").series["a"]] == [1, 0, 0.5]
     with pytest.raises(InputError, match="no number for parameters"):
-        chart_of(table, over="parameters")
+        curve(table, "parameters")
     runs = runs_of({name: {"a": "1"} for name in ("x/t5-base", "x/t5-small", "pythia-1.4b")})
     for results, size in zip(runs, (250e6, 60e6, 1.4e9), strict=True):
         results.state = replace(results.state, model={"parameters": size})
-    lines = chart_of(side_by_side(runs, []), over="parameters").series
+    lines = curve(side_by_side(runs, []), "parameters").series
     assert {name: [m.x for m in own] for name, own in lines.items()} == {
         "t5": [60e6, 250e6],
         "pythia": [1.4e9],
@@ -189,10 +189,9 @@ def test_the_methods_and_commands_are_what_ran(cli, server, john_study, tmp_path
 def test_no_figure_hides_what_went_unanswered(runs_of):
     runs = runs_of({"a": {"g": "1" * 299 + "?"}, "b": {"g": "?"}, "c": {"g": "1?"}})
     table = side_by_side(runs, [])
-    for how, coverages in [({}, ["99", "0", "50"]), ({"over": "2019,2020,2021"}, ["99", "50"])]:
-        assert (
-            re.findall(r">\((\d+)\)<", render(chart_of(table, **how), "svg").decode()) == coverages
-        )
+    years = curve(table, "2019,2020,2021")
+    for chart, coverages in [(usual_chart(table), ["99", "0", "50"]), (years, ["99", "50"])]:
+        assert re.findall(r">\((\d+)\)<", render(chart, "svg").decode()) == coverages
     assert list(map(short_number, (2019, 2000, 143_000, 81_912_576))) == [
         "2019",
         "2k",
@@ -200,9 +199,9 @@ def test_no_figure_hides_what_went_unanswered(runs_of):
         "81.9M",
     ]
     with pytest.raises(InputError, match="two points at one place"):
-        chart_of(table, over="1,2,1")
+        curve(table, "1,2,1")
     table.rows[0]["chance"] = None
-    assert chart_of(table).chance == []
+    assert usual_chart(table).chance == []
 
 
 def test_an_import_is_repeated_with_its_files_and_flags(cli, tmp_path, monkeypatch):

@@ -14,12 +14,12 @@ from probedeck.console.cli.output import (
 )
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.charts import scatter_chart
+from probedeck.engine.analysis.charts import KINDS, chart_across, scatter_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.regression.rows import open_source
 from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress, regress_formula
-from probedeck.engine.analysis.render.chart import Chart, chart_across
+from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.strategies import bias, heuristics
@@ -180,7 +180,7 @@ def table_command(parser: ArgumentParser) -> Action:
 def figure_command(parser: ArgumentParser) -> Action:
     """It shows intervals, coverage and chance."""
     _add_across(parser)
-    parser.add_argument("--kind", choices=("bars", "heat"), help="default: heat for many groups")
+    parser.add_argument("--kind", choices=KINDS, help="default: heat for many groups")
     parser.add_argument(
         "--over",
         metavar="X",

@@ -1,12 +1,19 @@
 """Several runs side by side: models by conditions, with intervals and paired tests."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.groups import key_of
-from probedeck.engine.analysis.render.table import Column, Table, column, factor_columns, p_value
+from probedeck.engine.analysis.groups import group_label, key_of
+from probedeck.engine.analysis.render.table import (
+    Column,
+    Figures,
+    Table,
+    column,
+    factor_columns,
+    p_value,
+)
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, chance_level, report, sign
 from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.analysis.summary import (
@@ -26,7 +33,6 @@ from probedeck.engine.runs.signature import choices
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
-from probedeck.store.files import Doc
 
 SIGNIFICANT = 0.05
 _DESIGN = ("study", "template", "mode")
@@ -60,14 +66,16 @@ def side_by_side(
             named = chosen.name  # Then an item's records count as one in the interval.
         own = _grouping(runs, results, chosen.name) if by is None else by
         chance = chance_level(results.where(where or {})) if is_accuracy else None
-        groups: list[Doc] = [
+        groups: list[Figures] = [
             about | g | {"chance": chance} for g in report(results, own, where, measure=named).rows
         ]
         if reference and reference.folder.id != results.folder.id:
             notes += _test(groups, (results, reference), own, where or {}, named)
         rows += groups
-    shown = ["model", *(["study"] * (len({about["study"] for about in abouts}) > 1)), "template"]
-    shown += ["mode", *(["setting"] * any("setting" in about for about in abouts))]
+    studies = len({about["study"] for about in abouts})
+    shown = ["model", "study", "template", "mode"] if studies > 1 else ["model", "template", "mode"]
+    if any("setting" in about for about in abouts):
+        shown.append("setting")
     factors = factor_columns(list({name: None for row in rows for name in row["factors"]}))
     figures = ACCURACY_COLUMNS if is_accuracy else mean_columns(chosen)
     notes += _caveats(runs, chosen, rows)
@@ -78,21 +86,21 @@ def side_by_side(
         table.columns += [column("against"), column("difference", shown_as(chosen, True), "diff.")]
         table.columns += [column("p", p_value), column("p_holm", p_value, "Holm")]
         size = sum(row["p"] is not None for row in tested)
+        holm = f" Holm's correction is over the table's {size:,} test{'' if size == 1 else 's'}."
         table.notes.append(
             "Tests pair the items that both runs answered: exact McNemar where each is simply "
-            "right or wrong, else a t test by item."
-            + f" Holm's correction is over the table's {size:,} test{'s' * (size != 1)}."
-            * bool(size)
+            f"right or wrong, else a t test by item.{holm if size else ''}"
         )
-    elif tests and len({about["study"] for about in abouts}) == len(runs) > 1:
+    elif tests and studies == len(runs) > 1:
         notes.append("The runs are of different studies, so none was tested. Give --against RUN.")
     if is_accuracy:  # Of another measure, more need not be better.
         _mark_best_templates(table, runs)
-    outside = [tests] if isinstance(tests, Results) and tests.folder.id not in _ids(runs) else []
+    ids = [results.folder.id for results in runs]
+    outside = [tests] if isinstance(tests, Results) and tests.folder.id not in ids else []
     return sign(table, *runs, *outside)
 
 
-def _caveats(runs: Sequence[Results], measure: Measure, rows: list[Doc]) -> Iterator[str]:
+def _caveats(runs: Sequence[Results], measure: Measure, rows: list[Figures]) -> Iterator[str]:
     """What a cell of the wide layout, or a bar, does not show."""
     if measure.name == "accuracy":
         if is_clustered(rows):
@@ -104,22 +112,18 @@ def _caveats(runs: Sequence[Results], measure: Measure, rows: list[Doc]) -> Iter
             yield f"Run {results.folder.id} defines the measure otherwise, as {described(own)}."
 
 
-def _ids(runs: Sequence[Results]) -> list[str]:
-    return [results.folder.id for results in runs]
-
-
 def _grouping(runs: Sequence[Results], results: Results, measure: str) -> list[str]:
     first = usual_grouping(runs[0], measure)[:1]
     fits = results.spec.study == runs[0].spec.study or set(first) <= set(results.levels())
     return first if fits else usual_grouping(results, measure)[:1]
 
 
-def _abouts(runs: Sequence[Results]) -> tuple[list[Doc], list[str]]:
+def _abouts(runs: Sequence[Results]) -> tuple[list[Figures], list[str]]:
     """What tells each run from the others, and a note on how else they differ."""
     labels, abouts = distinct_labels([results.model for results in runs]), []
     for results in runs:
         spec, model = results.spec, results.model
-        about: Doc = {"run": results.folder.id, "model": results.folder.name or labels[model]}
+        about: Figures = {"run": results.folder.id, "model": results.folder.name or labels[model]}
         about |= {"study": spec.study, "template": spec.template, "mode": spec.settings.mode}
         if parameters := results.state.model.get("parameters"):
             about["parameters"] = parameters
@@ -132,7 +136,7 @@ def _abouts(runs: Sequence[Results]) -> tuple[list[Doc], list[str]]:
     def differing(same: Sequence[str]) -> list[list[str]]:
         """For each run, the choices that differ among those that share these with it."""
         keys = [tuple(about[name] for name in same) for about in abouts]
-        peers: dict[object, list[Doc]] = {}
+        peers: dict[object, list[Mapping[str, object]]] = {}
         for key, own in compress(zip(keys, made, strict=True), began):
             peers.setdefault(key, []).append(own)
         found = {key: _differing(own) for key, own in peers.items()}
@@ -146,10 +150,10 @@ def _abouts(runs: Sequence[Results]) -> tuple[list[Doc], list[str]]:
     others = {name: None for names in differing(("study", "mode")) for name in names}
     spoken = ("the number of items" if name == "n" else name for name in others)
     note = f"The runs also differ in {', '.join(spoken)}. Their signatures say how."
-    return abouts, [note] * bool(others)
+    return abouts, [note] if others else []
 
 
-def _differing(made: Sequence[Doc]) -> list[str]:
+def _differing(made: Sequence[Mapping[str, object]]) -> list[str]:
     names = {name: None for each in made for name in each if name not in _HARMLESS}
     return [name for name in names if len({spell(each.get(name)) for each in made}) > 1]
 
@@ -168,7 +172,7 @@ def _likest_earlier(runs: Sequence[Results]) -> Iterator[Results | None]:
 
 
 def _test(
-    groups: list[Doc],
+    groups: list[Figures],
     pair: tuple[Results, Results],
     by: Sequence[str],
     where: Where,
@@ -187,13 +191,14 @@ def _test(
             group |= {name: row[name] for name in ("pairs", "difference", "p")}
             group |= {"difference_low": row["ci_low"], "difference_high": row["ci_high"]}
     if pair[0].state.completed and not any(row["pairs"] for row in compared.rows):
-        return [f"Runs {' and '.join(_ids(pair))} answered no item in common, so have no test."]
+        ids = " and ".join(results.folder.id for results in pair)
+        return [f"Runs {ids} answered no item in common, so have no test."]
     return []
 
 
 def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
     models = {results.folder.id: results.model for results in runs}
-    rivals: dict[object, list[Doc]] = {}
+    rivals: dict[object, list[Figures]] = {}
     for row in table.rows:
         group = key_of(row["factors"], list(row["factors"]))
         rivals.setdefault((row["study"], models[row["run"]], row["mode"], group), []).append(row)
@@ -208,15 +213,9 @@ def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
         )
 
 
-def value_of(row: Doc) -> float | None:
+def value_of(row: Figures) -> float | None:
     value: float | None = row["accuracy" if "accuracy" in row else "mean"]
     return value
-
-
-def group_label(row: Doc) -> str:
-    """A bare number or truth value means little without its factor's name."""
-    levels = row["factors"].items()
-    return " ".join(v if isinstance(v, str) else f"{k}={spell(v)}" for k, v in levels) or "all"
 
 
 def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
@@ -246,7 +245,7 @@ def wide(table: Table) -> Table:
     """Runs by groups, with the longer of the two down the page."""
     labels, cells = run_labels(table), {}
     for row in table.rows:
-        cells[labels[row["run"]], group_label(row)] = _cell(row)
+        cells[labels[row["run"]], group_label(row["factors"])] = _cell(row)
     runs, groups = list(labels.values()), list(dict.fromkeys(group for _, group in cells))
     factors = " × ".join({name: None for row in table.rows for name in row["factors"]})
     if len(groups) > max(4, len(runs)):
@@ -258,12 +257,13 @@ def wide(table: Table) -> Table:
     columns = [Column(corner, (corner,)), *(Column(top, (f"{top} ",)) for top in over)]
     is_share = all("accuracy" in row for row in table.rows)
     key = f"Cells are {'percentages' if is_share else 'means'} with 95% intervals"
-    key += ", then coverage where it is under 100%" * any("%" in cell for cell in cells.values())
+    if any("%" in cell for cell in cells.values()):
+        key += ", then coverage where it is under 100%"
     notes = [f"{key}.", *_references(table, labels), *table.notes]
     return Table(table.title, columns, rows, notes, table.signatures)
 
 
-def _cell(row: Doc) -> str:
+def _cell(row: Figures) -> str:
     if (value := value_of(row)) is None:
         return "–"
     is_share = "accuracy" in row
@@ -288,4 +288,4 @@ def _references(table: Table, labels: dict[str, str]) -> list[str]:
     whom = "; ".join(f"{reference} for {', '.join(runs)}" for reference, runs in tested.items())
     whom = next(iter(tested)) if len(tested) == 1 else f"its reference: {whom}"
     note = f"↑ and ↓ mark a run that is above or below {whom} (corrected p < {SIGNIFICANT})."
-    return [note] * bool(tested)
+    return [note] if tested else []

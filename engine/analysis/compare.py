@@ -2,39 +2,40 @@
 
 from collections.abc import Sequence
 
-from probedeck.engine.analysis.groups import Headings, Key, key_of, natural_order
+from probedeck.engine.analysis.groups import Headings, grouped
 from probedeck.engine.analysis.pairing import (
     RECORD_FIELDS,
     Pair,
     answered_pairs,
     change_columns,
-    difference_columns,
+    columns_of_pair,
     differences,
     from_other_data,
+    id_field,
     pair_up,
     paired,
     paired_counts,
 )
 from probedeck.engine.analysis.render.table import (
+    Column,
+    Figures,
     Table,
     column,
     count,
     factor_columns,
     p_value,
     percent,
-    points,
 )
 from probedeck.engine.analysis.report import sign, title_of
 from probedeck.engine.analysis.stats import add_holm, mcnemar_p, tested
-from probedeck.engine.analysis.summary import described, unit_of
+from probedeck.engine.analysis.summary import described, shown_as, unit_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Where, check_factors
-from probedeck.store.files import Doc
 
 
-def with_mcnemar(counts: Doc) -> Doc:
+def with_mcnemar(counts: Figures) -> Figures:
     """Paired counts with the exact test's p."""
     p = mcnemar_p(counts["only_first"], counts["only_second"]) if counts["pairs"] else None
     return counts | {"p": p}
@@ -72,21 +73,32 @@ def _by_measure(
     pairs, note = paired(runs, measures, wheres, on, by)
     measure = measures[0]
     add_holm(rows := differences(pairs, measure, by))
-    test = "exact McNemar, or else " * (measure.scale == "binary") + "a paired t test by item"
-    notes = [f"{described(measure)}. {note} p is {test}."]
+    exact = "exact McNemar, or else " if measure.scale == "binary" else ""
+    notes = [f"{described(measure)}. {note} p is {exact}a paired t test by item."]
     if measures[1].about != measure.about:
         notes.append(f"The second run defines it otherwise, as {described(measures[1])}.")
-    return Table("", [*factor_columns(by), *difference_columns(measure)], rows, notes)
+    counts = (column(name, count) for name in ("pairs", "missing", "unpaired"))
+    return Table("", [*_columns(by, measure, "mean"), *counts], rows, notes)
 
 
-def _by_item(pairs: Sequence[Pair], measure: Measure) -> Doc:
+def _columns(by: Sequence[str], measure: Measure, figure: str) -> list[Column]:
+    return [
+        *factor_columns(by),
+        *(column(f"{run}_{figure}", shown_as(measure), run) for run in ("first", "second")),
+        *change_columns(shown_as(measure, difference=True)),
+        column("p", p_value),
+        column("p_holm", p_value, "Holm"),
+    ]
+
+
+def _by_item(pairs: Sequence[Pair], measure: Measure) -> Figures:
     """What replaces McNemar's test where pairs share an item, and so are not independent."""
     both = answered_pairs(pairs)
     items = [measure.item_of(a) for a, _ in both]
     if len(set(items)) == len(items):
         return {}
     found = tested([(a.verdict == "correct", b.verdict == "correct") for a, b in both], items, True)
-    return {name: found[name] for name in ("clusters", "ci_low", "ci_high", "p")}
+    return {name: getattr(found, name) for name in ("clusters", "ci_low", "ci_high", "p")}
 
 
 def _by_gold(
@@ -102,8 +114,7 @@ def _by_gold(
     check_factors(by, levels[0] | levels[1])
     for known in levels:
         check_factors(on, [*known, *RECORD_FIELDS])
-    chosen, lacks_ids = bool(on), "prompt" in (first.spec.ids, second.spec.ids)
-    on = on or ["prompt" if lacks_ids else "id"]
+    chosen, on = bool(on), on or [id_field(first, second)]
     factors = levels[0].keys() & levels[1].keys() if chosen else set()
     pairs: list[Pair] = []
     strangers = 0
@@ -111,25 +122,15 @@ def _by_gold(
         apart = not chosen and a and b and from_other_data(first, second, a, b)
         pairs += [(a, None), (None, b)] if apart else [(a, b)]
         strangers += bool(apart)
-    groups: dict[Key, list[Pair]] = {} if by else {(): []}
-    for a, b in pairs:
-        both = (b.columns if b else {}) | (a.columns if a else {})
-        groups.setdefault(key_of(both, by), []).append((a, b))
-    keys = sorted(groups, key=natural_order)
     rows = [
         {"factors": dict(zip(by, key, strict=True))}
-        | with_mcnemar(paired_counts(groups[key]))
-        | _by_item(groups[key], measure)
-        for key in keys
+        | with_mcnemar(paired_counts(own))
+        | _by_item(own, measure)
+        for key, own in grouped(pairs, by, columns_of_pair).items()
     ]
     add_holm(rows)
     columns = [
-        *factor_columns(by),
-        column("first_accuracy", percent, "first"),
-        column("second_accuracy", percent, "second"),
-        *change_columns(points),
-        column("p", p_value),
-        column("p_holm", p_value, "Holm"),
+        *_columns(by, measure, "accuracy"),
         column("agreement", percent, "agree"),
         *(column(name, count) for name in ("pairs", "unanswered", "unpaired")),
     ]

@@ -9,14 +9,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from probedeck.engine.analysis.groups import Headings
+from probedeck.engine.analysis.groups import Headings, grouped
 from probedeck.engine.analysis.pairing import RECORD_FIELDS, paired, pairing_key
-from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
+from probedeck.engine.analysis.render.table import Figures, Table, column, count, factor_columns
 from probedeck.engine.analysis.report import sign, title_of
 from probedeck.engine.analysis.summary import (
-    averaged,
     described,
-    in_groups,
+    merged,
     number,
     observed,
 )
@@ -29,7 +28,6 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.cells import Column, column_name, meaning, stored_column, unit_of
-from probedeck.store.files import Doc
 from probedeck.store.store import Store
 
 SPLITS = 200
@@ -129,17 +127,11 @@ def _numbers(meant: Column, cell: object, place: str) -> list[float]:
 def _units(
     seen: list[Observation], on: Sequence[str], by: Sequence[str]
 ) -> dict[str, list[Observation]]:
-    key, units = (
-        pairing_key(on or ["id"], seen[0].factors if on else ()),
-        dict[str, list[Observation]](),
-    )
+    key = pairing_key(on or ["id"], seen[0].factors if on else ())
+    units: dict[str, list[Observation]] = {}
     for each in seen:
         units.setdefault(f"{key(each)}\n{spelled(each.factors, by)}", []).append(each)
     return units
-
-
-def _merged(own: list[Observation]) -> Observation:
-    return averaged(own, lambda _: "")[""]
 
 
 def _with_column(
@@ -161,9 +153,9 @@ def _with_column(
         uses.update((row, spelled(own[0].factors, by)) for row in held)
         # Two people may give one rating, but the same list of ratings twice is a copy.
         kept = {cell if len(numbers[cell]) > 1 else (row,): cell for row, cell in held.items()}
-        points.append(Point(_merged(own), [v for cell in kept.values() for v in numbers[cell]]))
+        points.append(Point(merged(own), [v for cell in kept.values() for v in numbers[cell]]))
     note = f"One point for each {' and '.join(on) or _what(seen)}."
-    return points, note + _COPIES * (name not in crossed and max(uses.values()) > 1)
+    return points, note + _COPIES if name not in crossed and max(uses.values()) > 1 else note
 
 
 def _what(seen: list[Observation]) -> str:
@@ -200,7 +192,7 @@ def _with_file(
     for key, row in zip(filed, table.rows, strict=True):
         values = _numbers(table.column(name), row.values.get(name), f"{table.place(row)},")
         theirs.setdefault(key, []).extend(values)
-    points = [Point(_merged(own), theirs.get(k, [])) for own, k in zip(units, used, strict=True)]
+    points = [Point(merged(own), theirs.get(k, [])) for own, k in zip(units, used, strict=True)]
     if not theirs.keys() & used:
         raise InputError(
             f"No row of {table.name} has the same {' and '.join(on)} as one of the run's. Name "
@@ -234,12 +226,10 @@ def _known(points: Sequence[Point]) -> list[tuple[float, float, Observation]]:
 
 
 def _table(points: list[Point], measure: Measure, by: Sequence[str]) -> Table:
-    numbered = [point.own._replace(repeat=place) for place, point in enumerate(points)]
-    rows = []
-    for key, own in in_groups(numbered, by).items():
-        group = [points[each.repeat] for each in own]
+    rows: list[Figures] = []
+    for key, group in grouped(points, by, lambda point: point.own.factors).items():
         known = _known(group)
-        row: Doc = {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
+        row: Figures = {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
         row |= coefficients([x for x, _, _ in known], [y for _, y, _ in known])
         row |= {"missing": len(group) - len(known)}
         rows.append(row | ceiling([others for o, others in group if o.value is not None]))
@@ -261,10 +251,11 @@ def _table(points: list[Point], measure: Measure, by: Sequence[str]) -> Table:
     return Table("", [*factor_columns(by), *columns, *counts], rows, notes)
 
 
-def coefficients(first: Sequence[float], second: Sequence[float]) -> Doc:
+def coefficients(first: Sequence[float], second: Sequence[float]) -> dict[str, float | None]:
     from scipy import stats
 
-    found: Doc = {"n": len(first)} | dict.fromkeys(("r", "rho", "ci_low", "ci_high", "p"))
+    found: dict[str, float | None] = {"n": len(first)}
+    found |= dict.fromkeys(("r", "rho", "ci_low", "ci_high", "p"))
     if len(first) < 3 or len(set(first)) < 2 or len(set(second)) < 2:
         return found
     pearson = stats.pearsonr(first, second)
@@ -273,7 +264,7 @@ def coefficients(first: Sequence[float], second: Sequence[float]) -> Doc:
     return found | dict(zip(list(found)[1:], map(float, values), strict=True))
 
 
-def ceiling(ratings: Sequence[Sequence[float]]) -> Doc:
+def ceiling(ratings: Sequence[Sequence[float]]) -> dict[str, float | None]:
     """From the items that several people rated, if most are such."""
     import numpy
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import orjson
 
+from probedeck.engine.analysis.render.table import Figures
 from probedeck.engine.core.model import distinct_labels
 from probedeck.engine.measures.catalogue import values_by_record
 from probedeck.engine.measures.observations import beside, region_parts, word_parts
@@ -22,16 +23,15 @@ from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.selection import Where
 from probedeck.prompts.study.measures import RecordScope
-from probedeck.store.files import Doc
 
-Rows = Iterator[Doc]
+Rows = Iterator[Figures]
 
 
 def _item(row: Row) -> Rows:
     doc, verdict = row.doc, row.verdict
     if doc.get("kind") == "passage":
         scope = RecordScope(doc)
-        ours: Doc = {"prompt": doc["prompt"]}
+        ours: Figures = {"prompt": doc["prompt"]}
         ours |= {name: scope.read(name, [], {}) for name in ("bits", "tokens")}
     else:
         ours = {name: doc.get(name) for name in ("prompt", "gold", "output")}
@@ -80,7 +80,9 @@ LEVELS: dict[str, tuple[Callable[[Row], Rows], str, str]] = {
 """How to make a level's rows, the field of a record that it needs, and who has that."""
 
 
-def parts(results: Results, level: str, where: Where | None = None) -> Iterator[tuple[Row, Doc]]:
+def parts(
+    results: Results, level: str, where: Where | None = None
+) -> Iterator[tuple[Row, Figures]]:
     """In the order of the run's items. An error has a row only at the level of items."""
     if level not in LEVELS:
         raise InputError(f"Unknown level {level!r}. {suggest(level, LEVELS)}")
@@ -93,7 +95,7 @@ def parts(results: Results, level: str, where: Where | None = None) -> Iterator[
     return ((row, each) for row in rows if row.doc.get(needs) for each in make(row))
 
 
-def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> list[Doc]:
+def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> list[Figures]:
     """Every row has every column, so that the rows make one table."""
     found, labels = [], distinct_labels([results.model for results in runs])
     for results in runs:
@@ -112,7 +114,7 @@ def format_of(path: Path | None) -> str:
     return "csv" if path and path.suffix.lower() == ".csv" else "jsonl"
 
 
-def lines(rows: Iterable[Doc], form: str) -> Iterator[str]:
+def lines(rows: Iterable[Figures], form: str) -> Iterator[str]:
     """Of a tidy table."""
     return _lines(rows, form, tidy_cell)
 
@@ -129,7 +131,7 @@ def record_lines(chosen: Sequence[tuple[Results, Iterable[Row]]], form: str) -> 
     return _lines(docs, form, record_cell)
 
 
-def _lines(rows: Iterable[Doc], form: str, cell: Callable[[object], str]) -> Iterator[str]:
+def _lines(rows: Iterable[Figures], form: str, cell: Callable[[object], str]) -> Iterator[str]:
     if form == "jsonl":
         return (orjson.dumps(row).decode() + "\n" for row in rows)
     table = list(rows)
@@ -137,13 +139,13 @@ def _lines(rows: Iterable[Doc], form: str, cell: Callable[[object], str]) -> Ite
     return csv_lines([names, *([row.get(name) for name in names] for row in table)], cell)
 
 
-def _with_measures(results: Results, rows: Iterable[Row]) -> Iterator[Doc]:
+def _with_measures(results: Results, rows: Iterable[Row]) -> Iterator[Figures]:
     values = values_by_record(results)
     for row in rows:
         yield exported(results, row) | ({"measures": values[row.slot]} if values else {})
 
 
-def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -> list[Doc]:
+def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -> list[Figures]:
     """With a column for each factor, which is what R and pandas want."""
     docs = list(_with_measures(results, rows))
     taken = OWN_COLUMNS if for_import else {name for doc in docs for name in doc}

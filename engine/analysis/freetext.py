@@ -11,11 +11,11 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis.groups import ratio
+from probedeck.engine.analysis.render.table import Figures
 from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
 from probedeck.engine.runs.results import Row, same_text
 from probedeck.prompts.corpora import own_mistakes
 from probedeck.prompts.golds import golds_of
-from probedeck.store.files import Doc
 
 ERROR_KINDS = ("copied", "first-word-copied", "repetition")
 
@@ -56,7 +56,7 @@ def _source(row: Row) -> str:
     return str(row.doc.get("details", {}).get("source", row.doc["prompt"]))
 
 
-def _scores(outputs: list[str], golds: list[list[str]], match: str) -> Doc:
+def _scores(outputs: list[str], golds: list[list[str]], match: str) -> dict[str, float]:
     """Each output is held against its closest gold; BLEU-4 and chrF pool them in their own way."""
     from sacrebleu import BLEU, CHRF
 
@@ -78,7 +78,7 @@ def _scores(outputs: list[str], golds: list[list[str]], match: str) -> Doc:
     }
 
 
-def metrics(rows: Sequence[Row]) -> Doc | None:
+def metrics(rows: Sequence[Row]) -> Figures | None:
     """Means over every item that has an output. A blank one scores as the empty text."""
     rows = [row for row in rows if row.verdict != "error"]
     if not rows:
@@ -121,7 +121,7 @@ def error_kinds(row: Row) -> list[str]:
     return [kind for kind, present in found.items() if present]
 
 
-def error_analysis(rows: Sequence[Row]) -> Doc:
+def error_analysis(rows: Sequence[Row]) -> dict[str, float | None]:
     kinds = Counter(kind for row in rows for kind in error_kinds(row))
     shares = {k.replace("-", "_"): ratio(kinds[k], len(rows)) for k in possible_kinds(rows)}
     shares["first_word_copied"] = ratio(

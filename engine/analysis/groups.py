@@ -1,18 +1,20 @@
 """Grouping records by their factors, and counting verdicts as every table does."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
+from operator import attrgetter
+from typing import TypeVar
 
-from probedeck.engine.analysis.render.table import Table, factor_columns
+from probedeck.engine.analysis.render.table import Figures, Table, factor_columns
 from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.selection import Where
 from probedeck.prompts.values.cells import stored_heading
-from probedeck.store.files import Doc
 
 Key = tuple[Value | None, ...]
+T = TypeVar("T")
 
 
 class _SpelledKey(Key):
@@ -39,11 +41,20 @@ def natural_order(key: Key) -> list[tuple[int, float, str]]:
     return [(0, float(t), "") if re.fullmatch(r"-?\d+(\.\d+)?", t) else (1, 0.0, t) for t in texts]
 
 
-def grouped(rows: Iterable[Row], by: Sequence[str]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key_of(row.columns, by), []).append(row)
+def grouped(
+    things: Iterable[T], by: Sequence[str], columns: Callable[[T], Factors] = attrgetter("columns")
+) -> dict[Key, list[T]]:
+    """Records or observations by their levels, in order. With no `by` there is always a group."""
+    groups: dict[Key, list[T]] = {} if by else {(): []}
+    for each in things:
+        groups.setdefault(key_of(columns(each), by), []).append(each)
     return {key: groups[key] for key in sorted(groups, key=natural_order)}
+
+
+def group_label(levels: Mapping[str, object]) -> str:
+    """A bare number or truth value means little without its factor's name."""
+    words = (v if isinstance(v, str) else f"{name}={spell(v)}" for name, v in levels.items())
+    return " ".join(words) or "all"
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -96,7 +107,7 @@ class Tally:
         """Errors and pending items are in no denominator."""
         return self.answered + self.unanswered
 
-    def to_doc(self) -> Doc:
+    def to_doc(self) -> Figures:
         judged = self.correct + self.wrong
         low, high = wilson(self.correct, judged) if judged else (None, None)
         bounded = 0 if self.measured else self.items

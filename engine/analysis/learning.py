@@ -4,10 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from probedeck.engine.analysis.render.table import Column, Table, column, count, decimal, percent
+from probedeck.engine.analysis.groups import grouped
+from probedeck.engine.analysis.render.table import (
+    Column,
+    Figures,
+    Table,
+    column,
+    count,
+    decimal,
+    percent,
+)
 from probedeck.engine.analysis.summary import (
     described,
-    in_groups,
     means,
     shown_as,
     usual_grouping,
@@ -20,9 +28,8 @@ from probedeck.engine.runs.finetune import TRAINED, Point, points
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
-from probedeck.prompts.item import spell
+from probedeck.prompts.item import Factors, spell
 from probedeck.prompts.selection import Where
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -35,34 +42,30 @@ def finished_points(store: Store, run: RunFolder) -> dict[str, list[Point]]:
     found = [point for point in points(store, run) if point.run.state().status == "done"]
     studies = {point.probe: spec_of(point.run).study for point in found}
     uses = Counter(studies.values())
-    return {
-        study + f" {probe + 1}" * (uses[study] > 1): [p for p in found if p.probe == probe]
-        for probe, study in studies.items()
-    }
+    names = {n: f"{study} {n + 1}" if uses[study] > 1 else study for n, study in studies.items()}
+    return {name: [point for point in found if point.probe == n] for n, name in names.items()}
 
 
 def usual_groups(results: Results, measure: str | None) -> list[str]:
     """The study's grouping, cut to what a chart can hold. What was trained on and what was not
     are never averaged together unasked."""
-    by, seen = (
-        usual_grouping(results, measure),
-        Measures(results).find(measure).observe(results.rows),
-    )
-    kept = [TRAINED] * (TRAINED in results.levels())
-    while len(by) > 1 and len(in_groups(seen, by + kept)) > MOST_CURVES:
+    by = usual_grouping(results, measure)
+    seen = Measures(results).find(measure).observe(results.rows)
+    kept = [TRAINED] if TRAINED in results.levels() else []
+    while len(by) > 1 and len(grouped(seen, by + kept)) > MOST_CURVES:
         by.pop()
     return by + kept
 
 
 def groups_of(
     results: Results, measure: Measure, by: Sequence[str], where: Where | None = None
-) -> dict[str, Doc]:
+) -> dict[str, Figures]:
     """Each group's mean and interval, by a short label."""
     rows = means(results, measure, by, where).rows
     return {_label(row["factors"]) or "all": row for row in rows}
 
 
-def _label(factors: Doc) -> str:
+def _label(factors: Factors) -> str:
     words = (
         (name if level else f"not {name}") if isinstance(level, bool) else spell(level)
         for name, level in factors.items()
@@ -86,7 +89,7 @@ def history_table(
     scores = {entry["step"]: entry["validation"] for entry in log if "validation" in entry}
     steps = {*scores, *(point.step for own in probes.values() for point in own)}
     steps |= {entry["step"] for entry in log[-1:]}
-    rows: dict[int, Doc] = {}
+    rows: dict[int, Figures] = {}
     for before, step in zip([-1, *sorted(steps)], sorted(steps), strict=False):
         losses = [e["loss"] for e in log if "loss" in e and before < e["step"] <= step]
         loss = fmean(losses) if losses else None

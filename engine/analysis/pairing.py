@@ -2,29 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from typing import Literal
 
-from probedeck.engine.analysis.groups import ratio
+from probedeck.engine.analysis.groups import grouped, ratio
 from probedeck.engine.analysis.render.table import (
     Column,
+    Figures,
     column,
-    count,
-    p_value,
+    interval_columns,
 )
 from probedeck.engine.analysis.stats import paired_difference, tested
 from probedeck.engine.analysis.summary import (
     averaged,
-    in_groups,
     observed,
-    shown_as,
 )
 from probedeck.engine.measures.observations import ACCURACY, Measure, Observation, spelled
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
-from probedeck.prompts.item import spell
+from probedeck.prompts.item import Factors, spell
 from probedeck.prompts.selection import Where, check_factors
-from probedeck.store.files import Doc
 
+Pair = tuple[Row | None, Row | None]
 Paired = tuple[Observation | None, Observation | None]
+Line = list[Row | None]
+"""One item's record in each run."""
 RECORD_FIELDS = ("id", "prompt", "repeat")
 
 
@@ -48,26 +49,31 @@ def pair_observations(
     return [(ones.get(name), others.get(name)) for name in ones | others]
 
 
-def differences(pairs: Sequence[Paired], measure: Measure, by: Sequence[str] = ()) -> list[Doc]:
+def columns_of_pair(pair: Pair | Paired) -> Factors:
+    """Where the two differ, the first's."""
+    first, second = (each.columns if each else {} for each in pair)
+    return second | first
+
+
+def id_field(*runs: Results) -> Literal["id", "prompt"]:
+    """What tells these runs' items apart. A file that was imported may have had no ids."""
+    return "prompt" if any(run.spec.ids == "prompt" for run in runs) else "id"
+
+
+def differences(pairs: Sequence[Paired], measure: Measure, by: Sequence[str] = ()) -> list[Figures]:
     """First − second, for each group."""
-    merged = []
-    for index, (a, b) in enumerate(pairs):
-        lead = a or b
-        assert lead
-        factors = (b.factors if b else {}) | lead.factors
-        merged.append(lead._replace(factors=factors, repeat=index))
     return [
         {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
-        | _difference([pairs[each.repeat] for each in own], measure)
-        for key, own in in_groups(merged, by).items()
+        | _difference(own, measure)
+        for key, own in grouped(pairs, by, columns_of_pair).items()
     ]
 
 
-def _difference(pairs: Sequence[Paired], measure: Measure) -> Doc:
+def _difference(pairs: Sequence[Paired], measure: Measure) -> Figures:
     whole = [(a, b) for a, b in pairs if a and b]
     both = [(a, a.value, b.value) for a, b in whole if a.value is not None and b.value is not None]
     values, size = [(one, other) for _, one, other in both], len(both)
-    found = tested(values, [a.cluster for a, _, _ in both], measure.scale == "binary")
+    found = tested(values, [a.cluster for a, _, _ in both], measure.scale == "binary")._asdict()
     found |= {
         "difference": found["mean"],
         "first_mean": sum(one for _, one, _ in both) / size if size else None,
@@ -82,24 +88,7 @@ def _difference(pairs: Sequence[Paired], measure: Measure) -> Doc:
 
 
 def change_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
-    """A difference and its interval. `within` is the path to them in a row, such as "paired."."""
-    titles = {"difference": "diff.", "ci_low": "95% from", "ci_high": "to"}
-    return [column(within + key, show, title) for key, title in titles.items()]
-
-
-def difference_columns(measure: Measure) -> list[Column]:
-    level, change = shown_as(measure), shown_as(measure, difference=True)
-    return [
-        column("first_mean", level, "first"),
-        column("second_mean", level, "second"),
-        *change_columns(change),
-        column("p", p_value),
-        column("p_holm", p_value, "Holm"),
-        *(column(name, count) for name in ("pairs", "missing", "unpaired")),
-    ]
-
-
-Pair = tuple[Row | None, Row | None]
+    return [column(f"{within}difference", show, "diff."), *interval_columns(show, within)]
 
 
 def pair_up(
@@ -142,7 +131,7 @@ def from_other_data(first: Results, second: Results, a: Row, b: Row) -> bool:
     ones, others = (row.doc.get("notes", {}) | row.factors for row in (a, b))
     if first.spec.data_digest and second.spec.data_digest:
         return any(spell(ones[n]) != spell(others[n]) for n in ones.keys() & others.keys())
-    # Format 1 held no data, but one wording of one study gives one prompt for one row.
+    # Without a digest of the data: one wording of one study gives one prompt for one row.
     wordings = {(run.spec.source, run.spec.template_text) for run in (first, second)}
     return len(wordings) == 1 and first.spec.template_text is not None
 
@@ -151,7 +140,7 @@ def answered_pairs(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
     return [(a, b) for a, b in pairs if a and b and a.answer is not None and b.answer is not None]
 
 
-def paired_counts(pairs: Sequence[Pair]) -> Doc:
+def paired_counts(pairs: Sequence[Pair]) -> Figures:
     both = answered_pairs(pairs)
     cells = Counter((bool(ACCURACY.value(a)), bool(ACCURACY.value(b))) for a, b in both)
     table = cells[True, True], cells[True, False], cells[False, True], cells[False, False]
@@ -191,23 +180,17 @@ def paired(
         check_factors(on, [*known, *RECORD_FIELDS])
     if any(columns):
         check_factors(by, columns[0] | columns[1])
-    key = on or ["prompt" if "prompt" in (run.spec.ids for run in runs) else "id"]
+    key = on or [id_field(*runs)]
     shared = columns[0].keys() & columns[1].keys() if on else ()
+
+    def are_strangers(a: Row, b: Row) -> bool:
+        # A word's place stands for it only in the same text.
+        is_other_text = measures[0].part == "word" and a.doc["prompt"] != b.doc["prompt"]
+        return is_other_text or from_other_data(*runs, a, b)
+
     pairs: list[Paired] = []
     for a, b in pair_observations(ones, others, pairing_key(key, shared)):
-        apart = (
-            not on
-            and a
-            and b
-            and (
-                from_other_data(*runs, a.rows[0], b.rows[0])
-                # A word's place stands for it only in the same text.
-                or (
-                    measures[0].part == "word"
-                    and a.rows[0].doc["prompt"] != b.rows[0].doc["prompt"]
-                )
-            )
-        )
+        apart = not on and a and b and are_strangers(a.rows[0], b.rows[0])
         pairs += [(a, None), (None, b)] if apart else [(a, b)]
     for name in by:
         lost = any(name not in a.factors and name not in b.factors for a, b in pairs if a and b)
@@ -224,13 +207,9 @@ def paired(
     return pairs, f"{note}."
 
 
-Line = list[Row | None]
-"""One item's record in each run."""
-
-
 def align(runs: Sequence[Results]) -> list[Line]:
     """Records share a line where `compare` would pair them. Repeats go in their order."""
-    field = "prompt" if any(run.spec.ids == "prompt" for run in runs) else "id"
+    field = id_field(*runs)
     found: dict[tuple[str, int], list[Line]] = {}
     for place, run in enumerate(runs):
         times = Counter[str]()

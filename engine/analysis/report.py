@@ -7,15 +7,17 @@ from dataclasses import replace
 from probedeck.engine.analysis import freetext
 from probedeck.engine.analysis.groups import Headings, Tally, grouped, key_of, natural_order, ratio
 from probedeck.engine.analysis.render.table import (
+    Figures,
     Table,
     column,
     count,
     decimal,
     factor_columns,
+    interval_columns,
     p_value,
     percent,
 )
-from probedeck.engine.analysis.stats import clustered, wilson
+from probedeck.engine.analysis.stats import mean_by_item, wilson
 from probedeck.engine.analysis.summary import means, summarised, unit_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure
@@ -27,12 +29,10 @@ from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, matches, resolve_where
 from probedeck.store.cache import digest
-from probedeck.store.files import Doc
 
 ACCURACY_COLUMNS = [
     column("accuracy", percent, "acc."),
-    column("ci_low", percent, "95% from"),
-    column("ci_high", percent, "to"),
+    *interval_columns(percent),
     column("coverage", percent, "cover."),
     column("correct", count, "right"),
     column("answered", count, "answ."),
@@ -133,7 +133,7 @@ def _accuracy(
     pending = Counter(key_of(each, by) for each in results.pending() if matches(each, resolved))
     is_text = bool(results.rows) and results.rows[0].item.kind == "text"
     table = Table(title_of(results), [*factor_columns(by), *ACCURACY_COLUMNS], [])
-    for key in sorted({*groups, *pending, *([] if by else [()])}, key=natural_order):
+    for key in sorted({*groups, *pending}, key=natural_order):
         rows = groups.get(key, [])
         tally = Tally.of(rows)
         tally.pending = pending[key]
@@ -218,11 +218,15 @@ def cluster_of(row: Row, measure: Measure, factor: str) -> str:
     return spell(row.columns.get(factor, measure.item_of(row) if factor == "item" else None))
 
 
-def _clustered(rows: list[Row], measure: Measure, factor: str) -> Doc:
+def _clustered(rows: list[Row], measure: Measure, factor: str) -> Figures:
     rows = answered(rows)
     clusters = [cluster_of(row, measure, factor) for row in rows]
-    low, high = clustered([row.verdict == "correct" for row in rows], clusters) or (None, None)
-    return {"clusters": len(set(clusters)), "cluster_ci_low": low, "cluster_ci_high": high}
+    mean = mean_by_item([row.verdict == "correct" for row in rows], clusters, True, always_t=True)
+    return {
+        "clusters": mean.clusters,
+        "cluster_ci_low": mean.ci_low,
+        "cluster_ci_high": mean.ci_high,
+    }
 
 
 def chance_level(rows: Sequence[Row]) -> float | None:
@@ -234,7 +238,7 @@ def chance_level(rows: Sequence[Row]) -> float | None:
     return shares.pop() if len(shares) == 1 else None
 
 
-def _against_chance(rows: list[Row], tally: Tally) -> Doc:
+def _against_chance(rows: list[Row], tally: Tally) -> Figures:
     from statsmodels.stats.proportion import binom_test
 
     rows = answered(rows)
@@ -247,28 +251,21 @@ def _against_chance(rows: list[Row], tally: Tally) -> Doc:
     }
 
 
-def audit_summary(results: Results, of_reader: bool = False) -> Doc | None:
-    """Of the rules or of the second reader, which may be sampled at different rates."""
-    audited = [
-        row
-        for row in results.rows
-        if row.override and row.override["note"] == AUDIT_NOTE and row.by_reader == of_reader
-    ]
-    if not of_reader and results.folder.table_path("opinions").exists():
-        # The others were sampled as decisions of a reader that has been dropped since.
-        audited = [row for row in audited if not is_unsettled(row.ruled)]
-    if not audited:
-        return None
-    wrong = sum(row.overridden for row in audited)
-    low, high = wilson(wrong, len(audited))
-    return {"audited": len(audited), "wrong": wrong, "ci_low": low, "ci_high": high}
-
-
 def describe_audits(results: Results) -> list[str]:
-    return [
-        f"{title}: {summary['wrong']} of {summary['audited']} sampled decisions were wrong, an "
-        f"error rate of {summary['wrong'] / summary['audited']:.1%} "
-        f"(95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})."
-        for title, of_reader in (("Audit", False), ("Audit of the second reader", True))
-        if results.actions and (summary := audit_summary(results, of_reader))
-    ]
+    """The error rates of the rules and of the second reader, which are sampled apart."""
+    if not results.actions:
+        return []
+    audited = [row for row in results.rows if row.override and row.override["note"] == AUDIT_NOTE]
+    ruled = [row for row in audited if not row.by_reader]
+    if results.folder.table_path("opinions").exists():
+        # The others were sampled as decisions of a reader that has been dropped since.
+        ruled = [row for row in ruled if not is_unsettled(row.ruled)]
+    read, notes = [row for row in audited if row.by_reader], []
+    for title, rows in (("Audit", ruled), ("Audit of the second reader", read)):
+        if rows:
+            low, high = wilson(wrong := sum(row.overridden for row in rows), len(rows))
+            notes.append(
+                f"{title}: {wrong} of {len(rows)} sampled decisions were wrong, an error rate of "
+                f"{wrong / len(rows):.1%} (95% interval {low:.1%} to {high:.1%})."
+            )
+    return notes

@@ -10,7 +10,7 @@ from probedeck.engine.analysis.pairing import (
     pairing_key,
 )
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.analysis.summary import described, shown_as, summarised
+from probedeck.engine.analysis.summary import described, mean_of, shown_as, summarised
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure, Observation
 from probedeck.engine.runs.results import Results
@@ -27,15 +27,12 @@ def pairs_of(measure: Measure, draft: Results, previous: Results) -> list[Paired
 
 
 def figures(measure: Measure, seen: Sequence[Observation]) -> str:
-    found, level = summarised(seen, measure.scale == "binary"), shown_as(measure)
-    if not found["n"]:
+    n, _, mean, low, high, _ = mean_of(seen, measure.scale == "binary")
+    if mean is None:
         return f"No item has a value of {measure.name}."
-    interval = (
-        "; 95% " + " to ".join(map(level, ends))
-        if None not in (ends := (found["ci_low"], found["ci_high"]))
-        else ""
-    )
-    return f"{measure.name} {level(found['mean'])} ({found['n']:,} values{interval})."
+    level = shown_as(measure)
+    interval = "" if low is None or high is None else f"; 95% {level(low)} to {level(high)}"
+    return f"{measure.name} {level(mean)} ({n:,} values{interval})."
 
 
 def headline(measure: Measure, pairs: Sequence[Paired], alone: bool = False) -> str:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from probedeck.store.files import Doc
+from probedeck.engine.analysis.render.table import Figures
 
 Z = 1.959963984540054
 
@@ -35,31 +35,8 @@ def paired_difference(
     def reach(a: float, b: float) -> float:
         return math.sqrt(max(0.0, a * a - 2 * phi * a * b + b * b))
 
-    difference = first - second
-    return difference - reach(first - low1, high2 - second), difference + reach(
-        high1 - first, second - low2
-    )
-
-
-def clustered(outcomes: Sequence[bool], clusters: Sequence[Hashable]) -> tuple[float, float] | None:
-    """Wilson's interval at the effective sample size, with t for the few clusters there are.
-
-    None with a single cluster, whose variance cannot be known.
-    """
-    import numpy
-    from scipy.stats import t
-    from statsmodels.regression.linear_model import OLS
-
-    numbers = {cluster: index for index, cluster in enumerate(dict.fromkeys(clusters))}
-    if len(numbers) < 2:
-        return None
-    rate, size = sum(outcomes) / len(outcomes), float(len(numbers))
-    if 0 < rate < 1:
-        groups = numpy.array([numbers[cluster] for cluster in clusters])
-        model = OLS(numpy.array(outcomes, dtype=float), numpy.ones(len(outcomes)))
-        variance = model.fit(cov_type="cluster", cov_kwds={"groups": groups}).cov_params()[0, 0]
-        size = min(len(outcomes), rate * (1 - rate) / max(float(variance), 1e-300))
-    return wilson(rate * size, size, float(t.ppf(0.975, len(numbers) - 1)))
+    below, above = reach(first - low1, high2 - second), reach(high1 - first, second - low2)
+    return first - second - below, first - second + above
 
 
 class Mean(NamedTuple):
@@ -72,9 +49,12 @@ class Mean(NamedTuple):
     """Of a two-sided t test against 0."""
 
 
-def mean_by_item(values: Sequence[float], items: Sequence[Hashable], binary: bool = False) -> Mean:
+def mean_by_item(
+    values: Sequence[float], items: Sequence[Hashable], binary: bool = False, always_t: bool = False
+) -> Mean:
     """The error is clustered by item. With one value for each item, this is Student's interval,
-    or Wilson's for values that are true or false."""
+    or Wilson's for values that are true or false. Otherwise those get Wilson's at the effective
+    sample size, with t for the few items there are. A single item's variance cannot be known."""
     from scipy.special import stdtr, stdtrit
 
     if not values:
@@ -84,7 +64,7 @@ def mean_by_item(values: Sequence[float], items: Sequence[Hashable], binary: boo
     for item, value in zip(items, values, strict=True):
         residuals[item] += (value - mean) / n
     size = len(residuals)
-    if binary and size == n:
+    if binary and size == n and not always_t:
         return Mean(n, size, sum(values) / n, *wilson(sum(values), n))
     if size < 2:
         return Mean(n, size, mean)
@@ -107,7 +87,7 @@ def mcnemar_p(only_first: int, only_second: int) -> float:
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
 
-def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Doc:
+def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Mean:
     """The mean of first − second with a t test by item, or for true and false McNemar's."""
     mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
     table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
@@ -117,11 +97,11 @@ def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: b
         shares = [each * mean.clusters / mean.n for each in table]
         low, high = paired_difference(*shares)
         p = mcnemar_p(round(shares[1]), round(shares[2]))
-        mean = mean._replace(ci_low=low, ci_high=high, p=p)
-    return mean._asdict()
+        return mean._replace(ci_low=low, ci_high=high, p=p)
+    return mean
 
 
-def add_holm(groups: Sequence[Doc]) -> None:
+def add_holm(groups: Sequence[Figures]) -> None:
     """Holm's correction over the groups that have a p."""
     # Not statsmodels': it collects garbage at each call, which takes longer with every open run.
     known = sorted((group for group in groups if group["p"] is not None), key=lambda g: g["p"])

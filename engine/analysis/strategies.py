@@ -4,13 +4,12 @@ from collections import Counter
 from statistics import fmean
 
 from probedeck.engine.analysis.groups import grouped
-from probedeck.engine.analysis.render.table import Table, column, count, percent, points
+from probedeck.engine.analysis.render.table import Figures, Table, column, count, percent, points
 from probedeck.engine.analysis.report import answered, sign, title_of
 from probedeck.engine.runs.planning import frozen_study
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection, Where
-from probedeck.store.files import Doc
 
 MOST_NAMES = 30
 Predictions = dict[str, dict[str, str]]
@@ -46,7 +45,7 @@ def _predictions(results: Results) -> tuple[Predictions, list[str]]:
     return predicts, study.balance_by
 
 
-def rank_heuristics(rows: list[Row], predicts: Predictions, balance_by: list[str]) -> list[Doc]:
+def rank_heuristics(rows: list[Row], predicts: Predictions, balance_by: list[str]) -> list[Figures]:
     shares: dict[str, list[float]] = {name: [] for name in next(iter(predicts.values()))}
     sizes: Counter[str] = Counter()
     for group in grouped(answered(rows), balance_by).values():
@@ -55,7 +54,7 @@ def rank_heuristics(rows: list[Row], predicts: Predictions, balance_by: list[str
             hits = [predicted == answer for predicted, answer in said if predicted]
             sizes[name] += len(hits)
             parts += [fmean(hits)] if hits else []
-    ranked: list[Doc] = [
+    ranked: list[Figures] = [
         {"name": name, "agreement": fmean(parts) if parts else None, "n": sizes[name]}
         for name, parts in shares.items()
     ]
@@ -72,7 +71,7 @@ def bias(results: Results, where: Where | None = None) -> Table:
                 tally[0] += 1
                 tally[1] += option == row.answer
                 tally[2] += option == row.doc["gold"]
-    rows: list[Doc] = [
+    rows: list[Figures] = [
         {"by": by, "option": option, "offered": offered, "chosen": chosen / offered}
         | {"gold": gold / offered, "excess": (chosen - gold) / offered}
         for (by, option), (offered, chosen, gold) in counts.items()

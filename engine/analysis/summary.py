@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from statistics import fmean
 
-from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
+from probedeck.engine.analysis.groups import Key, Tally, grouped, key_of, natural_order
 from probedeck.engine.analysis.render.table import (
     Column,
+    Figures,
     Table,
     column,
     count,
     factor_columns,
+    interval_columns,
     p_value,
     percent,
     points,
 )
-from probedeck.engine.analysis.stats import mean_by_item
+from probedeck.engine.analysis.stats import Mean, mean_by_item
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import (
     AcrossConditions,
@@ -29,7 +31,6 @@ from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, levels_of, spell
 from probedeck.prompts.selection import Where, matches, resolve_where
-from probedeck.store.files import Doc
 
 
 def number(value: float) -> str:
@@ -37,7 +38,7 @@ def number(value: float) -> str:
 
 
 def signed(value: float) -> str:
-    return "+" * (value > 0) + number(value)
+    return f"+{number(value)}" if value > 0 else number(value)
 
 
 def shown_as(measure: Measure, difference: bool = False) -> Callable[[float], str]:
@@ -48,7 +49,8 @@ def shown_as(measure: Measure, difference: bool = False) -> Callable[[float], st
 
 def described(measure: Measure) -> str:
     about = "" if measure.about in ("", measure.name) else f": {measure.about}"
-    return measure.name + about + (f", in {measure.unit}" * (measure.unit not in ("", "share")))
+    unit = "" if measure.unit in ("", "share") else f", in {measure.unit}"
+    return measure.name + about + unit
 
 
 def usual_grouping(results: Results, name: str | None, without: Sequence[str] = ()) -> list[str]:
@@ -85,23 +87,20 @@ def observed(
     return [each for each in seen if matches(each.factors, resolved)]
 
 
-def in_groups(seen: Iterable[Observation], by: Sequence[str]) -> dict[Key, list[Observation]]:
-    groups: dict[Key, list[Observation]] = {} if by else {(): []}
-    for each in seen:
-        groups.setdefault(key_of(each.factors, by), []).append(each)
-    return {key: groups[key] for key in sorted(groups, key=natural_order)}
-
-
-def summarised(seen: Sequence[Observation], binary: bool, cluster: str | None = None) -> Doc:
+def mean_of(seen: Iterable[Observation], binary: bool, cluster: str | None = None) -> Mean:
     known = [(each, each.value) for each in seen if each.value is not None]
     clusters = [
         spell(e.factors.get(cluster, e.cluster)) if cluster else e.cluster for e, _ in known
     ]
-    mean = mean_by_item([value for _, value in known], clusters, binary)
-    return mean._asdict() | {"missing": len(seen) - len(known)}
+    return mean_by_item([value for _, value in known], clusters, binary)
 
 
-def is_clustered(rows: Iterable[Doc]) -> bool:
+def summarised(seen: Sequence[Observation], binary: bool, cluster: str | None = None) -> Figures:
+    mean = mean_of(seen, binary, cluster)
+    return mean._asdict() | {"missing": len(seen) - mean.n}
+
+
+def is_clustered(rows: Iterable[Figures]) -> bool:
     """Whether, in any of these summaries, an item has several values."""
     return any(row.get("clusters", 0) < row.get("n", 0) for row in rows)
 
@@ -110,8 +109,7 @@ def mean_columns(measure: Measure, difference: bool = False) -> list[Column]:
     show = shown_as(measure, difference)
     return [
         column("mean", show, "diff." if difference else "mean"),
-        column("ci_low", show, "95% from"),
-        column("ci_high", show, "to"),
+        *interval_columns(show),
         *([column("p", p_value)] if difference else []),
         column("n", count),
         column("clusters", count, "items"),
@@ -127,13 +125,8 @@ def means(
     cluster: str | None = None,
     contrast: Sequence[str] = (),
 ) -> Table:
-    named = [
-        *by,
-        *contrast,
-        *measure.item_by,
-        *([cluster] if cluster not in (None, "item") else []),
-    ]
-    seen = observed(results, measure, where, map(str, named))
+    clustered = [cluster] if cluster and cluster != "item" else []
+    seen = observed(results, measure, where, [*by, *contrast, *measure.item_by, *clustered])
     notes = [f"{described(measure)}. Intervals are by {unit_of(measure, cluster)}."]
     if contrast:
         seen, note = _contrasted(seen, measure, by, contrast)
@@ -141,7 +134,7 @@ def means(
     rows, binary = [], measure.scale == "binary" and not contrast
     is_accuracy = binary and measure.name == "accuracy"
     errors, pending = _unfinished(results, measure, where, by) if is_accuracy else ({}, {})
-    for key, own in in_groups(seen, by).items():
+    for key, own in grouped(seen, by).items():
         row = {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
         if is_accuracy:
             values, left = Counter(e.value for e in own), (errors.get(key, 0), pending.get(key, 0))
@@ -184,14 +177,17 @@ def _why_missing(results: Results, measure: Measure) -> str:
 def averaged(
     seen: Iterable[Observation], key: Callable[[Observation], str]
 ) -> dict[str, Observation]:
-    """One observation for each key, with the mean of those values that are known."""
+    """One observation for each key."""
     groups: dict[str, list[Observation]] = {}
     for each in seen:
         groups.setdefault(key(each), []).append(each)
-    return {name: own[0] if len(own) == 1 else _merged(own, name) for name, own in groups.items()}
+    return {name: merged(own, name) for name, own in groups.items()}
 
 
-def _merged(seen: list[Observation], key: str) -> Observation:
+def merged(seen: list[Observation], key: str = "") -> Observation:
+    """With the mean of those values that are known."""
+    if len(seen) == 1:
+        return seen[0]
     known = [each.value for each in seen if each.value is not None]
     factors = shared([each.factors for each in seen])
     # A mean over several items belongs to none of them.

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
+from probedeck.engine.core.records import StoredItem
 from probedeck.engine.measures.observations import (
     ACCURACY,
     AcrossConditions,
@@ -27,7 +28,6 @@ from probedeck.prompts.study.measures import Formulas, RecordScope, known_names,
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.values.cells import Column, stored_column
 from probedeck.prompts.values.typed import Typed
-from probedeck.store.files import Doc
 
 
 def _log_odds(row: Row) -> float | None:
@@ -68,7 +68,7 @@ class Measures:
         whole = len(results.rows) >= results.state.items
         docs = [row.doc for row in results.rows] if whole else results.items
         self._items = list({doc["id"]: doc for doc in docs}.values())
-        self._first: Doc = self._items[0] if self._items else {"options": [], "gold": ""}
+        self._first: StoredItem = self._items[0] if self._items else {"options": [], "gold": ""}
 
     @property
     def main(self) -> Measure:
@@ -168,7 +168,7 @@ class Measures:
     def _across(
         self, measure: Measure, of_item: Callable[[Sequence[Row]], float | None], crossed: list[str]
     ) -> Measure:
-        alike: Doc = vars(measure) | {"value": lambda _: None, "item_by": self.item_by}
+        alike: dict[str, Any] = vars(measure) | {"value": lambda _: None, "item_by": self.item_by}
         return AcrossConditions(**alike, of_item=of_item, crossed=crossed, planned=self._items)
 
     @cached_property
@@ -208,7 +208,7 @@ class Measures:
         return list(dict.fromkeys(named or list(self._first.get("factors", ()))[:2]))
 
 
-def _own_predictions(doc: Doc) -> dict[str, str]:
+def _own_predictions(doc: StoredItem) -> dict[str, str]:
     listed = doc.get("details", {}).get("predictions")
     return {name: str(text) for name, text in listed.items()} if isinstance(listed, dict) else {}
 

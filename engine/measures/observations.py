@@ -7,13 +7,13 @@ from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+from probedeck.engine.core.records import StoredItem
 from probedeck.engine.runs.results import Row, columns_of
 from probedeck.errors import InputError
 from probedeck.prompts.formulas import Expression, Levels, Misuse
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.study.measures import RecordScope
-from probedeck.store.files import Doc
 
 
 class Observation(NamedTuple):
@@ -29,6 +29,11 @@ class Observation(NamedTuple):
     """The records behind it."""
     part: int | None = None
     """Which word or region of a passage, counting from 0."""
+
+    @property
+    def columns(self) -> Factors:
+        """As a `Row` calls them, so that both are grouped alike."""
+        return self.factors
 
 
 def spelled(columns: Mapping[str, object], names: Iterable[str]) -> str:
@@ -121,16 +126,16 @@ class AcrossConditions(Measure):
 
     of_item: Callable[[Sequence[Row]], float | None] = lambda _: None
     crossed: Sequence[str] = ()
-    planned: Sequence[Doc] = field(default=(), repr=False)
+    planned: Sequence[StoredItem] = field(default=(), repr=False)
     """All the run's items, to tell which conditions are still to come."""
 
-    def key(self, doc: Doc) -> str:
+    def key(self, doc: StoredItem) -> str:
         others = [name for name in doc["factors"] if name not in self.crossed]
         return spelled(columns_of(doc), self.item_by or others)
 
     @cached_property
-    def _members(self) -> dict[str, list[Doc]]:
-        members: dict[str, list[Doc]] = {}
+    def _members(self) -> dict[str, list[StoredItem]]:
+        members: dict[str, list[StoredItem]] = {}
         for doc in self.planned:
             members.setdefault(self.key(doc), []).append(doc)
         for docs in [] if self.item_by else members.values():
@@ -180,7 +185,7 @@ def word_parts(row: Row) -> Iterator[tuple[Factors, float | None]]:
         yield beside(ours, theirs), part.bits
 
 
-def beside(ours: Doc, theirs: Doc) -> Doc:
+def beside(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
     """The user's columns and ours. One of theirs that clashes gets the ending `_input`."""
     joined = {}
     for name, value in theirs.items():
@@ -189,7 +194,7 @@ def beside(ours: Doc, theirs: Doc) -> Doc:
             while name in theirs:
                 name += "_"
         joined[name] = value
-    return joined | ours
+    return {**joined, **ours}
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from itertools import combinations
 from pathlib import Path
 
 from probedeck.engine.analysis.across import side_by_side
+from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.render.figure import save_figure
+from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import SUFFIXES, Table, column
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.stats import add_holm
@@ -72,7 +73,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
         for mode in ("generate", "score"):
             for suffix in (".pdf", ".png") if of(study, mode) else ():
                 written.append(folder / f"{study}-{mode}{suffix}")
-                save_figure(side_by_side(of(study, mode), grouping[:1]), written[-1])
+                save_chart(usual_chart(side_by_side(of(study, mode), grouping[:1])), written[-1])
     tables["proto-roles-chance"] = _stack(
         "Proto-roles against chance",
         [

@@ -1,12 +1,13 @@
 """Planning a finetune, the probes that are run while it trains, and its evaluations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import derived, evaluations
@@ -123,7 +124,7 @@ def _without_leaks(
     return replace(plan, spec=replace(plan.spec, caveat=caveat))
 
 
-def settings_for_use(trained: RunSpec, facts: Doc, model: str) -> Settings:
+def settings_for_use(trained: RunSpec, facts: ModelFacts, model: str) -> Settings:
     """How to run a folder that a finetune made, so that it meets what it was trained on."""
     given = trained.settings
     # Whole weights stay in fp32, since a model that was trained in bf16 may overflow in fp16.
@@ -140,7 +141,7 @@ def settings_for_use(trained: RunSpec, facts: Doc, model: str) -> Settings:
 
 
 def create_evaluations(
-    store: Store, finetune: RunFolder, facts: Doc, device: str
+    store: Store, finetune: RunFolder, facts: ModelFacts, device: str
 ) -> list[RunFolder]:
     made, trained = evaluations(store, finetune), spec_of(finetune)
     items = [Item.from_doc(doc) for doc in finetune.table("tests").after()]
@@ -156,10 +157,23 @@ def create_evaluations(
     return [run for run in made.values() if run.state().status not in ("done", "cancelled")]
 
 
-def history(entries: list[Doc]) -> list[Doc]:
+class LogEntry(TypedDict, total=False):
+    """A step's figures, or what was found at a validation."""
+
+    step: int
+    loss: float
+    lr: float
+    tokens_per_second: float
+    memory: int
+    validation: dict[str, float]
+    samples: list[dict[str, str]]
+    resumed: bool
+
+
+def history(entries: Sequence[Mapping[str, object]]) -> list[LogEntry]:
     """A finetune's log without the steps that were lost in a crash and then done again."""
-    kept: list[Doc] = []
-    for entry in entries:
+    kept: list[LogEntry] = []
+    for entry in cast(Sequence[LogEntry], entries):
         if entry.get("resumed"):
             kept = [old for old in kept if 0 < entry["step"] >= old["step"]]
         else:

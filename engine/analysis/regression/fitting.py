@@ -1,24 +1,50 @@
-"""Linear and logistic fits without random effects, and the checks that every fit needs first."""
+"""Linear and logistic fits: by statsmodels, or with random effects by the glmm library, which is
+given numbered columns and never a user's names."""
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from importlib.metadata import version
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy
 
+from probedeck.engine.analysis.regression.design import DesignColumn, Values, design_columns
+from probedeck.engine.analysis.regression.formula import Formula, RandomEffect
 from probedeck.engine.analysis.report import FEW_CLUSTERS
 from probedeck.errors import InputError
-from probedeck.store.files import Doc
 
-KEYS = ("estimate", "std_error", "ci_low", "ci_high", "p", "df")
 UNCONVERGED = "The fit did not converge, so do not report these numbers. Simplify the formula."
+FEW_LEVELS = 5
+LARGEST_SYSTEM = 20_000
+"""Random effects outside the largest grouping. Their matrix may be dense: 3 GB at this size."""
+_HARMLESS = ("singular", "gradient_search_fallback", "exact_profile_fallback", "search_limit")
+_DOUBTS = {
+    "ill_conditioned": "Some predictors are nearly collinear, so their estimates are imprecise.",
+    "hessian_se_fallback": "The standard errors come from a simpler method, and may be too small.",
+    "se_unavailable": "Standard errors could not be computed. Simplify the formula.",
+    "satterthwaite_curvature": "The degrees of freedom, and so p and the intervals, are rough.",
+}
+
+
+class Estimate(NamedTuple):
+    term: str
+    estimate: float | None = None
+    std_error: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p: float | None = None
+    df: float | None = None
+    effect: str = "fixed"
+    """Or `sd` or `cor`, of the random effects of `group`."""
+    group: str | None = None
 
 
 @dataclass
 class Fit:
-    rows: list[Doc]
+    rows: list[Estimate]
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Reasons not to take the numbers at face value."""
@@ -26,9 +52,10 @@ class Fit:
     converged: bool = True
 
 
-def estimates(term: str, numbers: Iterable[float]) -> Doc:
-    known = [float(each) if math.isfinite(each) else None for each in numbers]
-    return {"term": term} | dict.fromkeys(KEYS) | dict(zip(KEYS, known, strict=False))
+def estimates(term: str, numbers: Iterable[float]) -> Estimate:
+    """The numbers are in the order of an `Estimate`'s."""
+    known: list[Any] = [float(each) if math.isfinite(each) else None for each in numbers]
+    return Estimate(term, *known)
 
 
 def _unit_columns(design: Any) -> Any:
@@ -91,3 +118,139 @@ def fit_fixed(
     if logistic and not fit.mle_retvals["converged"]:
         return Fit(rows, notes, [UNCONVERGED], converged=False)
     return Fit(rows, notes)
+
+
+class Grouping(NamedTuple):
+    name: str
+    codes: Any
+    size: int
+    slopes: list[int]
+    """Places among the fixed columns."""
+
+
+def groupings(
+    formula: Formula, values: Values, fixed: Sequence[DesignColumn], texts: Mapping[str, list[str]]
+) -> list[Grouping]:
+    """The random effects, if the data can estimate them."""
+    found: list[Grouping] = []
+    names = [each.name for each in fixed]
+    for effect in formula.random:
+        seen: dict[tuple[str, ...], int] = {}
+        cells = zip(*(texts[each.column] for each in effect.group), strict=True)
+        codes = numpy.array([seen.setdefault(cell, len(seen)) for cell in cells])
+        slopes = []
+        for slope in design_columns(formula, effect.terms, values)[1:]:
+            if slope.name not in names:
+                why = f"a random slope needs its fixed effect, and {slope.name} is none. Add it."
+                raise formula.error(slope.at, why)
+            slopes.append(names.index(slope.name))
+        own = Grouping(effect.name, codes, len(seen), slopes)
+        if problem := _inestimable(effect, own, found, fixed):
+            raise formula.error(effect.at, problem)
+        found.append(own)
+    sizes = sorted(each.size * (1 + len(each.slopes)) for each in found)
+    if sum(sizes[:-1]) > LARGEST_SYSTEM:
+        raise InputError(
+            f"Beside the largest grouping, that makes {sum(sizes[:-1]):,} random effects, over the "
+            f"limit of {LARGEST_SYSTEM:,}. Use fewer rows or random effects."
+        )
+    return found
+
+
+def _inestimable(
+    effect: RandomEffect, own: Grouping, earlier: list[Grouping], fixed: Sequence[DesignColumn]
+) -> str | None:
+    rows, effects = len(own.codes), own.size * (1 + len(own.slopes))
+    if any(name != "factor" for each in effect.group for name, _ in each.calls):
+        return "a grouping is a plain column. Remove the function."
+    if own.size < 2:
+        return f"{own.name} has one level here, so nothing varies by it. Leave it out."
+    if effects >= rows:
+        return (
+            f"{own.name} has {own.size:,} levels, which makes {effects:,} random effects for "
+            f"{rows:,} rows. Group by something that more rows share, or drop a slope."
+        )
+    for other in earlier:
+        if numpy.array_equal(other.codes, own.codes):
+            return f"{own.name} groups the rows just as {other.name} does. Keep one of the two."
+    if own.size <= len(fixed):
+        design = numpy.column_stack([each.values for each in fixed])
+        levels = (numpy.column_stack([design, own.codes == n]) for n in range(own.size))
+        if all(first_redundant(each) is not None for each in levels):
+            return f"the fixed effects already tell the levels of {own.name} apart. Leave one out."
+    first_rows = numpy.unique(own.codes, return_index=True)[1]
+    for slope in (fixed[n] for n in own.slopes):
+        if numpy.array_equal(slope.values[first_rows][own.codes], slope.values):
+            return f"{slope.name} never varies within one {own.name}. Drop that slope."
+    return None
+
+
+def fit_mixed(
+    fixed: Sequence[DesignColumn], groups: Sequence[Grouping], outcomes: Any, logistic: bool
+) -> Fit:
+    import glmm
+
+    data = {"y": outcomes} | {f"x{n}": each.values for n, each in enumerate(fixed)}
+    has_intercept = fixed[0].name == "(Intercept)"
+    parts = [str(int(has_intercept)), *(f"x{n}" for n in range(has_intercept, len(fixed)))]
+    for n, group in enumerate(groups):
+        data[f"g{n}"] = group.codes.astype(str)
+        parts.append(f"({' + '.join(['1', *(f'x{slope}' for slope in group.slopes)])} | g{n})")
+    with warnings.catch_warnings(action="ignore"):
+        fit = glmm.fit(data, f"y ~ {' + '.join(parts)}", "binomial" if logistic else "gaussian")
+    if not numpy.isfinite(fit.beta).all():
+        raise InputError(
+            "The model could not be fitted to these rows. Drop random slopes, or predictors that "
+            "nearly repeat each other."
+        )
+    kinds = {each["kind"]: each["title"] for each in fit.warnings}
+    converged = bool(fit.converged) and "variance_at_limit" not in kinds
+    outcome = Fit(_fixed_rows(fit, fixed), singular=bool(fit.singular), converged=converged)
+    for n, group in enumerate(groups):
+        names = ["(Intercept)", *(fixed[slope].name for slope in group.slopes)]
+        place = [name for name, _ in fit.re_groups].index(f"g{n}")
+        with numpy.errstate(all="ignore"):
+            outcome.rows += _random_rows(group.name, names, *fit.stddev_corr(place))
+    if not logistic:
+        residual = estimates("sd(Residual)", [fit.dispersion**0.5])
+        outcome.rows.append(residual._replace(effect="sd", group="Residual"))
+    method = "Laplace approximation, Wald z" if logistic else "REML, Satterthwaite's t"
+    sizes = ", ".join(f"{each.size:,} levels of {each.name}" for each in groups)
+    outcome.notes.append(
+        f"{sizes}. {method}; log-likelihood {fit.loglik:.2f}; glmm {version('glmm')}."
+    )
+    outcome.doubts = _doubts(outcome, kinds, groups)
+    return outcome
+
+
+def _fixed_rows(fit: Any, fixed: Sequence[DesignColumn]) -> list[Estimate]:
+    from scipy.special import ndtr
+
+    p = numpy.where(numpy.isfinite(fit.coef_df), fit.coef_p, 2 * ndtr(-abs(fit.beta / fit.se)))
+    numbers = zip(fit.beta, fit.se, *fit.confint().T, p, fit.coef_df, strict=True)
+    return [estimates(column.name, own) for column, own in zip(fixed, numbers, strict=True)]
+
+
+def _random_rows(
+    group: str, names: list[str], deviations: Any, correlations: Any
+) -> list[Estimate]:
+    found = [("sd", name, value) for name, value in zip(names, deviations, strict=True)]
+    for one, other in combinations(range(len(names)), 2):
+        found.append(("cor", f"{names[one]},{names[other]}", correlations[one, other]))
+    return [
+        estimates(f"{effect}({name}|{group})", [value])._replace(effect=effect, group=group)
+        for effect, name, value in found
+    ]
+
+
+def _doubts(fit: Fit, kinds: Mapping[str, str], groups: Sequence[Grouping]) -> list[str]:
+    doubts = [] if fit.converged else [UNCONVERGED]
+    if fit.singular:
+        doubts.append(
+            "The fit is singular: some variation between groups is estimated as 0, or as perfectly "
+            "correlated with another. Consider dropping the smallest random effect."
+        )
+    doubts += [_DOUBTS.get(kind, f"{kinds[kind]}.") for kind in kinds if kind not in _HARMLESS]
+    for group in (each for each in groups if each.size < FEW_LEVELS):
+        doubts.append(f"{group.name} has only {group.size} levels, too few to trust its variance.")
+    return doubts

@@ -117,7 +117,7 @@ class _Parser:
 
     def side(self, may_be_random: bool = False, intercept: bool = True) -> list[Term]:
         """Terms joined by + and -. Brackets for grouping have no intercept of their own."""
-        terms, sign = [INTERCEPT] * intercept, self.take("+", "-") or "+"
+        terms, sign = [INTERCEPT] if intercept else [], self.take("+", "-") or "+"
         while sign:
             if may_be_random and sign == "+" and self.starts_random_effect():
                 self.random_effect()

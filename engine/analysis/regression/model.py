@@ -17,10 +17,11 @@ from probedeck.engine.analysis.regression.fitting import (
     Fit,
     first_redundant,
     fit_fixed,
+    fit_mixed,
+    groupings,
     is_separated,
 )
 from probedeck.engine.analysis.regression.formula import Formula
-from probedeck.engine.analysis.regression.mixed import fit_mixed, groupings
 from probedeck.engine.analysis.regression.rows import Observed, find_column
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
@@ -30,8 +31,8 @@ from probedeck.prompts.values.cells import Column
 
 def fit_formula(
     formula: Formula, observed: Observed, logistic: bool | None, cluster: str | None, where: Where
-) -> tuple[str, Fit]:
-    """The kind of model, and its fit. With `logistic` None, the outcome decides."""
+) -> tuple[str, Fit, int]:
+    """The kind of model, its fit, and the number of rows. With no `logistic`, outcomes decide."""
     if cluster and formula.random:
         raise InputError("Random effects already allow for groups. Leave out --cluster.")
     texts, meanings, places, left_out = _complete_rows(formula, observed, cluster, where)
@@ -54,10 +55,8 @@ def fit_formula(
         fit = fit_fixed(terms, design, outcomes, logistic, cluster, texts.get(cluster or "", ()))
     about = f"{' '.join(formula.text.split())}, on {len(places):,} rows.{left_out}{meaning}"
     fit.notes = [about, *observed.notes, *coding_note(formula, values), *fit.notes]
-    flags = {"n": len(places), "singular": fit.singular, "converged": fit.converged}
-    fit.rows = [row | {"effect": "fixed", "group": None} | row | flags for row in fit.rows]
     kind = "Logistic" if logistic else "Linear"
-    return f"{kind} {'mixed model' if formula.random else 'regression'}", fit
+    return f"{kind} {'mixed model' if formula.random else 'regression'}", fit, len(places)
 
 
 def _complete_rows(
@@ -136,7 +135,7 @@ def _check_estimable(
         )
     if not logistic:
         has_intercept = fixed[0].name == "(Intercept)"
-        centred = outcomes - has_intercept * outcomes.mean()
+        centred = outcomes - outcomes.mean() if has_intercept else outcomes
         if first_redundant(numpy.column_stack([design, centred])) is not None:
             why = "the predictors give the outcome exactly, so there is no error to estimate."
             raise formula.error(formula.outcome.at, f"{why} Leave out the one that repeats it.")

@@ -31,17 +31,19 @@ def regress_formula(
 
     if family and family not in IS_LOGISTIC:
         raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")
-    formula = parse_formula(text)
-    names = [*(each.column for each in formula.variables), *filter(None, [cluster]), *(where or {})]
+    formula, where = parse_formula(text), where or {}
+    names = [*(each.column for each in formula.variables), *filter(None, [cluster]), *where]
     observed = observe(source, names, file_columns)
-    kind, fit = fit_formula(formula, observed, IS_LOGISTIC.get(family or ""), cluster, where or {})
+    kind, fit, n = fit_formula(formula, observed, IS_LOGISTIC.get(family or ""), cluster, where)
+    flags = {"n": n, "singular": fit.singular, "converged": fit.converged}
+    rows = [row._asdict() | flags for row in fit.rows]
     flag = " (unconverged)" if not fit.converged else " (singular)" if fit.singular else ""
     columns = [column("term"), *(column(key, _significant) for key in _NUMBERS)]
-    if any(row["df"] for row in fit.rows):
+    if any(row.df for row in fit.rows):
         columns.append(column("df", "{:.1f}".format))
     notes = [*(WARNING + each for each in fit.doubts), *fit.notes]
     title = f"{kind}{flag}: {observed.title}"
-    return sign(Table(title, [*columns, column("p", p_value)], fit.rows, notes), *observed.runs)
+    return sign(Table(title, [*columns, column("p", p_value)], rows, notes), *observed.runs)
 
 
 def _significant(value: float) -> str:
@@ -90,7 +92,8 @@ def regress(
     about += f", against {references}." if references else "."
     notes = [*(WARNING + each for each in fit.doubts), about, *fit.notes]
     columns = [column("term"), *(column(key, decimal) for key in _NUMBERS), column("p", p_value)]
-    return sign(Table(f"Regression: {title_of(results)}", columns, fit.rows, notes), results)
+    found = [row._asdict() for row in fit.rows]
+    return sign(Table(f"Regression: {title_of(results)}", columns, found, notes), results)
 
 
 def _terms(rows: list[Row], factors: Sequence[str]) -> tuple[list[tuple[str, object]], str]:

@@ -1,7 +1,11 @@
-"""What a figure shows, apart from how it is drawn: on paper, or in a terminal."""
+"""What a chart shows. `figure.py` draws any chart as a file, and the console's `plots.py` in a
+terminal."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+MOST_LINES = 12
+"""More than this cannot be told apart by their markers."""
 
 
 class Mark(NamedTuple):
@@ -9,6 +13,7 @@ class Mark(NamedTuple):
     value: float | None
     low: float | None = None
     high: float | None = None
+    """With `low`, the 95% interval."""
     counted: tuple[int, int] | None = None
     """How many items were answered, of how many."""
 
@@ -19,15 +24,22 @@ class Mark(NamedTuple):
         return min(99, round(100 * answered / items)) if answered < items else 100
 
 
+class Axis(NamedTuple):
+    label: str = ""
+    scale: Literal["linear", "log", "share"] = "linear"
+    """A share is a y from 0 to 1, and is shown in percent."""
+    holds: tuple[float, ...] = ()
+    """What a linear axis must reach besides its marks, such as 0."""
+
+
 @dataclass
 class Chart:
     kind: Literal["bars", "heat", "curve", "scatter"]
     series: dict[str, list[Mark]]
-    """By the name in the legend, or of a heat map's row. A curve's x may be names or numbers."""
-    y_label: str
-    x_label: str = ""
-    is_share: bool = False
-    """The values run from 0 to 1."""
+    """By the name in the legend, or of a heat map's row. The x of bars and heat maps are names,
+    a scatter's are numbers, and a curve's either."""
+    y: Axis
+    x: Axis = field(default_factory=Axis)
     chance: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -36,26 +48,38 @@ class Chart:
         return [mark for own in self.series.values() for mark in own]
 
     @property
+    def values(self) -> list[float]:
+        return [mark.value for mark in self.marks if mark.value is not None]
+
+    @property
     def places(self) -> list[str | float]:
         return list(dict.fromkeys(mark.x for mark in self.marks))
 
     @property
+    def is_share(self) -> bool:
+        return self.y.scale == "share"
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some items have no answer."""
+        return any(mark.coverage < 100 for mark in self.marks)
+
+    @property
     def span(self) -> tuple[float, float]:
-        """Of the values with their intervals."""
+        """Of y. A heat map shows no intervals, and bars start from 0."""
         if self.is_share:
             return 0.0, 1.0
-        ends = [v for m in self.marks for v in (m.value, m.low, m.high) if v is not None]
-        ends += [0.0] * (self.kind == "bars" or not ends)
+        ends = [*self.values, *self.y.holds]
+        if self.kind != "heat":
+            ends += [end for m in self.marks for end in (m.low, m.high) if end is not None]
+        if self.kind == "bars" or not ends:
+            ends.append(0.0)
         return min(ends), max(ends) if max(ends) > min(ends) else min(ends) + 1
 
     @property
-    def log_start(self) -> float | None:
-        """The least x above 0, if x spans so much that its axis should be logarithmic."""
-        numbers = [x for x in self.places if not isinstance(x, str)]
-        if self.kind != "curve" or min(numbers, default=-1) < 0 or max(numbers) == 0:
-            return None
-        least = min(x for x in numbers if x > 0)
-        return least if max(numbers) >= 20 * least else None
+    def least_x(self) -> float:
+        """Above 0. A logarithmic axis has no 0, which is drawn a step to the left of this."""
+        return min((float(x) for x in self.places if float(x) > 0), default=1.0)
 
 
 def short_number(number: float) -> str:
@@ -65,10 +89,3 @@ def short_number(number: float) -> str:
         if abs(number) >= size:
             return f"{number / size:.3g}{suffix}"
     return f"{number:.3g}"
-
-
-def chart_across(*arguments: Any) -> Any:
-    """Until the commands import it from its new home."""
-    from probedeck.engine.analysis import charts
-
-    return charts.chart_across(*arguments)

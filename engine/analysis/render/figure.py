@@ -1,4 +1,4 @@
-"""Charts as PDF, SVG or PNG. Nothing is told by colour alone, so that they survive greyscale."""
+"""Any chart as PDF, SVG or PNG. Nothing is told by colour alone, so it survives greyscale."""
 
 import io
 import math
@@ -9,7 +9,6 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.analysis.charts import chart_of
 from probedeck.engine.analysis.render.chart import Chart, Mark, short_number
 from probedeck.engine.analysis.render.table import Table, one_line
 from probedeck.errors import FileWarning, InputError
@@ -26,6 +25,8 @@ _STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "hatch.l
 
 
 def save_figure(table: Table, path: Path) -> None:
+    from probedeck.engine.analysis.charts import usual_chart as chart_of
+
     save_chart(chart_of(table), path)
 
 
@@ -73,7 +74,7 @@ def _bars(figure: Any, chart: Chart) -> None:
     places, axes = chart.places, figure.subplots()
     figure.set_figwidth(max(4.5, 1.5 + len(places) * max(0.6, 0.3 * len(chart.series))))
     width, handles = 0.84 / max(1, len(chart.series)), dict[str, Any]()
-    partial = any(mark.coverage < 100 for mark in chart.marks)
+    partial = chart.is_partial
     styles = zip(chart.series.items(), cycle(_COLOURS), cycle(_HATCHES), strict=False)
     for index, ((name, own), colour, hatch) in enumerate(styles):
         at = {mark.x: places.index(mark.x) - 0.42 + width * (index + 0.5) for mark in own}
@@ -89,7 +90,7 @@ def _bars(figure: Any, chart: Chart) -> None:
     axes.set_xlim(-0.55, len(places) - 0.45)
     names = [_name(place) for place in places]
     axes.set_xticks(range(len(places)), names, rotation=25, ha="right", rotation_mode="anchor")
-    axes.set_xlabel(_COVERAGE * partial, fontsize=7)
+    axes.set_xlabel(_COVERAGE if partial else "", fontsize=7)
     if not chart.is_share:
         axes.axhline(0, color="0.1", linewidth=0.6)
     _finish(figure, axes, chart, handles)
@@ -98,7 +99,7 @@ def _bars(figure: Any, chart: Chart) -> None:
 def _points(figure: Any, chart: Chart) -> None:
     places, axes, handles = chart.places, figure.subplots(), {}
     named = any(isinstance(x, str) for x in places)
-    figure.set_figwidth(max(5.2, 0.6 * len(places) * named))
+    figure.set_figwidth(max(5.2, 0.6 * len(places)) if named else 5.2)
     styles = zip(chart.series.items(), cycle(_COLOURS[:7]), cycle(_MARKERS), cycle(_DASHES))
     for (name, marks), colour, marker, dashes in styles:
         marks = [mark for mark in marks if mark.value is not None]
@@ -113,18 +114,18 @@ def _points(figure: Any, chart: Chart) -> None:
                 _label(axes, x, mark)
     if named:
         axes.set_xticks(range(len(places)), list(map(_name, places)), rotation=25, ha="right")
-    elif chart.kind == "curve":
+    elif chart.x.scale == "log":
+        scale = {"value": "symlog", "linthresh": chart.least_x} if 0 in places else {"value": "log"}
+        axes.set_xscale(**scale)
+        axes.minorticks_off()
+    axes.update_datalim([(x, 0) for x in chart.x.holds], updatey=False)
+    if chart.kind == "curve" and not named:
         numbers = sorted(map(float, places))
-        if least := chart.log_start:
-            axes.set_xscale(
-                **{"value": "symlog", "linthresh": least} if 0 in numbers else {"value": "log"}
-            )
-            axes.minorticks_off()
         if _spread_out(axes, numbers):
             axes.set_xticks(numbers)
         axes.xaxis.set_major_formatter(lambda x, _: short_number(x))
     partial = any(mark.coverage < 100 and mark.value is not None for mark in chart.marks)
-    axes.set_xlabel(_name(chart.x_label, 70) + f"\n{_COVERAGE}" * partial)
+    axes.set_xlabel(_name(chart.x.label, 70) + (f"\n{_COVERAGE}" if partial else ""))
     _finish(figure, axes, chart, handles)
 
 
@@ -138,12 +139,14 @@ def _finish(figure: Any, axes: Any, chart: Chart, handles: dict[str, Any]) -> No
     if list(handles) in (["all"], [""]):
         handles = {}
     names, shown = [_name(name, 60) for name in handles], list(handles.values())
-    lines = [
-        axes.axhline(y, color="0.3", linestyle=(0, (6, 3)), linewidth=0.8) for y in chart.chance
-    ]
-    names, shown = names + ["chance"] * bool(lines), shown + lines[:1]
-    intervals = ", with 95% interval" * any(mark.low is not None for mark in chart.marks)
-    axes.set_ylabel(_name(chart.y_label + intervals, 40))
+    look = {"color": "0.3", "linestyle": (0, (6, 3)), "linewidth": 0.8}
+    if lines := [axes.axhline(y, **look) for y in chart.chance]:
+        names, shown = [*names, "chance"], [*shown, lines[0]]
+    intervals = ", with 95% interval" if any(mark.low is not None for mark in chart.marks) else ""
+    axes.set_ylabel(_name(chart.y.label + intervals, 40))
+    axes.update_datalim([(0, y) for y in chart.y.holds], updatex=False)
+    if chart.y.scale == "log":
+        axes.set_yscale("log")
     if chart.is_share:
         axes.set_ylim(0, 1.08)
         axes.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
@@ -159,8 +162,7 @@ def _heat(figure: Any, chart: Chart) -> None:
     places, axes = chart.places, figure.subplots()
     rows = [{mark.x: mark for mark in marks} for marks in chart.series.values()]
     values = [[row[x].value if x in row else None for x in places] for row in rows]
-    known = [value for row in values for value in row if value is not None] or [0.0]
-    low, high = chart.span if chart.is_share else (min(known), max(known))
+    low, high = chart.span
     grid = [[math.nan if value is None else value for value in row] for row in values]
     # Cividis grows lighter evenly, and looks the same to colour-blind readers.
     image = axes.pcolormesh(grid or [[0]], cmap="cividis", vmin=low, vmax=high)
@@ -179,7 +181,8 @@ def _heat(figure: Any, chart: Chart) -> None:
     for label in axes.get_xticklabels():
         label.set(ha="left", rotation_mode="anchor")
     axes.invert_yaxis()
-    title = chart.y_label + ", in percent" * chart.is_share + "; in brackets, coverage" * partial
+    title = f"{chart.y.label}, in percent" if chart.is_share else chart.y.label
+    title += "; in brackets, coverage" if partial else ""
     height = 1.6 + 0.18 * len(rows)
     bar = figure.colorbar(image, label=_name(title, 40), shrink=min(1, 3 / height), aspect=20)
     if chart.is_share:

@@ -6,13 +6,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from probedeck.engine.analysis.render import latex
 from probedeck.engine.runs.export_format import csv_lines, record_cell
 from probedeck.prompts.item import spell
-from probedeck.store.files import Doc
 
 FORMATS = ("markdown", "csv", "latex")
 SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
+Figures = dict[str, Any]
+"""A table's row, as --json prints it. Each table has keys of its own, which its columns name."""
+ROWS_A_PAGE = 36
+TEXT_WIDTH, POINTS_A_CHARACTER, POINTS_A_COLUMN = 345, 5, 12
+"""Of LaTeX's article class at 10 points."""
+_LATEX_RULES = {
+    # pdfLaTeX would stop at these, or at pylatexenc's macros for them, which need other fonts or
+    # packages. XeLaTeX and LuaLaTeX take them from the document's font.
+    "[^ -žΑ-ΡΣ-Ωα-ω–—‘’“”…€−≤≥≠≈←-↓]|[ąĄęĘįĮųŲþÞðÐđĐŋŊ«»ŉ]": lambda found: (
+        rf"\ifdefined\Umathchar {found[0]}\else{{[}}U+{ord(found[0]):04X}]\fi{{}}"
+    ),
+    r"[\[*]|-(?=-)": r"{\g<0>}",  # They would be an argument of \\, or make a dash.
+    r"(?<![^ }])-(?=\d)": "$-$",
+    r"\|": r"\\textbar{}",
+    "`": r"\\textasciigrave{}",
+}
 
 
 def count(value: int) -> str:
@@ -42,13 +56,13 @@ class Column:
     """Where the value lies in a row."""
     show: Callable[[Any], str] = spell
 
-    def value(self, row: Doc) -> Any:
+    def value(self, row: Figures) -> Any:
         value: Any = row
         for key in self.path:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
-    def text(self, row: Doc) -> str:
+    def text(self, row: Figures) -> str:
         value = self.value(row)
         if value is None:
             return "" if self.show is spell else "–"
@@ -63,12 +77,16 @@ def factor_columns(names: Sequence[str]) -> list[Column]:
     return [Column(name, ("factors", name)) for name in names]
 
 
+def interval_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
+    """`within` is the path to the interval in a row, such as "paired."."""
+    return [column(f"{within}ci_low", show, "95% from"), column(f"{within}ci_high", show, "to")]
+
+
 @dataclass
 class Table:
     title: str
     columns: list[Column]
-    rows: list[Doc]
-    """As --json prints them."""
+    rows: list[Figures]
     notes: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
 
@@ -106,9 +124,37 @@ def _csv(table: Table) -> str:
 
 
 def _latex(table: Table) -> str:
+    """One float, or several where the rows need more than a page. pdfLaTeX compiles them whatever
+    their text holds, and they stay on the page."""
+    from pylatexenc import latexencode
+
+    ours = [(re.compile(pattern), spelled) for pattern, spelled in _LATEX_RULES.items()]
+    rules = [latexencode.UnicodeToLatexConversionRule(latexencode.RULE_REGEX, ours), "defaults"]
+    escape = latexencode.UnicodeToLatexEncoder(
+        conversion_rules=rules, replacement_latex_protection="braces-after-macro"
+    ).unicode_to_latex
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(escape(one_line(cell)) for cell in cells) + r" \\"
+
+    header, rows = [each.title for each in table.columns], table.cells()
     alignment = "".join("l" if each.show is spell else "r" for each in table.columns)
-    caption = one_line(" ".join([f"{table.title}.", *table.notes]))
-    header = [one_line(each.title) for each in table.columns]
-    rows = [list(map(one_line, cells)) for cells in table.cells()]
-    comments = [f"% {one_line(each)}" for each in table.signatures]
-    return "\n".join([*comments, *latex.tables(caption, alignment, header, rows)]) + "\n"
+    sizes = (max(map(len, cells)) for cells in zip(header, *rows, strict=True))
+    is_wide = sum(POINTS_A_CHARACTER * size + POINTS_A_COLUMN for size in sizes) > TEXT_WIDTH
+    lines = [f"% {one_line(each)}" for each in table.signatures]
+    lines.append(rf"% Needs \usepackage{{{'booktabs,graphicx' if is_wide else 'booktabs'}}}")
+    for page, start in enumerate(range(0, max(1, len(rows)), ROWS_A_PAGE), 1):
+        tabular = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(header), r"\midrule"]
+        tabular += [*map(line, rows[start : start + ROWS_A_PAGE]), r"\bottomrule", r"\end{tabular}"]
+        if is_wide:
+            tabular.insert(0, r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+            tabular[-1] += "}"
+        lines.append(r"\begin{table}[p]" if len(rows) > ROWS_A_PAGE else r"\begin{table}")
+        lines += [r"\centering", *tabular]
+        if start + ROWS_A_PAGE >= len(rows):
+            caption = one_line(" ".join([f"{table.title}.", *table.notes]))
+            lines.append(rf"\caption{{{escape(caption)}}}")
+        lines.append(r"\end{table}")
+        if page % 10 == 0:  # LaTeX holds only so many floats at a time.
+            lines.append(r"\clearpage")
+    return "\n".join(lines) + "\n"

@@ -10,21 +10,23 @@ from pathlib import Path
 import jinja2
 
 from probedeck.engine.analysis.across import run_labels, side_by_side, wide
-from probedeck.engine.analysis.charts import chart_of
+from probedeck.engine.analysis.charts import curve, heat_map, usual_chart
 from probedeck.engine.analysis.groups import natural_order
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
+from probedeck.engine.core.records import Record
 from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.review import doubtful
 from probedeck.errors import InputError
 from probedeck.prompts.item import distinct, spell
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.selection import balanced_order
 from probedeck.saving import save
-from probedeck.store.files import Doc
 
 MOST_LEVELS = 12
 LONGEST_TEXT = 20_000
@@ -72,7 +74,9 @@ def write_up(
     save(path, page.encode(errors="replace"), "with a backup")
 
 
-def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int) -> Doc:
+def _section(
+    runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int
+) -> dict[str, object]:
     spec = runs[0].spec
     table = side_by_side(runs, by, None, measure, tests=True)
     labels = run_labels(table)
@@ -80,7 +84,7 @@ def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None,
     charts = list(_charts(table))
     if by is None and len(spec.group_by) > 1 and not Measures(runs[0]).find(measure).part:
         with suppress(InputError):  # The measure may cross the second factor.
-            charts.append(chart_of(side_by_side(runs, spec.group_by, None, measure), "heat"))
+            charts.append(heat_map(side_by_side(runs, spec.group_by, None, measure)))
     sources = {each.spec.source.text: study_file(each.spec) for each in runs if each.spec.source}
     return {
         "study": spec.study,
@@ -89,9 +93,7 @@ def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None,
         "warnings": list(_warnings(runs, labels)),
         "wide": wide(table),
         "long": table,
-        "figures": [
-            _figure(chart) for chart in charts if any(m.value is not None for m in chart.marks)
-        ],
+        "figures": [_figure(chart) for chart in charts if chart.values],
         "prompts": list(_prompts(runs)),
         "sources": sources,
         "versions": versions(runs),
@@ -103,19 +105,19 @@ def _section(runs: list[Results], by: Sequence[str] | None, measure: str | None,
 
 
 def _charts(table: Table) -> Iterator[Chart]:
-    yield chart_of(table)
+    yield usual_chart(table)
     for over in ("checkpoint", "parameters"):
         with suppress(InputError):  # Not every run has such a number.
-            curve = chart_of(table, over=over)
-            if any(len({mark.x for mark in marks}) > 1 for marks in curve.series.values()):
-                yield curve
+            chart = curve(table, over)
+            if any(len(marks) > 1 for marks in chart.series.values()):
+                yield chart
 
 
-def _figure(chart: Chart) -> Doc:
+def _figure(chart: Chart) -> dict[str, str]:
     """As an image, inside which nothing can run or load."""
-    about = {"bars": "by run and group", "heat": "as a heat map", "curve": f"over {chart.x_label}"}
+    about = {"bars": "by run and group", "heat": "as a heat map", "curve": f"over {chart.x.label}"}
     drawn = base64.b64encode(render(chart, "svg")).decode()
-    return {"caption": f"{chart.y_label}, {about[chart.kind]}", "svg": drawn}
+    return {"caption": f"{chart.y.label}, {about[chart.kind]}", "svg": drawn}
 
 
 def _factors(runs: list[Results]) -> Iterator[tuple[str, int, str]]:
@@ -126,7 +128,7 @@ def _factors(runs: list[Results]) -> Iterator[tuple[str, int, str]]:
     for name, own in found.items():
         shown = sorted(distinct(own), key=lambda level: natural_order((level,)))
         text = ", ".join(spell(level)[:60] for level in shown[:MOST_LEVELS])
-        yield name, len(shown), text + ", …" * (len(shown) > MOST_LEVELS)
+        yield name, len(shown), f"{text}, …" if len(shown) > MOST_LEVELS else text
 
 
 def _warnings(runs: list[Results], labels: dict[str, str]) -> Iterator[str]:
@@ -137,15 +139,15 @@ def _warnings(runs: list[Results], labels: dict[str, str]) -> Iterator[str]:
             said.append(f"The run is {state.status}. {state.reason or ''}".strip())
         if state.errors:
             said.append(f"{state.errors:,} items ended in errors.")
-        if doubtful := sum(r.reading["doubtful"] and not r.override for r in results.rows):
-            said.append(f"{doubtful:,} doubtful readings have not been reviewed.")
+        if unreviewed := len(doubtful(results.rows)):
+            said.append(f"{unreviewed:,} doubtful readings have not been reviewed.")
         for text in filter(None, said):
             found.setdefault(text, []).append(labels[results.folder.id])
     for text, names in found.items():
         yield text if len(names) == len(runs) > 1 else f"{listing(names)}: {text}"
 
 
-def _prompts(runs: list[Results]) -> Iterator[Doc]:
+def _prompts(runs: list[Results]) -> Iterator[dict[str, object]]:
     firsts = ((results.spec, results.items[0]) for results in runs if results.items)
     worded = {(spec.template, spec.template_text, doc.get("system")): doc for spec, doc in firsts}
     for (name, text, _), doc in worded.items():
@@ -154,24 +156,23 @@ def _prompts(runs: list[Results]) -> Iterator[Doc]:
 
 def _sample(
     runs: list[Results], labels: dict[str, str], measure: str | None, size: int
-) -> Iterator[Doc]:
+) -> Iterator[dict[str, object]]:
     """A seeded sample that is even over the study's groups, with what every run said to it."""
     factors = {row.doc["id"]: row.factors for results in runs for row in results.rows}
     chosen = balanced_order(factors, runs[0].spec.group_by, 0)[:size]
     measures = [Measures(results).find(measure) for results in runs]
     for item in chosen:
-        by_prompt: dict[object, Doc] = {}
+        by_prompt: dict[object, tuple[Record, list[dict[str, str | None]]]] = {}
         for results, own in zip(runs, measures, strict=True):
             if row := results.by_slot.get((item, 0)):
                 key = row.doc["prompt"], row.doc.get("system"), row.doc["gold"], *row.doc["options"]
-                entry = by_prompt.setdefault(key, {"doc": row.doc, "said": []})
-                value = None if own.name == "accuracy" or "error" in row.doc else own.value(row)
-                measured = "" if value is None else f"{own.name} {value:.3f}"
-                entry["said"].append(_said(labels[results.folder.id], row) | {"value": measured})
-        yield from by_prompt.values()
+                _, said = by_prompt.setdefault(key, (row.doc, []))
+                said.append(_said(labels[results.folder.id], row, own))
+        for doc, said in by_prompt.values():
+            yield {"doc": doc, "said": said}
 
 
-def _said(label: str, row: Row) -> Doc:
+def _said(label: str, row: Row, measure: Measure) -> dict[str, str | None]:
     doc = row.doc
     scores = list((doc.get("scores") or {}).items())
     if "offsets" in doc:
@@ -179,12 +180,14 @@ def _said(label: str, row: Row) -> Doc:
         scores = [(part.text, part.bits) for part in parts]
     scored = "\n".join(f"{'unknown' if v is None else f'{v:.3f}'}  {name}" for name, v in scores)
     how = "overridden" if row.overridden else row.reading["rule"]
+    value = None if measure.name == "accuracy" or "error" in doc else measure.value(row)
     return {
         "run": label,
+        "value": "" if value is None else f"{measure.name} {value:.3f}",
         "output": _cut(doc.get("error") or scored or doc.get("output") or ""),
         "thinking": _cut(doc.get("thinking") or ""),
         "answer": row.answer,
-        "how": how + ", doubtful" * (row.reading["doubtful"] and not row.override),
+        "how": f"{how}, doubtful" if doubtful([row]) else how,
         "verdict": row.verdict,
     }
 

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
-from probedeck.console.app.screens.training.step_chart import Drawing, Points, figure, smoothed
+from probedeck.console.app.screens.training.step_chart import figure
 from probedeck.engine.analysis import learning
 from probedeck.engine.analysis.learning import SCORE_NAMES
+from probedeck.engine.analysis.render.chart import Axis, Chart, Mark
+from probedeck.engine.analysis.render.table import Figures
 from probedeck.engine.backends.devices import gibibytes
 from probedeck.engine.core.recipe import SCORES, Recipe
 from probedeck.engine.core.spec import spec_of
@@ -15,12 +18,12 @@ from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs import finetune
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.item import spell
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
 MOST_DIFFERENCES = 3
 RATES = {"lr": "Learning rate", "tokens_per_second": "Tokens a second"}
+Points = list[tuple[int, float]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Probed:
     offered: list[str]
     factors: list[str]
     runs: dict[int, RunFolder] = field(default_factory=dict)
-    groups: dict[int, dict[str, Doc]] = field(default_factory=dict)
+    groups: dict[int, dict[str, Figures]] = field(default_factory=dict)
 
 
 class Course:
@@ -49,7 +52,7 @@ class Course:
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.spec = folder, spec_of(folder)
-        self.log: list[Doc] = []
+        self.log: list[finetune.LogEntry] = []
         self.probes: dict[str, Probed] = {}
         self.state = RunState()
         self._table, self._entries = folder.table("history"), 0
@@ -69,16 +72,16 @@ class Course:
         return len(glimpses), self.state.completed > max(glimpses, default=0), self.state.status
 
     @property
-    def glimpses(self) -> dict[int, list[Doc]]:
+    def glimpses(self) -> dict[int, list[dict[str, str]]]:
         return {entry["step"]: entry["samples"] for entry in self.log if "samples" in entry}
 
     def series(self, name: str) -> Points:
-        return [(entry["step"], entry[name]) for entry in self.log if name in entry]
+        found = ((entry["step"], entry.get(name)) for entry in self.log)
+        return [(step, value) for step, value in found if isinstance(value, int | float)]
 
     def scores(self, name: str) -> Points:
-        scale = 100 if name == "exact_match" else 1
         found = ((e["step"], e["validation"]) for e in self.log if "validation" in e)
-        return [(step, scale * scores[name]) for step, scores in found if name in scores]
+        return [(step, scores[name]) for step, scores in found if name in scores]
 
     @property
     def selected_by(self) -> str:
@@ -130,16 +133,20 @@ class Course:
 
     def figures(self) -> list[tuple[str, str]]:
         """The latest value of each quantity."""
-        latest = {name: value for entry in self.log for name, value in entry.items()}
+        latest = finetune.LogEntry()
+        for entry in self.log:
+            latest.update(entry)
         shown = [("loss", figure(latest["loss"]))] if "loss" in latest else []
         if losses := self.scores("loss"):
             shown.append(("validation", figure(losses[-1][1])))
         if best := self.state.model.get("best"):
             name = self.selected_by
-            value = figure(best[name] * (100 if name == "exact_match" else 1), name != "loss")
+            value = (
+                figure(best[name]) if name == "loss" else f"{100 * _share(name, best[name]):.1f}"
+            )
             shown.append((f"best {SCORE_NAMES[name]}", f"{value} at {best['step']:,}"))
         if "lr" in latest:
-            speed = smoothed(self.series("tokens_per_second")[-10:], 10)[-1][1]
+            speed = fmean(value for _, value in self.series("tokens_per_second")[-10:])
             shown += [("lr", f"{latest['lr']:.2g}"), ("tok/s", f"{speed:,.0f}")]
         return shown + ([("peak", gibibytes(latest["memory"]))] if "memory" in latest else [])
 
@@ -155,7 +162,7 @@ def labelled(courses: Sequence[Course]) -> dict[str, Course]:
         for name in sorted(names, key=found_out.__contains__)
         if len({own.get(name, "") for own in settings} - ({""} if name in found_out else set())) > 1
     ]
-    more = ", …" * (len(differing) > MOST_DIFFERENCES)
+    more = ", …" if len(differing) > MOST_DIFFERENCES else ""
     labels = [
         course.folder.name
         or ", ".join(_said(name, own.get(name)) for name in differing[:MOST_DIFFERENCES]) + more
@@ -181,40 +188,60 @@ def subjects(course: Course) -> list[tuple[str, str]]:
     return [*(("probe", label) for label in course.probes), *scored, *(("rate", r) for r in RATES)]
 
 
-def loss_drawing(courses: dict[str, Course], window: int, log: bool) -> Drawing:
-    lines = {}
+def _smoothed(points: Points, window: int = 1) -> list[Mark]:
+    """Each value as the mean of the last `window`."""
+    total, marks = 0.0, []
+    for index, (step, value) in enumerate(points):
+        total += value - (points[index - window][1] if index >= window else 0.0)
+        marks.append(Mark(step, total / min(window, index + 1)))
+    return marks
+
+
+def _share(name: str, score: float) -> float:
+    """BLEU and chrF are out of 100."""
+    return score if name == "exact_match" else score / 100
+
+
+def _shares(course: Course, name: str) -> list[Mark]:
+    return [Mark(step, _share(name, score)) for step, score in course.scores(name)]
+
+
+def loss_drawing(courses: dict[str, Course], window: int, log: bool) -> Chart:
+    chart = Chart("curve", {}, Axis("Training loss", "log" if log else "linear", holds=(0,)))
     for label, course in courses.items():
-        whose = f": {label}" * (len(courses) > 1)
-        lines[f"training{whose}"] = smoothed(course.series("loss"), window)
-        lines[f"validation{whose}"] = course.scores("loss")
-    note = ", ".join(["log"] * log + [f"mean of {window}"] * (window > 1))
-    return Drawing("Training loss", lines, from_zero=True, log=log, note=note)
+        whose = f": {label}" if len(courses) > 1 else ""
+        chart.series[f"training{whose}"] = _smoothed(course.series("loss"), window)
+        chart.series[f"validation{whose}"] = _smoothed(course.scores("loss"))
+    chart.notes += ["log"] if log else []
+    chart.notes += [f"mean of {window}"] if window > 1 else []
+    return chart
 
 
-def drawing_of(subject: tuple[str, str], courses: dict[str, Course], window: int) -> Drawing:
+def drawing_of(subject: tuple[str, str], courses: dict[str, Course], window: int) -> Chart:
     (kind, name), own = subject, next(iter(courses.values()))
     alone = len(courses) == 1
     if kind == "rate":
         window = 1 if name == "lr" else window
-        lines = {label: smoothed(each.series(name), window) for label, each in courses.items()}
-        return Drawing(RATES[name], {"": lines.popitem()[1]} if alone else lines, from_zero=True)
+        lines = {label: _smoothed(each.series(name), window) for label, each in courses.items()}
+        lines = {"": lines.popitem()[1]} if alone else lines
+        return Chart("curve", lines, Axis(RATES[name], holds=(0,)))
     if kind == "scores" and alone:
-        lines = {title: own.scores(key) for key, title in SCORE_NAMES.items() if key != "loss"}
-        return Drawing("Validation", lines, percent=True)
+        lines = {title: _shares(own, key) for key, title in SCORE_NAMES.items() if key != "loss"}
+        return Chart("curve", lines, Axis("Validation", "share"))
     if kind == "scores":
-        lines = {label: each.scores(own.selected_by) for label, each in courses.items()}
-        return Drawing(f"Validation {SCORE_NAMES[own.selected_by]}", lines, percent=True)
-    probed, lines = own.probes[name], {}
-    percent = probed.measure.scale == "binary"
+        lines = {label: _shares(each, own.selected_by) for label, each in courses.items()}
+        return Chart("curve", lines, Axis(f"Validation {SCORE_NAMES[own.selected_by]}", "share"))
+    measure, lines = own.probes[name].measure, {}
     for label, course in courses.items():
         other = course.probes.get(name)
-        if other is None or other.measure.name != probed.measure.name:
+        if other is None or other.measure.name != measure.name:
             continue
         for step, groups in other.groups.items():
             for group, row in groups.items():
                 if row["mean"] is not None:
                     line = lines.setdefault(group if alone else f"{group}: {label}", [])
-                    line.append((step, row["mean"] * (100 if percent else 1)))
-    unit = " %" if percent else f" in {probed.measure.unit}" * bool(probed.measure.unit)
-    title = f"{name}: {probed.measure.name}{unit}"
-    return Drawing(title, lines if alone else dict(sorted(lines.items())), percent)
+                    line.append(Mark(step, row["mean"]))
+    y = Axis(f"{name}: {measure.name}" + (f" in {measure.unit}" if measure.unit else ""))
+    if measure.scale == "binary":
+        y = Axis(f"{name}: {measure.name} %", "share")
+    return Chart("curve", lines if alone else dict(sorted(lines.items())), y)

@@ -1,81 +1,21 @@
-"""A line chart over training steps, with axes that suit its quantity and a key below it."""
+"""A pane with a chart over training steps, and below it each line's value at one step."""
 
-import math
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import replace
+from itertools import islice
 
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.containers import Vertical
 from textual.widgets import Static
-from textual_plotext import PlotextPlot
 
+from probedeck.console.plots import draw_plot, styled
 from probedeck.console.text import one_line
 from probedeck.engine.analysis.learning import MOST_CURVES
+from probedeck.engine.analysis.render import chart as model
 
-MOST_POINTS, MOST_MARKS = 200, 12
 LEAST_PLOT_ROWS = 6
-# Each line has a mark of its own, so that none depends on colour.
-_MARKS = "•xo+*#@%"
-_COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue", "white", "orange")
-Points = list[tuple[int, float]]
 
 
-@dataclass
-class Drawing:
-    title: str
-    lines: dict[str, Points]
-    percent: bool = False
-    """The values run from 0 to 100."""
-    from_zero: bool = False
-    log: bool = False
-    note: str = ""
-
-
-def figure(value: float, percent: bool = False) -> str:
-    return f"{value:.1f}" if percent else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-
-
-def thinned(points: Points) -> Points:
-    """Means of neighbouring steps, so that a long history draws as fast as a short one."""
-    size = -(-len(points) // MOST_POINTS) or 1
-    chunks = (points[start : start + size] for start in range(0, len(points), size))
-    return [(chunk[-1][0], fmean(value for _, value in chunk)) for chunk in chunks]
-
-
-def smoothed(points: Points, window: int) -> Points:
-    """Each value as the mean of the last `window`."""
-    total, means = 0.0, []
-    for index, (step, value) in enumerate(points):
-        total += value - (points[index - window][1] if index >= window else 0.0)
-        means.append((step, total / min(window, index + 1)))
-    return means
-
-
-def round_ticks(low: float, high: float, most: int) -> list[float]:
-    """Evenly spaced round numbers that span the range."""
-    if high <= low:
-        high = low + (abs(low) or 1.0)
-    unit = 10.0 ** math.floor(math.log10((high - low) / most))
-    for gap in (unit * times for times in (1, 2, 5, 10, 20, 50)):
-        first, last = math.floor(low / gap + 1e-9), math.ceil(high / gap - 1e-9)
-        if last - first < most:
-            break
-    return [index * gap for index in range(first, last + 1)]
-
-
-def value_axis(drawing: Drawing, most: int) -> dict[float, str]:
-    """Each tick's label by its position. On a log scale, positions are powers of ten."""
-    values = [value for points in drawing.lines.values() for _, value in points]
-    if drawing.percent:
-        return {tick: str(tick) for tick in range(0, 101, 25 if most >= 5 else 50)}
-    if drawing.log:
-        powers = [math.log10(value) for value in values if value > 0] or [0.0]
-        low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
-        gap = math.ceil((high - low) / (most - 1))
-        return {power: f"{10.0**power:g}" for power in range(low, high + gap, gap)}
-    ticks = round_ticks(min([*values, *[0.0] * drawing.from_zero]), max(values), most)
-    return {tick: f"{tick:g}" for tick in ticks}
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def flowed(entries: list[Text], width: int) -> list[Text]:
@@ -89,63 +29,46 @@ def flowed(entries: list[Text], width: int) -> list[Text]:
     return lines
 
 
-class Chart(Vertical):
-    DEFAULT_CSS = "Chart > Static { height: auto; padding-left: 1; text-wrap: nowrap; }"
+class Chart(Static):
+    DEFAULT_CSS = "Chart { height: 1fr; text-wrap: nowrap; }"
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id, classes="pane")
-        self._plot, self._key = PlotextPlot(), Static()
-        self._shown: tuple[Drawing, int, int | None] = Drawing("", {}), 0, None
+        self._chart = model.Chart("curve", {}, model.Axis())
+        self._marked: int | None = None
 
-    def compose(self) -> ComposeResult:
-        yield self._plot
-        yield self._key
+    def draw(self, chart: model.Chart, last_step: int, marked: int | None) -> None:
+        """The key gives each line's value at the marked step, or else its latest."""
+        series = {name: marks for name, marks in chart.series.items() if marks}
+        self._chart = replace(
+            chart, series=series, x=model.Axis("step", holds=(0, max(5, last_step)))
+        )
+        self._marked = marked
+        self.border_title = Text(one_line(chart.y.label))
+        self.border_subtitle = Text(one_line(", ".join(chart.notes)))
+        self._redraw()
 
     def on_resize(self) -> None:
-        self.draw(*self._shown)
+        self._redraw()
 
-    def draw(self, drawing: Drawing, last_step: int, marked: int | None) -> None:
-        """The key gives each line's value at the marked step, or else its latest."""
-        self._shown = drawing, last_step, marked
-        self.border_title = Text(one_line(drawing.title))
-        self.border_subtitle = Text(one_line(drawing.note))
-        lines = [(label, points) for label, points in drawing.lines.items() if points]
-        self._draw_key(drawing, lines, marked)
-        plt = self._plot.plt
-        plt.clear_figure()
-        plt.frame(False)
-        if lines and marked is not None:
-            plt.vertical_line(marked, "gray")
-        marks = []
-        for (_, points), mark, colour in zip(lines, _MARKS, _COLOURS, strict=False):
-            if drawing.log:
-                points = [(step, math.log10(value)) for step, value in points if value > 0]
-            if points := thinned(points):
-                plt.plot(*zip(*points, strict=True), marker="braille", color=colour)
-                marks.append((points[:: -math.ceil(len(points) / MOST_MARKS)], mark, colour))
-        for points, mark, colour in marks:  # Last, so that no line covers one.
-            plt.scatter(*zip(*points, strict=True), marker=mark, color=colour)
-        if lines:
-            axis = value_axis(drawing, 6 if self.size.height > 14 else 4)
-            plt.ylim(min(axis), max(axis))
-            plt.yticks(list(axis), list(axis.values()))
-            ticks = [tick for tick in round_ticks(0, max(last_step, 5), 6) if tick <= last_step]
-            plt.xlim(0, max(1, last_step))
-            plt.xticks(ticks, [f"{tick:.0f}" for tick in ticks])
-        self._plot.refresh()
+    def _redraw(self) -> None:
+        (width, height), series = self.size, self._chart.series
+        chart = replace(self._chart, series=dict(islice(series.items(), MOST_CURVES)))
+        entries = []
+        for name, marks, symbol, colour in styled(chart):
+            shown = self._value(marks)
+            text = " ".join(filter(None, [one_line(name, max(8, width - 3 - len(shown))), shown]))
+            entries.append(Text.assemble((symbol, f"bold {colour}"), f" {text}"))
+        if len(series) > MOST_CURVES:
+            entries.append(Text(f"{len(series) - MOST_CURVES} more are not drawn", "dim"))
+        key, most = flowed(entries, width), max(1, height - LEAST_PLOT_ROWS)
+        if len(key) > most:
+            key[most - 1 :] = [Text("… z shows the rest", "dim")]
+        plot = draw_plot(chart, width, height - len(key), framed=False, cursor=self._marked)
+        self.update(Text("\n").join([plot, *key]), layout=False)
 
-    def _draw_key(
-        self, drawing: Drawing, lines: list[tuple[str, Points]], marked: int | None
-    ) -> None:
-        entries, width = [], self.size.width - 1
-        for (label, points), mark, colour in zip(lines, _MARKS, _COLOURS, strict=False):
-            so_far = [value for step, value in points if marked is None or step <= marked]
-            shown = figure(so_far[-1], drawing.percent) if so_far else ""
-            text = " ".join(filter(None, [one_line(label, max(8, width - 3 - len(shown))), shown]))
-            entries.append(Text.assemble((mark, f"bold {colour}"), f" {text}"))
-        if len(lines) > MOST_CURVES:
-            entries.append(Text(f"{len(lines) - MOST_CURVES} more are not drawn", "dim"))
-        rows, most = flowed(entries, width), max(1, self.size.height - LEAST_PLOT_ROWS)
-        if len(rows) > most:
-            rows[most - 1 :] = [Text("… z shows the rest", "dim")]
-        self._key.update(Text("\n").join(rows))
+    def _value(self, marks: list[model.Mark]) -> str:
+        so_far = [m.value for m in marks if self._marked is None or float(m.x) <= self._marked]
+        if not so_far or so_far[-1] is None:
+            return ""
+        return f"{100 * so_far[-1]:.1f}" if self._chart.is_share else figure(so_far[-1])
