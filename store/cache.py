@@ -20,24 +20,18 @@ class Cached(NamedTuple):
     """Names the sitting in which the model gave it. Without one, it is of format 1."""
 
 
-def read_cache(folder: Path, name: str) -> dict[str, Cached]:
-    return _entries(AppendDB(folder / f"{name}.jsonl"))
-
-
-def _entries(database: AppendDB) -> dict[str, Cached]:
-    return {doc["key"]: Cached(doc["response"], doc.get("batch")) for doc in database.after()}
-
-
 class ResponseCache:
     """The responses of one model under one set of settings, which `name` is the digest of."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        with writing(folder):
-            folder.mkdir(exist_ok=True)
+    def __init__(self, folder: Path, name: str, writable: bool = True) -> None:
+        if writable:
+            with writing(folder):
+                folder.mkdir(exist_ok=True)
         self.folder = folder
-        self._database = AppendDB(folder / f"{name}.jsonl", writable=True)
+        self._database = AppendDB(folder / f"{name}.jsonl", writable=writable)
         try:
-            self.entries = _entries(self._database)
+            lines = self._database.after()
+            self.entries = {d["key"]: Cached(d["response"], d.get("batch")) for d in lines}
         except BaseException:
             self.close()
             raise

@@ -8,9 +8,9 @@ import pytest
 import probedeck
 from loopback import CliHere, engine_here, prompt_of, refused, said, top
 from probedeck.engine.backends.api import providers
-from probedeck.engine.backends.api.retesting import RETESTED
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.reuse import RETESTED
 from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services import runs
 from probedeck.errors import FileWarning, ProbedeckError

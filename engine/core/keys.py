@@ -1,15 +1,12 @@
 """Cache keys: together they hold everything that can change a response."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
-from probedeck.store.cache import Cached, digest, read_cache
-
-HIGHEST_LIMIT_SOUGHT = 8192
+from probedeck.store.cache import digest
 
 
 def cache_name(identity: ModelFacts, settings: Settings) -> str:
@@ -19,25 +16,6 @@ def cache_name(identity: ModelFacts, settings: Settings) -> str:
     if settings.sampler:
         others["sampler"] = settings.sampler
     return digest([*always, others] if others else always)
-
-
-def ended_under_lower_limits(
-    folder: Path, identity: ModelFacts, settings: Settings
-) -> dict[str, Cached]:
-    """A greedy reply that ended by itself stands for any higher limit. A sample does not, since
-    keeping only the short ones would bias them."""
-    greedy = settings.mode == "generate" and not settings.sampled
-    stored = {path.stem for path in folder.glob("*.jsonl")} if greedy else set()
-    limits = range(1, min(settings.max_new_tokens or 0, HIGHEST_LIMIT_SOUGHT)) if stored else ()
-    names = (cache_name(identity, replace(settings, max_new_tokens=limit)) for limit in limits)
-    return {
-        key: entry
-        for name in names
-        if name in stored
-        for key, entry in read_cache(folder, name).items()
-        if entry.response.get("finish") == "stop"
-        and "temperature" not in entry.response.get("adapted", {})
-    }
 
 
 def baseline_of(item: Item, settings: Settings) -> Item | None:

@@ -1,26 +1,31 @@
 """The job of putting a run's items to a model and storing what comes back."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from uuid import uuid4
 
-from probedeck.engine.backends.api import caveats, providers, retesting
+from probedeck.engine.backends.api import caveats, providers
 from probedeck.engine.core.backend import Event, Request, Responses
-from probedeck.engine.core.examples import telling_examples
-from probedeck.engine.core.keys import cache_name, ended_under_lower_limits
 from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.decision import Decision
 from probedeck.engine.extraction.scoring import Sensitivity
 from probedeck.engine.process.job import Assignment, RunJob
-from probedeck.engine.runs.backlog import Backlog
+from probedeck.engine.runs.backlog import Backlog, telling_examples
 from probedeck.engine.runs.results import current_rules, whole_items
+from probedeck.engine.runs.reuse import (
+    RETESTED,
+    OpenCache,
+    differing,
+    is_beyond_chance,
+    look_up,
+    sample_of,
+)
 from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.store.cache import Cached, ResponseCache
+from probedeck.store.cache import Cached
 from probedeck.store.run import RunFolder, Slot, latest_records
 
 REQUESTS_PER_TASK = 20_000
@@ -37,19 +42,14 @@ _SERVER_CHANGED = (
 class AnswerJob(RunJob):
     gives_way = True
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        environment: dict[str, str],
-        open_cache: Callable[[str], ResponseCache],
-    ) -> None:
+    def __init__(self, folder: RunFolder, environment: dict[str, str], opener: OpenCache) -> None:
         super().__init__(folder, environment)
         self.urgent = self.spec.is_try
         # Else a grid of finetunes would show no result until all of them had trained.
         self.goes_next = self.spec.role in CHECKPOINTS
         self.state.spent = spent_by(folder, self.state)
         self._was_told_of_change = folder.saved_state().reason == _SERVER_CHANGED
-        self._open_cache = open_cache
+        self._open_cache = opener
         self._cache_name, self._batch = "", uuid4().hex[:8]
         self._backlog: Backlog | None = None
         """Read when the first worker starts, since many runs may be queued."""
@@ -67,8 +67,11 @@ class AnswerJob(RunJob):
         backlog = self._backlog = self._backlog or self._find_work()
         if not backlog.waiting:
             return True
-        await self._identify(assignment)
-        hits = self._hits(backlog) if self.settings.cache else {}
+        identity, hits = await self._identify(assignment), {}
+        if self.settings.cache:
+            asked = replace(self.settings, request_fields=self.spec.settings.request_fields)
+            self._cache_name, found = look_up(self._open_cache, asked, self.environment, identity)
+            hits = backlog.hits(found)
         self._hold_to_provider()
         self.settings = replace(self.settings, budget=left_to_spend(self.folder, self.state))
         if providers.is_users_own(self.settings):
@@ -84,42 +87,26 @@ class AnswerJob(RunJob):
                 await assignment.ask("answer", requests)
         return not backlog.waiting
 
-    def _hits(self, backlog: Backlog) -> dict[str, Cached]:
-        assert self._identity is not None
-        # Caches are named by a digest, which may as well hold the secrets.
-        asked = replace(self.settings, request_fields=self.spec.settings.request_fields)
-        settings = providers.revealed(asked, self.environment)
-        identity = providers.identity(settings) if settings.base_url else self._identity
-        self._cache_name = cache_name(identity, settings)
-        cache = self._open_cache(self._cache_name)
-        entries = ended_under_lower_limits(cache.folder, identity, settings) | cache.entries
-        return {
-            key: hit._replace(response=response)
-            for key in backlog.unclaimed_keys()
-            if (hit := entries.get(key))
-            if (response := caveats.usable(hit, backlog.item(key), settings))
-        }
-
     async def _retested(
         self, assignment: Assignment, backlog: Backlog, hits: dict[str, Cached]
     ) -> dict[str, Cached]:
         """Those that can be trusted. The weights may have changed between any two batches."""
         batches: dict[str | None, Responses] = {}
         for key, hit in sorted(hits.items()):
-            if len(sample := batches.setdefault(hit.batch, {})) < retesting.RETESTED:
+            if len(sample := batches.setdefault(hit.batch, {})) < RETESTED:
                 sample[key] = hit.response
         keys = [key for sample in batches.values() for key in sample]
         now = await _retest(assignment, list(map(backlog.request, keys)))
-        stale = {batch for batch, sample in batches.items() if retesting.differing(sample, now)}
+        stale = {batch for batch, sample in batches.items() if differing(sample, now)}
         self._take({key: response for key, response in now.items() if hits[key].batch in stale})
         return {key: hit for key, hit in hits.items() if hit.batch not in stale}
 
     async def _check_server_is_the_same(self, assignment: Assignment) -> None:
-        requests, before = retesting.sample_of(self.records.after(), self.settings)
+        requests, before = sample_of(self.records.after(), self.settings)
         now = await _retest(assignment, requests)
-        differing = retesting.differing(before, now)
-        again = await _retest(assignment, [each for each in requests if each.key in differing])
-        if not retesting.is_beyond_chance(before, now, again):
+        changed = differing(before, now)
+        again = await _retest(assignment, [each for each in requests if each.key in changed])
+        if not is_beyond_chance(before, now, again):
             return
         # Other hardware or batches can do this too, so the user has the last word.
         if not self._was_told_of_change:
@@ -155,7 +142,7 @@ class AnswerJob(RunJob):
             self.warn(unused)
         return backlog
 
-    async def _identify(self, assignment: Assignment) -> None:
+    async def _identify(self, assignment: Assignment) -> ModelFacts:
         began_with = dict(self.state.model) if self.state.completed else {}
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
@@ -181,6 +168,7 @@ class AnswerJob(RunJob):
                 "Make them the same."
             )
         self.state.model.update(identity)
+        return first
 
     def on_event(self, event: Event) -> None:
         shared = len(self.places) > 1 and self._backlog and self._backlog.claimed
@@ -199,7 +187,7 @@ class AnswerJob(RunJob):
 
     def _store(self, responses: Responses, cached: bool) -> None:
         assert self._backlog is not None
-        documents, model = [], self.state.model
+        records, model = [], self.state.model
         chats = model.get("chat_template") or model.get("endpoint") == "chat"
         for key, response in responses.items():
             self._note(response)
@@ -208,28 +196,20 @@ class AnswerJob(RunJob):
                     whole = whole | {"written_as": "reply" if chats else "continuation"}
                 decision = self._extractor.decide(item, whole)
                 self._warn_if_cut(item, whole, decision)
-                documents.append(
-                    {
-                        **item.to_doc(),
-                        "repeat": repeat,
-                        **whole,
-                        "first_reading": decision.reading(),
-                    }
-                )
+                reading = {"first_reading": decision.reading()}
+                records.append({**item.to_doc(), "repeat": repeat, **whole, **reading})
                 if item.gold is not None or self._answers_matter:
                     self._sensitivity.add(whole)
-        if documents:
-            self.records.insert_multiple(documents)
+        if records:
+            self.records.insert_multiple(records)
         self._backlog.complete(responses)
         if not self._backlog.waiting and (depends := self._sensitivity.warning):
             self.warn(depends)
-        for document in documents:
-            failed = "error" in document
-            self.state.errors += failed - (
-                (document["id"], document["repeat"]) in self._failed_before
-            )
+        for record in records:
+            failed, slot = "error" in record, (record["id"], record["repeat"])
+            self.state.errors += failed - (slot in self._failed_before)
             self.state.completed += not failed
-            self.state.cached += "cached" in document
+            self.state.cached += "cached" in record
         self.state.records_size = self.records.size
         if self._extractor.runaway:
             self.warn(self._extractor.runaway)
@@ -279,9 +259,8 @@ class AnswerJob(RunJob):
 
 
 async def _retest(assignment: Assignment, requests: list[Request]) -> Responses:
-    return (
-        await assignment.ask("retest", requests) if requests and not assignment.should_stop else {}
-    )
+    wanted = requests and not assignment.should_stop
+    return await assignment.ask("retest", requests) if wanted else {}
 
 
 def _add_to(facts: dict[str, str], name: str, value: str) -> bool:

@@ -18,6 +18,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process import protocol
 from probedeck.engine.process.pool import WorkerHandle
 from probedeck.engine.process.protocol import Operation, Reply, Task, WorkerLost
+from probedeck.engine.runs.spending import as_last_taken_up
 from probedeck.errors import InputError, Paused, ProbedeckError, StoreError
 from probedeck.store.run import RunFolder, Status
 
@@ -99,8 +100,7 @@ class RunJob(Job):
         if self.spec.unbundled:
             raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
         self.state = folder.saved_state()
-        settings = replace(self.spec.settings, **folder.execution)
-        super().__init__(settings, environment)
+        super().__init__(as_last_taken_up(folder), environment)
         if shared := self.state.budget_shared:
             # They take turns, so that each knows what the others have spent. Their keys may differ.
             self.places, self.own_process = [Place((f"{NO_DEVICE}:{shared[0]}",))], True

@@ -135,7 +135,7 @@ class Supervisor:
             return
         folder = self.store.find(run_id)
         job: RunJob
-        answering = partial(AnswerJob, environment=environment, open_cache=self._open_cache)
+        answering = partial(AnswerJob, environment=environment, opener=self._open_cache)
         if spec_of(folder).kind == "finetune":
             submit = partial(self._submit, environment=environment)
             job = FinetuneJob(self.store, folder, environment, submit, answering)

@@ -1,33 +1,27 @@
 """What paid runs would cost, one budget for several of them, and what has been spent of it."""
 
-import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import (
-    Price,
     Purse,
     asked_tier,
     is_asked_to_think,
     most_tokens,
     output_limit,
 )
-from probedeck.engine.backends.api.caveats import usable
-from probedeck.engine.core.keys import (
-    baseline_of,
-    cache_name,
-    ended_under_lower_limits,
-    request_key,
-    request_of,
-)
+from probedeck.engine.core.keys import request_of
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs.backlog import Backlog
+from probedeck.engine.runs.reuse import look_up
 from probedeck.errors import InputError, Paused
 from probedeck.prompts.item import Item
-from probedeck.store.cache import Cached, read_cache
+from probedeck.store.cache import Cached, ResponseCache
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
@@ -46,11 +40,8 @@ class Estimate:
     limit: int
 
     def dollars_at(self, reply_tokens: int) -> float | None:
-        if not self.settings.price:
-            return None
-        price = Price(**self.settings.price)
-        each = price.cost(self.input_tokens / self.requests, reply_tokens)
-        return each * self.requests * (price.factor(asked_tier(self.settings)) or 1)
+        each = Purse(self.settings).likely(self.input_tokens / self.requests, reply_tokens)
+        return each * self.requests if self.settings.price else None
 
     @property
     def dollars(self) -> float | None:
@@ -75,14 +66,15 @@ def estimate(store: Store, items: list[Item], settings: Settings) -> Estimate | 
     """None if the run is free. `settings` are fitted ones."""
     if not providers.may_cost_money(settings):
         return None
-    cached = _trusted_cache(store, settings)
-    items = [*items, *filter(None, (baseline_of(item, settings) for item in items))]
-    keyed = {request_key(i, n, settings): i for i in items for n in range(settings.repeats)}
+    backlog, cached = Backlog(items, set(), settings), dict[str, Cached]()
+    if settings.cache and not providers.is_users_own(settings):
+        read = partial(ResponseCache, store.path / "cache", writable=False)
+        _, cached = look_up(read, settings, os.environ, providers.identity(settings))
+    backlog.complete(backlog.hits(cached))
     per_option = settings.mode == "score" and settings.endpoint == "completions"
     sizes = [
         len((item.prompt + (item.system or "")).encode())
-        for key, item in keyed.items()
-        if key not in cached or not usable(cached[key], item, settings)
+        for item in map(backlog.item, backlog.waiting)
         for _ in (item.options if per_option else [""])
     ]
     tokens = round(sum(sizes) / BYTES_PER_TOKEN) + TOKENS_PER_MESSAGE * len(sizes)
@@ -95,22 +87,13 @@ def estimate(store: Store, items: list[Item], settings: Settings) -> Estimate | 
     return Estimate(settings, len(sizes), tokens, likely, limit) if sizes else None
 
 
-def _trusted_cache(store: Store, settings: Settings) -> dict[str, Cached]:
-    if not settings.cache or providers.is_users_own(settings):
-        return {}
-    folder, whole = store.path / "cache", providers.revealed(settings, os.environ)
-    identity = providers.identity(whole)
-    own = read_cache(folder, cache_name(identity, whole))
-    return ended_under_lower_limits(folder, identity, whole) | own
-
-
-def _as_last_taken_up(run: RunFolder) -> Settings:
+def as_last_taken_up(run: RunFolder) -> Settings:
     return replace(spec_of(run).settings, **run.execution)
 
 
 def current_settings(run: RunFolder) -> Settings:
     """As the run was last taken up, and at today's price if there is one."""
-    settings = _as_last_taken_up(run)
+    settings = as_last_taken_up(run)
     today = providers.priced(settings) if settings.provider != "local" else settings
     return today if today.price or asked_tier(settings) else settings
 
@@ -126,8 +109,7 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
     group = {run.id: run for run in runs if spec_of(run).settings.provider != "local"}
     if not group:
         raise InputError("--budget is for API models. Leave it out.")
-    if not 0 <= budget < math.inf:
-        raise InputError("--budget must be a number from 0 up.")
+    Settings.declared()["budget"].check(budget)
     states = [run.state() for run in group.values()]
     others = {other for state in states if _can_spend(state) for other in state.budget_shared}
     group |= {run.id: run for run in _sharers(runs[0], others - group.keys())}
@@ -165,16 +147,16 @@ def left_to_spend(run: RunFolder, state: RunState) -> float | None:
 
 def spent_by(run: RunFolder, state: RunState) -> float:
     """After a crash, the saved spending lags, and requests in flight may have been billed."""
-    settings = _as_last_taken_up(run)
+    settings = as_last_taken_up(run)
     if not settings.price or state.status not in ("running", "interrupted"):
         return state.spent
-    price = Price(**settings.price)
+    purse = Purse(settings)
     paid = [d["usage"] for d in run.table("records").after() if "usage" in d and "cached" not in d]
     recorded = sum(
-        each.get("dollars") or price.cost(each["input"], each["output"]) for each in paid
+        each.get("dollars") or purse.likely(each["input"], each["output"]) for each in paid
     )
     items = map(Item.from_doc, run.table("items").after())
     most = most_tokens(request_of(max(items, key=lambda item: len(item.prompt)), "0"), settings)
     most.output = output_limit(settings, state.model.get("via", {}).get("thinking") == "on")
     flying = min(settings.concurrency, state.items - state.completed)
-    return max(state.spent, recorded) + flying * Purse(settings).worst(most)
+    return max(state.spent, recorded) + flying * purse.worst(most)

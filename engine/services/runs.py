@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from probedeck.engine.backends.api import providers, retesting
+from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Channel, all_answers
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process.client import Engine
+from probedeck.engine.runs import reuse
 from probedeck.engine.runs.finding import with_parts
 from probedeck.engine.runs.finetune import create_evaluations
 from probedeck.engine.runs.spending import cap, current_settings
@@ -85,7 +86,7 @@ def still_stands(run: RunFolder) -> bool:
         return True  # What is left of a run is tested when it goes on.
     from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
 
-    requests, before = retesting.sample_of(run.table("records").after(), settings)
+    requests, before = reuse.sample_of(run.table("records").after(), settings)
     backend = ApiBackend(Channel())
     try:
         backend.load(settings)
@@ -93,7 +94,7 @@ def still_stands(run: RunFolder) -> bool:
     except ProbedeckError:
         warn_user(f"Run {run.id} is reused untested, since its server does not answer now.")
         return True
-    return not retesting.differing(before, now)
+    return not reuse.differing(before, now)
 
 
 def halt_all(store: Store, runs: Sequence[RunFolder], status: Status) -> None:

@@ -155,6 +155,9 @@ class Purse:
         self._calls = 0
         self._changed = threading.Condition()
 
+    def likely(self, read: float, written: float) -> float:
+        return self._price.cost(read, written) * self._asked
+
     def worst(self, most: Usage) -> float:
         return self._price.cost(most.input, most.output, most.input) * (self._markup or self._guess)
 

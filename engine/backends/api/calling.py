@@ -7,7 +7,6 @@ from functools import cached_property
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Purse, Usage, most_tokens, output_limit
-from probedeck.engine.backends.api.caveats import BROKEN_OFF, SMALLEST_CONTEXT, has_too_few_tokens
 from probedeck.engine.backends.api.replies import Reply
 from probedeck.engine.backends.api.transport import Fault, Json, Transport, Unanswerable
 from probedeck.engine.core.backend import Channel, Request
@@ -28,6 +27,11 @@ WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": -1, "min_p": 0}
 WITH_MARKS = {"skip_special_tokens": False}
 TEMPLATE, EFFORT = "chat_template_kwargs", "reasoning_effort"
 SMALLEST_LIMIT = 32
+SMALLEST_CONTEXT = 500
+"""No server cuts a prompt to fewer tokens."""
+FEWEST_TOKENS_PER_WORD = 0.75
+BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
+"""Finish reasons by which servers report their own failure, in a reply that looks whole."""
 PLAIN_QUESTION = Request("", "Write the word yes, and nothing else.", [])
 _LIMIT_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _LIMIT_TOO_HIGH = re.compile(
@@ -288,7 +292,7 @@ class Caller:
 
     def _was_cut(self, request: Request, usage: Usage, count: int) -> bool:
         """Some servers drop part of a long prompt, and only their count of its tokens shows it."""
-        if has_too_few_tokens(request.flat, count):
+        if SMALLEST_CONTEXT <= count < FEWEST_TOKENS_PER_WORD * len(request.flat.split()):
             return True
         beyond_doubt = count < self._fits and count != self._cuts_to
         if beyond_doubt or count > len(request.flat.encode()) or self.is_llama_cpp:

@@ -2,18 +2,12 @@
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import is_asked_to_think
-from probedeck.engine.core.backend import Doc
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
 from probedeck.store import upgrade
 from probedeck.store.cache import Cached
 
-SMALLEST_CONTEXT = 500
-"""No server cuts a prompt to fewer tokens."""
-FEWEST_TOKENS_PER_WORD = 0.75
-BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
-"""Finish reasons by which servers report their own failure, in a reply that looks whole."""
 CAVEATS = {
     "unknown-scores": (
         "This server lists only its likeliest tokens. An option that it leaves out counts at half "
@@ -48,7 +42,7 @@ CAVEATS = {
 """Responses carry only the names, so that a run served from the cache warns as the first did."""
 
 
-def warnings_of(response: Doc) -> list[str]:
+def warnings_of(response: Response) -> list[str]:
     dropped = ["no-temperature"] if "temperature" in response.get("adapted", {}) else []
     return [CAVEATS[name] for name in (*dropped, *response.get("caveats", ())) if name in CAVEATS]
 
@@ -62,10 +56,6 @@ def unused_options(settings: Settings) -> str | None:
         hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
         return f"Only API models take {flags}.{hint}"
     return f"Only local models take {flags}: the server decides."
-
-
-def has_too_few_tokens(prompt: str, count: int) -> bool:
-    return SMALLEST_CONTEXT <= count < FEWEST_TOKENS_PER_WORD * len(prompt.split())
 
 
 def usable(cached: Cached, item: Item, settings: Settings) -> Response | None:

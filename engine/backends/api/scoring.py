@@ -285,7 +285,7 @@ def _listed(scores: dict[str, Score]) -> Response:
     }
     # A reply of Ann Marie also counts for Ann, so Ann wins only if it is twice as likely.
     bounds = [
-        score.bound + math.log(2) * any(option.startswith(f"{known} ") for known in steps)
+        score.bound + (math.log(2) if any(option.startswith(f"{each} ") for each in steps) else 0)
         for option, score in scores.items()
         if score.left
     ]
