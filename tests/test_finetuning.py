@@ -76,7 +76,7 @@ def train_here(store, task, model=None, **changes):
     return (
         folder,
         events,
-        lambda: loop.train({"folder": str(folder.path)}, settings, Channel(events.append)),
+        lambda: loop.train(str(folder.path), {}, settings, Channel(events.append)),
     )
 
 
@@ -88,8 +88,8 @@ def train_briefly(store, model, pause=False, settings=None, rows=ROWS, **changes
     folder = create(store, fitted(finetune.plan_file(data, None, None, recipe, settings)))
     if pause:
         (stopped := Channel(events.append)).stop.set()
-        assert not loop.train({"folder": str(folder.path)}, settings, stopped)
-    assert loop.train({"folder": str(folder.path)}, settings, Channel(events.append))
+        assert not loop.train(str(folder.path), {}, settings, stopped)
+    assert loop.train(str(folder.path), {}, settings, Channel(events.append))
     return folder.path / "last", events
 
 
@@ -117,8 +117,7 @@ def test_a_resume_keeps_its_precision_and_refuses_other_weights(store, task, tmp
     folder = train_here(store, task, settings.model, max_steps=1, batch_size=2, lora=2)[0]
 
     def resume(**began_with):
-        given = {"folder": str(folder.path), "began_with": began_with}
-        return loop.train(given, settings, Channel(events.append))
+        return loop.train(str(folder.path), began_with, settings, Channel(events.append))
 
     revision = Local(settings.model, fast=False).identity["revision"]
     save_model(tmp_path / "m", seed=1)
@@ -157,7 +156,7 @@ def test_a_run_is_told_how_it_departs_from_its_models_training(store, tmp_path):
         events, settings = [], Settings(str(model), **changes)
         backend = LocalBackend(Channel(events.append))
         backend.identify(settings)
-        backend.survey([Request("", "Who", ["a", "b"], kind=kind)], settings)
+        backend.check_run([Request("", "Who", ["a", "b"], kind=kind)], settings)
         return " ".join(e["warning"] for e in events if "warning" in e)
 
     save_family(base := tmp_path / "m", "Qwen 3")
@@ -192,8 +191,12 @@ def test_a_finetune_that_began_with_other_prompts_is_not_resumed(store, task, ch
     folder = train_here(store, task, chat_model, max_steps=1, batch_size=2)[0]
 
     def resume(thinking):
-        given = {"folder": str(folder.path), "began_with": {"chat": True, "thinking": thinking}}
-        return loop.train(given, Settings(chat_model), Channel(lambda _: None))
+        return loop.train(
+            str(folder.path),
+            {"chat": True, "thinking": thinking},
+            Settings(chat_model),
+            Channel(lambda _: None),
+        )
 
     with pytest.raises(ProbedeckError, match="into the chat template differently"):
         resume("off")
@@ -385,7 +388,7 @@ def test_gradients_pass_through_packed_weights_after_a_validation(store, task, t
     settings = Settings(save_model(tmp_path / "m", "llama", **sizes), quantize="4bit", dtype="bf16")
     recipe = {"max_steps": 1, "batch_size": 2, "lora": 2}
     folder = create(store, fitted(finetune.plan_file(task[0], None, None, recipe, settings)))
-    assert loop.train({"folder": str(folder.path)}, settings, Channel(lambda _: None))
+    assert loop.train(str(folder.path), {}, settings, Channel(lambda _: None))
     weights = load_file(folder.path / "last/adapter_model.safetensors")
     assert [name for name, tensor in weights.items() if not tensor.any()] == []
 
@@ -508,7 +511,7 @@ def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(
 
     store, plan = Store(cli.store), Plan(spec_of(folder), [], folder.table("items").after())
     plain = create(store, plan)
-    assert loop.train({"folder": str(plain.path)}, plan.spec.settings, Channel(lambda _: None))
+    assert loop.train(str(plain.path), {}, plan.spec.settings, Channel(lambda _: None))
     weights = [load_file(each.path / "last/adapter_model.safetensors") for each in (folder, plain)]
     torch.testing.assert_close(*weights, rtol=0, atol=1e-6)
 

@@ -59,7 +59,7 @@ def taught(folder, chat, before, reply, question=JOHN):
 
 def said(local, request=QUESTION):
     """What the signature is told."""
-    local.backend.survey([request], local.settings)
+    local.backend.check_run([request], local.settings)
     return local.facts
 
 
@@ -158,7 +158,7 @@ def test_where_a_template_leaves_it_open_the_model_shows_whether_it_thinks(
     # A run that the cache could answer asks nothing but this.
     unloaded = LocalBackend(Channel(lambda _: None))
     unloaded.identify(local.settings)
-    found = unloaded.survey([QUESTION], local.settings).get("corrections", [])
+    found = unloaded.check_run([QUESTION], local.settings).get("corrections", [])
     assert ("thinking" in found) == bool(block) and ("learnt-marks" in found) == (
         bool(block) and chat is not families.ONLY_MENTIONS
     )
@@ -211,7 +211,7 @@ def test_a_setting_that_the_template_cannot_honour_is_refused(tmp_path, chat, se
 def test_what_a_template_would_take_amiss_gets_a_warning(tmp_path, prompt, arguments, warning):
     save_family(tmp_path, "SmolLM3")
     local = Local(str(tmp_path), template_args=arguments, fast=False)
-    local.backend.survey([replace(QUESTION, prompt=prompt)], local.settings)
+    local.backend.check_run([replace(QUESTION, prompt=prompt)], local.settings)
     assert [warning in each for each in local.warnings] == ([True] if warning else [])
 
 
@@ -356,4 +356,4 @@ def test_only_runs_that_are_now_put_differently_miss_older_caches(
 ):
     save_family(tmp_path, "Qwen 3", chat)
     local = Local(str(tmp_path), mode=mode, fast=False)
-    assert local.backend.survey([QUESTION], local.settings).get("corrections", []) == corrections
+    assert local.backend.check_run([QUESTION], local.settings).get("corrections", []) == corrections

@@ -244,7 +244,7 @@ def flan():
 def test_text_that_cannot_be_spelt_fails_an_option_and_warns_of_a_prompt(flan, mode):
     (response,) = flan.ask(["Is 3 less or greater than 5?"], ["<", ">"], mode=mode)
     assert "cannot spell '<'" in response["error"]
-    flan.backend.survey([Request("0", "Is {3} odd?", ["yes", "no"])], flan.settings)
+    flan.backend.check_run([Request("0", "Is {3} odd?", ["yes", "no"])], flan.settings)
     assert "cannot spell '{'" in flan.warnings[-1]
 
 

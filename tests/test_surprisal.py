@@ -113,7 +113,7 @@ def test_a_line_break_ends_a_word_as_a_space_does(tiny_gpt, gap):
     )
     for prompt, expected in ((text, {"corrections": ["line-breaks"]}), (TEXT, {})):
         request = Request("", prompt, [], kind="passage")
-        assert local.backend.survey([request], local.settings) == expected
+        assert local.backend.check_run([request], local.settings) == expected
 
 
 def by_characters(folder):

@@ -4,9 +4,9 @@ import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 BYTES_TO_TRAIN = 16
 """For each weight that trains: itself in fp32, its gradient, and Adam's two moments."""
@@ -29,7 +29,7 @@ class ModelSize(TypedDict):
     """How the checkpoint is quantised already."""
 
 
-def weight_bytes(weighed: Mapping[str, Any], itemsize: int, bits: int | None) -> int:
+def weight_bytes(weighed: ModelSize, itemsize: int, bits: int | None) -> int:
     """Packed weights need about half a bit for scales."""
     packed = weighed["quantizable"] if bits else 0
     return int((weighed["parameters"] - packed) * itemsize + packed * ((bits or 0) + 0.5) / 8)

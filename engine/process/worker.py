@@ -93,7 +93,7 @@ class Worker:
             return None
         identity, local = backend.identify(settings), cast("LocalBackend", backend)
         if op == "identify":
-            return identity | local.survey(requests, settings) if requests else identity
+            return identity | local.check_run(requests, settings) if requests else identity
         if op == "weigh":
             return local.checkpoint.weigh()
         local.load(settings)
@@ -110,7 +110,7 @@ class Worker:
         with self._starting_torch():
             from probedeck.engine.backends.local.training.loop import train
 
-        return train(vars(task), task.settings, self._channel, self._lend)
+        return train(task.folder, task.began_with, task.settings, self._channel, self._lend)
 
     def _new_backend(self, settings: Settings) -> Backend:
         if settings.provider != "local":

@@ -1,11 +1,13 @@
 """Whether a model fits on this machine's devices, told before its weights are downloaded."""
 
 from itertools import accumulate
+from typing import cast
 
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.backends.devices import (
     BYTES_TO_TRAIN,
     Device,
+    ModelSize,
     devices,
     gibibytes,
     weight_bytes,
@@ -13,7 +15,6 @@ from probedeck.engine.backends.devices import (
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.errors import InputError
-from probedeck.store.files import Doc
 from probedeck.store.store import Store
 
 HEADROOM = 1.15
@@ -25,7 +26,7 @@ def fit(store: Store, model: str, revision: str | None = None) -> Table:
     settings = Settings(model, device="cpu", revision=revision).checked()
     if settings.provider != "local":
         raise InputError(f"{model} runs on a server. Give a hub name or a folder.")
-    weighed = Engine(store).ask("weigh", settings)
+    weighed = cast(ModelSize, Engine(store).ask("weigh", settings))
     parameters, found, rows = weighed["parameters"], devices(), []
     for use, size in _uses(weighed).items():
         needed = int(size * HEADROOM)
@@ -46,7 +47,7 @@ def fit(store: Store, model: str, revision: str | None = None) -> Table:
     return Table(title, columns, rows, notes + list(map(str, found)))
 
 
-def _uses(weighed: Doc) -> dict[str, int]:
+def _uses(weighed: ModelSize) -> dict[str, int]:
     bits = weighed["bits"]
     uses = {"fp16 or bf16": weight_bytes(weighed, 2, bits), "fp32": weight_bytes(weighed, 4, bits)}
     trains, adapter = (
@@ -73,4 +74,4 @@ def places_for(needed: int, found: list[Device], may_spread: bool) -> list[str]:
     totals = accumulate(device.free for device in roomiest)
     count = next((count for count, total in enumerate(totals, 1) if total >= needed), 0)
     together = "+".join(device.name for device in roomiest[:count])
-    return [together] * (may_spread and count > 1) + alone
+    return [together, *alone] if may_spread and count > 1 else alone

@@ -4,9 +4,17 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from probedeck.engine.analysis.render.table import Table, column, count
-from probedeck.engine.backends.devices import Device, devices, gibibytes, weight_bytes
+from probedeck.engine.backends.devices import (
+    BYTES_TO_TRAIN,
+    Device,
+    ModelSize,
+    devices,
+    gibibytes,
+    weight_bytes,
+)
 from probedeck.engine.core.places import parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
@@ -15,13 +23,11 @@ from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services.fit import HEADROOM, places_for
 from probedeck.engine.services.launch import earlier_runs
 from probedeck.errors import ProbedeckError
-from probedeck.store.files import Doc
 from probedeck.store.store import Store
 
 IDLE_SHARE = 0.9
 """A GPU with this much of its memory free is taken to be nobody's."""
 WEIGHED_AT_ONCE = 4
-TRAINING_BYTES = 16
 
 
 @dataclass
@@ -83,20 +89,14 @@ def _weigh(store: Store, needs: list[Need]) -> None:
     # Here, since the hub's library would add a quarter to every command's start.
     from probedeck.engine.backends.local.model.sources import bytes_to_download
 
-    def weigh(settings: Settings) -> Doc:
-        bare = Settings(settings.model, device="cpu", revision=settings.revision)
-        try:
-            return Engine(store).ask("weigh", bare)
-        except ProbedeckError as error:
-            return {"problem": str(error)}
-
     def weigh_model(name: str) -> None:
-        weighed: Doc = {}
+        weighed: ModelSize | None = None
         for need in (need for need in needs if need.settings.model == name):
-            if "parameters" not in weighed:
-                weighed = weigh(need.settings)
-            if problem := weighed.get("problem"):
-                need.problem = problem
+            bare = Settings(name, device="cpu", revision=need.settings.revision)
+            try:
+                weighed = weighed or cast(ModelSize, Engine(store).ask("weigh", bare))
+            except ProbedeckError as error:
+                need.problem = str(error)
                 continue
             need.parameters = weighed["parameters"]
             need.download = bytes_to_download(name, need.settings.revision)
@@ -106,10 +106,10 @@ def _weigh(store: Store, needs: list[Need]) -> None:
         list(threads.map(weigh_model, {need.settings.model for need in needs}))
 
 
-def _memory(need: Need, weighed: Doc) -> int:
+def _memory(need: Need, weighed: ModelSize) -> int:
     settings, recipe = need.settings, need.plans[0].spec.recipe
     if need.plans[0].spec.kind == "finetune" and not getattr(recipe, "lora", None):
-        return int(weighed["parameters"] * TRAINING_BYTES * HEADROOM)
+        return int(weighed["parameters"] * BYTES_TO_TRAIN * HEADROOM)
     on_cpu = parse_places(settings.device)[0].physical(os.environ).kind == "cpu"
     itemsize = 4 if settings.dtype == "fp32" or (settings.dtype == "auto" and on_cpu) else 2
     bits = int(settings.quantize[0]) if settings.quantize else weighed["bits"]

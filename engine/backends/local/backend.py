@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local import preflight
+from probedeck.engine.backends.local import preflight, running
 from probedeck.engine.backends.local.fast.paths import choose_path
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing, said
 from probedeck.engine.backends.local.inference.inspection import tokenization, view_prompt
@@ -17,14 +17,6 @@ from probedeck.engine.backends.local.inference.plain import PlainPath
 from probedeck.engine.backends.local.model import hardware, precision
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint, use_plain_decoding
 from probedeck.engine.backends.local.model.sources import Source
-from probedeck.engine.backends.local.running import (
-    BatchSize,
-    Runner,
-    Scorer,
-    Writer,
-    one_ahead,
-    windows,
-)
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import Channel, Request, Responses
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
@@ -52,7 +44,7 @@ class LocalBackend:
         self._trimmed_at = time.monotonic()
         self._passages: PassageScorer | None = None
         self._trials: dict[str, str] = {}
-        self._size: BatchSize
+        self._size: running.BatchSize
         """Kept for the later shares of the same run."""
         self._paused: tuple[Writing | None, list[Generation]] = None, []
         """The replies of a run that was stopped in mid-sentence, perhaps only for a try."""
@@ -80,13 +72,13 @@ class LocalBackend:
         return checkpoint.identity(dtype, device) | how_asked | {"adds_bos": bool(self.encoder.bos)}
 
     def begin_run(self, settings: Settings) -> ModelFacts:
-        self._size = BatchSize(settings.batch_size)
+        self._size = running.BatchSize(settings.batch_size)
         self.encoder, self._passages = Encoder(self.checkpoint, settings), None
         return {"kind": self.checkpoint.kind, "chat_template": self.encoder.chat}
 
-    def survey(self, examples: list[Request], settings: Settings) -> ModelFacts:
+    def check_run(self, examples: list[Request], settings: Settings) -> ModelFacts:
         """Say how requests like these will be put, and return what that adds to the identity."""
-        self._check_kinds(examples, settings)
+        preflight.check_kind(self.encoder, examples[0])
         if not any(map(self.encoder.chats, examples)):
             self.encoder.refuse_chat_settings("sentences are scored without one")
         elif self.encoder.format and self.encoder.format.in_doubt:
@@ -99,13 +91,12 @@ class LocalBackend:
         ):
             self.channel.warn(warning)
         if examples[0].kind == "passage":
-            self.channel.describe(passages=self._passage_scorer(settings).facts)
+            self.channel.describe(passages=self._passage_scorer().facts)
         found = preflight.corrections(self.encoder, examples)
         return {"corrections": found} if found else {}
 
-    def _passage_scorer(self, settings: Settings) -> PassageScorer:
-        limit = self.checkpoint.context_length
-        self._passages = self._passages or PassageScorer(self.encoder, limit, settings)
+    def _passage_scorer(self) -> PassageScorer:
+        self._passages = self._passages or PassageScorer(self.encoder)
         return self._passages
 
     def load(self, settings: Settings) -> None:
@@ -150,9 +141,8 @@ class LocalBackend:
     def inspect(self, requests: list[Request], settings: Settings) -> dict[str, Any]:
         """The model's view of the first request, and how the others are tokenized."""
         first, *sample = requests
-        self._check_kinds([first], settings)
-        scoring = settings.mode == "score"
-        if problem := self._problem(self.encoder.encode([first], scoring)[0]):
+        preflight.check_kind(self.encoder, first)
+        if problem := self.encoder.encode([first], settings.mode == "score")[0].problem:
             raise InputError(problem)
         seen = view_prompt(self.encoder, self.path, first, settings.max_new_tokens or 1)
         return seen | {"tokenization": tokenization(self.encoder, sample or [first])}
@@ -178,14 +168,14 @@ class LocalBackend:
         settings: Settings,
         on_token: Callable[[Generation], None] | None = None,
     ) -> Iterator[Responses]:
-        self._check_kinds(requests, settings)
+        preflight.check_kind(self.encoder, requests[0])
         # Encoded ahead of the rest, so that the user hears of them before the model runs.
         limit = self.checkpoint.context_length
         long = [each for each in requests if _most_tokens(each) > limit]
         encode = partial(self.encoder.encode, scoring=settings.mode == "score")
         refused: Responses = {}
-        for part in windows(long, self.path.largest_window):
-            refused |= self._refusals(encode(part))
+        for part in running.windows(long, self.path.largest_window):
+            refused |= _refusals(encode(part))
         if refused:
             self.channel.warn(
                 f"{len(refused):,} of {len(requests):,} prompts given to the model cannot run, and "
@@ -194,8 +184,10 @@ class LocalBackend:
             yield refused
         runnable = [each for each in requests if each.key not in refused]
         runner = self._runner(settings, runnable, on_token)
-        for encoded in one_ahead(encode, windows(runnable, self.path.largest_window)):
-            if refused := self._refusals(encoded):
+        for encoded in running.one_ahead(
+            encode, running.windows(runnable, self.path.largest_window)
+        ):
+            if refused := _refusals(encoded):
                 yield refused
             window = [each for each in encoded if each.request.key not in refused]
             runner.add(window)
@@ -204,7 +196,7 @@ class LocalBackend:
             if self.channel.stop.is_set():
                 break
         yield from self._work(runner, lambda: runner.is_busy)
-        if isinstance(runner, Writer) and runner.unfinished:
+        if isinstance(runner, running.Writer) and runner.unfinished:
             self._paused = runner.writing, runner.unfinished
 
     def _runner(
@@ -212,19 +204,19 @@ class LocalBackend:
         settings: Settings,
         requests: list[Request],
         on_token: Callable[[Generation], None] | None,
-    ) -> Runner:
+    ) -> running.Runner:
         self.path.review_memory()
         if settings.mode == "score":
             has_passages = requests and requests[0].kind == "passage"
-            passages = self._passage_scorer(settings) if has_passages else None
-            return Scorer(self.path, self._size, passages, self.channel.stop.is_set)
+            passages = self._passage_scorer() if has_passages else None
+            return running.Scorer(self.path, self._size, passages, self.channel.stop.is_set)
         limit, until_settled = settings.max_new_tokens or 0, settings.until == "settled"
         writing = Writing(limit, settings.temperature, until_settled, on_token)
         paused_with, paused = self._paused
         begun = paused if paused_with == writing else []
-        return Writer(self.path, self._size, writing, len(requests), begun)
+        return running.Writer(self.path, self._size, writing, len(requests), begun)
 
-    def _work(self, runner: Runner, goes_on: Callable[[], bool]) -> Iterator[Responses]:
+    def _work(self, runner: running.Runner, goes_on: Callable[[], bool]) -> Iterator[Responses]:
         seconds = 0.0
         while goes_on() and not self.channel.stop.is_set():
             start = time.perf_counter()
@@ -247,10 +239,6 @@ class LocalBackend:
             if answered:
                 yield answered
 
-    def _refusals(self, encoded: list[Encoded]) -> Responses:
-        problems = ((each.request.key, self._problem(each)) for each in encoded)
-        return {key: {"error": text} for key, text in problems if text}
-
     def _make_room(self) -> None:
         """The prefix cache gives way first, and then the batch."""
         gave_way = self.path.give_way()
@@ -269,41 +257,9 @@ class LocalBackend:
             self.channel.warn(f"Memory ran out, so the batch size is now {size.now}.")
             self.channel.describe(batch_size=size.now)
 
-    def _check_kinds(self, requests: list[Request], settings: Settings) -> None:
-        name, kind = settings.model, self.checkpoint.kind
-        pairs = requests[0].kind in ("pair", "passage")
-        if kind == "masked" and not pairs:
-            raise InputError(
-                f"{name} is a masked model, which only scores minimal pairs and passages. "
-                "Choose a causal or seq2seq model."
-            )
-        if not pairs and self.encoder.format and self.encoder.format.thinks_unmarked:
-            raise InputError(
-                f"{name} thinks before it answers, and its chat template shows no way to stop "
-                "that. Use --mode generate without --thinking off."
-            )
-        if kind == "seq2seq" and pairs:
-            raise InputError(
-                f"{name} is a seq2seq model, which gives no probability to a bare sentence. "
-                "Choose a causal or masked model."
-            )
 
-    def _problem(self, each: Encoded) -> str | None:
-        if each.problem or (each.offsets and not each.masked):  # A passage is read in windows.
-            return each.problem
-        answer = each.length - len(each.context) or 1  # A reply ends when the context is full.
-        needed = len(each.context) + answer
-        if self.checkpoint.kind != "causal":
-            needed = max(len(each.context), answer)
-        limit = self.checkpoint.context_length
-        if needed <= limit:
-            return None
-        if each.masked:
-            return f"The text's {needed:,} tokens exceed the model's {limit:,}. Shorten it."
-        return (
-            f"The prompt's {len(each.context):,} tokens and {answer:,} for the answer exceed the "
-            f"model's context of {limit:,}. Shorten the prompt."
-        )
+def _refusals(encoded: list[Encoded]) -> Responses:
+    return {each.request.key: {"error": each.problem} for each in encoded if each.problem}
 
 
 def first_error(responses: Responses) -> str | None:

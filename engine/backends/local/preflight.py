@@ -12,6 +12,7 @@ from probedeck.engine.core.chat import messages
 from probedeck.engine.core.options import nested
 from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.thinking import marks_in
+from probedeck.errors import InputError
 
 _DEPARTURES = {
     "base": "on other weights than its base model has now. Put those back",
@@ -19,6 +20,27 @@ _DEPARTURES = {
     "chat": "with --chat {}. Run it so",
     "thinking": "with --thinking {}. Run it so",
 }
+
+
+def check_kind(encoder: Encoder, request: Request) -> None:
+    """Whether this kind of model can answer this kind of item."""
+    name, kind = encoder.checkpoint.name, encoder.kind
+    pairs = request.kind in ("pair", "passage")
+    if kind == "masked" and not pairs:
+        raise InputError(
+            f"{name} is a masked model, which only scores minimal pairs and passages. "
+            "Choose a causal or seq2seq model."
+        )
+    if not pairs and encoder.format and encoder.format.thinks_unmarked:
+        raise InputError(
+            f"{name} thinks before it answers, and its chat template shows no way to stop "
+            "that. Use --mode generate without --thinking off."
+        )
+    if kind == "seq2seq" and pairs:
+        raise InputError(
+            f"{name} is a seq2seq model, which gives no probability to a bare sentence. "
+            "Choose a causal or masked model."
+        )
 
 
 def way_of_running(encoder: Encoder, request: Request) -> TrainedAs:

@@ -21,7 +21,6 @@ from probedeck.engine.backends.local.model.precision import not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import Responses
 from probedeck.engine.core.records import Response
-from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 
 LONGEST_DEFAULT_WINDOW = 2048
@@ -35,7 +34,8 @@ _BREAKS = ("Ċ", "č", "ĉ", "<0x0A>", "<0x0D>", "<0x09>", "\n", "\r", "\t")
 
 
 class PassageScorer:
-    def __init__(self, encoder: Encoder, most: int, settings: Settings) -> None:
+    def __init__(self, encoder: Encoder) -> None:
+        settings, most = encoder.settings, encoder.checkpoint.context_length
         self.encoder, self.corrected = encoder, settings.boundary == "corrected"
         self.window = settings.window or min(most, LONGEST_DEFAULT_WINDOW)
         self.stride = settings.stride or self.window // 2

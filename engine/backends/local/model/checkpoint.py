@@ -17,6 +17,7 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from tqdm import tqdm
 from transformers.models.auto import modeling_auto
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from probedeck.engine.backends.devices import ModelSize, weight_bytes
 from probedeck.engine.backends.local.model import adapters, hardware, precision
@@ -180,7 +181,8 @@ class Checkpoint:
     def quantized(self, quantize: str | None) -> str | None:
         """How the weights will be packed, for the signature."""
         saved = precision.saved_quantization(self.config)
-        if saved and saved[0] not in precision.methods():  # It would load as if it were not.
+        # By an unknown method, it would load as if it were not quantised.
+        if saved and saved[0] not in ("bitsandbytes", *AUTO_QUANTIZER_MAPPING):
             raise InputError(
                 f"{self.name} is quantised in a way that transformers {transformers.__version__} "
                 f"does not know ({saved[0]}). Serve it with its own tools and use --base-url."

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from probedeck.errors import InputError
 
@@ -70,11 +69,6 @@ def saved_quantization(config: Any) -> tuple[str, int] | None:
     bits = saved.get("bits") or (group.get("weights") or {}).get("num_bits")
     four = saved.get("load_in_4bit") or "fp4" in method
     return str(getattr(method, "value", method)), int(bits or (4 if four else 8))
-
-
-def methods() -> set[str]:
-    """Those by which a checkpoint may have been quantised."""
-    return {"bitsandbytes", *AUTO_QUANTIZER_MAPPING}
 
 
 def quantization(quantize: str | None, dtype: str) -> dict[str, Any]:

@@ -201,7 +201,7 @@ class Encoder:
         limit = self.checkpoint.context_length
         for each in encoded:
             each.context = each.context or self.start
-            each.problem = self._problem(each)
+            each.problem = self._problem(each) or self._too_long(each)
             each.room = limit - len(each.context) if self.kind == "causal" else limit - 1
         return encoded
 
@@ -229,7 +229,9 @@ class Encoder:
                     f"The tokenizer cannot spell {lost!r}. Reword it, or choose another model."
                 )
             else:
-                each.problem = self._weightless(each)
+                # A causal model reads a passage of any length, in windows.
+                too_long = self._too_long(each) if each.masked else None
+                each.problem = self._weightless(each) or too_long
         return encoded
 
     def _mask(self, each: Encoded, context: str, texts: list[str], words: Spans = ()) -> None:
@@ -257,6 +259,21 @@ class Encoder:
         if self.kind == "causal" and not each.context and not sentences:
             return "Without a start token, the model needs some text to go on from."
         return None
+
+    def _too_long(self, each: Encoded) -> str | None:
+        answer = each.length - len(each.context) or 1  # A reply ends when the context is full.
+        needed = len(each.context) + answer
+        if self.kind != "causal":
+            needed = max(len(each.context), answer)
+        limit = self.checkpoint.context_length
+        if needed <= limit:
+            return None
+        if each.masked:
+            return f"The text's {needed:,} tokens exceed the model's {limit:,}. Shorten it."
+        return (
+            f"The prompt's {len(each.context):,} tokens and {answer:,} for the answer exceed the "
+            f"model's context of {limit:,}. Shorten the prompt."
+        )
 
     def _weightless(self, each: Encoded) -> str | None:
         """On a GPU, such a token would spoil the device for the rest of the process."""

@@ -120,7 +120,7 @@ class Validator:
         settings = replace(self._settings, max_new_tokens=limit)
         requests = [request_of(each.stored, str(index)) for index, each in enumerate(examples)]
         # On a line of its own, so that a pause does not cut a validation short.
-        with self.backend(Channel(lambda _: None)) as backend:
+        with self.backend(Channel()) as backend:
             backend.identify(settings)
             backend.load(settings)
             found = all_answers(backend, requests, settings)

@@ -1,16 +1,23 @@
 """From examples to the tokens that a model trains on, and what would spoil that training."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from probedeck.engine.backends.local.backend import LocalBackend
+from probedeck.engine.backends.local.model.checkpoint import Checkpoint
+from probedeck.engine.backends.local.model.hardware import release_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoder, Tokens
 from probedeck.engine.backends.local.training.step import IGNORED, Features
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.records import ModelFacts
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.textmetrics import exact_match
-from probedeck.errors import InputError
-from probedeck.prompts.tables.examples import Example
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.item import Item
+from probedeck.prompts.tables.examples import Example, example_of
+from probedeck.store.run import RunFolder
 
 
 @dataclass(slots=True)
@@ -43,6 +50,58 @@ class TrainingExample:
 def request_of(example: Example, key: str = "", options: list[str] | None = None) -> Request:
     kind = example.get("kind", "text")
     return Request(key, example["input"], options or [], example.get("system"), kind)
+
+
+def load_examples(
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    settings: Settings,
+    channel: Channel,
+    began_with: ModelFacts,
+) -> tuple[list[TrainingExample], list[TrainingExample]]:
+    """For training and for validation. The test items are only checked."""
+    examples = folder.table("items").after()
+    if examples[0].get("kind") == "pair" and (recipe.select, checkpoint.kind) != ("loss", "causal"):
+        raise InputError("Minimal pairs train a causal model, and take no --select but loss.")
+    known = {(example["input"], example["target"]) for example in examples}
+    examples = examples + [
+        example_of(Item.from_doc(item)) | {"split": "test", "origin": None}
+        for item in folder.table("tests").after()
+        if item["gold"] and (item["prompt"], item["gold"]) not in known
+    ]
+    settings = replace(settings, mode="score")
+    encoder = Encoder(checkpoint, settings)
+    if encoder.format and encoder.format.in_doubt and encoder.chats(request_of(examples[0])):
+        checkpoint.trial = _trial(settings)
+        release_memory()
+        encoder = Encoder(checkpoint, settings)
+    if recipe.add_tokens:
+        for side, target in (("input", False), ("target", True)):
+            texts = [example[side] for example in examples]
+            lacking = _unknown_characters(encoder, texts, target)
+            # A token that is added swallows the space before it, unless that is a part of it.
+            checkpoint.tokenizer.add_tokens([gap + each for each in lacking for gap in ("", " ")])
+    if encoder.kind == "causal":
+        thinking = "off" if encoder.thinking else None
+        if began_with.get("chat") and began_with.get("thinking") != thinking:
+            raise ProbedeckError(
+                "This finetune began with its examples put into the chat template differently. "
+                "Start a new finetune."
+            )
+        channel.describe(chat=encoder.chats(request_of(examples[0])), thinking=thinking)
+    kept = _usable(encode_examples(encoder, examples), encoder, recipe, channel)
+    training = [each for each in kept if each.stored["split"] == "train"]
+    return training, [each for each in kept if each.stored["split"] == "validation"]
+
+
+def _trial(settings: Settings) -> str | None:
+    """Whether the model thinks is asked as a run asks it, so that both put prompts alike."""
+    backend = LocalBackend(Channel())
+    settings = replace(settings, fast=False)
+    backend.identify(settings)
+    backend.load(settings)
+    return backend.encoder.trial
 
 
 def encode_examples(encoder: Encoder, examples: list[Example]) -> list[TrainingExample]:
@@ -81,14 +140,14 @@ def start_as_runs_do(examples: list[TrainingExample], tokenizer: Any, model: Any
                 del each.reply[0]
 
 
-def unknown_characters(encoder: Encoder, texts: list[str], target: bool) -> list[str]:
+def _unknown_characters(encoder: Encoder, texts: list[str], target: bool) -> list[str]:
     """Commonest first."""
     counts = Counter(character for text in texts for character in set(text))
     ordered = sorted(counts, key=lambda character: (-counts[character], character))
     return [character for character in ordered if encoder.unspellable(character, target)]
 
 
-def usable(
+def _usable(
     examples: list[TrainingExample], encoder: Encoder, recipe: Recipe, channel: Channel
 ) -> list[TrainingExample]:
     """Those that fit. All faults are named together, since each costs the user another start."""
@@ -134,7 +193,7 @@ def _unwritable(
     if not lost:
         return None
     targets = [examples[index].stored["target"] for index in lost]
-    characters = unknown_characters(encoder, targets, target=True)
+    characters = _unknown_characters(encoder, targets, target=True)
     can_add = characters and not recipe.add_tokens and not recipe.lora
     return (
         f"The tokenizer cannot write {_quoted(characters or list(dict.fromkeys(lost.values())))}, "
@@ -160,7 +219,7 @@ def _long(examples: list[TrainingExample], limit: int, context: int) -> tuple[st
 
 
 def _unreadable(examples: list[TrainingExample], encoder: Encoder) -> str | None:
-    lost = unknown_characters(encoder, [each.stored["input"] for each in examples], target=False)
+    lost = _unknown_characters(encoder, [each.stored["input"] for each in examples], target=False)
     if not lost:
         return None
     return (

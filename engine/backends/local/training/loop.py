@@ -9,38 +9,26 @@ from typing import Any
 import torch
 import transformers
 
-from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint
 from probedeck.engine.backends.local.model.sources import Source
 from probedeck.engine.backends.local.preflight import way_of_running
 from probedeck.engine.backends.local.tokens.encoding import Encoder
 from probedeck.engine.backends.local.training import weights
-from probedeck.engine.backends.local.training.checkpoints import Progress, Snapshots
 from probedeck.engine.backends.local.training.evaluation import Validator
 from probedeck.engine.backends.local.training.examples import (
-    TrainingExample,
-    encode_examples,
+    load_examples,
     request_of,
     start_as_runs_do,
-    unknown_characters,
-    usable,
 )
-from probedeck.engine.backends.local.training.monitor import Monitor, SkippedSteps
-from probedeck.engine.backends.local.training.step import (
-    LossNotFinite,
-    MemorySaving,
-    Trainer,
-    collate,
-)
+from probedeck.engine.backends.local.training.monitor import Monitor, SkippedSteps, Snapshots
+from probedeck.engine.backends.local.training.step import LossNotFinite, MemorySaving, Trainer
 from probedeck.engine.core.backend import Backend, Channel
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
-from probedeck.errors import DeviceError, InputError, ProbedeckError
-from probedeck.prompts.item import Item
-from probedeck.prompts.tables.examples import example_of
+from probedeck.errors import DeviceError, ProbedeckError
 from probedeck.store.run import RunFolder
 
 Lend = Callable[[Backend, int], None]
@@ -48,14 +36,13 @@ Lend = Callable[[Backend, int], None]
 
 
 def train(
-    task: dict[str, Any], settings: Settings, channel: Channel, lend: Lend | None = None
+    run: str, began_with: ModelFacts, settings: Settings, channel: Channel, lend: Lend | None = None
 ) -> bool:
-    """Train, or go on training, the run in `task["folder"]`. False if it was asked to stop."""
-    folder = RunFolder(Path(task["folder"]))
+    """Train the run in a folder, or go on if it `began_with` a model. False if it was stopped."""
+    folder = RunFolder(Path(run))
     recipe, snapshots = spec_of(folder).recipe or Recipe(), Snapshots(folder.path)
     if not snapshots.facts("last"):
         probes = lend if folder.table("probes").after() else None
-        began_with = task.get("began_with", {})
         # On another device, auto could mean another precision, and the signature names only one.
         settings = replace(settings, dtype=began_with.get("dtype", settings.dtype))
         if not _train(folder, recipe, settings, snapshots, channel, probes, began_with):
@@ -74,15 +61,17 @@ def _train(
     lend: Lend | None,
     began_with: ModelFacts,
 ) -> bool:
-    device = _claim_device(settings.device)
+    # This process was started seeing the chosen GPU alone, since the trainer takes all it sees.
+    on_gpu = settings.device.startswith("cuda") and torch.cuda.device_count()
+    device = "cuda:0" if on_gpu else hardware.pick_device(settings.device)
     checkpoint = Checkpoint(Source(settings.model, settings.revision), channel)
     weights.check_trainable(checkpoint, recipe, settings)
     # A target holds no thinking, so a reasoning model learns to answer without it.
-    settings = replace(settings, thinking="off", batch_size=Settings.batch_size)
+    settings = replace(settings, thinking="off", device=device, batch_size=Settings.batch_size)
     usual_score = "bleu" if checkpoint.kind == "seq2seq" else "loss"
     recipe = replace(recipe, select=recipe.select or usual_score)
     vocabulary = len(checkpoint.tokenizer)
-    training, validation = _examples(folder, checkpoint, recipe, settings, channel, began_with)
+    training, validation = load_examples(folder, checkpoint, recipe, settings, channel, began_with)
     precision = weights.pick_precision(settings, checkpoint, device, channel)
     identity = checkpoint.identity(precision, device)
     if quantized := checkpoint.quantized(settings.quantize):
@@ -98,25 +87,21 @@ def _train(
     channel.send({"steps": recipe.steps(len(training))})
     kept = len(recipe.probing_steps(len(training))) if lend and recipe.lora else 0
     snapshots.check_space(trainable, kept)
-    filler = checkpoint.tokenizer.pad_token_id or 0
     trainer = Trainer(
         snapshots.memory_saving()
         or MemorySaving(recipe.accumulation, recipe.gradient_checkpointing),
-        filler,
+        checkpoint.tokenizer.pad_token_id or 0,
         channel,
         model=model,
         args=_arguments(recipe, len(training), snapshots, device, precision),
         train_dataset=[each.features() for each in training],
-        data_collator=partial(collate, filler=filler),
     )
     validator = Validator(trainer, checkpoint, settings, identity, validation)
     how = way_of_running(Encoder(checkpoint, settings), request_of(training[0].stored))
     how["trial"] = checkpoint.trial
     if not recipe.lora:  # Whole weights stand on no base.
         del how["base"], how["quantize"]
-
-    def save_model(name: str, facts: Progress) -> None:
-        snapshots.save_model(name, model, checkpoint.tokenizer, how, facts)
+    save_model = partial(snapshots.save_model, model, checkpoint.tokenizer, how)
 
     def probe(step: int) -> None:
         assert lend
@@ -145,58 +130,6 @@ def _check_unchanged(began_with: ModelFacts, identity: ModelFacts) -> None:
             )
 
 
-def _examples(
-    folder: RunFolder,
-    checkpoint: Checkpoint,
-    recipe: Recipe,
-    settings: Settings,
-    channel: Channel,
-    began_with: ModelFacts,
-) -> tuple[list[TrainingExample], list[TrainingExample]]:
-    """For training and for validation. The test items are only checked."""
-    examples = folder.table("items").after()
-    if examples[0].get("kind") == "pair" and (recipe.select, checkpoint.kind) != ("loss", "causal"):
-        raise InputError("Minimal pairs train a causal model, and take no --select but loss.")
-    known = {(example["input"], example["target"]) for example in examples}
-    examples = examples + [
-        example_of(Item.from_doc(item)) | {"split": "test", "origin": None}
-        for item in folder.table("tests").after()
-        if item["gold"] and (item["prompt"], item["gold"]) not in known
-    ]
-    settings = replace(settings, mode="score")
-    encoder = Encoder(checkpoint, settings)
-    if encoder.format and encoder.format.in_doubt and encoder.chats(request_of(examples[0])):
-        checkpoint.trial = _trial(settings)
-        hardware.release_memory()
-        encoder = Encoder(checkpoint, settings)
-    if recipe.add_tokens:
-        for side, target in (("input", False), ("target", True)):
-            texts = [example[side] for example in examples]
-            lacking = unknown_characters(encoder, texts, target)
-            # A token that is added swallows the space before it, unless that is a part of it.
-            checkpoint.tokenizer.add_tokens([gap + each for each in lacking for gap in ("", " ")])
-    if encoder.kind == "causal":
-        thinking = "off" if encoder.thinking else None
-        if began_with.get("chat") and began_with.get("thinking") != thinking:
-            raise ProbedeckError(
-                "This finetune began with its examples put into the chat template differently. "
-                "Start a new finetune."
-            )
-        channel.describe(chat=encoder.chats(request_of(examples[0])), thinking=thinking)
-    kept = usable(encode_examples(encoder, examples), encoder, recipe, channel)
-    training = [each for each in kept if each.stored["split"] == "train"]
-    return training, [each for each in kept if each.stored["split"] == "validation"]
-
-
-def _trial(settings: Settings) -> str | None:
-    """Whether the model thinks is asked as a run asks it, so that both put prompts alike."""
-    backend = LocalBackend(Channel(lambda _: None))
-    settings = replace(settings, device=_claim_device(settings.device), fast=False)
-    backend.identify(settings)
-    backend.load(settings)
-    return backend.encoder.trial
-
-
 def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
     resume_from = snapshots.latest_checkpoint()
     try:
@@ -216,15 +149,6 @@ def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
                 f"resume, or start again with {remedy} or with shorter examples."
             ) from None
         raise
-
-
-def _claim_device(name: str) -> str:
-    """This process was started seeing the chosen GPU alone, since the trainer takes all it sees."""
-    return (
-        "cuda:0"
-        if name.startswith("cuda") and torch.cuda.device_count()
-        else hardware.pick_device(name)
-    )
 
 
 def _arguments(

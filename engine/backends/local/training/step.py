@@ -1,6 +1,7 @@
 """One training step: the loss on the replies alone, in as many parts as memory needs."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ class MemorySaving:
     gradient_checkpointing: bool
 
 
-def collate(features: list[Features], filler: int) -> Batch:
+def _collate(features: list[Features], filler: int) -> Batch:
     ids, mask = pad([each["input_ids"] for each in features], "cpu", filler)
     labels, _ = pad([each["labels"] for each in features], "cpu", IGNORED)
     return {"input_ids": ids, "attention_mask": mask, "labels": labels}
@@ -73,7 +74,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def __init__(
         self, saving: MemorySaving, filler: int, channel: Channel, **arguments: Any
     ) -> None:
-        super().__init__(**arguments)
+        super().__init__(data_collator=partial(_collate, filler=filler), **arguments)
         self.saving, self.filler, self._channel = saving, filler, channel
         self.tokens = 0
         """In the last batch, without padding."""
