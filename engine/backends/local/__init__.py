@@ -1,1 +1,1 @@
-"""Models that run through transformers. Only worker processes import this package."""
+"""Models that run through transformers. Only worker processes import what needs torch."""
