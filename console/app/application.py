@@ -1,34 +1,43 @@
-"""The app: the keys that work everywhere, and the screens that they open."""
+"""The app: what it opens on, the keys that work everywhere, and the screens that they open.
 
+Whatever the first frame does not need is imported when its key is pressed.
+"""
+
+import os
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Group
 from rich.table import Table as RichTable
+from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
 from textual.screen import Screen
 
 from probedeck.console.app.screens.main.screen import MainScreen
-from probedeck.console.app.screens.main.studies import is_table
-from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.screens.main.studies import is_table, study_from_table
+from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, key_name
-from probedeck.console.app.shell.session import (
-    DEFAULT_MODEL,
-    DEFAULT_STUDY,
-    Session,
-)
-from probedeck.console.app.widgets.completion import typed_path
-from probedeck.console.app.widgets.dialogs import Picker
+from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
+from probedeck.console.app.widgets.dialogs import Picker, typed_path
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import InputError
+from probedeck.engine.core.spec import spec_of
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.run import RunFolder
-from probedeck.store.store import Store
+from probedeck.store.store import Store, recent_stores
+
+_COLOURS = ("1a1b26", "f7768e", "9ece6a", "e0af68", "7aa2f7", "bb9af7", "7dcfff", "c0caf5")
+_RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, _COLOURS)]
+PALETTE = TerminalTheme(_RGB[0], _RGB[-1], _RGB)
+"""What red, green and the rest mean, to match the theme."""
 
 
 class ProbedeckApp(Shell):
@@ -42,8 +51,46 @@ class ProbedeckApp(Shell):
         Binding("C", "change_theme", "theme", tooltip="Change the colours"),
     ]
 
+    def __init__(
+        self, session: Session, chosen: set[str], table: tuple[Path, str | None] | None = None
+    ) -> None:
+        """`chosen` names what the user gave on the command line: store, study, model, template.
+
+        `table` is one to make a study from, with its encoding."""
+        super().__init__(session)
+        self._chosen, self._table = chosen, table
+        self.theme = "tokyo-night"
+        self.ansi_theme_dark = PALETTE
+        self.animation_level = "none"
+
     def get_default_screen(self) -> Screen[None]:
         return MainScreen()
+
+    def on_mount(self) -> None:
+        if self._table:
+            self.session_changed()
+            study_from_table(self, *self._table)
+        else:
+            self._open_latest_run(self._chosen)
+
+    @flow
+    async def _open_latest_run(self, chosen: set[str]) -> None:
+        """Or offer the stores used lately, if none is here."""
+        session, run = self.session, None
+        if "template" not in chosen:
+            run = await self.prepare(
+                partial(session.latest_run, "study" in chosen, "model" in chosen)
+            )
+        if run:
+            self.open_run(run)
+        if not run or spec_of(run).kind == "finetune":
+            self.session_changed()
+        if session.store.exists or chosen & {"store", "study"} or os.environ.get("PROBEDECK_STORE"):
+            return
+        if stores := await self.prepare(_recent_stores):
+            title = "No store here. Open a recent one, or esc for a new one"
+            session.store = Store(await self.ask(Picker(title, stores)))
+            self._open_latest_run({"store"})
 
     def _keys(self, page: Page) -> list[tuple[Binding, Screen[Any] | App[None]]]:
         own = page.keys()
@@ -51,31 +98,27 @@ class ProbedeckApp(Shell):
         shared = (b for b in self.BINDINGS if isinstance(b, Binding) and key_name(b) not in named)
         return [*((binding, page) for binding in own), *((binding, self) for binding in shared)]
 
-    def action_command_palette(self) -> None:
+    @flow
+    async def action_command_palette(self) -> None:
         """Textual's own finds its matches later, and so loses keys that were typed ahead."""
         if not isinstance(page := self.screen, Page):
             return
         known = {binding.description: (binding, owner) for binding, owner in self._keys(page)}
-        choices = [(n, f"{n:<15} {key_name(b):<6} {b.tooltip}") for n, (b, _) in known.items()]
+        choices = {n: f"{n:<15} {key_name(b):<6} {b.tooltip}" for n, (b, _) in known.items()}
+        binding, owner = known[await self.ask(Picker("Action", choices))]
+        await self.run_action(binding.action, owner)
 
-        def chosen(name: str) -> None:
-            binding, owner = known[name]
-            self.call_later(self.run_action, binding.action, owner)
-
-        self.open_dialog(Picker("Action", choices), chosen)
-
-    def action_change_theme(self) -> None:
-        choices = [(name, name) for name in self.available_themes]
-        self.open_dialog(Picker("Theme", choices), partial(setattr, self, "theme"))
+    @flow
+    async def action_change_theme(self) -> None:
+        self.theme = await self.ask(Picker("Theme", list(self.available_themes)))
 
     def action_help(self) -> None:
         if not isinstance(page := self.screen, Page):
             return
         keys = RichTable.grid(padding=(0, 2))
         for binding, _ in self._keys(page):
-            keys.add_row(
-                Text(key_name(binding), "bold cyan"), Text(binding.tooltip or binding.description)
-            )
+            does = binding.tooltip or binding.description
+            keys.add_row(Text(key_name(binding), "bold cyan"), Text(does))
         self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
 
     def action_command(self) -> None:
@@ -99,6 +142,17 @@ class ProbedeckApp(Shell):
         from probedeck.console.app.screens.training.screen import open_training
 
         open_training(self, folder)
+
+
+def _recent_stores() -> dict[str, str]:
+    """Those with the most live runs first."""
+    counts = Counter[str]()
+    for store in recent_stores():
+        counts[str(store.path)] = 0
+        for run in store.runs():
+            with suppress(ProbedeckError):
+                counts[str(store.path)] += run.state().live
+    return {path: f"{f'{n} live' if n else '':<8}{path}" for path, n in counts.most_common()}
 
 
 def make_app(

@@ -1,30 +1,36 @@
 """Items by runs: what each model said to the same thing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import compress
 
 from rich.table import Table
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.widget import Widget
 
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.shell.page import KeyBar, Page
-from probedeck.console.app.shell.pickers import run_choices
-from probedeck.console.app.shell.status import Notice, StatusBar
-from probedeck.console.app.widgets import record_columns
+from probedeck.console.app.shell.app import Shell, flow
+from probedeck.console.app.shell.page import Page
+from probedeck.console.app.shell.pickers import Search, run_choices
 from probedeck.console.app.widgets.dialogs import SeveralPicker
-from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.search import search_form
+from probedeck.console.app.widgets.lines import Lines, table_line
+from probedeck.console.app.widgets.record_columns import (
+    SAMPLED,
+    Labels,
+    brief,
+    gold_width,
+    marked,
+    outcome,
+    short_model,
+    wrote,
+)
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.pairing import Line, align, disagree
-from probedeck.engine.analysis.search import Test
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
@@ -33,37 +39,32 @@ from probedeck.store.run import RunFolder
 NARROWEST = 14
 
 
-def compare_with(app: Shell, shown: RunFolder) -> None:
+@flow
+async def compare_with(app: Shell, shown: RunFolder) -> None:
     store = app.session.store
-
-    def offer(choices: list[tuple[str, str]]) -> None:
-        # The open run comes last: it is seldom wanted, though a run can be compared with itself.
-        choices.sort(key=lambda choice: choice[0] == shown.id)
-        picker = SeveralPicker("Compare with", choices)
-        app.open_dialog(picker, lambda ids: open_grid(app, [shown, *map(store.find, ids)]))
-
-    app.prepare(partial(run_choices, store, ("run", "import"), spec_of(shown).study), offer)
+    choices = await app.prepare(
+        partial(run_choices, store, ("run", "import"), spec_of(shown).study)
+    )
+    # The open run comes last: it is seldom wanted, though a run can be compared with itself.
+    last = dict(sorted(choices.items(), key=lambda choice: choice[0] == shown.id))
+    open_grid(app, [shown, *map(store.find, await app.ask(SeveralPicker("Compare with", last)))])
 
 
-def open_grid(app: Shell, folders: Sequence[RunFolder]) -> None:
+@flow
+async def open_grid(app: Shell, folders: Sequence[RunFolder]) -> None:
     def load() -> tuple[list[Results], list[Line]]:
         runs = analyses.opened(app, folders)
         if not (lines := align(runs)):
             raise InputError("These runs have no records yet. Wait for some.")
         return runs, lines
 
-    app.compute(load, lambda found: app.push_screen(Grid(*found)), "comparing")
+    app.push_screen(Grid(*await app.compute(load, "comparing")))
 
 
 def _titles(runs: Sequence[Results]) -> list[str]:
     """Only what tells the runs apart."""
     facets = [
-        (
-            record_columns.short_model(run.label),
-            run.spec.study,
-            run.spec.template,
-            run.spec.settings.mode,
-        )
+        (short_model(run.label), run.spec.study, run.spec.template, run.spec.settings.mode)
         for run in runs
     ]
     differing = [len(set(values)) > 1 for values in zip(*facets, strict=True)]
@@ -99,17 +100,13 @@ class Grid(Page):
         self.list = Lines(self._line, "grid", " No item is left. d shows all.", self._header)
         self._titles, self._column = _titles(runs), 0
         self._only_disagreements = False
-        self._search: tuple[str, Test] | None = None
-        docs = [_first(line).doc for line in lines[: record_columns.SAMPLED]]
-        self._labels = record_columns.Labels(docs)
-        self._gold = record_columns.gold_width(docs, 12)
+        self._search = Search()
+        docs = [_first(line).doc for line in lines[:SAMPLED]]
+        self._labels = Labels(docs)
+        self._gold = gold_width(docs, 12)
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Notice()
-        yield self.list
-        yield TextPane("said")
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.notice, self.list, TextPane("said")
 
     def on_mount(self) -> None:
         self.query_one(TextPane).styles.height = min(12, 2 + 2 * len(self.runs))
@@ -129,24 +126,24 @@ class Grid(Page):
             for title, run in zip(self._titles, self.runs, strict=True)
             if self._gold and (tally := Tally.of(run.rows)).answered
         ]
-        notes = [Text(" · ".join(figures), "dim")] * bool(figures)
+        notes = [Text(" · ".join(figures), "dim")] if figures else []
         if lone := sum(not all(line) for line in self.every):
             notes.append(Text(f"⚠ Not in every run: {plural(lone, 'item')}.", "yellow"))
-        self.query_one(Notice).set(notes)
+        self.notice.set(notes)
         differing = f"they disagree on {sum(map(disagree, self.every)):,} of {len(self.every):,}"
         if not any(row.answer for run in self.runs for row in run.rows):
             differing = "no answers to compare"
-        self.query_one(StatusBar).set(["Compare", self.runs[0].spec.study], differing)
+        self.status.set(["Compare", self.runs[0].spec.study], differing)
 
     def _filter(self, cursor: int = 0) -> None:
         lines, place = self.every, self._column
         if self._only_disagreements:
             lines = list(filter(disagree, lines))
-        if self._search:
-            lines = [line for line in lines if (row := line[place]) and self._search[1](row)]
+        if query := self._search.query:
+            lines = [line for line in lines if (row := line[place]) and self._search.test(row)]
         self.shown = lines
         what = plural(len(lines), "disagreement" if self._only_disagreements else "item")
-        self.list.border_title = plain(what + (f" · {self._search[0]}" if self._search else ""))
+        self.list.border_title = plain(f"{what} · {query}" if query else what)
         self.list.show(len(lines), cursor)
         self._show_said()
 
@@ -163,15 +160,14 @@ class Grid(Page):
             Text(f"[{self._titles[n]}]", "cyan") if n == self._column else Text(self._titles[n])
             for n in places
         ]
-        return record_columns.line(["item", "gold", *titles], widths)
+        return table_line(["item", "gold", *titles], widths)
 
     def _line(self, index: int, width: int) -> Text:
         (places, widths), line = self._layout(width), self.shown[index]
         doc = _first(line).doc
-        cells = [record_columns.outcome(self.runs[n], line[n]) for n in places]
-        return record_columns.line(
-            [self._labels.of(doc, widths[0]), record_columns.brief(doc, doc["gold"]), *cells],
-            widths,
+        cells = [outcome(self.runs[n], line[n]) for n in places]
+        return table_line(
+            [self._labels.of(doc, widths[0]), brief(doc, doc["gold"]), *cells], widths
         )
 
     @on(Lines.Moved)
@@ -180,10 +176,7 @@ class Grid(Page):
         said.add_column(max_width=24, no_wrap=True)
         pane, line = self.query_one(TextPane), self.shown[self.list.cursor] if self.shown else []
         for title, run, row in zip(self._titles, self.runs, line, strict=False):
-            said.add_row(
-                Text(title, "bold"),
-                record_columns.marked(row, record_columns.wrote(run, row)) if row else "",
-            )
+            said.add_row(Text(title, "bold"), marked(row, wrote(run, row)) if row else "")
         label = self._labels.of(_first(line).doc, 200) if line else Text()
         label.rstrip()
         pane.border_title = label
@@ -197,31 +190,27 @@ class Grid(Page):
         self._only_disagreements = not self._only_disagreements
         self._filter()
 
-    def action_search(self) -> None:
-        def found(search: tuple[str, Test]) -> None:
-            self._search = search if search[0] else None
-            self._filter()
-
-        query = self._search[0] if self._search else ""
-        self.app.open_dialog(search_form(self.runs[self._column], query), found)
+    @flow
+    async def action_search(self) -> None:
+        self._search = await self.app.ask(self._search.form(self.runs[self._column]))
+        self._filter()
 
     def action_back(self) -> None:
-        if self._search:
-            self._search = None
+        if self._search.query:
+            self._search = Search()
             self._filter()
         else:
             self.dismiss()
 
     @on(Lines.Chosen)
-    def action_record(self) -> None:
-        def closed(_: None) -> None:
-            self.list.show(len(self.shown))
-            self._count()
-
+    @flow
+    async def action_record(self) -> None:
         line = self.shown[self.list.cursor] if self.shown else []
         if entries := [(run, row) for run, row in zip(self.runs, line, strict=False) if row]:
             index = min(len(entries) - 1, sum(map(bool, line[: self._column])))
-            self.app.push_screen(RecordScreen(entries, index), closed)
+            await self.app.visit(RecordScreen(entries, index))
+            self.list.show(len(self.shown))
+            self._count()
 
     def action_table(self) -> None:
         analyses.table(self.app, [run.folder for run in self.runs])

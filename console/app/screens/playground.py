@@ -1,5 +1,6 @@
 """The playground: any text put to a model, and its answer as it is written."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,19 +8,19 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import events, on
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.message import Message
-from textual.widgets import TextArea
+from textual.widget import Widget
 
-from probedeck.console.app.shell import pickers
-from probedeck.console.app.shell.page import KeyBar, Page, Start
-from probedeck.console.app.shell.status import StatusBar
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.page import Page, Start
+from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Picker, TextForm
-from probedeck.console.app.widgets.pager import Pager, Reader
+from probedeck.console.app.widgets.dialogs import Area, Picker, TextForm
+from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.app.widgets.settings_form import options_form
-from probedeck.console.text import plain, plural, short_path, visible
+from probedeck.console.app.widgets.textpane import Reader
+from probedeck.console.text import plain, plural, short_path
 from probedeck.console.views import draw_tokens
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.services.playground import MAX_NEW_TOKENS, Answer, Playground
@@ -30,13 +31,9 @@ STUDIES_ONLY: dict[str, Any] = dict.fromkeys(("scoring", "until", "products"))
 _ENDINGS = {"length": "cut off at the limit: o raises it", None: "stopped"}
 
 
-class Prompt(TextArea):
+class Prompt(Area):
     class Sent(Message):
         """Enter was pressed."""
-
-    def get_line(self, line_index: int) -> Text:
-        line = self.document.get_line(line_index)
-        return Text("\t".join(map(visible, line.split("\t"))), end="", no_wrap=True)
 
     def on_key(self, event: events.Key) -> None:
         if event.key in ("enter", "ctrl+j"):
@@ -46,7 +43,8 @@ class Prompt(TextArea):
 
 def _exchange(answer: Answer) -> RenderableType:
     response, prompt = answer.response, answer.prompt
-    parts = [Text("› ", "bold cyan") + record_text.exact("…" * (len(prompt) > 300) + prompt[-300:])]
+    shown = f"…{prompt[-300:]}" if len(prompt) > 300 else prompt
+    parts = [Text("› ", "bold cyan") + record_text.exact(shown)]
     parts[0].stylize("dim", 2)
     if response.get("thinking"):
         parts.append(plain(response["thinking"], "italic dim"))
@@ -65,6 +63,11 @@ class PlaygroundScreen(Page):
         "Each prompt stands alone: the model does not see the earlier ones. It goes ahead of a "
         "long run, and nothing is stored."
     )
+    WHILE_TYPING = [
+        Binding("enter", "send", "send"),
+        Binding("ctrl+j", "", "new line"),
+        Binding("escape", "leave", "stop typing, for the model and options"),
+    ]
     BINDINGS = [
         Binding("i", "write", "type", tooltip="Type a prompt"),
         Binding("enter", "send", "send again", tooltip="Send the prompt again"),
@@ -85,17 +88,15 @@ class PlaygroundScreen(Page):
         )
         self.system = start.system
         self.area = Prompt(start.prompt, id="prompt", classes="pane")
-        self.area.cursor_blink = False
         self.area.border_title = "Prompt"
         self.answers: list[Answer] = []
         self._playground = Playground(self.session.store, self.app.approve)
         self._drawn: object = None
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Reader("answers", "Playground", Text("Type a prompt, and press enter.", "dim"))
-        yield self.area
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return Reader(
+            "answers", "Playground", Text("Type a prompt, and press enter.", "dim")
+        ), self.area
 
     def on_mount(self) -> None:
         self.area.select_all()  # Typing replaces the prompt that came along; an arrow keeps it.
@@ -110,15 +111,6 @@ class PlaygroundScreen(Page):
     def typing(self) -> bool:
         return self.focused is self.area
 
-    def keys(self) -> list[Binding]:
-        if self.typing and self.is_active:
-            return [
-                Binding("enter", "send", "send"),
-                Binding("ctrl+j", "", "new line"),
-                Binding("escape", "leave", "stop typing, for the model and options"),
-            ]
-        return super().keys()
-
     @property
     def _writing(self) -> Answer | None:
         return next((answer for answer in self.answers if not answer.ended), None)
@@ -127,7 +119,7 @@ class PlaygroundScreen(Page):
         settings, spent = self.settings, self._playground.spent
         parts = ["playground", settings.model, f"temperature {settings.temperature:g}"]
         state = "writing…" if self._writing else f"${spent:.4f}" if spent else ""
-        self.query_one(StatusBar).set([*parts, self.system and "system prompt"], state)
+        self.status.set([*parts, self.system and "system prompt"], state)
         now = [(id(a), a.tokens, a.activity, a.ended, len(a.warnings)) for a in self.answers]
         if now and now != self._drawn:
             self._drawn, pane = now, self.query_one(Reader)
@@ -137,7 +129,8 @@ class PlaygroundScreen(Page):
                 pane.scroll_end(animate=False)
 
     @on(Prompt.Sent)
-    def action_send(self) -> None:
+    @flow
+    async def action_send(self) -> None:
         if not self.area.text:
             return
         if self._writing:
@@ -146,9 +139,11 @@ class PlaygroundScreen(Page):
         self.answers = [*self.answers[1 - KEPT :], answer]
         self.area.select_all()
         self.query_one(Reader).scroll_end(animate=False, immediate=True)
-        ask = partial(self._playground.ask, answer, self.settings)
-        self.app.background(ask, finally_=answer.stop.set)
         self._show()
+        try:
+            await self.background(partial(self._playground.ask, answer, self.settings))
+        finally:
+            answer.stop.set()
 
     def action_write(self) -> None:
         self.area.focus()
@@ -166,29 +161,26 @@ class PlaygroundScreen(Page):
         self._show()
         self.area.focus()
 
-    def action_model(self) -> None:
-        self.app.open_dialog(
-            Picker(pickers.MODEL_TITLE, pickers.model_choices(self.session.store), free=True),
-            lambda name: self._use(self.settings.for_model(name).checked()),
-        )
+    @flow
+    async def action_model(self) -> None:
+        name = await self.app.ask(Picker(MODEL_TITLE, model_choices(self.session.store), free=True))
+        self._use(self.settings.for_model(name).checked())
 
-    def action_options(self) -> None:
+    @flow
+    async def action_options(self) -> None:
         form = options_form(self.settings, None, ("sample", "mode", "repeats", *STUDIES_ONLY))
-        self.app.open_dialog(form, lambda chosen: self._use(chosen[0]))
+        self._use((await self.app.ask(form))[0])
 
-    def action_system(self) -> None:
-        def chosen(text: str) -> None:
-            self.system = text or None
-            self._use(self.settings)
+    @flow
+    async def action_system(self) -> None:
+        self.system = await self.app.ask(TextForm("System prompt", self.system or "", str)) or None
+        self._use(self.settings)
 
-        self.app.open_dialog(TextForm("System prompt", self.system or "", str), chosen)
-
-    def action_tokens(self) -> None:
-        self.app.compute(
-            partial(self._playground.look, self.area.text, self.system, self.settings),
-            lambda seen: self.app.push_screen(Pager("What the model sees", draw_tokens(seen))),
-            "asking the model",
-        )
+    @flow
+    async def action_tokens(self) -> None:
+        look = partial(self._playground.look, self.area.text, self.system, self.settings)
+        seen = await self.app.compute(look, "asking the model")
+        self.app.push_screen(Pager("What the model sees", draw_tokens(seen)))
 
     def action_copy(self) -> None:
         if self.answers:

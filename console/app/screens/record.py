@@ -1,19 +1,19 @@
 """One record in full: the exact prompt, the whole output, and how it was read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.widget import Widget
 
-from probedeck.console.app.shell.page import KeyBar, Page, Start
-from probedeck.console.app.shell.status import Notice, StatusBar
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Picker, ask
-from probedeck.console.app.widgets.pager import Reader
+from probedeck.console.app.widgets.dialogs import Picker, question
 from probedeck.console.app.widgets.record_columns import split_thinking
+from probedeck.console.app.widgets.textpane import Reader
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row
@@ -25,9 +25,8 @@ PROMPT_LINES, PROMPT_LENGTH = 8, 600
 
 
 def _heading(title: str, note: str = "") -> Rule:
-    return Rule(
-        Text.assemble((title, "bold"), (note and f"  {note}", "dim")), align="left", style="dim"
-    )
+    text = Text.assemble((title, "bold"), (note and f"  {note}", "dim"))
+    return Rule(text, align="left", style="dim")
 
 
 def _has_answer(row: Row) -> bool:
@@ -47,9 +46,7 @@ class RecordScreen(Page):
     )
     BINDINGS = [
         Binding("escape,q", "dismiss", "back"),
-        Binding(
-            "right,l", "step(1)", "next", key_display="←→", priority=True, tooltip="Next record"
-        ),
+        Binding("right,l", "step(1)", "next", key_display="←→", priority=True, tooltip="The next"),
         Binding("o", "override", "override", tooltip="Say what the answer is"),
         Binding("slash", "focused.search", "find", key_display="/", tooltip="Find; then n and N"),
         Binding("t", "fold('thinking')", "thinking", tooltip="Unfold or fold the thinking"),
@@ -68,17 +65,22 @@ class RecordScreen(Page):
         self.entries, self.index = entries, index
         self._unfolded: set[str] = set()
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Notice()
-        yield Reader("record")
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.notice, Reader("record")
 
     def on_mount(self) -> None:
         self._show()
 
+    @property
+    def results(self) -> Results:
+        return self.entries[self.index][0]
+
+    @property
+    def row(self) -> Row:
+        return self.entries[self.index][1]
+
     def idle_keys(self) -> set[str]:
-        row = self.entries[self.index][1]
+        row = self.row
         prompt = row.doc.get("model_input") or row.doc["prompt"]
         useful = {
             "t": split_thinking(row.doc)[0],
@@ -98,19 +100,17 @@ class RecordScreen(Page):
     def _show(self) -> None:
         results, row = self.entries[self.index]
         place = f"record {self.index + 1:,} of {len(self.entries):,}"
-        self.query_one(StatusBar).set([results.spec.study, results.label], place)
+        self.status.set([results.spec.study, results.label], place)
         mark, colour = record_text.MARKS[row.verdict]
         summary = Text(f"{mark} {row.verdict}", f"bold {colour}")
-        by = " (overridden)" if row.overridden else " (second reader)" * row.by_reader
-        for name, value in (
-            ("read as", ((row.answer or "no answer") + by) * _has_answer(row)),
-            ("gold", row.doc["gold"]),
-        ):
+        by = " (overridden)" if row.overridden else " (second reader)" if row.by_reader else ""
+        answer = (row.answer or "no answer") + by if _has_answer(row) else None
+        for name, value in (("read as", answer), ("gold", row.doc["gold"])):
             summary += Text.assemble((f"  {name} ", "dim"), one_line(value, 80)) if value else ""
         options = "  ".join(f"{n} {o[:40]}" for n, o in enumerate(row.doc["options"], 1))
-        self.query_one(Notice).set([summary, *[plain(options, "cyan")] * bool(options)])
+        self.notice.set([summary, plain(options, "cyan")] if options else [summary])
         self.query_one(Reader).show(Group(*self._prompt(row), *self._output(results, row)))
-        self.query_one(KeyBar).refresh()
+        self.key_bar.refresh()
 
     def _prompt(self, row: Row) -> list[RenderableType]:
         doc = row.doc
@@ -149,39 +149,39 @@ class RecordScreen(Page):
         self._show()
 
     def _overridable(self) -> Row:
-        if not _has_answer(row := self.entries[self.index][1]):
+        if not _has_answer(row := self.row):
             what = "An error" if row.verdict == "error" else "A passage"
             raise InputError(f"{what} has no answer to override.")
         return row
 
     def _settle(self, answer: str | None) -> None:
-        review.override(self.entries[self.index][0], [(self._overridable(), answer)])
+        review.override(self.results, [(self._overridable(), answer)])
         self._show()
 
     def action_option(self, position: int) -> None:
-        if position < len(options := self.entries[self.index][1].doc["options"]):
+        if position < len(options := self.row.doc["options"]):
             self._settle(options[position])
 
     def action_no_answer(self) -> None:
         self._settle(None)
 
-    def action_override(self) -> None:
+    @flow
+    async def action_override(self) -> None:
         row = self._overridable()
         if options := row.doc["options"]:
-            picker = Picker("The answer is", [*((o, o) for o in options), ("", "(no answer)")])
-            self.app.open_dialog(picker, lambda option: self._settle(option or None))
+            choices = {option: option for option in options} | {"": "(no answer)"}
+            self._settle(await self.app.ask(Picker("The answer is", choices)) or None)
         else:
-            dialog = ask("The answer is", row.answer or "", "Leave it empty for no answer.")
-            self.app.open_dialog(dialog, lambda text: self._settle(review.parse_answer(row, text)))
+            dialog = question("The answer is", row.answer or "", "Leave it empty for no answer.")
+            self._settle(review.parse_answer(row, await self.app.ask(dialog)))
 
     def action_clear(self) -> None:
-        results, row = self.entries[self.index]
-        if row.override:
-            review.clear(results, [row])
+        if self.row.override:
+            review.clear(self.results, [self.row])
             self._show()
 
     def action_copy(self) -> None:
-        self.app.copy(record_text.record_text(self.entries[self.index][1]))
+        self.app.copy(record_text.record_text(self.row))
 
     def action_save(self) -> None:
-        self.app.offer_to_save("output.txt", record_text.record_text(self.entries[self.index][1]))
+        self.app.offer_to_save("output.txt", record_text.record_text(self.row))

@@ -1,77 +1,102 @@
-"""The app: what every screen can call on."""
+"""What every screen can call on: the session, other screens, questions, slow work and saving."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+import traceback
+import warnings
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from rich.terminal_theme import TerminalTheme
+from rich.console import RenderableType
 from textual import events
 from textual.app import App
+from textual.dom import DOMNode
 from textual.screen import Screen
 
-from probedeck.console.app.shell.errors import explain, warnings_shown
-from probedeck.console.app.shell.session import (
-    Session,
-    SessionChanged,
-)
+from probedeck.console.app.shell.session import Session, SessionChanged
 from probedeck.console.app.shell.slow_link import MeteredDriver
 from probedeck.console.app.shell.typeahead import TypeAhead
-from probedeck.console.app.widgets.completion import complete_path, typed_path
-from probedeck.console.app.widgets.dialogs import Confirm, ask
-from probedeck.console.app.widgets.pager import Pager, table_pager
+from probedeck.console.app.widgets.dialogs import Confirm, Dialog, question, typed_path
+from probedeck.console.app.widgets.pager import Pager, fitted
 from probedeck.console.text import plain, visible
-from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.render.table import SUFFIXES, Table
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.spending import Estimate
-from probedeck.errors import InputError
-from probedeck.saving import is_ours, save
+from probedeck.errors import FileWarning, InputError, ProbedeckError
+from probedeck.saving import is_ours, save, state_folder
+from probedeck.store.files import timestamp
 from probedeck.store.run import RunFolder
 
 T = TypeVar("T")
+Node = TypeVar("Node", bound=DOMNode)
+Arguments = ParamSpec("Arguments")
 READING_SECONDS = 1.5
 """After this long, the next key clears a message away."""
-_COLOURS = ("1a1b26", "f7768e", "9ece6a", "e0af68", "7aa2f7", "bb9af7", "7dcfff", "c0caf5")
-_RGB = [(r, g, b) for r, g, b in map(bytes.fromhex, _COLOURS)]
-PALETTE = TerminalTheme(_RGB[0], _RGB[-1], _RGB)
-"""What red, green and the rest mean, to match the theme."""
+
+
+def flow(
+    steps: Callable[Concatenate[Node, Arguments], Awaitable[object]],
+) -> Callable[Concatenate[Node, Arguments], None]:
+    """For a function, of the app or a screen, that awaits dialogs and slow work.
+
+    A call starts it and returns. It ends in silence where the user escapes or says no, and its
+    failure is a message, never a crash."""
+
+    @wraps(steps)
+    def start(node: Node, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        app = cast(Shell, node.app)
+
+        async def run() -> None:
+            with app.guarded():
+                await steps(node, *arguments, **options)
+
+        app.run_worker(run())
+
+    return start
+
+
+def _explain(error: Exception) -> str:
+    """The message for a failure. One that we did not foresee has its traceback logged."""
+    if isinstance(error, ProbedeckError):
+        return str(error)
+    log, trace = state_folder() / "console.log", "".join(traceback.format_exception(error))
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{timestamp()}\n{trace}\n")
+    except OSError:
+        return f"This is a fault in probedeck, and {log} cannot be written.\n{trace[-1000:]}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'The system says'}: {error.strerror}. Details are in {log}."
+    return f"This is a fault in probedeck: {error!r:.200}. Its traceback is in {log}."
 
 
 class Shell(App[None]):
-    def __init__(
-        self, session: Session, chosen: set[str], table: tuple[Path, str | None] | None = None
-    ) -> None:
-        """`chosen` names what the user gave on the command line: store, study, model, template.
-
-        `table` is one to make a study from, with its encoding."""
+    def __init__(self, session: Session) -> None:
         super().__init__(MeteredDriver)
-        self.session, self.chosen, self.table = session, chosen, table
-        self.theme = "tokyo-night"
-        self.ansi_theme_dark = PALETTE
-        self.animation_level = "none"
+        self.session = session
         self.typeahead = TypeAhead(self)
         self.busy: list[str] = []
         """What the user is waiting for. The last is shown."""
         self.way_back: Callable[[], Screen[None]] | None = None
         """Makes the screen that the run on show was opened from, for escape to return to."""
         self._told_at = 0.0
-        self._closing_stack = ExitStack()
 
     def on_mount(self) -> None:
-        self.run_worker(self.typeahead.deliver)
-        self._closing_stack.enter_context(warnings_shown(self.tell))
+        self.run_worker(self._serve())
 
-    def on_unmount(self) -> None:
-        self._closing_stack.close()
-
-    def on_pager_copy(self, event: Pager.Copy) -> None:
-        self.copy(event.text)
-
-    def on_pager_save(self, event: Pager.Save) -> None:
-        self.offer_to_save(event.name, event.content)
+    async def _serve(self) -> None:
+        # Our warnings are for the user. Standard error is not on the screen while the app is.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", FileWarning)
+            warnings.showwarning = lambda message, *_, **__: self.tell(f"⚠ {message}")
+            await self.typeahead.deliver()
 
     async def on_event(self, event: events.Event) -> None:
         if not self.typeahead.admits(event):
@@ -81,27 +106,7 @@ class Shell(App[None]):
             self.clear_notifications()
         await super().on_event(event)
 
-    def session_changed(self) -> None:
-        self.way_back = None
-        for screen in self.screen_stack:
-            screen.post_message(SessionChanged())
-
-    def go_home(self) -> None:
-        while len(self.screen_stack) > 1:
-            self.pop_screen()
-
-    def open_run(
-        self, folder: RunFolder, way_back: Callable[[], Screen[None]] | None = None
-    ) -> None:
-        def show(_: None) -> None:
-            self.go_home()
-            self.session_changed()
-            self.way_back = way_back
-
-        if spec_of(folder).kind == "finetune":
-            self.open_training(folder)
-        else:
-            self.prepare(partial(self.session.open, folder), show, "opening")
+    # Other screens
 
     def show_runs(self, marked: Sequence[RunFolder] = ()) -> None:
         raise NotImplementedError
@@ -109,124 +114,162 @@ class Shell(App[None]):
     def open_training(self, folder: RunFolder) -> None:
         raise NotImplementedError
 
+    @flow
+    async def open_run(
+        self, folder: RunFolder, way_back: Callable[[], Screen[None]] | None = None
+    ) -> None:
+        if spec_of(folder).kind == "finetune":
+            self.open_training(folder)
+            return
+        await self.prepare(partial(self.session.open, folder), "opening")
+        self.go_home()
+        self.session_changed()
+        self.way_back = way_back
+
+    def go_home(self) -> None:
+        while len(self.screen_stack) > 1:
+            self.pop_screen()
+
+    def session_changed(self) -> None:
+        self.way_back = None
+        self.screen_stack[0].post_message(SessionChanged())
+
+    # Messages and questions
+
     def tell(self, message: str) -> None:
         self._told_at = time.monotonic()
         self.notify(visible(message), markup=False)
 
-    def complain(self, error: object) -> None:
+    def complain(self, error: Exception) -> None:
         self._told_at = time.monotonic()
-        self.notify(visible(str(error)), severity="error", timeout=15, markup=False)
+        self.notify(visible(_explain(error)), severity="error", timeout=15, markup=False)
 
-    def background(
-        self,
-        work: Callable[[], T],
-        then: Callable[[T], object] = lambda _: None,
-        busy: str = "",
-        finally_: Callable[[], object] = lambda: None,
-    ) -> None:
-        """Do slow work off the keyboard's thread. Its failure is a message, never a crash."""
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A failure says why, and leaves the console open."""
+        try:
+            yield
+        except Exception as error:
+            self.complain(error)
 
-        def finish(outcome: Callable[[], object]) -> None:
-            if busy:
-                self.busy.remove(busy)
-                self._show_busy()
-            self.guarded(outcome)
-            finally_()
+    async def run_action(self, *arguments: Any, **options: Any) -> bool:
+        with self.guarded():
+            return await super().run_action(*arguments, **options)
+        return True
+
+    async def visit(self, screen: Screen[T]) -> T | None:
+        """Open it, and wait until it closes."""
+        return await self.push_screen(screen, wait_for_dismiss=True)
+
+    async def ask(self, dialog: Dialog[T]) -> T:
+        """Escape, or a no, ends the flow."""
+        if (answer := await self.visit(dialog)) is None or answer is False:
+            raise asyncio.CancelledError
+        return answer
+
+    def agrees(self, question: str, details: str) -> bool:
+        """From a background thread: put a question, and wait for the answer."""
+        answer = Future[bool | None]()
+
+        def put() -> None:
+            self.push_screen(Confirm(question, plain(details)), answer.set_result)
+            self.typeahead.end_wait()
+
+        self.call_from_thread(put)
+        return bool(answer.result())
+
+    def approve(self, estimates: list[Estimate]) -> None:
+        if not self.agrees("Send these requests?", "\n".join(map(str, estimates))):
+            raise InputError("Nothing was sent.")
+
+    # Slow work
+
+    async def background(self, work: Callable[[], T], busy: str = "") -> T:
+        """Do it off the keyboard's thread, while keys go on."""
+        outcome, ended = Future[T](), asyncio.Event()
 
         def attempt() -> None:
-            outcome: Callable[[], object]
             try:
-                outcome = partial(then, work())
+                outcome.set_result(work())
             except Exception as error:
-                outcome = partial(self.complain, explain(error))
+                outcome.set_exception(error)
             with suppress(RuntimeError):  # The app has closed in the meantime.
-                self.call_later(finish, outcome)
+                self.call_later(ended.set)
 
-        if busy:
-            self.busy.insert(0, busy)
-            self._show_busy()
         # A daemon, so that quitting never waits for a model.
         threading.Thread(target=attempt, daemon=True).start()
+        with self._busy_with(busy):
+            await ended.wait()
+        return outcome.result()
 
-    def prepare(self, work: Callable[[], T], then: Callable[[T], object], busy: str = "") -> None:
+    async def prepare(self, work: Callable[[], T], busy: str = "") -> T:
         """As `background`, for work that leads to the screen which the next keys are meant for.
 
         Those keys wait, so the work must not wait for a model or for the user."""
-        self.background(work, then, busy, self.typeahead.hold())
+        with self.typeahead.held():
+            return await self.background(work, busy)
 
-    def compute(self, work: Callable[[], T], then: Callable[[T], object], busy: str) -> None:
+    async def compute(self, work: Callable[[], T], busy: str) -> T:
         """As `prepare`, for work that changes nothing, so that the user may give it up."""
-        end_wait = self._keys_wait(f"{busy} (esc gives up)")
-        self.background(work, lambda value: then(value) if end_wait() else None, finally_=end_wait)
+        task = await self._until_escape(work, f"{busy} (esc gives up)")
+        task.cancel()  # This ends the flow, unless the work is done.
+        return await task
 
-    def carry_out(self, work: Callable[[], T], then: Callable[[T], object], busy: str) -> None:
+    async def carry_out(self, work: Callable[[], T], busy: str) -> T:
         """As `prepare`, for work that may be long or ask a question, and that must be finished."""
-        self.background(work, then, busy, self._keys_wait(f"{busy} (esc leaves it running)"))
+        task = await self._until_escape(work, f"{busy} (esc leaves it running)")
+        with self._busy_with(busy):
+            return await task
 
-    def _keys_wait(self, busy: str) -> Callable[[], bool]:
-        """Until escape, or a call of the returned function, which says if they were waiting."""
-        waiting = True
+    async def _until_escape(self, work: Callable[[], T], busy: str) -> asyncio.Task[T]:
+        task = asyncio.create_task(self.background(work))
+        with self._busy_with(busy), self.typeahead.held_until_escape() as escaped:
+            await asyncio.wait((task, escaped), return_when=asyncio.FIRST_COMPLETED)
+        return task
 
-        def end() -> bool:
-            nonlocal waiting
-            if not waiting:
-                return False
-            waiting = False
-            self.busy.remove(busy)
-            self._show_busy()
-            release()
-            return True
-
-        release = self.typeahead.hold(end)
-        self.busy.append(busy)
+    @contextmanager
+    def _busy_with(self, what: str) -> Iterator[None]:
+        if not what:
+            yield
+            return
+        self.busy.append(what)
         self._show_busy()
-        return end
+        try:
+            yield
+        finally:
+            self.busy.remove(what)
+            self._show_busy()
 
     def _show_busy(self) -> None:
         for screen in self.screen_stack:
             screen.query("KeyBar").refresh()
 
-    def guarded(self, action: Callable[[], object]) -> None:
-        try:
-            action()
-        except Exception as error:
-            self.complain(explain(error))
+    # Results to read, copy and save
 
-    async def run_action(self, *arguments: Any, **options: Any) -> bool:
-        """A key that fails says why, and leaves the console open."""
-        try:
-            return await super().run_action(*arguments, **options)
-        except Exception as error:
-            self.complain(explain(error))
-            return True
+    def show(
+        self,
+        title: str,
+        content: RenderableType,
+        text: str,
+        file: str = "probedeck.txt",
+        write: Callable[[Path], object] | None = None,
+        width: int = 0,
+    ) -> None:
+        """`text` is what is copied, and saved unless `write` does that."""
+        copy, save = partial(self.copy, text), partial(self.offer_to_save, file, write or text)
+        self.push_screen(Pager(title, content, width, copy=copy, save=save))
 
-    def open_dialog(self, dialog: Screen[T], then: Callable[[T], object]) -> None:
-        def closed(value: T | None) -> None:
-            if value is not None and value is not False:
-                self.guarded(partial(then, value))
+    def show_table(self, table: Table, long: Table | None = None) -> None:
+        """It is saved by the file's suffix. `long` has its figures one to a cell, for CSV."""
 
-        self.push_screen(dialog, closed)
+        def write(path: Path) -> None:
+            forms = {suffix: form for form, suffix in SUFFIXES.items()}
+            form = forms.get(path.suffix.lower(), "markdown")
+            save(path, (long if long and form == "csv" else table).render(form))
 
-    def agrees(self, question: str, details: str) -> bool:
-        """From a background thread: put a question, and wait for the answer."""
-        answers: list[bool | None] = []
-        answered = threading.Event()
-
-        def closed(answer: bool | None) -> None:
-            answers.append(answer)
-            answered.set()
-
-        def put() -> None:
-            self.push_screen(Confirm(question, plain(details)), closed)
-            self.typeahead.end_wait()
-
-        self.call_from_thread(put)
-        answered.wait()
-        return bool(answers[0])
-
-    def approve(self, estimates: list[Estimate]) -> None:
-        if not self.agrees("Send these requests?", "\n".join(map(str, estimates))):
-            raise InputError("Nothing was sent.")
+        content, width = fitted(table, self.size.width, may_turn=long is not None)
+        title = "Table (saves as .md, .csv or .tex)"
+        self.show(title, content, table.render("markdown"), "table.md", write, width)
 
     def copy(self, text: str) -> None:
         self.copy_to_clipboard(text)
@@ -234,22 +277,11 @@ class Shell(App[None]):
             "Sent to your terminal's clipboard (OSC 52). If nothing arrives, w saves to a file."
         )
 
-    def offer_to_save(self, name: str, content: str | Callable[[Path], object]) -> None:
-        def chosen(typed: str) -> None:
-            path = typed_path(typed)
-            write = partial(save, content=content) if isinstance(content, str) else content
-            go = partial(
-                self.background,
-                partial(write, path),
-                lambda _: self.tell(f"Saved {path}."),
-                "saving",
-            )
-            if is_ours(path):  # Any other file is refused or backed up.
-                self.open_dialog(Confirm("Replace it?", plain(f"{path} exists.")), lambda _: go())
-            else:
-                go()
-
-        self.open_dialog(ask("Save to a file", name, complete=complete_path), chosen)
-
-    def show_table(self, table: Table) -> None:
-        self.push_screen(table_pager(table, self.size.width))
+    @flow
+    async def offer_to_save(self, name: str, content: str | Callable[[Path], object]) -> None:
+        path = typed_path(await self.ask(question("Save to a file", name, path=True)))
+        if is_ours(path):  # Any other file is refused or backed up.
+            await self.ask(Confirm("Replace it?", plain(f"{path} exists.")))
+        write = partial(save, content=content) if isinstance(content, str) else content
+        await self.background(partial(write, path), "saving")
+        self.tell(f"Saved {path}.")

@@ -1,20 +1,17 @@
-"""Choosing what to run: template, model, levels, options and device."""
+"""What several screens ask for: runs, models, and a search of records."""
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.widgets.dialogs import Checklist, Picker, SeveralPicker
+from probedeck.console.app.widgets.dialogs import Form
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import progress_text, short_path
-from probedeck.engine.backends.devices import Device, devices
+from probedeck.engine.analysis.search import VERDICTS, Test, parse_search
 from probedeck.engine.core.model import Model
-from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.finding import described, listed
+from probedeck.engine.runs.results import Results
 from probedeck.errors import ProbedeckError
-from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection
 from probedeck.store.store import Store
 
 MODEL_TITLE = "Model: a hub name, a folder, openai:NAME or ai21:NAME"
@@ -22,12 +19,9 @@ SMALL_MODELS = (
     *("google/flan-t5-small", "google/flan-t5-base", "gpt2"),
     *("EleutherAI/gpt-neo-125m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
 )
-MOST_LEVELS = 200
 
 
-def run_choices(
-    store: Store, kinds: tuple[str, ...] = ("run", "import", "finetune"), study: str = ""
-) -> list[tuple[str, str]]:
+def run_choices(store: Store, kinds: tuple[str, ...], study: str = "") -> dict[str, str]:
     """Those of this study first, then live ones, then the newest."""
     found = []
     for run, spec in reversed(listed(store)):
@@ -37,37 +31,16 @@ def run_choices(
                 parts = [
                     spec.study,
                     "finetune" if spec.kind == "finetune" else spec.template or spec.kind,
-                    *["scored"] * (spec.settings.mode == "score"),
+                    *(["scored"] if spec.settings.mode == "score" else []),
                     run.name or short_model(Model.of(spec, state).label),
                     progress_text(replace(state, activity=None, rate=None)),
                 ]
                 place = spec.study != study, not state.live
                 found.append((place, run.id, f"{run.id}  {' · '.join(parts)}"))
-    return [(run_id, label) for _, run_id, label in sorted(found, key=lambda entry: entry[0])]
+    return {run_id: label for _, run_id, label in sorted(found, key=lambda entry: entry[0])}
 
 
-def change(app: Shell, **changes: Any) -> None:
-    """A changed setup is no longer the run on show, which goes on regardless."""
-    for name, value in (changes | {"results": None}).items():
-        setattr(app.session, name, value)
-    app.session_changed()
-
-
-def choose_template(app: Shell) -> None:
-    session = app.session
-    choices = [
-        (name, f"{name:<12} …{each.prompt.text[-56:]}∎")
-        for name, each in session.study.templates.items()
-    ]
-
-    def chosen(names: list[str]) -> None:
-        selection = replace(session.selection, template=names[0])
-        change(app, selection=selection, more_templates=names[1:], prompts_from=None)
-
-    app.open_dialog(SeveralPicker("Template", choices), chosen)
-
-
-def model_choices(store: Store) -> list[tuple[str, str]]:
+def model_choices(store: Store) -> dict[str, str]:
     """Models that have answered here, newest first, then checkpoints and some small ones."""
     found: dict[str, str] = {}
     for run, spec in described(reversed(store.runs())):
@@ -81,68 +54,19 @@ def model_choices(store: Store) -> list[tuple[str, str]]:
                 and run.saved_state().completed
             ):
                 found.setdefault(spec.settings.model, short_path(spec.settings.model))
-    return list((found | {name: name for name in SMALL_MODELS}).items())
+    return found | {name: name for name in SMALL_MODELS}
 
 
-def choose_model(app: Shell) -> None:
-    def chosen(names: list[str]) -> None:
-        old = app.session.settings
-        found = (old.for_model(name).checked() for name in names)
-        # The others take their settings from the first, which must keep the server and budget.
-        first, *others = sorted(found, key=lambda each: each.provider != old.provider)
-        change(app, settings=first, more_models=[each.model for each in others])
+class Search(NamedTuple):
+    query: str = ""
+    test: Test = bool
+    """Without a query, every record passes."""
 
-    app.open_dialog(SeveralPicker(MODEL_TITLE, model_choices(app.session.store), True), chosen)
+    @classmethod
+    def of(cls, query: str, results: Results) -> "Search":
+        return cls(query, parse_search(query, results)) if query else cls()
 
-
-def choose_device(app: Shell) -> None:
-    def offer(found: list[Device]) -> None:
-        choices = [("auto", "auto"), *((device.name, str(device)) for device in found)]
-        if len(gpus := [device.name for device in found if device.name != "cpu"]) > 1:
-            choices.append((",".join(gpus), "every GPU, each with a share of the items"))
-            choices.append(("+".join(gpus), "every GPU, each with a part of the model"))
-        app.open_dialog(
-            Picker(
-                "Device: one of these, or such as cuda:0,1, cpu:0-3 or ray:0-7", choices, free=True
-            ),
-            lambda name: change(app, settings=replace(app.session.settings, device=name).checked()),
-        )
-
-    app.prepare(devices, offer)
-
-
-def choose_levels(app: Shell) -> None:
-    session = app.session
-    levels = session.prompts_from.levels() if session.prompts_from else session.study.levels
-    where = session.selection.where
-    pairs = [
-        (n, spell(level))
-        for n, own in levels.items()
-        if 1 < len(own) <= MOST_LEVELS
-        for level in own
-    ]
-
-    def chosen(indexes: list[int]) -> None:
-        kept: dict[str, list[str]] = {}
-        for name, level in (pairs[index] for index in indexes):
-            kept.setdefault(name, []).append(level)
-        if not session.prompts_from:
-            session.study.select(Selection(where=kept, sample=1))
-        change(app, selection=replace(session.selection, where=kept))
-
-    entries = [(f"{name} = {level}", level in where.get(name, ())) for name, level in pairs]
-    app.open_dialog(
-        Checklist("Keep these levels (a factor with none ticked keeps all)", entries), chosen
-    )
-
-
-def choose_options(app: Shell) -> None:
-    from probedeck.console.app.widgets.settings_form import options_form
-
-    session = app.session
-
-    def chosen(both: tuple[Settings, int | None]) -> None:
-        selection = replace(session.selection, sample=both[1], seed=both[0].seed)
-        change(app, settings=both[0], selection=selection)
-
-    app.open_dialog(options_form(session.settings, session.selection.sample), chosen)
+    def form(self, results: Results) -> Form["Search"]:
+        """For changing it."""
+        note = "Words, FACTOR=LEVEL, rule=cut-off, error=copied, or verdict=" + "|".join(VERDICTS)
+        return Form("Search", {"/": self.query}, lambda typed: self.of(typed["/"], results), note)

@@ -35,7 +35,7 @@ def lost_weights(spec: RunSpec) -> bool:
 
 
 class SessionChanged(Message, bubble=False):
-    """Sent to every screen."""
+    """Sent to the main screen."""
 
 
 @dataclass
@@ -167,13 +167,9 @@ class Session:
 
     def _retake_study(self) -> None:
         """The file may have been broken when its run was opened. If it still is, say so."""
-        if (
-            self.results
-            and self.prompts_from
-            and self.results.spec.kind == "run"
-            and self.study_file
-        ):
-            self._take_study(self.results)
+        results = self.results
+        if results and self.prompts_from and results.spec.kind == "run" and self.study_file:
+            self._take_study(results)
 
     def workbench(self, approve: Approve) -> Workbench:
         """For the study as its file is now."""

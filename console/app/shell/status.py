@@ -1,13 +1,13 @@
 """The lines at the top: what is open, how far it has come, and what went wrong."""
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 
 from rich.text import Text
 from textual.widget import Widget
 from textual.widgets import Static
 
 from probedeck.console.app.shell.session import Session, lost_weights
-from probedeck.console.app.widgets.record_text import cell
+from probedeck.console.app.widgets.lines import cell
 from probedeck.console.text import one_line, plain, progress_text, short_path
 from probedeck.engine.runs.results import Results
 from probedeck.store.run import RunState
@@ -23,7 +23,7 @@ class StatusBar(Widget):
         self._parts: list[str] = []
         self._state: RunState | str = ""
 
-    def set(self, parts: list[str | None], state: RunState | str) -> None:
+    def set(self, parts: Iterable[str | None], state: RunState | str) -> None:
         shown = [short_path(one_line(part)) for part in parts if part], state
         if shown != (self._parts, self._state):
             self._parts, self._state = shown
@@ -35,28 +35,21 @@ class StatusBar(Widget):
             if (device := spec.settings.device) != "auto":
                 model = model | {"device": device}
             hardware = " ".join(str(model[key]) for key in ("device", "dtype") if key in model)
-            parts: list[str | None] = [
-                spec.study,
-                results.label,
-                spec.template,
-                spec.settings.mode,
-            ]
+            parts = spec.study, results.label, spec.template, spec.settings.mode
             self.set([*parts, hardware, results.folder.id], results.state)
             return
         source, selection = session.prompts_from, session.selection
         what = f"prompts of {source.folder.id}" if source else session.study.name
         filters = " ".join(f"{name}={','.join(levels)}" for name, levels in selection.where.items())
-        parts = [
-            what,
-            session.settings.model + _more(session.more_models),
-            None if source else session.template + _more(session.more_templates),
-            session.settings.mode,
-        ]
+        model_names = session.settings.model + _more(session.more_models)
+        templates = None if source else session.template + _more(session.more_templates)
         sample = f"sample of {selection.sample:,}" if selection.sample else None
         place = None if session.settings.device == "auto" else session.settings.device
         runs = session.run_count
         start = f"r starts {runs} runs" if runs > 1 else "r starts the run"
-        self.set([*parts, place, sample, filters], start)
+        self.set(
+            [what, model_names, templates, session.settings.mode, place, sample, filters], start
+        )
 
     def render(self) -> Text:
         state, width = self._state, self.size.width
@@ -85,14 +78,14 @@ class Notice(Static):
     def show_state(self, state: RunState, *caveats: str | None) -> None:
         lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], *caveats] if text]
         if state.reason:
-            lines.insert(
-                0, plain(f"{state.reason}{' r resumes.' * (not state.bad_input)}", "bold red")
-            )
+            reason = state.reason if state.bad_input else f"{state.reason} r resumes."
+            lines.insert(0, plain(reason, "bold red"))
         self.set(lines)
 
     def show(self, results: Results | None) -> None:
         if results:
             lost = "This step's weights are not kept: new prompts go to the best checkpoint."
-            self.show_state(results.state, results.spec.caveat, lost * lost_weights(results.spec))
+            spec = results.spec
+            self.show_state(results.state, spec.caveat, lost if lost_weights(spec) else None)
         else:
             self.set([])

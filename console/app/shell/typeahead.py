@@ -7,9 +7,9 @@ arrives at once, so the letters meant for a picker would reach the screen that o
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import NoReturn
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
 from textual import events
 from textual._xterm_parser import XTermParser
@@ -45,7 +45,7 @@ class TypeAhead:
         self._waiting: asyncio.Queue[events.Event] = asyncio.Queue()
         self._passing: events.Event | None = None
         self._holds = 0
-        self._escapable: tuple[float, Callable[[], object]] | None = None
+        self._escapable: tuple[float, asyncio.Future[Any]] | None = None
         self._free = asyncio.Event()
         self._free.set()
 
@@ -68,25 +68,33 @@ class TypeAhead:
         return False
 
     def end_wait(self) -> None:
-        """End the hold that escape could."""
+        """End the wait that escape could."""
         if self._escapable:
-            self._escapable[1]()
+            self._escapable[1].set_result(None)
+            self._escapable = None
 
-    def hold(self, give_up: Callable[[], object] | None = None) -> Callable[[], None]:
-        """Keep keys waiting until the returned function is called. Escape calls `give_up`."""
-
-        def release() -> None:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keys wait."""
+        self._holds += 1
+        self._free.clear()
+        try:
+            yield
+        finally:
             self._holds -= 1
-            if give_up:
-                self._escapable = None
             if not self._holds:
                 self._free.set()
 
-        self._holds += 1
-        self._free.clear()
-        if give_up:
-            self._escapable = time.monotonic() + PATIENCE, give_up
-        return release
+    @contextmanager
+    def held_until_escape(self) -> Iterator[asyncio.Future[Any]]:
+        """Keys wait, and the future is done when escape asks that they wait no longer."""
+        escaped = asyncio.Future[Any]()
+        self._escapable = time.monotonic() + PATIENCE, escaped
+        try:
+            with self.held():
+                yield escaped
+        finally:
+            self._escapable = None
 
     async def deliver(self) -> NoReturn:
         while True:

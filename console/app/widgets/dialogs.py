@@ -1,12 +1,13 @@
 """Small modal screens: pick, ask, fill in and confirm."""
 
-from collections.abc import Callable, Mapping, Sequence
+import glob
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import RenderableType
-from rich.segment import Segment
-from rich.style import Style
 from rich.text import Text
 from textual import events, on
 from textual.app import ComposeResult
@@ -14,17 +15,47 @@ from textual.binding import Binding
 from textual.containers import Horizontal, ScrollableContainer, Vertical, VerticalScroll
 from textual.message import Message
 from textual.screen import ModalScreen
-from textual.strip import Strip
-from textual.widgets import Input, SelectionList, Static, TextArea
+from textual.widgets import Input, Static, TextArea
 
-from probedeck.console.app.widgets.completion import shared_start
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.text import one_line, plain
+from probedeck.console.text import one_line, plain, visible
 from probedeck.errors import ProbedeckError
 
 T = TypeVar("T")
 Complete = Callable[[str], list[str]]
 """From the text before the cursor to what its last word could be."""
+Choices = Mapping[str, str] | Iterable[str]
+"""Values with their labels, or values that are their own labels."""
+
+
+def _labelled(choices: Choices) -> dict[str, str]:
+    return dict(choices) if isinstance(choices, Mapping) else {name: name for name in choices}
+
+
+def _box(ticked: bool) -> Text:
+    return Text("[x] " if ticked else "[ ] ")
+
+
+def has_words(text: str, query: str) -> bool:
+    return all(word in text.casefold() for word in query.casefold().split())
+
+
+def shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071
+
+
+def typed_path(text: str) -> Path:
+    """Unlike `Path.expanduser`, this leaves a name such as ~old.csv as it is."""
+    return Path(os.path.expanduser(text.strip()))
+
+
+def complete_path(before: str) -> list[str]:
+    word = before.rpartition(" ")[2]
+    whole = os.path.expanduser(word)
+    return sorted(
+        word + path[len(whole) :] + ("/" if os.path.isdir(path) else "")
+        for path in glob.glob(glob.escape(whole) + "*")
+    )
 
 
 class Field(Input):
@@ -49,6 +80,17 @@ class Field(Input):
             return
         self.replace(shared_start(words), before.rfind(" ") + 1, len(before))
         self.post_message(self.Offered(words if len(words) > 1 else []))
+
+
+class Area(TextArea):
+    """Shows control characters, and does not obey them."""
+
+    def on_mount(self) -> None:
+        self.cursor_blink = False
+
+    def get_line(self, line_index: int) -> Text:
+        line = self.document.get_line(line_index)
+        return Text("\t".join(map(visible, line.split("\t"))), end="", no_wrap=True)
 
 
 class Dialog(ModalScreen[T]):
@@ -86,15 +128,17 @@ class _Narrowing(Dialog[T]):
     BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
     KEYS = "↑↓ enter esc"
 
-    def __init__(self, title: str, choices: Sequence[tuple[str, str]], free: bool = False) -> None:
-        super().__init__(title, f"type to narrow{' or to name another' * free} · {self.KEYS}")
-        self._choices, self._free = list(choices), free
-        self._shown = self._choices
-        self._lines = Lines(lambda i, _: self._line(*self._shown[i]), "choices", " Nothing here.")
+    def __init__(self, title: str, choices: Choices, free: bool = False) -> None:
+        hint = "type to narrow or to name another" if free else "type to narrow"
+        super().__init__(title, f"{hint} · {self.KEYS}")
+        self._choices, self._free = _labelled(choices), free
+        self._shown = list(self._choices)
+        self._marked: list[str] = []
+        self._lines = Lines(lambda i, _: self._line(self._shown[i]), "choices", " Nothing here.")
         self._lines.can_focus = False
 
-    def _line(self, value: str, label: str) -> Text:
-        return Text(one_line(label))
+    def _line(self, value: str) -> Text:
+        return Text(one_line(self._choices.get(value, value)))
 
     def body(self) -> ComposeResult:
         yield Field()
@@ -106,7 +150,7 @@ class _Narrowing(Dialog[T]):
 
     @property
     def current(self) -> str | None:
-        return self._shown[self._lines.cursor][0] if self._shown else None
+        return self._shown[self._lines.cursor] if self._shown else None
 
     def action_move(self, step: int) -> None:
         self._lines.action_move(step)
@@ -114,11 +158,10 @@ class _Narrowing(Dialog[T]):
     @on(Input.Changed)
     def _narrow(self, event: Input.Changed) -> None:
         typed = event.value.strip()
-        words = typed.casefold().split()
-        found = [c for c in self._choices if all(word in c[1].casefold() for word in words)]
-        self._shown = sorted(found, key=lambda c: (c[0] != typed, not c[0].startswith(typed)))
-        if self._free and typed and all(value != typed for value, _ in found):
-            self._shown.append((typed, typed))
+        found = [value for value, label in self._choices.items() if has_words(label, typed)]
+        self._shown = sorted(found, key=lambda value: (value != typed, not value.startswith(typed)))
+        if self._free and typed and typed not in found:
+            self._shown.append(typed)
         self._lines.show(len(self._shown), 0)
 
 
@@ -136,19 +179,15 @@ class SeveralPicker(_Narrowing[list[str]]):
     BINDINGS = [Binding("tab", "mark", priority=True)]
     KEYS = "tab marks several · enter"
 
-    def __init__(self, title: str, choices: Sequence[tuple[str, str]], free: bool = False) -> None:
-        super().__init__(title, choices, free)
-        self._marked: list[str] = []
-
-    def _line(self, value: str, label: str) -> Text:
-        return Text(("[x] " if value in self._marked else "[ ] ") + one_line(label))
+    def _line(self, value: str) -> Text:
+        return _box(value in self._marked) + super()._line(value)
 
     def action_mark(self) -> None:
         if (value := self.current) is None:
             return
         self._marked.remove(value) if value in self._marked else self._marked.append(value)
-        if value not in dict(self._choices):
-            self._choices = [(value, value), *self._choices]
+        if value not in self._choices:
+            self._choices = {value: value} | self._choices
         self.query_one(Field).clear()
         self._lines.show(len(self._shown), self._lines.cursor + 1)
 
@@ -158,6 +197,44 @@ class SeveralPicker(_Narrowing[list[str]]):
         also = self.current if self.query_one(Field).value or not self._marked else None
         if chosen := list(dict.fromkeys(filter(None, [*self._marked, also]))):
             self.dismiss(chosen)
+
+
+class Checklist(Dialog[list[str]]):
+    BINDINGS = [
+        Binding("enter", "done", priority=True),
+        Binding("space", "tick"),
+        Binding("a", "tick_all"),
+    ]
+
+    def __init__(self, title: str, choices: Choices, ticked: Iterable[str]) -> None:
+        super().__init__(title, "space toggles · a all or none · enter applies · esc")
+        self._choices = list(_labelled(choices).items())
+        self._ticked = set(ticked).intersection(dict(self._choices))
+        self._lines = Lines(self._line, "choices", " Nothing here.")
+
+    def _line(self, index: int, width: int) -> Text:
+        value, label = self._choices[index]
+        return _box(value in self._ticked) + one_line(label)
+
+    def body(self) -> ComposeResult:
+        yield self._lines
+
+    def on_mount(self) -> None:
+        self._lines.styles.height = max(1, len(self._choices))
+        self._lines.show(len(self._choices))
+
+    @on(Lines.Chosen)
+    def action_tick(self) -> None:
+        if self._choices:
+            self._ticked ^= {self._choices[self._lines.cursor][0]}
+            self._lines.show(len(self._choices))
+
+    def action_tick_all(self) -> None:
+        self._ticked = set() if self._ticked else set(dict(self._choices))
+        self._lines.show(len(self._choices))
+
+    def action_done(self) -> None:
+        self.dismiss([value for value, _ in self._choices if value in self._ticked])
 
 
 class Form(Dialog[T]):
@@ -176,7 +253,7 @@ class Form(Dialog[T]):
         read: Callable[[dict[str, str]], T],
         note: str = "",
     ) -> None:
-        super().__init__(title, f"{'↑↓ · ' * (len(fields) > 1)}enter applies · esc")
+        super().__init__(title, ("↑↓ · " if len(fields) > 1 else "") + "enter applies · esc")
         self.fields = {k: Field(v) if isinstance(v, str) else v for k, v in fields.items()}
         self._read, self._note = read, note
 
@@ -209,42 +286,9 @@ class Form(Dialog[T]):
         self.attempt(lambda: self._read({label: f.value for label, f in self.fields.items()}))
 
 
-def ask(title: str, value: str = "", note: str = "", complete: Complete | None = None) -> Form[str]:
-    return Form(title, {"›": Field(value, complete=complete)}, lambda values: values["›"], note)
-
-
-class _Boxes(SelectionList[int]):
-    """Textual tells ticked from unticked by colour alone."""
-
-    def render_line(self, y: int) -> Strip:
-        line, index = super().render_line(y), self.scroll_offset.y + y
-        if index >= self.option_count:
-            return line
-        box = "[x]" if index in self.selected else "[ ]"
-        # The mark's own style carries the row's number, which a click needs.
-        mark, label = (next(iter(line.crop(x, x + 1))).style for x in (1, 3))
-        style = (label or Style()) + Style.from_meta(mark.meta if mark else {})
-        return Strip.join([Strip([Segment(box, style)]), line.crop(3)])
-
-
-class Checklist(Dialog[list[int]]):
-    BINDINGS = [Binding("enter", "done", priority=True), Binding("a", "toggle_all")]
-
-    def __init__(self, title: str, entries: Sequence[tuple[str, bool]]) -> None:
-        super().__init__(title, "space toggles · a all or none · enter applies · esc")
-        rows = (
-            (Text(one_line(label)), index, chosen) for index, (label, chosen) in enumerate(entries)
-        )
-        self._list = _Boxes(*rows, compact=True)
-
-    def body(self) -> ComposeResult:
-        yield self._list
-
-    def action_toggle_all(self) -> None:
-        self._list.deselect_all() if self._list.selected else self._list.select_all()
-
-    def action_done(self) -> None:
-        self.dismiss(sorted(self._list.selected))
+def question(title: str, value: str = "", note: str = "", path: bool = False) -> Form[str]:
+    field = Field(value, complete=complete_path if path else None)
+    return Form(title, {"›": field}, lambda typed: typed["›"].strip(), note)
 
 
 class TextForm(Dialog[T]):
@@ -252,8 +296,7 @@ class TextForm(Dialog[T]):
 
     def __init__(self, title: str, text: str, read: Callable[[str], T]) -> None:
         super().__init__(title, "tab goes on · esc")
-        self._area, self._read = TextArea(text, compact=True), read
-        self._area.cursor_blink = False
+        self._area, self._read = Area(text, compact=True), read
 
     def body(self) -> ComposeResult:
         yield self._area

@@ -1,8 +1,9 @@
-"""A list of any length that draws only the lines in view."""
+"""A list of any length that draws only the lines in view, and the layout of its columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 from textual import events
@@ -12,6 +13,28 @@ from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
+
+
+def cell(text: str, width: int, style: str = "") -> Text:
+    fitted = Text(text, style)
+    fitted.truncate(max(1, width), overflow="ellipsis", pad=True)
+    return fitted
+
+
+def table_line(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
+    """Each cell cut or padded to its width. A negative width aligns right, and 0 leaves out."""
+    fitted = []
+    for each, width in zip(cells, widths, strict=True):
+        text = Text(each) if isinstance(each, str) else each.copy()
+        if width < 0:
+            text.pad_left(max(0, -width - text.cell_len))
+        text.truncate(abs(width), overflow="ellipsis", pad=True)
+        fitted += [text] if width else []
+    return Text(" ").join(fitted)
+
+
+def widest(texts: Iterable[str], least: int, most: int) -> int:
+    return min(most, max(least, max(map(cell_len, texts), default=0)))
 
 
 class Lines(ScrollView, can_focus=True):

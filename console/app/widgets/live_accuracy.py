@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from probedeck.console.app.widgets.record_text import cell
+from probedeck.console.app.widgets.lines import cell
 from probedeck.console.text import accuracy_bar, one_line
 from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
 from probedeck.engine.analysis.report import chance_level
@@ -19,7 +19,7 @@ GROWTH = 1.02
 """While a run is live, a large group's mean is worked out again once it has grown by this much."""
 
 
-class Tallies:
+class LiveFigures:
     def __init__(self, results: Results, by: Sequence[str], measure: Measure = ACCURACY) -> None:
         self.results, self.by, self.measure = results, list(by), measure
         self.group: Key | None = None
@@ -97,7 +97,7 @@ class Tallies:
     @property
     def count(self) -> int:
         """Lines: everything, and then each group."""
-        return 0 if not self.keys else 1 + len(self.keys) * bool(self.by)
+        return 0 if not self.keys else 1 + (len(self.keys) if self.by else 0)
 
     @property
     def groupable(self) -> list[str]:
@@ -117,7 +117,15 @@ class Tallies:
 
     @property
     def title(self) -> str:
-        return "Accuracy" + f" by {' × '.join(self.by)}" * bool(self.by)
+        return f"{self._quantity} by {' × '.join(self.by)}" if self.by else self._quantity
+
+    @property
+    def _quantity(self) -> str:
+        return "Accuracy"
+
+    def _label(self, key: Key | None, room: int) -> Text:
+        name = "all" if key is None else " ".join(map(set_cell_size, map(spell, key), self._widths))
+        return cell(one_line(name), room, "bold" if key is None else "") + Text(" ")
 
     def _layout(self, width: int) -> tuple[int, int, int]:
         """The widths of the groups' names, the bars and the counts."""
@@ -135,9 +143,7 @@ class Tallies:
         key = self.key_at(index)
         tally = self.total if key is None else self.groups[key]
         figures, (room, size, digits) = tally.to_doc(), self._layout(width)
-        name = "all" if key is None else " ".join(map(set_cell_size, map(spell, key), self._widths))
-        line = cell(one_line(name), room, "bold" if key is None else "") + Text(" ")
-        counts = f"{tally.answered:,} of {tally.items:,}"
+        line, counts = self._label(key, room), f"{tally.answered:,} of {tally.items:,}"
         if figures["accuracy"] is not None:
             accuracy, low, high = (figures[name] for name in ("accuracy", "ci_low", "ci_high"))
             if self._by_item:  # A single item could be anywhere.

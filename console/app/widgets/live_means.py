@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from rich.cells import set_cell_size
 from rich.text import Text
 
-from probedeck.console.app.widgets import record_columns
-from probedeck.console.app.widgets.live_accuracy import Tallies
-from probedeck.console.app.widgets.record_text import MARKS, cell
+from probedeck.console.app.widgets.lines import cell, table_line, widest
+from probedeck.console.app.widgets.live_accuracy import LiveFigures
+from probedeck.console.app.widgets.record_columns import OutputColumns
+from probedeck.console.app.widgets.record_text import MARKS
 from probedeck.console.plots import whiskers
 from probedeck.console.text import accuracy_bar, one_line
 from probedeck.console.views import coloured
@@ -19,20 +19,20 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import spell
 
 
-def tallies_of(
+def live_figures(
     results: Results, by: Sequence[str] | None = None, name: str | None = None
-) -> Tallies:
+) -> LiveFigures:
     """Of the study's own measure, unless another is named."""
     measure = Measures(results).find(name)
     if measure.against_gold:
-        return Tallies(results, results.spec.group_by if by is None else by, measure)
-    return Means(results, usual_grouping(results, name) if by is None else by, measure)
+        return LiveFigures(results, results.spec.group_by if by is None else by, measure)
+    return LiveMeans(results, usual_grouping(results, name) if by is None else by, measure)
 
 
-def columns_for(tallies: Tallies) -> record_columns.OutputColumns:
-    if isinstance(tallies, Means):
-        return MeasureColumns(tallies)
-    return record_columns.OutputColumns(tallies.results)
+def columns_for(figures: LiveFigures) -> OutputColumns:
+    if isinstance(figures, LiveMeans):
+        return MeasureColumns(figures)
+    return OutputColumns(figures.results)
 
 
 def short(value: float | None, binary: bool = False) -> str:
@@ -40,16 +40,12 @@ def short(value: float | None, binary: bool = False) -> str:
         return "–"
     if binary and value in (0, 1):
         return "yes" if value else "no"
-    return (
-        f"{value:z.2f}"
-        if abs(value) < 100
-        else f"{value:.0f}"
-        if abs(value) < 1e5
-        else f"{value:.0e}"
-    )
+    if abs(value) < 100:
+        return f"{value:z.2f}"
+    return f"{value:.0f}" if abs(value) < 1e5 else f"{value:.0e}"
 
 
-class Means(Tallies):
+class LiveMeans(LiveFigures):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._units: dict[Hashable, list[Row]] = {}
@@ -103,20 +99,19 @@ class Means(Tallies):
         return self._mean(None).mean
 
     @property
-    def title(self) -> str:
-        measure = self.measure
-        unit = f" ({measure.unit})" * (measure.unit not in ("", "share", measure.name))
-        name = "Predictions that hold" if measure.name == "accuracy" else measure.name
-        return name + unit + f" by {' × '.join(self.by)}" * bool(self.by)
+    def _quantity(self) -> str:
+        name, unit = self.measure.name, self.measure.unit
+        shown = "Predictions that hold" if name == "accuracy" else name
+        return shown if unit in ("", "share", name) else f"{shown} ({unit})"
 
-    def _widths_for(self, width: int) -> tuple[int, int, int]:
+    def _layout(self, width: int) -> tuple[int, int, int]:
         """Of the groups' names, the drawing and the counts."""
         room = min(max(5, sum(self._widths) + len(self._widths) - 1), max(width // 3, width - 48))
         digits = max(3, len(f"{len(self._observed.get(None, ())):,}"))
         return room, max(5, width - room - digits - 24), digits
 
     def header(self, width: int) -> Text:
-        room, size, digits = self._widths_for(width)
+        room, size, digits = self._layout(width)
         low, high = ("0%", "100%") if self.measure.scale == "binary" else map(short, self._span())
         ends = low + high.rjust(size - len(low)) if size > len(low + high) else ""
         return cell("group", room) + f" {ends:<{size}} {'mean':>6} {'95%':^14} {'n':>{digits}}"
@@ -128,9 +123,8 @@ class Means(Tallies):
 
     def line(self, index: int, width: int) -> Text:
         key = self.key_at(index)
-        mean, (room, size, digits) = self._mean(key), self._widths_for(width)
-        name = "all" if key is None else " ".join(map(set_cell_size, map(spell, key), self._widths))
-        line = cell(one_line(name), room, "bold" if key is None else "") + Text(" ")
+        mean, (room, size, digits) = self._mean(key), self._layout(width)
+        line = self._label(key, room)
         if mean.mean is None:
             return line + cell("no values", size + 22, "dim")
         low, high = (mean.mean if end is None else end for end in (mean.ci_low, mean.ci_high))
@@ -146,12 +140,12 @@ class Means(Tallies):
             line += whiskers(middle, start, end, zero, size)
             value, interval = short(mean.mean), f"{short(low)}…{short(high)}"
         line.append(f" {value:>6}", "bold")
-        interval *= mean.ci_low is not None
+        interval = "" if mean.ci_low is None else interval
         return line.append(f" {interval:^14} {mean.n:>{digits},}", "dim")
 
 
-class MeasureColumns(record_columns.OutputColumns):
-    def __init__(self, means: Means) -> None:
+class MeasureColumns(OutputColumns):
+    def __init__(self, means: LiveMeans) -> None:
         self._means = means
         self._name = "holds" if means.measure.name == "accuracy" else one_line(means.measure.name)
         self._value = min(12, max(7, len(self._name)))
@@ -167,18 +161,17 @@ class MeasureColumns(record_columns.OutputColumns):
 
     def _passage_widths(self, width: int) -> list[int]:
         levels = map(self._levels, self.results.rows[:50])
-        named = record_columns.widest(levels, 4, width // 3) if self._named else 0
+        named = widest(levels, 4, width // 3) if self._named else 0
         return [1, named, width - 3 - self._value - named - bool(named), -self._value]
 
     def header(self, width: int) -> Text:
         if self._is_passage:
             titles = ["", " ".join(self._named), "text, by surprisal", self._name]
-            return record_columns.line(titles, self._passage_widths(width))
-        return (
-            super().header(width - self._value - 1)
-            + " "
-            + record_columns.line([self._name], [-self._value])
-        )
+            return table_line(titles, self._passage_widths(width))
+        return super().header(width - self._value - 1) + self._last(self._name)
+
+    def _last(self, text: str) -> Text:
+        return Text(" ") + table_line([text], [-self._value])
 
     def line(self, row: Row, width: int) -> Text:
         value, verdict = self._means.value_of(row), row.verdict
@@ -186,16 +179,7 @@ class MeasureColumns(record_columns.OutputColumns):
         if binary and value is not None:
             verdict = "correct" if value else "wrong"
         if not self._is_passage:
-            return (
-                super().line(row, width - self._value - 1)
-                + " "
-                + record_columns.line([shown], [-self._value])
-            )
+            return super().line(row, width - self._value - 1) + self._last(shown)
         text = Text(one_line(row.doc["error"])) if "error" in row.doc else coloured(row.doc, width)
-        cells: list[str | Text] = [
-            Text(*MARKS[verdict]),
-            Text(self._levels(row), "dim"),
-            text,
-            shown,
-        ]
-        return record_columns.line(cells, self._passage_widths(width))
+        cells = Text(*MARKS[verdict]), Text(self._levels(row), "dim"), text, shown
+        return table_line(cells, self._passage_widths(width))

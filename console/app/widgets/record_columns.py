@@ -2,20 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, islice
 
-from rich.cells import cell_len
 from rich.text import Text
 
-from probedeck.console.app.widgets.completion import shared_start
-from probedeck.console.app.widgets.record_text import MARKS, cell, said
+from probedeck.console.app.widgets.dialogs import shared_start
+from probedeck.console.app.widgets.lines import cell, table_line, widest
+from probedeck.console.app.widgets.record_text import MARKS, said
 from probedeck.console.text import one_line, short_path
 from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.records import Record, StoredItem
 from probedeck.engine.core.thinking import marks_in
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.passages import words_of
-from probedeck.store.files import Doc
 
 SAMPLED = 200
 LONGEST_ITEM = 600
@@ -24,31 +24,15 @@ WORTH_CUTTING = 16
 """A shorter shared start or end, such as "Is the", helps more than it hides."""
 
 
-def line(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
-    """Each cell cut or padded to its width. A negative width aligns right, and 0 leaves out."""
-    fitted = []
-    for each, width in zip(cells, widths, strict=True):
-        text = Text(each) if isinstance(each, str) else each.copy()
-        if width < 0:
-            text.pad_left(max(0, -width - text.cell_len))
-        text.truncate(abs(width), overflow="ellipsis", pad=True)
-        fitted += [text] if width else []
-    return Text(" ").join(fitted)
-
-
 def short_model(label: str) -> str:
     """Without the organisation, or the folder's ancestors."""
     return short_path(label) if label.startswith("/") else re.sub(r"^[\w.-]+/", "", label)
 
 
-def widest(texts: Iterable[str], least: int, most: int) -> int:
-    return min(most, max(least, max(map(cell_len, texts), default=0)))
-
-
 class Labels:
     """A line for each item: the study's label, or else the part of its prompt that differs."""
 
-    def __init__(self, docs: Sequence[Doc]) -> None:
+    def __init__(self, docs: Sequence[StoredItem]) -> None:
         prompts = {doc["prompt"] for doc in docs[:SAMPLED] if not doc.get("label")}
         self._prompts = len(prompts)
         self._times = Counter(each for prompt in prompts for each in set(prompt.splitlines()))
@@ -66,7 +50,7 @@ class Labels:
         blocks = [" ".join(b) for own, b in groupby(lines, lambda t: self._times[t] <= most) if own]
         return " ".join(blocks[-1:] if last_block else blocks)
 
-    def of(self, doc: Doc, width: int) -> Text:
+    def of(self, doc: StoredItem, width: int) -> Text:
         text = doc.get("label")
         if not text:
             whole = self._own_lines(doc["prompt"])
@@ -77,7 +61,7 @@ class Labels:
         return cell(one_line(text or " | ".join(doc["options"]) or doc["gold"] or ""), width)
 
 
-def brief(doc: Doc, answer: str | None) -> str:
+def brief(doc: StoredItem, answer: str | None) -> str:
     """Long options lose the words that they all start or end with, or a column would show them
     cut to the same text. A minimal pair's differ in a word or two."""
     options = doc["options"]
@@ -87,15 +71,15 @@ def brief(doc: Doc, answer: str | None) -> str:
     start = shared_length(words)
     end = shared_length([each[start:][::-1] for each in words])
     own = " ".join(words[options.index(answer)][start : -end or None])
-    return one_line("…" * bool(start) + own + "…" * bool(end))
+    return one_line(("…" if start else "") + own + ("…" if end else ""))
 
 
-def gold_width(docs: Sequence[Doc], most: int) -> int:
+def gold_width(docs: Sequence[StoredItem], most: int) -> int:
     golds = [brief(doc, doc["gold"]) for doc in docs[:SAMPLED] if doc["gold"]]
     return widest(golds, 4, most) if golds else 0
 
 
-def split_thinking(doc: Doc) -> tuple[str, str]:
+def split_thinking(doc: Record) -> tuple[str, str]:
     """The thinking and the reply, whether a backend or nobody has set them apart."""
     output = doc.get("output", "")
     if not doc.get("thinking") and (marks := marks_in(output)):
@@ -116,7 +100,7 @@ def wrote(results: Results, row: Row) -> str:
     thinking, reply = split_thinking(doc)
     if thinking:
         return one_line(reply.lstrip()) or "(only thinking)"
-    return said(results, row) or "(nothing)" * ("output" in doc)
+    return said(results, row) or ("(nothing)" if "output" in doc else "")
 
 
 def marked(row: Row, text: str) -> Text:
@@ -125,8 +109,9 @@ def marked(row: Row, text: str) -> Text:
 
 
 def reading(row: Row) -> Text:
-    answer = "†" * (row.by_reader and not row.overridden) + (brief(row.doc, row.answer) or "–")
-    return Text(answer + "*" * row.overridden, MARKS[row.verdict][1])
+    answer = brief(row.doc, row.answer) or "–"
+    shown = f"{answer}*" if row.overridden else f"†{answer}" if row.by_reader else answer
+    return Text(shown, MARKS[row.verdict][1])
 
 
 def outcome(results: Results, row: Row | None) -> Text:
@@ -140,7 +125,7 @@ def outcome(results: Results, row: Row | None) -> Text:
     return marked(row, answer) + Text(f"  {output}", "dim")
 
 
-def answer_width(docs: Sequence[Doc], least: int) -> int:
+def answer_width(docs: Sequence[StoredItem], least: int) -> int:
     """0 for free text, whose answer is the output itself."""
     options = [brief(doc, option) for doc in docs[:SAMPLED] for option in doc["options"]]
     return widest(options, least, LONGEST_ANSWER) if options else 0
@@ -171,7 +156,7 @@ class OutputColumns:
 
     def header(self, width: int) -> Text:
         output = "scores" if self.results.spec.settings.mode == "score" else "output"
-        return line(["", "item", output, "read as", "gold", "rule"], self._widths(width))
+        return table_line(["", "item", output, "read as", "gold", "rule"], self._widths(width))
 
     def line(self, row: Row, width: int) -> Text:
         widths = self._widths(width)
@@ -183,4 +168,4 @@ class OutputColumns:
             brief(row.doc, row.doc["gold"]),
             Text("override" if row.overridden else row.reading["rule"], "dim"),
         ]
-        return line(cells, widths)
+        return table_line(cells, widths)

@@ -72,12 +72,6 @@ def said(results: Results, row: Row) -> str:
     return one_line(output.lstrip(" "))
 
 
-def cell(text: str, width: int, style: str = "") -> Text:
-    fitted = Text(text, style)
-    fitted.truncate(max(1, width), overflow="ellipsis", pad=True)
-    return fitted
-
-
 def marked_output(output: str, decision: Decision, whole_from: int | None = None) -> Text:
     """The raw text: what was set aside is dim, and what was read is in «marks».
 
@@ -97,7 +91,9 @@ def marked_output(output: str, decision: Decision, whole_from: int | None = None
         text = Text.assemble(before, ("«", "cyan"), read, ("»", "cyan"), after)
     rest = len(output) - start - length
     ending = f"… {rest:,} more: enter shows it all" if rest > 0 else "∎"
-    return Text.assemble(("…" * bool(start and whole_from is None), "dim"), text, (ending, "dim"))
+    return Text.assemble(
+        ("…" if start and whole_from is None else "", "dim"), text, (ending, "dim")
+    )
 
 
 def decision_view(
@@ -112,7 +108,9 @@ def decision_view(
         if blind
         else plain(f"{mark} {row.verdict}: {answer}", f"bold {colour}")
     )
-    parts: list[RenderableType] = [verdict + Text("  doubtful" * row.reading["doubtful"], "yellow")]
+    if row.reading["doubtful"]:
+        verdict += Text("  doubtful", "yellow")
+    parts: list[RenderableType] = [verdict]
     if row.override:
         action = "Overridden" if row.overridden else "Accepted"
         parts.append(

@@ -15,6 +15,8 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from probedeck.console.app.widgets.dialogs import question
+
 _FOUND = Style(reverse=True, bold=True, underline=True)
 
 
@@ -65,8 +67,8 @@ class TextPane(ScrollView, can_focus=True):
     def on_show(self) -> None:
         self.show(self._content)
 
-    def find(self, query: str) -> int:
-        """Mark the text wherever it stands, even across a line's end, and count the places."""
+    def find(self, query: str) -> None:
+        """Mark the text wherever it stands, even across a line's end."""
         self._found, self._starts = {}, []
         texts = [strip.text for strip in self._strips] if query.strip() else []
         offsets = [0, *accumulate(len(text) + 1 for text in texts)]
@@ -79,17 +81,6 @@ class TextPane(ScrollView, can_focus=True):
                 self._found.setdefault(y, []).append((begin, end))
         self._match = bisect_right(self._starts, self.scroll_offset.y - 1) - 1
         self.refresh()
-        return len(self._starts)
-
-    def next_match(self, step: int) -> str:
-        """Scroll there, and say which it is."""
-        if not self._starts:
-            return "not found"
-        self._match = (self._match + step) % len(self._starts)
-        y = self._starts[self._match]
-        x = max(0, self._found[y][0][1] - self.size.width + 8)
-        self.scroll_to(x, max(0, y - 2), animate=False, immediate=True)
-        return f"match {self._match + 1:,} of {len(self._starts):,}"
 
     def render_line(self, y: int) -> Strip:
         (x, top), width = self.scroll_offset, self.size.width
@@ -98,3 +89,35 @@ class TextPane(ScrollView, can_focus=True):
             marked = strip.crop(begin, end).apply_style(_FOUND)
             strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
         return strip.crop_extend(x, x + width, None).apply_style(self.rich_style)
+
+
+class Reader(TextPane):
+    """A pane that can be searched."""
+
+    BINDINGS = [
+        Binding("slash", "search", "search", key_display="/", tooltip="Find text"),
+        Binding("n", "match(1)", "next match", show=False),
+        Binding("N", "match(-1)", "previous match", show=False),
+        Binding("space", "page_down", "page down", show=False),
+        Binding("g", "scroll_home", "top", show=False),
+        Binding("G", "scroll_end", "bottom", show=False),
+    ]
+
+    def action_search(self) -> None:
+        def search(query: str | None) -> None:
+            self.find(query or "")
+            self.border_subtitle = ""
+            if query:
+                self.action_match(1)
+
+        self.app.push_screen(question("Find", note="n and N step through the matches."), search)
+
+    def action_match(self, step: int) -> None:
+        if not self._starts:
+            self.border_subtitle = "not found"
+            return
+        self._match = (self._match + step) % len(self._starts)
+        y = self._starts[self._match]
+        x = max(0, self._found[y][0][1] - self.size.width + 8)
+        self.scroll_to(x, max(0, y - 2), animate=False, immediate=True)
+        self.border_subtitle = f"match {self._match + 1:,} of {len(self._starts):,}"

@@ -10,15 +10,15 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.widgets.pager import Pager
+from probedeck.console.app.shell.app import Shell, flow
+from probedeck.console.app.widgets.pager import WIDEST
 from probedeck.console.cli import COMMANDS, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
 from probedeck.errors import InputError
 
 NAMES = sorted(name for names in COMMANDS.values() for name in names)
-LONGEST_SHOWN, WIDEST_LINE = 200_000, 120
+LONGEST_SHOWN = 200_000
 
 
 class _OwnStream(threading.local):
@@ -50,7 +50,8 @@ def _prepared(words: list[str], store: Path) -> tuple[Any, Namespace]:
     return action, arguments
 
 
-def call(app: Shell, words: list[str]) -> None:
+@flow
+async def call(app: Shell, words: list[str]) -> None:
     streams, origin = _own_streams(), app.screen
     listener = Listener(lambda question: app.agrees(question, printed()[-2000:]))
     buffer = io.BytesIO()
@@ -72,24 +73,21 @@ def call(app: Shell, words: list[str]) -> None:
                 raise InputError(f"{mistake}. See {words[0]} --help.") from None
         return printed()
 
-    def show(text: str) -> None:
-        shown = "\n".join(map(str.rstrip, text[:LONGEST_SHOWN].splitlines()))
-        if len(text) > LONGEST_SHOWN:
-            shown += "\n… and more: w saves all of it."
-        # Whoever has gone on to something else is only told.
-        opens = app.screen is origin and words[0] not in ("name", "pause", "cancel")
-        if opens and len(listener.runs) > 1:
-            app.show_runs(listener.runs)
-        elif opens and listener.runs:
-            app.open_run(listener.runs[0])
-        for table in reversed(listener.tables):
-            app.show_table(table)
-        if len(shown) > 400 or shown.count("\n") > 3:
-            # A run's own screen opens a moment later, and would cover this.
-            width = min(WIDEST_LINE, max(map(cell_len, shown.splitlines())))
-            pager = Pager(f"probedeck {shlex.join(words)}", plain(shown), text, width=width)
-            app.tell(shown[:1000]) if listener.runs else app.push_screen(pager)
-        elif shown:
-            app.tell(shown)
-
-    app.carry_out(work, show, words[0])
+    text = await app.carry_out(work, words[0])
+    shown = "\n".join(map(str.rstrip, text[:LONGEST_SHOWN].splitlines()))
+    if len(text) > LONGEST_SHOWN:
+        shown += "\n… and more: w saves all of it."
+    # Whoever has gone on to something else is only told.
+    opens = app.screen is origin and words[0] not in ("name", "pause", "cancel")
+    if opens and len(listener.runs) > 1:
+        app.show_runs(listener.runs)
+    elif opens and listener.runs:
+        app.open_run(listener.runs[0])
+    for table in reversed(listener.tables):
+        app.show_table(table)
+    # A run's own screen opens a moment later, and would cover a pager.
+    if (len(shown) > 400 or shown.count("\n") > 3) and not listener.runs:
+        width = min(WIDEST, max(map(cell_len, shown.splitlines())))
+        app.show(f"probedeck {shlex.join(words)}", plain(shown), text, width=width)
+    elif shown:
+        app.tell(shown[:1000])

@@ -3,9 +3,8 @@
 from argparse import SUPPRESS, Action, _AppendAction
 from os.path import expanduser
 
-from probedeck.console.app.screens.commands.calling import call
-from probedeck.console.app.screens.commands.line import remember, split, values_for
-from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.screens.commands.line import remember_and_call, split, values_for
+from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.widgets.dialogs import Field, Form
 from probedeck.console.cli import parser_for
 from probedeck.errors import InputError, suggest
@@ -34,7 +33,7 @@ def _field(store: Store, action: Action, value: str) -> Field:
         found = [each.rstrip() for each in values_for(store, action.dest, before)]
         return [] if found == [before] else found
 
-    hints = ["required" * action.required, action.help, " | ".join(choices)]
+    hints = ["required" if action.required else "", action.help, " | ".join(choices)]
     return Field(value, " · ".join(filter(None, hints)) or str(action.metavar or ""), complete)
 
 
@@ -59,7 +58,8 @@ def _words(action: Action, text: str) -> list[str]:
     return [f"{action.option_strings[0]}={v}" if action.option_strings else v for v in values]
 
 
-def open_form(app: Shell, command: str, first_time: dict[str, str]) -> None:
+@flow
+async def open_form(app: Shell, command: str, first_time: dict[str, str]) -> None:
     parser, store = parser_for(command)[0], app.session.store
     actions = [a for a in parser._actions if a.dest not in _THE_CONSOLES_OWN and a.help != SUPPRESS]
     actions.sort(key=lambda action: not action.required)
@@ -69,10 +69,6 @@ def open_form(app: Shell, command: str, first_time: dict[str, str]) -> None:
         retain(f"{command}-form", dict(typed))
         return [command, *(w for a in actions for w in _words(a, typed[_label(a)].strip()))]
 
-    def execute(words: list[str]) -> None:
-        remember(words)
-        call(app, words)
-
     fields = {_label(a): _field(store, a, str(last.get(_label(a), ""))) for a in actions}
     title = f"{command}: {(parser.description or '').partition('.')[0]}"
-    app.open_dialog(Form(title, fields, read), execute)
+    remember_and_call(app, await app.ask(Form(title, fields, read)))

@@ -5,10 +5,9 @@ import shlex
 from functools import partial
 
 from probedeck.console.app.screens.commands.calling import NAMES, call
-from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.pickers import model_choices
-from probedeck.console.app.widgets.completion import complete_path
-from probedeck.console.app.widgets.dialogs import Field, Form
+from probedeck.console.app.widgets.dialogs import Field, Form, complete_path
 from probedeck.console.cli import parser_for
 from probedeck.engine.runs.finding import listed
 from probedeck.errors import InputError, suggest
@@ -31,7 +30,7 @@ def values_for(store: Store, name: str, before: str) -> list[str]:
     """What the argument of this name could be."""
     known = built_in_names() if name in ("study", "source") else []
     if name in ("model", "against", "reader"):
-        known = [model for model, _ in model_choices(store)]
+        known = list(model_choices(store))
     elif name in _RUNS:
         known = ["last", *(shlex.quote(run.name or run.id) for run, _ in listed(store))]
     word = before.rpartition(" ")[2]
@@ -55,10 +54,11 @@ def complete(store: Store, before: str) -> list[str]:
     return values_for(store, wanted[0].dest if wanted else "", before)
 
 
-def remember(words: list[str]) -> None:
+def remember_and_call(app: Shell, words: list[str]) -> None:
     line = shlex.join(words)
     others = [each for each in recall("commands").get("history", []) if each != line]
     retain("commands", {"history": [*others, line][-REMEMBERED:]})
+    call(app, words)
 
 
 def _words(typed: dict[str, str]) -> list[str]:
@@ -87,9 +87,6 @@ class CommandLine(Form[list[str]]):
         self._field.action_end()
 
 
-def ask_command(app: Shell) -> None:
-    def execute(words: list[str]) -> None:
-        remember(words)
-        call(app, words)
-
-    app.open_dialog(CommandLine(app.session.store), execute)
+@flow
+async def ask_command(app: Shell) -> None:
+    remember_and_call(app, await app.ask(CommandLine(app.session.store)))

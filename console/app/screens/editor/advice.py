@@ -1,8 +1,8 @@
 """The editor's warnings, and the fixes that f offers for them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.status import Notice
@@ -48,12 +48,9 @@ class Advice(Notice):
 
     def _show(self) -> None:
         said = [(self._diagnosis.message, self._diagnosis.offer)] if self._diagnosis else []
-        said += [(each.message, each.remedy * each.fixable) for each in self.findings]
+        said += [(each.message, each.remedy if each.fixable else "") for each in self.findings]
         self.set(
-            [
-                plain(f"⚠ {text}", "yellow") + plain(fix and f" f: {fix}", "bold")
-                for text, fix in said
-            ]
+            [plain(f"⚠ {t}", "yellow") + plain(fix and f" f: {fix}", "bold") for t, fix in said]
         )
 
     def _fixes(self, draft: Draft) -> Iterator[Fix]:
@@ -68,17 +65,12 @@ class Advice(Notice):
                 prompt = draft.prompt if each.template is None else each.template
                 yield Fix(each.remedy, replace(draft, prompt=prompt), each.settings, each.selection)
 
-    def offer(self, draft: Draft, apply: Callable[[Fix], object]) -> None:
-        app, fixes = cast(Shell, self.app), {fix.action: fix for fix in self._fixes(draft)}
-
-        def chosen(action: str) -> None:
-            self._of_tokens = None, []
-            self.warn(draft, [])
-            apply(fixes[action])
-
-        if not fixes:
-            app.tell("There is nothing to fix.")
-        elif len(fixes) == 1 and not self._diagnosis:
-            chosen(*fixes)
-        else:
-            app.open_dialog(Picker("Fix", [(action, action) for action in fixes]), chosen)
+    async def choose(self, app: Shell, draft: Draft) -> Fix | None:
+        if not (fixes := {fix.action: fix for fix in self._fixes(draft)}):
+            return None
+        action = next(iter(fixes))
+        if len(fixes) > 1 or self._diagnosis:
+            action = await app.ask(Picker("Fix", list(fixes)))
+        self._of_tokens = None, []
+        self.warn(draft, [])
+        return fixes[action]

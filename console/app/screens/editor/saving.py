@@ -1,17 +1,14 @@
 """Saving a draft to the study file, and going back to a version that was tried."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from rich.console import Group
 from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.widgets.completion import complete_path, typed_path
-from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
+from probedeck.console.app.widgets.dialogs import Confirm, Picker, question, typed_path
 from probedeck.console.views import word_diff
 from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.rewording import figures
@@ -31,70 +28,56 @@ def differences(old: Draft, new: Draft) -> Group:
     return Group(*parts or [Text("Nothing differs.")])
 
 
-def save(app: Shell, bench: Workbench, draft: Draft, then: Callable[[], object]) -> None:
-    session, path = app.session, Path(bench.study.source.name)
+async def save(app: Shell, bench: Workbench, draft: Draft) -> None:
+    session, path, copy = app.session, Path(bench.study.source.name), None
     bench.applied(draft)  # A broken part would make the whole study unreadable.
-
-    def write(name: str, copy: str | None = None) -> None:
-        def work() -> None:
-            session.study = bench.save(draft, name, typed_path(copy) if copy else None)
-            session.selection = replace(session.selection, template=name)
-            session.results = session.prompts_from = None
-            session.study_was_saved()
-
-        def done(_: None) -> None:
-            app.tell(f"Saved to {copy or path.name}, as the template {name}.")
-            then()
-
-        app.prepare(work, done, "saving")
-
-    def named(typed: str) -> None:
-        if not (name := typed.strip()):
-            raise InputError("A template needs a name. Nothing was saved.")
-        if path.parent == BUILT_IN:
-            question = "Built-in studies stay as they are. Save a copy as"
-            app.open_dialog(
-                ask(question, f"my-{path.name}", "", complete_path), partial(write, name)
-            )
-            return
-        source = read_source(str(path))
-        old = source.parse().get("templates", {}).get(name)
-        prompt = draft.prompt if old is None else old["prompt"] if isinstance(old, dict) else old
-        stored = Draft.of(source, name, prompt)
-        if old is None:
-            stored = replace(stored, system=draft.system)
-        if draft.changes(stored):
-            what = f"the template {name}" if old is not None else "what all templates share"
-            question = f"Overwrite {what} in {path.name}?"
-            app.open_dialog(Confirm(question, differences(stored, draft)), lambda _: write(name))
-        else:
-            write(name)
-
     note = "Under a new name, the present template stays as it is."
-    app.open_dialog(ask("Save as the template", bench.template, note), named)
+    if not (name := await app.ask(question("Save as the template", bench.template, note))):
+        raise InputError("A template needs a name. Nothing was saved.")
+    if path.parent == BUILT_IN:
+        title = "Built-in studies stay as they are. Save a copy as"
+        copy = await app.ask(question(title, f"my-{path.name}", path=True))
+    else:
+        await _confirm_changes(app, path, name, draft)
+
+    def write() -> None:
+        session.study = bench.save(draft, name, typed_path(copy) if copy else None)
+        session.selection = replace(session.selection, template=name)
+        session.results = session.prompts_from = None
+        session.study_was_saved()
+
+    await app.prepare(write, "saving")
+    app.tell(f"Saved to {copy or path.name}, as the template {name}.")
 
 
-def offer_versions(
-    app: Shell, bench: Workbench, draft: Draft, restore: Callable[[Draft], object]
-) -> None:
-    drafts = {"file": bench.saved}
+async def _confirm_changes(app: Shell, path: Path, name: str, draft: Draft) -> None:
+    source = read_source(str(path))
+    old = source.parse().get("templates", {}).get(name)
+    prompt = draft.prompt if old is None else old["prompt"] if isinstance(old, dict) else old
+    stored = Draft.of(source, name, prompt)
+    if old is None:
+        stored = replace(stored, system=draft.system)
+    if draft.changes(stored):
+        what = f"the template {name}" if old is not None else "what all templates share"
+        await app.ask(Confirm(f"Overwrite {what} in {path.name}?", differences(stored, draft)))
 
-    def listed() -> list[tuple[str, str]]:
-        choices = [("file", "as in the study file")]
+
+async def choose_version(app: Shell, bench: Workbench, draft: Draft) -> Draft:
+    drafts, choices = {"file": bench.saved}, {"file": "as in the study file"}
+
+    def list_versions() -> None:
         for number, (version, folder) in enumerate(bench.versions(), 1):
             result = "records gone"
             if folder and folder.path.exists():
                 result = _outcome(Results(folder), bench.measure)
             drafts[str(number)] = version
-            choices.append((str(number), f"{number}. {result}  …{version.prompt[-32:]}∎"))
-        return choices
+            choices[str(number)] = f"{number}. {result}  …{version.prompt[-32:]}∎"
 
-    def offer(name: str) -> None:
-        question = "Restore this version? Its changes from the draft:"
-        dialog = Confirm(question, differences(draft, drafts[name]))
-        app.open_dialog(dialog, lambda _: restore(drafts[name]))
-
-    app.prepare(listed, lambda choices: app.open_dialog(Picker("Versions", choices), offer))
+    await app.prepare(list_versions)
+    chosen = drafts[await app.ask(Picker("Versions", choices))]
+    title = "Restore this version? Its changes from the draft:"
+    await app.ask(Confirm(title, differences(draft, chosen)))
+    return chosen
 
 
 def _outcome(results: Results, name: str | None) -> str:

@@ -1,6 +1,6 @@
 """The editor screen: change a template, and see within seconds whether it mattered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -8,20 +8,21 @@ from typing import Any, TypeVar
 from rich.console import RenderableType
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container
 from textual.timer import Timer
+from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
-from probedeck.console.app.screens.editor import keys, saving
-from probedeck.console.app.screens.editor.advice import Advice, Fix
+from probedeck.console.app.screens.editor import saving
+from probedeck.console.app.screens.editor.advice import Advice
 from probedeck.console.app.screens.editor.trial import TrialList, summary
 from probedeck.console.app.screens.editor.writing import DraftArea, names_view
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.shell import external_editor, pickers
-from probedeck.console.app.shell.page import KeyBar, Page, Start
-from probedeck.console.app.shell.status import StatusBar
+from probedeck.console.app.shell import external_editor
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.page import Page, Start
+from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
@@ -30,13 +31,11 @@ from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import plain, plural
 from probedeck.console.views import draw_figure, draw_tokens
-from probedeck.engine.services import lint
 from probedeck.engine.services.diagnosis import diagnose
 from probedeck.engine.services.workbench import Trial, Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import PARTS, Draft
-from probedeck.store.files import Doc
 from probedeck.store.run import RunState
 
 T = TypeVar("T")
@@ -46,7 +45,41 @@ SETTLE_SECONDS = 0.3
 class Editor(Page):
     AUTO_FOCUS = "#draft"
     CSS_PATH = "editor.tcss"
-    HELP, BINDINGS = keys.HELP, keys.BINDINGS
+    HELP = (
+        "While you type, ctrl+t tries the draft, tab turns to its next part, and esc frees the "
+        "keys below. A try runs a fixed sample, ahead of any long run. Every tried version is "
+        "kept, and so is the draft."
+    )
+    WHILE_TYPING = [
+        Binding("ctrl+t", "try", "try"),
+        Binding("tab", "next", "next part"),
+        Binding("escape", "leave", "stop typing, to fix, save or run"),
+    ]
+    BINDINGS = [
+        Binding("t", "try", "try", tooltip="Try it on the sample, against the version before"),
+        Binding("f", "fix", "fix", tooltip="Fix unread outputs, or a warning"),
+        Binding("i,e", "write", "edit", tooltip="Type in the draft"),
+        Binding("enter", "record", "record", tooltip="The chosen output in full"),
+        Binding("s", "save", "save", tooltip="Save to the study file, under any name"),
+        Binding("r", "promote", "run", tooltip="Run the draft on every item"),
+        Binding("m", "model", "model", tooltip="Another model; or several, on the same items"),
+        Binding("escape", "leave", "back", tooltip="Leave the draft, and then the editor"),
+        Binding("k", "tokens", "tokens", priority=True, tooltip="Tokens, and what may come next"),
+        Binding("w", "widen", "widen", tooltip="Double the sample and try again"),
+        Binding("g", "groups", "by group", tooltip="The last try's figures for each group"),
+        Binding("c", "confirm", "confirm", tooltip="Against the first version, on untried items"),
+        Binding("h", "versions", "versions", tooltip="Tried versions: diff and restore"),
+        Binding("v", "variants", "variants", tooltip="Does the finding survive rewording?"),
+        Binding("o", "options", "options", tooltip="Mode, limit, temperature and so on"),
+        Binding("x", "app.playground", "playground", tooltip="Put this or any prompt to the model"),
+        Binding("E", "external", "$EDITOR", tooltip="Edit this part of the draft in $EDITOR"),
+        Binding("F", "edit_file", "study file", tooltip="Open the whole study file in $EDITOR"),
+        Binding("n", "step(1)", "next item", tooltip="Preview the next item"),
+        Binding("b", "step(-1)", "previous item", show=False),
+        Binding("z", "names", "variables", show=False, tooltip="What a template can name"),
+        Binding("tab", "next", "next", show=False, priority=True, tooltip="The next part, or pane"),
+        Binding("ctrl+t", "try", "try while typing", show=False, priority=True),
+    ]
 
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
@@ -58,16 +91,10 @@ class Editor(Page):
         self._index = 0
         self._settling: Timer | None = None
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        with Container(id="upper"):
-            yield self.area
-            yield TextPane("item", "Preview")
-            yield TextPane("variables", "Variables")
-        yield Static(id="summary")
-        yield self.advice
-        yield self.tried
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        panes = TextPane("item", "Preview"), TextPane("variables", "Variables")
+        upper = Container(self.area, *panes, id="upper")
+        return upper, Static(id="summary"), self.advice, self.tried
 
     def on_mount(self) -> None:
         self.area.move_cursor(self.area.document.end)
@@ -75,44 +102,40 @@ class Editor(Page):
         self._adopt(self.bench)
 
     def on_unmount(self) -> None:
-        self.app.guarded(partial(self.bench.keep, self.area.draft))
+        with self.app.guarded():
+            self.bench.keep(self.area.draft)
 
     @property
     def typing(self) -> bool:
         return self.focused is self.area
 
-    def keys(self) -> list[Binding]:
-        return keys.WHILE_TYPING if self.typing and self.is_active else super().keys()
-
     def playground_start(self) -> Start:
-        item = self.item
-        return Start(
-            item.prompt if item else "", item.system if item else None, self.bench.settings
-        )
+        return Start.of(self.item, self.bench.settings)
 
     def _tick(self) -> None:
         if self._started:
             self.tried.begin(self._started)
             self._started = None
         if self.working:
-            self.app.guarded(self.tried.catch_up)
+            with self.app.guarded():
+                self.tried.catch_up()
         self._show_status()
         if self.session.study_was_saved():
             self.session.results = None
             self._reopen()
 
-    def _reopen(self) -> None:
-        work = partial(self.session.workbench, self.app.approve)
-        self.app.prepare(work, lambda bench: self._adopt(bench) if self.is_attached else None)
+    @flow
+    async def _reopen(self) -> None:
+        bench = await self.app.prepare(partial(self.session.workbench, self.app.approve))
+        if self.is_attached:
+            self._adopt(bench)
 
     def _adopt(self, bench: Workbench) -> None:
         """The parts that the user has changed stay, and the others follow the file."""
         old, self.bench = self.bench, bench
         bench.sample = old.sample
-        bench.on_state, bench.on_start = (
-            partial(setattr, self, "working"),
-            partial(setattr, self, "_started"),
-        )
+        bench.on_state = partial(setattr, self, "working")
+        bench.on_start = partial(setattr, self, "_started")
         self.query_one("#variables", TextPane).show(names_view(bench))
         draft = replace(bench.saved, **self.area.draft.changes(old.saved))
         same = draft.meaning == bench.saved.meaning if bench.is_sound(draft) else False
@@ -125,8 +148,8 @@ class Editor(Page):
     def _show_status(self) -> None:
         bench = self.bench
         idle = f"sample of {bench.size} · {plural(len(bench.versions()), 'version')} tried"
-        parts: list[str | None] = [bench.template, bench.settings.model, bench.settings.mode]
-        self.query_one(StatusBar).set(parts, self.working or idle)
+        parts = bench.template, bench.settings.model, bench.settings.mode
+        self.status.set(parts, self.working or idle)
 
     @on(TextArea.Changed)
     def _edited(self) -> None:
@@ -137,13 +160,14 @@ class Editor(Page):
             self._settling.stop()
         self._settling = self.set_timer(SETTLE_SECONDS, self._settle)
 
-    def _settle(self) -> None:
+    @flow
+    async def _settle(self) -> None:
         bench, draft = self.bench, self.area.draft
-        self.app.guarded(partial(bench.keep, draft))
-        self.background(
-            partial(bench.check, draft),
-            lambda found: self.advice.warn(draft, found) if draft == self.area.draft else None,
-        )
+        with self.app.guarded():
+            bench.keep(draft)
+        findings = await self.background(partial(bench.check, draft))
+        if draft == self.area.draft:
+            self.advice.warn(draft, findings)
 
     def _show_outputs(self, shown: bool) -> None:
         """A small terminal has room for the preview or for the outputs."""
@@ -158,7 +182,9 @@ class Editor(Page):
             study, wording = self.bench.applied(self.area.draft)
             cells = list(self.bench.cells().items())
             self.item = study.item(*cells[self._index % len(cells)], wording)
-            names = f"\nvariables: {' '.join(study.names)}"[:300] * self.has_class("narrow")
+            names = (
+                f"\nvariables: {' '.join(study.names)}"[:300] if self.has_class("narrow") else ""
+            )
             preview = record_text.item_preview(self.item) + plain(names, "dim cyan")
         except ProbedeckError as error:
             self.item, preview = None, plain(str(error), "red")
@@ -191,57 +217,49 @@ class Editor(Page):
         session.selection = bench.selection = replace(bench.selection, **selection)
         session.results = None
 
-    def action_fix(self) -> None:
-        def apply(fix: Fix) -> None:
-            if fix.settings or fix.selection:
-                self._change(fix.settings, fix.selection)
-            self.area.set_draft(fix.draft)
-            if fix.tries_again:
-                self.action_try()
-
-        self.advice.offer(self.area.draft, apply)
+    @flow
+    async def action_fix(self) -> None:
+        if not (fix := await self.advice.choose(self.app, self.area.draft)):
+            self.app.tell("There is nothing to fix.")
+            return
+        if fix.settings or fix.selection:
+            self._change(fix.settings, fix.selection)
+        self.area.set_draft(fix.draft)
+        if fix.tries_again:
+            self.action_try()
 
     def _check_idle(self) -> None:
         if self.working:
             raise InputError("The model is still working on the last request.")
 
-    def work(self, job: Callable[[], T], then: Callable[[T], object]) -> None:
+    async def _work(self, job: Callable[[], T]) -> T:
         """One thing at a time with the model, with its progress in the status bar."""
-
-        def rest() -> None:
-            self.working, self._started = "", None
-
-        def done(value: T) -> None:
-            rest()
-            if self.is_attached:
-                then(value)
-                self._show_status()
-
         self._check_idle()
         self.working = "working…"
         self._show_status()
-        self.app.background(job, done, finally_=rest)
+        try:
+            return await self.background(job)
+        finally:
+            self.working, self._started = "", None
+            self._show_status()
 
-    def _try(self, job: Callable[[Draft], Trial], heading: str = "") -> None:
+    @flow
+    async def _try(self, job: Callable[[Draft], Trial], heading: str = "") -> None:
         draft, item, bench = self.area.draft, self.item, self.bench
         line = self.query_one("#summary", Static)
-
-        def done(trial: Trial) -> None:
-            self.tried.finish(trial)
-            line.update(Text(heading + summary(trial), "bold"))
-            line.display = True
-            self.advice.diagnosed(diagnose(trial.draft))
-            if bench.settings.provider == "local" and item:
-                self.background(partial(bench.look, item, draft), partial(self._looked, draft))
-
         bench.applied(draft)
-        self.work(partial(job, draft), done)
+        self._check_idle()
         line.display = False
         self.advice.diagnosed(None)
         self._show_outputs(True)
-
-    def _looked(self, draft: Draft, look: tuple[Doc, list[lint.Finding]]) -> None:
-        self.advice.warn_of_tokens(draft, look[1])
+        trial = await self._work(partial(job, draft))
+        self.tried.finish(trial)
+        line.update(Text(heading + summary(trial), "bold"))
+        line.display = True
+        self.advice.diagnosed(diagnose(trial.draft))
+        if bench.settings.provider == "local" and item:
+            _, findings = await self.background(partial(bench.look, item, draft))
+            self.advice.warn_of_tokens(draft, findings)
 
     def action_try(self) -> None:
         self._try(self.bench.try_draft)
@@ -265,65 +283,61 @@ class Editor(Page):
             raise InputError("There is no finished try yet. t tries the draft.")
         self.app.show_table(self.tried.trial.table())
 
-    def action_variants(self) -> None:
-        self.work(partial(self.bench.robustness, self.area.draft), self.app.show_table)
+    @flow
+    async def action_variants(self) -> None:
+        self.app.show_table(await self._work(partial(self.bench.robustness, self.area.draft)))
 
-    def action_tokens(self) -> None:
-        draft = self.area.draft
-
-        def show(look: tuple[Doc, list[lint.Finding]]) -> None:
-            self._looked(draft, look)
-            self.app.push_screen(Pager("What the model sees", draw_tokens(look[0])))
-
+    @flow
+    async def action_tokens(self) -> None:
         if self.item:
-            self.work(partial(self.bench.look, self.item, draft), show)
+            draft = self.area.draft
+            seen, findings = await self._work(partial(self.bench.look, self.item, draft))
+            self.advice.warn_of_tokens(draft, findings)
+            self.app.push_screen(Pager("What the model sees", draw_tokens(seen)))
 
-    def action_model(self) -> None:
-        def chosen(names: list[str]) -> None:
-            if len(names) == 1:
-                self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
-                return
-            self.work(
-                partial(self.bench.rivals, self.area.draft, names),
-                lambda t: self.app.push_screen(Pager("On the same items", draw_figure(t, 70))),
-            )
+    @flow
+    async def action_model(self) -> None:
+        choices = model_choices(self.session.store)
+        names = await self.app.ask(SeveralPicker(MODEL_TITLE, choices, free=True))
+        if len(names) == 1:
+            self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
+        else:
+            table = await self._work(partial(self.bench.rivals, self.area.draft, names))
+            self.app.push_screen(Pager("On the same items", draw_figure(table, 70)))
 
-        choices = pickers.model_choices(self.session.store)
-        self.app.open_dialog(SeveralPicker(pickers.MODEL_TITLE, choices, free=True), chosen)
+    @flow
+    async def action_options(self) -> None:
+        settings, _ = await self.app.ask(
+            options_form(self.bench.settings, None, ("sample", "seed"))
+        )
+        self._change(vars(settings), {})
 
-    def action_options(self) -> None:
-        form = options_form(self.bench.settings, None, ("sample", "seed"))
-        self.app.open_dialog(form, lambda chosen: self._change(vars(chosen[0]), {}))
-
-    def action_promote(self) -> None:
-        draft, bench, session = self.area.draft, self.bench, self.session
-
-        def launch() -> None:
-            session.launch(bench.full_plan(draft), self.app.approve)
-            # The next model is to get these prompts, whether or not they are in the file.
-            session.prompts_from = session.results if draft.changes(bench.saved) else None
-
-        def launched(_: None) -> None:
-            self.app.go_home()
-            self.app.session_changed()
-
+    @flow
+    async def action_promote(self) -> None:
+        draft, bench, session, app = self.area.draft, self.bench, self.session, self.app
         self._check_idle()
-        self.app.carry_out(launch, launched, "starting")
+        await app.carry_out(lambda: session.launch(bench.full_plan(draft), app.approve), "starting")
+        # The next model is to get these prompts, whether or not they are in the file.
+        session.prompts_from = session.results if draft.changes(bench.saved) else None
+        app.go_home()
+        app.session_changed()
 
-    def action_save(self) -> None:
-        saving.save(self.app, self.bench, self.area.draft, self._reopen)
+    @flow
+    async def action_save(self) -> None:
+        await saving.save(self.app, self.bench, self.area.draft)
+        self._reopen()
 
-    def action_versions(self) -> None:
-        saving.offer_versions(self.app, self.bench, self.area.draft, self.area.set_draft)
+    @flow
+    async def action_versions(self) -> None:
+        self.area.set_draft(await saving.choose_version(self.app, self.bench, self.area.draft))
 
     def action_names(self) -> None:
         self.app.push_screen(Pager("Variables", names_view(self.bench)))
 
     def action_external(self) -> None:
         part = self.area.part
-        text = external_editor.edit_text(
-            self.app, self.area.text, ".jinja" if part in PARTS[:2] else ".toml"
-        )
+        suffix = ".jinja" if part in PARTS[:2] else ".toml"
+        text = external_editor.edit_text(self.app, self.area.text, suffix)
         self.area.set_draft(replace(self.area.draft, **{part: text}))
 
     def action_edit_file(self) -> None:

@@ -2,22 +2,31 @@
 
 from rich.text import Text
 
-from probedeck.console.app.widgets import record_columns
-from probedeck.console.app.widgets.lines import Lines
+from probedeck.console.app.widgets.lines import Lines, table_line
 from probedeck.console.app.widgets.live_means import short
+from probedeck.console.app.widgets.record_columns import (
+    LONGEST_ANSWER,
+    Labels,
+    answer_width,
+    brief,
+    gold_width,
+    marked,
+    reading,
+    wrote,
+)
 from probedeck.console.text import one_line, plural
+from probedeck.engine.core.records import StoredItem
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services.workbench import Trial
-from probedeck.store.files import Doc
 
 _WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
-Entry = tuple[Doc, Row | None, Row | None]
+Entry = tuple[StoredItem, Row | None, Row | None]
 """An item, its record before, and its record now."""
 
 
 def summary(trial: Trial) -> str:
     rough = trial.draft.state.model.get("products")
-    return trial.headline() + " Rough: bf16, with near-ties in fp32." * bool(rough)
+    return trial.headline() + (" Rough: bf16, with near-ties in fp32." if rough else "")
 
 
 def _plus(total: float | None, value: float | None) -> float | None:
@@ -36,12 +45,9 @@ class TrialList(Lines):
 
     def begin(self, trial: Trial) -> None:
         self.trial, docs, self._values = trial, trial.draft.items, {}
-        self._labels, self._answer = (
-            record_columns.Labels(docs),
-            record_columns.answer_width(docs, 7),
-        )
-        self._gold = record_columns.gold_width(docs, record_columns.LONGEST_ANSWER)
-        self._answer = self._answer or 7 * (docs[0].get("kind") == "number")
+        self._labels, self._answer = Labels(docs), answer_width(docs, 7)
+        self._gold = gold_width(docs, LONGEST_ANSWER)
+        self._answer = self._answer or (7 if docs[0].get("kind") == "number" else 0)
         self.cursor, self.border_title, self.border_subtitle = 0, "Outputs", ""
         self._list(trial)
         self.show(len(self.entries))
@@ -101,13 +107,13 @@ class TrialList(Lines):
 
     def _titles(self, width: int) -> Text:
         now = "output" if self.trial and self.trial.is_alone else "now"
-        return record_columns.line(["item", "before", now, "read as", "gold"], self._widths(width))
+        return table_line(["item", "before", now, "read as", "gold"], self._widths(width))
 
     def _line(self, index: int, width: int) -> Text:
         assert self.trial is not None
         (doc, before, now), widths = self.entries[index], self._widths(width)
         then, new = (
-            record_columns.marked(row, record_columns.wrote(run, row)) if row else Text("…", "dim")
+            marked(row, wrote(run, row)) if row else Text("…", "dim")
             for run, row in ((self.trial.previous, before), (self.trial.draft, now))
         )
         if values := self._values.get(doc["id"]):
@@ -117,7 +123,5 @@ class TrialList(Lines):
                 for value, text in zip(values, (then, new), strict=True)
             )
         then.stylize("dim", 2)
-        label, gold = self._labels.of(doc, widths[0]), record_columns.brief(doc, doc["gold"])
-        return record_columns.line(
-            [label, then, new, record_columns.reading(now) if now else "", gold], widths
-        )
+        label, gold = self._labels.of(doc, widths[0]), brief(doc, doc["gold"])
+        return table_line([label, then, new, reading(now) if now else "", gold], widths)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from rich.table import Table
 from rich.text import Text
-from textual.widgets import TextArea
 
 from probedeck.console.app.widgets import record_text
-from probedeck.console.text import one_line, plain, visible
+from probedeck.console.app.widgets.dialogs import Area
+from probedeck.console.text import one_line, plain
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.item import spell
 from probedeck.prompts.study.editing import PARTS, Draft
@@ -21,16 +21,13 @@ _EXAMPLES = {
 }
 
 
-class DraftArea(TextArea):
+class DraftArea(Area):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft.prompt, id="draft", classes="pane", placeholder=_EXAMPLES["prompt"])
-        self.cursor_blink = False
         self._draft, self.part = draft, "prompt"
 
     def get_line(self, line_index: int) -> Text:
-        line = self.document.get_line(line_index)
-        shown = "\t".join(map(visible, line.split("\t")))
-        return record_text.highlight_jinja(Text(shown, end="", no_wrap=True))
+        return record_text.highlight_jinja(super().get_line(line_index))
 
     @property
     def draft(self) -> Draft:
@@ -51,9 +48,9 @@ class DraftArea(TextArea):
         self.border_title = Text(" ").join(
             Text(f"[{name}]" if part == self.part else name, "" if part == self.part else "dim")
             for part in PARTS
-            for name in [part + "*" * (part in changed)]
+            for name in [f"{part}*" if part in changed else part]
         )
-        self.border_subtitle = "* not saved to the study" * bool(changed)
+        self.border_subtitle = "* not saved to the study" if changed else ""
 
 
 def names_view(bench: Workbench) -> Table:

@@ -1,4 +1,1 @@
-"""The main screen, and what it opens.
-
-Whatever the first frame does not need is imported when its key is pressed.
-"""
+"""The main screen, and the choice of what to run."""

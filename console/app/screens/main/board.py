@@ -9,20 +9,25 @@ from textual.app import ComposeResult
 from textual.containers import Container, Vertical
 from textual.widgets import Static
 
-from probedeck.console.app.screens.main.keys import PANES
+from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.shell.session import Session
-from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.live_accuracy import Tallies
+from probedeck.console.app.widgets.live_accuracy import LiveFigures
 from probedeck.console.app.widgets.live_means import columns_for
 from probedeck.console.app.widgets.record_columns import OutputColumns
+from probedeck.console.app.widgets.record_text import decision_view, highlight_jinja, item_preview
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
-from probedeck.engine.analysis.search import Test
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 
+PANES = {
+    "template": "Template",
+    "outputs": "Outputs",
+    "decision": "Extraction",
+    "accuracy": "Accuracy",
+}
 FEW_GROUPS = 13
 """With no more lines of figures, the outputs get the room."""
 
@@ -31,8 +36,8 @@ class Board(Vertical):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.tallies: Tallies | None = None
-        self.search = ""
+        self.figures: LiveFigures | None = None
+        self.search = Search()
         self.outputs = Lines(
             lambda index, width: self._columns.line(self.shown.rows[index], width),
             "outputs",
@@ -63,17 +68,17 @@ class Board(Vertical):
 
     @property
     def results(self) -> Results | None:
-        return self.tallies.results if self.tallies else None
+        return self.figures.results if self.figures else None
 
     @property
-    def shown(self) -> Tallies:
-        if not (self.tallies and self.tallies.results.rows):
+    def shown(self) -> LiveFigures:
+        if not (self.figures and self.figures.results.rows):
             raise InputError(f"There are no records yet.{self.outputs.empty}")
-        return self.tallies
+        return self.figures
 
     @property
     def row(self) -> Row | None:
-        rows = self.tallies.rows if self.tallies else []
+        rows = self.figures.rows if self.figures else []
         return rows[min(self.outputs.cursor, len(rows) - 1)] if rows else None
 
     @property
@@ -84,49 +89,49 @@ class Board(Vertical):
     def pane(self) -> str:
         return self.query_one(".shown").id or ""
 
-    def show(self, tallies: Tallies | None) -> None:
-        self.tallies, self.search, self.accuracy.cursor = tallies, "", 0
-        if tallies:
-            self._columns = columns_for(tallies)
+    def show(self, figures: LiveFigures | None) -> None:
+        self.figures, self.search, self.accuracy.cursor = figures, Search(), 0
+        if figures:
+            self._columns = columns_for(figures)
         self._show_from_top()
-        if not tallies or self.pane == "template":
-            self.turn_to("outputs" if tallies else "template")
+        if not figures or self.pane == "template":
+            self.turn_to("outputs" if figures else "template")
 
     def preview(self, item: Item) -> None:
         """What to show while there is no record."""
         self._preview = item
         self._show_choice()
 
-    def narrow(self, search: str, test: Test | None) -> None:
-        if self.tallies:
+    def narrow(self, search: Search) -> None:
+        if self.figures:
             self.search = search
-            self.tallies.narrow(self.tallies.group, test if search else None)
+            self.figures.narrow(self.figures.group, search.test)
             self.turn_to("outputs")
             self._show_from_top()
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.tallies and (self.search or self.tallies.group))
+        return bool(self.figures and (self.search.query or self.figures.group))
 
     def widen(self) -> None:
-        if self.tallies:
-            self.search, self.accuracy.cursor = "", 0
-            self.tallies.narrow(None, None)
+        if self.figures:
+            self.search, self.accuracy.cursor = Search(), 0
+            self.figures.narrow(None, None)
             self._show_from_top()
 
     def catch_up(self) -> None:
         """Draw what is new, a pane at each call, so that no one redraw clogs a slow link."""
-        tallies, following = self.tallies, self.outputs.cursor >= self.outputs.count - 1
-        if tallies and tallies.is_stale:
-            self.redraw(following and tallies.results.state.live)
-        elif tallies and tallies.is_behind and not self._due:
+        figures, following = self.figures, self.outputs.cursor >= self.outputs.count - 1
+        if figures and figures.is_stale:
+            self.redraw(following and figures.results.state.live)
+        elif figures and figures.is_behind and not self._due:
             self._due = [self._show_totals]
             if following:
                 self._show_outputs(follow=True)
                 self._due.append(self._show_choice)
             else:
-                tallies.catch_up()
-                self.outputs.grow(len(tallies.rows))
+                figures.catch_up()
+                self.outputs.grow(len(figures.rows))
             while self._due and self.screen.has_class("narrow"):  # Only one pane is in sight.
                 self._due.pop(0)()
         elif self._due:
@@ -144,36 +149,34 @@ class Board(Vertical):
 
     def _show_outputs(self, follow: bool) -> None:
         count, self.outputs.empty = 0, " Press r to run, or h to open a past run."
-        if tallies := self.tallies:
-            tallies.catch_up()
+        if figures := self.figures:
+            figures.catch_up()
             self._columns.catch_up()
-            count, self.outputs.empty = len(tallies.rows), " Outputs show here as they arrive."
-            if tallies.results.rows:
+            count, self.outputs.empty = len(figures.rows), " Outputs show here as they arrive."
+            if figures.results.rows:
                 self.outputs.empty = " Nothing matches. esc shows all."
         self.outputs.show(count, count - 1 if follow else None)
 
     def _show_totals(self) -> None:
-        tallies = self.tallies
-        self.accuracy.show(tallies.count if tallies else 0)
+        figures = self.figures
+        self.accuracy.show(figures.count if figures else 0)
         self.set_class(self.accuracy.count <= FEW_GROUPS, "few-groups")
-        group = " ".join(map(str, tallies.group or ())) if tallies else ""
-        narrowed = " · ".join(filter(None, [group, self.search]))
-        narrowed += f" · {self.outputs.count:,} · esc shows all" * bool(narrowed)
-        title, overridden = (tallies.title, tallies.total.overridden) if tallies else ("", 0)
+        group = " ".join(map(str, figures.group or ())) if figures else ""
+        narrowed = " · ".join(filter(None, [group, self.search.query]))
+        narrowed += f" · {self.outputs.count:,} · esc shows all" if narrowed else ""
+        title, overridden = (figures.title, figures.total.overridden) if figures else ("", 0)
         if self._titles != (titles := (narrowed, title, overridden)):
             self._titles = titles  # Setting one redraws its whole pane.
             self.outputs.border_subtitle = Text(one_line(narrowed))
             self.accuracy.border_title = Text(one_line(title or PANES["accuracy"]))
-            self.accuracy.border_subtitle = f"{overridden:,} overridden" * bool(overridden)
+            self.accuracy.border_subtitle = f"{overridden:,} overridden" if overridden else ""
 
     @on(Lines.Moved, "#outputs")
     def _show_choice(self) -> None:
         row, item, results, session = self.row, self.item, self.results, self.session
         parts = []
         if item:
-            parts.append(
-                record_text.item_preview(item, row.doc.get("model_input") if row else None)
-            )
+            parts.append(item_preview(item, row.doc.get("model_input") if row else None))
             if item.prompt.endswith(" "):
                 parts.append(Text("⚠ The prompt ends in a space. e edits it.", "yellow"))
         if not results and session.study.data and session.study.data.caveat:
@@ -182,19 +185,16 @@ class Board(Vertical):
         if not results and not session.prompts_from:
             source = session.study.templates[session.template].prompt.text
         if source:
-            parts += [
-                Text("\nFrom the template", "bold"),
-                record_text.highlight_jinja(plain(source)),
-            ]
+            parts += [Text("\nFrom the template", "bold"), highlight_jinja(plain(source))]
         self.query_one("#template", TextPane).show(Group(*parts))
         waiting = plain(session.study.description + "\n\nEach output's decision shows here.", "dim")
-        view = record_text.decision_view(results, row) if results and row else waiting
+        view = decision_view(results, row) if results and row else waiting
         self.query_one("#decision", TextPane).show(view)
 
     @on(Lines.Moved, "#accuracy")
     def _group_chosen(self) -> None:
-        if self.tallies and self.tallies.count:
-            self.tallies.narrow(self.tallies.key_at(self.accuracy.cursor), self.tallies.test)
+        if self.figures and self.figures.count:
+            self.figures.narrow(self.figures.key_at(self.accuracy.cursor), self.figures.test)
             self._show_from_top()
 
     @on(Lines.Chosen, "#accuracy")

@@ -1,51 +1,91 @@
 """The main screen: it follows the open run, and its keys lead everywhere else."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widget import Widget
 
-from probedeck.console.app.screens.main import keys, studies
-from probedeck.console.app.screens.main.board import Board
-from probedeck.console.app.screens.main.keys import PANES
-from probedeck.console.app.screens.main.startup import open_latest_run
+from probedeck.console.app.screens.main import setup, studies
+from probedeck.console.app.screens.main.board import PANES, Board
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.shell import pickers
-from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.external_editor import edit_study
-from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
-from probedeck.console.app.shell.session import SessionChanged
-from probedeck.console.app.shell.status import Notice, StatusBar
+from probedeck.console.app.shell.page import Page, Start, idle_controls
+from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Checklist, Confirm
+from probedeck.console.app.widgets.dialogs import Checklist, Field, Form, Picker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.live_accuracy import Tallies
-from probedeck.console.app.widgets.live_means import tallies_of
-from probedeck.console.app.widgets.search import search_form
-from probedeck.engine.analysis.search import VERDICTS, parse_search
+from probedeck.console.app.widgets.live_accuracy import LiveFigures
+from probedeck.console.app.widgets.live_means import live_figures
+from probedeck.engine.analysis.search import VERDICTS
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.study.study import Study
 from probedeck.store.run import Status
 
-PICKERS: dict[str, Callable[[Shell], None]] = {
+STEPS: dict[str, Callable[[Shell], Awaitable[None]]] = {
     "study": studies.choose_study,
-    "template": pickers.choose_template,
-    "model": pickers.choose_model,
-    "device": pickers.choose_device,
-    "levels": pickers.choose_levels,
-    "options": pickers.choose_options,
+    "edit": studies.open_editor,
+    "template": setup.choose_template,
+    "model": setup.choose_model,
+    "device": setup.choose_device,
+    "levels": setup.choose_levels,
+    "options": setup.choose_options,
+    "run": setup.run,
 }
+"""What can be done without a run."""
 
 
 class MainScreen(Page):
     AUTO_FOCUS = "#template"
-    HELP = keys.HELP
-    BINDINGS = keys.BINDINGS
+    HELP = (
+        "s chooses a study, or makes one from a CSV file or workbook. e edits its prompt and tries "
+        "it on a sample. m chooses a model, r runs it, and f reviews the answers that were hard to "
+        "read. h lists the runs, to compare them and save a table.\n\n"
+        "✓ right, ✗ wrong, ? no answer, ! error, * overridden, † by a second reader. Accuracy is "
+        "right ÷ answered, with its 95% interval; coverage is answered ÷ items. Choose a group "
+        "under Accuracy to filter the outputs. M shows another measure there, such as log-odds or "
+        "surprisal. Runs go on after you quit."
+    )
+    BINDINGS = [
+        Binding("r", "do('run')", "run", tooltip="Start the run, or resume it"),
+        Binding("p", "halt('paused')", "pause", tooltip="Pause the run"),
+        Binding("enter", "record", "record", tooltip="The record in full, to read or override"),
+        Binding("s", "do('study')", "study", tooltip="Choose a study, or make one from a table"),
+        Binding("e", "do('edit')", "edit", tooltip="Edit the template and try it"),
+        Binding("m", "do('model')", "model", tooltip="Choose the model, or several"),
+        Binding("f", "review", "review", tooltip="Review the doubtful decisions"),
+        Binding("h", "runs", "runs", tooltip="All runs: open, compare, tabulate, name and delete"),
+        Binding("c", "compare", "compare", tooltip="Compare this run with others, item by item"),
+        Binding("a", "analyse", "analyse", tooltip="Tables, heuristics and figures"),
+        Binding("P", "app.playground", "playground", tooltip="Put any text to the model (or F2)"),
+        Binding("t", "do('template')", "template", tooltip="Choose the template, or several"),
+        Binding("l", "do('levels')", "levels", tooltip="Choose factor levels"),
+        Binding("o", "do('options')", "options", tooltip="Sample, mode, dtype, decoding, server"),
+        Binding("slash", "search", "search", key_display="/", tooltip="Filter the outputs"),
+        Binding("q", "app.quit", "quit", tooltip="Quit; runs go on"),
+        Binding("escape", "back", "back", tooltip="Show all outputs, or return to the finetune"),
+        Binding("E", "edit_file", "$EDITOR", show=False, tooltip="Open the study file in $EDITOR"),
+        Binding("v", "verdict", "verdict", show=False, tooltip="Show each verdict in turn"),
+        Binding("g", "group", "group by", show=False, tooltip="Regroup the accuracy"),
+        Binding("M", "measure", "measure", show=False, tooltip="Another measure, or a formula"),
+        Binding("d", "do('device')", "device", show=False, tooltip="Devices and free memory"),
+        Binding("n", "step(1)", "next item", show=False, tooltip="The next item or output"),
+        Binding("b", "step(-1)", "previous item", show=False, tooltip="The previous one"),
+        Binding("y", "copy", "copy", show=False, tooltip="Copy the output, or pane 1's prompt"),
+        Binding("w", "save", "save", show=False, tooltip="Save that text to a file"),
+        Binding("x", "halt('cancelled')", "cancel", show=False, tooltip="Cancel the run for good"),
+        Binding("i", "form('import')", "import", show=False, tooltip="Import a file of outputs"),
+        Binding("T", "form('finetune')", "finetune", show=False, tooltip="Start a finetune"),
+        *(
+            Binding(str(number), f"pane('{name}')", f"{title} pane", show=False)
+            for number, (name, title) in enumerate(PANES.items(), 1)
+        ),
+        Binding("tab", "next_pane", "next pane", show=False),
+    ]
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,16 +93,12 @@ class MainScreen(Page):
         self._preview_index = 0
         self._keyed: object = None
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Notice()
-        yield self.board
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.notice, self.board
 
     def on_mount(self) -> None:
         self._show_status()
         self.follow(self._tick)
-        open_latest_run(self.app)
 
     def on_resize(self) -> None:
         self.set_class(self.size.height < 42, "short")
@@ -71,8 +107,7 @@ class MainScreen(Page):
         if self.results and self.session.results is self.results:
             self._tick()
 
-    @on(SessionChanged)
-    def _session_changed(self) -> None:
+    def on_session_changed(self) -> None:
         self.reload()
 
     def idle_keys(self) -> set[str]:
@@ -87,37 +122,33 @@ class MainScreen(Page):
         return self.board.results
 
     def playground_start(self) -> Start:
-        item = self.board.item
-        return Start(
-            item.prompt if item else "", item.system if item else None, self.session.settings
-        )
+        return Start.of(self.board.item, self.session.settings)
 
-    def reload(self, by: list[str] | None = None) -> None:
+    @flow
+    async def reload(self, by: list[str] | None = None) -> None:
         """Show whatever the session now holds."""
         session, results = self.session, self.session.results
 
-        def prepare() -> Tallies | None:
+        def count() -> LiveFigures | None:
             if results is None:
                 return None
             if session.measure:
                 with suppress(InputError):  # It was chosen for a run of another kind.
-                    return tallies_of(results, by, session.measure)
+                    return live_figures(results, by, session.measure)
                 session.measure = None
-            return tallies_of(results, by)
+            return live_figures(results, by)
 
-        def show(tallies: Tallies | None) -> None:
-            if session.results is results:
-                self.board.show(tallies)
-                self._show_status()
-                if not (results and results.rows):
-                    self._load_preview()
-
-        self.app.prepare(prepare, show)
+        figures = await self.app.prepare(count)
+        if session.results is results:
+            self.board.show(figures)
+            self._show_status()
+            if not (results and results.rows):
+                self._load_preview()
 
     def _tick(self) -> None:
         session, results = self.session, self.results
         if session.study_was_saved():
-            self.app.background(session.reload_study, partial(self._study_reloaded, session.study))
+            self._reload_study()
         try:
             if results:
                 results.refresh()
@@ -125,31 +156,33 @@ class MainScreen(Page):
             if results and results.folder.path.exists():  # Else it was deleted.
                 self.app.complain(error)
             self.board.show(None)
-            pickers.change(self.app, prompts_from=None)
+            setup.change(self.app, prompts_from=None)
         self.board.catch_up()
         self._show_status()
 
-    def _study_reloaded(self, old: Study, _: None) -> None:
-        new = self.session.study.rules
-        if (
-            self.results
-            and self.results.extractor.rules == self.results.own(new)
-            and new != old.rules
-        ):
+    @flow
+    async def _reload_study(self) -> None:
+        old = self.session.study.rules
+        await self.background(self.session.reload_study)
+        new, results = self.session.study.rules, self.results
+        if results and results.extractor.rules == results.own(new) and new != old:
             return  # The review has written this run's own rules to the file.
         self.app.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
-        pickers.change(self.app)
+        setup.change(self.app)
 
     def _show_status(self) -> None:
         results = self.results
-        self.query_one(StatusBar).show(self.session, results)
-        self.query_one(Notice).show(results)
+        self.status.show(self.session, results)
+        self.notice.show(results)
         if (keyed := self.idle_keys()) != self._keyed:
             self._keyed = keyed
-            self.query_one(KeyBar).refresh()
+            self.key_bar.refresh()
 
-    def _load_preview(self) -> None:
-        self.background(partial(self.session.preview, self._preview_index), self.board.preview)
+    @flow
+    async def _load_preview(self) -> None:
+        self.board.preview(
+            await self.background(partial(self.session.preview, self._preview_index))
+        )
 
     def action_pane(self, name: str) -> None:
         self.board.turn_to(name)
@@ -165,49 +198,42 @@ class MainScreen(Page):
             self._preview_index += step
             self._load_preview()
 
-    def action_run(self) -> None:
-        from probedeck.console.app.screens.main import launching
-
-        launching.run(self.app)
+    @flow
+    async def action_do(self, step: str) -> None:
+        await STEPS[step](self.app)
 
     def action_halt(self, status: Status) -> None:
         if self.results:
-            self.app.background(partial(runs.halt, self.session.store, self.results.folder, status))
+            self.halt(self.results.folder, status, "run", "Its records stay.")
 
-    def action_cancel(self) -> None:
-        if self.results and "x" not in self.idle_keys():
-            question = Confirm("Cancel this run?", Text("It cannot be resumed. Its records stay."))
-            self.app.open_dialog(question, lambda _: self.action_halt("cancelled"))
+    @flow
+    async def action_group(self) -> None:
+        shown = self.board.shown
+        self.reload(await self.app.ask(Checklist("Group by", shown.groupable, shown.by)))
 
-    def action_choose(self, what: str) -> None:
-        PICKERS[what](self.app)
-
-    def action_group(self) -> None:
-        names, by = self.board.shown.groupable, self.board.shown.by
-        self.app.open_dialog(
-            Checklist("Group by", [(name, name in by) for name in names]),
-            lambda indexes: self.reload([names[index] for index in indexes]),
-        )
-
-    def action_measure(self) -> None:
-        from probedeck.console.app.screens.main.measures import choose_measure
-
-        def show(name: str) -> None:
-            self.session.measure = name
-            self.reload()
-            self.action_pane("accuracy")
-
-        choose_measure(self.app, self.board.shown.results, show)
+    @flow
+    async def action_measure(self) -> None:
+        measures = await self.app.prepare(partial(Measures, self.board.shown.results))
+        choices = {
+            name: name if each.about == name else f"{name:<16} {each.about}"
+            for name, each in measures.offered.items()
+        }
+        if not (name := await self.app.ask(Picker("Measure", choices | {"": "a formula…"}))):
+            field = Field("", "such as logp(options[0]) - logp(options[1]), or bits('verb')")
+            form = Form("A measure", {"formula": field}, lambda t: measures.find(t["formula"]))
+            name = (await self.app.ask(form)).name
+        self.session.measure = name
+        self.reload()
+        self.action_pane("accuracy")
 
     @on(Lines.Chosen, "#outputs")
-    def action_record(self) -> None:
-        def closed(_: None) -> None:
-            self.board.outputs.cursor = screen.index
-            self.board.redraw()
-
+    @flow
+    async def action_record(self) -> None:
         if entries := [(self.board.shown.results, row) for row in self.board.shown.rows]:
             screen = RecordScreen(entries, self.board.outputs.cursor)
-            self.app.push_screen(screen, closed)
+            await self.app.visit(screen)
+            self.board.outputs.cursor = screen.index
+            self.board.redraw()
 
     def action_runs(self) -> None:
         self.app.show_runs()
@@ -218,19 +244,20 @@ class MainScreen(Page):
         compare_with(self.app, self.board.shown.results.folder)
 
     def action_analyse(self) -> None:
-        from probedeck.console.app.screens.main.analyses import Analyses
+        from probedeck.console.app.screens.analyses import analyse
 
         shown = self.board.shown
-        folder, row = shown.results.folder, self.board.row or shown.results.rows[0]
-        Analyses(self.app, folder, shown.by, self.session.measure, shown.measure, row).offer()
+        analyse(self.app, shown, self.board.row or shown.results.rows[0])
 
     def action_form(self, command: str) -> None:
-        from probedeck.console.app.screens.main import launching
+        from probedeck.console.app.screens.commands.form import open_form
 
-        launching.fill_in(self.app, command)
-
-    def action_edit(self) -> None:
-        studies.open_editor(self.app)
+        study, first_time = self.session.study, {}
+        if command == "finetune":
+            first_time = {"source": "", "model": "google-t5/t5-small"}
+            if study.finetune:
+                first_time |= {"source": study.name, "target": "DO", "data": study.data_path or ""}
+        open_form(self.app, command, first_time)
 
     def action_edit_file(self) -> None:
         edit_study(self.app)
@@ -240,9 +267,9 @@ class MainScreen(Page):
 
         self.app.push_screen(Review(self.board.shown.results))
 
-    def action_search(self) -> None:
-        form = search_form(self.board.shown.results, self.board.search)
-        self.app.open_dialog(form, lambda found: self.board.narrow(*found))
+    @flow
+    async def action_search(self) -> None:
+        self.board.narrow(await self.app.ask(self.board.search.form(self.board.shown.results)))
 
     def action_back(self) -> None:
         if self.board.is_narrowed:
@@ -255,9 +282,9 @@ class MainScreen(Page):
         queries = ["", *(f"verdict={verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]))]
         query = queries[1]
         with suppress(ValueError):
-            query = queries[(queries.index(self.board.search) + 1) % len(queries)]
+            query = queries[(queries.index(self.board.search.query) + 1) % len(queries)]
         if self.results:
-            self.board.narrow(query, parse_search(query, self.results))
+            self.board.narrow(Search.of(query, self.results))
 
     def _chosen_text(self) -> str:
         row = self.board.row

@@ -1,6 +1,5 @@
 """Reading a run's outputs again from its review: by other rules, or by a second reader."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +9,7 @@ from rich.text import Text
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Confirm, Picker, TextForm, ask
+from probedeck.console.app.widgets.dialogs import Confirm, Picker, TextForm, question
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction
@@ -20,101 +19,70 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
 from probedeck.prompts.files.source import Source
-from probedeck.prompts.study.rules import Rules, read_rules
+from probedeck.prompts.study.rules import read_rules
 
 CHANGES_SHOWN = 200
 
 
-class Rereading:
-    def __init__(self, app: Shell, results: Results, changed: Callable[[], None]) -> None:
-        self.app, self.store, self.results = app, app.session.store, results
-        self._changed = changed
+async def edit_rules(app: Shell, results: Results) -> None:
+    rules = results.extractor.rules
+    names = ["patterns", "stop", "aliases", "cues"]
+    if any(row.doc.get("kind") == "text" for row in results.rows):
+        names.insert(0, "match")
+    table = {"rules": rules.order} | {name: getattr(rules, name) for name in names}
+    text = tomlkit.dumps({"extraction": table})
+    form = TextForm("Extraction rules", text, lambda typed: read_rules(Source("The rules", typed)))
+    plan = await app.compute(
+        partial(reextraction.preview_fix, results, await app.ask(form)), "reading"
+    )
+    await _offer(app, results, plan)
 
-    def edit_rules(self) -> None:
-        rules = self.results.extractor.rules
-        names = ["patterns", "stop", "aliases", "cues"]
-        if any(row.doc.get("kind") == "text" for row in self.results.rows):
-            names.insert(0, "match")
-        table = {"rules": rules.order} | {name: getattr(rules, name) for name in names}
 
-        def read(text: str) -> Rules:
-            return read_rules(Source("The rules", text))
+async def share_rules(app: Shell, results: Results) -> None:
+    if not reextraction.can_share(results):
+        app.tell("These rules hold for this run alone: it has no study file of yours.")
+        return
+    preview = partial(reextraction.preview_sharing, app.session.store, results)
+    sharing = await app.compute(preview, "reading the study's runs")
+    await app.ask(Confirm("Give these rules to the study and its runs?", plain(str(sharing))))
+    await app.prepare(partial(reextraction.share, sharing), "saving")
+    results.refresh()
+    app.tell("The study file now has these rules.")
 
-        def preview(typed: Rules) -> None:
-            work = partial(reextraction.preview_fix, self.results, typed)
-            self.app.compute(work, lambda plan: self._offer(plan, self._pass_on), "reading")
 
-        form = TextForm("Extraction rules", tomlkit.dumps({"extraction": table}), read)
-        self.app.open_dialog(form, preview)
-
-    def _pass_on(self) -> None:
-        def offer(sharing: reextraction.Sharing) -> None:
-            dialog = Confirm("Give these rules to the study and its runs?", plain(str(sharing)))
-            share = partial(reextraction.share, sharing)
-            self.app.open_dialog(dialog, lambda _: self.app.prepare(share, shared, "saving"))
-
-        def shared(_: None) -> None:
-            self.results.refresh()
-            self.app.tell("The study file now has these rules.")
-
-        if reextraction.can_share(self.results):
-            work = partial(reextraction.preview_sharing, self.store, self.results)
-            self.app.compute(work, offer, "reading the study's runs")
-        else:
-            self.app.tell("These rules hold for this run alone: it has no study file of yours.")
-
-    def choose_reader(self) -> None:
-        def find() -> tuple[int, list[tuple[str, str]]]:
-            return len(rows_to_read(self.results, self._as_it_is())), model_choices(self.store)
-
-        def offer(found: tuple[int, list[tuple[str, str]]]) -> None:
-            count, choices = found
-            if count:
-                title = f"A model to read {plural(count, 'unread or doubtful output')}"
-                self.app.open_dialog(Picker(title, choices, free=True), self._reader_chosen)
-            else:
-                self.app.tell("The rules have left nothing for a second reader.")
-
-        self.app.prepare(find, offer)
-
-    def _reader_chosen(self, name: str) -> None:
-        if (settings := Settings(name)).provider == "local":
-            self._read(replace(settings, device=self.app.session.settings.device))
-            return
+async def use_reader(app: Shell, results: Results) -> None:
+    store = app.session.store
+    if not (rows := await app.prepare(partial(rows_to_read, results, _as_it_is(results)))):
+        app.tell("The rules have left nothing for a second reader.")
+        return
+    title = f"A model to read {plural(len(rows), 'unread or doubtful output')}"
+    name = await app.ask(Picker(title, await app.prepare(partial(model_choices, store)), free=True))
+    if (settings := Settings(name)).provider == "local":
+        settings = replace(settings, device=app.session.settings.device)
+    else:
         # Never a bundle's server, which could send this user's key to a stranger.
-        used = (s.settings for _, s in described(reversed(self.store.runs())) if not s.unbundled)
+        used = (s.settings for _, s in described(reversed(store.runs())) if not s.unbundled)
         last = next((each.base_url or "" for each in used if each.model == name), "")
-        self.app.open_dialog(
-            ask("The reader's server", last, "Leave it empty for the provider's own."),
-            lambda url: self._read(replace(settings, base_url=url.strip() or None)),
-        )
+        dialog = question("The reader's server", last, "Leave it empty for the provider's own.")
+        settings = replace(settings, base_url=await app.ask(dialog) or None)
+    work = partial(read_again, store, results, _as_it_is(results), settings, app.approve)
+    read = await app.background(work, "second reader")
+    # The rules may have been edited while the model was reading.
+    await _offer(app, results, replace(_as_it_is(results), opinions=read.opinions, note=read.note))
 
-    def _read(self, settings: Settings) -> None:
-        def offer(read: Reextraction) -> None:
-            # The rules may have been edited while the model was reading.
-            self._offer(replace(self._as_it_is(), opinions=read.opinions, note=read.note))
 
-        plan, approve = self._as_it_is(), self.app.approve
-        work = partial(read_again, self.store, self.results, plan, settings, approve)
-        self.app.background(work, offer, "second reader")
+def _as_it_is(results: Results) -> Reextraction:
+    return Reextraction(results.extractor.rules, [], results.rows, fixed=results.rules_fixed)
 
-    def _as_it_is(self) -> Reextraction:
-        results = self.results
-        return Reextraction(results.extractor.rules, [], results.rows, fixed=results.rules_fixed)
 
-    def _offer(self, plan: Reextraction, then: Callable[[], None] = lambda: None) -> None:
-        changed = plan.changed_rows()
-        lines = [
-            one_line(f"{row.reading['answer'] or '–'} → {new['answer'] or '–'}  ", 60)
-            + record_text.said(self.results, row)[:60]
-            for row, new in changed[:CHANGES_SHOWN]
-        ]
-
-        def apply(_: bool) -> None:
-            apply_reextraction(self.results, plan)
-            self._changed()
-            then()
-
-        title = f"{plural(len(changed), 'answer')} would change. Apply?"
-        text = "\n\n".join(filter(None, [plan.note, "\n".join(lines)]))
-        self.app.open_dialog(Confirm(title, Text(text or "None.")), apply)
+async def _offer(app: Shell, results: Results, plan: Reextraction) -> None:
+    changed = plan.changed_rows()
+    lines = [
+        one_line(f"{row.reading['answer'] or '–'} → {new['answer'] or '–'}  ", 60)
+        + record_text.said(results, row)[:60]
+        for row, new in changed[:CHANGES_SHOWN]
+    ]
+    title = f"{plural(len(changed), 'answer')} would change. Apply?"
+    text = "\n\n".join(filter(None, [plan.note, "\n".join(lines)]))
+    await app.ask(Confirm(title, Text(text or "None.")))
+    apply_reextraction(results, plan)

@@ -1,28 +1,29 @@
 """The review screen: doubtful decisions by shape, audits, and changing the rules."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from rich.console import Group as Stack
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container
+from textual.widget import Widget
 
 from probedeck.console.app.screens.record import RecordScreen
-from probedeck.console.app.screens.review.reextracting import Rereading
-from probedeck.console.app.shell.page import KeyBar, Page
-from probedeck.console.app.shell.status import Notice, StatusBar
+from probedeck.console.app.screens.review import reextracting
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.page import Page
+from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Form
-from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.search import search_form
+from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.engine.analysis.report import describe_audits
-from probedeck.engine.analysis.search import Test
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.review import AUDIT_NOTE, Group, audit_order, group_by_shape
-from probedeck.errors import ProbedeckError
 
 AUDIT_SIZE = 500
 
@@ -36,9 +37,7 @@ class Review(Page):
     )
     BINDINGS = [
         Binding("a", "accept", "accept", tooltip="Accept the extractor's decision"),
-        Binding(
-            "1", "correct(0)", "correct", key_display="1-9", tooltip="The answer is that option"
-        ),
+        Binding("1", "correct(0)", "correct", key_display="1-9", tooltip="It is that option"),
         Binding("0", "no_answer", "no answer", tooltip="The output answers nothing"),
         Binding("o", "type", "other", tooltip="Type the answer: a number, a text or an option"),
         Binding("s", "skip", "skip", tooltip="Leave it, and go on"),
@@ -62,58 +61,44 @@ class Review(Page):
         self.lines = Lines(self._line, "groups", " Grouping…", self._header)
         self._member = 0
         self._whole_groups, self._auditing, self._reader_only = True, False, False
-        self._search: tuple[str, Test] | None = None
+        self._search = Search()
         self._acted_at: list[tuple[int, int]] = []
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Notice()
-        with Container(classes="halves"):
-            yield self.lines
-            yield TextPane("record")
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.notice, Container(self.lines, TextPane("record"), classes="halves")
 
     def on_mount(self) -> None:
         self._load()
 
-    def _load(self) -> None:
+    def _grouped(self, rows: list[Row]) -> list[Group]:
+        results = self.results
+        if self._auditing:
+            drawn = [row for row in audit_order(results) if row.by_reader or not self._reader_only]
+            return [
+                Group(record_text.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
+                for r in drawn[:AUDIT_SIZE]
+            ]
+        chosen = filter(self._search.test, rows) if self._search.query else review.doubtful(rows)
+        return group_by_shape([r for r in chosen if r.verdict != "error"], rows, results.extractor)
+
+    @flow
+    async def _load(self) -> None:
         if not self.is_attached:  # A second reader can finish after the review has been closed.
             return
-        results, rows, search, auditing = (
-            self.results,
-            list(self.results.rows),
-            self._search,
-            self._auditing,
-        )
+        groups = await self.app.prepare(partial(self._grouped, list(self.results.rows)), "grouping")
+        self.groups, self._member, self._acted_at = groups, 0, []
+        self.lines.empty = " Nothing to review. d audits the rest."
+        unsettled = (index for index, group in enumerate(groups) if not group.rows[0].override)
+        self.lines.show(len(groups), next(unsettled, 0))
+        self._show()
 
-        def make() -> list[Group]:
-            if auditing:
-                drawn = audit_order(results)
-                sample = [r for r in drawn if r.by_reader or not self._reader_only][:AUDIT_SIZE]
-                return [
-                    Group(record_text.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
-                    for r in sample
-                ]
-            chosen = (
-                list(filter(search[1], rows)) if search and search[0] else review.doubtful(rows)
-            )
-            return group_by_shape(
-                [r for r in chosen if r.verdict != "error"], rows, results.extractor
-            )
-
-        def show(groups: list[Group]) -> None:
-            self.groups, self._member, self._acted_at = groups, 0, []
-            self.lines.empty = " Nothing to review. d audits the rest."
-            self.lines.show(
-                len(groups), next((i for i, g in enumerate(groups) if not g.rows[0].override), 0)
-            )
-            self._show()
-
-        self.app.prepare(make, show, "grouping")
+    @property
+    def group(self) -> Group:
+        return self.groups[self.lines.cursor]
 
     @property
     def row(self) -> Row | None:
-        return self.groups[self.lines.cursor].rows[self._member] if self.groups else None
+        return self.group.rows[self._member] if self.groups else None
 
     def _header(self, width: int) -> Text:
         return Text(f"{'records':>8} {'rule':<13} output")
@@ -122,53 +107,39 @@ class Review(Page):
         group = self.groups[index]
         settled = all(row.override for row in group.rows)
         mark = ("✓", "green") if settled else " "
-        rule = record_text.cell(group.rule, 13, "cyan")
-        return Text.assemble(
-            mark, f"{len(group.rows):>7,} ", rule, " ", (one_line(group.shape), "dim" * settled)
-        )
+        rule = cell(group.rule, 13, "cyan")
+        shape = one_line(group.shape), "dim" if settled else ""
+        return Text.assemble(mark, f"{len(group.rows):>7,} ", rule, " ", shape)
 
     def _show(self) -> None:
-        row, spec = self.row, self.results.spec
+        row, model, pane = self.row, self.results.spec.settings.model, self.query_one(TextPane)
         left = sum(not each.override for group in self.groups for each in group.rows)
-        scope = (
-            "keys act on the whole group"
-            if self._whole_groups and not self._auditing
-            else "keys act on one record"
-        )
-        self.query_one(StatusBar).set(
-            ["Audit" if self._auditing else "Review", spec.settings.model],
-            f"{left:,} left · {scope}",
-        )
-        audits = describe_audits(self.results) if self._auditing else []
-        self.query_one(Notice).set([Text(audit, "cyan") for audit in audits])
-        title = (
-            "Random sample" + " of the reader's decisions" * self._reader_only
-            if self._auditing
-            else (self._search and self._search[0]) or "Doubtful, by shape"
-        )
+        scope = "the whole group" if self._whole_groups and not self._auditing else "one record"
+        name, title, audits = "Review", self._search.query or "Doubtful, by shape", []
+        if self._auditing:
+            name, title, audits = "Audit", "Random sample", describe_audits(self.results)
+            title += " of the reader's decisions" if self._reader_only else ""
+        self.status.set([name, model], f"{left:,} left · keys act on {scope}")
+        self.notice.set([Text(audit, "cyan") for audit in audits])
         self.lines.border_title = Text(one_line(title))
         self.lines.show(len(self.groups))
-        pane = self.query_one(TextPane)
         if row is None:
             pane.border_title = ""
             pane.show("")
             return
-        pane.border_title = (
-            f"Record {self._member + 1:,} of {len(self.groups[self.lines.cursor].rows):,}"
-        )
+        pane.border_title = f"Record {self._member + 1:,} of {len(self.group.rows):,}"
         # The gold stays out of sight: knowing it would sway the reading.
         keys = "  ".join(
-            f"{n} {option} {self.groups[self.lines.cursor].symbol(row, option)}".rstrip()
+            f"{n} {option} {self.group.symbol(row, option)}".rstrip()
             for n, option in enumerate(row.doc["options"][:9], 1)
         )
         view = record_text.decision_view(self.results, row, blind=True)
-        pane.show(
-            Stack(plain(keys, "bold cyan"), view, Text(""), record_text.exact(row.doc["prompt"]))
-        )
+        prompt = record_text.exact(row.doc["prompt"])
+        pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), prompt))
 
     @on(Lines.Chosen)
     def _open_record(self) -> None:
-        entries = [(self.results, row) for row in self.groups[self.lines.cursor].rows]
+        entries = [(self.results, row) for row in self.group.rows]
         self.app.push_screen(RecordScreen(entries, self._member), lambda _: self._show())
 
     @on(Lines.Moved)
@@ -178,7 +149,7 @@ class Review(Page):
 
     def action_step(self, step: int) -> None:
         if self.groups:
-            self._member = (self._member + step) % len(self.groups[self.lines.cursor].rows)
+            self._member = (self._member + step) % len(self.group.rows)
             self._show()
 
     def action_scope(self) -> None:
@@ -186,11 +157,7 @@ class Review(Page):
         self._show()
 
     def action_skip(self) -> None:
-        if (
-            self.groups
-            and not self._whole_groups
-            and self._member + 1 < len(self.groups[self.lines.cursor].rows)
-        ):
+        if self.groups and not self._whole_groups and self._member + 1 < len(self.group.rows):
             self.action_step(1)
         else:
             self._member = 0
@@ -207,19 +174,18 @@ class Review(Page):
         if self.row and position < len(self.row.doc["options"]):
             self._settle(self.row.doc["options"][position])
 
-    def action_type(self) -> None:
+    @flow
+    async def action_type(self) -> None:
         if (row := self.row) is None:
             return
 
-        def read(values: dict[str, str]) -> tuple[str | None]:
-            return (review.parse_answer(row, values["Answer"].strip()),)
+        def read(typed: dict[str, str]) -> list[str | None]:
+            return [review.parse_answer(row, typed["Answer"].strip())]
 
-        def typed(answer: tuple[str | None]) -> None:
-            # Outputs of one shape share no number or text, as they share the place of an option.
-            self._whole_groups &= bool(row.doc["options"])
-            self._settle(*answer)
-
-        self.app.open_dialog(Form("What does the output answer?", {"Answer": ""}, read), typed)
+        (answer,) = await self.app.ask(Form("What does the output answer?", {"Answer": ""}, read))
+        # Outputs of one shape share no number or text, as they share the place of an option.
+        self._whole_groups &= bool(row.doc["options"])
+        self._settle(answer)
 
     def _settle(self, answer: str | None) -> None:
         if (row := self.row) is None:
@@ -227,22 +193,14 @@ class Review(Page):
         answers = [(row, answer)]
         if self._whole_groups:
             # A record that was settled on its own is an exception, and stays one.
-            everyone = self.groups[self.lines.cursor].corrected(row, answer)
+            everyone = self.group.corrected(row, answer)
             answers = [pair for pair in everyone if row.override or not pair[0].override]
-        try:
-            review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
-        except ProbedeckError as error:
-            self.app.complain(error)
-            return
+        review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
         self._acted_at.append((self.lines.cursor, self._member))
         self.action_skip()
 
     def action_undo(self) -> None:
-        try:
-            undone = review.undo(self.results)
-        except ProbedeckError as error:
-            self.app.complain(error)
-            return
+        undone = review.undo(self.results)
         self.app.tell(f"Undid {undone:,}." if undone else "There is nothing to undo.")
         if not self._acted_at:
             self._load()
@@ -252,8 +210,8 @@ class Review(Page):
         self._show()
 
     def action_back(self) -> None:
-        if self._search and self._search[0]:
-            self._search = None
+        if self._search.query:
+            self._search = Search()
             self._load()
         else:
             self.dismiss()
@@ -263,17 +221,18 @@ class Review(Page):
         self._auditing = self._reader_only or not self._auditing
         self._load()
 
-    def action_search(self) -> None:
-        def found(search: tuple[str, Test]) -> None:
-            self._search, self._auditing = search, False
-            self._load()
+    @flow
+    async def action_search(self) -> None:
+        self._search, self._auditing = await self.app.ask(self._search.form(self.results)), False
+        self._load()
 
-        self.app.open_dialog(
-            search_form(self.results, self._search[0] if self._search else ""), found
-        )
+    @flow
+    async def action_rules(self) -> None:
+        await reextracting.edit_rules(self.app, self.results)
+        self._load()
+        await reextracting.share_rules(self.app, self.results)
 
-    def action_rules(self) -> None:
-        Rereading(self.app, self.results, self._load).edit_rules()
-
-    def action_reader(self) -> None:
-        Rereading(self.app, self.results, self._load).choose_reader()
+    @flow
+    async def action_reader(self) -> None:
+        await reextracting.use_reader(self.app, self.results)
+        self._load()

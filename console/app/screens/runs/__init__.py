@@ -1,1 +1,1 @@
-"""The table of runs, and what is done with several at once."""
+"""The table of runs."""

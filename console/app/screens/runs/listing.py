@@ -1,13 +1,22 @@
-"""A store's runs with their figures, kept up at little cost."""
+"""A store's runs with their figures, kept up at little cost, and the lines that show them."""
 
-from collections.abc import Callable
+import getpass
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from probedeck.console.app.widgets.live_accuracy import Tallies
-from probedeck.console.app.widgets.live_means import short, tallies_of
+from rich.text import Text
+
+from probedeck.console.app.widgets.dialogs import has_words
+from probedeck.console.app.widgets.lines import table_line, widest
+from probedeck.console.app.widgets.live_accuracy import LiveFigures
+from probedeck.console.app.widgets.live_means import live_figures, short
+from probedeck.console.app.widgets.record_columns import short_model
+from probedeck.console.text import duration, one_line
+from probedeck.engine.backends.devices import devices, gibibytes, users
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.process.client import Engine
@@ -17,6 +26,8 @@ from probedeck.errors import ProbedeckError
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.store import Store
 
+_COLOURS = {"done": "green", "running": "cyan", "queued": "cyan", "failed": "red"}
+NOTICEABLE = 100 << 20
 _COUNTED: tuple[TableName, ...] = ("records", "readings", "overrides")
 
 
@@ -30,10 +41,10 @@ class Figures(NamedTuple):
     coverage: float | None = None
 
     @classmethod
-    def of(cls, tallies: Tallies) -> "Figures":
-        name, binary = tallies.measure.name, tallies.measure.scale == "binary"
-        coverage = tallies.total.to_doc()["coverage"]
-        return cls(name * (name != "accuracy"), tallies.overall, binary, coverage)
+    def of(cls, figures: LiveFigures) -> "Figures":
+        name, binary = figures.measure.name, figures.measure.scale == "binary"
+        coverage = figures.total.to_doc()["coverage"]
+        return cls("" if name == "accuracy" else name, figures.overall, binary, coverage)
 
     @property
     def shown(self) -> str:
@@ -66,9 +77,8 @@ class Entry:
         own = spec.template if spec.kind == "run" else spec.kind
         if spec.recipe and spec.recipe.lora:
             own = f"LoRA {spec.recipe.lora} {own}"
-        return "/".join(filter(None, [spec.study, own])) + " scored" * (
-            spec.settings.mode == "score"
-        )
+        what = "/".join(filter(None, [spec.study, own]))
+        return f"{what} scored" if spec.settings.mode == "score" else what
 
     @property
     def status(self) -> str:
@@ -80,8 +90,7 @@ class Entry:
 
     def matches(self, query: str) -> bool:
         parts = self.folder.id, self.name, self.model, self.what, self.status, self.experiment
-        text = " ".join(filter(None, parts)).casefold()
-        return all(word in text for word in query.casefold().split())
+        return has_words(" ".join(filter(None, parts)), query)
 
 
 ORDERS: dict[str, Callable[[Entry], tuple[object, ...]]] = {
@@ -110,7 +119,7 @@ class Listing:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._figures: dict[str, tuple[list[int], Figures]] = {}
-        self._growing: dict[str, Tallies] = {}
+        self._growing: dict[str, LiveFigures] = {}
 
     def entries(self, count: bool) -> list[Entry]:
         """Without `count`, records are not read, and figures may be absent."""
@@ -135,9 +144,100 @@ class Listing:
         folder = entry.folder
         sizes = [p.stat().st_size for p in map(folder.table_path, _COUNTED) if p.exists()]
         if folder.id not in self._figures or self._figures[folder.id][0] != sizes:
-            tallies = self._growing.pop(folder.id, None) or tallies_of(Results(folder), [])
-            tallies.results.refresh()
-            tallies.catch_up()
-            self._figures[folder.id] = sizes, Figures.of(tallies)
+            figures = self._growing.pop(folder.id, None) or live_figures(Results(folder), [])
+            figures.results.refresh()
+            figures.catch_up()
+            self._figures[folder.id] = sizes, Figures.of(figures)
             if entry.state.live:
-                self._growing[folder.id] = tallies
+                self._growing[folder.id] = figures
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return "now"
+
+
+def _share(value: float | None) -> str:
+    return "–" if value is None else f"{value:.0%}"
+
+
+def _title(entry: Entry) -> Text:
+    model = one_line(short_model(entry.model))
+    return Text.assemble((one_line(entry.name), "bold"), f" {model}") if entry.name else Text(model)
+
+
+def _progress(entry: Entry) -> str:
+    state = entry.state
+    done = f"{state.completed:,}" + ("" if state.completed == state.items else f"/{state.items:,}")
+    return f"{done}!" if state.errors else done
+
+
+class RunColumns:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._title = widest((_title(each).plain for each in entries), 5, 60)
+        self._what = widest((each.what for each in entries), 5, 50)
+        self._experiment = widest((each.experiment for each in entries), 0, 20)
+        self._state = widest((each.status for each in entries), 5, 11)
+        self._progress = widest(map(_progress, entries), 5, 17)
+        named = [each.figures.measure for each in entries if each.figures.measure]
+        self._measure = widest(named, 4, 12) if named else 0
+        self._value = widest((each.figures.shown for each in entries), 4, 6)
+
+    def _widths(self, width: int) -> list[int]:
+        roomy = width > 110
+        experiment = self._experiment and (max(10, self._experiment) if roomy else 0)
+        fixed = [self._state, -self._progress, -7 * roomy, -self._measure, -self._value, -5]
+        rest = width - sum(abs(n) + 1 for n in (1, 8 * roomy, 3, experiment, *fixed) if n) - 1
+        title = min(self._title, max(rest * 11 // 20, rest - self._what))
+        return [1, 8 * roomy, -3, experiment, title, min(self._what, rest - title), *fixed]
+
+    def header(self, width: int) -> Text:
+        titles = ["", "id", "age", "experiment", "model", "study", "state", "items", "left"]
+        value = "mean" if self._measure else "acc."
+        return table_line([*titles, "", value, "cover"], self._widths(width))
+
+    def line(self, entry: Entry, marked: bool, width: int) -> Text:
+        left, figures = entry.state.seconds_left, entry.figures
+        cells: list[str | Text] = [
+            Text("●" if marked else "", "bold magenta"),
+            Text(entry.folder.id, "dim"),
+            Text(age(time.time() - entry.created), "dim"),
+            one_line(entry.experiment),
+            _title(entry),
+            one_line(entry.what),
+            Text(entry.status, _COLOURS.get(entry.state.status, "yellow")),
+            _progress(entry),
+            duration(left) if left else "",
+            Text(one_line(figures.measure or ("" if figures.value is None else "acc.")), "dim"),
+            Text(figures.shown, "bold"),
+            Text(_share(figures.coverage), "yellow" if (figures.coverage or 0) < 0.9 else ""),
+        ]
+        return table_line(cells, self._widths(width))
+
+
+def device_lines() -> list[Text]:
+    """Slow: it asks nvidia-smi, and looks at every process."""
+    found, me, lines = devices(), getpass.getuser(), []
+    held = users(found)
+    for device in found:
+        used = round(10 * (1 - device.free / device.total))
+        who = [
+            f"{'you' if user == me else user} {size / 2**30:.1f}"
+            for user, size in held[device.name].most_common(4)
+            if size > NOTICEABLE
+        ]
+        lines.append(
+            Text.assemble(
+                (f"{device.name:<7}", "bold"),
+                ("━" * used, "cyan"),
+                ("─" * (10 - used), "dim"),
+                f" {device.free / 2**30:.1f} of {gibibytes(device.total)} free",
+                one_line(f" · used by {', '.join(who)}" if who else ""),
+                (one_line(f" · {device.description}"), "dim"),
+                no_wrap=True,
+                overflow="ellipsis",
+            )
+        )
+    return lines

@@ -1,26 +1,27 @@
 """The table of runs."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from rich.text import Text
-from textual import on
-from textual.app import ComposeResult
+from textual import events, on
 from textual.binding import Binding
+from textual.widget import Widget
 from textual.widgets import Static
 
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands.calling import call
 from probedeck.console.app.screens.comparison import open_grid
-from probedeck.console.app.screens.runs import keys
-from probedeck.console.app.screens.runs.drawing import RunColumns, device_lines
-from probedeck.console.app.screens.runs.keys import RunList
-from probedeck.console.app.screens.runs.listing import ORDERS, Entry, Listing
-from probedeck.console.app.shell.page import KeyBar, Page, idle_controls
-from probedeck.console.app.shell.status import Notice, StatusBar
-from probedeck.console.app.widgets.completion import complete_path
-from probedeck.console.app.widgets.dialogs import Confirm, Picker, ask
+from probedeck.console.app.screens.runs.listing import (
+    ORDERS,
+    Entry,
+    Listing,
+    RunColumns,
+    device_lines,
+)
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.page import Page, idle_controls
+from probedeck.console.app.widgets.dialogs import Confirm, Picker, question
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.text import one_line, overall_progress, plain, plural
 from probedeck.engine.process.client import Engine
@@ -29,14 +30,71 @@ from probedeck.engine.services import runs
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.errors import InputError
 from probedeck.store.run import RunFolder, Status
-from probedeck.store.store import Store
 
 DEVICE_SECONDS = 10
 
 
+class RunList(Lines):
+    """It opens as a filter to type in. Moving or marking gives the letters back to the keys."""
+
+    class Typed(Lines.CursorMessage):
+        """The filter has changed, or typing has ended."""
+
+    typing, filter = True, ""
+
+    def on_key(self, event: events.Key) -> None:
+        letter = event.character if event.is_printable else None
+        if not self.typing or (letter in ("?", ":") and not self.filter):
+            return
+        if event.key == "backspace":
+            self.filter = self.filter[:-1]
+        elif letter and (letter != " " or self.filter):
+            self.filter = (self.filter + letter).removeprefix("/")
+        else:
+            self.typing = event.key == "escape"
+            self.post_message(self.Typed(self))
+            return
+        event.prevent_default().stop()
+        self.cursor = 0
+        self.post_message(self.Typed(self))
+
+
 class RunsScreen(Page):
     AUTO_FOCUS = "RunList"
-    HELP, BINDINGS = keys.HELP, keys.BINDINGS
+    HELP = (
+        "Keys act on the marked runs, or else on the one under the cursor. Accuracy is over all "
+        "of a run's answered items, whatever their group; a study without a gold shows its own "
+        "measure. ! marks a run with errors."
+    )
+    BINDINGS = [
+        Binding("enter", "focused.choose", "open", tooltip="Open the run"),
+        Binding("space", "mark", "mark", tooltip="Mark the run, or unmark it"),
+        Binding("p", "halt('paused')", "pause", tooltip="Pause"),
+        Binding("r", "resume", "resume", tooltip="Resume"),
+        Binding("c", "compare", "compare", tooltip="The marked runs, item by item"),
+        Binding("t", "table", "table", tooltip="Their figures, to read or save"),
+        Binding("n", "name", "name", tooltip="Name the run"),
+        Binding("D", "delete", "delete", tooltip="Delete for good"),
+        Binding("slash", "filter", "filter", key_display="/", tooltip="Type to filter"),
+        Binding("escape,q", "back", "back", tooltip="Clear the filter, or go back"),
+        Binding("s", "sort", "sort", tooltip="Sort by another column"),
+        Binding("a", "mark_all", "mark all", tooltip="Mark all that the filter shows, or none"),
+        Binding("e", "mark_experiment", "experiment", tooltip="Mark the runs of its experiment"),
+        Binding("w", "write_up", "write up", tooltip="One HTML page for a co-author"),
+        Binding("g", "figure", "figure", tooltip="Their figures as a chart"),
+        Binding("x", "halt('cancelled')", "cancel", tooltip="Cancel for good"),
+        Binding("plus", "move(-1)", "sooner", key_display="+", tooltip="Move up the queue"),
+        Binding("minus", "move(1)", "later", key_display="-", tooltip="Move down the queue"),
+        Binding("b", "bundle", "bundle", tooltip="Put them in one file for a colleague"),
+        Binding("X", "prune", "prune", tooltip="Delete the records of the editor's old tries"),
+    ]
+    WHILE_TYPING = [
+        Binding("a", "", "to filter", key_display="type"),
+        Binding("enter", "", "open"),
+        Binding("space", "", "mark"),
+        Binding("down", "", "for the other keys", key_display="↑↓ tab"),
+        Binding("escape", "", "back"),
+    ]
 
     def __init__(self, marked: Sequence[RunFolder] = ()) -> None:
         super().__init__()
@@ -44,50 +102,44 @@ class RunsScreen(Page):
         self.entries: list[Entry] = []
         self.shown: list[Entry] = []
         self.marked = [folder.id for folder in marked]
-        self.list = RunList(
-            self._line, "runs", " No run to show.", lambda w: self._columns.header(w)
-        )
+        self.list = RunList(self._line, "runs", " No run to show.", self._header)
         self.list.typing = not marked
         self._columns, self._order = RunColumns([]), "age"
-        self._loading, self._devices_at = False, -float("inf")
+        self._loading = False
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield self.list
-        yield Notice()
-        yield Static(id="devices")
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.list, self.notice, Static(id="devices")
 
     def on_mount(self) -> None:
-        def first(entries: list[Entry]) -> None:
-            self._take(entries)
-            self._tick()
-
-        self.app.prepare(partial(self.listing.entries, False), first)
+        self._list_at_once()
         self.follow(self._tick, 1.0)
+        self.follow(self._show_devices, DEVICE_SECONDS)
+        self._show_devices()
 
     @property
     def typing(self) -> bool:
         return self.list.typing
 
-    def keys(self) -> list[Binding]:
-        return keys.WHILE_TYPING if self.typing and self.is_active else super().keys()
-
     def idle_keys(self) -> set[str]:
         return idle_controls([entry.state for entry in self._marked_or_current()])
 
-    def _tick(self) -> None:
-        def loaded() -> None:
-            self._loading = False
+    @flow
+    async def _list_at_once(self) -> None:
+        self._take(await self.app.prepare(partial(self.listing.entries, False)))
+        self._tick()
 
+    @flow
+    async def _tick(self) -> None:
         if not self._loading:
             self._loading = True
-            self.app.background(partial(self.listing.entries, True), self._take, finally_=loaded)
-        if time.monotonic() > self._devices_at + DEVICE_SECONDS:
-            self._devices_at = time.monotonic()
-            self.background(device_lines, self._show_devices)
+            try:
+                self._take(await self.background(partial(self.listing.entries, True)))
+            finally:
+                self._loading = False
 
-    def _show_devices(self, lines: list[Text]) -> None:
+    @flow
+    async def _show_devices(self) -> None:
+        lines = await self.background(device_lines)
         self.query_one("#devices", Static).update(Text("\n").join(lines))
 
     def _take(self, entries: list[Entry]) -> None:
@@ -111,13 +163,11 @@ class RunsScreen(Page):
         self.list.show(
             len(ids), ids.index(keep.folder.id) if keep and keep.folder.id in ids else None
         )
-        typed = f" · filter: {query}{'▌' * self.typing}" if query or self.typing else ""
-        self.list.border_title = plain(f"Runs by {self._order}{typed}")
-        marked = [entry for entry in self.entries if entry.folder.id in self.marked]
-        counts = [plural(len(ids), "run"), f"{len(marked)} marked" * bool(marked)]
-        self.query_one(StatusBar).set(
-            ["Runs", str(self.session.store.path)], " · ".join(filter(None, counts))
-        )
+        typed = f"{query}▌" if self.typing else query
+        self.list.border_title = plain(f"Runs by {self._order}{typed and ' · filter: '}{typed}")
+        marked = sum(entry.folder.id in self.marked for entry in self.entries)
+        counts = plural(len(ids), "run") + (f" · {marked} marked" if marked else "")
+        self.status.set(["Runs", str(self.session.store.path)], counts)
         self._show_reason()
 
     @on(Lines.Moved)
@@ -128,8 +178,11 @@ class RunsScreen(Page):
             lines.append(plain(f"@{name}: {overall_progress(states)[2]}", "cyan"))
         if text := entry and (entry.state.reason or entry.state.activity):
             lines.append(plain(text, "yellow"))
-        self.query_one(Notice).set(lines)
-        self.query_one(KeyBar).refresh()
+        self.notice.set(lines)
+        self.key_bar.refresh()
+
+    def _header(self, width: int) -> Text:
+        return self._columns.header(width)
 
     def _line(self, index: int, width: int) -> Text:
         entry = self.shown[index]
@@ -165,7 +218,7 @@ class RunsScreen(Page):
     @on(Lines.Chosen)
     def _open(self) -> None:
         if self.entry:
-            self.app.guarded(partial(self.app.open_run, self.entry.folder))
+            self.app.open_run(self.entry.folder)
 
     def action_filter(self) -> None:
         self.list.typing = True
@@ -178,12 +231,10 @@ class RunsScreen(Page):
         else:
             self.dismiss()
 
-    def action_sort(self) -> None:
-        def chosen(order: str) -> None:
-            self._order = order
-            self._arrange(self.entry)
-
-        self.app.open_dialog(Picker("Sort by", [(name, name) for name in ORDERS]), chosen)
+    @flow
+    async def action_sort(self) -> None:
+        self._order = await self.app.ask(Picker("Sort by", list(ORDERS)))
+        self._arrange(self.entry)
 
     def action_mark(self) -> None:
         if self.entry:
@@ -217,70 +268,60 @@ class RunsScreen(Page):
     def action_figure(self) -> None:
         analyses.figure(self.app, self.folders)
 
-    def action_name(self) -> None:
+    @flow
+    async def action_name(self) -> None:
         if entry := self.entry:
-            self.app.open_dialog(
-                ask(
-                    f"Name run {entry.folder.id}", entry.name or "", "Tables use it for the model."
-                ),
-                lambda name: call(self.app, ["name", entry.folder.id, name.strip()]),
-            )
+            run, note = entry.folder.id, "Tables use it for the model."
+            name = await self.app.ask(question(f"Name run {run}", entry.name or "", note))
+            call(self.app, ["name", run, name])
 
-    def action_bundle(self) -> None:
-        ids = [folder.id for folder in self.folders]
-        self.app.open_dialog(
-            ask("Save the bundle as", f"{self.experiment or 'runs'}.zip", complete=complete_path),
-            lambda path: call(self.app, ["bundle", *ids, f"--output={path.strip()}"]),
-        )
+    @flow
+    async def action_bundle(self) -> None:
+        ids, usual = [folder.id for folder in self.folders], f"{self.experiment or 'runs'}.zip"
+        path = await self.app.ask(question("Save the bundle as", usual, path=True))
+        call(self.app, ["bundle", *ids, f"--output={path}"])
 
     def action_prune(self) -> None:
         call(self.app, ["prune"])
 
-    def _act(self, act: Callable[[Store, list[RunFolder]], object], busy: str) -> None:
-        self.background(
-            partial(act, self.session.store, self.folders), lambda _: self._tick(), busy
-        )
-
-    def _confirm(
-        self, verb: str, folders: list[RunFolder], warning: str, then: Callable[[], object]
-    ) -> None:
+    async def _confirm(self, verb: str, folders: list[RunFolder], warning: str) -> None:
         ids = {folder.id for folder in folders}
         named = (e for e in self.chosen if e.folder.id in ids)
         lines = [one_line(f"{e.folder.id}  {e.what} · {e.name or e.model}") for e in named]
         title = f"{verb} {plural(len(lines), 'run')}?"
-        question = Confirm(title, Text("\n".join([warning, *lines])))  # A long list scrolls.
-        self.app.open_dialog(question, lambda _: then())
+        await self.app.ask(
+            Confirm(title, Text("\n".join([warning, *lines])))
+        )  # A long list scrolls.
 
-    def action_resume(self) -> None:
-        self._act(runs.start_all, "resuming")
+    @flow
+    async def action_resume(self) -> None:
+        await self.background(partial(runs.start_all, self.session.store, self.folders), "resuming")
+        self._tick()
 
-    def action_halt(self, status: Status) -> None:
-        halt = partial(self._act, partial(runs.halt_all, status=status), "stopping")
-        if status == "paused":
-            halt()
-        else:
+    @flow
+    async def action_halt(self, status: Status) -> None:
+        store, folders = self.session.store, self.folders
+        if status == "cancelled":
             warning = "A cancelled run cannot be resumed. Its records stay."
-            self._confirm("Cancel", self.folders, warning, halt)
+            await self._confirm("Cancel", folders, warning)
+        await self.background(partial(runs.halt_all, store, folders, status), "stopping")
+        self._tick()
 
-    def action_delete(self) -> None:
+    @flow
+    async def action_delete(self) -> None:
         names = [f"@{name}"] if (name := self.experiment) else [run.id for run in self.folders]
         deletion = plan_deletion(self.session.store, names)
-
-        def delete() -> None:
-            self._act(lambda store, _: deletion.carry_out(store), "deleting")
-            self.marked = []  # Or the next key would act on the runs that were spared.
-
         warning = "Records, overrides and checkpoints go for good."
-        self._confirm("Delete", deletion.doomed, f"{warning}\n{deletion.note}".strip(), delete)
+        await self._confirm("Delete", deletion.doomed, f"{warning}\n{deletion.note}".strip())
+        self.marked = []  # Or the next key would act on the runs that were spared.
+        await self.background(partial(deletion.carry_out, self.session.store), "deleting")
+        self._tick()
 
-    def action_move(self, step: int) -> None:
+    @flow
+    async def action_move(self, step: int) -> None:
         if self.entry is None or self.entry.place is None:
             raise InputError("Only a run that waits in the queue can be moved.")
         engine, name = Engine(self.session.store), self.entry.folder.id
-
-        def move() -> list[Entry]:
-            if name in (queue := engine.queue()):
-                engine.move(name, queue.index(name) + step)
-            return self.listing.entries(False)
-
-        self.app.prepare(move, self._take)
+        if name in (queue := await self.app.prepare(engine.queue)):
+            await self.app.prepare(partial(engine.move, name, queue.index(name) + step))
+        self._list_at_once()

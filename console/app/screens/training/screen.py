@@ -1,25 +1,24 @@
 """The training screen: losses, probes, and held-out examples as the model learns them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from rich.table import Table
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
+from textual.widget import Widget
 from textual.widgets import Static
 
 from probedeck.console.app.screens.training import curves
 from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import Chart, flowed
-from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.shell.page import KeyBar, Page, Start, idle_controls
+from probedeck.console.app.shell.app import Shell, flow
+from probedeck.console.app.shell.page import Page, Start, idle_controls
 from probedeck.console.app.shell.pickers import run_choices
-from probedeck.console.app.shell.status import Notice, StatusBar
-from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Picker
-from probedeck.console.app.widgets.pager import Pager
+from probedeck.console.app.widgets.dialogs import Checklist, Picker
 from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.console.views import word_diff
@@ -28,14 +27,14 @@ from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.finetune import settings_for_use
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Status
 
 WINDOWS = (1, 5, 20, 100)
 """How many steps the training loss may be averaged over."""
 
 
-def open_training(app: Shell, folder: RunFolder) -> None:
+@flow
+async def open_training(app: Shell, folder: RunFolder) -> None:
     def read() -> Course:
         course = Course(folder)
         course.refresh()
@@ -43,7 +42,7 @@ def open_training(app: Shell, folder: RunFolder) -> None:
             course.probes = course.read_probes(app.session.store, {})
         return course
 
-    app.prepare(read, lambda course: app.push_screen(Training([course])), "opening")
+    app.push_screen(Training([await app.prepare(read, "opening")]))
 
 
 class Training(Page):
@@ -72,7 +71,7 @@ class Training(Page):
         Binding("v", "evaluation", "test", tooltip="Browse the best checkpoint's test results"),
         Binding("i", "settings", "settings", tooltip="How this finetune was set up"),
         Binding("escape,q", "dismiss", "back"),
-        Binding("x", "cancel", "cancel", tooltip="Cancel the finetune for good"),
+        Binding("x", "halt('cancelled')", "cancel", tooltip="Cancel the finetune for good"),
         Binding("o", "overlay", "overlay", tooltip="Draw other finetunes too"),
         Binding("l", "log", "log", tooltip="Put the loss on a log scale, or back"),
         Binding("s", "smooth", "smooth", tooltip="Average the loss over more steps"),
@@ -93,13 +92,9 @@ class Training(Page):
         self._step = step
         """None follows the training."""
 
-    def compose(self) -> ComposeResult:
-        yield StatusBar()
-        yield Notice()
-        yield Static(id="figures")
-        yield Horizontal(Chart("loss"), Chart("second"), Chart("third"), id="plots")
-        yield TextPane("samples")
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        plots = Horizontal(Chart("loss"), Chart("second"), Chart("third"), id="plots")
+        return self.notice, Static(id="figures"), plots, TextPane("samples")
 
     def on_mount(self) -> None:
         self.call_after_refresh(self._tick)
@@ -125,22 +120,19 @@ class Training(Page):
         stage = [(each.folder.id, each.stage) for each in self._courses], dict(self._looks)
         if stage != self._probes_read_at and not self._reading:
             self._probes_read_at, self._reading = stage, True
-            courses = list(self._courses)
-            self.background(partial(self._read_probes, courses, stage[1]), self._take_probes)
+            self._read_probes(list(self._courses), stage[1])
 
-    def _read_probes(
-        self, courses: list[Course], looks: dict[str, Look]
-    ) -> dict[Course, dict[str, Probed]]:
+    @flow
+    async def _read_probes(self, courses: list[Course], looks: dict[str, Look]) -> None:
+        store = self.session.store
         try:
-            return {course: course.read_probes(self.session.store, looks) for course in courses}
+            found = await self.background(lambda: [c.read_probes(store, looks) for c in courses])
         except InputError:
             self._looks = {}  # An overlay's probe may lack the factor or the measure.
             raise
         finally:
             self._reading = False
-
-    def _take_probes(self, found: dict[Course, dict[str, Probed]]) -> None:
-        for course, probes in found.items():
+        for course, probes in zip(courses, found, strict=True):
             course.probes = probes
         self._draw()
 
@@ -149,8 +141,8 @@ class Training(Page):
         spec, state = own.spec, own.state
         rank = spec.recipe and spec.recipe.lora
         parts = [spec.settings.model, f"LoRA {rank}" if rank else None, spec.study, self.folder.id]
-        self.query_one(StatusBar).set(parts, state)
-        self.query_one(Notice).show_state(state, spec.caveat)
+        self.status.set(parts, state)
+        self.notice.show_state(state, spec.caveat)
         figures = [Text.assemble((f"{name} ", "dim"), value) for name, value in own.figures()]
         lines = flowed(figures, self.size.width - 2)
         self.query_one("#figures", Static).update(Text("\n").join(lines))
@@ -161,7 +153,7 @@ class Training(Page):
         for chart, drawing in zip(self.query(Chart), drawings, strict=True):
             chart.draw(drawing, last, self._step)
         self._show_samples()
-        self.query_one(KeyBar).refresh()
+        self.key_bar.refresh()
 
     def _subjects(self) -> list[tuple[str, str]]:
         """In the order in which they are drawn."""
@@ -219,22 +211,17 @@ class Training(Page):
         self._subject = curves.subjects(self._own).index(("probe", label))
         self._tick()
 
-    def action_measure(self) -> None:
+    @flow
+    async def action_measure(self) -> None:
         label, probed = self._probe()
-        picker = Picker("Measure, or a formula", [(n, n) for n in probed.offered], free=True)
-        self.app.open_dialog(
-            picker, lambda name: self._look_at(label, replace(probed.look, measure=name))
-        )
+        name = await self.app.ask(Picker("Measure, or a formula", list(probed.offered), free=True))
+        self._look_at(label, replace(probed.look, measure=name))
 
-    def action_group(self) -> None:
+    @flow
+    async def action_group(self) -> None:
         label, probed = self._probe()
-
-        def chosen(indexes: list[int]) -> None:
-            by = tuple(probed.factors[index] for index in indexes)
-            self._look_at(label, replace(probed.look, by=by))
-
-        entries = [(name, name in probed.by) for name in probed.factors]
-        self.app.open_dialog(Checklist("Group by", entries), chosen)
+        by = await self.app.ask(Checklist("Group by", probed.factors, probed.by))
+        self._look_at(label, replace(probed.look, by=tuple(by)))
 
     def _open(self, run: RunFolder) -> None:
         self.app.open_run(run, partial(Training, self._courses, self._step, self._subject))
@@ -251,16 +238,11 @@ class Training(Page):
             self.app.tell("The evaluation starts when training ends.")
 
     def action_halt(self, status: Status) -> None:
-        self.app.background(partial(runs.halt, self.session.store, self.folder, status))
+        self.halt(self.folder, status, "finetune", "Its best checkpoint and its probes stay.")
 
-    def action_cancel(self) -> None:
-        if self._own.state.status not in ("done", "cancelled"):
-            text = Text("It cannot be resumed. Its best checkpoint and its probes stay.")
-            question = Confirm("Cancel this finetune?", text)
-            self.app.open_dialog(question, lambda _: self.action_halt("cancelled"))
-
-    def action_resume(self) -> None:
-        self.app.background(partial(runs.start, self.session.store, self.folder))
+    @flow
+    async def action_resume(self) -> None:
+        await self.background(partial(runs.start, self.session.store, self.folder))
 
     def action_settings(self) -> None:
         """A column for each finetune that is drawn."""
@@ -272,27 +254,23 @@ class Training(Page):
         table = Table.grid(padding=(0, 2))
         for name, *values in rows:
             table.add_row(Text(name, "dim"), *map(plain, values))
-        self.app.push_screen(Pager("Settings", table, "\n".join(map("\t".join, rows))))
+        self.app.show("Settings", table, "\n".join(map("\t".join, rows)))
 
-    def action_overlay(self) -> None:
-        store, drawn = self.session.store, {course.folder.id for course in self._courses}
-        ids = [run for run, _ in run_choices(store, ("finetune",)) if run != self.folder.id]
-        if not ids:
+    @flow
+    async def action_overlay(self) -> None:
+        store, own, choices = self.session.store, self._own, {}
+        ids = [run for run in run_choices(store, ("finetune",)) if run != self.folder.id]
+        if not (others := {run: Course(store.find(run)) for run in ids}):
             raise InputError("This store holds no other finetune.")
-        others = [Course(store.find(run)) for run in ids]
-        for course in others:
+        for run, course in others.items():
             course.state = course.folder.state()
-
-        def chosen(indexes: list[int]) -> None:
-            self._courses = [self._own, *(others[index] for index in indexes)]
-            self._probes_read_at = None
-            self._tick()
-
-        entries = [
-            (f"{run}  {[*curves.labelled([self._own, course])][1]}", run in drawn)
-            for run, course in zip(ids, others, strict=True)
-        ]
-        self.app.open_dialog(Checklist("Overlay: how each differs from this", entries), chosen)
+            choices[run] = f"{run}  {[*curves.labelled([own, course])][1]}"
+        drawn = [course.folder.id for course in self._courses]
+        chosen = await self.app.ask(
+            Checklist("Overlay: how each differs from this", choices, drawn)
+        )
+        self._courses, self._probes_read_at = [own, *(others[run] for run in chosen)], None
+        self._tick()
 
     def playground_start(self) -> Start:
         own, best = self._own, self.folder.path / "best"
@@ -302,9 +280,9 @@ class Training(Page):
         return Start(prompt, None, settings_for_use(own.spec, own.state.model, model))
 
 
-def _judged(sample: Doc) -> Text:
+def _judged(sample: dict[str, str]) -> Text:
     output, right = sample["output"], exact_match(sample["output"], sample["target"])
     copied = not right and len(output.split()) > 1 and sample["input"].endswith(output)
     mark = ("✓ ", "green") if right else ("✗ ", "red")
     diff = word_diff(sample["target"], output)
-    return Text.assemble(mark, diff, ("  copied" * copied, "magenta"))
+    return Text.assemble(mark, diff, ("  copied" if copied else "", "magenta"))
