@@ -13,7 +13,7 @@ from probedeck.console.app.widgets.pager import WIDEST
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.charts import chart_of, region_chart, scatter_chart
+from probedeck.engine.analysis.charts import region_chart, scatter_chart, usual_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.regression.tables import regress, regress_formula
@@ -77,7 +77,7 @@ async def figure(
     found = await app.compute(
         lambda: side_by_side(opened(app, folders), by, measure=measure), "drawing"
     )
-    _show_chart(app, "Figure", chart_of(found), found, with_table=False)
+    _show_chart(app, "Figure", usual_chart(found), found, with_table=False)
 
 
 def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
