@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import orjson
@@ -88,19 +88,7 @@ class Item:
 
     @classmethod
     def from_doc(cls, doc: Mapping[str, Any]) -> "Item":
-        return cls(
-            doc["id"],
-            doc["prompt"],
-            doc["options"],
-            doc["gold"],
-            doc["factors"],
-            doc.get("kind", "choice"),
-            doc.get("label"),
-            doc.get("system"),
-            doc.get("details", {}),
-            doc.get("regions", {}),
-            doc.get("scale", {}),
-            doc.get("notes", {}),
-            doc.get("baseline"),
-            doc.get("predicts", {}),
-        )
+        return cls(**{name: doc[name] for name in _FIELDS if name in doc})
+
+
+_FIELDS = tuple(each.name for each in fields(Item))

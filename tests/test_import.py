@@ -291,3 +291,13 @@ def test_a_first_release_export_keeps_a_factor_whose_name_is_now_ours(store, tmp
     )
     (run,) = probedeck.import_file(tmp_path / "e.csv", store=store.path)
     assert run.records().all()[0]["factors"] == {"regions": "north"}
+
+
+def test_a_column_of_ours_stays_ours_beside_a_factor_of_its_name(store, tmp_path):
+    (tmp_path / "e.csv").write_text(
+        "prompt,options,gold,output,answer,override,factors,label\n"
+        'Who?,A|B,A,A,A,,"{""label"":1}",The first\n'
+    )
+    (run,) = probedeck.import_file(tmp_path / "e.csv", store=store.path)
+    (record,) = run.records().all()
+    assert (record["factors"], record["label"]) == ({"label": 1}, "The first")

@@ -30,17 +30,8 @@ def read_rows(path: Path | None) -> Data:
     annotations = {each["key"]: each for each in (_from_uds(path) if path else _from_sample())}
     rows: dict[str, dict[str, Any]] = {}
     for name in PROPERTIES:
-        classes = [
-            shuffled(
-                [
-                    k
-                    for k, a in annotations.items()
-                    if (a["property"], a["answer"]) == (name, answer)
-                ],
-                0,
-            )
-            for answer in ("Yes", "No")
-        ]
+        answers = {key: a["answer"] for key, a in annotations.items() if a["property"] == name}
+        classes = [[k for k in shuffled(answers, 0) if answers[k] == a] for a in ("Yes", "No")]
         size = min(map(len, classes)) // STRATA
         # Each stratum is balanced, and shuffled apart so that no label predicts the next.
         strata = [

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.files.limits import MIB
 from probedeck.prompts.files.text import encoding_of, unpacked, unpacking
@@ -84,11 +82,8 @@ def _sentences(path: Path, data: "io.BufferedReader[Any]", stated: str | None) -
 
 def _json_text(path: Path, number: int, line: str) -> str:
     try:
-        try:
-            text = orjson.loads(line)["text"]
-        except orjson.JSONDecodeError:
-            # Python also writes NaN, and half of an emoji where a page was cut through one.
-            text = json.loads(line)["text"].encode(errors="replace").decode()
+        # Half of an emoji is left where a page was cut through one.
+        text = json.loads(line)["text"].encode(errors="replace").decode()
         return unicodedata.normalize("NFC", text)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(

@@ -11,11 +11,7 @@ from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.tables.dataset import Data, join_tables
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.values.cells import (
-    Comma,
-    column_name,
-    lookalikes,
-)
+from probedeck.prompts.values.cells import Comma, column_name, lookalikes
 from probedeck.saving import keep_as_input
 
 _COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}

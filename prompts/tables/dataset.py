@@ -73,14 +73,13 @@ def join_tables(
     if factors is None:
         whole.infer_types(factors := [n for n in columns if groups_rows(n, whole.cells(n))])
     keyed = [
-        (level, own, key, row)
+        (level, own, str(key), row)
         for level, own in tables.items()
-        for key, row in (_numbered(own) if by_number else _keyed(own, keys, warn))
+        for key, row in (enumerate(own.rows, 1) if by_number else _keyed(own, keys, warn))
     ]
     times = Counter(key for _, _, key, _ in keyed)
-    data = Data(
-        {}, list(dict.fromkeys([*factors, ours] if by_file else factors)), meanings=meanings
-    )
+    factors = list(dict.fromkeys([*factors, ours] if by_file else factors))
+    data = Data({}, factors, meanings=meanings)
     for (level, own, key, row), typed in zip(keyed, seen, strict=True):
         # A row keeps the id that it has in its file alone, unless another file uses its key too.
         key = key if times[key] == 1 else f"{level}{row.sheet and '/'}{row.sheet}|{key}"
@@ -99,10 +98,6 @@ def _as_typed(values: dict[str, Any], called: dict[str, str]) -> dict[str, Any]:
         cells[name] = spell(cell) if cell is None or isinstance(cell, bool | Typed) else cell
     values.update({name: float(str(cell)) for name, cell in values.items() if type(cell) is Typed})
     return cells
-
-
-def _numbered(table: Table) -> Iterator[tuple[str, Row]]:
-    return ((str(number), row) for number, row in enumerate(table.rows, 1))
 
 
 def _keyed(table: Table, keys: list[str], warn: Warn) -> Iterator[tuple[str, Row]]:

@@ -1,4 +1,4 @@
-"""Rows from CSV and its kin, as people, scripts, spreadsheets and R save them."""
+"""Rows from CSV and its kin, told apart from titles, the header and a row of totals."""
 
 import csv
 import io
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.values.cells import Column, column_name, is_number
 
+HEADER_WITHIN_LINES = 50
+_NO_DELIMITER = "\x1f"
 NAME_THEM = "name the columns with --columns A,B,… or, in a study, with columns = […] under [data]"
 _PHRASE = re.compile(r"\S+\s+\S+\s+\S.*|.{2,}[.?!。？！]\W*", re.S)
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -108,10 +110,6 @@ def _adds_up(cells: list[str], total: str) -> bool:
         return False
     figures = (sum(numbers), mean(numbers))
     return column.meaning(total) in {round(n, digits) for n in figures for digits in range(1, 16)}
-
-
-HEADER_WITHIN_LINES = 50
-_NO_DELIMITER = "\x1f"
 
 
 def _split(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:

@@ -1,4 +1,4 @@
-"""A user's own finetuning data: files of inputs with their targets."""
+"""Finetuning examples: reading a user's own, dividing them, and finding leaks between the parts."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ Example = dict[str, Any]
 """An `input`, its `target`, `factors`, the `origin` that errors name, and maybe a `system`, and
 `notes` with its ratings."""
 _SPEAKERS = ["system", "user", "assistant"]
+VALIDATION_SHARE, LARGEST_VALIDATION = 0.1, 1000
 
 
 def read_examples(
@@ -77,9 +78,6 @@ def _turns(table: Table, row: Row) -> list[str | None]:
     )
 
 
-VALIDATION_SHARE, LARGEST_VALIDATION = 0.1, 1000
-
-
 def example_of(item: Item) -> Example:
     example: Example = {"input": item.prompt, "target": item.gold, "origin": f"item {item.id}"}
     optional = {"system": item.system, "kind": "pair" if item.kind == "pair" else None}
@@ -109,7 +107,7 @@ def seen_as(example: Example) -> str:
     return " ".join(f"{example.get('system') or ''} {example['input']} {sentence}".split())
 
 
-def _roughly(example: Example) -> str:
+def _bare_words(example: Example) -> str:
     return " ".join(re.findall(r"\w+", seen_as(example).casefold())) or seen_as(example)
 
 
@@ -134,7 +132,7 @@ def leaks(seen: list[Example], held_out: list[Example]) -> str | None:
 
 def near_leaks(seen: list[Example], held_out: list[Example]) -> str | None:
     what = "differ from training inputs only in case or punctuation"
-    return _shared(seen, held_out, _roughly, what)
+    return _shared(seen, held_out, _bare_words, what)
 
 
 def _shared(

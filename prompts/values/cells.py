@@ -38,8 +38,27 @@ _TWOFOLD = re.compile(r"\D*[1-9]\d{0,2}[.,．，]\d{3}(?![.,．，]?\d)")
 _CODE = re.compile(r"[^\d.]*(0\d|\d{16}|\d+[eE]\d|\d+\.$)")
 _COMMA_LIST = re.compile(r"-?[\d.]+(, *-?[\d.]+)+")
 
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"}
+)
+"""As R, pandas, spreadsheets and databases write it."""
+_GAPS = frozenset({"na", "NAN", "None", "null", "-", "–", "—", "."})
+"""These are missing among numbers or truths, and are words among words."""
+_TRUTHS = {"true": True, "false": False}
+_ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
+PLACE = "file and line"
+"""The key that says where a row stands. No column's name has a space."""
+
+# pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
+_ELEMENT = rf"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|(?i:true|false)|{_NUMBER.pattern})"""
+_LIST = re.compile(rf"(?:\[|c?\()\s*+(?:{_ELEMENT}(?:\s*+,\s*+|\s++|(?=[\])])))*+[\])]", re.S)
+
 
 class Amount(NamedTuple):
+    """A cell that is one number, as people write it: 1,250.5, 1.250,5, -$3, 10 %."""
+
     before: str
     readings: dict[Comma, str]
     """Its digits as `float` takes them, for each kind of comma with which they make sense."""
@@ -129,24 +148,6 @@ def commas_shown(cells: Collection[object]) -> set[Comma]:
         elif not found and _COMMA_LIST.fullmatch(text.strip()):
             return {"list"}
     return shown
-
-
-MISSING = frozenset(
-    {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!"}
-)
-"""As R, pandas, spreadsheets and databases write it."""
-_GAPS = frozenset({"na", "NAN", "None", "null", "-", "–", "—", "."})
-"""These are missing among numbers or truths, and are words among words."""
-_TRUTHS = {"true": True, "false": False}
-_ANSWERS = _TRUTHS | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
-PLACE = "file and line"
-"""The key that says where a row stands. No column's name has a space."""
-
-# pandas writes 1 as 1.0, and a spreadsheet as 1E+00.
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
-_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|(\.[0-9]+)?E\+0[0-9])?")
-_ELEMENT = rf"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|(?i:true|false)|{_NUMBER.pattern})"""
-_LIST = re.compile(rf"(?:\[|c?\()\s*+(?:{_ELEMENT}(?:\s*+,\s*+|\s++|(?=[\])])))*+[\])]", re.S)
 
 
 @lru_cache(maxsize=1024)

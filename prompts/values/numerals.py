@@ -1,4 +1,4 @@
-"""Numbers as people and models write them: 1,234.5, −3, \\frac{1}{2}, 2 × 10³, twenty-one."""
+"""Numbers in prose and in golds: 1,234.5, −3, \\frac{1}{2}, 2 × 10³, twenty-one."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""A cell in a template or a formula: it prints as it was typed, and tests as what it means."""
+"""Values in templates and formulas. A cell prints as it was typed, and tests as what it means."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -20,7 +20,7 @@ from probedeck.prompts.corpora.constituency.grammar import (
     Rewrite,
     head_of,
 )
-from probedeck.prompts.item import Factors, Value
+from probedeck.prompts.item import Factors
 from probedeck.prompts.selection import in_turn, shuffled
 from probedeck.prompts.tables.dataset import Data
 
@@ -89,15 +89,7 @@ def read_rows(path: Path | None, wording: str = "plain") -> Data:
 def _factors(split: str, pair: int, rewrite: Rewrite) -> Factors:
     partitive = any(re.match(r"an? \w+ of \w", text) for text in rewrite.phrases.values())
     event, form = rewrite.event, rewrite.new_form
-    values: list[Value] = [
-        split,
-        rewrite.new_frame,
-        event.family,
-        *form,
-        event.verb,
-        pair,
-        partitive,
-    ]
+    values = (split, rewrite.new_frame, event.family, *form, event.verb, pair, partitive)
     return dict(zip(_FACTORS, values, strict=True))
 
 
