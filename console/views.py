@@ -1,25 +1,19 @@
-"""Drawings that the console and the command line share."""
+"""Texts drawn token by token or word by word: what a model sees, how surprising each word is, and
+how an output differs from its target. All can be read without colour."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.text import Text
 
-from probedeck.console.plots import draw_chart
 from probedeck.console.text import bar, one_line
-from probedeck.engine.analysis.charts import usual_chart
-from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.core.records import Record
 from probedeck.prompts.passages import tokens_of
-from probedeck.store.files import Doc
-
-
-def draw_figure(table: Table, width: int) -> RenderableType:
-    return draw_chart(usual_chart(table), width)
 
 
 def _token(text: str) -> str:
@@ -28,7 +22,8 @@ def _token(text: str) -> str:
     return "".join(each if each.isprintable() else f"⟨U+{ord(each):04X}⟩" for each in shown)
 
 
-def draw_tokens(seen: Doc) -> RenderableType:
+def draw_tokens(seen: Mapping[str, Any]) -> RenderableType:
+    """From what a local model's worker reports of one prompt."""
     tokens = Text()
     for token, shade in zip(seen["tokens"], cycle(("on #1f3a5f", "on #3b2f52")), strict=False):
         tokens.append(_token(token["text"]), "bold yellow" if token["special"] else shade)
@@ -106,10 +101,8 @@ class Interlinear:
     def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[Text]:
         words, numbers = Text(), Text(style="dim")
         for piece, bits in self.scored:
-            word, number = (
-                one_line(piece.strip() or "·", 60),
-                "–" if bits is None else f"{bits:.1f}",
-            )
+            word = one_line(piece.strip() or "·", 60)
+            number = "–" if bits is None else f"{bits:.1f}"
             width = max(cell_len(word), len(number))
             if words and words.cell_len + width > options.max_width:
                 yield from (words, numbers)

@@ -15,7 +15,7 @@ from pathlib import Path
 from string import Template
 
 from probedeck.engine.analysis.across import side_by_side, wide
-from probedeck.engine.analysis.compare import compare, with_mcnemar
+from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.pairing import pair_up, paired_counts
 from probedeck.engine.analysis.render.table import Table, column, p_value, points
@@ -211,7 +211,7 @@ def differences(zero: Runs, primed: Runs) -> str:
 
         def paired(view: Callable[[list[Row]], list[Row]], form: str) -> str:
             parts = (view(part(run, construction=construction, format=form)) for run in sides)  # noqa: B023
-            group = with_mcnemar(paired_counts(pair_up(*parts)))
+            group = paired_counts(pair_up(*parts))
             return (
                 f"{points(group['difference'])} (p {p_value(group['p'])}, n {group['pairs']:,})"
                 if group["pairs"]

@@ -6,7 +6,6 @@ from probedeck.engine.analysis.groups import Headings, grouped
 from probedeck.engine.analysis.pairing import (
     RECORD_FIELDS,
     Pair,
-    answered_pairs,
     change_columns,
     columns_of_pair,
     differences,
@@ -18,7 +17,6 @@ from probedeck.engine.analysis.pairing import (
 )
 from probedeck.engine.analysis.render.table import (
     Column,
-    Figures,
     Table,
     column,
     count,
@@ -27,18 +25,12 @@ from probedeck.engine.analysis.render.table import (
     percent,
 )
 from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.stats import add_holm, mcnemar_p, tested
+from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.analysis.summary import described, shown_as, unit_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Where, check_factors
-
-
-def with_mcnemar(counts: Figures) -> Figures:
-    """Paired counts with the exact test's p."""
-    p = mcnemar_p(counts["only_first"], counts["only_second"]) if counts["pairs"] else None
-    return counts | {"p": p}
 
 
 def compare(
@@ -91,16 +83,6 @@ def _columns(by: Sequence[str], measure: Measure, figure: str) -> list[Column]:
     ]
 
 
-def _by_item(pairs: Sequence[Pair], measure: Measure) -> Figures:
-    """What replaces McNemar's test where pairs share an item, and so are not independent."""
-    both = answered_pairs(pairs)
-    items = [measure.item_of(a) for a, _ in both]
-    if len(set(items)) == len(items):
-        return {}
-    found = tested([(a.verdict == "correct", b.verdict == "correct") for a, b in both], items, True)
-    return {name: getattr(found, name) for name in ("clusters", "ci_low", "ci_high", "p")}
-
-
 def _by_gold(
     first: Results,
     second: Results,
@@ -123,9 +105,7 @@ def _by_gold(
         pairs += [(a, None), (None, b)] if apart else [(a, b)]
         strangers += bool(apart)
     rows = [
-        {"factors": dict(zip(by, key, strict=True))}
-        | with_mcnemar(paired_counts(own))
-        | _by_item(own, measure)
+        {"factors": dict(zip(by, key, strict=True))} | paired_counts(own, measure.item_of)
         for key, own in grouped(pairs, by, columns_of_pair).items()
     ]
     add_holm(rows)

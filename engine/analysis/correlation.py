@@ -13,12 +13,7 @@ from probedeck.engine.analysis.groups import Headings, grouped
 from probedeck.engine.analysis.pairing import RECORD_FIELDS, paired, pairing_key
 from probedeck.engine.analysis.render.table import Figures, Table, column, count, factor_columns
 from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.summary import (
-    described,
-    merged,
-    number,
-    observed,
-)
+from probedeck.engine.analysis.summary import described, merged, number, observed
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.engine.runs.finding import find_run, open_results

@@ -14,12 +14,7 @@ from probedeck.engine.analysis.render.table import (
     decimal,
     percent,
 )
-from probedeck.engine.analysis.summary import (
-    described,
-    means,
-    shown_as,
-    usual_grouping,
-)
+from probedeck.engine.analysis.summary import described, means, shown_as, usual_grouping
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import Measure

@@ -5,18 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from probedeck.engine.analysis.groups import grouped, ratio
-from probedeck.engine.analysis.render.table import (
-    Column,
-    Figures,
-    column,
-    interval_columns,
-)
-from probedeck.engine.analysis.stats import paired_difference, tested
-from probedeck.engine.analysis.summary import (
-    averaged,
-    observed,
-)
-from probedeck.engine.measures.observations import ACCURACY, Measure, Observation, spelled
+from probedeck.engine.analysis.render.table import Column, Figures, column, interval_columns
+from probedeck.engine.analysis.stats import tested
+from probedeck.engine.analysis.summary import averaged, observed
+from probedeck.engine.measures.observations import Measure, Observation, spelled
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import Factors, spell
@@ -140,24 +132,28 @@ def answered_pairs(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
     return [(a, b) for a, b in pairs if a and b and a.answer is not None and b.answer is not None]
 
 
-def paired_counts(pairs: Sequence[Pair]) -> Figures:
+def paired_counts(pairs: Sequence[Pair], item_of: Callable[[Row], str] | None = None) -> Figures:
+    """With McNemar's test, or a t test where `item_of` finds pairs that share an item."""
     both = answered_pairs(pairs)
-    cells = Counter((bool(ACCURACY.value(a)), bool(ACCURACY.value(b))) for a, b in both)
-    table = cells[True, True], cells[True, False], cells[False, True], cells[False, False]
+    right = [(a.verdict == "correct", b.verdict == "correct") for a, b in both]
+    items = [item_of(a) if item_of else n for n, (a, _) in enumerate(both)]
+    test, cells = tested(right, items, binary=True), Counter(right)
+    only_first, only_second = cells[True, False], cells[False, True]
     unpaired = sum(None in pair for pair in pairs)
-    low, high = paired_difference(*table) if both else (None, None)
     return {
         "pairs": len(both),
         "unanswered": len(pairs) - unpaired - len(both),
         "unpaired": unpaired,
-        "only_first": table[1],
-        "only_second": table[2],
-        "first_accuracy": ratio(table[0] + table[1], len(both)),
-        "second_accuracy": ratio(table[0] + table[2], len(both)),
-        "difference": ratio(table[1] - table[2], len(both)),
-        "ci_low": low,
-        "ci_high": high,
+        "only_first": only_first,
+        "only_second": only_second,
+        "first_accuracy": ratio(cells[True, True] + only_first, len(both)),
+        "second_accuracy": ratio(cells[True, True] + only_second, len(both)),
+        "difference": ratio(only_first - only_second, len(both)),
+        "ci_low": test.ci_low,
+        "ci_high": test.ci_high,
         "agreement": ratio(sum(a.answer == b.answer for a, b in both), len(both)),
+        "p": test.p,
+        **({"clusters": test.clusters} if test.clusters < test.n else {}),
     }
 
 

@@ -75,7 +75,7 @@ def _unlike_reading(runs: Sequence[Results]) -> str | None:
     """For runs whose figures may differ only because their outputs were read differently."""
     ways: dict[str, set[str]] = {}
     for run in runs:
-        way = vars(run.extractor.rules) | {"reader": (run.reader or {}).get("model")}
+        way = vars(run.extractor.rules) | {"reader": run.reader["model"] if run.reader else None}
         for name, value in way.items():
             if (name == "scoring") == (run.spec.settings.mode == "score"):
                 ways.setdefault(name, set()).add(digest(value))

@@ -87,7 +87,7 @@ def mcnemar_p(only_first: int, only_second: int) -> float:
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
 
-def tested(pairs: Sequence[tuple[float, float]], items: Sequence[str], binary: bool) -> Mean:
+def tested(pairs: Sequence[tuple[float, float]], items: Sequence[Hashable], binary: bool) -> Mean:
     """The mean of first − second with a t test by item, or for true and false McNemar's."""
     mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
     table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]

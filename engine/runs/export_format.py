@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
 
 import orjson
 
@@ -11,7 +12,6 @@ from probedeck.engine.core.records import ResponseFields
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import WHERE_SET, spell
 from probedeck.prompts.values.cells import column_name
-from probedeck.store.files import Doc
 
 SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 """Text that starts so gets an apostrophe first, or a spreadsheet might run it as a formula."""
@@ -27,7 +27,7 @@ OWN_COLUMNS = {
 }
 
 
-def exported(results: Results, row: Row) -> Doc:
+def exported(results: Results, row: Row) -> dict[str, Any]:
     doc, verdict = row.doc, row.verdict
     fields = {
         "id": doc["id"],
@@ -48,7 +48,7 @@ def exported(results: Results, row: Row) -> Doc:
     if row.override:
         fields["extracted"] = row.reading["answer"]
     if row.opinion and results.reader:
-        fields["second_reader"] = results.reader | row.opinion | {"rules": row.ruled}
+        fields["second_reader"] = {**results.reader, **row.opinion, "rules": row.ruled}
     return fields | {name: doc[name] for name in WHERE_PRESENT if name in doc}
 
 

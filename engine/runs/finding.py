@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.core.spec import CHECKPOINTS, RunSpec, spec_of
 from probedeck.engine.runs.results import Results, current_reader
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError, StoreError, suggest
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
@@ -30,7 +30,7 @@ def listed(store: Store) -> list[tuple[RunFolder, RunSpec]]:
 def find_run(store: Store, name: str) -> RunFolder:
     """By id, the start of one, name, or `last`."""
     if len(members := find_runs(store, [name])) > 1:
-        ids = ", ".join(run.id for run in members[:6]) + ", …" * (len(members) > 6)
+        ids = ", ".join(run.id for run in members[:6]) + (", …" if len(members) > 6 else "")
         raise InputError(f"{name} is {len(members)} runs, and one is needed here. Choose: {ids}.")
     return members[0]
 
@@ -103,9 +103,10 @@ def open_results(store: Store, run: RunFolder | str) -> Results:
     return Results(best)
 
 
-def summary(run: RunFolder, state: RunState | None = None) -> Doc:
+def summary(run: RunFolder, state: RunState | None = None) -> dict[str, Any]:
+    """A run as --json prints it."""
     state, spec = state or run.state(), spec_of(run)
-    described: Doc = {
+    shown: dict[str, Any] = {
         "id": run.id,
         "name": run.name,
         "kind": spec.kind,
@@ -126,17 +127,17 @@ def summary(run: RunFolder, state: RunState | None = None) -> Doc:
         "signature": signature(run, state),
     }
     if run.experiments:
-        described["experiments"] = list(run.experiments)
+        shown["experiments"] = list(run.experiments)
     if spec.kind == "finetune":
         best = run.path / "best"
-        described["checkpoint"] = str(best) if best.is_dir() else None
+        shown["checkpoint"] = str(best) if best.is_dir() else None
     if reader := current_reader(run):
-        described["reader"] = reader
+        shown["reader"] = reader
     if run.execution.get("price", spec.settings.price):
-        described |= {"spent": state.spent, "budget": state.budget}
+        shown |= {"spent": state.spent, "budget": state.budget}
     if (origin := spec.origin) and origin.role in CHECKPOINTS:
         evaluated = {"finetune": origin.of, "checkpoint": origin.role, "model": origin.model}
-        described["evaluates"] = evaluated
+        shown["evaluates"] = evaluated
     elif origin and origin.role == "probe":
-        described["origin"] = asdict(origin)
-    return described
+        shown["origin"] = asdict(origin)
+    return shown

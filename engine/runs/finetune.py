@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.records import ModelFacts
@@ -27,7 +27,6 @@ from probedeck.prompts.tables.examples import (
     seen_as,
     split_off,
 )
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 from probedeck.version import __version__
@@ -37,7 +36,7 @@ def plan_file(
     train: Path,
     validation: Path | None,
     test: Path | None,
-    changes: Doc,
+    changes: Mapping[str, Any],
     settings: Settings,
     encoding: str | None = None,
     columns: Sequence[str] = (),
@@ -72,7 +71,11 @@ def plan_file(
 
 
 def plan_items(
-    study: Study, selection: Selection, hold_out: Where, changes: Doc, settings: Settings
+    study: Study,
+    selection: Selection,
+    hold_out: Where,
+    changes: Mapping[str, Any],
+    settings: Settings,
 ) -> Plan:
     """Train on a study's prompts and golds, and test on the items that `hold_out` matches."""
     if not hold_out:
@@ -105,7 +108,7 @@ def plan_items(
     return _without_leaks(plan, [(seen, list(map(example_of, tests)))], remedy)
 
 
-def _rows(training: list[Example], validation: list[Example]) -> list[Doc]:
+def _rows(training: list[Example], validation: list[Example]) -> list[dict[str, Any]]:
     splits = (("train", training), ("validation", validation))
     return [{**example, "split": split} for split, part in splits for example in part]
 
@@ -189,7 +192,7 @@ TRAINED = "trained"
 class Probe(NamedTuple):
     study: Study
     selection: Selection
-    settings: Doc
+    settings: Mapping[str, Any]
     """Such as the mode. The model and its way of running are the finetune's."""
 
 

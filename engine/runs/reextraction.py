@@ -4,17 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from probedeck.engine.core.records import Reading
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.scoring import RULES, suffices
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.results import Results, Row, combined, is_right
+from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_right
 from probedeck.engine.runs.review import append
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.editing import save_rules
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import BUILT_IN, load_rules
-from probedeck.store.files import Doc, timestamp
+from probedeck.store.files import timestamp
 from probedeck.store.store import Store
 from probedeck.version import __version__
 
@@ -22,16 +24,16 @@ from probedeck.version import __version__
 @dataclass
 class Reextraction:
     rules: Rules
-    changes: list[tuple[Row, Doc]]
+    changes: list[tuple[Row, Reading]]
     """Each row that the rules read differently, with the new reading."""
     rows: Sequence[Row] = ()
     """All of the run's."""
-    opinions: Doc = field(default_factory=dict)
-    """A second `reader` and its `answers`, if they are to replace the run's."""
+    opinions: Opinions = field(default_factory=lambda: Opinions())
+    """If they are to replace the run's."""
     fixed: bool = False
     note: str = ""
 
-    def changed_rows(self) -> list[tuple[Row, Doc]]:
+    def changed_rows(self) -> list[tuple[Row, Reading]]:
         """Each row whose answer changes, overrides aside, with its new reading."""
         ruled = dict(self.changes)
         given = {(item, n): each for item, n, each in self.opinions.get("answers", ())}
@@ -43,7 +45,8 @@ class Reextraction:
                 changed.append((row, reading))
         return changed
 
-    def changed_answers(self) -> list[Doc]:
+    def changed_answers(self) -> list[dict[str, Any]]:
+        """As --json prints them."""
         return [
             {
                 "id": row.doc["id"],
@@ -95,11 +98,10 @@ def _regraded(results: Results, match: str) -> str:
 
 def apply_reextraction(results: Results, plan: Reextraction) -> None:
     if plan.changes or (plan.rules, plan.fixed) != (results.extractor.rules, results.rules_fixed):
-        document: dict[str, object] = {"time": timestamp(), "probedeck": __version__}
-        document["rules"] = asdict(plan.rules)
+        about = {"time": timestamp(), "probedeck": __version__, "rules": asdict(plan.rules)}
         changes = [(*row.slot, reading) for row, reading in plan.changes]
-        document |= {"fixed": True} if plan.fixed else {}
-        append(results, "readings", {**document, "changes": changes})
+        fixed = {"fixed": True} if plan.fixed else {}
+        append(results, "readings", {**about, **fixed, "changes": changes})
     if plan.opinions and (plan.opinions["reader"] or results.reader):
         append(results, "opinions", {"time": timestamp(), **plan.opinions})
 
@@ -142,7 +144,7 @@ class Sharing:
     def __str__(self) -> str:
         lines = [f"The rules go into {self.file}."]
         for results, plan in self.plans:
-            changed = f"{len(plan.changed_answers()):,} of {len(results.rows):,} answers change"
+            changed = f"{len(plan.changed_rows()):,} of {len(results.rows):,} answers change"
             lines.append(f"{results.folder.id}  {results.label}: {changed}")
         if self.left_out:
             lines.append(f"Still going, or with fixes of their own: {', '.join(self.left_out)}.")

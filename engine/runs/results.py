@@ -1,10 +1,12 @@
 """A run as its readers see it: records with their decisions and overrides. Needs no engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
+from probedeck.engine.core.records import Opinion, Override, Reading, Record, StoredItem
 from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
@@ -15,26 +17,51 @@ from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.appendonly import bulk_allocation
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, Slot, TableName
 
 # What is written first is read last, so that no correction precedes its record.
 _READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
 
 
-def current_rules(folder: RunFolder) -> Rules:
-    readings = folder.table("readings").after()
+class Reader(TypedDict):
+    """A second reader, with the run in which it read."""
+
+    model: str
+    run: str
+    signature: str
+
+
+class Opinions(TypedDict, total=False):
+    """A line of the opinions table. With no reader, it drops the one before."""
+
+    reader: Reader | None
+    answers: Sequence[tuple[str, int, Opinion]]
+
+
+class Action(TypedDict, total=False):
+    """A line of the overrides table, so that a group's correction is whole or absent."""
+
+    key: str
+    time: str
+    note: str
+    answers: Sequence[tuple[str, int, str | None]]
+    cleared: Sequence[Slot]
+    undo: str
+    """The key of the action that this takes back."""
+
+
+def current_rules(folder: RunFolder, fixes: bool = True) -> Rules:
+    """Without `fixes`, those from before any that were typed in this run's review."""
+    readings = [each for each in folder.table("readings").after() if fixes or "fixed" not in each]
     return Rules(**readings[-1]["rules"]) if readings else spec_of(folder).rules
 
 
 def taken_rules(folder: RunFolder) -> Rules:
-    """The present rules without any fix that was typed in this run's review."""
-    taken = [each for each in folder.table("readings").after() if "fixed" not in each]
-    rules = Rules(**taken[-1]["rules"]) if taken else spec_of(folder).rules
-    return replace(rules, scoring=current_rules(folder).scoring)
+    """The present rules without any fix. A scoring rule is no fix."""
+    return replace(current_rules(folder, fixes=False), scoring=current_rules(folder).scoring)
 
 
-def columns_of(doc: Doc) -> Factors:
+def columns_of(doc: StoredItem) -> Factors:
     """An item's factors, and the other columns of its data that hold one value."""
     factors: Factors = doc["factors"]
     if "notes" not in doc:
@@ -42,17 +69,16 @@ def columns_of(doc: Doc) -> Factors:
     return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
 
 
-def current_reader(folder: RunFolder) -> Doc | None:
-    """The second reader's `model`, and its own `run` and `signature`."""
+def current_reader(folder: RunFolder) -> Reader | None:
     opinions = folder.table("opinions").after()
     return opinions[-1]["reader"] if opinions else None
 
 
-def is_unsettled(reading: Doc) -> bool:
+def is_unsettled(reading: Reading) -> bool:
     return reading["answer"] is None or bool(reading["doubtful"])
 
 
-def combined(ruled: Doc, opinion: Doc | None) -> Doc:
+def combined(ruled: Reading, opinion: Opinion | None) -> Reading:
     """A second reader decides where the rules do not. If the two disagree, doubt remains."""
     if opinion is None or not is_unsettled(ruled):
         return ruled
@@ -65,17 +91,17 @@ class Row:
 
     __slots__ = ("doc", "match", "opinion", "override", "reading", "ruled")
 
-    def __init__(self, doc: Doc, match: str = "exact") -> None:
+    def __init__(self, doc: Record, match: str = "exact") -> None:
         self.doc = doc
         self.match = match
         """How its run's rules compare free text."""
-        self.ruled: Doc = doc["first_reading"]
+        self.ruled: Reading = doc["first_reading"]
         """What the rules read."""
-        self.opinion: Doc | None = None
+        self.opinion: Opinion | None = None
         """What a second reader made of it: an `answer`, whether `doubtful`, and its `reply`."""
         self.reading = self.ruled
         """The two combined, which a person's override outranks."""
-        self.override: Doc | None = None
+        self.override: Override | None = None
 
     @property
     def slot(self) -> Slot:
@@ -129,10 +155,10 @@ class Results:
         self.extractor = Extractor(self.spec.rules)
         self.rules_fixed = False
         """Whether its rules were typed for this run, and not taken from a file."""
-        self.reader: Doc | None = None
+        self.reader: Reader | None = None
         self.edits = 0
         """Counts the changes to rows already listed, after which views must start afresh."""
-        self.actions: list[Doc] = []
+        self.actions: list[Action] = []
         """The overrides in force, as they were made, oldest first."""
         self._tables = {name: folder.table(name) for name in _READ_ORDER}
         self._seen = dict.fromkeys(self._tables, 0)
@@ -171,7 +197,7 @@ class Results:
         self.edits += len(readings) + len(opinions) + len(overrides)
         return before != (self.state, len(self.rows), self.edits)
 
-    def _news(self, name: TableName) -> list[Doc]:
+    def _news(self, name: TableName) -> list[Any]:
         documents = self._tables[name].after(self._seen[name])
         self._seen[name] += len(documents)
         return documents
@@ -184,7 +210,7 @@ class Results:
             known.doc, known.ruled, known.reading = row.doc, row.ruled, row.reading
             self.edits += 1
 
-    def _adopt(self, opinions: Doc) -> None:
+    def _adopt(self, opinions: Opinions) -> None:
         """A run has one second reader, so these replace all earlier opinions."""
         self.reader = opinions["reader"]
         given = {(item_id, repeat): each for item_id, repeat, each in opinions["answers"]}
@@ -192,7 +218,7 @@ class Results:
             row.opinion = given.get(row.slot)
             row.reading = combined(row.ruled, row.opinion)
 
-    def _apply(self, action: Doc) -> None:
+    def _apply(self, action: Action) -> None:
         if "undo" not in action:
             self.actions.append(action)
             replay = [action]
@@ -218,7 +244,7 @@ class Results:
         return self.extractor.decide(row.item, row.doc)
 
     @cached_property
-    def items(self) -> list[Doc]:
+    def items(self) -> list[StoredItem]:
         """The run's items in its order. An import has only its records."""
         return (
             whole_items(self.folder)
@@ -241,7 +267,7 @@ class Results:
         levels = self.levels()
         return levels if set(names) <= set(levels) else levels_of(map(columns_of, self._all_docs()))
 
-    def _all_docs(self) -> list[Doc]:
+    def _all_docs(self) -> list[StoredItem]:
         docs = [row.doc for row in self.rows]
         return (
             docs + self.items if len(docs) < self.state.items and self.spec.kind == "run" else docs
@@ -260,7 +286,7 @@ def same_text(one: str, other: str, match: str) -> bool:
     return exact_match(one, other) if match == "exact" else norm(one) == norm(other)
 
 
-def is_right(record: Doc, answer: str, match: str) -> bool:
+def is_right(record: Record, answer: str, match: str) -> bool:
     if answer == record["gold"] or record["options"]:
         return answer in golds_of(record)
     if record.get("kind") == "number":
@@ -269,7 +295,7 @@ def is_right(record: Doc, answer: str, match: str) -> bool:
     return any(same_text(answer, gold, match) for gold in golds_of(record))
 
 
-def whole_items(run: RunFolder) -> list[Doc]:
+def whole_items(run: RunFolder) -> list[StoredItem]:
     """The items, or a finetune's examples. They are written once, so any shortfall is damage."""
     table, path, spec = run.table("items"), run.table_path("items"), spec_of(run)
     items, asked = table.after(), run.saved_state().items

@@ -2,25 +2,31 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.results import Action, Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.selection import shuffle_key
 from probedeck.prompts.values.numerals import spell_number
-from probedeck.store.files import Doc, timestamp
+from probedeck.store.files import timestamp
 from probedeck.store.run import TableName
 
 
-def new_action(answers: Sequence[tuple[str, int, str | None]], note: str) -> Doc:
-    """One line of the overrides table, so that a group's correction is whole or absent."""
-    return {"key": secrets.token_hex(6), "time": timestamp(), "note": note, "answers": answers}
+def new_action(
+    answers: Sequence[tuple[str, int, str | None]], note: str, time: str | None = None
+) -> Action:
+    return {
+        "key": secrets.token_hex(6),
+        "time": time or timestamp(),
+        "note": note,
+        "answers": answers,
+    }
 
 
-def append(results: Results, table: TableName, document: Doc) -> None:
+def append(results: Results, table: TableName, document: Mapping[str, object]) -> None:
     with results.folder.table(table, writable=True) as database:
         database.insert(document)
     results.refresh()

@@ -6,16 +6,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from probedeck.engine.core.records import Opinion, Reading
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin, RunSpec
 from probedeck.engine.runs.planning import Plan
 from probedeck.engine.runs.reextraction import Reextraction
-from probedeck.engine.runs.results import Results, Row, is_unsettled, same_text
+from probedeck.engine.runs.results import Reader, Results, Row, is_unsettled, same_text
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules
-from probedeck.store.files import Doc
 
 PROMPT = """\
 Below are a question and someone's response to it. Report the final answer that the response \
@@ -77,7 +77,7 @@ def plan_reader(results: Results, rows: Iterable[Row], settings: Settings) -> Pl
     return Plan(spec, [_item(results, row) for row in rows])
 
 
-def opinions_of(rows: Iterable[Row], reader: Results) -> dict[Row, Doc]:
+def opinions_of(rows: Iterable[Row], reader: Results) -> dict[Row, Opinion]:
     """A reply that cannot be read is left out."""
     replies = ((row, reader.by_slot.get((_id_of(row), 0))) for row in rows)
     return {row: said for row, reply in replies if reply and (said := _opinion(row, reply))}
@@ -101,7 +101,7 @@ def with_opinions(plan: Reextraction, rows: Sequence[Row], reader: Results) -> R
         )
     # What a person has checked of an earlier reader's work keeps its place in the audit.
     answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
-    about = {
+    about: Reader = {
         "model": reader.spec.settings.model,
         "run": reader.folder.id,
         "signature": signature(reader.folder, reader.state),
@@ -117,7 +117,7 @@ def without_opinions(plan: Reextraction) -> Reextraction:
     return replace(plan, opinions={"reader": None, "answers": []})
 
 
-def _agrees(row: Row, reading: Doc) -> bool:
+def _agrees(row: Row, reading: Reading | Opinion) -> bool:
     one, other = reading["answer"], row.answer
     if one is None or other is None or row.doc.get("kind") != "text":
         return bool(one == other)
@@ -158,7 +158,7 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 4]}\n[…]\n{text[-3 * most // 4 :]}"
 
 
-def _opinion(row: Row, reply: Row) -> Doc | None:
+def _opinion(row: Row, reply: Row) -> Opinion | None:
     answer, options, text = reply.answer, reply.doc["options"], reply.doc.get("output", "").strip()
     doubtful = reply.reading["doubtful"] and not reply.override
     if not options and re.search(rf"\b({NOTHING}|no answer)\b", text, re.I):

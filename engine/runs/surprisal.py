@@ -90,7 +90,7 @@ def _joined(
             word = texts[number].strip()
             start = length + bool(word and parts)
             length = start + len(word)
-            parts += [word] * bool(word)
+            parts += [word] if word else []
             words.append([start, length, rows[number]])
         if not parts:
             raise table.error(table.rows[numbers[0]], f"this text has nothing under {heading}.")

@@ -25,6 +25,7 @@ from probedeck.engine.analysis.render.table import (
     points,
 )
 from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
+from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
@@ -288,6 +289,7 @@ class Workbench:
         tried = [draft] if rival.meaning == draft.meaning else [rival, draft]
         folders = self._start([self._plan(each, cells, role) for each in tried])
         self.on_start(Trial(Results(folders[-1]), Results(folders[0]), self.measure))
+        mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
         finished = self._wait(folders)
         return Trial(finished[-1], finished[0], self.measure)
 

@@ -16,9 +16,9 @@ from probedeck.engine.analysis.regression.formula import (
     Term,
     Variable,
 )
+from probedeck.engine.analysis.regression.rows import cell_text
 from probedeck.errors import suggest
-from probedeck.prompts.item import spell
-from probedeck.prompts.values.cells import ALONE, Column, amount, is_number, tidy
+from probedeck.prompts.values.cells import Column, amount, is_number
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {
     "log": numpy.log,
@@ -47,12 +47,6 @@ class DesignColumn(NamedTuple):
     values: Any
     at: int
     """Where the formula asks for it."""
-
-
-def cell_text(cell: object, column: Column = ALONE) -> str | None:
-    """None for a missing value. Numbers keep their spelling, since 1.10 may be an item's name."""
-    text, meant = tidy(spell(cell)), column.meaning(spell(cell))
-    return None if meant is None else text.upper() if text.lower() in ("true", "false") else text
 
 
 def _number(text: str, column: Column) -> float | None:

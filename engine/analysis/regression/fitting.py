@@ -1,4 +1,4 @@
-"""Linear and logistic fits: by statsmodels, or with random effects by the glmm library, which is
+"""A formula fitted to rows: by statsmodels, or with random effects by the glmm library, which is
 given numbered columns and never a user's names."""
 
 import math
@@ -11,10 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from probedeck.engine.analysis.regression.design import DesignColumn, Values, design_columns
+from probedeck.engine.analysis.regression.design import (
+    Categories,
+    DesignColumn,
+    Values,
+    coding_note,
+    design_columns,
+    evaluate,
+)
 from probedeck.engine.analysis.regression.formula import Formula, RandomEffect
+from probedeck.engine.analysis.regression.rows import Observed, complete_rows
 from probedeck.engine.analysis.report import FEW_CLUSTERS
 from probedeck.errors import InputError
+from probedeck.prompts.selection import Where
 
 UNCONVERGED = "The fit did not converge, so do not report these numbers. Simplify the formula."
 FEW_LEVELS = 5
@@ -50,6 +59,80 @@ class Fit:
     """Reasons not to take the numbers at face value."""
     singular: bool = False
     converged: bool = True
+
+
+def fit_formula(
+    formula: Formula, observed: Observed, logistic: bool | None, cluster: str | None, where: Where
+) -> tuple[str, Fit, int]:
+    """The kind of model, its fit, and the number of rows. With no `logistic`, outcomes decide."""
+    if cluster and formula.random:
+        raise InputError("Random effects already allow for groups. Leave out --cluster.")
+    texts, meanings, places, left_out = complete_rows(formula, observed, cluster, where)
+    needed = {formula.outcome}.union(*formula.fixed, *(t for r in formula.random for t in r.terms))
+    values = {
+        each: evaluate(formula, each, texts[each.column], places, meanings[each.column])
+        for each in formula.variables
+        if each in needed
+    }
+    values[formula.outcome], logistic, meaning = _outcome(
+        formula, values[formula.outcome], logistic
+    )
+    outcomes, fixed = values[formula.outcome], design_columns(formula, formula.fixed, values)
+    design = numpy.column_stack([each.values for each in fixed])
+    _check_estimable(formula, fixed, design, outcomes, logistic)
+    if formula.random:
+        fit = fit_mixed(fixed, groupings(formula, values, fixed, texts), outcomes, logistic)
+    else:
+        terms = [each.name for each in fixed]
+        fit = fit_fixed(terms, design, outcomes, logistic, cluster, texts.get(cluster or "", ()))
+    about = f"{' '.join(formula.text.split())}, on {len(places):,} rows.{left_out}{meaning}"
+    fit.notes = [about, *observed.notes, *coding_note(formula, values), *fit.notes]
+    kind = "Logistic" if logistic else "Linear"
+    return f"{kind} {'mixed model' if formula.random else 'regression'}", fit, len(places)
+
+
+def _outcome(formula: Formula, values: Any, logistic: bool | None) -> tuple[Any, bool, str]:
+    outcome, one = formula.outcome, "1"
+    if isinstance(values, Categories):
+        if len(values.levels) > 2:
+            some = ", ".join(repr(level[:20]) for level in values.levels[:3])
+            why = f"the outcome must be numbers or two categories, but has {len(values.levels):,}"
+            raise formula.error(outcome.at, f"{why}, such as {some}. Choose another, or filter.")
+        values, one = values.codes.astype(float), values.levels[1]
+    is_binary = bool(numpy.isin(values, (0, 1)).all())
+    if logistic and not is_binary:
+        raise formula.error(outcome.at, "a logistic outcome must be 0 or 1. Leave out --family.")
+    if not is_binary:
+        return values, False, ""
+    scale = "a probability" if logistic is False else "log-odds"
+    return values, logistic is not False, f" Estimates are {scale} that {outcome.label} is {one}."
+
+
+def _check_estimable(
+    formula: Formula, fixed: Sequence[DesignColumn], design: Any, outcomes: Any, logistic: bool
+) -> None:
+    if len(design) <= len(fixed):
+        raise InputError(f"{len(design)} rows are too few for {len(fixed)} terms. Use fewer terms.")
+    if (redundant := first_redundant(design)) is not None:
+        name, _, at = fixed[redundant]
+        raise formula.error(
+            at,
+            f"{name} cannot be told apart from the terms before it, because cells of the design "
+            "are empty or one predictor repeats another. Leave it out, or make it a grouping.",
+        )
+    if logistic and is_separated(design, outcomes):
+        culprits = (c.name for c in fixed if len(set(outcomes[c.values != 0])) == 1)
+        where = next((f", such as those at {name}" for name in culprits), "")
+        raise InputError(
+            f"Separation: the fixed effects predict some outcomes perfectly{where}, so there is no "
+            "finite estimate. Exclude those rows with --where, or use fewer terms."
+        )
+    if not logistic:
+        has_intercept = fixed[0].name == "(Intercept)"
+        centred = outcomes - outcomes.mean() if has_intercept else outcomes
+        if first_redundant(numpy.column_stack([design, centred])) is not None:
+            why = "the predictors give the outcome exactly, so there is no error to estimate."
+            raise formula.error(formula.outcome.at, f"{why} Leave out the one that repeats it.")
 
 
 def estimates(term: str, numbers: Iterable[float]) -> Estimate:

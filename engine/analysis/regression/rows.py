@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from probedeck.engine.analysis.regression.formula import Formula
 from probedeck.engine.analysis.report import title_of
 from probedeck.engine.core.model import distinct_labels
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import AcrossConditions, Measure, beside
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
-from probedeck.errors import InputError
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import Where, check_factors, resolve_where
 from probedeck.prompts.tables.reading import Table, read_table
-from probedeck.prompts.values.cells import Column, column_name, stored_column
+from probedeck.prompts.values.cells import ALONE, Column, column_name, stored_column, tidy
 from probedeck.store.run import Slot
 from probedeck.store.store import Store
 
@@ -122,3 +125,47 @@ def _by_record(name: str, measure: Measure, run: Results, first: Measure) -> dic
             "formula, or leave it out."
         )
     return {row.slot: each.value for each in measure.observe(run.rows) for row in each.rows}
+
+
+def complete_rows(
+    formula: Formula, observed: Observed, cluster: str | None, where: Where
+) -> tuple[dict[str, list[str]], dict[str, Column], list[str], str]:
+    """The cells of the rows that pass the filter and lack nothing, by the user's name for them."""
+    if not observed.rows:
+        raise InputError(f"There are no rows to fit in {observed.title}. Wait for some records.")
+    known = observed.columns
+    for variable in formula.variables:
+        if find_column(variable.column, known) is None:
+            hint = suggest(variable.column, [*observed.others, *known])
+            raise formula.error(variable.at, f"nothing is named {variable.column[:40]!r}. {hint}")
+    names = [each.column for each in formula.variables] + ([cluster] if cluster else [])
+    columns = {name: find_column(name, known) or name for name in (*names, *where)}
+    check_factors(columns.values(), known)
+    kept: Sequence[int] = range(len(observed.rows))
+    for name, wanted in where.items():
+        cells = [spell(row.get(columns[name])).strip() for row in observed.rows]
+        levels = set(resolve_where({name: wanted}, {name: dict.fromkeys(cells)})[name])
+        kept = [n for n in kept if cells[n] in levels]
+    meanings = {name: observed.column(columns[name]) for name in names}
+    texts = {
+        name: [cell_text(observed.rows[n].get(columns[name]), meanings[name]) for n in kept]
+        for name in names
+    }
+    gaps = ", ".join(
+        f"{own.count(None):,} lack {name}" for name, own in texts.items() if None in own
+    )
+    whole = [n for n, own in enumerate(zip(*texts.values(), strict=True)) if None not in own]
+    if not whole:
+        raise InputError(f"No row is left to fit: {gaps or 'none passes the filter'}. Check them.")
+    return (
+        {name: [own[n] or "" for n in whole] for name, own in texts.items()},
+        meanings,
+        [observed.places[kept[n]] for n in whole],
+        f" {len(kept) - len(whole):,} more are left out: {gaps}." if gaps else "",
+    )
+
+
+def cell_text(cell: object, column: Column = ALONE) -> str | None:
+    """None for a missing value. Numbers keep their spelling, since 1.10 may be an item's name."""
+    text, meant = tidy(spell(cell)), column.meaning(spell(cell))
+    return None if meant is None else text.upper() if text.lower() in ("true", "false") else text

@@ -27,7 +27,7 @@ def regress_formula(
     where: Where | None = None,
     file_columns: Sequence[str] = (),
 ) -> Table:
-    from probedeck.engine.analysis.regression.model import fit_formula
+    from probedeck.engine.analysis.regression.fitting import fit_formula
 
     if family and family not in IS_LOGISTIC:
         raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")

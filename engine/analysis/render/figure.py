@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.render.chart import Chart, Mark, short_number
-from probedeck.engine.analysis.render.table import Table, one_line
+from probedeck.engine.analysis.render.table import one_line
 from probedeck.errors import FileWarning, InputError
 from probedeck.saving import save
 
@@ -22,12 +22,6 @@ _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _COVERAGE = "In brackets: coverage, in percent"
 # Names are text, never TeX; type 42 fonts are what publishers accept.
 _STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "hatch.linewidth": 0.5}
-
-
-def save_figure(table: Table, path: Path) -> None:
-    from probedeck.engine.analysis.charts import usual_chart as chart_of
-
-    save_chart(chart_of(table), path)
 
 
 def save_chart(chart: Chart, path: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from probedeck.engine.analysis.render.table import one_line
 from probedeck.engine.core.settings import SAMPLER
 from probedeck.engine.core.spec import RunSpec
-from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.results import Reader, Results
 from probedeck.engine.runs.signature import study_mark
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import built_in_names
@@ -74,14 +74,13 @@ def _afterwards(results: Results) -> Iterator[str]:
     if replace(now, scoring=first.scoring) != first:
         yield f"# Then the rules were changed to {json.dumps(asdict(now))}"
     if results.reader:
-        yield from _reader(results, start, note)
+        yield from _reader(results, results.reader, start, note)
     if overridden := sum(row.overridden for row in results.rows):
         yield f"# Then {overridden:,} decisions were overridden in review"
 
 
-def _reader(results: Results, start: str, note: str) -> Iterator[str]:
+def _reader(results: Results, about: Reader, start: str, note: str) -> Iterator[str]:
     """With the settings of the reader's own run, which an export or a bundle may leave behind."""
-    about = results.reader or {}
     paths = (path for path in results.folder.path.parent.iterdir() if path.name == about["run"])
     own = _settings(Results(RunFolder(path))) if (path := next(paths, None)) else ()
     flags = [f"--reader={about['model']}", *own]

@@ -267,8 +267,7 @@ def _stage(
     staging: Staging, spec: RunSpec, model: str, entries: list[Entry], warnings: list[str]
 ) -> None:
     overrides = [
-        new_action([(entry.item.id, entry.repeat, given.answer)], given.note)
-        | ({"time": given.time} if given.time else {})
+        dict(new_action([(entry.item.id, entry.repeat, given.answer)], given.note, given.time))
         for entry in entries
         if (given := entry.override)
     ]

@@ -29,8 +29,10 @@ from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.pager import Pager
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.textpane import TextPane
+from probedeck.console.plots import draw_chart
 from probedeck.console.text import plain, plural
-from probedeck.console.views import draw_figure, draw_tokens
+from probedeck.console.views import draw_tokens
+from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.services.diagnosis import diagnose
 from probedeck.engine.services.workbench import Trial, Workbench
 from probedeck.errors import InputError, ProbedeckError
@@ -303,7 +305,7 @@ class Editor(Page):
             self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
         else:
             table = await self._work(partial(self.bench.rivals, self.area.draft, names))
-            self.app.push_screen(Pager("On the same items", draw_figure(table, 70)))
+            self.app.push_screen(Pager("On the same items", draw_chart(usual_chart(table), 70)))
 
     @flow
     async def action_options(self) -> None:

@@ -14,7 +14,7 @@ from textual.widgets import Static
 
 from probedeck.console.app.screens.training import curves
 from probedeck.console.app.screens.training.curves import Course, Look, Probed
-from probedeck.console.app.screens.training.step_chart import Chart, flowed
+from probedeck.console.app.screens.training.step_chart import StepChart, flowed
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, Start, idle_controls
 from probedeck.console.app.shell.pickers import run_choices
@@ -93,7 +93,7 @@ class Training(Page):
         """None follows the training."""
 
     def body(self) -> Iterable[Widget]:
-        plots = Horizontal(Chart("loss"), Chart("second"), Chart("third"), id="plots")
+        plots = Horizontal(StepChart("loss"), StepChart("second"), StepChart("third"), id="plots")
         return self.notice, Static(id="figures"), plots, TextPane("samples")
 
     def on_mount(self) -> None:
@@ -150,7 +150,7 @@ class Training(Page):
         drawings = [curves.loss_drawing(courses, self._window, self._log)]
         drawings += [curves.drawing_of(each, courses, self._window) for each in subjects[:2]]
         last = max(course.log[-1]["step"] if course.log else 0 for course in self._courses)
-        for chart, drawing in zip(self.query(Chart), drawings, strict=True):
+        for chart, drawing in zip(self.query(StepChart), drawings, strict=True):
             chart.draw(drawing, last, self._step)
         self._show_samples()
         self.key_bar.refresh()
@@ -196,7 +196,7 @@ class Training(Page):
         order = ("second", "loss", None)
         self._zoom = order[(order.index(self._zoom) + 1) % len(order)]
         self.set_class(self._zoom is not None, "zoomed")
-        for chart in self.query(Chart):
+        for chart in self.query(StepChart):
             chart.set_class(chart.id == self._zoom, "whole")
 
     def _probe(self) -> tuple[str, Probed]:

@@ -9,7 +9,7 @@ from textual.widgets import Static
 from probedeck.console.plots import draw_plot, styled
 from probedeck.console.text import one_line
 from probedeck.engine.analysis.learning import MOST_CURVES
-from probedeck.engine.analysis.render import chart as model
+from probedeck.engine.analysis.render.chart import Axis, Chart, Mark
 
 LEAST_PLOT_ROWS = 6
 
@@ -29,20 +29,18 @@ def flowed(entries: list[Text], width: int) -> list[Text]:
     return lines
 
 
-class Chart(Static):
-    DEFAULT_CSS = "Chart { height: 1fr; text-wrap: nowrap; }"
+class StepChart(Static):
+    DEFAULT_CSS = "StepChart { height: 1fr; text-wrap: nowrap; }"
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id, classes="pane")
-        self._chart = model.Chart("curve", {}, model.Axis())
+        self._chart = Chart("curve", {}, Axis())
         self._marked: int | None = None
 
-    def draw(self, chart: model.Chart, last_step: int, marked: int | None) -> None:
+    def draw(self, chart: Chart, last_step: int, marked: int | None) -> None:
         """The key gives each line's value at the marked step, or else its latest."""
         series = {name: marks for name, marks in chart.series.items() if marks}
-        self._chart = replace(
-            chart, series=series, x=model.Axis("step", holds=(0, max(5, last_step)))
-        )
+        self._chart = replace(chart, series=series, x=Axis("step", holds=(0, max(5, last_step))))
         self._marked = marked
         self.border_title = Text(one_line(chart.y.label))
         self.border_subtitle = Text(one_line(", ".join(chart.notes)))
@@ -67,7 +65,7 @@ class Chart(Static):
         plot = draw_plot(chart, width, height - len(key), framed=False, cursor=self._marked)
         self.update(Text("\n").join([plot, *key]), layout=False)
 
-    def _value(self, marks: list[model.Mark]) -> str:
+    def _value(self, marks: list[Mark]) -> str:
         so_far = [m.value for m in marks if self._marked is None or float(m.x) <= self._marked]
         if not so_far or so_far[-1] is None:
             return ""
