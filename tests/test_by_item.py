@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import probedeck
-from probedeck.console.app.widgets.live_means import live_figures
+from probedeck.console.app.widgets.live_figures import live_figures
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare

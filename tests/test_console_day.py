@@ -15,8 +15,7 @@ from rich.cells import cell_len
 
 from driving import console, imported, journey
 from loopback import said
-from probedeck.console.app.screens import analyses
-from probedeck.console.app.screens.commands import calling
+from probedeck.console.app.screens import analyses, commands
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.shell import session, slow_link, typeahead
 from probedeck.console.app.widgets.record_columns import Labels
@@ -290,8 +289,8 @@ async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path,
 
 @journey
 async def test_keys_wait_for_a_slow_command_which_escape_leaves_running(store, monkeypatch):
-    finished, prepared = threading.Event(), calling._prepared
-    monkeypatch.setattr(calling, "_prepared", lambda *given: finished.wait() and prepared(*given))
+    finished, prepared = threading.Event(), commands._prepared
+    monkeypatch.setattr(commands, "_prepared", lambda *given: finished.wait() and prepared(*given))
     monkeypatch.setattr(typeahead, "PATIENCE", 0)
     async with console(store.path, size=SMALL) as user:
         await user.types(":run --help")

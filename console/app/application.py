@@ -25,7 +25,7 @@ from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, key_name
 from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
 from probedeck.console.app.widgets.dialogs import Picker, typed_path
-from probedeck.console.app.widgets.pager import Pager
+from probedeck.console.app.widgets.reading import Pager
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import InputError, ProbedeckError
@@ -122,7 +122,7 @@ class ProbedeckApp(Shell):
         self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
 
     def action_command(self) -> None:
-        from probedeck.console.app.screens.commands.line import ask_command
+        from probedeck.console.app.screens.commands import ask_command
 
         ask_command(self)
 

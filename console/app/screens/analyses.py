@@ -8,8 +8,8 @@ from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
-from probedeck.console.app.widgets.live_accuracy import LiveFigures
-from probedeck.console.app.widgets.pager import WIDEST
+from probedeck.console.app.widgets.live_figures import LiveFigures
+from probedeck.console.app.widgets.reading import WIDEST
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table
 from probedeck.engine.analysis.across import side_by_side, wide

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.shell.status import Notice
+from probedeck.console.app.shell.page import Notice
 from probedeck.console.app.widgets.dialogs import Picker
 from probedeck.console.text import plain
 from probedeck.engine.services.diagnosis import Diagnosis

@@ -16,8 +16,8 @@ from textual.widgets import Static, TextArea
 
 from probedeck.console.app.screens.editor import saving
 from probedeck.console.app.screens.editor.advice import Advice
+from probedeck.console.app.screens.editor.draft_area import DraftArea, names_view
 from probedeck.console.app.screens.editor.trial import TrialList, summary
-from probedeck.console.app.screens.editor.writing import DraftArea, names_view
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
@@ -26,9 +26,8 @@ from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.pager import Pager
+from probedeck.console.app.widgets.reading import Pager, TextPane
 from probedeck.console.app.widgets.settings_form import options_form
-from probedeck.console.app.widgets.textpane import TextPane
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import plain, plural
 from probedeck.console.views import draw_tokens

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from probedeck.console.app.widgets.lines import Lines, table_line
-from probedeck.console.app.widgets.live_means import short
+from probedeck.console.app.widgets.live_figures import short
 from probedeck.console.app.widgets.record_columns import (
     LONGEST_ANSWER,
     Labels,

@@ -8,7 +8,7 @@ from textual import on
 from textual.binding import Binding
 from textual.widget import Widget
 
-from probedeck.console.app.screens.main import setup, studies
+from probedeck.console.app.screens.main import run_setup, studies
 from probedeck.console.app.screens.main.board import PANES, Board
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
@@ -18,8 +18,7 @@ from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Checklist, Field, Form, Picker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.live_accuracy import LiveFigures
-from probedeck.console.app.widgets.live_means import live_figures
+from probedeck.console.app.widgets.live_figures import LiveFigures, live_figures
 from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
@@ -29,12 +28,12 @@ from probedeck.store.run import Status
 STEPS: dict[str, Callable[[Shell], Awaitable[None]]] = {
     "study": studies.choose_study,
     "edit": studies.open_editor,
-    "template": setup.choose_template,
-    "model": setup.choose_model,
-    "device": setup.choose_device,
-    "levels": setup.choose_levels,
-    "options": setup.choose_options,
-    "run": setup.run,
+    "template": run_setup.choose_template,
+    "model": run_setup.choose_model,
+    "device": run_setup.choose_device,
+    "levels": run_setup.choose_levels,
+    "options": run_setup.choose_options,
+    "run": run_setup.run,
 }
 """What can be done without a run."""
 
@@ -156,7 +155,7 @@ class MainScreen(Page):
             if results and results.folder.path.exists():  # Else it was deleted.
                 self.app.complain(error)
             self.board.show(None)
-            setup.change(self.app, prompts_from=None)
+            run_setup.change(self.app, prompts_from=None)
         self.board.catch_up()
         self._show_status()
 
@@ -168,7 +167,7 @@ class MainScreen(Page):
         if results and results.extractor.rules == results.own(new) and new != old:
             return  # The review has written this run's own rules to the file.
         self.app.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
-        setup.change(self.app)
+        run_setup.change(self.app)
 
     def _show_status(self) -> None:
         results = self.results
@@ -250,7 +249,7 @@ class MainScreen(Page):
         analyse(self.app, shown, self.board.row or shown.results.rows[0])
 
     def action_form(self, command: str) -> None:
-        from probedeck.console.app.screens.commands.form import open_form
+        from probedeck.console.app.screens.commands import open_form
 
         study, first_time = self.session.study, {}
         if command == "finetune":
@@ -263,7 +262,7 @@ class MainScreen(Page):
         edit_study(self.app)
 
     def action_review(self) -> None:
-        from probedeck.console.app.screens.review.screen import Review
+        from probedeck.console.app.screens.review import Review
 
         self.app.push_screen(Review(self.board.shown.results))
 

@@ -12,8 +12,7 @@ from rich.text import Text
 
 from probedeck.console.app.widgets.dialogs import has_words
 from probedeck.console.app.widgets.lines import table_line, widest
-from probedeck.console.app.widgets.live_accuracy import LiveFigures
-from probedeck.console.app.widgets.live_means import live_figures, short
+from probedeck.console.app.widgets.live_figures import LiveFigures, live_figures, short
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import duration, one_line
 from probedeck.engine.backends.devices import devices, gibibytes, users

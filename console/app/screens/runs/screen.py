@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from probedeck.console.app.screens import analyses
-from probedeck.console.app.screens.commands.calling import call
+from probedeck.console.app.screens.commands import call
 from probedeck.console.app.screens.comparison import open_grid
 from probedeck.console.app.screens.runs.listing import (
     ORDERS,

@@ -1,26 +1,36 @@
-"""A scrolling pane of text that redraws only the lines that change.
-
-A Static would lay the whole screen out again at each update, which is most of a key's delay.
-"""
+"""Text to read: a scrolling pane, one that can be searched, and a dialog around that."""
 
 import re
 from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate, zip_longest
 
 from rich.cells import cell_len
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.constrain import Constrain
 from rich.style import Style
+from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from probedeck.console.app.widgets.dialogs import question
+from probedeck.console.app.widgets.dialogs import Dialog, question
+from probedeck.console.app.widgets.record_columns import short_model
+from probedeck.console.text import draw_table, plain
+from probedeck.engine.analysis.render.table import Column, Table
+from probedeck.prompts.item import spell
 
+WIDEST = 120
 _FOUND = Style(reverse=True, bold=True, underline=True)
 
 
 class TextPane(ScrollView, can_focus=True):
+    """It redraws only the lines that change.
+
+    A Static would lay the whole screen out again at each update, which is most of a key's delay."""
+
     BINDINGS = [Binding("j", "scroll_down", show=False), Binding("k", "scroll_up", show=False)]
 
     def __init__(
@@ -121,3 +131,72 @@ class Reader(TextPane):
         x = max(0, self._found[y][0][1] - self.size.width + 8)
         self.scroll_to(x, max(0, y - 2), animate=False, immediate=True)
         self.border_subtitle = f"match {self._match + 1:,} of {len(self._starts):,}"
+
+
+def fitted(table: Table, room: int, may_turn: bool) -> tuple[RenderableType, int]:
+    """Drawn, with the width that it needs. A wide table scrolls sideways, and its notes do not."""
+    shown, room = replace(table, notes=[], signatures=[]), min(room, WIDEST) - 5
+    if _width(shown) > room:
+        shown = min(shown, _turned(shown), key=_width) if may_turn else compact(shown)
+    notes = Group(*map(plain, ["", *table.notes]), *(plain(s, "dim") for s in table.signatures))
+    return Group(draw_table(shown), Constrain(notes, room)), _width(shown)
+
+
+def _width(table: Table) -> int:
+    titles = [column.title for column in table.columns]
+    columns = zip(titles, *table.cells(), strict=True)
+    return sum(2 + min(60, max(map(cell_len, cells))) for cells in columns)
+
+
+def _turned(table: Table) -> Table:
+    """Its rows as columns."""
+    header, *lines = zip([column.title for column in table.columns], *table.cells(), strict=True)
+    columns = [Column(title if n else "", (str(n),)) for n, title in enumerate(header)]
+    rows = [{str(n): cell for n, cell in enumerate(line)} for line in lines]
+    return replace(table, columns=columns, rows=rows)
+
+
+def compact(table: Table) -> Table:
+    """For the screen alone: what every row shares moves up to the title."""
+    shared, columns = [table.title], list[Column]()
+    for column in table.columns:
+        values = {column.text(row) for row in table.rows}
+        if column.show is spell and len(values) == 1 < len(table.rows):
+            shared += [f"{column.title} {value}" for value in values if value]
+        elif column.path == ("model",) and len(set(map(short_model, values))) == len(values):
+            short = [row | {"model": short_model(row["model"])} for row in table.rows]
+            table, columns = replace(table, rows=short), [*columns, column]
+        else:
+            columns.append(column)
+    return replace(table, title=" · ".join(shared), columns=columns)
+
+
+class Pager(Dialog[None]):
+    BINDINGS = [Binding("q", "dismiss"), Binding("y", "keep('copy')"), Binding("w", "keep('save')")]
+
+    def __init__(
+        self, title: str, content: RenderableType, width: int = 0, **keeping: Callable[[], object]
+    ) -> None:
+        """`keeping` has the functions that `copy` and `save` it, if that can be done."""
+        keys = " · y copy · w save" if keeping else ""
+        super().__init__(title, f"↑↓←→ scroll · / find{keys} · esc")
+        self._keeping = keeping
+        self._reader = Reader("reader", content=content, least_width=width)
+        self._reader.remove_class("pane")
+
+    def body(self) -> ComposeResult:
+        yield self._reader
+
+    def on_mount(self) -> None:
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        reader, (width, height) = self._reader, self.app.size
+        width = min(width, max(WIDEST, reader.least_width + 5))
+        self.query_one(".dialog").styles.width = width
+        reader.lay_out(width - 4)
+        reader.styles.height = min(height - 2, reader.line_count + 1)
+
+    def action_keep(self, way: str) -> None:
+        if way in self._keeping:
+            self._keeping[way]()
