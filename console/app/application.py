@@ -78,9 +78,8 @@ class ProbedeckApp(Shell):
         """Or offer the stores used lately, if none is here."""
         session, run = self.session, None
         if "template" not in chosen:
-            run = await self.prepare(
-                partial(session.latest_run, "study" in chosen, "model" in chosen)
-            )
+            find = partial(session.latest_run, "study" in chosen, "model" in chosen)
+            run = await self.prepare(find)
         if run:
             self.open_run(run)
         if not run or spec_of(run).kind == "finetune":

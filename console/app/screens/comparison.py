@@ -41,24 +41,24 @@ NARROWEST = 14
 
 @flow
 async def compare_with(app: Shell, shown: RunFolder) -> None:
-    store = app.session.store
-    choices = await app.prepare(
-        partial(run_choices, store, ("run", "import"), spec_of(shown).study)
-    )
+    store, study = app.session.store, spec_of(shown).study
+    choices = await app.prepare(partial(run_choices, store, ("run", "import"), study))
     # The open run comes last: it is seldom wanted, though a run can be compared with itself.
     last = dict(sorted(choices.items(), key=lambda choice: choice[0] == shown.id))
-    open_grid(app, [shown, *map(store.find, await app.ask(SeveralPicker("Compare with", last)))])
+    open_comparison(
+        app, [shown, *map(store.find, await app.ask(SeveralPicker("Compare with", last)))]
+    )
 
 
 @flow
-async def open_grid(app: Shell, folders: Sequence[RunFolder]) -> None:
+async def open_comparison(app: Shell, folders: Sequence[RunFolder]) -> None:
     def load() -> tuple[list[Results], list[Line]]:
         runs = analyses.opened(app, folders)
         if not (lines := align(runs)):
             raise InputError("These runs have no records yet. Wait for some.")
         return runs, lines
 
-    app.push_screen(Grid(*await app.compute(load, "comparing")))
+    app.push_screen(Comparison(*await app.compute(load, "comparing")))
 
 
 def _titles(runs: Sequence[Results]) -> list[str]:
@@ -79,7 +79,7 @@ def _first(line: Line) -> Row:
     return next(row for row in line if row)
 
 
-class Grid(Page):
+class Comparison(Page):
     AUTO_FOCUS = "#grid"
     HELP = "A line for each item and a column for each run."
     BINDINGS = [
@@ -166,9 +166,8 @@ class Grid(Page):
         (places, widths), line = self._layout(width), self.shown[index]
         doc = _first(line).doc
         cells = [outcome(self.runs[n], line[n]) for n in places]
-        return table_line(
-            [self._labels.of(doc, widths[0]), brief(doc, doc["gold"]), *cells], widths
-        )
+        label = self._labels.of(doc, widths[0])
+        return table_line([label, brief(doc, doc["gold"]), *cells], widths)
 
     @on(Lines.Moved)
     def _show_said(self) -> None:

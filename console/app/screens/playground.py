@@ -93,9 +93,8 @@ class PlaygroundScreen(Page):
         self._drawn: object = None
 
     def body(self) -> Iterable[Widget]:
-        return Reader(
-            "answers", "Playground", Text("Type a prompt, and press enter.", "dim")
-        ), self.area
+        hint = Text("Type a prompt, and press enter.", "dim")
+        return Reader("answers", "Playground", hint), self.area
 
     def on_mount(self) -> None:
         self.area.select_all()  # Typing replaces the prompt that came along; an arrow keeps it.

@@ -181,7 +181,7 @@ class RecordScreen(Page):
             self._show()
 
     def action_copy(self) -> None:
-        self.app.copy(record_text.record_text(self.row))
+        self.app.copy(record_text.copied_text(self.row))
 
     def action_save(self) -> None:
-        self.app.offer_to_save("output.txt", record_text.record_text(self.row))
+        self.app.offer_to_save("output.txt", record_text.copied_text(self.row))

@@ -255,10 +255,8 @@ async def edit_rules(app: Shell, results: Results) -> None:
     table = {"rules": rules.order} | {name: getattr(rules, name) for name in names}
     text = tomlkit.dumps({"extraction": table})
     form = TextForm("Extraction rules", text, lambda typed: read_rules(Source("The rules", typed)))
-    plan = await app.compute(
-        partial(reextraction.preview_fix, results, await app.ask(form)), "reading"
-    )
-    await _offer(app, results, plan)
+    preview = partial(reextraction.preview_fix, results, await app.ask(form))
+    await _offer(app, results, await app.compute(preview, "reading"))
 
 
 async def share_rules(app: Shell, results: Results) -> None:

@@ -1,6 +1,6 @@
 """A run's figures by group, and the rows that a group or search leaves, kept up as it grows."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
@@ -13,6 +13,7 @@ from probedeck.console.text import accuracy_bar, one_line
 from probedeck.console.views import coloured
 from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
 from probedeck.engine.analysis.report import chance_level
+from probedeck.engine.analysis.search import Test
 from probedeck.engine.analysis.stats import Mean, mean_by_item
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.measures.catalogue import Measures
@@ -29,7 +30,7 @@ class LiveFigures:
     def __init__(self, results: Results, by: Sequence[str], measure: Measure = ACCURACY) -> None:
         self.results, self.by, self.measure = results, list(by), measure
         self.group: Key | None = None
-        self.test: Callable[[Row], bool] | None = None
+        self.test: Test = bool
         self._by_item = bool(measure.item_by) or not measure.against_gold
         if self._by_item:
             mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
@@ -73,7 +74,7 @@ class LiveFigures:
                 self.groups[key], self.members[key] = Tally(), []
             self.groups[key].add(row)
             self.members[key].append(row)
-            if self.group in (None, key) and (self.test is None or self.test(row)):
+            if self.group in (None, key) and self.test(row):
                 self.rows.append(row)
         self.total = Tally.sum(self.groups.values())
         self.chance = chance_level(self.results.rows[:200])
@@ -95,7 +96,7 @@ class LiveFigures:
             self._means[key] = self._seen, size, mean
         return mean
 
-    def narrow(self, group: Key | None, test: Callable[[Row], bool] | None) -> None:
+    def narrow(self, group: Key | None, test: Test = bool) -> None:
         self.group, self.test = group, test
         rows = self.results.rows[: self._seen] if group is None else self.members.get(group, [])
         self.rows = list(filter(test, rows))
@@ -210,7 +211,7 @@ class LiveMeans(LiveFigures):
             unit = self._unit(row)
             touched[unit] = self._units.setdefault(unit, [])
             touched[unit].append(row)
-            if self.group is None and (self.test is None or self.test(row)):
+            if self.group is None and self.test(row):
                 self.rows.append(row)
         for unit, rows in touched.items():
             self._by_unit[unit] = self.measure.observe(rows)
@@ -225,7 +226,7 @@ class LiveMeans(LiveFigures):
         for row in (row for row in rows if (key, id(row)) not in self._listed):
             self._listed.add((key, id(row)))
             self.members.setdefault(key, []).append(row)
-            if self.group == key and (self.test is None or self.test(row)):
+            if self.group == key and self.test(row):
                 self.rows.append(row)
 
     def value_of(self, row: Row) -> float | None:

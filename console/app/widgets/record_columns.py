@@ -125,10 +125,10 @@ def outcome(results: Results, row: Row | None) -> Text:
     return marked(row, answer) + Text(f"  {output}", "dim")
 
 
-def answer_width(docs: Sequence[StoredItem], least: int) -> int:
+def answer_width(docs: Sequence[StoredItem]) -> int:
     """0 for free text, whose answer is the output itself."""
     options = [brief(doc, option) for doc in docs[:SAMPLED] for option in doc["options"]]
-    return widest(options, least, LONGEST_ANSWER) if options else 0
+    return widest(options, 7, LONGEST_ANSWER) if options else 0
 
 
 class OutputColumns:
@@ -142,7 +142,7 @@ class OutputColumns:
         if self._sampled == (count := min(SAMPLED, len(self.results.rows))):
             return
         self._sampled, docs = count, [row.doc for row in self.results.rows[:count]]
-        self._labels, self._answer = Labels(docs), answer_width(docs, 7)
+        self._labels, self._answer = Labels(docs), answer_width(docs)
         self._gold = gold_width(docs, self._answer or 30)
         if not self._answer and 0 < self._gold <= LONGEST_ANSWER:
             self._answer = max(7, self._gold)  # A number or a word, read from a longer reply.

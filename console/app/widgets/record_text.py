@@ -152,7 +152,7 @@ def decision_view(
     return Group(*parts, plain("\n" + " · ".join(filter(None, extras)), "dim"))
 
 
-def record_text(row: Row) -> str:
+def copied_text(row: Row) -> str:
     """What copying a record gives: the model's own text."""
     doc = row.doc
     if "offsets" in doc:
@@ -160,7 +160,7 @@ def record_text(row: Row) -> str:
     return str(doc.get("output", doc.get("error") or doc.get("scores")))
 
 
-class _Run:
+class _Conditions:
     """Finds the other conditions of a record's item without a search at each key press."""
 
     def __init__(self, results: Results) -> None:
@@ -178,14 +178,14 @@ class _Run:
         return items.get(spelled(row.columns, names), [row])
 
 
-_run_of = lru_cache(maxsize=4)(_Run)
+_conditions_of = lru_cache(maxsize=4)(_Conditions)
 
 
 def measured_views(results: Results, row: Row, whole: bool = False) -> list[RenderableType]:
     doc, parts = row.doc, list[RenderableType]()
     if "error" in doc:
         return parts
-    run = _run_of(results)
+    run = _conditions_of(results)
     if "offsets" in doc:
         words = [(word.text, word.bits) for word in words_of(doc)]
         shown = words if whole else words[:MOST_WORDS]
@@ -202,7 +202,7 @@ def measured_views(results: Results, row: Row, whole: bool = False) -> list[Rend
     return parts
 
 
-def _regions(run: _Run, row: Row) -> RenderableType:
+def _regions(run: _Conditions, row: Row) -> RenderableType:
     """This record's regions by number, and their bits in each of its item's conditions."""
     conditions, own = run.measures.conditions, regions_of(row.doc)
     key = Text(" ").join(
@@ -227,7 +227,7 @@ def _regions(run: _Run, row: Row) -> RenderableType:
     return Group(key, Text(""), table)
 
 
-def _value(run: _Run, measure: Measure, row: Row) -> Text:
+def _value(run: _Conditions, measure: Measure, row: Row) -> Text:
     crossed = list(measure.crossed) if isinstance(measure, AcrossConditions) else []
     try:
         seen = measure.observe(run.siblings(row, crossed))

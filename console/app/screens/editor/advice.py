@@ -50,7 +50,10 @@ class Advice(Notice):
         said = [(self._diagnosis.message, self._diagnosis.offer)] if self._diagnosis else []
         said += [(each.message, each.remedy if each.fixable else "") for each in self.findings]
         self.set(
-            [plain(f"⚠ {t}", "yellow") + plain(fix and f" f: {fix}", "bold") for t, fix in said]
+            [
+                plain(f"⚠ {text}", "yellow") + plain(fix and f" f: {fix}", "bold")
+                for text, fix in said
+            ]
         )
 
     def _fixes(self, draft: Draft) -> Iterator[Fix]:

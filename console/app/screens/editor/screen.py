@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rich.console import RenderableType
 from rich.text import Text
 from textual import on
 from textual.binding import Binding
@@ -178,15 +177,13 @@ class Editor(Page):
 
     def action_step(self, step: int) -> None:
         self._index += step
-        preview: RenderableType
         try:
             study, wording = self.bench.applied(self.area.draft)
             cells = list(self.bench.cells().items())
             self.item = study.item(*cells[self._index % len(cells)], wording)
-            names = (
-                f"\nvariables: {' '.join(study.names)}"[:300] if self.has_class("narrow") else ""
-            )
-            preview = record_text.item_preview(self.item) + plain(names, "dim cyan")
+            preview = record_text.item_preview(self.item)
+            if self.has_class("narrow"):
+                preview += plain(f"\nvariables: {' '.join(study.names)}"[:300], "dim cyan")
         except ProbedeckError as error:
             self.item, preview = None, plain(str(error), "red")
         self.query_one("#item", TextPane).show(preview)
@@ -308,9 +305,8 @@ class Editor(Page):
 
     @flow
     async def action_options(self) -> None:
-        settings, _ = await self.app.ask(
-            options_form(self.bench.settings, None, ("sample", "seed"))
-        )
+        form = options_form(self.bench.settings, None, ("sample", "seed"))
+        settings, _ = await self.app.ask(form)
         self._change(vars(settings), {})
 
     @flow

@@ -45,7 +45,7 @@ class TrialList(Lines):
 
     def begin(self, trial: Trial) -> None:
         self.trial, docs, self._values = trial, trial.draft.items, {}
-        self._labels, self._answer = Labels(docs), answer_width(docs, 7)
+        self._labels, self._answer = Labels(docs), answer_width(docs)
         self._gold = gold_width(docs, LONGEST_ANSWER)
         self._answer = self._answer or (7 if docs[0].get("kind") == "number" else 0)
         self.cursor, self.border_title, self.border_subtitle = 0, "Outputs", ""

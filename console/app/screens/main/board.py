@@ -115,7 +115,7 @@ class Board(Vertical):
     def widen(self) -> None:
         if self.figures:
             self.search, self.accuracy.cursor = Search(), 0
-            self.figures.narrow(None, None)
+            self.figures.narrow(None)
             self._show_from_top()
 
     def catch_up(self) -> None:

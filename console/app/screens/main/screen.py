@@ -179,9 +179,8 @@ class MainScreen(Page):
 
     @flow
     async def _load_preview(self) -> None:
-        self.board.preview(
-            await self.background(partial(self.session.preview, self._preview_index))
-        )
+        item = await self.background(partial(self.session.preview, self._preview_index))
+        self.board.preview(item)
 
     def action_pane(self, name: str) -> None:
         self.board.turn_to(name)
@@ -288,7 +287,7 @@ class MainScreen(Page):
     def _chosen_text(self) -> str:
         row = self.board.row
         if row and self.board.pane != "template":
-            return record_text.record_text(row)
+            return record_text.copied_text(row)
         return self.board.item.prompt if self.board.item else ""
 
     def action_copy(self) -> None:

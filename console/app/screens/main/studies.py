@@ -116,8 +116,7 @@ async def study_from_table(app: Shell, path: Path, encoding: str | None = None) 
 async def open_editor(app: Shell) -> None:
     from probedeck.console.app.screens.editor.screen import Editor
 
-    await app.visit(
-        Editor(await app.prepare(partial(app.session.workbench, app.approve), "opening"))
-    )
+    bench = await app.prepare(partial(app.session.workbench, app.approve), "opening")
+    await app.visit(Editor(bench))
     if app.session.results is None:  # The template may have been saved, or an option fixed.
         app.session_changed()

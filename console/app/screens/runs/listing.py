@@ -186,11 +186,12 @@ class RunColumns:
 
     def _widths(self, width: int) -> list[int]:
         roomy = width > 110
+        run_id, left = (8, 7) if roomy else (0, 0)
         experiment = self._experiment and (max(10, self._experiment) if roomy else 0)
-        fixed = [self._state, -self._progress, -7 * roomy, -self._measure, -self._value, -5]
-        rest = width - sum(abs(n) + 1 for n in (1, 8 * roomy, 3, experiment, *fixed) if n) - 1
+        fixed = [self._state, -self._progress, -left, -self._measure, -self._value, -5]
+        rest = width - sum(abs(n) + 1 for n in (1, run_id, 3, experiment, *fixed) if n) - 1
         title = min(self._title, max(rest * 11 // 20, rest - self._what))
-        return [1, 8 * roomy, -3, experiment, title, min(self._what, rest - title), *fixed]
+        return [1, run_id, -3, experiment, title, min(self._what, rest - title), *fixed]
 
     def header(self, width: int) -> Text:
         titles = ["", "id", "age", "experiment", "model", "study", "state", "items", "left"]

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands import call
-from probedeck.console.app.screens.comparison import open_grid
+from probedeck.console.app.screens.comparison import open_comparison
 from probedeck.console.app.screens.runs.listing import (
     ORDERS,
     Entry,
@@ -160,11 +160,11 @@ class RunsScreen(Page):
         query = self.list.filter
         self.shown = sorted((e for e in self.entries if e.matches(query)), key=ORDERS[self._order])
         ids = [entry.folder.id for entry in self.shown]
-        self.list.show(
-            len(ids), ids.index(keep.folder.id) if keep and keep.folder.id in ids else None
-        )
+        cursor = ids.index(keep.folder.id) if keep and keep.folder.id in ids else None
+        self.list.show(len(ids), cursor)
         typed = f"{query}▌" if self.typing else query
-        self.list.border_title = plain(f"Runs by {self._order}{typed and ' · filter: '}{typed}")
+        title = f"Runs by {self._order}"
+        self.list.border_title = plain(f"{title} · filter: {typed}" if typed else title)
         marked = sum(entry.folder.id in self.marked for entry in self.entries)
         counts = plural(len(ids), "run") + (f" · {marked} marked" if marked else "")
         self.status.set(["Runs", str(self.session.store.path)], counts)
@@ -260,7 +260,7 @@ class RunsScreen(Page):
     def action_compare(self) -> None:
         if len(self.folders) < 2:
             raise InputError("Mark two or more runs with space, and then compare them.")
-        open_grid(self.app, self.folders)
+        open_comparison(self.app, self.folders)
 
     def action_table(self) -> None:
         analyses.table(self.app, self.folders)
@@ -289,9 +289,8 @@ class RunsScreen(Page):
         named = (e for e in self.chosen if e.folder.id in ids)
         lines = [one_line(f"{e.folder.id}  {e.what} · {e.name or e.model}") for e in named]
         title = f"{verb} {plural(len(lines), 'run')}?"
-        await self.app.ask(
-            Confirm(title, Text("\n".join([warning, *lines])))
-        )  # A long list scrolls.
+        text = Text("\n".join([warning, *lines]))  # A long list scrolls.
+        await self.app.ask(Confirm(title, text))
 
     @flow
     async def action_resume(self) -> None:

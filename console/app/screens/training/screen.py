@@ -266,9 +266,8 @@ class Training(Page):
             course.state = course.folder.state()
             choices[run] = f"{run}  {[*curves.labelled([own, course])][1]}"
         drawn = [course.folder.id for course in self._courses]
-        chosen = await self.app.ask(
-            Checklist("Overlay: how each differs from this", choices, drawn)
-        )
+        title = "Overlay: how each differs from this"
+        chosen = await self.app.ask(Checklist(title, choices, drawn))
         self._courses, self._probes_read_at = [own, *(others[run] for run in chosen)], None
         self._tick()
 
