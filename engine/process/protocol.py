@@ -18,6 +18,7 @@ from probedeck.store.store import Store
 from probedeck.store.upgrade import ENGINE_LOCK
 
 VERSION = f"{version.__version__} (protocol 2)"
+"""Both ends must have the same. The number changes with the messages, between releases too."""
 SHUTDOWN_SECONDS = 120.0
 """How long runs get to finish their batch, or save a checkpoint, when the engine stops."""
 LONGEST_MESSAGE = 1 << 28

@@ -54,12 +54,10 @@ class Scheduler:
         self._plan()
 
     def _assignments_of(self, job: Job) -> list[Assignment]:
-        return [assignment for assignment in self._assignments if assignment.job is job]
+        return [each for each in self._assignments if each.job is job]
 
     def _assignments_on(self, physical: Place) -> list[Assignment]:
-        return [
-            assignment for assignment in self._assignments if assignment.physical.overlaps(physical)
-        ]
+        return [each for each in self._assignments if each.physical.overlaps(physical)]
 
     def _choices(self, job: Job) -> list[Place]:
         """Warm ones first: they have their model, and on a cluster their room."""
@@ -101,13 +99,10 @@ class Scheduler:
                 return
 
     async def _attend(self, assignment: Assignment) -> None:
-        job, failure = assignment.job, None
+        job, physical, failure = assignment.job, assignment.physical, None
         try:
             assignment.worker = await self.pool.take(
-                assignment.physical,
-                assignment.environment,
-                job.settings.model,
-                fresh=job.own_process,
+                physical, assignment.environment, job.settings.model, fresh=job.own_process
             )
             if not assignment.should_stop and await job.work(assignment):
                 job.finished = True
@@ -119,28 +114,24 @@ class Scheduler:
             job.error = WorkerLost(f"The engine failed ({error!r}). See the store's engine.log.")
         if failure:
             self._bear(assignment, failure)
-        unfit = job.own_process or (failure is not None and assignment.place.kind == "ray")
-        await self.pool.give_back(assignment.physical, job.environment, unfit)
+        unfit = job.own_process or (failure is not None and physical.kind == "ray")
+        await self.pool.give_back(physical, job.environment, unfit)
         del self._assignments[assignment]
         self._settle(job)
         self._plan()
 
     def _bear(self, assignment: Assignment, error: ProbedeckError) -> None:
         """Go on without this worker if the job has others."""
-        job, lost = assignment.job, isinstance(error, WorkerLost)
+        job, place, lost = assignment.job, assignment.place, isinstance(error, WorkerLost)
         if job.error or (lost and job.is_ending):
             return  # We ended it ourselves.
-        job.losses[assignment.place] += 1
-        if not (
-            lost and assignment.place.kind == "ray" and job.losses[assignment.place] < RAY_ATTEMPTS
-        ):
-            job.given_up.add(assignment.place)
+        job.losses[place] += 1
+        if not (lost and place.kind == "ray" and job.losses[place] < RAY_ATTEMPTS):
+            job.given_up.add(place)
         if not (lost or isinstance(error, DeviceError)) or not self._choices(job):
             job.error = error
         elif not job.finished:
-            job.on_event(
-                {"warning": f"{assignment.place}: {error} Another worker takes over its share."}
-            )
+            job.on_event({"warning": f"{place}: {error} Another worker takes over its share."})
 
     def _settle(self, job: Job) -> None:
         assignments = self._assignments_of(job)

@@ -26,6 +26,7 @@ from probedeck.errors import ProbedeckError, StoreError
 from probedeck.store.cache import ResponseCache
 from probedeck.store.files import read_json, take_lock, write_json
 from probedeck.store.store import Store
+from probedeck.version import __version__
 
 LINGER_SECONDS = 3.0
 OPEN_CACHES = 8
@@ -97,7 +98,7 @@ class Supervisor:
         scheduler, op = self._scheduler, command["op"]
         if op == "status":
             workers = scheduler.pool.describe()
-            return {"pid": os.getpid(), "version": protocol.VERSION, "workers": workers}
+            return {"pid": os.getpid(), "version": __version__, "workers": workers}
         if op == "shutdown":
             self._leaving.set()
             return {}
