@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis import freetext
 from probedeck.engine.core.textmetrics import restore, unigram_bleu
-from probedeck.engine.papers.grid import conditions
+from probedeck.engine.papers.constituency import conditions
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora.constituency.corpus import lemma_of, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import (

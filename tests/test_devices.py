@@ -19,7 +19,7 @@ from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.core.places import parse_places
 from probedeck.engine.process.client import Engine
 from probedeck.engine.services import doctor
-from probedeck.engine.services.fit import places_for
+from probedeck.engine.services.forecast import places_for
 from probedeck.errors import InputError
 from probedeck.store.store import Store
 from support import JOHN, SLOW, assert_same_scores, make_both_answer, underway, until

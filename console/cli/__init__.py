@@ -70,11 +70,11 @@ COMMANDS = {
         "finetune": "Finetune a model on a file of examples, or on a study",
         "history": "Show a finetune's losses, scores and probes, step by step",
         "grid": "Run the constituency paper's finetunes, or print its tables",
+        "splits": "Print a training or test set of the constituency study",
     },
-    "repeat_papers": {
+    "repeat_the_control_study": {
         "paper": "Run the whole control paper",
         "frequency": "Count control constructions in a corpus",
-        "splits": "Print a training or test set of the constituency study",
     },
     "check_this_machine": {
         "doctor": "Check torch, devices, the terminal, keys, the disk and the store",

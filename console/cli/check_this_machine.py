@@ -11,9 +11,8 @@ from probedeck.console.cli.output import (
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.backends.local.selftest.outcome import NOT_RUN
 from probedeck.engine.process.client import Engine
-from probedeck.engine.services.doctor import Check, examine
-from probedeck.engine.services.exercise import exercise
-from probedeck.engine.services.fit import fit
+from probedeck.engine.services.doctor import Check, check_machine, exercise
+from probedeck.engine.services.forecast import fit
 from probedeck.errors import InputError
 from probedeck.store.store import Store
 
@@ -36,7 +35,7 @@ def doctor_command(parser: ArgumentParser) -> Action:
             return _exercise(arguments)
         if arguments.device:
             raise InputError("--device chooses what to exercise. Add --exercise.")
-        rows = [check._asdict() for check in examine(arguments.store)]
+        rows = [check._asdict() for check in check_machine(arguments.store)]
         show_table(arguments, Table("Checks", list(map(column, Check._fields)), rows))
         return int(any(row["status"] == "problem" for row in rows))
 

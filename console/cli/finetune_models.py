@@ -9,21 +9,22 @@ from typing import NoReturn
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import show, show_table
+from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow_whole, see_through
-from probedeck.console.cli.write_studies import add_condition
 from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.render.table import FORMATS
 from probedeck.engine.core.declaration import Setting
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.papers import grid
+from probedeck.engine.papers import constituency
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
 from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.finetune import Probe
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.constituency.grammar import FRAMES
+from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
+from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
+from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 from probedeck.prompts.selection import parse_where
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
@@ -62,8 +63,18 @@ def _probe(text: str) -> Probe:
     return Probe(shared.study_of(a), shared.selection_of(a), shared.given(a, own))
 
 
+def _add_condition(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="PATH", help="FAVA's folder or zip; else a bundled lexicon"
+    )
+    parser.add_argument("--target", choices=FRAMES, type=str.upper, help="the held-out frame")
+    parser.add_argument("--inputs", choices=("novel", "observed"), help="default: novel")
+    parser.add_argument("--head-words", action="store_true", help="reduce phrases to their heads")
+    parser.add_argument("--wording", choices=WORDINGS, help="ours, the paper's, or its code's")
+
+
 def finetune_command(parser: ArgumentParser) -> Action:
-    """Finetune a causal or seq2seq model on a file of inputs and targets, or on a study."""
+    """The model is causal or seq2seq."""
     add = parser.add_argument
     add("source", metavar="STUDY|FILE", help="a study, or a file of inputs and targets")
     add("--model", required=True, help="a Hugging Face name or folder")
@@ -82,7 +93,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
     add("--hold-out", action="append", metavar="F=V[,V…]", help="a study's items to test on")
     add("--template", metavar="NAME", help="of the study")
     shared.add_where(parser)
-    add_condition(parser)
+    _add_condition(parser)
 
     def act(a: Namespace) -> int:
         options = {name: vars(a)[name] for name in DATA_OPTIONS} | shared.given(a, _RECIPE)
@@ -94,7 +105,6 @@ def finetune_command(parser: ArgumentParser) -> Action:
 
 
 def history_command(parser: ArgumentParser) -> Action:
-    """A finetune's losses, validation scores and probes, step by step."""
     shared.add_run(parser)
     parser.add_argument("--measure", metavar="NAME", help="of the probes; default: their first")
     shared.add_table(parser)
@@ -107,7 +117,7 @@ def history_command(parser: ArgumentParser) -> Action:
 
 
 def grid_command(parser: ArgumentParser) -> Action:
-    """Queue the constituency paper's finetunes (again, to resume), or print its Tables 2 and 3."""
+    """Give `grid run` again to resume. `grid tables` prints Tables 2 and 3."""
     parser.add_argument("action", choices=("run", "tables"))
     parser.add_argument("--model", action="append", help=f"default: {' and '.join(PAPER_MODELS)}")
     parser.add_argument("--data", metavar="PATH", help="FAVA's folder or zip")
@@ -123,22 +133,36 @@ def grid_command(parser: ArgumentParser) -> Action:
     def act(a: Namespace) -> int:
         store = Store(a.store)
         if a.action == "tables":
-            show_table(a, grid.paper_tables(store, a.checkpoint))
+            show_table(a, constituency.paper_tables(store, a.checkpoint))
             return 0
         heads = [a.head_words == "with"] if a.head_words else [False, True]
-        cells = grid.conditions(
-            a.target or FRAMES, [a.inputs] if a.inputs else ["novel", "observed"], heads
-        )
+        inputs = [a.inputs] if a.inputs else ["novel", "observed"]
+        cells = constituency.conditions(a.target or FRAMES, inputs, heads)
         models = [_settings(a, name) for name in a.model or PAPER_MODELS]
-        study = load_study("constituency", a.data)
-        plans = grid.plan_grid(
-            study, models, cells, range(a.seeds), shared.given(a, _RECIPE), a.sample
-        )
+        study, changes = load_study("constituency", a.data), shared.given(a, _RECIPE)
+        plans = constituency.plan_grid(study, models, cells, range(a.seeds), changes, a.sample)
         if not (queued := begin(a, plans, "grid")):
             return 0
         status = follow_whole(a, queued)
         text = f"{len(queued)} finetunes. `probedeck grid tables` shows those that have finished."
         show(a, list(map(summary, queued)), text)
         return status
+
+    return act
+
+
+def splits_command(parser: ArgumentParser) -> Action:
+    parser.add_argument("study", choices=["constituency"])
+    _add_condition(parser)
+    parser.add_argument("--split", choices=SPLITS, required=True)
+
+    def act(arguments: Namespace) -> None:
+        corpus = read_corpus(Path(arguments.data) if arguments.data else None)
+        if not arguments.data:
+            say(LEXICON_CAVEAT)
+        wording = arguments.wording or "plain"
+        condition = Condition(arguments.target, arguments.inputs or "novel", arguments.head_words)
+        for row in examples(corpus, condition, arguments.split, wording):
+            show(arguments, row, f"{row['input']}  →  {row['target']}")
 
     return act

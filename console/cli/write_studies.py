@@ -17,7 +17,6 @@ from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
 from probedeck.engine.services.lint import check_template
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.constituency.grammar import FRAMES, WORDINGS
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, create_file
@@ -152,13 +151,3 @@ def items_command(parser: ArgumentParser) -> Action:
             show(arguments, item.to_doc(), f"# {item.id}{gold}\n{item.prompt}\n")
 
     return act
-
-
-def add_condition(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--data", metavar="PATH", help="FAVA's folder or zip; else a bundled lexicon"
-    )
-    parser.add_argument("--target", choices=FRAMES, type=str.upper, help="the held-out frame")
-    parser.add_argument("--inputs", choices=("novel", "observed"), help="default: novel")
-    parser.add_argument("--head-words", action="store_true", help="reduce phrases to their heads")
-    parser.add_argument("--wording", choices=WORDINGS, help="ours, the paper's, or its code's")

@@ -1,21 +1,37 @@
-"""Planning one finetune of the constituency study."""
+"""The constituency paper: one finetune, the grid of them, and its Tables 2 and 3."""
 
+import tomllib
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
+from probedeck.engine.analysis import freetext
+from probedeck.engine.analysis.groups import grouped
+from probedeck.engine.analysis.render.table import Table, column, count, decimal, percent
+from probedeck.engine.core.model import Model
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.finding import evaluations, listed
 from probedeck.engine.runs.planning import Plan, describe
+from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.corpora.constituency.corpus import read_corpus
-from probedeck.prompts.corpora.constituency.grammar import WORDINGS
+from probedeck.prompts.corpora.constituency.grammar import FAMILY, WORDINGS
 from probedeck.prompts.corpora.constituency.splits import Condition, examples, read_rows
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.study import Study
+from probedeck.store.store import Store
 
 TEST_SPLITS = ["novel-words", "observed-words", "first-word"]
+_METRICS = {"exact_match": "exact", "edit_distance": "ED", "bleu": "BLEU", "meteor": "METEOR"}
+_CELL = ("model", "budget", "inputs", "words", "head_words", "family", "test")
+ByTarget = dict[str, dict[str, float]]
+"""The metrics of one seed's finetunes."""
 
 
 def has_corpus(study: Study) -> bool:
@@ -71,3 +87,96 @@ def plan_finetune(
         extras=extras,
     )
     return Plan(spec, items(TEST_SPLITS), rows)
+
+
+def conditions(
+    targets: Sequence[str], inputs: Sequence[str], heads: Sequence[bool]
+) -> list[Condition]:
+    """Observed inputs are one training set for every target, so they are trained once."""
+    only = targets[0] if len(targets) == 1 else None
+    return [
+        Condition(target, kind, head_words)
+        for kind, head_words in product(inputs, heads)
+        for target in (targets if kind == "novel" else [only])
+    ]
+
+
+def plan_grid(
+    study: Study,
+    models: Sequence[Settings],
+    cells: Sequence[Condition],
+    seeds: Sequence[int],
+    changes: dict[str, Any],
+    sample: int | None = None,
+) -> list[Plan]:
+    """A whole grid for each seed in turn."""
+    return [
+        plan_finetune(study, condition, {**changes, "seed": seed}, settings, sample)
+        for seed, settings, condition in product(seeds, models, cells)
+    ]
+
+
+def paper_tables(store: Store, checkpoint: str = "best") -> Table:
+    """Each cell is the unweighted mean over the finished targets, then the mean over seeds."""
+    scores: dict[tuple[Any, ...], dict[int, ByTarget]] = defaultdict(dict)
+    notes = [freetext.note()]
+    for run, spec in listed(store):
+        recipe = spec.recipe
+        if spec.kind != "finetune" or recipe is None or "condition" not in spec.extras:
+            continue
+        made = evaluations(store, run)
+        evaluation = made.get(checkpoint, made.get("best"))
+        if evaluation is None or evaluation.state().status != "done":
+            continue
+        notes += [spec.caveat] if spec.caveat and spec.caveat not in notes else []
+        # Finetunes on other budgets or data are other experiments, and never averaged together.
+        length = f"{recipe.max_steps} steps" if recipe.max_steps else f"{recipe.epochs} epochs"
+        budget = f"{length}, lr {recipe.lr:g}, batch {recipe.batch_size}"
+        budget += ", lexicon" if spec.caveat else ""
+        stated = spec.source.parse().get("finetune", {}) if spec.source else {}
+        told = ("epochs", "max_steps", "lr", "batch_size", "accumulation", "seed", *stated)
+        others = {each.name: v for each, v in recipe.identity().changed() if each.name not in told}
+        others["wording"] = spec.extras.get("wording")
+        budget += "".join(f", {name} {value}" for name, value in others.items() if value)
+        condition, model = Condition(**spec.extras["condition"]), Model.of(spec, run.state()).label
+        groups = grouped(Results(evaluation).rows, ["split", "test", "target"])
+        for (split, test, target), own in groups.items():
+            if split == "first-word" or (metrics := freetext.metrics(own)) is None:
+                continue
+            words = str(split).removesuffix("-words")
+            dative = FAMILY[str(target)] == "dative" and words == "observed"
+            for family in ["all", "dative"] if dative else ["all"]:
+                key = (model, budget, condition.inputs, words, condition.head_words, family, test)
+                scores[key].setdefault(recipe.seed, {})[str(target)] = metrics
+    rows = [_cell(key, scores[key]) for key in sorted(scores)]
+    # The authors had dative observed words only. Show that mean apart once locatives are in.
+    rows = list({str({**row, "family": ""}): row for row in rows}.values())
+    columns = [column(name) for name in _CELL if name != "family"]
+    columns += [column("targets"), column("seeds", count)]
+    for name, title in _METRICS.items():
+        show = percent if name == "exact_match" else decimal
+        columns.append(column(name, show, title))
+        if any(row["seeds"] > 1 for row in rows):
+            columns.append(column(f"{name}_sd", show, "sd"))
+        if name != "exact_match":
+            columns.append(column(f"published.{name}", decimal, "paper"))
+    notes.append("The paper's figures are for bart-base and t5-base, over all four targets.")
+    return Table(f"Constituency tests, {checkpoint} checkpoint", columns, rows, notes)
+
+
+def _cell(key: tuple[Any, ...], seeds: dict[int, ByTarget]) -> dict[str, Any]:
+    row = dict(zip(_CELL, key, strict=True))
+    # A seed that lacks a target would shift the mean, so it waits until it has caught up.
+    targets = max((sorted(done) for done in seeds.values()), key=len)
+    whole = [done for done in seeds.values() if sorted(done) == targets]
+    row |= {"targets": " ".join(targets), "seeds": len(whole)}
+    for name in _METRICS:
+        means = [fmean(metrics[name] for metrics in done.values()) for done in whole]
+        row |= {name: fmean(means), f"{name}_sd": stdev(means) if len(means) > 1 else None}
+    published = tomllib.loads(Path(__file__).with_name("grid_published.toml").read_text())
+    for family, table in published.items():
+        if family in row["model"].rpartition("/")[2].lower():
+            condition = f"{row['inputs']}-{row['words']}{'-heads' if row['head_words'] else ''}"
+            figures = table[condition][row["test"]]
+            row["published"] = dict(zip(list(_METRICS)[1:], figures, strict=True))
+    return row

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict
 
+from probedeck.engine.extraction.words import word_set
 from probedeck.prompts.corpora.constituency.corpus import lemma_of
 from probedeck.prompts.corpora.sentences import stream_sentences
 from probedeck.prompts.selection import Selection
@@ -18,32 +19,28 @@ LONGEST_OBJECT = 7
 _TOKEN = re.compile(r"[\w'’-]+(?:\.\w+)*|\S")
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_DETERMINERS = _words(
+_DETERMINERS = word_set(
     "the a an this that these those my your his its our their some any no every each another"
 )
-_PRONOUNS = _words(
+_PRONOUNS = word_set(
     "me you him her it us them myself yourself himself herself itself ourselves themselves"
 )
-_PREPOSITIONS = _words(
+_PREPOSITIONS = word_set(
     "of by for about in on at from with into onto over under up down out off back away forward "
     "through around as than after before between against toward towards without"
 )
-_CLAUSE_WORDS = _words(
+_CLAUSE_WORDS = word_set(
     "i he she we they is are was were be been am has have had do does did will would can could "
     "should must may might how what where when why who whom which whether if because but so not "
     "never 's 're 'm 'll 'd want wants wanted need needs needed going"
 )
-_NEVER_VERBS = (_DETERMINERS | _PRONOUNS | _PREPOSITIONS | _CLAUSE_WORDS) - _words(
+_NEVER_VERBS = (_DETERMINERS | _PRONOUNS | _PREPOSITIONS | _CLAUSE_WORDS) - word_set(
     "be have do want need back forward"
-) | _words(
+) | word_set(
     "all one two three both many more most much other new such tears death school bed town "
     "prison jail court church college dinner lunch everyone anyone someone people zero"
 )
-_VERBS_THAT_LOOK_INFLECTED = _words(
+_VERBS_THAT_LOOK_INFLECTED = word_set(
     "bring sing ring swing cling spring feed proceed succeed exceed need speed shed"
 )
 

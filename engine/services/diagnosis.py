@@ -45,7 +45,7 @@ def diagnose(results: Results) -> Diagnosis | None:
         return Diagnosis(f"{errors.total()} of {count} failed: {errors.most_common(1)[0][0]:.200}")
     if unread := [row for row in rows if row.verdict == "unanswered" and "output" in row.doc]:
         text, times = Counter(_gist(results, row) for row in unread).most_common(1)[0]
-        shown = f"“{text[:60]}{'…' * (len(text) > 60)}”" if text else "an empty output"
+        shown = f"“{text[:60]}…”" if len(text) > 60 else f"“{text}”" if text else "an empty output"
         which = f"most often {shown} ({times})" if times > 1 else f"such as {shown}"
         alike = [row for row in unread if _gist(results, row) == text]
         remedies = [*_aliases(text, alike), *_settings(results, unread)]

@@ -1,9 +1,10 @@
-"""What an experiment will need, told before it starts: memory, downloads, money and devices."""
+"""What runs will need, told before they start or download anything: memory, devices and money."""
 
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import cast
 
 from probedeck.engine.analysis.render.table import Table, column, count
@@ -15,19 +16,21 @@ from probedeck.engine.backends.devices import (
     gibibytes,
     weight_bytes,
 )
-from probedeck.engine.core.places import parse_places
+from probedeck.engine.core.places import Place, parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.planning import Plan, fitted
 from probedeck.engine.runs.spending import estimate
-from probedeck.engine.services.fit import HEADROOM, places_for
 from probedeck.engine.services.launch import earlier_runs
-from probedeck.errors import ProbedeckError
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.store import Store
 
 IDLE_SHARE = 0.9
 """A GPU with this much of its memory free is taken to be nobody's."""
 WEIGHED_AT_ONCE = 4
+HEADROOM = 1.15
+"""Room for batches. They shrink when memory runs out, so a little is enough."""
+LORA_RANK = 16
 
 
 @dataclass
@@ -84,6 +87,13 @@ def forecast(store: Store, plans: Sequence[Plan]) -> Forecast:
     return Forecast(placed, _table(list(needs.values())))
 
 
+def _size_of(store: Store, model: str, revision: str | None) -> ModelSize:
+    settings = Settings(model, device="cpu", revision=revision).checked()
+    if settings.provider != "local":
+        raise InputError(f"{model} runs on a server. Give a hub name or a folder.")
+    return cast(ModelSize, Engine(store).ask("weigh", settings))
+
+
 def _weigh(store: Store, needs: list[Need]) -> None:
     """One revision stands for a model's size, since each takes a process of its own to read."""
     # Here, since the hub's library would add a quarter to every command's start.
@@ -92,40 +102,38 @@ def _weigh(store: Store, needs: list[Need]) -> None:
     def weigh_model(name: str) -> None:
         weighed: ModelSize | None = None
         for need in (need for need in needs if need.settings.model == name):
-            bare = Settings(name, device="cpu", revision=need.settings.revision)
             try:
-                weighed = weighed or cast(ModelSize, Engine(store).ask("weigh", bare))
+                weighed = weighed or _size_of(store, name, need.settings.revision)
             except ProbedeckError as error:
                 need.problem = str(error)
                 continue
-            need.parameters = weighed["parameters"]
+            need.parameters, need.memory = weighed["parameters"], _memory(need, weighed)
             need.download = bytes_to_download(name, need.settings.revision)
-            need.memory = _memory(need, weighed)
 
     with ThreadPoolExecutor(min(WEIGHED_AT_ONCE, os.cpu_count() or 1)) as threads:
         list(threads.map(weigh_model, {need.settings.model for need in needs}))
 
 
 def _memory(need: Need, weighed: ModelSize) -> int:
-    settings, recipe = need.settings, need.plans[0].spec.recipe
-    if need.plans[0].spec.kind == "finetune" and not getattr(recipe, "lora", None):
+    settings, spec = need.settings, need.plans[0].spec
+    if spec.kind == "finetune" and not (spec.recipe and spec.recipe.lora):
         return int(weighed["parameters"] * BYTES_TO_TRAIN * HEADROOM)
-    on_cpu = parse_places(settings.device)[0].physical(os.environ).kind == "cpu"
+    on_cpu = _physical(settings.device).kind == "cpu"
     itemsize = 4 if settings.dtype == "fp32" or (settings.dtype == "auto" and on_cpu) else 2
     bits = int(settings.quantize[0]) if settings.quantize else weighed["bits"]
     return int(weight_bytes(weighed, itemsize, bits) * HEADROOM)
+
+
+def _physical(device: str) -> Place:
+    return parse_places(device)[0].physical(os.environ)
 
 
 def _with_our_memory(store: Store, found: list[Device]) -> list[Device]:
     """A GPU that holds one of this store's models will give it up for the next."""
     ours = {name for w in Engine(store).status()["workers"] for name in w["device"].split("+")}
 
-    def is_ours(device: Device) -> bool:
-        return (
-            device.name != "cpu" and str(parse_places(device.name)[0].physical(os.environ)) in ours
-        )
-
-    return [each._replace(free=each.total) if is_ours(each) else each for each in found]
+    held = [d for d in found if d.name != "cpu" and str(_physical(d.name)) in ours]
+    return [each._replace(free=each.total) if each in held else each for each in found]
 
 
 def deal(needs: list[Need], found: list[Device]) -> None:
@@ -147,9 +155,8 @@ def deal(needs: list[Need], found: list[Device]) -> None:
             if not spread:
                 remedy = f"Try --device {others[0]}" if others else "Try --quantize 4bit"
                 need.problem = f"It does not fit in the memory that is free now. {remedy}."
-            loads |= {
-                part: loads[part] + need.work for part in need.device.split("+") if part in loads
-            }
+            for part in loads.keys() & need.device.split("+"):
+                loads[part] += need.work
         elif trains:  # Each finetune loads the model afresh, and takes the first free device.
             need.device = ",".join(roomy)
         else:
@@ -172,8 +179,7 @@ def _room(place: str, found: list[Device]) -> float:
 def _table(needs: list[Need]) -> Table:
     rows = [
         {
-            "model": need.settings.model
-            + (f"@{need.settings.revision}" * bool(need.settings.revision)),
+            "model": "@".join(filter(None, [need.settings.model, need.settings.revision])),
             "runs": len(need.plans),
             "device": need.device or None,
             **{name: getattr(need, name) for name in ("items", "parameters", "memory")},
@@ -184,14 +190,63 @@ def _table(needs: list[Need]) -> Table:
     columns = [column("model"), column("runs", count), column("items", count, "to do")]
     columns += [column("memory", gibibytes), column("device")]
     columns.append(column("download", lambda size: f"{size / 1e6:,.0f} MB" if size else "none"))
-    notes = [
-        f"{row['model']} will probably fail. {row['problem']}" for row in rows if row["problem"]
-    ]
+    notes = ["{model} will probably fail. {problem}".format(**r) for r in rows if r["problem"]]
     if any(need.download is None for need in needs):
         notes.append("A dash under download means that the hub gave no size.")
     if any(need.dollars != 0 for need in needs):
         columns.append(column("dollars", lambda dollars: f"${dollars:,.4f}", "cost"))
         total = f"The estimated cost is ${sum(need.dollars or 0 for need in needs):,.4f} in all"
         unknown = any(need.dollars is None for need in needs)
-        notes.append(total + ", without the models of unknown price" * unknown + ".")
+        notes.append(f"{total}, without the models of unknown price." if unknown else f"{total}.")
     return Table("Before it starts", columns, rows, notes)
+
+
+def fit(store: Store, model: str, revision: str | None = None) -> Table:
+    """Which of this machine's devices a model fits on, for each use."""
+    weighed = _size_of(store, model, revision)
+    parameters, found, rows = weighed["parameters"], devices(), []
+    for use, size in _uses(weighed).items():
+        needed = int(size * HEADROOM)
+        where = places_for(needed, found, may_spread=not use.startswith("finetuning"))
+        rows.append({"use": use, "parameters": parameters, "bytes": needed, "devices": where})
+    columns = [
+        column("use"),
+        column("bytes", gibibytes, "needs"),
+        column("devices", lambda names: " or ".join(names) or "nothing", "fits on"),
+    ]
+    notes = [
+        f"The weights and {HEADROOM - 1:.0%} more. Finetuning adds gradients and Adam for the "
+        "weights that train, and computes a batch in as many parts as the rest of memory needs."
+    ]
+    title = f"{model}: {parameters:,} parameters"
+    if weighed["bits"]:
+        title += ", quantised to {bits} bits by {method}".format(**weighed)
+    return Table(title, columns, rows, notes + list(map(str, found)))
+
+
+def _uses(weighed: ModelSize) -> dict[str, int]:
+    bits = weighed["bits"]
+    uses = {"fp16 or bf16": weight_bytes(weighed, 2, bits), "fp32": weight_bytes(weighed, 4, bits)}
+    trains = weighed["kind"] != "masked"
+    if trains and not bits:
+        uses["finetuning"] = weighed["parameters"] * BYTES_TO_TRAIN
+    if not bits:
+        uses |= {f"--quantize {n}bit": weight_bytes(weighed, 2, n) for n in (8, 4)}
+    if trains:
+        lora = f"finetuning, --lora {LORA_RANK}"
+        adapter = LORA_RANK * weighed["lora_width"] * BYTES_TO_TRAIN
+        uses[f"{lora} in bf16"] = uses["fp16 or bf16"] + adapter
+        if not bits:
+            uses[f"{lora} --quantize 4bit"] = uses["--quantize 4bit"] + adapter
+    return uses
+
+
+def places_for(needed: int, found: list[Device], may_spread: bool) -> list[str]:
+    """Values for `--device`: each that is enough alone, and the fewest GPUs that are together."""
+    alone = [device.name for device in found if device.free >= needed]
+    own = [device for device in found if not device.unified]
+    roomiest = sorted(own, key=lambda device: (device.name == "cpu", -device.free))
+    totals = accumulate(device.free for device in roomiest)
+    count = next((count for count, total in enumerate(totals, 1) if total >= needed), 0)
+    together = "+".join(device.name for device in roomiest[:count])
+    return [together, *alone] if may_spread and count > 1 else alone

@@ -10,8 +10,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
 from probedeck.prompts.study.slips import find_slips
-from probedeck.prompts.study.study import Study, Wording
-from probedeck.store.files import Doc
+from probedeck.prompts.study.study import Cell, Study, Wording
 
 CHECKED_ITEMS = 120
 IMBALANCE = 0.15
@@ -45,13 +44,12 @@ def check_template(
     yield from (Finding(*slip) for slip in find_slips(study, wording, cells))
     items, text = sample_for_checks(study, wording, selection), wording.prompt.text
     if any(item.prompt.endswith(" ") for item in items):
+        trimmed = f"{{% filter trim %}}{text}{{% endfilter %}}"
         yield Finding(
             "trailing-space",
             "The prompt ends in a space, which most tokenizers expect to start the answer.",
             "remove the space",
-            template=text.rstrip(" ")
-            if text.endswith(" ")
-            else f"{{% filter trim %}}{text}{{% endfilter %}}",
+            template=text.rstrip(" ") if text.endswith(" ") else trimmed,
         )
     choices = [item for item in items if item.kind == "choice" and item.gold is not None]
     if "gold" in wording.prompt.names or (choices and all(map(_names_only_gold, choices))):
@@ -84,7 +82,7 @@ def check_template(
             )
 
 
-def check_tokens(facts: Doc, wording: Wording, settings: Settings) -> Iterator[Finding]:
+def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) -> Iterator[Finding]:
     """The checks that need the model's tokenizer."""
     longest, limit = facts["longest_option"], settings.max_new_tokens or 0
     if facts["chat_template_unused"]:
@@ -124,9 +122,7 @@ def _names_only_gold(item: Item) -> bool:
 
 def _without_leak(study: Study, wording: Wording, selection: Selection) -> str | None:
     text = wording.prompt.text
-    contexts = [
-        study.context(cell) for cell in study.select(replace(selection, sample=20)).values()
-    ]
+    contexts = list(map(study.context, study.select(replace(selection, sample=20)).values()))
     leaking = [n for n in wording.prompt.names if all(c[n] == c["gold"] for c in contexts)]
     cleaned = re.sub(rf" ?\{{\{{-?\s*(?:{'|'.join(leaking or ['gold'])})\b[^}}]*\}}\}}", "", text)
     return cleaned if cleaned != text else None
@@ -135,7 +131,7 @@ def _without_leak(study: Study, wording: Wording, selection: Selection) -> str |
 def _unused_factors(study: Study, wording: Wording, selection: Selection) -> Iterator[str]:
     cells = list(study.select(replace(selection, sample=40)).values())
 
-    def shown(cell: Doc) -> object:
+    def shown(cell: Cell) -> object:
         context = study.context(cell)
         prompts = [part.render(context) for part in (wording.prompt, wording.system) if part]
         return prompts, set(context["options"]), study.region_texts(context, wording)

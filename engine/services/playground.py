@@ -5,13 +5,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Purse, most_tokens, output_limit
-from probedeck.engine.core.backend import Channel, Doc, Event, Request
+from probedeck.engine.core.backend import Channel, Event, Request
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.process.client import Engine
+from probedeck.engine.process.client import Engine, OnEvent
 from probedeck.engine.runs.spending import USUAL_REPLY_TOKENS, Estimate
+from probedeck.engine.services.launch import Approve
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.store import Store
 
@@ -29,7 +32,7 @@ class Answer:
     prompt: str
     system: str | None = None
     model: str = ""
-    response: Doc = field(default_factory=dict)
+    response: Response = field(default_factory=dict)
     """`output` and perhaps `thinking`, and at the end `finish` or `error`."""
     tokens: int = 0
     activity: str | None = "starting"
@@ -42,7 +45,7 @@ class Answer:
 
 
 class Playground:
-    def __init__(self, store: Store, approve: Callable[[list[Estimate]], None]) -> None:
+    def __init__(self, store: Store, approve: Approve) -> None:
         self.store, self._approve = store, approve
         self.spent = 0.0
         self._approved: set[tuple[str, str | None, int | None]] = set()
@@ -73,7 +76,7 @@ class Playground:
         finally:
             answer.activity = None
 
-    def look(self, prompt: str, system: str | None, settings: Settings) -> Doc:
+    def look(self, prompt: str, system: str | None, settings: Settings) -> dict[str, Any]:
         """The prompt's tokens, and what the model expects next."""
         if settings.provider != "local":
             raise InputError("An API shows no tokens. Choose a local model for the token view.")
@@ -81,9 +84,7 @@ class Playground:
         settings = replace(_fitted(settings), max_new_tokens=1)
         return Engine(self.store).ask("inspect", settings, [request])
 
-    def _respond(
-        self, answer: Answer, settings: Settings, on_event: Callable[[Event], None]
-    ) -> Doc:
+    def _respond(self, answer: Answer, settings: Settings, on_event: OnEvent) -> Response:
         # A new seed each time, so that asking again at a temperature gives another sample.
         seed = settings.seed or secrets.randbits(28)
         request = Request("playground", answer.prompt, [], answer.system, "text", seed)
@@ -102,10 +103,8 @@ class Playground:
             raise InputError("The budget does not cover another request. Raise it to go on.")
         terms = settings.model, settings.base_url, settings.max_new_tokens
         if providers.may_cost_money(settings) and terms not in self._approved:
-            likely, limit = (
-                min(USUAL_REPLY_TOKENS, most.output),
-                output_limit(settings, thinks=True),
-            )
+            likely = min(USUAL_REPLY_TOKENS, most.output)
+            limit = output_limit(settings, thinks=True)
             self._approve([Estimate(settings, 1, most.input, likely, limit)])
             self._approved.add(terms)
 

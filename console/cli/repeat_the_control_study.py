@@ -1,4 +1,4 @@
-"""Commands for the two published studies."""
+"""Commands that repeat the control paper's experiments and its corpus count."""
 
 import os
 from argparse import ArgumentParser, Namespace
@@ -7,12 +7,10 @@ from pathlib import Path
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import (
-    say,
     show,
 )
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow, meter
-from probedeck.console.cli.write_studies import add_condition
 from probedeck.engine.papers import paper
 from probedeck.engine.papers.frequency import count_control
 from probedeck.engine.runs.results import Results
@@ -20,8 +18,6 @@ from probedeck.engine.services.experiments import (
     each_model,
 )
 from probedeck.errors import InputError
-from probedeck.prompts.corpora.constituency.corpus import LEXICON_CAVEAT, read_corpus
-from probedeck.prompts.corpora.constituency.splits import SPLITS, Condition, examples
 
 
 def paper_command(parser: ArgumentParser) -> Action:
@@ -71,22 +67,5 @@ def frequency_command(parser: ArgumentParser) -> Action:
             lines.append(f"{times:>9,}  {verb}")
             lines += [f"{'':13}{e['sentence']}" for e in counts["examples"] if e["verb"] == verb]
         show(a, counts, "\n".join(lines))
-
-    return act
-
-
-def splits_command(parser: ArgumentParser) -> Action:
-    parser.add_argument("study", choices=["constituency"])
-    add_condition(parser)
-    parser.add_argument("--split", choices=SPLITS, required=True)
-
-    def act(arguments: Namespace) -> None:
-        corpus = read_corpus(Path(arguments.data) if arguments.data else None)
-        if not arguments.data:
-            say(LEXICON_CAVEAT)
-        wording = arguments.wording or "plain"
-        condition = Condition(arguments.target, arguments.inputs or "novel", arguments.head_words)
-        for row in examples(corpus, condition, arguments.split, wording):
-            show(arguments, row, f"{row['input']}  →  {row['target']}")
 
     return act
