@@ -16,7 +16,7 @@ from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import curve, usual_chart
-from probedeck.engine.analysis.render.chart import short_number
+from probedeck.engine.analysis.render.chart import Axis, Chart, Mark, short_number
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.writeup.methods import methods
@@ -116,10 +116,22 @@ def test_curves_go_over_checkpoints_sizes_or_given_numbers(runs_of):
     }
 
 
+@pytest.mark.parametrize("kind", ["bars", "heat", "curve", "scatter"])
+@pytest.mark.parametrize("y", [Axis("loss"), Axis("loss", "share"), Axis("loss", "log")])
+def test_any_chart_is_drawn_both_in_a_terminal_and_as_a_file(kind, y):
+    xs = [1, 2] if kind == "scatter" else ["early", "late"]
+    series = {"ours": [Mark(xs[0], 0.25, 0.2, 0.3), Mark(xs[1], None)], "none": []}
+    chart = Chart(kind, series | {"theirs": [Mark(xs[1], 0.75)]}, y, Axis("step"))
+    for picture in (drawn(chart), render(chart, "svg").decode()):
+        assert "ours" in picture and "theirs" in picture
+        assert kind == "scatter" or ("early" in picture and "late" in picture)
+
+
 def test_latex_compiles_whatever_the_names_and_stays_on_the_page(tmp_path):
     names = ["a_b & 50% #1 $x^2$ {c} ~\\input{x}", "[x] *y <|end|> --flag `q`", "Łódź Dvořák ą α≥β"]
     names += ["模型 Кто 🙂 e\u0301 \u200b"]
-    names += ["".join(map(chr, range(start, start + 16))) for start in range(0, 0x400, 16)]
+    starts = [*range(0, 0x440, 16), *range(0x2000, 0x2270, 16)]
+    names += ["".join(map(chr, range(start, start + 16))) for start in starts]
     columns = [column("name"), *(column("x", str, f"long title {n}") for n in range(9))]
     table = Table(" ".join(names[:4]), columns, [{"name": name, "x": -1.5} for name in names])
     (tmp_path / "t.tex").write_text(

@@ -23,7 +23,7 @@ _LATEX_RULES = {
         rf"\ifdefined\Umathchar {found[0]}\else{{[}}U+{ord(found[0]):04X}]\fi{{}}"
     ),
     r"[\[*]|-(?=-)": r"{\g<0>}",  # They would be an argument of \\, or make a dash.
-    r"(?<![^ }])-(?=\d)": "$-$",
+    r"(?<![^ \[<>])-(?=\d)": "$-$",
     r"\|": r"\\textbar{}",
     "`": r"\\textasciigrave{}",
 }
