@@ -164,7 +164,10 @@ def make_second_store(home):
 
 def record_second(fresh):
     home = fresh()
-    return {"reads": {line: home.command(line) for line in released.SECOND_READS}}
+    return {
+        "arguments": {command: documented_arguments(command) for command in commands()},
+        "reads": {line: home.command(line) for line in released.SECOND_READS},
+    }
 
 
 def pack(home, fixture):
@@ -193,6 +196,14 @@ def commands():
     return ["", *(command for group in COMMANDS.values() for command in group)]
 
 
+def documented_arguments(command):
+    """Its positions, and those of its flags that the release's manual shows or that it requires."""
+    pages = (RELEASE / "README.md", *RELEASE.glob("docs/*.md"))
+    shown = {flag for page in pages for flag in re.findall(r"--[\w-]+", page.read_text())}
+    found = released.arguments_of(command).items()
+    return {name: how for name, how in found if name in shown or name[0] == "#" or how["required"]}
+
+
 def templates(home, study):
     path = home.path / study.split()[0]
     path = path if path.exists() else RELEASE / f"prompts/studies/{study}.toml"
@@ -205,7 +216,6 @@ def record(fresh):
 
     home = fresh()
     goldens = {
-        "arguments": {command: released.arguments_of(command) for command in commands()},
         "parameters": {name: released.parameters_of(name) for name in PUBLIC},
         "reads": {line: home.command(line) for line in released.READS},
         "calls": {call: home.call(call) for call in released.CALLS},

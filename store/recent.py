@@ -1,7 +1,6 @@
 """What this user has used lately: stores, commands and the values of forms."""
 
 from contextlib import suppress
-from typing import Any
 
 from probedeck.errors import StoreError
 from probedeck.saving import state_folder
@@ -19,9 +18,3 @@ def retain(name: str, values: Doc) -> None:
     with suppress(OSError, StoreError):
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         write_json(state_folder() / f"{name}.json", values)
-
-
-def recent_stores() -> list[Any]:
-    from probedeck.store import store
-
-    return store.recent_stores()

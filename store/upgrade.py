@@ -2,7 +2,8 @@
 
 The steps are functions on plain JSON, and the store applies them to whatever it reads in format 1.
 So a store opens in any state: read-only, in use by an earlier engine, half upgraded, or with a run
-put back from a backup. Upgrading it only saves their results, one whole file at a time.
+put back from a backup. Upgrading it saves their results, one whole file at a time, and works
+out which runs can stand for new ones.
 """
 
 import os
@@ -10,6 +11,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +20,7 @@ import orjson
 
 from probedeck.errors import StoreError
 from probedeck.saving import whole
+from probedeck.store.cache import digest
 from probedeck.store.files import Doc, decoding, read_json, take_lock, unwritable
 from probedeck.store.secrets import Secrets, hide, keep_secrets, masked
 
@@ -202,6 +205,7 @@ def _upgrade_run(run: Path) -> None:
     if "format" in old or not (_is_ours(run / "state.json") and _is_ours(records)):
         return
     new, settings = description(old), old["settings"]
+    new["folder_stamp"] = old.get("folder_stamp") or _stamp(Path(settings["model"]), old["created"])
     with _locked(records, patience=1.0):  # Only its holder writes the state.
         saved = read_json(run / "state.json")
         new_state = state(saved, settings, has_records=records.stat().st_size > 0)
@@ -212,6 +216,16 @@ def _upgrade_run(run: Path) -> None:
         if new_state != saved:
             _save(run / "state.json", new_state)
         _save(run / "run.json", new | {"format": FORMAT})  # Last, as the state's step needs it.
+
+
+def _stamp(model: Path, created: str) -> str | None:
+    """For a run that has none, if its model's folder has not changed since it began."""
+    with suppress(OSError):
+        paths = sorted(filter(Path.is_file, model.iterdir())) if model.is_absolute() else []
+        began = datetime.fromisoformat(created).timestamp()
+        if paths and all(path.stat().st_mtime <= began for path in paths):
+            return digest([(path.name, path.stat().st_mtime_ns) for path in paths])
+    return None
 
 
 def _has_masked_replies(records: Path) -> bool:

@@ -25,6 +25,11 @@ FIXTURE = Path(__file__).parent / "fixtures" / "released.zip"
 with zipfile.ZipFile(FIXTURE) as archive:
     GOLDENS = json.loads(archive.read("goldens.json"))
     RELEASED_RUNS = {name.split("/")[2] for name in archive.namelist() if "/runs/" in name}
+with zipfile.ZipFile(FIXTURE.with_name("second-release.zip")) as archive:
+    DOCUMENTED = json.loads(archive.read("goldens.json"))["arguments"]
+
+# What the changelog retires: a flag of every command, or of one.
+RETIRED = {"--sampler", "--products", "resume --yes"}
 
 # A pattern for the place of a difference, as a failure prints it, and why the release was wrong.
 # Test the right value with its feature.
@@ -125,10 +130,13 @@ def test_a_changed_or_missing_value_is_noticed_and_a_new_key_is_not():
         assert list(differences(old | {"signature": signature}, old, ""))
 
 
-@pytest.mark.parametrize("command", GOLDENS["arguments"])
+@pytest.mark.parametrize("command", DOCUMENTED)
 def test_every_released_argument_is_still_accepted(command):
-    now, then = released.arguments_of(command), GOLDENS["arguments"][command]
+    """Of those that the manual showed."""
+    now, then = released.arguments_of(command), DOCUMENTED[command]
     for name, old in then.items():
+        if RETIRED & {name, f"{command} {name}"}:
+            continue
         assert name in now
         assert now[name]["takes_value"] == old["takes_value"], name
         assert not now[name]["choices"] or set(old["choices"] or "?") <= set(now[name]["choices"])

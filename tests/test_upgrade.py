@@ -22,12 +22,17 @@ import pytest
 import probedeck
 import released
 from loopback import engine_here
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_run, summary
 from probedeck.engine.runs.finetune import create_point
+from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.engine.runs.results import current_rules
 from probedeck.engine.services import runs
+from probedeck.engine.services.launch import earlier_runs
 from probedeck.errors import StoreError
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.drafts import load_draft
 from probedeck.store.recent import retain
 from probedeck.store.store import Store, recent_stores
@@ -155,6 +160,21 @@ def test_a_run_with_masked_replies_or_rough_scores_stands_for_no_new_one(home):
     Store(home.path / "store")
     assert not any(runs.still_stands(run_in(home, name)) for name in ("paid", "by-char"))
     assert runs.still_stands(run_in(home, "ranked"))
+
+
+@pytest.mark.parametrize("is_retrained", [False, True])
+def test_a_run_without_a_stamp_is_reused_if_its_weights_are_older(store, tmp_path, is_retrained):
+    (folder := tmp_path / "model").mkdir()
+    (config := folder / "config.json").write_text("{}")
+    plan = plan_study(load_study("control"), Selection(sample=2), Settings(str(folder)))
+    run = create(store, fitted(plan))
+    old = {name: value for name, value in run.description.items() if name != "folder_stamp"}
+    (run.path / "run.json").write_text(json.dumps(old))
+    (store.path / "store.json").write_text('{"format": 1}')
+    if is_retrained:
+        os.utime(config, (time.time() + 1,) * 2)
+    (found,) = earlier_runs(Store(store.path), [fitted(plan)])
+    assert (found and found.id) == (None if is_retrained else run.id)
 
 
 @pytest.mark.parametrize("damage", ["", "{}", '{"settings": [], "rules": 1}'])

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
 
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import described
-from probedeck.engine.runs.planning import Plan, create, fitted, model_files
+from probedeck.engine.runs.planning import Plan, create, fitted
 from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import Estimate, cap, estimate
 from probedeck.engine.services.runs import is_final, start, still_stands
@@ -108,19 +107,11 @@ def _done_before(plan: Plan, known: defaultdict[object, list[Stored]]) -> Iterat
                 and not spec.unbundled
                 and plan.spec.rules in (current_rules(run), taken_rules(run))
                 and same_measures(plan.spec.source, spec.source)
-                and _same_weights(plan.spec, spec)
+                and spec.folder_stamp == plan.spec.folder_stamp
                 and run.state().status != "cancelled"
                 and _same_tables(plan, run)
             ):
                 yield run
-
-
-def _same_weights(new: RunSpec, old: RunSpec) -> bool:
-    if old.folder_stamp:
-        return old.folder_stamp == new.folder_stamp
-    # Format 1 kept no stamp.
-    began = datetime.fromisoformat(old.created).timestamp()
-    return all(path.stat().st_mtime <= began for path in model_files(new.settings))
 
 
 def _same_tables(plan: Plan, run: RunFolder) -> bool:
