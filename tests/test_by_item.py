@@ -17,7 +17,7 @@ from probedeck.engine.analysis.stats import mean_by_item, paired_difference, wil
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.papers import paper
+from probedeck.engine.papers import control
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError
@@ -179,7 +179,7 @@ def test_imports_with_one_id_for_two_questions_are_not_paired_unsaid(imported, s
 def test_the_papers_tables_count_a_repeated_item_once(store, tmp_path):
     models = [Settings(name, temperature=1, repeats=3) for name in ("first", "second")]
     done, random, shares = [], numpy.random.default_rng(0), {}
-    for plan in paper.plan(models, "generate", None, 88):
+    for plan in control.plan(models, "generate", None, 88):
         if plan.spec.study not in ("control", "control-primed"):
             continue
         run = create(store, fitted(plan))
@@ -195,7 +195,7 @@ def test_the_papers_tables_count_a_repeated_item_once(store, tmp_path):
                     by_item = group.setdefault(item.factors["format"], {})
                     by_item.setdefault(item.id, []).append(outputs.count(item.gold) / 3)
         done.append(open_results(store, run))
-    paper.write(done, tmp_path)
+    control.write(done, tmp_path)
     models, priming = (pandas.read_csv(tmp_path / f"{name}.csv") for name in ("models", "priming"))
     assert models.pairs.sum() == 88
     assert priming.pairs.sum() == 88 * priming.groupby(["model", "primes"]).ngroups

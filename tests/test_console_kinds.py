@@ -13,8 +13,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.runs.planning import create, plan_study
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.diagnosis import Diagnosis, Remedy
-from probedeck.engine.services.lint import Finding
+from probedeck.engine.services.advice import Diagnosis, Finding, Remedy
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection

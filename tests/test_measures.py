@@ -14,7 +14,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction.scoring import Sensitivity, likeliest
 from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.finding import open_results
-from probedeck.engine.services.variants import variants
+from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
 from probedeck.prompts.formulas import Expression
 from probedeck.prompts.item import Item

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probedeck.engine.services.lint import check_template
-from probedeck.engine.services.variants import variants
+from probedeck.engine.services.advice import check_template
+from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import item_id

@@ -11,7 +11,7 @@ from probedeck.console.cli.output import (
 )
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow, meter
-from probedeck.engine.papers import paper
+from probedeck.engine.papers import control
 from probedeck.engine.papers.frequency import count_control
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.experiments import (
@@ -31,13 +31,13 @@ def paper_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> int:
         models = each_model(shared.settings_of(a, model=a.models[0]), a.models, a.revisions)
-        plans = paper.plan(models, a.mode, a.data, a.sample)
+        plans = control.plan(models, a.mode, a.data, a.sample)
         a.output.mkdir(parents=True, exist_ok=True)
         if not (folders := begin(a, plans, "paper")):
             return 0
         if (status := follow(a, folders)) == 130:
             return status
-        files = [str(path) for path in paper.write(list(map(Results, folders)), a.output)]
+        files = [str(path) for path in control.write(list(map(Results, folders)), a.output)]
         show(a, {"runs": [run.id for run in folders], "files": files}, "\n".join(files))
         return status
 

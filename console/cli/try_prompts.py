@@ -17,8 +17,8 @@ from probedeck.console.cli.output import (
 from probedeck.console.cli.waiting import meter
 from probedeck.console.text import plural
 from probedeck.console.views import draw_tokens
-from probedeck.engine.services import lint
-from probedeck.engine.services.diagnosis import diagnose
+from probedeck.engine.services import advice
+from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.files.text import read_typed
 from probedeck.prompts.study.editing import Draft
@@ -103,16 +103,16 @@ def tokens_command(parser: ArgumentParser) -> Action:
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):
             _, wording = bench.applied(draft)
-            item = lint.sample_for_checks(bench.study, wording, bench.selection)[0]
+            item = advice.sample_for_checks(bench.study, wording, bench.selection)[0]
             if arguments.prompt is not None:
                 item = replace(item, prompt=arguments.prompt, options=[], kind="text")
             seen, findings = bench.look(item, draft)
-        findings = [*lint.check_template(bench.study, wording, bench.selection), *findings]
+        findings = [*advice.check_template(bench.study, wording, bench.selection), *findings]
         if arguments.json:
             print_json(seen | {"warnings": list(map(asdict, findings))})
         else:
             draw(draw_tokens(seen))
         for each in findings:
-            say(f"warning: {each.message} To fix it, {each.remedy}.")
+            say(f"warning: {each}")
 
     return act

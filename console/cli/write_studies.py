@@ -15,7 +15,7 @@ from probedeck.console.cli.output import (
 from probedeck.console.text import draw_table, one_line
 from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.services.lint import check_template
+from probedeck.engine.services.advice import check_template
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
@@ -102,7 +102,7 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
         wording = study.templates[name]
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         found = check_template(study, wording, selection, thorough=True)
-        warnings += [f"Template {name}: {each.message} To fix it, {each.remedy}." for each in found]
+        warnings += [f"Template {name}: {each}" for each in found]
     sizes = Counter(key_of(item.factors, by) for item in items)
     groups = [
         {"factors": dict(zip(by, key, strict=True)), "items": sizes[key]}

@@ -1,174 +1,59 @@
 """Trying drafts of a template on a fixed sample, ahead of any long run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from probedeck.engine.analysis import rewording
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.groups import Tally, grouped
-from probedeck.engine.analysis.pairing import (
-    Pair,
-    Paired,
-    answered_pairs,
-    change_columns,
-    pair_up,
-    paired_counts,
-)
 from probedeck.engine.analysis.render.table import (
     Table,
-    column,
-    count,
-    factor_columns,
-    percent,
-    points,
 )
-from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
+from probedeck.engine.analysis.rewording import Trial, under_variants
 from probedeck.engine.analysis.stats import mean_by_item
-from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, spec_of
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, describe, fit_settings
-from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.services import lint, runs
+from probedeck.engine.runs.results import Results
+from probedeck.engine.services import advice, runs
 from probedeck.engine.services.launch import Approve, launch
 from probedeck.engine.services.pruning import draft_of, past_of
-from probedeck.engine.services.variants import variants
 from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.files.source import Source
 from probedeck.prompts.item import Item
+from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import Draft, create_file, save_edited
 from probedeck.prompts.study.study import Cell, Study, Wording
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.cache import digest
 from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
-from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
 SAMPLE = 60
 POLL_SECONDS = 0.01
 DRAFT_SUFFIX = "-draft"
-_ALONE = {"accuracy": "acc.", "coverage": "cover.", "first_mean": "mean", "pairs": "n"}
-"""Headings for a first try, which has no "was" beside its "now"."""
-
-
-@dataclass
-class Trial:
-    """A draft's results beside those of the version before it."""
-
-    draft: Results
-    previous: Results
-    measure_name: str | None = None
-
-    @cached_property
-    def measure(self) -> Measure:
-        return Measures(self.draft).find(self.measure_name)
-
-    def measured(self) -> list[Paired]:
-        return rewording.pairs_of(self.measure, self.draft, self.previous)
-
-    @property
-    def is_alone(self) -> bool:
-        """Whether there was no other version to set the draft against."""
-        return self.draft.folder.id == self.previous.folder.id
-
-    @cached_property
-    def pairs(self) -> list[Pair]:
-        return pair_up(self.draft.rows, self.previous.rows, ("id", "repeat"))
-
-    @property
-    def flipped(self) -> list[tuple[Row, Row]]:
-        changed = [(a, b) for a, b in self.pairs if a and b and a.verdict != b.verdict]
-        return sorted(changed, key=lambda pair: pair[0].verdict)
-
-    def headline(self) -> str:
-        if not self.measure.against_gold:
-            return rewording.headline(self.measure, self.measured(), self.is_alone)
-        if self.is_alone:
-            return self._own_figures()
-        paired = paired_counts(self.pairs)
-        now, then = (Tally.of(run.rows).to_doc() for run in (self.draft, self.previous))
-        text = ", ".join(
-            f"{name} {_share(then[name])} → {_share(now[name])}"
-            for name in ("accuracy", "coverage")
-        )
-        if not answered_pairs(self.pairs):
-            return f"{text}. No item was answered both times."
-        return (
-            f"{text}. Paired: {points(paired['difference'])} points "
-            f"(95% {points(paired['ci_low'])} to {points(paired['ci_high'])}) "
-            f"on {paired['pairs']} answered both times."
-        )
-
-    def _own_figures(self) -> str:
-        tally = Tally.of(self.draft.rows)
-        if not tally.answered:
-            return f"{tally.measured} of {len(self.draft.rows)} items have an answer."
-        own = tally.to_doc()
-        return (
-            f"accuracy {own['accuracy']:.0%} ({own['correct']} of {own['answered']}; 95% "
-            f"{own['ci_low']:.0%} to {own['ci_high']:.0%}), coverage {own['coverage']:.0%}."
-        )
-
-    def table(self) -> Table:
-        table = self._paired_table()
-        if not self.is_alone:
-            return table
-        own = [c for c in table.columns if c.path[0] in ("factors", "after", "first_mean", "pairs")]
-        own = [replace(each, title=_ALONE.get(each.path[-1], each.title)) for each in own]
-        return replace(table, title="The draft", columns=own)
-
-    def _paired_table(self) -> Table:
-        title, by = "Draft against the earlier version", self.draft.spec.group_by
-        if not self.measure.against_gold:
-            by = usual_grouping(self.draft, self.measure.name)
-            table = rewording.by_group(self.measure, self.measured(), by)
-            return sign(replace(table, title=title, notes=[self.headline()]), self.draft)
-        before = grouped(self.previous.rows, by)
-        rows = [
-            {
-                "factors": dict(zip(by, key, strict=True)),
-                "before": Tally.of(before.get(key, [])).to_doc(),
-                "after": Tally.of(own).to_doc(),
-            }
-            for key, own in grouped(self.draft.rows, by).items()
-        ]
-        columns = [
-            *factor_columns(by),
-            column("before.accuracy", percent, "acc. was"),
-            column("after.accuracy", percent, "now"),
-            column("before.coverage", percent, "cover. was"),
-            column("after.coverage", percent, "now"),
-            column("after.items", count),
-        ]
-        return sign(Table(title, columns, rows, [self.headline()]), self.draft)
-
-
-def _share(value: float | None) -> str:
-    return "–" if value is None else f"{value:.0%}"
+_LABEL = re.compile(r"^([^\W\d][\w ]{0,20}):( |$)", re.M)
+_CHANGES: dict[str, Callable[[str], str]] = {
+    "blank lines between lines": lambda text: re.sub(r"\n+", "\n\n", text),
+    "all on one line": lambda text: re.sub(r"\n+", " ", text),
+    "a dash after labels": lambda text: _LABEL.sub(r"\1 -\2", text),
+    "a line break after labels": lambda text: _LABEL.sub(r"\1:\n", text),
+    "two spaces after labels": lambda text: _LABEL.sub(r"\1:\2\2", text),
+    "a space at the end": lambda text: text.rstrip(" ") + " ",
+    "no space at the end": lambda text: text.rstrip(" "),
+    "LABELS IN CAPITALS": lambda text: _LABEL.sub(lambda label: label[0].upper(), text),
+    "labels in lower case": lambda text: _LABEL.sub(lambda label: label[0].lower(), text),
+}
 
 
 def _history_name(study: Study, template: str) -> str:
     return digest([study.source.name, template])
-
-
-def _unshown_demonstrations(draft: Draft) -> Iterator[lint.Finding]:
-    first = next(iter(draft.shown), None)
-    if isinstance(first, dict) and "demonstrations" not in draft.prompt + draft.system:
-        lines = "".join(f"{key.capitalize()}: {{{{ shown[{key!r}] }}}}\n" for key in first)
-        yield lint.Finding(
-            "unshown-demonstrations",
-            "The prompt does not show the demonstrations.",
-            "list them before it",
-            template=f"{{% for shown in demonstrations %}}{lines}\n{{% endfor %}}{draft.prompt}",
-        )
 
 
 class Workbench:
@@ -179,18 +64,17 @@ class Workbench:
         selection: Selection,
         settings: Settings,
         approve: Approve,
-        on_state: Callable[[RunState], None] = lambda _: None,
     ) -> None:
         self.store, self.study, self.selection, self.settings = store, study, selection, settings
-        self.approve, self.on_state = approve, on_state
+        self.approve = approve
+        self.on_state: Callable[[RunState], None] = lambda _: None
         self.measure: str | None = None
         """What tries are judged by, in place of the study's own measure."""
         self.on_start: Callable[[Trial], None] = lambda _: None
         """Is given a try as soon as it is queued, with results of its own to follow."""
         self.template = study.template_name(selection.template)
-        self.saved = Draft.of(
-            study.source, self.template, study.templates[self.template].prompt.text
-        )
+        text = study.templates[self.template].prompt.text
+        self.saved = Draft.of(study.source, self.template, text)
         self.sample = selection.sample or SAMPLE
         self.name = _history_name(study, self.template)
         self.past = load_past(store, self.name)
@@ -218,27 +102,27 @@ class Workbench:
         except InputError:
             return False
 
-    def check(self, draft: Draft) -> list[lint.Finding]:
+    def check(self, draft: Draft) -> list[advice.Finding]:
         try:
             study, wording = self.applied(draft)
-            found = list(lint.check_template(study, wording, self.selection))
+            found = list(advice.check_template(study, wording, self.selection))
         except ProbedeckError as error:
-            return [lint.Finding("broken", str(error), "")]
+            return [advice.Finding("broken", str(error), "")]
         edited = draft.demonstrations != self.saved.demonstrations
-        return [*(_unshown_demonstrations(draft) if edited else ()), *found]
+        return [*(advice.check_demonstrations(draft) if edited else ()), *found]
 
     def save(self, draft: Draft, name: str, copy: Path | None = None) -> Study:
         """Write the draft to the study file, or to a new copy of it, as the template `name`."""
         old = self.study
         self.applied(draft)
+
+        def written(source: Source) -> str:
+            return draft.written(source, self.saved, self.template, name)
+
         if copy:
-            create_file(copy, draft.written(old.source, self.saved, self.template, name))
+            create_file(copy, written(old.source))
         else:
-            save_edited(
-                Path(old.source.name),
-                lambda source: draft.written(source, self.saved, self.template, name),
-                "The draft is kept.",
-            )
+            save_edited(Path(old.source.name), written, "The draft is kept.")
         study = load_study(str(copy or old.source.name), old.data_path, old.encoding)
         if (heir := _history_name(study, name)) != self.name and (self.tries or self.past.items):
             # A new name does not make the versions untried.
@@ -295,38 +179,9 @@ class Workbench:
 
     def robustness(self, draft: Draft) -> Table:
         cells = self.cells()
-        base = self._plan(draft, cells, "variant")
-        changed = variants(*self.applied(draft), cells)
-        own, *others = self._finish(
-            [base, *(replace(base, items=items) for items in changed.values())]
-        )
-        title = "Does the finding survive?"
-        if not (measure := Measures(own).find(self.measure)).against_gold:
-            table = rewording.under_variants(measure, own, dict(zip(changed, others, strict=True)))
-            return sign(replace(table, title=title), own)
-        rows = [{"change": "as it is", **Tally.of(own.rows).to_doc()}]
-        for name, results in zip(changed, others, strict=True):
-            paired = paired_counts(Trial(results, own).pairs)
-            rows.append({"change": name, **Tally.of(results.rows).to_doc(), "paired": paired})
-        # Strict accuracy, since a change can also cost answers.
-        rows[1:] = sorted(
-            rows[1:],
-            key=lambda row: -abs((row["strict_accuracy"] or 0) - (rows[0]["strict_accuracy"] or 0)),
-        )
-        columns = [
-            column("change"),
-            column("accuracy", percent, "acc."),
-            column("coverage", percent, "cover."),
-            *change_columns(points, "paired."),
-            ACCURACY_COLUMNS[-1],
-        ]
-        spread = [row["accuracy"] for row in rows if row["accuracy"] is not None]
-        notes = [f"Accuracy ranges from {min(spread):.1%} to {max(spread):.1%}."] if spread else []
-        if rows[1:] and rows[1]["correct"] != rows[0]["correct"]:
-            notes.append(
-                f"The change that moves the number of right answers most: {rows[1]['change']}."
-            )
-        return sign(Table(title, columns, rows, notes), own)
+        base, changed = self._plan(draft, cells, "variant"), variants(*self.applied(draft), cells)
+        own, *others = self._finish([base, *(replace(base, items=i) for i in changed.values())])
+        return under_variants(own, dict(zip(changed, others, strict=True)), self.measure)
 
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
         plan = self._plan(draft, self.cells(), "rival")
@@ -336,24 +191,23 @@ class Workbench:
     def full_plan(self, draft: Draft) -> Plan:
         selection = replace(self.selection, sample=None)
         plan, tried = self._plan(draft, self.study.select(selection)), len(self.versions())
-        return replace(
-            plan, spec=replace(plan.spec, selection=selection, versions_tried=tried or None)
-        )
+        spec = replace(plan.spec, selection=selection, versions_tried=tried or None)
+        return replace(plan, spec=spec)
 
-    def look(self, item: Item, draft: Draft) -> tuple[Doc, list[lint.Finding]]:
+    def look(self, item: Item, draft: Draft) -> tuple[dict[str, Any], list[advice.Finding]]:
         """The model's view of one item, and the warnings that its tokenizer gives."""
         study, wording = self.applied(draft)
-        sample = lint.sample_for_checks(study, wording, self.selection)
+        sample = advice.sample_for_checks(study, wording, self.selection)
         settings = fit_settings(describe(study, self.settings), sample)
         if settings.provider != "local":
             raise InputError("An API shows no tokens. Choose a local model for the token view.")
         requests = [Request(i.id, i.prompt, i.options, i.system, i.kind) for i in (item, *sample)]
         seen = Engine(self.store).ask("inspect", settings, requests)
-        return seen, list(lint.check_tokens(seen["tokenization"], wording, settings))
+        return seen, list(advice.check_tokens(seen["tokenization"], wording, settings))
 
     def _plan(self, draft: Draft, cells: dict[str, Cell], role: str | None = None) -> Plan:
         study, wording = self.applied(draft)
-        name = self.template + DRAFT_SUFFIX * (draft.meaning != self.saved.meaning)
+        name = self.template + ("" if draft.meaning == self.saved.meaning else DRAFT_SUFFIX)
         spec = replace(
             describe(study, self.settings, name, wording),
             selection=self.selection,
@@ -376,3 +230,31 @@ class Workbench:
             if (state := runs.wait(folder, self.on_state, POLL_SECONDS)).status != "done":
                 raise ProbedeckError(state.reason or f"The try was {state.status}.")
         return [Results(folder) for folder in folders]
+
+
+def _changed(item: Item, change: Callable[[str], str]) -> Item:
+    """Of a passage, only the context before its regions is the template's to change."""
+    if item.kind != "passage":
+        return replace(item, prompt=change(item.prompt))
+    first = min((start for start, _ in item.regions.values()), default=0)
+    if not (context := item.prompt[:first].rstrip(" ")).strip():
+        return item
+    texts = {
+        name: item.prompt[start - 1 if item.prompt[:start].endswith(" ") else start : end]
+        for name, (start, end) in item.regions.items()
+    }
+    prompt, regions = join_regions(change(context), texts)
+    return replace(item, prompt=prompt, regions=regions)
+
+
+def variants(study: Study, wording: Wording, cells: dict[str, Cell]) -> dict[str, list[Item]]:
+    """The items under each change of format that alters them. Changes apply to the rendered
+    prompts, so they cannot break a template."""
+    items = [study.item(key, cell, wording) for key, cell in cells.items()]
+    changed = {
+        name: [_changed(item, change) for item in items] for name, change in _CHANGES.items()
+    }
+    flipped = replace(wording, reverse_options=True)
+    changed["options in reverse order"] = [study.item(k, c, flipped) for k, c in cells.items()]
+    prompts = [item.prompt for item in items]
+    return {name: own for name, own in changed.items() if [i.prompt for i in own] != prompts}

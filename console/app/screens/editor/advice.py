@@ -8,8 +8,7 @@ from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import Notice
 from probedeck.console.app.widgets.dialogs import Picker
 from probedeck.console.text import plain
-from probedeck.engine.services.diagnosis import Diagnosis
-from probedeck.engine.services.lint import Finding
+from probedeck.engine.services.advice import Diagnosis, Finding
 from probedeck.prompts.study.editing import Draft
 
 

@@ -31,8 +31,9 @@ from probedeck.console.plots import draw_chart
 from probedeck.console.text import plain, plural
 from probedeck.console.views import draw_tokens
 from probedeck.engine.analysis.charts import usual_chart
-from probedeck.engine.services.diagnosis import diagnose
-from probedeck.engine.services.workbench import Trial, Workbench
+from probedeck.engine.analysis.rewording import Trial
+from probedeck.engine.services.advice import diagnose
+from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import PARTS, Draft

@@ -15,9 +15,9 @@ from probedeck.console.app.widgets.record_columns import (
     wrote,
 )
 from probedeck.console.text import one_line, plural
+from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.core.records import StoredItem
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.services.workbench import Trial
 
 _WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
 Entry = tuple[StoredItem, Row | None, Row | None]
@@ -78,7 +78,7 @@ class TrialList(Lines):
         if self._values and not trial.is_alone:
             self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
         elif trial.flipped:
-            self.border_subtitle = f"{plural(len(trial.flipped), 'item')} flipped, listed first"
+            self.border_subtitle = f"{plural(trial.flipped, 'item')} flipped, listed first"
         self.show(len(self.entries), 0)
 
     def _list(self, trial: Trial) -> None:

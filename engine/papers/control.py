@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.charts import usual_chart
@@ -22,7 +23,6 @@ from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.saving import save
-from probedeck.store.files import Doc
 
 _PARTS = (
     ("control", "paper"),
@@ -63,7 +63,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
         named = [run for run in done if run.spec.study == study and run.rows]
         return [run for run in named if mode in (None, run.spec.settings.mode)]
 
-    def about(run: Results) -> Doc:
+    def about(run: Results) -> dict[str, str | None]:
         return {"model": run.label, "mode": run.spec.settings.mode}
 
     by, tables, written = ["construction", "format"], {}, []
@@ -74,24 +74,15 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
             for suffix in (".pdf", ".png") if of(study, mode) else ():
                 written.append(folder / f"{study}-{mode}{suffix}")
                 save_chart(usual_chart(side_by_side(of(study, mode), grouping[:1])), written[-1])
-    tables["proto-roles-chance"] = _stack(
-        "Proto-roles against chance",
-        [
-            (
-                about(run) | {"template": run.spec.template},
-                report(run, ["property", "shots"], chance=True),
-            )
-            for run in of("proto-roles")
-        ],
-    )
-    tables["heuristics"] = _stack(
-        "Heuristics",
-        [
-            (about(run) | {"format": form}, heuristics(run, {"format": [form]}))
-            for run in of("control")
-            for form in map(str, run.levels()["format"])
-        ],
-    )
+    chances, strategies = [], []
+    for run in of("proto-roles"):
+        table = report(run, ["property", "shots"], chance=True)
+        chances.append((about(run) | {"template": run.spec.template}, table))
+    for run in of("control"):
+        for form in map(str, run.levels()["format"]):
+            strategies.append((about(run) | {"format": form}, heuristics(run, {"format": [form]})))
+    tables["proto-roles-chance"] = _stack("Proto-roles against chance", chances)
+    tables["heuristics"] = _stack("Heuristics", strategies)
     priming, models, modes = [], [], []
     # Naming the measure averages an item's repeats, which are not independent.
     repeated = any(run.spec.settings.repeats > 1 for run in done)
@@ -118,7 +109,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
     return [*written, folder / "writeup.html"]
 
 
-def _stack(title: str, parts: list[tuple[Doc, Table]]) -> Table:
+def _stack(title: str, parts: list[tuple[dict[str, Any], Table]]) -> Table:
     """One table from several of a kind, with Holm's correction over the whole of it."""
     if not parts:
         return Table(title, [], [])

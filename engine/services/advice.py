@@ -1,4 +1,5 @@
-"""Warnings about a prompt, each with the change that would clear it."""
+"""Advice on a prompt: warnings before a try, what went wrong most often in one, and the changes
+that might put each right."""
 
 import re
 from collections import Counter
@@ -6,15 +7,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.backends.api import providers
+from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
+from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
+from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.slips import find_slips
 from probedeck.prompts.study.study import Cell, Study, Wording
 
 CHECKED_ITEMS = 120
 IMBALANCE = 0.15
 """How far the commonest gold may lie above an even share."""
+LONGEST_ALIAS = 40
+MOST_ALIASED_OPTIONS = 10
+ENOUGH_ITEMS = 8
+SCORING = {"mode": "score", "temperature": 0.0, "repeats": 1}
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,9 @@ class Finding:
     template: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     selection: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.message} To fix it, {self.remedy}."
 
     @property
     def fixable(self) -> bool:
@@ -67,7 +78,7 @@ def check_template(
             f"keep only {name}={level}",
             selection={"where": {**selection.where, name: [level]}},
         )
-    if len(choices) >= 8 and not selection.balance:
+    if len(choices) >= ENOUGH_ITEMS and not selection.balance:
         golds = Counter(gold_classes([(item.options, item.gold) for item in choices]))
         (commonest, times), even = golds.most_common(1)[0], 1 / len(choices[0].options)
         if times / len(choices) > even + IMBALANCE:
@@ -80,6 +91,18 @@ def check_template(
                 else "counterbalance the options",
                 selection={"balance": True} if len(golds) > 1 else {},
             )
+
+
+def check_demonstrations(draft: Draft) -> Iterator[Finding]:
+    first = next(iter(draft.shown), None)
+    if isinstance(first, dict) and "demonstrations" not in draft.prompt + draft.system:
+        lines = "".join(f"{key.capitalize()}: {{{{ shown[{key!r}] }}}}\n" for key in first)
+        yield Finding(
+            "unshown-demonstrations",
+            "The prompt does not show the demonstrations.",
+            "list them before it",
+            template=f"{{% for shown in demonstrations %}}{lines}\n{{% endfor %}}{draft.prompt}",
+        )
 
 
 def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) -> Iterator[Finding]:
@@ -111,7 +134,7 @@ def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) ->
             "shared-first-token",
             "Options share their first token, so greedy decoding does not weigh them as wholes.",
             "score whole options (--mode score)",
-            settings={"mode": "score", "temperature": 0.0, "repeats": 1},
+            settings=SCORING,
         )
 
 
@@ -149,3 +172,77 @@ def _unused_factors(study: Study, wording: Wording, selection: Selection) -> Ite
         ]
         if variations and all(shown(cell) == shown(varied) for cell, varied in variations):
             yield name
+
+
+@dataclass(frozen=True)
+class Remedy:
+    summary: str
+    """For the line that names the trouble."""
+    action: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    alias: tuple[str, str] | None = None
+    """An option, and another way of saying it."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    message: str
+    remedies: list[Remedy] = field(default_factory=list)
+
+    @property
+    def offer(self) -> str:
+        kinds = list(dict.fromkeys(remedy.summary for remedy in self.remedies))
+        return " or ".join(filter(None, [", ".join(kinds[:-1]), *kinds[-1:]]))
+
+
+def _gist(results: Results, row: Row) -> str:
+    output = results.extractor.without_echo(row.item, row.doc.get("output", ""))
+    return output.strip().partition("\n")[0].strip(" .!*")
+
+
+def diagnose(results: Results) -> Diagnosis | None:
+    rows, count = results.rows, len(results.rows)
+    if errors := Counter(row.doc["error"] for row in rows if row.verdict == "error"):
+        return Diagnosis(f"{errors.total()} of {count} failed: {errors.most_common(1)[0][0]:.200}")
+    if unread := [row for row in rows if row.verdict == "unanswered" and "output" in row.doc]:
+        text, times = Counter(_gist(results, row) for row in unread).most_common(1)[0]
+        shown = f"“{text[:60]}…”" if len(text) > 60 else f"“{text}”" if text else "an empty output"
+        which = f"most often {shown} ({times})" if times > 1 else f"such as {shown}"
+        alike = [row for row in unread if _gist(results, row) == text]
+        remedies = [*_aliases(text, alike), *_settings(results, unread)]
+        return Diagnosis(f"{len(unread)} of {count} unread, {which}.", remedies)
+    answers, golds = {row.answer for row in rows}, {row.doc["gold"] for row in rows}
+    if count >= ENOUGH_ITEMS and len(answers) == 1 and len(golds) > 1 and None not in answers:
+        return Diagnosis(f"The model answers “{answers.pop()!s:.60}” to every item.")
+    return None
+
+
+def _aliases(text: str, rows: list[Row]) -> list[Remedy]:
+    """Only for a short, whole reply, and an option that these items share."""
+    whole = all(row.doc.get("finish") in (None, "stop") for row in rows) or len(text.split()) == 1
+    if not (whole and 0 < len(text) <= LONGEST_ALIAS and len(text.split()) <= 4):
+        return []
+    options = [o for o in rows[0].doc["options"] if all(o in row.doc["options"] for row in rows)]
+    if set(text.casefold().split()) & {option.casefold() for option in options}:
+        return []  # It names an option already, and was left unread for a reason.
+    return [
+        Remedy("an alias", f"read “{text}” as {option}", alias=(option, text))
+        for option in options[:MOST_ALIASED_OPTIONS]
+    ]
+
+
+def _settings(results: Results, unread: list[Row]) -> list[Remedy]:
+    settings, remedies = results.spec.settings, []
+    cut = [row for row in unread if row.doc.get("finish") not in (None, "stop")]
+    if any(row.doc.get("thinking") and not row.doc["output"] for row in cut):
+        limit = 2 * (settings.thinking_tokens or DEFAULT_THINKING_TOKENS)
+        action = f"allow {limit} tokens of thinking"
+        remedies.append(Remedy("more thinking", action, {"thinking_tokens": limit}))
+    elif cut:
+        limit = 4 * (settings.max_new_tokens or results.spec.max_new_tokens)
+        action = f"allow {limit} tokens, since {len(cut)} were cut off"
+        remedies.append(Remedy("a longer limit", action, {"max_new_tokens": limit}))
+    if all(row.doc["options"] for row in results.rows) and "score" in providers.modes(settings):
+        scoring = SCORING | {"thinking": "auto", "thinking_tokens": None}
+        remedies.append(Remedy("score mode", "score the options, so nothing is unread", scoring))
+    return remedies
