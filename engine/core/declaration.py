@@ -14,6 +14,7 @@ from probedeck.errors import InputError, suggest
 @dataclass(frozen=True)
 class Setting:
     default: Any
+    """Cache keys leave out what is at its default, so this can never change once released."""
     help: str
     takes: str | tuple[str, ...] = "N"
     """A word that stands for the value in --help, or else the choices."""
@@ -27,8 +28,8 @@ class Setting:
     """The only kind of model that it applies to."""
     lenient: bool = False
     """The other kind ignores it with a warning, and does not refuse it."""
-    mode: Literal["generate", "score", "options", "passages", None] = None
-    """The only mode that it applies to, or the only thing that is scored with it."""
+    mode: Literal["generate", "score", "passages", None] = None
+    """The only mode that it applies to. Passages are scored."""
     tied_to: Literal["model", "provider", None] = None
     """It is dropped when that changes."""
     training: bool = False
@@ -48,8 +49,9 @@ class Setting:
 
     @property
     def described(self) -> str:
-        is_told = self.default and self.kind is not bool
-        return f"{self.help}; default: {self.default}" if is_told else self.help
+        """The help, with the default unless it speaks of that itself."""
+        is_added = self.default and self.kind is not bool and "default" not in self.help
+        return f"{self.help}; default: {self.default}" if is_added else self.help
 
     def fits_mode(self, mode: str) -> bool:
         return self.mode is None or (self.mode == "generate") == (mode == "generate")
@@ -70,7 +72,7 @@ class Setting:
         elif self.kind in (int, float) and self.bounds:
             if not (0 < value < 2**31 if self.bounds == "above 0" else 0 <= value < 2**32):
                 raise InputError(f"{self.flag} must be {self.bounds}, not {value}.")
-        elif self.kind is dict and not _is_json_object(value):
+        elif self.kind is dict and self.flag and not _is_json_object(value):
             raise InputError(f"{self.name} must map names to JSON values, not {value!r}.")
 
 

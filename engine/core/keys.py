@@ -11,8 +11,11 @@ from probedeck.store.cache import digest
 
 def cache_name(identity: ModelFacts, settings: Settings) -> str:
     always = [identity, settings.mode, settings.max_new_tokens, float(settings.temperature)]
-    changed = settings.for_model(settings.model).changed()
-    others = {each.name: value for each, value in changed if each.effect == "response"}
+    others = {
+        each.name: value
+        for each, value in settings.changed()
+        if each.effect == "response" and settings.suits(each)
+    }
     if settings.sampler:
         others["sampler"] = settings.sampler
     return digest([*always, others] if others else always)

@@ -18,7 +18,7 @@ PROBINGS = 10
 class Recipe(Declared):
     epochs: int = setting(5, "passes over the data")
     max_steps: int | None = setting(None, "train this long instead of --epochs")
-    lr: float = setting(3e-5, f"the rate; with --lora {LORA_LR:g}", "X", bounds="0 or more")
+    lr: float = setting(3e-5, f"default: 3e-5, or {LORA_LR:g} with --lora", "X", bounds="0 or more")
     batch_size: int = setting(32, "examples for each update")
     accumulation: int = setting(1, "compute each batch in this many parts, to save memory")
     warmup_steps: int = setting(0, "over which the rate rises from 0", bounds="0 or more")

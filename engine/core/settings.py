@@ -35,14 +35,18 @@ _server = partial(_served, tied_to="provider")
 @dataclass(frozen=True)
 class Settings(Declared):
     model: str
-    mode: str = _request("generate", "write an answer, or score options", ("generate", "score"))
+    mode: str = _request(
+        "generate",
+        "write an answer, or score options; default: as the study needs",
+        ("generate", "score"),
+    )
     seed: int = _request(0, "for order and sampling", "S", bounds=None)
     scoring: str | None = setting(
         None,
         "how options' scores decide; default: sum",
         ("sum", "token", "char", "pmi"),
         effect="decision",
-        mode="options",
+        mode="score",
         label=None,
     )
     max_new_tokens: int | None = _request(
@@ -63,7 +67,7 @@ class Settings(Declared):
     )
 
     dtype: str = _loading(
-        "auto", "auto is bf16 or fp16 on CUDA, else fp32", ("auto", "fp16", "bf16", "fp32")
+        "auto", "default: bf16 or fp16 on CUDA, else fp32", ("auto", "fp16", "bf16", "fp32")
     )
     device: str = _loading(
         "auto",
@@ -85,7 +89,7 @@ class Settings(Declared):
     )
     until: str | None = _local(None, "stop at a plain answer", ("settled",), mode="generate")
     products: str | None = _local(
-        None, "quicker, rougher scores on a CPU", ("bf16",), mode="options", label=None
+        None, "quicker, rougher scores on a CPU", ("bf16",), mode="score", label=None
     )
     batch_size: int = _local(128, "at most", effect="work", lenient=True)
     # --plain is how a user checks the fast path, so it must never be given that path's results.
@@ -110,7 +114,7 @@ class Settings(Declared):
         None, "from prices.toml alone", effect="cost", tied_to="model", flag=None
     )
     concurrency: int = _served(8, "requests at a time", effect="work", lenient=True)
-    timeout: float = _served(120.0, "for a request", "SECONDS", effect="work", lenient=True)
+    timeout: float = _served(120, "for a request", "SECONDS", effect="work", lenient=True)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], needs_scores: bool = False) -> "Settings":

@@ -206,13 +206,13 @@ def usual_limit(spec: RunSpec, chats: bool) -> int:
 
 
 def _check_passages(settings: Settings, passages: bool) -> None:
-    for each, _ in settings.changed():
-        if each.mode == "passages" and not passages:
+    if not passages:
+        for each in (each for each, _ in settings.changed() if each.mode == "passages"):
             raise InputError(f"{each.flag} is for passages, and there are none. Leave it out.")
-        if passages and (each.mode == "options" or (each.name, settings.chat) == ("chat", "on")):
-            raise InputError(f"A passage is plain text with no options. Drop {each.flag}.")
-    if passages and settings.provider != "local":
+    elif settings.provider != "local":
         raise InputError("The surprisal of passages needs a local model. Give a name or a folder.")
+    elif settings.scoring or settings.chat == "on":
+        raise InputError("A passage is plain text with no options. Drop --scoring and --chat on.")
 
 
 def _with_scoring(plan: Plan, settings: Settings) -> Plan:

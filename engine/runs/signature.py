@@ -59,7 +59,7 @@ def choices(run: RunFolder, state: RunState) -> Choices:
         "chat": model.get("chat", model.get("chat_template")),
         "bos": model.get("bos", model.get("adds_bos")),
         "scoring": None if rules.scoring == "sum" else rules.scoring,
-        **_declared(settings, model, "score", "options", "passages"),
+        **_declared(settings, model, "score", "passages"),
         **model.get("passages", {}),
         "date": model.get("date"),
         **_declared(settings, model, None),
