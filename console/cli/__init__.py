@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from probedeck.console.cli.output import say
 from probedeck.errors import FileWarning, InputError, ProbedeckError, suggest
 from probedeck.version import __version__
 
@@ -92,15 +91,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FileWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return status
     except ProbedeckError as error:
-        say(f"probedeck: {error}")
+        _say(f"probedeck: {error}")
         return error.exit_status
     except MemoryError:
-        say("probedeck: Out of memory. Take fewer rows or items, or allow this job more memory.")
+        _say("probedeck: Out of memory. Take fewer rows or items, or allow this job more memory.")
         return 1
     except KeyboardInterrupt:
         return 130
@@ -110,8 +109,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        say(f"probedeck: {place}{error.strerror or error}. Check the path and the free space.")
+        _say(f"probedeck: {place}{error.strerror or error}. Check the path and the free space.")
         return 1
+
+
+def _say(message: str) -> None:
+    from probedeck.console.cli.output import say  # Too slow to load for --help.
+
+    say(message)
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -144,7 +149,7 @@ class _Once(argparse.Action):
         if flag and given.setdefault(self.dest, value) != value:
             if flag in ("--model", "--data", "--template", "--revision"):
                 raise InputError(f"{flag} is given twice, and this command takes one. Choose.")
-            say(f"warning: {flag} is given twice. The last one counts.")
+            _say(f"warning: {flag} is given twice. The last one counts.")
         setattr(arguments, self.dest, value)
 
 

@@ -6,12 +6,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    draw,
-    say,
-    show,
-    show_table,
-)
+from probedeck.console.cli.output import draw, say, show, show_table
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import KINDS, chart_across, scatter_chart

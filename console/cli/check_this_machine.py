@@ -3,11 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    say,
-    show,
-    show_table,
-)
+from probedeck.console.cli.output import say, show, show_table
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.backends.local.selftest.outcome import NOT_RUN
 from probedeck.engine.process.client import Engine

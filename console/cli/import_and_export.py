@@ -5,11 +5,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    say,
-    show,
-    write,
-)
+from probedeck.console.cli.output import say, show, write
 from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.engine.analysis import export
@@ -20,9 +16,7 @@ from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.study.studyfile import (
-    load_study,
-)
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 

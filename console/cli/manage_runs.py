@@ -5,12 +5,7 @@ from datetime import datetime
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    confirm,
-    say,
-    show,
-    show_table,
-)
+from probedeck.console.cli.output import confirm, say, show, show_table
 from probedeck.console.cli.waiting import see_through, show_runs
 from probedeck.console.text import short_path
 from probedeck.engine.analysis.render.table import Table, column, count
@@ -101,10 +96,8 @@ def name_command(parser: ArgumentParser) -> Action:
 
     def act(arguments: Namespace) -> None:
         run = shared.find_run(arguments)
-        others = [
-            n for o in Store(arguments.store).runs() if o.id != run.id for n in (o.id, o.name)
-        ]
-        if arguments.name == "last" or arguments.name in others:
+        others = (each for each in Store(arguments.store).runs() if each.id != run.id)
+        if arguments.name == "last" or any(arguments.name in (o.id, o.name) for o in others):
             raise InputError(f"The name {arguments.name!r} is taken. Choose another.")
         run.rename(arguments.name)
         show_runs(arguments, [run])

@@ -9,16 +9,14 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from rich.console import Console, RenderableType
+
+from probedeck.console.text import draw_table, visible
+from probedeck.engine.analysis.render.table import Table
 from probedeck.errors import InputError
 from probedeck.saving import saving
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from probedeck.engine.analysis.render.table import Table
-    from probedeck.store.run import RunFolder
+from probedeck.store.run import RunFolder
 
 
 @dataclass
@@ -26,16 +24,14 @@ class Listener:
     """Takes a command's results as values, and its questions, when the console calls it."""
 
     agrees: Callable[[str], bool]
-    tables: list["Table"] = field(default_factory=list)
-    runs: list["RunFolder"] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    runs: list[RunFolder] = field(default_factory=list)
 
 
 LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def say(message: str) -> None:
-    from probedeck.console.text import visible
-
     print(visible(message), file=sys.stderr, flush=True)
 
 
@@ -44,9 +40,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def draw(renderable: "RenderableType", aside: bool = False) -> None:
-    from rich.console import Console
-
+def draw(renderable: RenderableType, aside: bool = False) -> None:
     console = Console(stderr=aside, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 400  # A log or a pipe should get whole rows.
@@ -54,8 +48,6 @@ def draw(renderable: "RenderableType", aside: bool = False) -> None:
 
 
 def show(arguments: Namespace, value: object, text: str) -> None:
-    from probedeck.console.text import visible
-
     if _is_standard_output(getattr(arguments, "output", None)):
         say(text)  # It would spoil the file.
     elif arguments.json:
@@ -64,9 +56,7 @@ def show(arguments: Namespace, value: object, text: str) -> None:
         print(visible(text))
 
 
-def show_table(arguments: Namespace, table: "Table") -> None:
-    from probedeck.console.text import draw_table
-
+def show_table(arguments: Namespace, table: Table) -> None:
     if arguments.json:
         print_json(table.rows)
         for note in table.notes:
@@ -81,8 +71,6 @@ def show_table(arguments: Namespace, table: "Table") -> None:
 
 def write(chunks: Iterable[str], path: Path | None) -> None:
     if path is None or str(path) == "-" or _is_standard_output(path):
-        from probedeck.console.text import visible
-
         for chunk in chunks:
             sys.stdout.buffer.write((visible(chunk) if sys.stdout.isatty() else chunk).encode())
         return

@@ -6,17 +6,13 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    show,
-)
+from probedeck.console.cli.output import show
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow, meter
 from probedeck.engine.papers import control
 from probedeck.engine.papers.frequency import count_control
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.experiments import (
-    each_model,
-)
+from probedeck.engine.services.experiments import each_model
 from probedeck.errors import InputError
 
 

@@ -6,13 +6,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    confirm,
-    print_json,
-    say,
-    show,
-    show_table,
-)
+from probedeck.console.cli.output import confirm, print_json, say, show, show_table
 from probedeck.console.cli.waiting import follow
 from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line, plural
@@ -21,17 +15,13 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import export_format, reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import extract_file
 from probedeck.engine.runs.planning import fitted
-from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import audit_order, group_by_shape
 from probedeck.engine.runs.spending import estimate
 from probedeck.engine.services.secondreading import Unfinished, read_again
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.study.studyfile import (
-    asks_for_numbers,
-    load_rules,
-)
+from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules
+from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
 CHANGES_SHOWN = 15
@@ -109,7 +99,9 @@ def review_command(parser: ArgumentParser) -> Action:
         selected = results.where(parse_where(arguments.where))
         chosen = dict.fromkeys(row for row in selected if row.by_reader or not arguments.reader)
         if arguments.audit:
-            sampled = [row for row in audit_order(results) if row in chosen][: arguments.audit]
+            sampled = [row for row in review.audit_order(results) if row in chosen][
+                : arguments.audit
+            ]
             rows = [export_format.exported(results, row) for row in sampled]
             columns = [column("id"), column("answer"), column("output")]
             table = Table("Decisions to audit", columns, rows)
@@ -122,7 +114,7 @@ def review_command(parser: ArgumentParser) -> Action:
                     "shape": g.shape,
                     "ids": [r.doc["id"] for r in g.rows],
                 }
-                for g in group_by_shape(doubtful, results.rows, results.extractor)
+                for g in review.group_by_shape(doubtful, results.rows, results.extractor)
             ]
             columns = [column("records", count), column("rule"), column("shape")]
             notes = [] if rows else ["None is left. --audit N samples the others."]
@@ -149,9 +141,12 @@ def reextract_command(parser: ArgumentParser) -> Action:
 
 
 def _reextract(arguments: Namespace) -> int:
-    if arguments.reader is None and _reader_settings(arguments) != Settings(""):
+    # --scoring is about the run that is being read.
+    unscored = Namespace(**vars(arguments) | {"scoring": None})
+    reader = shared.settings_of(unscored, arguments.reader or "")
+    store, reads = Store(arguments.store), arguments.reader is not None
+    if not reads and reader != Settings(""):
         raise InputError("A model's options are for a second reader. Add --reader MODEL.")
-    reads = arguments.reader is not None
     if reads and arguments.no_reader:
         raise InputError("Give --reader or --no-reader, not both.")
     if arguments.share and (reads or arguments.no_reader or arguments.study or arguments.scoring):
@@ -167,22 +162,24 @@ def _reextract(arguments: Namespace) -> int:
     if arguments.no_reader:
         plan = secondreader.without_opinions(plan)
     elif reads:
-        outcome["to_read"] = _estimate(arguments, results, plan)
+        rows = secondreader.rows_to_read(results, plan)
+        reading = fitted(secondreader.plan_reader(results, rows, reader))
+        say(f"The rules leave {plural(len(rows), 'output')} for {arguments.reader} to read.")
+        if arguments.dry_run and (cost := estimate(store, reading.items, reading.spec.settings)):
+            say(str(cost))
+        outcome["to_read"] = len(rows)
+
+    def wait(run: RunFolder) -> None:
+        nonlocal status
+        status = follow(arguments, [run])
+
     if reads and not arguments.dry_run:
-        statuses: list[int] = []
         try:
-            plan = read_again(
-                Store(arguments.store),
-                results,
-                plan,
-                _reader_settings(arguments),
-                shared.approver(arguments),
-                lambda run: statuses.append(follow(arguments, [run])),
-            )
+            plan = read_again(store, results, plan, reader, shared.approver(arguments), wait)
         except Unfinished:
             say("No decision has changed. The same command takes up where the reader stopped.")
-            return max(statuses)
-        status, outcome["reader"] = max(statuses, default=0), plan.opinions.get("reader")
+            return status
+        outcome["reader"] = plan.opinions.get("reader")
         say(plan.note)
     changes = plan.changed_answers()
     if not arguments.json:
@@ -194,33 +191,15 @@ def _reextract(arguments: Namespace) -> int:
             print(one_line(f"  {each['id']}  {change}  {ending}"))
     if not arguments.dry_run:
         _confirm(arguments, bool(changes) or plan.rules.match != results.extractor.rules.match)
-        apply_reextraction(results, plan)
+        reextraction.apply_reextraction(results, plan)
     if arguments.json:
         print_json(outcome | {"changed": len(changes), "changes": changes})
     return status
 
 
-def _reader_settings(arguments: Namespace) -> Settings:
-    """--scoring is about the run that is being read."""
-    unscored = Namespace(**vars(arguments) | {"scoring": None})
-    return shared.settings_of(unscored, model=arguments.reader or "")
-
-
 def _confirm(arguments: Namespace, matters: bool) -> None:
     asks = matters and sys.stdin.isatty() and not arguments.json
     confirm("Apply these changes?", arguments.yes or not asks)
-
-
-def _estimate(arguments: Namespace, results: Results, plan: Reextraction) -> int:
-    """Say what the reader would be sent, and return the number of outputs."""
-    rows = secondreader.rows_to_read(results, plan)
-    settings = _reader_settings(arguments)
-    reading = fitted(secondreader.plan_reader(results, rows, settings))
-    say(f"The rules leave {plural(len(rows), 'output')} for {arguments.reader} to read.")
-    cost = estimate(Store(arguments.store), reading.items, reading.spec.settings)
-    if cost and arguments.dry_run:
-        say(str(cost))
-    return len(rows)
 
 
 def _share(arguments: Namespace, results: Results) -> None:

@@ -7,12 +7,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    draw,
-    say,
-    show_table,
-    write,
-)
+from probedeck.console.cli.output import draw, say, show_table, write
 from probedeck.console.cli.waiting import follow, see_through
 from probedeck.console.text import draw_table
 from probedeck.engine.analysis import export

@@ -8,12 +8,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    draw,
-    print_json,
-    say,
-    show_table,
-)
+from probedeck.console.cli.output import draw, print_json, say, show_table
 from probedeck.console.cli.waiting import meter
 from probedeck.console.text import plural
 from probedeck.console.views import draw_tokens

@@ -107,14 +107,13 @@ def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
                 if states[run.id].live:
                     states[run.id] = run.state()
                 state = states[run.id]
-                if state.status == "running" and run.id not in bars:
-                    bars[run.id] = whole.beside(_label(run, state))
                 if state.status == "running":
+                    bars[run.id] = bars.get(run.id) or whole.beside(_label(run, state))
                     bars[run.id].show_state(state)
-                elif not state.live:
-                    whole.show_state(state)
-                if state.status != "running" and run.id in bars:
+                elif run.id in bars:
                     bars.pop(run.id).close()
+                if not state.live:
+                    whole.show_state(state)
             if not any(state.live for state in states.values()):
                 break
             done, total, text = overall_progress(list(states.values()))

@@ -6,12 +6,7 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import (
-    draw,
-    print_json,
-    say,
-    show,
-)
+from probedeck.console.cli.output import draw, print_json, say, show
 from probedeck.console.text import draw_table, one_line
 from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
@@ -22,11 +17,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, create_file
 from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.study.studyfile import (
-    built_in_names,
-    load_study,
-    study_path,
-)
+from probedeck.prompts.study.studyfile import built_in_names, load_study, study_path
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import UNSTATED, Stated, assign_roles
 

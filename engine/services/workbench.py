@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.across import side_by_side
-from probedeck.engine.analysis.render.table import (
-    Table,
-)
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.rewording import Trial, under_variants
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.backend import Request
