@@ -43,7 +43,6 @@ SERVER = {"base_url": "http://h/v1", "endpoint": "completions", "concurrency": 2
         (SCORE | {"scoring": "pmi"}, "d909ed1606c8", "846d167f3ef4"),
         ({"bos": "off", "quantize": "4bit", "until": "settled"}, "6f17a36c35d8", "846d167f3ef4"),
         (THINKING | {"template_args": {"a": 1}}, "47142bb970fa", "ad9905d18cf2"),
-        (SCORE | {"products": "bf16"}, "e90d46bcd404", "846d167f3ef4"),
         (SCORE | PASSAGES | {"masking": "within-word"}, "493c6563f4fc", "846d167f3ef4"),
         (SERVED | SERVER | {"budget": 1, "price": {"input": 1}}, "3173d6b42bd6", "ad9905d18cf2"),
         (SERVED | {"request_fields": {"top_k": 2}}, "6778ade68544", "ad9905d18cf2"),

@@ -88,9 +88,6 @@ class Settings(Declared):
         "token", "what a masked model hides", ("token", "within-word"), mode="score"
     )
     until: str | None = _local(None, "stop at a plain answer", ("settled",), mode="generate")
-    products: str | None = _local(
-        None, "quicker, rougher scores on a CPU", ("bf16",), mode="score", label=None
-    )
     batch_size: int = _local(128, "at most", effect="work", lenient=True)
     # --plain is how a user checks the fast path, so it must never be given that path's results.
     fast: bool = _local(True, "share no computation", flag="--plain", lenient=True, label=None)

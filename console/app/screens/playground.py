@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -25,8 +24,6 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.services.playground import MAX_NEW_TOKENS, Answer, Playground
 
 KEPT = 20
-STUDIES_ONLY: dict[str, Any] = dict.fromkeys(("scoring", "until", "products"))
-"""Settings that need an item's options."""
 _ENDINGS = {"length": "cut off at the limit: o raises it", None: "stopped"}
 
 
@@ -83,7 +80,7 @@ class PlaygroundScreen(Page):
         # A study's limit is cut to its options, which would end most answers here too soon.
         limit = max(start.settings.max_new_tokens or 0, MAX_NEW_TOKENS)
         self.settings = replace(
-            start.settings, mode="generate", max_new_tokens=limit, **STUDIES_ONLY
+            start.settings.for_mode("generate"), max_new_tokens=limit, until=None
         )
         self.system = start.system
         self.area = Prompt(start.prompt, id="prompt", classes="pane")
@@ -166,7 +163,8 @@ class PlaygroundScreen(Page):
 
     @flow
     async def action_options(self) -> None:
-        form = options_form(self.settings, None, ("sample", "mode", "repeats", *STUDIES_ONLY))
+        of_scores = [n for n, each in Settings.declared().items() if not each.fits_mode("generate")]
+        form = options_form(self.settings, None, ("sample", "mode", "repeats", "until", *of_scores))
         self._use((await self.app.ask(form))[0])
 
     @flow

@@ -16,7 +16,7 @@ from textual.widgets import Static, TextArea
 from probedeck.console.app.screens.editor import saving
 from probedeck.console.app.screens.editor.advice import Advice
 from probedeck.console.app.screens.editor.draft_area import DraftArea, names_view
-from probedeck.console.app.screens.editor.trial import TrialList, summary
+from probedeck.console.app.screens.editor.trial import TrialList
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
@@ -253,7 +253,7 @@ class Editor(Page):
         self._show_outputs(True)
         trial = await self._work(partial(job, draft))
         self.tried.finish(trial)
-        line.update(Text(heading + summary(trial), "bold"))
+        line.update(Text(heading + trial.headline(), "bold"))
         line.display = True
         self.advice.diagnosed(diagnose(trial.draft))
         if bench.settings.provider == "local" and item:

@@ -24,11 +24,6 @@ Entry = tuple[StoredItem, Row | None, Row | None]
 """An item, its record before, and its record now."""
 
 
-def summary(trial: Trial) -> str:
-    rough = trial.draft.state.model.get("products")
-    return trial.headline() + (" Rough: bf16, with near-ties in fp32." if rough else "")
-
-
 def _plus(total: float | None, value: float | None) -> float | None:
     """The words or regions of one passage add up."""
     return total if value is None else (total or 0) + value
