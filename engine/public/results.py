@@ -1,7 +1,6 @@
 """Stored runs, one at a time and together."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -30,18 +29,12 @@ from probedeck.engine.public.arguments import (
     where_of,
 )
 from probedeck.engine.runs import reextraction
-from probedeck.engine.runs.finding import (
-    find_run,
-    find_runs,
-    open_results,
-    summary,
-    with_parts,
-)
+from probedeck.engine.runs.finding import find_run, find_runs, open_results, summary, with_parts
 from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.runs import halt_all, wait
 from probedeck.engine.services.secondreading import read_again
-from probedeck.errors import FileWarning, InputError, warn_user
+from probedeck.errors import InputError, warn_user
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -147,11 +140,7 @@ class Run:
         return correlate(self._results(), against, measure, *options).table.rows
 
     def history(
-        self,
-        by: Names | None = None,
-        where: Filter = None,
-        *,
-        measure: str | None = None,
+        self, by: Names | None = None, where: Filter = None, *, measure: str | None = None
     ) -> list[Row]:
         return history_table(self._store, self._folder, measure, _by(by), where_of(where)).rows
 
@@ -192,10 +181,10 @@ class Experiment:
 
     def wait(self) -> "Experiment":
         """A run that does not finish is a warning, since the others are still of use."""
-        for described in (run.wait().summary() for run in self.runs):
-            if described["status"] != "done":
-                text = "Run {id} on {model} is {status}.".format(**described)
-                warnings.warn(f"{text} {described['reason'] or ''}", FileWarning, stacklevel=2)
+        for run in self.runs:
+            if (state := run.wait()._folder.state()).status != "done":
+                model = spec_of(run._folder).settings.model
+                warn_user(f"Run {run.id} on {model} is {state.status}. {state.reason or ''}")
         return self
 
     def pause(self) -> None:

@@ -246,8 +246,7 @@ def create_point(
         spec = replace(spec, settings=replace(spec.settings, thinking=thinking))
     if step:  # Only an adapter is kept there. No other weights may ever answer for this run.
         folder = str(finetune.path / f"step-{step}")
-        settings = replace(spec.settings, model=folder, revision=None)
-        spec = replace(spec, settings=settings, folder_stamp=None)
+        spec = replace(spec, settings=spec.settings.for_model(folder), folder_stamp=None)
     return create(store, Plan(spec, list(map(Item.from_doc, doc["items"]))))
 
 
