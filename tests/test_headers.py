@@ -1,6 +1,8 @@
 """No row of a table is lost, and a message points to the right one."""
 
+import csv
 import json
+import random
 
 import pytest
 
@@ -47,6 +49,19 @@ def test_a_study_names_the_columns(tmp_path, header):
     section = 'columns = ["source", "label", "mark", "sentence"]\nkey = "row"'
     found = prompts(tmp_path, header + JUDGED, "{{ label }} {{ sentence }}", section=section)
     assert found == ['0 "Barked dog the.', "1 It rained, again.", "1 The dog barked."]
+
+
+@pytest.mark.parametrize("delimiter", "\t;,")
+def test_marks_inside_headings_and_cells_divide_nothing(tmp_path, delimiter):
+    chance, path = random.Random(1), tmp_path / "table"
+    kinds = [["Hi, Bob", 'He said "no", twice.'], ["98,9", "3,6"], ["a|b", "x|y|z"], ["dog", "cat"]]
+    for _ in range(60):
+        names = ["sentence", *chance.sample(["rt (ms, mean)", "last, first", "a|b"], 2)]
+        columns = [chance.choices(cells, k=5) for cells in chance.choices(kinds, k=3)]
+        with path.open("w", newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows([names, *zip(*columns, strict=True)])
+        table = read_table(path, ["sentence"])
+        assert list(map(table.cells, table.columns)) == columns
 
 
 def test_a_separator_may_end_each_row(tmp_path):

@@ -125,14 +125,15 @@ def _split(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, lis
 
 
 def _delimiter(header: str, sample: str) -> str:
-    """One of the header's own marks, so that a column of sentences keeps its commas."""
-    marks = [mark for mark in "\t;,|" if mark in header] + ([" "] if '" "' in header else [])
-    if len(marks) > 1:
-        from clevercsv import Detector
+    """The header's own mark that gives the most rows its width. The sniffers of csv and clevercsv
+    both take the comma of a heading such as `rt (ms, mean)` for the delimiter, over sentences."""
 
-        if (found := Detector().detect(sample, marks)) and found.delimiter:
-            return str(found.delimiter)
-    return max(marks, key=header.count, default=_NO_DELIMITER)
+    def rows_that_fit(mark: str) -> int:
+        first, *widths = [len(cells) for _, cells in _split(sample, mark)] or [0]
+        return 1 + widths.count(first) if first > 1 else 0
+
+    marks = [mark for mark in "\t;,|" if mark in header] + ([" "] if '" "' in header else [])
+    return max(marks, key=rows_that_fit, default=_NO_DELIMITER)
 
 
 class _Header(NamedTuple):
