@@ -2,8 +2,8 @@
 
 The steps are functions on plain JSON, and the store applies them to whatever it reads in format 1.
 So a store opens in any state: read-only, in use by an earlier engine, half upgraded, or with a run
-put back from a backup. Upgrading it saves their results, one whole file at a time, and works
-out which runs can stand for new ones.
+put back from a backup. Upgrading it saves their results, one whole file at a time, and works out
+which runs can stand for new ones.
 """
 
 import os
@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from itertools import permutations
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -151,11 +151,11 @@ def _is_wrong(old: Doc, item: Doc, asking: Asking) -> bool:
         return left_no_room and not (asking.thinks or "thinking" in old.get("via", {}))
     if "via" in old:  # Scores that say how they were got are free of the faults below.
         return False
-    pairs = permutations(item["options"], 2)
-    if item.get("kind") != "pair" and any(one.startswith(other) for one, other in pairs):
+    pairs = pairwise(sorted(item["options"]))
+    if item.get("kind") != "pair" and any(later.startswith(first) for first, later in pairs):
         return True
-    whole = all(score is not None and option.isascii() for option, score in scores.items())
-    return asking.has_own_defaults and not asking.is_chat and not whole
+    exact = all(score is not None and option.isascii() for option, score in scores.items())
+    return asking.has_own_defaults and not asking.is_chat and not exact
 
 
 def _was_masked(response: Doc, prompt: str) -> bool:

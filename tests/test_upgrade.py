@@ -26,11 +26,11 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_run, summary
 from probedeck.engine.runs.finetune import create_point
-from probedeck.engine.runs.planning import create, fitted, plan_study
+from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.engine.runs.results import current_rules
-from probedeck.engine.services import runs
 from probedeck.engine.services.launch import earlier_runs
 from probedeck.errors import StoreError
+from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.drafts import load_draft
@@ -157,9 +157,10 @@ def test_a_run_with_masked_replies_or_rough_scores_stands_for_no_new_one(home):
     records.write_text(records.read_text().replace('"output":"', '"output":"[key] ', 1))
     described = run_in(home, "by-char").path / "run.json"
     described.write_text(described.read_text().replace('"seed"', '"products": "bf16", "seed"'))
-    Store(home.path / "store")
-    assert not any(runs.still_stands(run_in(home, name)) for name in ("paid", "by-char"))
-    assert runs.still_stands(run_in(home, "ranked"))
+    store = Store(home.path / "store")
+    stored = [run_in(home, name) for name in ("paid", "by-char", "ranked")]
+    plans = [Plan(spec_of(r), list(map(Item.from_doc, r.table("items").after()))) for r in stored]
+    assert [run and run.name for run in earlier_runs(store, plans)] == [None, None, "ranked"]
 
 
 @pytest.mark.parametrize("is_retrained", [False, True])

@@ -108,7 +108,8 @@ def _done_before(plan: Plan, known: defaultdict[object, list[Stored]]) -> Iterat
                 and plan.spec.rules in (current_rules(run), taken_rules(run))
                 and same_measures(plan.spec.source, spec.source)
                 and spec.folder_stamp == plan.spec.folder_stamp
-                and run.state().status != "cancelled"
+                and (state := run.state()).reusable
+                and state.status != "cancelled"
                 and _same_tables(plan, run)
             ):
                 yield run

@@ -73,15 +73,12 @@ def start_all(store: Store, runs: Sequence[RunFolder], budget: float | None = No
 def is_final(run: RunFolder) -> bool:
     """Whether an earlier run can be reused as it is, without any request."""
     state, settings = run.state(), spec_of(run).settings
-    in_doubt = providers.is_users_own(settings) or not state.reusable
-    return state.completed >= state.items and not in_doubt
+    return state.completed >= state.items and not providers.is_users_own(settings)
 
 
 def still_stands(run: RunFolder) -> bool:
     """Whether an earlier run may be reused. A user's own server must still answer as it did."""
     state, settings = run.state(), spec_of(run).settings
-    if not state.reusable:
-        return False
     if not providers.is_users_own(settings) or state.completed < state.items:
         return True  # What is left of a run is tested when it goes on.
     from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
