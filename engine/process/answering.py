@@ -13,6 +13,7 @@ from probedeck.engine.extraction.decision import Decision
 from probedeck.engine.extraction.scoring import Sensitivity
 from probedeck.engine.process.job import Assignment, RunJob
 from probedeck.engine.runs.backlog import Backlog, telling_examples
+from probedeck.engine.runs.planning import is_chat
 from probedeck.engine.runs.results import current_rules, whole_items
 from probedeck.engine.runs.reuse import (
     RETESTED,
@@ -188,7 +189,7 @@ class AnswerJob(RunJob):
     def _store(self, responses: Responses, cached: bool) -> None:
         assert self._backlog is not None
         records, model = [], self.state.model
-        chats = model.get("chat_template") or model.get("endpoint") == "chat"
+        chats = is_chat(self.settings, model)
         for key, response in responses.items():
             self._note(response)
             for item, repeat, whole in self._backlog.answered_by(key, response, cached):

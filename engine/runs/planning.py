@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.backends.api import providers
+from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
@@ -186,13 +187,16 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
         settings = as_trained(settings)
     if settings.max_new_tokens:
         return settings
-    chats = settings.mode == "generate" and _is_chat(settings)
+    chats = settings.mode == "generate" and is_chat(settings)
     return replace(settings, max_new_tokens=usual_limit(spec, chats))
 
 
-def _is_chat(settings: Settings) -> bool:
+def is_chat(settings: Settings, model: ModelFacts | None = None) -> bool:
+    """By what a run has recorded of its `model`, or else by the model's files."""
     if settings.provider != "local":
         return settings.endpoint == "chat"
+    if model is not None:
+        return bool(model.get("chat_template", True))
     from probedeck.engine.backends.local.model.sources import uses_chat_template
 
     return uses_chat_template(settings)

@@ -11,7 +11,14 @@ from textual.message import Message
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.planning import Plan, frozen_study, plan_rerun, plan_study, usual_limit
+from probedeck.engine.runs.planning import (
+    Plan,
+    frozen_study,
+    is_chat,
+    plan_rerun,
+    plan_study,
+    usual_limit,
+)
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.engine.services.launch import Approve, launch
@@ -102,7 +109,7 @@ class Session:
         self.selection = spec.selection if known else replace(spec.selection, template=None)
         if not (spec.template or "").endswith(DRAFT_SUFFIX):  # Else the file lacks its prompts.
             self.prompts_from = None
-        chats = results.state.model.get("chat_template", spec.settings.endpoint == "chat")
+        chats = is_chat(spec.settings, results.state.model)
         # A limit that nobody chose must not pass to the next model.
         if self.settings.max_new_tokens in (spec.max_new_tokens, usual_limit(spec, chats)):
             self.settings = replace(self.settings, max_new_tokens=None)
