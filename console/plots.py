@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle
 from statistics import fmean
 
@@ -137,6 +138,8 @@ def draw_plot(
     """A curve or a scatter with its axes, and an upright line where x is `cursor`."""
     import plotext as plot
 
+    if chart.kind == "curve":
+        chart = replace(chart, series={name: _thinned(own) for name, own in chart.series.items()})
     if not chart.values or min(width, height) < 3:
         return Text()
     at, x_ticks = _x_axis(chart)
@@ -157,7 +160,6 @@ def draw_plot(
             if chart.y.scale == "log":
                 points = [(x, math.log10(y)) for x, y in points if y > 0]
             if points and chart.kind == "curve":
-                points = _thinned(points)
                 plot.plot(*zip(*points, strict=True), marker="braille", color=colour)
                 if len(points) > 2 * MOST_SYMBOLS:
                     points = points[:: -math.ceil(len(points) / MOST_SYMBOLS)]
@@ -175,11 +177,13 @@ def draw_plot(
         return Text.from_ansi(plot.build().rstrip("\n"), no_wrap=True)
 
 
-def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+def _thinned(marks: list[Mark]) -> list[Mark]:
     """Means of neighbours, so that a long curve draws as fast as a short one."""
-    size = math.ceil(len(points) / MOST_POINTS)
-    chunks = (points[start : start + size] for start in range(0, len(points), size))
-    return [(chunk[-1][0], fmean(value for _, value in chunk)) for chunk in chunks]
+    if (size := math.ceil(len(marks) / MOST_POINTS)) <= 1 or isinstance(marks[0].x, str):
+        return marks
+    chunks = (marks[start : start + size] for start in range(0, len(marks), size))
+    known = ((own[-1].x, [m.value for m in own if m.value is not None]) for own in chunks)
+    return [Mark(x, fmean(values) if values else None) for x, values in known]
 
 
 def _x_axis(chart: Chart) -> tuple[dict[str | float, float], dict[float, str]]:
