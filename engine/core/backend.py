@@ -8,8 +8,6 @@ from typing import Any, Protocol, TypedDict
 from probedeck.engine.core.records import ModelFacts, Response
 from probedeck.engine.core.settings import Settings
 
-Doc = dict[str, Any]
-
 
 @dataclass(slots=True)
 class Request:
