@@ -16,7 +16,7 @@ from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.dialogs import Field, Form, complete_path
 from probedeck.console.app.widgets.reading import WIDEST
-from probedeck.console.cli import COMMANDS, parser_for
+from probedeck.console.cli.commands import GROUP_OF, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
 from probedeck.engine.runs.finding import listed
@@ -25,7 +25,7 @@ from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.recent import recall, retain
 from probedeck.store.store import Store
 
-NAMES = sorted(name for names in COMMANDS.values() for name in names)
+NAMES = sorted(GROUP_OF)
 LONGEST_SHOWN = 200_000
 REMEMBERED = 200
 _RUNS = ("run", "runs", "first", "second")
