@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -34,32 +33,23 @@ Wanted = Sequence[Sequence[Sequence[tuple[int, int]]]]
 Picker = Callable[[Any, Wanted], list[TokenScores]]
 
 
-@dataclass(frozen=True)
 class Traits:
     """What an architecture does that makes one sequence's result depend on how it is batched.
 
     A few short probes cannot show these, since they begin at great lengths or hide in rounding."""
 
-    window: int
-    """The shortest reach of any layer's attention."""
-    alone_past: int
-    recurrent: bool
-    """Some layers carry a state from token to token, or convolve over tokens."""
-    counts_places: bool
-    """Attention is scaled by a token's place in the tensor, whatever position it is given."""
-
-    @classmethod
-    def of(cls, model: Any) -> "Traits":
+    def __init__(self, model: Any) -> None:
         config = model.config.get_text_config()
         names = ("sliding_window", "window_size", "attention_chunk_size")
-        windows = [size for name in names if (size := getattr(config, name, None))]
+        windows: list[int] = [size for name in names if (size := getattr(config, name, None))]
+        self.window = min(windows, default=UNLIMITED)
+        """The shortest reach of any layer's attention."""
+        self.alone_past = alone_past(config)
         convolves = any(isinstance(m, torch.nn.Conv1d) for m in model.get_decoder().modules())
-        return cls(
-            window=min(windows, default=UNLIMITED),
-            alone_past=alone_past(config),
-            recurrent=convolves or bool(getattr(model, "_is_stateful", False)),
-            counts_places=bool(getattr(config, "attn_temperature_tuning", False)),
-        )
+        self.recurrent = convolves or bool(getattr(model, "_is_stateful", False))
+        """Some layers carry a state from token to token, or convolve over tokens."""
+        self.counts_places = bool(getattr(config, "attn_temperature_tuning", False))
+        """Attention is scaled by a token's place in the tensor, whatever position it is given."""
 
 
 def alone_past(config: Any) -> int:
@@ -122,7 +112,7 @@ class PlainPath:
 
     def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
         self.model, self.kind, self.tokenizer = model, kind, tokenizer
-        self.traits = Traits.of(model)
+        self.traits = Traits(model)
         self._filler = tokenizer.pad_token_id or 0
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._rooms: dict[int, Room] = {}

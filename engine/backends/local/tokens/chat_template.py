@@ -1,10 +1,12 @@
-"""A tokenizer's chat template, made to give the same text on every day."""
+"""A tokenizer's chat template, which gives the same text on every day, and a reply's thinking."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from probedeck.engine.core.chat import Messages, messages
+from probedeck.engine.core.thinking import Marks
 from probedeck.errors import InputError
 
 PINNED_DATE = "2024-07-26"
@@ -77,3 +79,34 @@ class Template:
 
 def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """How a reasoning model's reply is told apart, and how long it may think."""
+
+    tokenizer: Any
+    marks: Marks
+    opened: bool
+    budget: int
+    after: str
+    """The tag with which the template follows an answer."""
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+    def answer_has_begun(self, tokens: list[int]) -> bool:
+        """Asked after each token until it is so. The marks are then at the two ends."""
+        first, last = len(self.marks.open) + 8, len(self.marks.close) + 8
+        ends = tokens[:first] + tokens[max(first, len(tokens) - last) :]
+        return self.marks.answer_has_begun(self._text(ends), self.opened)
+
+    def split(self, tokens: list[int]) -> tuple[str | None, str | None]:
+        thought, answer = self.marks.split(self._text(tokens), self.opened)
+        if answer and self.after:
+            answer = answer.partition(self.after)[0]
+        added = self.tokenizer.added_tokens_decoder
+        for token in set(tokens) & added.keys():
+            if answer and added[token].special:
+                answer = answer.replace(added[token].content, "")
+        return thought, answer

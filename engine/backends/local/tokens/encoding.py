@@ -6,48 +6,17 @@ from itertools import chain
 from typing import Any
 
 from probedeck.engine.backends.local.model.checkpoint import UNLIMITED, Checkpoint
-from probedeck.engine.backends.local.tokens.chat_template import Template
+from probedeck.engine.backends.local.tokens.chat_template import Template, Thinking
 from probedeck.engine.backends.local.tokens.masking import Masked, mask, with_offsets
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import SWITCHES, ChatFormat, option_gap
 from probedeck.engine.core.options import shared_length
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
-from probedeck.engine.core.thinking import TAG, Marks
+from probedeck.engine.core.thinking import TAG
 from probedeck.errors import InputError
 from probedeck.prompts.passages import Spans, word_spans
 
 Tokens = list[int]
-
-
-@dataclass(frozen=True)
-class Thinking:
-    """How a reasoning model's reply is told apart, and how long it may think."""
-
-    tokenizer: Any
-    marks: Marks
-    opened: bool
-    budget: int
-    after: str
-    """The tag with which the template follows an answer."""
-
-    def _text(self, tokens: Tokens) -> str:
-        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
-
-    def answer_has_begun(self, tokens: Tokens) -> bool:
-        """Asked after each token until it is so. The marks are then at the two ends."""
-        first, last = len(self.marks.open) + 8, len(self.marks.close) + 8
-        ends = tokens[:first] + tokens[max(first, len(tokens) - last) :]
-        return self.marks.answer_has_begun(self._text(ends), self.opened)
-
-    def split(self, tokens: Tokens) -> tuple[str | None, str | None]:
-        thought, answer = self.marks.split(self._text(tokens), self.opened)
-        if answer and self.after:
-            answer = answer.partition(self.after)[0]
-        added = self.tokenizer.added_tokens_decoder
-        for token in set(tokens) & added.keys():
-            if answer and added[token].special:
-                answer = answer.replace(added[token].content, "")
-        return thought, answer
 
 
 @dataclass(slots=True)
