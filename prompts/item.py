@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, Required, TypedDict, cast
 
 import orjson
 
@@ -44,6 +44,25 @@ def item_id(factors: Mapping[str, object]) -> str:
     return hashlib.sha256(orjson.dumps(spelled, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
+class StoredItem(TypedDict, total=False):
+    """An `Item` as JSON."""
+
+    id: Required[str]
+    prompt: Required[str]
+    options: Required[list[str]]
+    gold: Required[str | None]
+    factors: Required[Factors]
+    kind: Kind
+    label: str
+    system: str
+    details: dict[str, Any]
+    regions: dict[str, list[int]]
+    scale: dict[str, float]
+    notes: dict[str, Any]
+    baseline: str
+    predicts: dict[str, str]
+
+
 @dataclass(slots=True)
 class Item:
     id: str
@@ -71,7 +90,7 @@ class Item:
     predicts: dict[str, str] = field(default_factory=dict)
     """Each heuristic's answer, where that depends on a data file."""
 
-    def to_doc(self) -> dict[str, Any]:
+    def to_doc(self) -> StoredItem:
         doc: dict[str, Any] = {
             "id": self.id,
             "prompt": self.prompt,
@@ -84,7 +103,7 @@ class Item:
         for name in WHERE_SET:
             if value := getattr(self, name):
                 doc[name] = value
-        return doc
+        return cast(StoredItem, doc)
 
     @classmethod
     def from_doc(cls, doc: Mapping[str, Any]) -> "Item":

@@ -156,7 +156,7 @@ class AppendDB(TinyDB):
     def size(self) -> int:
         return self._storage.size
 
-    def after(self, count: int = 0) -> list[Doc]:
+    def after(self, count: int = 0) -> list[Any]:
         """The documents that follow the first `count`, uncopied."""
         self._storage.catch_up()
         documents = self._storage.documents

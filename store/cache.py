@@ -1,13 +1,14 @@
 """Responses that need not be computed or paid for again."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from probedeck.store.appendonly import AppendDB
-from probedeck.store.files import Doc, writing
+from probedeck.store.files import writing
 
 
 def digest(value: object) -> str:
@@ -15,7 +16,7 @@ def digest(value: object) -> str:
 
 
 class Cached(NamedTuple):
-    response: Doc
+    response: Any
     batch: str | None
     """Names the sitting in which the model gave it. Without one, it is of format 1."""
 
@@ -36,7 +37,7 @@ class ResponseCache:
             self.close()
             raise
 
-    def put(self, responses: dict[str, Doc], batch: str) -> None:
+    def put(self, responses: Mapping[str, object], batch: str) -> None:
         if responses:
             self._database.insert_multiple(
                 {"key": key, "response": each, "batch": batch} for key, each in responses.items()

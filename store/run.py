@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypedDict
 
 from probedeck.errors import StoreError
 from probedeck.store import upgrade
@@ -27,6 +27,52 @@ def latest_records(records: AppendDB) -> dict[Slot, Doc]:
     return {(doc["id"], doc["repeat"]): doc for doc in records.after()}
 
 
+class ModelFacts(TypedDict, total=False):
+    """What a backend reports of the model and of how it was run, for the signature."""
+
+    name: str
+    source: str
+    revision: str | None
+    base: str
+    """Of an adapter."""
+    kind: str
+    parameters: int
+    dtype: str
+    quantized: str
+    device: str
+    path: str
+    kernel: str | None
+    no_fast_path: str | None
+    batch_size: int
+    transformers: str
+    torch: str
+
+    chat_template: bool
+    adds_bos: bool
+    chat: bool
+    bos: bool | str
+    thinking: str | None
+    thinking_tokens: int | None
+    date: str | None
+    passages: dict[str, str | int]
+    corrections: list[str]
+    sampler: str
+
+    base_url: str | None
+    endpoint: str
+    openai: str
+    ai21: str
+    served: str
+    via: dict[str, str]
+    adapted: dict[str, str]
+
+    select: str | None
+    trainable: int
+    best: Any
+    last: Any
+    """The step and the validation scores of each kept model."""
+
+
 @dataclass
 class RunState:
     """The part of a run that changes. Only the holder of the records' lock writes it."""
@@ -41,8 +87,7 @@ class RunState:
     activity: str | None = None
     rate: float | None = None
     warnings: list[str] = field(default_factory=list)
-    model: Doc = field(default_factory=dict)
-    """What the backend reported: revision, dtype, device, library versions and so on."""
+    model: ModelFacts = field(default_factory=ModelFacts)
     budget: float | None = None
     budget_shared: list[str] = field(default_factory=list)
     """The ids of all the runs whose spending counts against the budget, if there are several."""

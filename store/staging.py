@@ -13,7 +13,7 @@ from probedeck.store.files import Doc, is_locked, take_lock, timestamp, write_js
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.upgrade import FORMAT
 
-Tables = Mapping[TableName, Iterable[Doc]]
+Tables = Mapping[TableName, Iterable[Mapping[str, object]]]
 ABANDONED_AFTER_SECONDS = 60.0
 """A hidden folder is unlocked for a moment after it is made."""
 

@@ -9,12 +9,12 @@ which runs can stand for new ones.
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -122,7 +122,7 @@ class Asking(NamedTuple):
     is_retested: bool
 
 
-def cached_response(old: Doc, item: Doc, asking: Asking) -> Doc | None:
+def cached_response(old: Doc, item: Mapping[str, Any], asking: Asking) -> Doc | None:
     """A server's response from before batches were named, or None if it is known to be wrong.
 
     A cache holds only digests of its settings and prompts, and outlives its runs. So this step
@@ -139,7 +139,7 @@ def cached_response(old: Doc, item: Doc, asking: Asking) -> Doc | None:
     return old
 
 
-def _is_wrong(old: Doc, item: Doc, asking: Asking) -> bool:
+def _is_wrong(old: Doc, item: Mapping[str, Any], asking: Asking) -> bool:
     finish, scores = old.get("finish"), old.get("scores")
     tokens_read = old.get("usage", {}).get("input", 0)
     prompt_was_cut = 500 <= tokens_read < 0.75 * len(item["prompt"].split())

@@ -4,6 +4,7 @@ for each item, option, region, word or token."""
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import orjson
 
@@ -21,6 +22,7 @@ from probedeck.engine.runs.export_format import (
 )
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.item import StoredItem
 from probedeck.prompts.selection import Where
 from probedeck.prompts.study.measures import RecordScope
 
@@ -150,7 +152,7 @@ def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -
     docs = list(_with_measures(results, rows))
     taken = OWN_COLUMNS if for_import else {name for doc in docs for name in doc}
     # Import would take a note's own column for a factor.
-    cells = [doc["factors"] if for_import else columns_of(doc) for doc in docs]
+    cells = [doc["factors"] if for_import else columns_of(cast(StoredItem, doc)) for doc in docs]
     columns = factor_columns({name: None for own in cells for name in own}, taken)
     each = zip(docs, cells, strict=True)
     return [doc | {columns[name]: level for name, level in own.items()} for doc, own in each]

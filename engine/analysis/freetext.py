@@ -97,7 +97,7 @@ def _words(text: str) -> list[str]:
 
 
 def _starts_differently(row: Row) -> bool:
-    return _words(_source(row))[:1] != _words(row.doc["gold"])[:1]
+    return _words(_source(row))[:1] != _words(row.doc["gold"] or "")[:1]
 
 
 def possible_kinds(rows: Sequence[Row]) -> list[str]:
@@ -110,7 +110,7 @@ def error_kinds(row: Row) -> list[str]:
         return []
     output, source = row.answer or "", _source(row)
     made = _words(output)
-    surplus = set(Counter(made) - Counter(_words(row.doc["gold"])))
+    surplus = set(Counter(made) - Counter(_words(row.doc["gold"] or "")))
     found = {
         "copied": exact_match(output, source),
         "first-word-copied": _starts_differently(row) and made[:1] == _words(source)[:1],

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict, Unpack
 
-from probedeck.engine.core.records import ModelFacts, Response
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
+from probedeck.store.run import ModelFacts
 
 
 @dataclass(slots=True)
@@ -61,7 +62,7 @@ class Channel:
     def warn(self, text: str) -> None:
         self.send({"warning": text})
 
-    def describe(self, **facts: Any) -> None:
+    def describe(self, **facts: Unpack[ModelFacts]) -> None:
         """Add to what the run records about its model."""
         self.send({"facts": facts})
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
 from probedeck.store.cache import digest
+from probedeck.store.run import ModelFacts
 
 
 def cache_name(identity: ModelFacts, settings: Settings) -> str:

@@ -2,9 +2,11 @@
 
 from typing import Any, TypedDict
 
+from probedeck.prompts.item import StoredItem
 
-class ResponseFields(TypedDict, total=False):
-    """An output, or scores, or an error. Exports and imports carry just these fields."""
+
+class ExportedResponse(TypedDict, total=False):
+    """The fields of a response that exports and imports carry."""
 
     output: str
     thinking: str
@@ -38,12 +40,39 @@ class ResponseFields(TypedDict, total=False):
     error: str
 
 
-Response = dict[str, Any]
-StoredItem = dict[str, Any]
-Record = dict[str, Any]
-"""An item, a repeat, the model's response, and the reading that the rules first made of it."""
-Reading = dict[str, Any]
-Opinion = dict[str, Any]
-Override = dict[str, Any]
-ModelFacts = dict[str, Any]
-"""What a backend reports: revision, dtype, device, library versions and so on."""
+class Response(ExportedResponse, total=False):
+    """An output, or scores, or an error."""
+
+    model_input: str
+    """What a local model read, where that was more than the prompt."""
+    cached: bool
+
+
+class Reading(TypedDict):
+    """The part of a decision that is stored."""
+
+    answer: str | None
+    rule: str
+    doubtful: bool
+
+
+class Record(StoredItem, Response):
+    repeat: int
+    first_reading: Reading
+    """What the rules made of the response when it was stored."""
+
+
+class Opinion(TypedDict):
+    """What a second reader made of an output."""
+
+    answer: str | None
+    doubtful: bool
+    reply: str
+
+
+class Override(TypedDict):
+    """A person's correction."""
+
+    answer: str | None
+    time: str
+    note: str

@@ -37,7 +37,8 @@ def weighed(response: Response, rule: str) -> dict[str, float | None]:
 
 
 def _weight(response: Response, rule: str, option: str) -> Any:
-    return len(option) if rule == "char" else response.get(_NEEDS[rule], {}).get(option)
+    weights: Any = response.get(_NEEDS.get(rule, ""), {})
+    return len(option) if rule == "char" else weights.get(option)
 
 
 def _is_near_tie(response: Response, rule: str, best: list[tuple[float, str]]) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal
 
-from probedeck.engine.core.records import StoredItem
 from probedeck.engine.measures.observations import (
     ACCURACY,
     AcrossConditions,
@@ -23,7 +22,7 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.formulas import Expression, FormulaError, as_number
 from probedeck.prompts.golds import golds_of
-from probedeck.prompts.item import levels_of
+from probedeck.prompts.item import Item, StoredItem, levels_of
 from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.values.cells import Column, stored_column
@@ -68,7 +67,7 @@ class Measures:
         whole = len(results.rows) >= results.state.items
         docs = [row.doc for row in results.rows] if whole else results.items
         self._items = list({doc["id"]: doc for doc in docs}.values())
-        self._first: StoredItem = self._items[0] if self._items else {"options": [], "gold": ""}
+        self._first = self._items[0] if self._items else Item("", "", [], "", {}).to_doc()
 
     @property
     def main(self) -> Measure:

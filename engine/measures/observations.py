@@ -7,11 +7,10 @@ from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-from probedeck.engine.core.records import StoredItem
 from probedeck.engine.runs.results import Row, columns_of
 from probedeck.errors import InputError
 from probedeck.prompts.formulas import Expression, Levels, Misuse
-from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.item import Factors, StoredItem, Value, spell
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.study.measures import RecordScope
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 from uuid import uuid4
 
 from probedeck.engine.backends.api import caveats, providers
 from probedeck.engine.core.backend import Event, Request, Responses
-from probedeck.engine.core.records import ModelFacts, Response
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.decision import Decision
@@ -27,7 +28,7 @@ from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.store.cache import Cached
-from probedeck.store.run import RunFolder, Slot, latest_records
+from probedeck.store.run import ModelFacts, RunFolder, Slot, latest_records
 
 REQUESTS_PER_TASK = 20_000
 SMALLEST_SHARE = 128
@@ -144,7 +145,7 @@ class AnswerJob(RunJob):
         return backlog
 
     async def _identify(self, assignment: Assignment) -> ModelFacts:
-        began_with = dict(self.state.model) if self.state.completed else {}
+        began_with = self.state.model.copy() if self.state.completed else {}
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
         if "dtype" in began_with:
@@ -264,7 +265,7 @@ async def _retest(assignment: Assignment, requests: list[Request]) -> Responses:
     return await assignment.ask("retest", requests) if wanted else {}
 
 
-def _add_to(facts: dict[str, str], name: str, value: str) -> bool:
+def _add_to(facts: Any, name: str, value: str) -> bool:
     """Keep every value that a run has met, and say whether there are several."""
     values = {*value.split(" + "), *facts.get(name, value).split(" + ")}
     facts[name] = " + ".join(sorted(values))

@@ -10,10 +10,9 @@ import orjson
 
 from probedeck import version
 from probedeck.engine.core.backend import Event, Request
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import DeviceError, InputError, Paused, ProbedeckError, StoreError
-from probedeck.store.run import Status
+from probedeck.store.run import ModelFacts, Status
 from probedeck.store.store import Store
 from probedeck.store.upgrade import ENGINE_LOCK
 
@@ -51,7 +50,7 @@ class Task:
     requests: list[Request] = field(default_factory=list)
     folder: str = ""
     """Of the finetune to train, and what was known of its model when it began."""
-    began_with: ModelFacts = field(default_factory=dict)
+    began_with: ModelFacts = field(default_factory=ModelFacts)
     stop: bool = False
     """Whether training that goes on is to save and stop."""
 

@@ -58,7 +58,8 @@ def items(
     balance: bool = False,
 ) -> list[Row]:
     selection = Selection(template, where_of(where), sample, seed, balance)
-    return [item.to_doc() for item in load_study(os.fspath(study), data, encoding).items(selection)]
+    found = load_study(os.fspath(study), data, encoding).items(selection)
+    return [dict(item.to_doc()) for item in found]
 
 
 def run(

@@ -49,7 +49,7 @@ class Backlog:
         """The items and repeats that have all they need once this response is in."""
         for position, (item, repeat) in enumerate(self.waiting[key]):
             reused = (cached or position) and "error" not in response
-            own = {**response, "cached": True} if reused else response
+            own = response | {"cached": True} if reused else response
             if repeat == BASELINE:
                 self._baselines[key] = response
                 for item, repeat, held in self._held.pop(key, []):

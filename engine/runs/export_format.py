@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from probedeck.engine.core.records import ResponseFields
+from probedeck.engine.core.records import ExportedResponse
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import WHERE_SET, spell
 from probedeck.prompts.values.cells import column_name
@@ -17,7 +17,7 @@ SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 """Text that starts so gets an apostrophe first, or a spreadsheet might run it as a formula."""
 FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.S)
 WHERE_PRESENT = [
-    *(name for name in ResponseFields.__annotations__ if name not in ("output", "error")),
+    *(name for name in ExportedResponse.__annotations__ if name not in ("output", "error")),
     *("kind", *WHERE_SET),
 ]
 OWN_COLUMNS = {
@@ -49,7 +49,7 @@ def exported(results: Results, row: Row) -> dict[str, Any]:
         fields["extracted"] = row.reading["answer"]
     if row.opinion and results.reader:
         fields["second_reader"] = {**results.reader, **row.opinion, "rules": row.ruled}
-    return fields | {name: doc[name] for name in WHERE_PRESENT if name in doc}
+    return fields | {name: doc.get(name) for name in WHERE_PRESENT if name in doc}
 
 
 def factor_columns(names: Iterable[str], taken: Collection[str] = OWN_COLUMNS) -> dict[str, str]:

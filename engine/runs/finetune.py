@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, cast
 
 from probedeck.engine.core.recipe import Recipe
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import derived, evaluations
@@ -27,7 +26,7 @@ from probedeck.prompts.tables.examples import (
     seen_as,
     split_off,
 )
-from probedeck.store.run import RunFolder
+from probedeck.store.run import ModelFacts, RunFolder
 from probedeck.store.store import Store
 from probedeck.version import __version__
 

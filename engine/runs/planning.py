@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
@@ -30,7 +28,8 @@ from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.examples import Example
 from probedeck.prompts.values.cells import PLACE
 from probedeck.store.cache import digest
-from probedeck.store.run import RunFolder, RunState, TableName
+from probedeck.store.run import ModelFacts, RunFolder, RunState
+from probedeck.store.staging import Tables
 from probedeck.store.store import Store
 
 
@@ -55,7 +54,7 @@ class Plan:
     def on(self, settings: Settings) -> "Plan":
         return replace(self, spec=replace(self.spec, settings=settings))
 
-    def tables(self) -> dict[TableName, list[dict[str, Any]]]:
+    def tables(self) -> Tables:
         docs = [item.to_doc() for item in self.items]
         if self.spec.kind == "finetune":
             probes = [{"spec": each.spec.to_doc(), **each.tables()} for each in self.probes]

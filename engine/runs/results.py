@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
-from probedeck.engine.core.records import Opinion, Override, Reading, Record, StoredItem
+from probedeck.engine.core.records import Opinion, Override, Reading, Record
 from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.errors import StoreError
 from probedeck.prompts.golds import golds_of, is_near, norm
-from probedeck.prompts.item import Factors, Item, Value, levels_of
+from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.values.cells import stored_heading
@@ -63,7 +63,7 @@ def taken_rules(folder: RunFolder) -> Rules:
 
 def columns_of(doc: StoredItem) -> Factors:
     """An item's factors, and the other columns of its data that hold one value."""
-    factors: Factors = doc["factors"]
+    factors = doc["factors"]
     if "notes" not in doc:
         return factors
     return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
@@ -75,7 +75,7 @@ def current_reader(folder: RunFolder) -> Reader | None:
 
 
 def is_unsettled(reading: Reading) -> bool:
-    return reading["answer"] is None or bool(reading["doubtful"])
+    return reading["answer"] is None or reading["doubtful"]
 
 
 def combined(ruled: Reading, opinion: Opinion | None) -> Reading:
@@ -95,12 +95,11 @@ class Row:
         self.doc = doc
         self.match = match
         """How its run's rules compare free text."""
-        self.ruled: Reading = doc["first_reading"]
+        self.ruled = doc["first_reading"]
         """What the rules read."""
         self.opinion: Opinion | None = None
-        """What a second reader made of it: an `answer`, whether `doubtful`, and its `reply`."""
         self.reading = self.ruled
-        """The two combined, which a person's override outranks."""
+        """That and a second reader's opinion combined, which a person's override outranks."""
         self.override: Override | None = None
 
     @property
@@ -113,8 +112,7 @@ class Row:
 
     @property
     def factors(self) -> Factors:
-        factors: Factors = self.doc["factors"]
-        return factors
+        return self.doc["factors"]
 
     @property
     def columns(self) -> Factors:
@@ -122,12 +120,11 @@ class Row:
 
     @property
     def answer(self) -> str | None:
-        answer: str | None = (self.override or self.reading)["answer"]
-        return answer
+        return (self.override or self.reading)["answer"]
 
     @property
     def by_reader(self) -> bool:
-        return bool(self.reading["rule"] == READER)
+        return self.reading["rule"] == READER
 
     @property
     def overridden(self) -> bool:
@@ -246,10 +243,9 @@ class Results:
     @cached_property
     def items(self) -> list[StoredItem]:
         """The run's items in its order. An import has only its records."""
-        return (
-            whole_items(self.folder)
-            or list({row.doc["id"]: row.doc for row in reversed(self.rows)}.values())[::-1]
-        )
+        if items := whole_items(self.folder):
+            return items
+        return [*{row.doc["id"]: row.doc for row in reversed(self.rows)}.values()][::-1]
 
     def pending(self) -> list[Factors]:
         """The columns of each slot that has no record yet."""
@@ -268,7 +264,7 @@ class Results:
         return levels if set(names) <= set(levels) else levels_of(map(columns_of, self._all_docs()))
 
     def _all_docs(self) -> list[StoredItem]:
-        docs = [row.doc for row in self.rows]
+        docs: list[StoredItem] = [row.doc for row in self.rows]
         return (
             docs + self.items if len(docs) < self.state.items and self.spec.kind == "run" else docs
         )

@@ -7,10 +7,11 @@ from dataclasses import replace
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Request, Responses
 from probedeck.engine.core.keys import cache_name, request_key, request_of
-from probedeck.engine.core.records import ModelFacts, Record, Response
+from probedeck.engine.core.records import Record, Response
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item
 from probedeck.store.cache import Cached, ResponseCache
+from probedeck.store.run import ModelFacts
 
 OpenCache = Callable[[str], ResponseCache]
 HIGHEST_LIMIT_SOUGHT = 8192
@@ -50,7 +51,7 @@ def look_up(
 def sample_of(records: Sequence[Record], settings: Settings) -> tuple[list[Request], Responses]:
     """Some of a run's requests, spread over it, and what they brought."""
     answered = [record for record in records if "error" not in record]
-    requests, known = {}, {}
+    requests, known = {}, Responses()
     for record in answered[:: max(1, len(answered) // RETESTED)][:RETESTED]:
         item = Item.from_doc(record)
         # Samples without `via` were drawn with the server's own defaults.
@@ -78,4 +79,4 @@ def _is_same(before: Response, now: Response) -> bool:
     if before.get("served", now.get("served")) != now.get("served"):
         return False
     pairs = [(s, now.get("scores", {}).get(o)) for o, s in before.get("scores", {}).items()]
-    return all(a == b if None in (a, b) else abs(a - b) <= ROUNDING_NATS for a, b in pairs)
+    return all(a == b if a is None or b is None else abs(a - b) <= ROUNDING_NATS for a, b in pairs)

@@ -4,12 +4,11 @@ from typing import Any
 
 from probedeck.engine.core.declaration import spell_fields
 from probedeck.engine.core.recipe import Recipe
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.results import current_reader, current_rules
 from probedeck.store.cache import digest
-from probedeck.store.run import RunFolder, RunState
+from probedeck.store.run import ModelFacts, RunFolder, RunState
 
 Choices = dict[str, Any]
 """By their names in the signature."""

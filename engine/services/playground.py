@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Purse, most_tokens, output_limit
@@ -32,7 +32,7 @@ class Answer:
     prompt: str
     system: str | None = None
     model: str = ""
-    response: Response = field(default_factory=dict)
+    response: Response = field(default_factory=Response)
     """`output` and perhaps `thinking`, and at the end `finish` or `error`."""
     tokens: int = 0
     activity: str | None = "starting"
@@ -89,7 +89,7 @@ class Playground:
         seed = settings.seed or secrets.randbits(28)
         request = Request("playground", answer.prompt, [], answer.system, "text", seed)
         if settings.provider == "local":
-            return Engine(self.store).ask("stream", settings, [request], on_event)
+            return cast(Response, Engine(self.store).ask("stream", settings, [request], on_event))
         from probedeck.engine.backends.api.backend import ApiBackend  # Slow to load.
 
         if settings.budget is not None:

@@ -131,7 +131,7 @@ def decision_view(
         parts += [Text(""), output]
     if row.verdict == "wrong" and row.item.kind == "text" and not blind:
         parts += [
-            word_diff(doc["gold"], row.answer or ""),
+            word_diff(doc["gold"] or "", row.answer or ""),
             Text(", ".join(error_kinds(row)), "yellow"),
         ]
     steps = Table.grid(padding=(0, 2))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
+from typing import cast
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import Usage
@@ -20,9 +21,10 @@ from probedeck.engine.backends.api.replies import FILTERED
 from probedeck.engine.backends.api.scoring import Scorer
 from probedeck.engine.backends.api.transport import Fault, Unanswerable
 from probedeck.engine.core.backend import Channel, Request, Responses
-from probedeck.engine.core.records import ModelFacts, Response
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError, Paused, ProbedeckError
+from probedeck.store.run import ModelFacts
 
 ATTEMPTS, RATE_LIMITED_ATTEMPTS = 6, 20
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.2, 30.0
@@ -48,7 +50,7 @@ class ApiBackend:
         self._llama_cpp = LlamaCpp(self.caller)
         way = Generator if settings.mode == "generate" else Scorer
         self._respond = way(self.caller, self._llama_cpp).respond
-        self.channel.describe(**{settings.provider: version(settings.provider)})
+        self.channel.describe(**cast(ModelFacts, {settings.provider: version(settings.provider)}))
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         return Dispatcher(self, settings, requests).run()

@@ -1,5 +1,7 @@
 """Why a server's numbers may differ from a local run's, and which cached ones were wrong."""
 
+from typing import cast
+
 from probedeck.engine.backends.api import providers
 from probedeck.engine.backends.api.billing import is_asked_to_think
 from probedeck.engine.core.records import Response
@@ -61,7 +63,7 @@ def unused_options(settings: Settings) -> str | None:
 def usable(cached: Cached, item: Item, settings: Settings) -> Response | None:
     """The response to serve, or None if it must be asked for again."""
     if cached.batch or settings.provider == "local":
-        return cached.response
+        return cast(Response, cached.response)
     asking = upgrade.Asking(
         is_chat=settings.endpoint == "chat",
         samples=settings.sampled,
@@ -69,4 +71,4 @@ def usable(cached: Cached, item: Item, settings: Settings) -> Response | None:
         has_own_defaults=providers.has_own_defaults(settings),
         is_retested=providers.is_users_own(settings),
     )
-    return upgrade.cached_response(cached.response, item.to_doc(), asking)
+    return cast(Response | None, upgrade.cached_response(cached.response, item.to_doc(), asking))

@@ -16,10 +16,10 @@ from probedeck.engine.backends.api.billing import (
     user_prices_path,
 )
 from probedeck.engine.core.chat import SWITCHES
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
 from probedeck.store.recent import recall
+from probedeck.store.run import ModelFacts
 from probedeck.store.secrets import Secrets, hide, keep_secrets, origin
 
 _OWN_FIELDS = {

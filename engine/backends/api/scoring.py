@@ -263,7 +263,7 @@ def _spelled(steps: dict[str, Steps]) -> dict[str, list[str]]:
 def _exact(steps: dict[str, Steps], request: Request, route: str) -> Response:
     sums = _sums(steps)
     response: Response = {
-        "scores": sums if request.kind == "pair" else exclusive(sums, _spelled(steps)),
+        "scores": dict(sums if request.kind == "pair" else exclusive(sums, _spelled(steps))),
         "tokens": {option: len(each) for option, each in steps.items()},
         "via": {"scores": route},
     }

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Channel
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import Paused
 from probedeck.store.secrets import Secrets, hide, looks_random, masked
@@ -185,7 +186,7 @@ def _joined(chunks: Iterable[Json], follower: Channel) -> Json:
             news = {name: delta[name] for name in message if delta.get(name)}
             message |= {name: message[name] + text for name, text in news.items()}
             finish, pieces = choice.get("finish_reason") or finish, pieces + bool(news)
-            so_far = {"output": message["content"], "thinking": message["reasoning_content"]}
+            so_far = Response(output=message["content"], thinking=message["reasoning_content"])
             follower.send({"written": (so_far, pieces)})
     if finish is None:
         raise Fault("the reply broke off")

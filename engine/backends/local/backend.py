@@ -20,9 +20,10 @@ from probedeck.engine.backends.local.model.sources import Source
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import Channel, Request, Responses
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
-from probedeck.engine.core.records import ModelFacts, Response
+from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import DeviceError, InputError
+from probedeck.store.run import ModelFacts
 
 TRIM_EVERY_SECONDS = 5.0
 

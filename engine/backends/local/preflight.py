@@ -10,9 +10,9 @@ from probedeck.engine.backends.local.tokens.encoding import Encoder
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import messages
 from probedeck.engine.core.options import nested
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError
+from probedeck.store.run import ModelFacts
 
 _DEPARTURES = {
     "base": "on other weights than its base model has now. Put those back",
@@ -71,8 +71,8 @@ def facts(encoder: Encoder, examples: list[Request]) -> ModelFacts:
     return {
         "bos": starts.pop() if len(starts) == 1 else "where-no-prompt",
         "chat": chats,
-        "thinking": thinking and ("on" if thinking.budget else "off"),
-        "thinking_tokens": (thinking and thinking.budget) or None,
+        "thinking": ("on" if thinking.budget else "off") if thinking else None,
+        "thinking_tokens": (thinking.budget or None) if thinking else None,
         "date": encoder.template.date if chats and encoder.template else None,
     }
 

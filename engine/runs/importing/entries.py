@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_origin, get_type_hints
+from typing import Any, NamedTuple, cast, get_origin, get_type_hints
 
-from probedeck.engine.core.records import Opinion, Reading, Response, ResponseFields
+from probedeck.engine.core.records import ExportedResponse, Opinion, Reading, Response
 from probedeck.engine.extraction.scoring import RULES
 from probedeck.engine.extraction.words import fold
 from probedeck.engine.runs.export_format import (
@@ -37,7 +37,7 @@ _TEXTS = {"prompt", "output", "gold", "answer", "extracted", "id", "model"}
 """In any other column of ours, R's NA is a missing value and not a word."""
 _RESPONSE = {
     name: get_origin(kind) or kind
-    for name, kind in get_type_hints(ResponseFields).items()
+    for name, kind in get_type_hints(ExportedResponse).items()
     if name not in ("output", "scores", "error")
 }
 
@@ -164,7 +164,7 @@ class _Reader:
         )
         response = self.response(scores, options)
         entry = Entry(table.place(row), self.word("model"), item, response, bool(identifier))
-        if "offsets" in entry.response and not is_scored(item.to_doc() | entry.response):
+        if "offsets" in entry.response and not is_scored({**item.to_doc(), **entry.response}):
             raise table.error(row, "the surprisals, offsets and regions do not fit. Export again.")
         if (repeat := (self.word("repeat") or "").removesuffix(".0"))[:9].isdecimal():
             entry.repeat = int(repeat[:9])
@@ -208,7 +208,7 @@ class _Reader:
             unknown_is_fine = self.is_export or len(numbers) == len(scores)
             if not unknown_is_fine or not all(map(math.isfinite, numbers)):
                 return {"error": "A score in the imported file is missing, NaN or infinite."}
-            return {"scores": scores} | self.particulars()
+            return {"scores": scores, **self.particulars()}
         if self.word("kind") == "passage" and "offsets" in (found := self.particulars()):
             return found
         if output is None and self.word("rule") not in (None, "error"):
@@ -219,7 +219,7 @@ class _Reader:
 
     def particulars(self) -> Response:
         """The rest of a response, on which reading it again depends."""
-        found: Response = {}
+        found: dict[str, Any] = {}
         for name in self.row.values.keys() & self.own & _RESPONSE.keys():
             kind, given = _RESPONSE[name], self.row.values[name]
             if kind in (dict, list) and isinstance(given, kind):
@@ -235,7 +235,7 @@ class _Reader:
                 found[name] = value
             else:
                 raise self.table.error(self.row, f"cannot read {word!r:.40} as {name}.")
-        return found
+        return cast(Response, found)
 
     def read_decision(self, entry: Entry) -> None:
         options = entry.item.options

@@ -1,11 +1,11 @@
 """Reading each given file as what it is, checking its rows, and storing a run for each model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.settings import Settings
@@ -260,6 +260,7 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
 
 def _record(entry: Entry) -> Record:
     item, reading = entry.item.to_doc(), entry.reading
+    assert reading
     return {**item, "repeat": entry.repeat, **entry.response, "first_reading": reading}
 
 
@@ -276,7 +277,7 @@ def _stage(
     mode = (
         "score" if any({"scores", "offsets"} & e.response.keys() for e in entries) else "generate"
     )
-    written: dict[TableName, Iterable[dict[str, Any]]] = {
+    written: dict[TableName, Iterable[Mapping[str, object]]] = {
         "records": map(_record, entries),
         "overrides": overrides,
     }

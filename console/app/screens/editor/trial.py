@@ -16,8 +16,8 @@ from probedeck.console.app.widgets.record_columns import (
 )
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.rewording import Trial
-from probedeck.engine.core.records import StoredItem
 from probedeck.engine.runs.results import Results, Row
+from probedeck.prompts.item import StoredItem
 
 _WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
 Entry = tuple[StoredItem, Row | None, Row | None]

@@ -69,7 +69,7 @@ def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Re
     if not all(map(math.isfinite, sums.values())):
         return {"error": not_finite(dtype)}
     response: Response = {
-        "scores": sums,
+        "scores": dict(sums),
         "tokens": dict(zip(options, map(len, scores), strict=True)),
     }
     if each.request.kind == "pair":
@@ -78,10 +78,11 @@ def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Re
             for option, row, own in zip(options, rows, scores, strict=True)
         }
     else:
-        response["scores"] = exclusive(sums, dict(zip(options, rows, strict=True)))
+        sums = exclusive(sums, dict(zip(options, rows, strict=True)))
+        response["scores"] = dict(sums)
     if tie_margin(dtype) > FP32_MARGIN:
         response["margin"] = tie_margin(dtype)
-    best, second = [*sorted(response["scores"].values(), reverse=True), -math.inf][:2]
+    best, second = [*sorted(sums.values(), reverse=True), -math.inf][:2]
     return response | {"near_tie": True} if best - second < tie_margin(dtype) else response
 
 

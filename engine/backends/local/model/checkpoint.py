@@ -23,8 +23,8 @@ from probedeck.engine.backends.devices import ModelSize, weight_bytes
 from probedeck.engine.backends.local.model import adapters, hardware, precision
 from probedeck.engine.backends.local.model.sources import Source, training_of
 from probedeck.engine.core.backend import Channel
-from probedeck.engine.core.records import ModelFacts
 from probedeck.errors import DeviceError, InputError, ProbedeckError
+from probedeck.store.run import ModelFacts
 
 UNLIMITED = 10**9
 """In tokens."""
@@ -87,7 +87,9 @@ class Checkpoint:
 
     def identity(self, dtype: str, device: str) -> ModelFacts:
         """What both a run and a finetune record of these weights and how they compute."""
-        base = {"base": f"{self.base.name}@{self.base_revision:.12}"} if self.is_adapter else {}
+        base: ModelFacts = {}
+        if self.is_adapter:
+            base["base"] = f"{self.base.name}@{self.base_revision:.12}"
         return {
             "name": self.name,
             "source": "hub" if self.source.on_hub else "folder",

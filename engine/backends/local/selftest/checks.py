@@ -97,7 +97,7 @@ class Loaded:
         return f"{len(requests) / (time.perf_counter() - start):,.0f}"
 
     def said(self, fact: str) -> Any:
-        return [e["facts"][fact] for e in self.events if fact in e.get("facts", ())][-1]
+        return [e["facts"].get(fact) for e in self.events if fact in e.get("facts", ())][-1]
 
 
 def requests(count: int, options: int = 3) -> list[Request]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
@@ -15,11 +15,11 @@ from probedeck.engine.backends.local.model.hardware import if_it_fits, release_m
 from probedeck.engine.backends.local.training.examples import TrainingExample, request_of
 from probedeck.engine.backends.local.training.step import Trainer, count_labels, summed_loss
 from probedeck.engine.core.backend import Channel, all_answers
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.textmetrics import chrf, exact_match, restore, unigram_bleu
 from probedeck.errors import ProbedeckError
 from probedeck.prompts.selection import shuffled
+from probedeck.store.run import ModelFacts
 
 WATCHED_EXAMPLES = 6
 _TEXT_METRICS = {"bleu": unigram_bleu, "exact_match": exact_match, "chrf": chrf}
@@ -74,7 +74,7 @@ class Validator:
         self._model.train()
 
     @contextmanager
-    def backend(self, channel: Channel, **identity: object) -> Iterator[LiveBackend]:
+    def backend(self, channel: Channel, **identity: Unpack[ModelFacts]) -> Iterator[LiveBackend]:
         with self._aside():
             yield LiveBackend(channel, self._checkpoint, self._model, self._identity | identity)
 

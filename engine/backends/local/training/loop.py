@@ -25,11 +25,10 @@ from probedeck.engine.backends.local.training.monitor import Monitor, SkippedSte
 from probedeck.engine.backends.local.training.step import LossNotFinite, MemorySaving, Trainer
 from probedeck.engine.core.backend import Backend, Channel
 from probedeck.engine.core.recipe import Recipe
-from probedeck.engine.core.records import ModelFacts
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import DeviceError, ProbedeckError
-from probedeck.store.run import RunFolder
+from probedeck.store.run import ModelFacts, RunFolder
 
 Lend = Callable[[Backend, int], None]
 """Lets other runs use the model as it is at this step, and returns when they are done."""
@@ -83,7 +82,7 @@ def _train(
         weights.make_embeddings(model, vocabulary, len(checkpoint.tokenizer))
         checkpoint.known_tokens = None  # Its configuration still has the old size.
     trainable = model.num_parameters(only_trainable=True)
-    channel.describe(**identity, select=recipe.select, trainable=trainable)
+    channel.describe(**identity | {"select": recipe.select, "trainable": trainable})
     channel.send({"steps": recipe.steps(len(training))})
     kept = len(recipe.probing_steps(len(training))) if lend and recipe.lora else 0
     snapshots.check_space(trainable, kept)
@@ -105,7 +104,7 @@ def _train(
 
     def probe(step: int) -> None:
         assert lend
-        own = {"source": "finetune", "revision": f"{folder.id}-{step}"} if step else {}
+        own: ModelFacts = {"source": "finetune", "revision": f"{folder.id}-{step}"} if step else {}
         with validator.backend(channel, **own) as backend:
             lend(backend, step)
 
