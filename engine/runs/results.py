@@ -245,7 +245,7 @@ class Results:
         """The run's items in its order. An import has only its records."""
         if items := whole_items(self.folder):
             return items
-        return [*{row.doc["id"]: row.doc for row in reversed(self.rows)}.values()][::-1]
+        return list(reversed({row.doc["id"]: row.doc for row in reversed(self.rows)}.values()))
 
     def pending(self) -> list[Factors]:
         """The columns of each slot that has no record yet."""

@@ -85,7 +85,7 @@ class Course:
 
     @property
     def selected_by(self) -> str:
-        return SCORES[self.state.model.get("select", "bleu")]
+        return SCORES[self.state.model.get("select") or "bleu"]
 
     def read_probes(self, store: Store, looks: dict[str, Look]) -> dict[str, Probed]:
         """Slow, so for a background thread. Each point is read once for each look."""
