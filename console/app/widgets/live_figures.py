@@ -88,8 +88,8 @@ class LiveFigures:
 
     def _mean(self, key: Key | None) -> Mean:
         (seen, before, mean), size = self._means.get(key, (0, 0, Mean(0, 0))), self._size(key)
-        roughly = self.results.state.live and size > 500
-        if size > GROWTH * before if roughly else seen != self._seen:
+        may_lag = self.results.state.live and size > 500
+        if size > GROWTH * before if may_lag else seen != self._seen:
             known = [(e.value, e.cluster) for e in self._observations(key) if e.value is not None]
             binary = self.measure.scale == "binary"
             mean = mean_by_item([v for v, _ in known], [c for _, c in known], binary)
