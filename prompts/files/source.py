@@ -70,7 +70,10 @@ class Source:
             self.expect_keys(path, self.expect(path, value, dict), shape)
             return {key: self.checked((*path, key), value[key], shape[key]) for key in value}
         if isinstance(shape, tuple):
-            return self.expect_among(path, self.expect(path, value, str), shape, "unknown value")
+            if value not in shape:
+                allowed = " or ".join(f'"{each}"' for each in shape)
+                raise self.error(path, f"write {allowed} here, not {value!r:.60}.")
+            return value
         if isinstance(shape, UnionType):
             first, second = get_args(shape)
             return self.checked(path, value, first if isinstance(value, first) else second)

@@ -79,7 +79,7 @@ def _named(source: Source) -> set[str]:
 
 
 def _own_places(source: Source, table: dict[str, Any]) -> list[str]:
-    if not table.get("file"):
+    if not any(table.get("file", ())):
         raise InputError(f"{source.name} takes its items from a file. Name it with --data PATH.")
     folder = Path(source.name).parent.resolve()
     places = [folder / name for name in table["file"]]
