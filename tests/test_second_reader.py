@@ -38,6 +38,10 @@ OUTPUTS = {
 }
 REPLIES = {"The promiser.": "John", "Lovely weather.": "UNANSWERED", "Mar": "John", "Banana.": "Eh"}
 REPLIES["Zero idea."] = "Mary"
+TRIALS = {f"trial{n}": f"Pass{'!' * n}" for n in range(5)}
+"""Just enough for a reader to prove itself on."""
+OUTPUTS |= TRIALS
+REPLIES |= dict.fromkeys(TRIALS.values(), "Mary")
 
 
 def reply_to(body):
@@ -61,11 +65,16 @@ def imported(store, path, rows=None, study=None):
     return Results(run)
 
 
+def settle(results, answer="Mary"):
+    review.override(results, [(r, answer) for r in results.rows if r.doc["output"][:4] == "Pass"])
+
+
 def read(desk, tmp_path, model):
     cli, server = desk
     server.respond, results = reply_to, imported(Store(cli.store), tmp_path)
     server.requests.clear()
     review.override(results, [(results.by_slot["settled", 0], "Mary")])
+    settle(results)
     probedeck.open_run("last", cli.store).reextract(reader=model, base_url=server.url)
     return Results(results.folder)
 
@@ -108,10 +117,11 @@ def test_it_reads_only_what_is_unsettled_and_ranks_between_rules_and_people(desk
     results.refresh()
     assert describe_audits(results)[0].startswith("Audit of the second reader: 1 of 1")
 
+    assert not reextraction.preview_reextraction(results, Rules(stop=["##"])).opinions
     better = Rules(aliases={"Mary": ["weather"]}, patterns=["weather"])
-    reextraction.apply_reextraction(results, reextraction.preview_reextraction(results, better))
-    assert decisions(results)["weather"] == ("Mary", False, False)
-    assert decisions(results)["cut"] == found["cut"]
+    plan = reextraction.preview_reextraction(results, better)
+    after = {each["id"]: each["after"] for each in plan.changed_answers()}
+    assert after == {"promiser": None, "weather": "Mary", "cut": "Mary"} and "dropped" in plan.note
     assert cli.json("reextract", "last", "--no-reader")["changed"] == 2
     results.refresh()
     assert "reader" not in signature(results.folder, results.state) and not describe_audits(results)
@@ -133,12 +143,13 @@ def test_its_decisions_survive_exports_and_bundles(desk, tmp_path, store):
 
 def test_it_is_priced_and_an_unfinished_reading_changes_nothing(desk, tmp_path):
     cli, server = desk
-    rows = [john("The promiser.", id="new"), john("Zero idea.", id="settled")]
+    rows = [john(output, id=name) for name, output in ({"new": "The promiser."} | TRIALS).items()]
     results = imported(Store(cli.store), tmp_path, rows)
     command = ("reextract", "last", "--reader", "openai:gpt-4o-mini", "--base-url", server.url)
     server.requests.clear()
-    assert "none of these 2 has been" in cli.refuses(*command, "--yes")
-    review.override(results, [(results.by_slot["settled", 0], "Mary")])
+    review.override(results, [(results.rows[1], "Mary")])
+    assert "of these 6 you have corrected 1" in cli.refuses(*command, "--yes")
+    settle(results)
     assert "Estimated cost" in cli(*command, "--dry-run").stderr
     assert "--yes" in cli.refuses(*command) and not server.requests
     server.respond = lambda body: refused(401, "no such key")
@@ -186,23 +197,35 @@ def test_how_its_reply_is_read(store, tmp_path, row, reply, expected):
 @pytest.mark.parametrize(
     ("reviewed", "is_used"),
     [
-        ({"settled": "Mary"}, True),
-        ({"settled": "John"}, False),
-        ({"settled": "Mary", "cut": "Mary"}, False),  # Each has one right.
-        ({"settled": "Mary", "promiser": "Mary", "weather": "John"}, False),  # Better, but poor.
+        ({}, True),
+        ({"trial0": "John"}, False),  # 4 to 0 may be chance.
+        ({"settled": "Mary", "cut": "Mary"}, False),  # So may 6 to 1.
         ({"settled": "Mary", "promiser": "John", "cut": "Mary"}, True),
+        # Clearly better, but right on only half.
+        (
+            {"settled": "John", "weather": "John", "odd": "John", "promiser": "Mary", "cut": None},
+            False,
+        ),
     ],
 )
 def test_it_decides_only_if_it_beats_the_rules_on_what_was_reviewed(
     store, tmp_path, reviewed, is_used
 ):
-    results = imported(store, tmp_path)
-    review.override(results, [(results.by_slot[name, 0], said) for name, said in reviewed.items()])
-    before, plan = decisions(results), reextraction.preview_reextraction(results, Rules())
+    settle(results := imported(store, tmp_path))
+    plan = reextraction.preview_reextraction(results, Rules())
     rows = secondreader.rows_to_read(results, plan)
     reader = reader_that_replies(store, results, rows, [REPLIES[r.doc["output"]] for r in rows])
-    reextraction.apply_reextraction(results, secondreader.with_opinions(plan, rows, reader))
-    assert (results.reader is not None, decisions(results) != before) == (is_used, is_used)
+    for answers in ({}, reviewed):  # It passes, and is tested again.
+        review.override(results, [(results.by_slot[name, 0], a) for name, a in answers.items()])
+        judged = secondreader.with_opinions(results, plan, rows, reader)
+        reextraction.apply_reextraction(results, judged)
+    assert (results.reader is not None, any(r.by_reader for r in rows)) == (is_used, is_used)
+
+
+def test_copies_of_one_output_are_one_test(store, tmp_path):
+    settle(results := imported(store, tmp_path, [john("Pass", id=n) for n in range(9)]))
+    with pytest.raises(InputError, match="you have corrected 1"):
+        secondreader.rows_to_read(results, reextraction.preview_reextraction(results, Rules()))
 
 
 def test_no_answer_can_be_said_where_an_option_is_called_none(cli, tmp_path):
@@ -245,24 +268,24 @@ def test_a_fixed_rule_is_kept_said_and_passed_on(cli, tmp_path, john_study):
 async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
     desk, tmp_path, john_study
 ):
-    (cli, server), path = desk, john_study(3)
-    outputs = ("The promiser.", "Banana.", "Zero idea.")
+    (cli, server), path = desk, john_study(7)
+    outputs = ("The promiser.", "Banana.", *TRIALS.values())
     server.respond, rows = reply_to, [john(output, n=n) for n, output in enumerate(outputs)]
     results = imported(Store(cli.store), tmp_path, rows, load_study(str(path)))
-    review.override(results, [(results.rows[2], "Mary")])
+    settle(results)
     async with console(cli.store, size=(80, 24)) as user:
-        await user.sees("3/3")
-        await user.types("fr", sees="3 unread or doubtful outputs")
+        await user.sees("7/7")
+        await user.types("fr", sees="7 unread or doubtful outputs")
         await user.types(f"openai:third\r{server.url}\r", sees="1 answer would change")
         await user.types("ydd", sees="of the reader's decisions")
         await user.sees("Read by openai:third, which replied: John")
         await user.types("a", sees="Audit of the second reader: 0 of 1")
-        await user.types("e", sees="[extraction]")
+        await user.types("q", sees="†John")
+        await user.types("fe", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
-        area.text = '[extraction]\naliases = { Mary = ["Banana"] }'
-        await user.types("\t", sees="1 answer would change")
+        area.text = '[extraction]\naliases = { Mary = ["Banana"], John = ["promiser"] }'
+        await user.types("\t", sees="The second reader has not beaten these rules")
         await user.types("y", sees="Give these rules to the study")
         await user.types("y", sees="now has these rules")
-        await user.types("q", sees="†John")
-    assert [row.answer for row in Results(results.folder).rows] == ["John", "Mary", "Mary"]
-    assert load_rules(str(path)).aliases == {"Mary": ["Banana"]}
+    assert [row.answer for row in Results(results.folder).rows] == ["John", *["Mary"] * 6]
+    assert load_rules(str(path)).aliases == {"Mary": ["Banana"], "John": ["promiser"]}

@@ -160,7 +160,7 @@ def _reextract(arguments: Namespace) -> int:
     if plan.note:
         say(plan.note)
     if arguments.no_reader:
-        plan = secondreader.without_opinions(plan)
+        plan = reextraction.without_opinions(plan)
     elif reads:
         rows = secondreader.rows_to_read(results, plan)
         reading = fitted(secondreader.plan_reader(results, rows, reader))

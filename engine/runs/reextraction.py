@@ -10,7 +10,7 @@ from probedeck.engine.core.records import Reading
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.scoring import RULES, suffices
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_right
+from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_right, is_unsettled
 from probedeck.engine.runs.review import append
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.editing import save_rules
@@ -81,7 +81,17 @@ def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
         (row, extractor.decide_or_fail(row.item, row.doc).reading()) for row in results.rows
     )
     changes = [(row, new) for row, new in readings if new != row.ruled]
-    return Reextraction(rules, changes, results.rows, note=_regraded(results, rules.match))
+    plan = Reextraction(rules, changes, results.rows, note=_regraded(results, rules.match))
+    if results.reader and any(
+        is_unsettled(row.ruled) and new["answer"] != row.ruled["answer"] for row, new in changes
+    ):
+        note = "The second reader has not beaten these rules, so it is dropped until it does."
+        return replace(without_opinions(plan), note=f"{plan.note} {note}".strip())
+    return plan
+
+
+def without_opinions(plan: Reextraction) -> Reextraction:
+    return replace(plan, opinions={"reader": None, "answers": []})
 
 
 def _regraded(results: Results, match: str) -> str:
@@ -145,7 +155,7 @@ class Sharing:
         lines = [f"The rules go into {self.file}."]
         for results, plan in self.plans:
             changed = f"{len(plan.changed_rows()):,} of {len(results.rows):,} answers change"
-            lines.append(f"{results.folder.id}  {results.label}: {changed}")
+            lines.append(f"{results.folder.id}  {results.label}: {changed}. {plan.note}".strip())
         if self.left_out:
             lines.append(f"Still going, or with fixes of their own: {', '.join(self.left_out)}.")
         return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 Its work is an ordinary run, with one item for each such record."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from probedeck.engine.core.records import Opinion, Reading
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin, RunSpec
 from probedeck.engine.runs.planning import Plan
-from probedeck.engine.runs.reextraction import Reextraction
+from probedeck.engine.runs.reextraction import Reextraction, without_opinions
 from probedeck.engine.runs.results import Reader, Results, Row, is_unsettled, same_text
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
@@ -41,6 +42,8 @@ NOTHING = "UNANSWERED"
 """One word, so that it is never taken for an option called No or None."""
 LONGEST_QUESTION, LONGEST_OUTPUT, LONGEST_REPLY = 2000, 6000, 300
 REPLY_TOKENS = 64
+LEAST_LEAD = 5
+"""The fewest outputs by which a reader can lead the rules beyond chance."""
 
 
 def rows_to_read(results: Results, plan: Reextraction) -> list[Row]:
@@ -53,13 +56,21 @@ def rows_to_read(results: Results, plan: Reextraction) -> list[Row]:
         for row in results.rows
         if is_unsettled(readings.get(row, row.ruled)) and _written(results, row)
     ]
-    if rows and not any(row.override for row in rows):
+    misread = sum(not _agrees(row, ruled) for row, ruled in _reviewed(rows, plan).items())
+    if rows and misread < LEAST_LEAD:
         raise InputError(
-            "A second reader decides only if it does better than the rules on outputs that you "
-            f"have reviewed, and none of these {len(rows):,} has been. Settle twenty or so, with "
-            "`f` in the console or with `override`, and ask again."
+            "A second reader decides only if it does clearly better than the rules on outputs that "
+            f"you have reviewed. That takes {LEAST_LEAD} different ones that the rules misread, "
+            f"and of these {len(rows):,} you have corrected {misread}. Settle twenty or so as they "
+            "come, with `f` in the console or with `override`, and ask again."
         )
     return rows
+
+
+def _reviewed(rows: Iterable[Row], plan: Reextraction) -> dict[Row, Reading]:
+    """With what the rules read. Copies of an output are one test, however many a key settled."""
+    readings, distinct = dict(plan.changes), {r.doc["output"]: r for r in rows if r.override}
+    return {row: readings.get(row, row.ruled) for row in distinct.values()}
 
 
 def plan_reader(results: Results, rows: Iterable[Row], settings: Settings) -> Plan:
@@ -83,38 +94,38 @@ def opinions_of(rows: Iterable[Row], reader: Results) -> dict[Row, Opinion]:
     return {row: said for row, reply in replies if reply and (said := _opinion(row, reply))}
 
 
-def with_opinions(plan: Reextraction, rows: Sequence[Row], reader: Results) -> Reextraction:
+def with_opinions(
+    results: Results, plan: Reextraction, rows: Sequence[Row], reader: Results
+) -> Reextraction:
     """`plan` with what the reader's run made of `rows`, if it read the reviewed ones better."""
-    given = opinions_of(rows, reader)
-    ruled = {row: row.ruled for row in rows if row.override} | dict(plan.changes)
-    reviewed = [row for row in rows if row.override]
-    ours = sum(_agrees(row, ruled[row]) for row in reviewed)
-    theirs = sum(_agrees(row, given.get(row, ruled[row])) for row in reviewed)
+    given, reviewed = opinions_of(rows, reader), _reviewed(rows, plan)
+    ours = {row for row, ruled in reviewed.items() if _agrees(row, ruled)}
+    theirs = {row for row, ruled in reviewed.items() if _agrees(row, given.get(row, ruled))}
     note = (
         f"Of {len(reviewed):,} reviewed outputs, the reader (run {reader.folder.id}) read "
-        f"{theirs:,} as you did, and the rules {ours:,}."
+        f"{len(theirs):,} as you did, and the rules {len(ours):,}."
     )
-    # Someone who only corrects mistakes leaves the rules at none, which is too easy to beat.
-    if theirs <= max(ours, len(reviewed) / 2):
-        return replace(
-            plan, note=f"{note} It must beat them and get most right, so it is not used."
-        )
-    # What a person has checked of an earlier reader's work keeps its place in the audit.
-    answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
     about: Reader = {
         "model": reader.spec.settings.model,
         "run": reader.folder.id,
         "signature": signature(reader.folder, reader.state),
     }
+    # A lead of two standard errors, as in a sign test of the outputs that only one read right.
+    leads = len(theirs) - len(ours) > 2 * math.sqrt(len(theirs ^ ours))
+    # Someone who only corrects mistakes leaves the rules at none, which is too easy to beat.
+    if not leads or len(theirs) <= len(reviewed) / 2:
+        if results.reader and results.reader["signature"] == about["signature"]:
+            plan = without_opinions(plan)
+        return replace(
+            plan, note=f"{note} It must clearly beat them and get most right, so it is not used."
+        )
+    # What a person has checked of an earlier reader's work keeps its place in the audit.
+    answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
     nothing = sum(opinion["answer"] is None for *_, opinion in answers)
     note += f" It found an answer in {len(answers) - nothing:,} outputs, and none in {nothing:,}."
     if unread := len(rows) - len(given):
         note += f" For {unread:,} it gave no usable reply, so the rules' decision stands."
     return replace(plan, opinions={"reader": about, "answers": answers}, note=note)
-
-
-def without_opinions(plan: Reextraction) -> Reextraction:
-    return replace(plan, opinions={"reader": None, "answers": []})
 
 
 def _agrees(row: Row, reading: Reading | Opinion) -> bool:

@@ -35,4 +35,4 @@ def read_again(
         raise Unfinished(
             f"The reader's run {run.id} is {state.status}. {state.reason or ''}".strip()
         )
-    return with_opinions(plan, rows, Results(run))
+    return with_opinions(results, plan, rows, Results(run))
