@@ -64,6 +64,18 @@ def test_marks_inside_headings_and_cells_divide_nothing(tmp_path, delimiter):
         assert list(map(table.cells, table.columns)) == columns
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sentence;rt (ms, mean)\nHi, Bob;4;\nIt rained.;2;\n",
+        '"sentence"\t"rt (ms, mean)"\n"1"\t"Hi, Bob"\t4\n"2"\t"It rained."\t2\n',
+    ],
+)
+def test_nor_do_they_where_rows_are_a_cell_longer_than_the_header(tmp_path, text):
+    (path := tmp_path / "table").write_text(text)
+    assert read_table(path, ["sentence"]).cells("sentence") == ["Hi, Bob", "It rained."]
+
+
 def test_a_separator_may_end_each_row(tmp_path):
     found = prompts(tmp_path, "dog,4,\nhen,2,\n", "{{ b }}", section='columns = ["a", "b"]')
     assert found == ["2", "4"]

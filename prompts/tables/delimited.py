@@ -130,7 +130,8 @@ def _delimiter(header: str, sample: str) -> str:
 
     def rows_that_fit(mark: str) -> int:
         first, *widths = [len(cells) for _, cells in _split(sample, mark)] or [0]
-        return 1 + widths.count(first) if first > 1 else 0
+        # All rows can have one cell more: R's row name, or nothing after a last separator.
+        return 1 + max(widths.count(first), widths.count(first + 1)) if first > 1 else 0
 
     marks = [mark for mark in "\t;,|" if mark in header] + ([" "] if '" "' in header else [])
     return max(marks, key=rows_that_fit, default=_NO_DELIMITER)
