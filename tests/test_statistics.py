@@ -207,9 +207,9 @@ def test_text_stays_text_in_every_format():
         and r"50\% \& up" in latex
         and latex.startswith("% one two\n")
     )
-    latex = Table("", [column("x")], [{"x": "-1 [-2, 3] gpt-2 --a α≥é 模"}]).render("latex")
+    latex = Table("", [column("x")], [{"x": "-1 [-2, 3] gpt-2 --a α≥é 模 ű ħ"}]).render("latex")
     assert r"$-$1 {[}$-$2, 3] gpt-2 {-}-a \ensuremath{\alpha}\ensuremath{\geq}\'e " in latex
-    assert r"\ifdefined\Umathchar 模\else{[}U+6A21]\fi" in latex
+    assert r"\ifdefined\Umathchar 模\else{[}U+6A21]\fi{} ű \ifdefined\Umathchar ħ" in latex
 
 
 @pytest.mark.parametrize(

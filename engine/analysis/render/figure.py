@@ -101,8 +101,9 @@ def _points(figure: Any, chart: Chart) -> None:
         look = {"color": colour, "marker": marker, "markersize": 4.5, "linestyle": dashes}
         if chart.kind == "scatter":
             look |= {"linestyle": "", "markersize": 3, "alpha": 0.6}
-        error = {"yerr": _reach(marks), "elinewidth": 0.7, "capsize": 2} if marks else {}
-        handles[name] = axes.errorbar(xs, [mark.value for mark in marks], **look, **error)
+        elif marks:
+            look |= {"yerr": _reach(marks), "elinewidth": 0.7, "capsize": 2}
+        handles[name] = axes.errorbar(xs, [mark.value for mark in marks], **look)
         for x, mark in zip(xs, marks, strict=True):
             if mark.coverage < 100:
                 _label(axes, x, mark)

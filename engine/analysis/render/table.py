@@ -18,10 +18,11 @@ TEXT_WIDTH, POINTS_A_CHARACTER, POINTS_A_COLUMN = 345, 5, 12
 """Of LaTeX's article class at 10 points."""
 _LATEX_RULES = {
     # pdfLaTeX would stop at these, or at pylatexenc's macros for them, which need other fonts or
-    # packages. XeLaTeX and LuaLaTeX take them from the document's font.
-    "[^ -žΑ-ΡΣ-Ωα-ω–—‘’“”…€−≤≥≠≈←-↓]|[ąĄęĘįĮųŲþÞðÐđĐŋŊ«»ŉ]": lambda found: (
+    # packages, or print another letter. XeLaTeX and LuaLaTeX take them from the document's font.
+    "[^ -žΑ-ΡΣ-Ωα-ω–—‘’“”…€−≤≥≠≈←-↓]|[ąĄęĘįĮųŲþÞðÐđĐŋŊ«»ŉĦħŦŧĸĿŀ¸]": lambda found: (
         rf"\ifdefined\Umathchar {found[0]}\else{{[}}U+{ord(found[0]):04X}]\fi{{}}"
     ),
+    "[Űű]": r"\g<0>",  # pylatexenc would give them a single accent.
     r"[\[*]|-(?=-)": r"{\g<0>}",  # They would be an argument of \\, or make a dash.
     r"(?<![^ \[<>])-(?=\d)": "$-$",
     r"\|": r"\\textbar{}",
