@@ -159,6 +159,8 @@ def test_braces_in_values_go_in_literally_and_once():
             "line 3: max_new_tokens: write a whole",
         ),
         ('gold = "a"', 'gold = "a"\nbos = "of"', 'line 3: bos: write "auto" or "on" or "off"'),
+        ('gold = "a"', 'gold = "a"\ndata.decimal = ";"', 'line 3: data.decimal: write "." or ","'),
+        ('gold = "a"', 'gold = "a"\ndata.file = ""', "takes its items from a file"),
         ('gold = "a"', 'also_accept = ["b"]', "line 2: also_accept: the study has no gold"),
         ('["a", "b"]', '"a|b"', "line 1: options: write a list"),
         ("[templates]", "[variables]\nn = 1\n[templates]", "line 6: variables.n: write text"),
