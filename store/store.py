@@ -91,8 +91,9 @@ class Store:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """For a block that looks at the runs, and then adds or deletes some by what it saw."""
-        self.create()
+        """For a block that looks at the runs, and then adds or deletes some by what it saw.
+
+        It upgrades nothing, since deleting runs is the way to make room on a full disk."""
         with ExitStack() as stack:
             with writing(self.path):
                 lock = stack.enter_context((self.path / "runs.lock").open("a"))

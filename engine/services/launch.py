@@ -43,6 +43,7 @@ def launch(
         assert approve, "a paid run needs someone to ask"
         approve(costs)
     earlier = [run if run and still_stands(run) else None for run in earlier]
+    store.create()
     with store.alone():
         # The same command may have been given twice at once, or while this one was asking.
         meanwhile = by_model(store.find_each(sorted(store.ids() - seen)) if reuse else [])
