@@ -3,12 +3,15 @@
 A variable's name holds a digest of its secret and of the server. So it tells addresses apart,
 and no other server can be given its value."""
 
+import fcntl
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from probedeck.errors import Paused
+from probedeck.saving import state_folder
 from probedeck.store.cache import digest
 from probedeck.store.recent import recall, retain
 
@@ -104,8 +107,15 @@ def hide(settings: object) -> tuple[dict[str, Any], dict[str, str]]:
 
 def keep_secrets(secrets: dict[str, str]) -> bool:
     """In the user's own folder, for `resume`. False if that cannot be written."""
-    if secrets:
-        retain("secrets", recall("secrets") | secrets)
+    if not secrets:
+        return True
+    with suppress(OSError):
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Or another process could save the list as it was without these.
+        with (state_folder() / "secrets.lock").open("ab") as lock:
+            with suppress(OSError):  # Not every file system has locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            retain("secrets", recall("secrets") | secrets)
     return secrets.items() <= recall("secrets").items()
 
 

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from probedeck.errors import StoreError
-from probedeck.saving import whole
+from probedeck.errors import StoreError, warn_user
+from probedeck.saving import state_folder, whole
 from probedeck.store.cache import digest
 from probedeck.store.files import Doc, decoding, read_json, take_lock, unwritable
 from probedeck.store.secrets import Secrets, hide, keep_secrets, masked
@@ -211,11 +211,16 @@ def _upgrade_run(run: Path) -> None:
         new_state = state(saved, settings, has_records=records.stat().st_size > 0)
         if settings.get("base_url") and _has_masked_replies(records):
             new_state["reusable"] = False
-        if not keep_secrets(hide(settings)[1]):
+        if not keep_secrets(secrets := hide(settings)[1]):
             return  # run.json has the only copy.
         if new_state != saved:
             _save(run / "state.json", new_state)
         _save(run / "run.json", new | {"format": FORMAT})  # Last, as the state's step needs it.
+    if secrets:
+        warn_user(
+            f"The secrets in this store's runs have moved to {state_folder() / 'secrets.json'}. "
+            "To resume those runs elsewhere, take that file along."
+        )
 
 
 def _stamp(model: Path, created: str) -> str | None:

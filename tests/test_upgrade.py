@@ -14,6 +14,7 @@ import sys
 import time
 import zipfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -29,12 +30,13 @@ from probedeck.engine.runs.finetune import create_point
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.engine.runs.results import current_rules
 from probedeck.engine.services.launch import earlier_runs
-from probedeck.errors import StoreError
+from probedeck.errors import FileWarning, StoreError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.drafts import load_draft
-from probedeck.store.recent import retain
+from probedeck.store.recent import recall, retain
+from probedeck.store.secrets import keep_secrets
 from probedeck.store.store import Store, recent_stores
 from released import SECRET, Home, Server
 from support import in_namespace
@@ -92,6 +94,8 @@ def test_a_store_is_upgraded_on_opening_and_gives_the_same_numbers(home):
     store = home.path / "store"
     (private := run_in(home, "paid").path / "run.json").chmod(0o600)
     before, seen = files_of(store), seen_in(store)
+    with pytest.warns(FileWarning, match="have moved to .*secrets.json"):
+        Store(store)
     assert_reads_as_released(home)
     after = files_of(store)
     assert format_of(store) == {"format": 2} and seen_in(store) == seen
@@ -205,6 +209,13 @@ def test_a_secret_stays_in_its_run_if_it_cannot_be_kept_elsewhere(home):
     assert SECRET in (run_in(home, "secret").path / "run.json").read_text()
 
 
+def test_secrets_that_are_moved_at_the_same_time_are_all_kept(home):
+    secrets = {f"NAME_{n}": f"secret {n}" for n in range(8)}
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(keep_secrets, ({name: s} for name, s in secrets.items())))
+    assert recall("secrets") == secrets
+
+
 def test_a_read_only_store_opens_and_is_not_changed(home):
     store = home.path / "store"
     subprocess.run(["chmod", "-R", "a-w", store], check=True)
@@ -226,6 +237,8 @@ def test_a_store_is_only_read_while_an_earlier_engine_works_in_it(home):
         with pytest.raises(StoreError, match="engine stop"):
             cities.reextract()
         assert files_of(store) == before
+        home.printed("delete by-char --yes")  # As on a full disk, this needs no upgrade.
+        assert format_of(store) == {"format": 1}
     cities.reextract()
     assert format_of(store) == {"format": 2}
 
