@@ -111,6 +111,7 @@ def keep_secrets(secrets: dict[str, str]) -> bool:
         return True
     with suppress(OSError):
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        state_folder().chmod(0o700)  # It may have been made for less private things.
         # Or another process could save the list as it was without these.
         with (state_folder() / "secrets.lock").open("ab") as lock:
             with suppress(OSError):  # Not every file system has locks.

@@ -209,11 +209,12 @@ def test_a_secret_stays_in_its_run_if_it_cannot_be_kept_elsewhere(home):
     assert SECRET in (run_in(home, "secret").path / "run.json").read_text()
 
 
-def test_secrets_that_are_moved_at_the_same_time_are_all_kept(home):
+def test_secrets_that_are_moved_at_the_same_time_are_all_kept_and_private(home):
+    (folder := home.path / "probedeck").mkdir(0o755)  # As the first release made it.
     secrets = {f"NAME_{n}": f"secret {n}" for n in range(8)}
     with ThreadPoolExecutor(8) as threads:
         assert all(threads.map(keep_secrets, ({name: s} for name, s in secrets.items())))
-    assert recall("secrets") == secrets
+    assert recall("secrets") == secrets and folder.stat().st_mode & 0o777 == 0o700
 
 
 def test_a_read_only_store_opens_and_is_not_changed(home):
