@@ -110,6 +110,8 @@ def test_an_adapter_leaves_out_layers_that_only_look_linear(store, tmp_path, nam
         for each in (tmp_path / "m", last)
     )
     assert trained["Casey"] > base["Casey"]
+    layers = json.loads((last / "adapter_config.json").read_text())["target_modules"]
+    assert layers == sorted(layers)  # So that the same weights get the same digest.
 
 
 def test_a_resume_keeps_its_precision_and_refuses_other_weights(store, task, tmp_path):

@@ -99,4 +99,8 @@ def _with_adapter(model: Any, checkpoint: Checkpoint, rank: int) -> Any:
         task_type="SEQ_2_SEQ_LM" if checkpoint.kind == "seq2seq" else "CAUSAL_LM",
     )
     with warnings.catch_warnings(action="ignore"):  # That it has noticed GPT-2's transposed layers.
-        return peft.get_peft_model(model, config, revision=checkpoint.source.commit)
+        adapted = peft.get_peft_model(model, config, revision=checkpoint.source.commit)
+    # Sets are saved in an order of each process's own, which would change the folder's digest.
+    made = adapted.peft_config["default"]
+    vars(made).update({n: sorted(v) for n, v in vars(made).items() if isinstance(v, set)})
+    return adapted
