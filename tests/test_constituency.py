@@ -9,8 +9,11 @@ from nltk.translate.bleu_score import sentence_bleu
 from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis import freetext
+from probedeck.engine.core.recipe import Recipe
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.core.textmetrics import restore, unigram_bleu
-from probedeck.engine.papers.constituency import conditions
+from probedeck.engine.papers.constituency import conditions, describe_training
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora.constituency.corpus import lemma_of, read_corpus
 from probedeck.prompts.corpora.constituency.grammar import (
@@ -250,6 +253,20 @@ def test_kinds_of_error():
         == 1
     )
     assert scores["exact_match"] == 0 and scores["edit_distance"] > len(MARA.say("DO")) / 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "chat", "ending"),
+    [
+        ({"seed": 2, "accumulation": 2, "save_steps": 5}, "auto", ""),
+        ({}, "off", ", chat off"),
+        ({"warmup_steps": 0, "schedule": "linear"}, "auto", ", warmup_steps 0, schedule linear"),
+    ],
+)
+def test_the_tables_keep_apart_finetunes_that_trained_differently(changes, chat, ending):
+    recipe = Recipe.of(changes, {"warmup_steps": 100, "max_length": 100})
+    spec = RunSpec("constituency", Settings("gpt2", chat=chat))
+    assert describe_training(spec, recipe) == f"5 epochs, lr 3e-05, batch 32{ending}"
 
 
 def test_the_command_and_the_grid(cli):

@@ -4,6 +4,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
@@ -15,6 +16,7 @@ from probedeck.engine.analysis.render.table import Table, column, count, decimal
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import evaluations, listed
 from probedeck.engine.runs.planning import Plan, describe
 from probedeck.engine.runs.results import Results
@@ -25,6 +27,7 @@ from probedeck.prompts.corpora.constituency.splits import Condition, examples, r
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 TEST_SPLITS = ["novel-words", "observed-words", "first-word"]
@@ -129,15 +132,7 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
         if evaluation is None or evaluation.state().status != "done":
             continue
         notes += [spec.caveat] if spec.caveat and spec.caveat not in notes else []
-        # Finetunes on other budgets or data are other experiments, and never averaged together.
-        length = f"{recipe.max_steps} steps" if recipe.max_steps else f"{recipe.epochs} epochs"
-        budget = f"{length}, lr {recipe.lr:g}, batch {recipe.batch_size}"
-        budget += ", lexicon" if spec.caveat else ""
-        stated = spec.source.parse().get("finetune", {}) if spec.source else {}
-        told = ("epochs", "max_steps", "lr", "batch_size", "accumulation", "seed", *stated)
-        others = {each.name: v for each, v in recipe.identity().changed() if each.name not in told}
-        others["wording"] = spec.extras.get("wording")
-        budget += "".join(f", {name} {value}" for name, value in others.items() if value)
+        budget = describe_training(spec, recipe)
         condition, model = Condition(**spec.extras["condition"]), Model.of(spec, run.state()).label
         groups = grouped(Results(evaluation).rows, ["split", "test", "target"])
         for (split, test, target), own in groups.items():
@@ -162,6 +157,24 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
             columns.append(column(f"published.{name}", decimal, "paper"))
     notes.append("The paper's figures are for bart-base and t5-base, over all four targets.")
     return Table(f"Constituency tests, {checkpoint} checkpoint", columns, rows, notes)
+
+
+def describe_training(spec: RunSpec, recipe: Recipe) -> str:
+    """Finetunes that differ in this are other experiments, and never averaged together."""
+    length = f"{recipe.max_steps} steps" if recipe.max_steps else f"{recipe.epochs} epochs"
+    parts = [length, f"lr {recipe.lr:g}", f"batch {recipe.batch_size}"]
+    parts += ["lexicon"] if spec.caveat else []
+    told = ("epochs", "max_steps", "lr", "batch_size", "accumulation", "seed")
+    own = vars(recipe.identity()) | {"chat": spec.settings.chat}
+    own["wording"] = spec.extras.get("wording")
+    usual = vars(Recipe()) | _paper_recipe() | {"chat": Settings.chat, "wording": None}
+    parts += [f"{n} {value}" for n, value in own.items() if n not in told and value != usual[n]]
+    return ", ".join(parts)
+
+
+@cache
+def _paper_recipe() -> dict[str, Any]:
+    return load_study("constituency").finetune
 
 
 def _cell(key: tuple[Any, ...], seeds: dict[int, ByTarget]) -> dict[str, Any]:
