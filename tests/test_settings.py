@@ -79,7 +79,8 @@ def test_a_setting_reaches_everything(name, store):
     value, words = example(declared)
     plain, wanted = pair(declared)
     model = plain.model
-    assert wanted.checked() == Settings.from_doc(wanted.to_doc()) == wanted != plain
+    stored = RunSpec.from_doc(RunSpec("study", wanted).to_doc())
+    assert wanted.checked() == stored.settings == wanted != plain
 
     mode = [] if name == "mode" else ["--mode", plain.mode]
     parsed = parser_for("try")[0].parse_args(["control", "--model", model, *mode, *words])

@@ -111,7 +111,7 @@ def surprisal_command(parser: ArgumentParser) -> Action:
     shared.add_encoding(parser)
     shared.add_columns(parser)
     local = (each for each in shared.SETTINGS.values() if each.backend == "local")
-    wanted = [each for each in local if each.mode != "generate"]
+    wanted = [each for each in local if each.mode != "generate" and each.name != "chat"]
     shared.add_settings(parser, [*wanted, shared.SETTINGS["cache"]])
 
     def act(a: Namespace) -> int:

@@ -4,7 +4,7 @@ in cache keys and signatures all follow from that."""
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -113,13 +113,6 @@ class Declared:
     def identity(self) -> Self:
         """Without what leaves the responses, or the trained weights, as they are."""
         return self.without(lambda each: each.effect not in ("response", "request"))
-
-    def to_doc(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_doc(cls, doc: Mapping[str, Any]) -> Self:
-        return cls(**{each.name: doc[each.name] for each in fields(cls) if each.name in doc})
 
 
 def parse_fields(typed: Iterable[str]) -> dict[str, Any]:

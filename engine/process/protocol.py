@@ -57,8 +57,7 @@ class Task:
     @classmethod
     def from_json(cls, given: Any) -> "Task":
         requests = [Request(**each) for each in given["requests"]]
-        settings = Settings.from_doc(given["settings"])
-        return cls(**given | {"settings": settings, "requests": requests})
+        return cls(**given | {"settings": Settings(**given["settings"]), "requests": requests})
 
 
 class Command(TypedDict, total=False):

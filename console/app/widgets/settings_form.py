@@ -38,11 +38,12 @@ def options_form(
         # The device has a picker of its own.
         if each.flag and settings.suits(each) and each.name not in ("device", *without)
     ]
-    now = vars(settings) | {"sample": sample}
+    now: dict[str, Any] = vars(settings) | {"sample": sample}
 
     def read(typed: dict[str, str]) -> tuple[Settings, int | None]:
         values = now | {row.name: _value(row, typed[row.name].strip()) for row in rows}
-        return Settings.from_doc(values).checked(), values["sample"]
+        chosen = values.pop("sample")
+        return Settings(**values).checked(), chosen
 
     def field(row: Setting) -> Field:
         value = now[row.name]

@@ -227,10 +227,8 @@ class Dispatcher:
     ) -> ProbedeckError | None:
         """Faults that every other request would meet too."""
         settings, provider = self.settings, providers.PROVIDERS[self.settings.provider]
-        variable, note = (
-            provider.key_variable,
-            provider.note if providers.is_hosted(settings) else "",
-        )
+        variable = provider.key_variable
+        note = provider.note if providers.is_hosted(settings) else ""
         denied = fault.status == 401 or (fault.status == 403 and request is HARMLESS)
         if denied and not self.backend.caller.transport.key:
             return Paused(

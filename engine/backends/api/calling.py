@@ -127,9 +127,8 @@ class Parameters:
 
     def has_strayed(self, provider: object, sent: Json) -> bool:
         """Hold a router to the first provider that it names. True if another gave this reply."""
-        if not isinstance(provider, str) or not (
-            route := providers.route_to(provider, self.settings)
-        ):
+        route = providers.route_to(provider, self.settings) if isinstance(provider, str) else None
+        if not route:
             return False
         with self._changing:
             first = self._always.setdefault("provider", route)

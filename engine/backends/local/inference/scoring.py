@@ -68,6 +68,8 @@ def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Re
     sums = dict(zip(options, map(math.fsum, scores), strict=True))
     if not all(map(math.isfinite, sums.values())):
         return {"error": not_finite(dtype)}
+    if each.request.kind != "pair":
+        sums = exclusive(sums, dict(zip(options, rows, strict=True)))
     response: Response = {
         "scores": dict(sums),
         "tokens": dict(zip(options, map(len, scores), strict=True)),
@@ -77,9 +79,6 @@ def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Re
             option: _surprisals(tokenizer, row if each.context else row[1:], own)
             for option, row, own in zip(options, rows, scores, strict=True)
         }
-    else:
-        sums = exclusive(sums, dict(zip(options, rows, strict=True)))
-        response["scores"] = dict(sums)
     if tie_margin(dtype) > FP32_MARGIN:
         response["margin"] = tie_margin(dtype)
     best, second = [*sorted(sums.values(), reverse=True), -math.inf][:2]

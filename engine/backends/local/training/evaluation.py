@@ -86,9 +86,8 @@ class Validator:
         with self._aside():
             while features:
                 batch = trainer.on_device(trainer.data_collator(features[-size:]))
-                if (
-                    loss := if_it_fits(summed_loss, self._model, batch, trainer.filler)
-                ) is not None:
+                loss = if_it_fits(summed_loss, self._model, batch, trainer.filler)
+                if loss is not None:
                     total, tokens = total + float(loss), tokens + count_labels(batch)
                     del features[-size:]
                 elif size := size // 2:
