@@ -19,10 +19,12 @@ from probedeck.console.app.screens import analyses, commands
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.shell import session, slow_link, typeahead
 from probedeck.console.app.widgets.record_columns import Labels
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import listed
 from probedeck.engine.runs.planning import create
 from probedeck.engine.runs.results import Results
+from probedeck.engine.services.advice import SCORING
 from probedeck.store.store import Store
 from support import john
 from test_playground import streamed
@@ -94,6 +96,16 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         for source in ("web", "邮件")
     }
     assert "versions-tried:3" in cli.json("runs")[0]["signature"]
+
+
+@journey
+async def test_the_fix_of_score_mode_drops_whatever_is_for_writing(cli, john_study):
+    async with console(cli.store, john_study(4), "gpt2", SMALL) as user:
+        held = user.app.session
+        held.settings = replace(held.settings, until="settled", temperature=0.5)
+        await user.types("e", sees="Preview")
+        user.app.screen._change(SCORING, {})
+        assert held.settings == Settings("gpt2", "score")
 
 
 @journey

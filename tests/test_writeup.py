@@ -7,13 +7,14 @@ import re
 import shlex
 import shutil
 import subprocess
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 from rich.console import Console
 
 from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
+from probedeck.engine.analysis import charts
 from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import curve, usual_chart
 from probedeck.engine.analysis.render.chart import Axis, Chart, Mark, short_number
@@ -22,6 +23,7 @@ from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.analysis.writeup.repeating import commands
+from probedeck.engine.core.declaration import setting
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.importing.importer import import_file
@@ -29,7 +31,7 @@ from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.files.source import Source
 from probedeck.prompts.selection import Selection
-from support import john, write_rows
+from support import ROOT, john, write_rows
 
 HOSTILE = "</pre><script>document.title='x'</script><img src=x onerror=\"document.title='x'\">"
 
@@ -125,6 +127,15 @@ def test_any_chart_is_drawn_both_in_a_terminal_and_as_a_file(kind, y):
     for picture in (drawn(chart), render(chart, "svg").decode()):
         assert "ours" in picture and "theirs" in picture
         assert kind == "scatter" or ("early" in picture and "late" in picture)
+
+
+def test_the_chart_that_the_architecture_page_adds(runs_of):
+    page, names = (ROOT / "docs/architecture.md").read_text(), dict(vars(charts))
+    exec(re.search(r"def profile.*?(?=```)", page, re.S)[0], names)
+    table = side_by_side(runs_of({"a": {"x": "11", "y": "10"}, "b": {"x": "00", "y": "1?"}}), ["g"])
+    chart = names["profile"](table)
+    values = {name: [mark.value for mark in own] for name, own in chart.series.items()}
+    assert values == {"a": [1, 0.5], "b": [0, 1]} and "100%" in drawn(chart)
 
 
 def test_latex_compiles_whatever_the_names_and_stays_on_the_page(tmp_path):
@@ -239,6 +250,17 @@ def test_the_methods_say_what_the_machine_or_server_did_instead(runs_of):
     results.state = replace(results.state, model=found)
     text = methods([results], table)
     assert "server's own temperature" in text and "greedily" not in text and "bf16" in text
+
+
+def test_the_methods_name_a_setting_that_has_no_sentence_of_its_own(runs_of):
+    @dataclass(frozen=True)
+    class Newer(Settings):
+        penalty: float = setting(1.0, "for repeated tokens")
+
+    (results,) = runs_of({"m": {"g": "1"}})
+    table = side_by_side([results], [])
+    results.spec = replace(results.spec, kind="run", settings=Newer("m", penalty=1.2, fast=False))
+    assert "We passed penalty=1.2." in methods([results], table)
 
 
 def test_the_commands_tell_a_studys_versions_apart_and_keep_the_readers_server(runs_of):

@@ -36,6 +36,8 @@ class Setting:
     """A finetune takes it too."""
     label: str | None = ""
     """In the signature. None where that has what the backend or the rules made of it instead."""
+    always_signed: bool = False
+    """A recipe's signature has it even at its default."""
     flag: str | None = ""
     """None if users cannot give it. This and the label are made from the name unless stated."""
     listed: bool = False

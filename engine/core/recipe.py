@@ -16,13 +16,21 @@ PROBINGS = 10
 
 @dataclass(frozen=True)
 class Recipe(Declared):
-    epochs: int = setting(5, "passes over the data")
+    epochs: int = setting(5, "passes over the data", always_signed=True)
     max_steps: int | None = setting(None, "train this long instead of --epochs")
-    lr: float = setting(3e-5, f"default: 3e-5, or {LORA_LR:g} with --lora", "X", bounds="0 or more")
-    batch_size: int = setting(32, "examples for each update")
-    accumulation: int = setting(1, "compute each batch in this many parts, to save memory")
+    lr: float = setting(
+        3e-5,
+        f"default: 3e-5, or {LORA_LR:g} with --lora",
+        "X",
+        bounds="0 or more",
+        always_signed=True,
+    )
+    batch_size: int = setting(32, "examples for each update", always_signed=True)
+    accumulation: int = setting(
+        1, "compute each batch in this many parts, to save memory", always_signed=True
+    )
     warmup_steps: int = setting(0, "over which the rate rises from 0", bounds="0 or more")
-    max_length: int = setting(512, "refuse examples of more tokens")
+    max_length: int = setting(512, "refuse examples of more tokens", always_signed=True)
     seed: int = setting(0, "for the split, the order and new weights", "S", bounds="0 or more")
     loader_workers: int = setting(0, "processes for batches", bounds="0 or more", effect="work")
     save_steps: int | None = setting(None, "default: every five minutes", effect="work")

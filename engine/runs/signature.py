@@ -101,10 +101,9 @@ def _spelled(value: object) -> object:
 
 
 def _recipe(recipe: Recipe) -> Choices:
-    """Every number but 0, and whatever else was set."""
     found = {
         name: value
         for name, each in recipe.declared().items()
-        if (value := getattr(recipe, name)) and (each.kind is not str or value != each.default)
+        if (value := getattr(recipe, name)) != each.default or each.always_signed
     }
     return found | {"epochs": None} if recipe.max_steps else found

@@ -22,7 +22,7 @@ IMBALANCE = 0.15
 LONGEST_ALIAS = 40
 MOST_ALIASED_OPTIONS = 10
 ENOUGH_ITEMS = 8
-SCORING = {"mode": "score", "temperature": 0.0, "repeats": 1}
+SCORING = {"mode": "score", "thinking": "auto", "thinking_tokens": None}
 
 
 @dataclass(frozen=True)
@@ -243,6 +243,5 @@ def _settings(results: Results, unread: list[Row]) -> list[Remedy]:
         action = f"allow {limit} tokens, since {len(cut)} were cut off"
         remedies.append(Remedy("a longer limit", action, {"max_new_tokens": limit}))
     if all(row.doc["options"] for row in results.rows) and "score" in providers.modes(settings):
-        scoring = SCORING | {"thinking": "auto", "thinking_tokens": None}
-        remedies.append(Remedy("score mode", "score the options, so nothing is unread", scoring))
+        remedies.append(Remedy("score mode", "score the options, so nothing is unread", SCORING))
     return remedies

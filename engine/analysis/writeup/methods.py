@@ -17,6 +17,11 @@ _SCORING = {
     "char": "divided by its number of characters",
     "pmi": "less its log-probability after a neutral prompt",
 }
+_IN_SENTENCES = (
+    *("thinking", "thinking_tokens", "reasoning_effort", "quantize", "bos", "masking", "until"),
+    *("fast", "leading_space", "boundary", "window", "stride"),
+)
+"""Any other setting that changes a response is named as it was given."""
 _SOFTWARE = ("probedeck", "transformers", "torch", "openai", "ai21")
 _OTHER_TOOLS = (lmeval.TOOL.lower(), inspectlog.TOOL.lower())
 
@@ -158,7 +163,13 @@ def _thinking(results: Results, made: Choices) -> str:
 def _additions(results: Results, made: Choices) -> str:
     """They can overrule what the other sentences say, as a top_k does sampling."""
     whose = {"template-args": "the chat template", "request-fields": "each request"}
-    given = listing(f"{made[name]} to {whom}" for name, whom in whose.items() if name in made)
+    given = listing(
+        f"{made[each.label]} to {whose[each.label]}"
+        if each.label in whose
+        else f"{each.name}={value}"
+        for each, value in results.spec.settings.changed()
+        if each.effect == "response" and each.name not in _IN_SENTENCES
+    )
     return given and f"We passed {given}"
 
 

@@ -212,7 +212,8 @@ class Editor(Page):
 
     def _change(self, settings: dict[str, Any], selection: dict[str, Any]) -> None:
         session, bench = self.session, self.bench
-        session.settings = bench.settings = replace(bench.settings, **settings).checked()
+        changed = replace(bench.settings, **settings)
+        session.settings = bench.settings = changed.for_mode(changed.mode).checked()
         session.selection = bench.selection = replace(bench.selection, **selection)
         session.results = None
 
