@@ -125,16 +125,16 @@ def _split(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, lis
 
 
 def _delimiter(header: str, sample: str) -> str:
-    """The header's own mark that gives the most rows its width. The sniffers of csv and clevercsv
-    both take the comma of a heading such as `rt (ms, mean)` for the delimiter, over sentences."""
+    """The header's own mark that gives the most rows its width, and then the most columns. The
+    sniffers of csv and clevercsv can take the comma of a heading such as `rt (ms, mean)` for it."""
 
-    def rows_that_fit(mark: str) -> int:
+    def fit(mark: str) -> tuple[bool, int, int]:
         first, *widths = [len(cells) for _, cells in _split(sample, mark)] or [0]
         # All rows can have one cell more: R's row name, or nothing after a last separator.
-        return 1 + max(widths.count(first), widths.count(first + 1)) if first > 1 else 0
+        return first > 1, max(widths.count(first), widths.count(first + 1)), first
 
     marks = [mark for mark in "\t;,|" if mark in header] + ([" "] if '" "' in header else [])
-    return max(marks, key=rows_that_fit, default=_NO_DELIMITER)
+    return max(marks, key=fit, default=_NO_DELIMITER)
 
 
 class _Header(NamedTuple):
