@@ -11,8 +11,8 @@ from typing import Any, Protocol
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import DEEPEST_NESTING
 from probedeck.prompts.item import Value, spell
+from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import ALONE, is_number, mean_the_same
-from probedeck.prompts.values.typed import Typed
 
 LONGEST_FORMULA = 4000
 EQUAL_WITHIN = 0.001

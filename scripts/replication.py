@@ -14,14 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.groups import Tally
+from probedeck.engine.analysis.heuristics import heuristics
 from probedeck.engine.analysis.pairing import pair_up, paired_counts
 from probedeck.engine.analysis.render.table import Table, column, p_value, points
 from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.side_by_side import side_by_side, wide
 from probedeck.engine.analysis.stats import add_holm
-from probedeck.engine.analysis.strategies import heuristics
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import find_runs
 from probedeck.engine.runs.importing.importer import import_file

@@ -10,9 +10,9 @@ from scipy import stats
 import probedeck
 from probedeck.console.app.widgets.live_figures import live_figures
 from probedeck.engine.analysis import export
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item, paired_difference, wilson
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.core.settings import Settings

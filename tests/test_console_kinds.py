@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from driving import console, imported, journey
-from probedeck.console.views import draw_tokens
+from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.report import report
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from probedeck.engine.backends.devices import Device, devices
 from probedeck.engine.backends.local.model import hardware
-from probedeck.engine.core.places import parse_places
+from probedeck.engine.core.device_choice import parse_places
 from probedeck.engine.process.client import Engine
 from probedeck.engine.services import doctor
 from probedeck.engine.services.forecast import places_for

@@ -5,7 +5,7 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.study.editing import STARTER, Draft
 
 

@@ -10,9 +10,9 @@ import pytest
 
 import probedeck
 from probedeck.console.cli import main
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.search import parse_search
-from probedeck.engine.core.keys import cache_name
+from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.core.cache_keys import cache_name
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of

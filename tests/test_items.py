@@ -9,8 +9,8 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import is_near
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.measures import RecordScope
-from probedeck.prompts.study.slips import find_slips
 from probedeck.prompts.study.studyfile import load_study
 
 

@@ -15,7 +15,7 @@ from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.files import limits
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study, parse_study

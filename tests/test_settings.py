@@ -8,7 +8,7 @@ from textual.app import App
 
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.cli import arguments, parser_for
-from probedeck.engine.core.keys import cache_name, request_key
+from probedeck.engine.core.cache_keys import cache_name, request_key
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec

@@ -12,15 +12,15 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.heuristics import bias, heuristics
 from probedeck.engine.analysis.regression.tables import regress
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mcnemar_p, mean_by_item, paired_difference, wilson
-from probedeck.engine.analysis.strategies import bias, heuristics
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from probedeck.engine.services.advice import check_template
 from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, Draft

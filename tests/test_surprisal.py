@@ -11,7 +11,7 @@ import transformers as hf
 
 import probedeck
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.keys import request_key, request_of
+from probedeck.engine.core.cache_keys import request_key, request_of
 from probedeck.errors import InputError
 from probedeck.prompts.corpora.syntaxgym import translate
 from probedeck.prompts.item import Item

@@ -15,11 +15,11 @@ from rich.console import Console
 from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis import charts
-from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import curve, usual_chart
 from probedeck.engine.analysis.render.chart import Axis, Chart, Mark, short_number
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table, column
+from probedeck.engine.analysis.side_by_side import side_by_side, wide
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.analysis.writeup.repeating import commands
@@ -29,7 +29,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.selection import Selection
 from support import ROOT, john, write_rows
 

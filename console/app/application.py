@@ -25,7 +25,7 @@ from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, key_name
 from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
 from probedeck.console.app.widgets.dialogs import Picker, typed_path
-from probedeck.console.app.widgets.reading import Pager
+from probedeck.console.app.widgets.text_panes import Pager
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.errors import InputError, ProbedeckError

@@ -8,16 +8,16 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, say, show, show_table
 from probedeck.console.plots import draw_chart
-from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import KINDS, chart_across, scatter_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.heuristics import bias, heuristics
 from probedeck.engine.analysis.regression.rows import open_source
 from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress, regress_formula
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import error_table, report
-from probedeck.engine.analysis.strategies import bias, heuristics
+from probedeck.engine.analysis.side_by_side import side_by_side, wide
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.runs.results import Results

@@ -12,8 +12,8 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow_whole, see_through
-from probedeck.engine.analysis.learning import history_table
 from probedeck.engine.analysis.render.table import FORMATS
+from probedeck.engine.analysis.training_history import history_table
 from probedeck.engine.core.declaration import Setting
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings

@@ -11,7 +11,7 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, print_json, say, show_table
 from probedeck.console.cli.waiting import meter
 from probedeck.console.text import plural
-from probedeck.console.views import draw_tokens
+from probedeck.console.token_views import draw_tokens
 from probedeck.engine.services import advice
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.workbench import Workbench

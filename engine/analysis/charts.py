@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from probedeck.engine.analysis.across import run_labels, side_by_side, value_of
 from probedeck.engine.analysis.correlation import Correlation
 from probedeck.engine.analysis.groups import group_label, grouped
 from probedeck.engine.analysis.render.chart import MOST_LINES, Axis, Chart, Mark
 from probedeck.engine.analysis.render.table import Figures, Table
+from probedeck.engine.analysis.side_by_side import run_labels, side_by_side, value_of
 from probedeck.engine.analysis.summary import mean_of, observed
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.thinking import TAG, Marks, marks_in
 from probedeck.errors import InputError

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.core.declaration import Declared, Setting, setting
-from probedeck.engine.core.places import parse_places
+from probedeck.engine.core.device_choice import parse_places
 from probedeck.errors import InputError
 
 PROVIDERS = ("openai", "ai21")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.errors import InputError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import DEFAULT_MAX_NEW_TOKENS

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from probedeck.engine.core.options import FP32_MARGIN
+from probedeck.engine.core.nested_options import FP32_MARGIN
 from probedeck.engine.core.records import Response
 from probedeck.engine.extraction.decision import Decision, Step
 

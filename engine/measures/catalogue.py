@@ -19,14 +19,14 @@ from probedeck.engine.measures.observations import (
 )
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas import Expression, FormulaError, as_number
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import Item, StoredItem, levels_of
 from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
 from probedeck.prompts.study.studyfile import read_source
+from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import Column, stored_column
-from probedeck.prompts.values.typed import Typed
 
 
 def _log_odds(row: Row) -> float | None:

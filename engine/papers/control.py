@@ -7,14 +7,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.heuristics import heuristics
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import SUFFIXES, Table, column
 from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import add_holm
-from probedeck.engine.analysis.strategies import heuristics
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import Settings

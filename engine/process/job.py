@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from probedeck.engine.core.backend import Event, Request
-from probedeck.engine.core.places import NO_DEVICE, Place, parse_places
+from probedeck.engine.core.device_choice import NO_DEVICE, Place, parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.process import protocol

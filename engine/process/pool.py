@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from probedeck.engine.core.backend import Event
-from probedeck.engine.core.places import NO_DEVICE, Place
+from probedeck.engine.core.device_choice import NO_DEVICE, Place
 from probedeck.engine.process import protocol
 from probedeck.engine.process.protocol import Task, WorkerLost
 

@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 
-from probedeck.engine.core.places import Place
+from probedeck.engine.core.device_choice import Place
 from probedeck.engine.process.job import Assignment, Job
 from probedeck.engine.process.pool import WorkerPool
 from probedeck.engine.process.protocol import WorkerLost

@@ -9,14 +9,14 @@ from typing import Any
 from tinydb import TinyDB
 
 from probedeck.engine.analysis import export
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
-from probedeck.engine.analysis.learning import history_table
+from probedeck.engine.analysis.heuristics import heuristics
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import report
-from probedeck.engine.analysis.strategies import heuristics
+from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.analysis.training_history import history_table
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.public.arguments import (

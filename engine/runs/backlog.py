@@ -6,8 +6,8 @@ from itertools import islice
 
 from probedeck.engine.backends.api.caveats import usable
 from probedeck.engine.core.backend import Request
-from probedeck.engine.core.keys import baseline_of, request_key, request_of
-from probedeck.engine.core.options import any_nested
+from probedeck.engine.core.cache_keys import baseline_of, request_key, request_of
+from probedeck.engine.core.nested_options import any_nested
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item

@@ -21,8 +21,8 @@ from probedeck.prompts.selection import (
     resolve_where,
     whole_items,
 )
+from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.measures import SECTIONS
-from probedeck.prompts.study.slips import find_slips
 from probedeck.prompts.study.study import Study, Wording
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.examples import Example

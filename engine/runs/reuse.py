@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Request, Responses
-from probedeck.engine.core.keys import cache_name, request_key, request_of
+from probedeck.engine.core.cache_keys import cache_name, request_key, request_of
 from probedeck.engine.core.records import Record, Response
 from probedeck.engine.core.settings import Settings
 from probedeck.prompts.item import Item

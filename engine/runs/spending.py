@@ -14,7 +14,7 @@ from probedeck.engine.backends.api.billing import (
     most_tokens,
     output_limit,
 )
-from probedeck.engine.core.keys import request_of
+from probedeck.engine.core.cache_keys import request_of
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.backlog import Backlog

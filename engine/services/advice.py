@@ -13,7 +13,7 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
 from probedeck.prompts.study.editing import Draft
-from probedeck.prompts.study.slips import find_slips
+from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.study import Cell, Study, Wording
 
 CHECKED_ITEMS = 120

@@ -22,7 +22,7 @@ from probedeck.engine.backends.local.selftest.outcome import (
     require,
     score_gap,
 )
-from probedeck.engine.core.places import parse_places
+from probedeck.engine.core.device_choice import parse_places
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol

@@ -16,7 +16,7 @@ from probedeck.engine.backends.devices import (
     gibibytes,
     weight_bytes,
 )
-from probedeck.engine.core.places import Place, parse_places
+from probedeck.engine.core.device_choice import Place, parse_places
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.planning import Plan, fitted

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.export import record_lines
+from probedeck.engine.analysis.heuristics import bias
 from probedeck.engine.analysis.report import report
-from probedeck.engine.analysis.strategies import bias
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.spec import RunSpec, spec_of
 from probedeck.engine.runs.finding import experiments, summary

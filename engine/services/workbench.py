@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.analysis.across import side_by_side
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.rewording import Trial, under_variants
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.settings import Settings
@@ -21,7 +21,7 @@ from probedeck.engine.services import advice, runs
 from probedeck.engine.services.launch import Approve, launch
 from probedeck.engine.services.pruning import draft_of, past_of
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection

@@ -2,7 +2,7 @@
 
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Table
-from probedeck.prompts.values.typed import Typed
+from probedeck.prompts.values.as_typed import Typed
 
 _DEFAULTS = {
     "task_prefix": "",

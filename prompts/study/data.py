@@ -8,7 +8,7 @@ from typing import Any
 from probedeck.errors import InputError
 from probedeck.prompts.corpora import bigbench
 from probedeck.prompts.files.folders import find_files
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.tables.dataset import Data, join_tables
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.cells import Comma, column_name, lookalikes

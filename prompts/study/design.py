@@ -8,7 +8,7 @@ from typing import Any
 
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_COUNTING, MOST_FACTORS
-from probedeck.prompts.files.source import KeyPath, Source
+from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.item import Factors, Value, distinct, item_id, spell
 from probedeck.prompts.selection import (
     Where,
@@ -19,7 +19,7 @@ from probedeck.prompts.selection import (
     shuffled,
 )
 from probedeck.prompts.tables.dataset import Data
-from probedeck.prompts.values.typed import Level
+from probedeck.prompts.values.as_typed import Level
 
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
 from probedeck.prompts.study.study import Study, Wording
 from probedeck.prompts.study.studyfile import read_source

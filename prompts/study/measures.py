@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from probedeck.errors import suggest
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas import Expression, FormulaError, Levels, Misuse, as_number
 from probedeck.prompts.item import Item, Value, spell
 from probedeck.prompts.passages import Part, regions_of, tokens_of
+from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import Column, stored_comma
-from probedeck.prompts.values.typed import Typed
 
 OWN_NAMES = ("answer", "model_answer", "gold", "options")
 SECTIONS = ("measures", "predictions")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probedeck.errors import InputError
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import spell
 from probedeck.prompts.study.editing import create_file
 from probedeck.prompts.study.study import AS_LISTED, Study

@@ -9,7 +9,7 @@ from typing import Any
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import LARGEST_FILE, MOST_ITEMS
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, Value, distinct, spell
 from probedeck.prompts.passages import join_regions
@@ -26,6 +26,7 @@ from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.as_typed import Typed, as_cell
 from probedeck.prompts.values.cells import (
     MISSING,
     PLACE,
@@ -35,7 +36,6 @@ from probedeck.prompts.values.cells import (
     parse_options,
     parse_texts,
 )
-from probedeck.prompts.values.typed import Typed, as_cell
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.files.source import KeyPath, Source
 from probedeck.prompts.files.text import read_typed
+from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.golds import is_tolerance
 from probedeck.prompts.item import Kind
 from probedeck.prompts.study.data import DATA_KEYS, read_data

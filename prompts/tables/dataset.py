@@ -10,8 +10,8 @@ from probedeck.errors import Warn
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import groups_rows
+from probedeck.prompts.values.as_typed import Typed, Unquoted
 from probedeck.prompts.values.cells import PLACE, Column, Comma, template_name
-from probedeck.prompts.values.typed import Typed, Unquoted
 
 AS_TYPED = "as typed"
 """The key of a row's cells as templates see them. No column's name has a space."""

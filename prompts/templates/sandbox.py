@@ -14,7 +14,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from probedeck.prompts.files.limits import LONGEST_OUTPUT, MOST_STEPS
-from probedeck.prompts.values.typed import (
+from probedeck.prompts.values.as_typed import (
     Level,
     Typed,
     Unquoted,

@@ -9,19 +9,19 @@ from rich.text import Text
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.console.app.widgets.live_figures import LiveFigures
-from probedeck.console.app.widgets.reading import WIDEST
+from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table
-from probedeck.engine.analysis.across import side_by_side, wide
 from probedeck.engine.analysis.charts import region_chart, scatter_chart, usual_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.heuristics import bias, heuristics
 from probedeck.engine.analysis.regression.tables import regress, regress_formula
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
-from probedeck.engine.analysis.strategies import bias, heuristics
+from probedeck.engine.analysis.side_by_side import side_by_side, wide
 from probedeck.engine.analysis.writeup import page
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures

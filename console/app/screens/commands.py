@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.dialogs import Field, Form, complete_path
-from probedeck.console.app.widgets.reading import WIDEST
+from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.cli.commands import GROUP_OF, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain

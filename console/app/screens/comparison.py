@@ -17,7 +17,6 @@ from probedeck.console.app.shell.page import Page
 from probedeck.console.app.shell.pickers import Search, run_choices
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines, table_line
-from probedeck.console.app.widgets.reading import TextPane
 from probedeck.console.app.widgets.record_columns import (
     SAMPLED,
     Labels,
@@ -28,6 +27,7 @@ from probedeck.console.app.widgets.record_columns import (
     short_model,
     wrote,
 )
+from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.pairing import Line, align, disagree

@@ -16,10 +16,10 @@ from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Area, Picker, TextForm
-from probedeck.console.app.widgets.reading import Pager, Reader
 from probedeck.console.app.widgets.settings_form import options_form
+from probedeck.console.app.widgets.text_panes import Pager, Reader
 from probedeck.console.text import plain, plural, short_path
-from probedeck.console.views import draw_tokens
+from probedeck.console.token_views import draw_tokens
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.services.playground import MAX_NEW_TOKENS, Answer, Playground
 

@@ -12,8 +12,8 @@ from probedeck.console.app.shell.app import flow
 from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Picker, question
-from probedeck.console.app.widgets.reading import Reader
 from probedeck.console.app.widgets.record_columns import split_thinking
+from probedeck.console.app.widgets.text_panes import Reader
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row

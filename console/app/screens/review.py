@@ -19,7 +19,7 @@ from probedeck.console.app.shell.pickers import Search, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextForm, question
 from probedeck.console.app.widgets.lines import Lines, cell
-from probedeck.console.app.widgets.reading import TextPane
+from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.analysis.report import describe_audits
 from probedeck.engine.core.settings import Settings
@@ -30,7 +30,7 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.review import AUDIT_NOTE, Group, audit_order, group_by_shape
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
-from probedeck.prompts.files.source import Source
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.study.rules import read_rules
 
 AUDIT_SIZE = 500

@@ -22,7 +22,7 @@ from probedeck.console.app.shell.session import Session, SessionChanged
 from probedeck.console.app.shell.slow_link import MeteredDriver
 from probedeck.console.app.shell.typeahead import TypeAhead
 from probedeck.console.app.widgets.dialogs import Confirm, Dialog, question, typed_path
-from probedeck.console.app.widgets.reading import Pager, fitted
+from probedeck.console.app.widgets.text_panes import Pager, fitted
 from probedeck.console.text import plain, visible
 from probedeck.engine.analysis.render.table import SUFFIXES, Table
 from probedeck.engine.core.spec import spec_of

@@ -10,7 +10,7 @@ from probedeck.console.app.widgets.record_columns import OutputColumns
 from probedeck.console.app.widgets.record_text import MARKS
 from probedeck.console.plots import whiskers
 from probedeck.console.text import accuracy_bar, one_line
-from probedeck.console.views import coloured
+from probedeck.console.token_views import coloured
 from probedeck.engine.analysis.groups import Key, Tally, key_of, natural_order
 from probedeck.engine.analysis.report import chance_level
 from probedeck.engine.analysis.search import Test

@@ -11,7 +11,7 @@ from probedeck.console.app.widgets.dialogs import shared_start
 from probedeck.console.app.widgets.lines import cell, table_line, widest
 from probedeck.console.app.widgets.record_text import MARKS, said
 from probedeck.console.text import one_line, short_path
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.thinking import marks_in
 from probedeck.engine.runs.results import Results, Row

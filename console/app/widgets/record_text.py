@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from probedeck.console.text import one_line, plain, visible
-from probedeck.console.views import Interlinear, legend, word_diff
+from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
 from probedeck.engine.extraction import Decision
 from probedeck.engine.measures.catalogue import Measures

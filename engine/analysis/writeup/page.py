@@ -9,12 +9,12 @@ from pathlib import Path
 
 import jinja2
 
-from probedeck.engine.analysis.across import run_labels, side_by_side, wide
 from probedeck.engine.analysis.charts import curve, heat_map, usual_chart
 from probedeck.engine.analysis.groups import natural_order
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.side_by_side import run_labels, side_by_side, wide
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
 from probedeck.engine.core.records import Record

@@ -12,8 +12,8 @@ from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import SWITCHES
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, PROVIDERS, Settings
 from probedeck.errors import InputError, Paused
-from probedeck.prompts.files.source import Source
 from probedeck.prompts.files.text import read_typed
+from probedeck.prompts.files.toml_source import Source
 
 if TYPE_CHECKING:  # Every command imports this file, and pydantic is slow to load.
     from probedeck.engine.backends.api.replies import Reply

@@ -24,7 +24,7 @@ from probedeck.engine.core.chat import (
     Messages,
     option_gap,
 )
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 from probedeck.errors import InputError
 
 Steps = tuple[tuple[str, float], ...]

@@ -12,7 +12,7 @@ from probedeck.engine.backends.api.replies import FILTERED, Logprobs, Reply, wri
 from probedeck.engine.backends.api.transport import Unanswerable
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import option_gap
-from probedeck.engine.core.options import exclusive, shared_length
+from probedeck.engine.core.nested_options import exclusive, shared_length
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError

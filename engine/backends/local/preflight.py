@@ -9,7 +9,7 @@ from probedeck.engine.backends.local.model.sources import TrainedAs, training_of
 from probedeck.engine.backends.local.tokens.encoding import Encoder
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import messages
-from probedeck.engine.core.options import nested
+from probedeck.engine.core.nested_options import nested
 from probedeck.engine.core.thinking import marks_in
 from probedeck.errors import InputError
 from probedeck.store.run import ModelFacts

@@ -11,7 +11,7 @@ from probedeck.console.text import one_line, plain
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.item import spell
 from probedeck.prompts.study.editing import PARTS, Draft
-from probedeck.prompts.values.typed import Typed
+from probedeck.prompts.values.as_typed import Typed
 
 _EXAMPLES = {
     "prompt": "No prompt. Type a context for the options or regions, which esc and F edit.",

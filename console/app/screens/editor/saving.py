@@ -9,7 +9,7 @@ from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, question, typed_path
-from probedeck.console.views import word_diff
+from probedeck.console.token_views import word_diff
 from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.rewording import figures
 from probedeck.engine.measures.catalogue import Measures

@@ -25,11 +25,11 @@ from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.reading import Pager, TextPane
 from probedeck.console.app.widgets.settings_form import options_form
+from probedeck.console.app.widgets.text_panes import Pager, TextPane
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import plain, plural
-from probedeck.console.views import draw_tokens
+from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.services.advice import diagnose

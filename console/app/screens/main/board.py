@@ -13,9 +13,9 @@ from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.shell.session import Session
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.live_figures import LiveFigures, columns_for
-from probedeck.console.app.widgets.reading import TextPane
 from probedeck.console.app.widgets.record_columns import OutputColumns
 from probedeck.console.app.widgets.record_text import decision_view, highlight_jinja, item_preview
+from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Form, Picker, SeveralPicker
-from probedeck.console.app.widgets.reading import compact
+from probedeck.console.app.widgets.text_panes import compact
 from probedeck.console.text import draw_table
 from probedeck.engine.backends.devices import devices
 from probedeck.prompts.item import spell

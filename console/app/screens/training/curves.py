@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import fmean
 
 from probedeck.console.app.screens.training.step_chart import figure
-from probedeck.engine.analysis import learning
-from probedeck.engine.analysis.learning import SCORE_NAMES
+from probedeck.engine.analysis import training_history
 from probedeck.engine.analysis.render.chart import Axis, Chart, Mark
 from probedeck.engine.analysis.render.table import Figures
+from probedeck.engine.analysis.training_history import SCORE_NAMES
 from probedeck.engine.backends.devices import gibibytes
 from probedeck.engine.core.recipe import SCORES, Recipe
 from probedeck.engine.core.spec import spec_of
@@ -90,18 +90,22 @@ class Course:
     def read_probes(self, store: Store, looks: dict[str, Look]) -> dict[str, Probed]:
         """Slow, so for a background thread. Each point is read once for each look."""
         probes = {}
-        for label, points in learning.finished_points(store, self.folder).items():
+        for label, points in training_history.finished_points(store, self.folder).items():
             look, known = looks.get(label, Look()), self.probes.get(label)
             if known is None or known.look != look:
                 first = Results(points[0].run)
-                by = learning.usual_groups(first, look.measure) if look.by is None else look.by
+                by = (
+                    training_history.usual_groups(first, look.measure)
+                    if look.by is None
+                    else look.by
+                )
                 offered = Measures(first)
                 known = Probed(
                     look, offered.find(look.measure), by, [*offered.offered], [*first.levels()]
                 )
             groups = {
                 step: known.groups.get(step)
-                or learning.groups_of(Results(run), known.measure, known.by)
+                or training_history.groups_of(Results(run), known.measure, known.by)
                 for _, step, run in points
             }
             runs = {step: run for _, step, run in points}

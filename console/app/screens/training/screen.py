@@ -19,9 +19,9 @@ from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, Start, idle_controls
 from probedeck.console.app.shell.pickers import run_choices
 from probedeck.console.app.widgets.dialogs import Checklist, Picker
-from probedeck.console.app.widgets.reading import TextPane
+from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain
-from probedeck.console.views import word_diff
+from probedeck.console.token_views import word_diff
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.finetune import settings_for_use

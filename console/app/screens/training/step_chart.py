@@ -8,8 +8,8 @@ from textual.widgets import Static
 
 from probedeck.console.plots import draw_plot, styled
 from probedeck.console.text import one_line
-from probedeck.engine.analysis.learning import MOST_CURVES
 from probedeck.engine.analysis.render.chart import Axis, Chart, Mark
+from probedeck.engine.analysis.training_history import MOST_CURVES
 
 LEAST_PLOT_ROWS = 6
 

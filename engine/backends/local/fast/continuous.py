@@ -16,7 +16,7 @@ from probedeck.engine.backends.local.fast.treeattention import read, spoiled
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation
 from probedeck.engine.backends.local.model.hardware import spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Tokens
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 
 FOR_REPLIES = 0.5
 """The share of the free memory that pages may take."""

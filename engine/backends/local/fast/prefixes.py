@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from probedeck.engine.backends.local.tokens.encoding import Tokens
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 
 Edge = tuple[int, int]
 """The slot of a token's parent, or -1 at the start, and the token."""

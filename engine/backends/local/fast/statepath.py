@@ -18,7 +18,7 @@ from probedeck.engine.backends.local.inference.plain import (
 )
 from probedeck.engine.backends.local.model.hardware import FOR_A_BATCH, spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Tokens
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 
 STEP = 16
 """A prefix's length is a multiple of this, so that the next window is likely to have the same."""

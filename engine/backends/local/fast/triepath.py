@@ -18,7 +18,7 @@ from probedeck.engine.backends.local.inference.plain import (
 )
 from probedeck.engine.backends.local.model.hardware import prefix_tokens, spare_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 
 KEPT_PER_NEW = 4
 """Kept tokens cost little, but may have given way by the time that their batch runs."""

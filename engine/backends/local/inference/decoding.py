@@ -12,7 +12,7 @@ from probedeck.engine.backends.local.inference import sampling
 from probedeck.engine.backends.local.model.precision import computing_dtype, not_finite
 from probedeck.engine.backends.local.tokens.chat_template import Thinking
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.options import FP32_MARGIN
+from probedeck.engine.core.nested_options import FP32_MARGIN
 from probedeck.engine.core.records import Response
 
 RECENT = 64

@@ -14,7 +14,7 @@ from probedeck.engine.backends.local.inference.plain import (
 )
 from probedeck.engine.backends.local.model.precision import not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded
-from probedeck.engine.core.options import FP32_MARGIN, exclusive
+from probedeck.engine.core.nested_options import FP32_MARGIN, exclusive
 from probedeck.engine.core.records import Response
 
 

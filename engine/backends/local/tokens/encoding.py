@@ -10,7 +10,7 @@ from probedeck.engine.backends.local.tokens.chat_template import Template, Think
 from probedeck.engine.backends.local.tokens.masking import Masked, mask, with_offsets
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.chat import SWITCHES, ChatFormat, option_gap
-from probedeck.engine.core.options import shared_length
+from probedeck.engine.core.nested_options import shared_length
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.core.thinking import TAG
 from probedeck.errors import InputError

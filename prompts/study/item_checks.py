@@ -12,8 +12,8 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.study.study import Cell, Study, Wording
 from probedeck.prompts.tables.dataset import AS_TYPED
 from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.as_typed import Typed, is_text
 from probedeck.prompts.values.cells import MISSING, PLACE, meaning
-from probedeck.prompts.values.typed import Typed, is_text
 
 _MARK = "\ue000"
 """Stands in for a text, to show where a template prints it."""
