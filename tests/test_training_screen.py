@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from textual.events import Key
 
 from driving import console, journey
 from probedeck.console.plots import y_axis
@@ -91,6 +92,9 @@ async def test_a_probe_is_opened_by_keys_typed_ahead_and_escape_comes_back(store
         await user.types("n\r", sees="gpt2 (step 20)")
         await user.types("\x1b\x1b\x1b", sees="q quit")
         assert "esc back" not in user.screen()
+        user.app.open_run(run)
+        user.app.typeahead.admits(Key("b", "b"))  # In the instant before the opening begins.
+        await user.sees("examples at step 10")
 
 
 @given(st.lists(st.floats(1e-9, 1e6), min_size=1), st.booleans(), st.integers(4, 6))

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -49,9 +49,12 @@ def flow(
 
     @wraps(steps)
     def start(node: Node, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> None:
-        app = cast(Shell, node.app)
+        app, starting = cast(Shell, node.app), ExitStack()
+        # Else a key could slip in before the steps begin, and reach the screen that they leave.
+        starting.enter_context(app.typeahead.held())
 
         async def run() -> None:
+            starting.close()
             with app.guarded():
                 await steps(node, *arguments, **options)
 
