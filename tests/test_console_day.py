@@ -99,6 +99,15 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
 
 
 @journey
+async def test_a_message_that_just_wraps_is_shown_to_its_end(store):
+    async with console(store.path, size=SMALL) as user:
+        for length in range(66, 76):
+            user.app.clear_notifications()
+            user.app.tell(f"{'x' * (length - 7)} end-{length}")
+            await user.sees(f"end-{length}")
+
+
+@journey
 async def test_the_fix_of_score_mode_drops_whatever_is_for_writing(cli, john_study):
     async with console(cli.store, john_study(4), "gpt2", SMALL) as user:
         held = user.app.session

@@ -53,6 +53,10 @@ class TypeAhead:
     def idle(self) -> bool:
         return self._waiting.empty() and self._passing is None
 
+    @property
+    def is_held(self) -> bool:
+        return self._holds > 0
+
     def admits(self, event: events.Event) -> bool:
         """False if the event has been put in line."""
         typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded

@@ -121,7 +121,8 @@ class Editor(Page):
             with self.app.guarded():
                 self.tried.catch_up()
         self._show_status()
-        if self.session.study_was_saved():
+        # Keys are held while our own save is half done, and that is no change from outside.
+        if not self.app.typeahead.is_held and self.session.study_was_saved():
             self.session.results = None
             self._reopen()
 
