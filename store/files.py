@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from probedeck.errors import StoreError
+from probedeck.errors import InputError, StoreError
 from probedeck.saving import whole
 
 Doc = dict[str, Any]
@@ -59,10 +59,10 @@ def damaged(path: Path) -> StoreError:
 
 @contextmanager
 def decoding(path: Path) -> Iterator[None]:
-    """For a block that takes a file's JSON apart, and fails if it has another shape."""
+    """For a block that takes a file's JSON apart, and fails on a wrong shape or value."""
     try:
         yield
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, InputError) as error:
         raise damaged(path) from error
 
 

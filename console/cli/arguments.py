@@ -173,7 +173,8 @@ def find_runs(arguments: Namespace) -> list[RunFolder]:
 
 
 def open_all(arguments: Namespace) -> list[Results]:
-    return [finding.open_results(Store(arguments.store), run) for run in find_runs(arguments)]
+    store = Store(arguments.store)
+    return [finding.open_results(store, run) for run in finding.find_runs(store, arguments.runs)]
 
 
 def names_a_set(arguments: Namespace) -> bool:

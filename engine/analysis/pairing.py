@@ -68,8 +68,8 @@ def _difference(pairs: Sequence[Paired], measure: Measure) -> Figures:
     found = tested(values, [a.cluster for a, _, _ in both], measure.scale == "binary")._asdict()
     found |= {
         "difference": found["mean"],
-        "first_mean": sum(one for _, one, _ in both) / size if size else None,
-        "second_mean": sum(other for _, _, other in both) / size if size else None,
+        "first_mean": ratio(sum(one for one, _ in values), size),
+        "second_mean": ratio(sum(other for _, other in values), size),
         "pairs": size,
         "missing": len(whole) - size,
         "unpaired": len(pairs) - len(whole),

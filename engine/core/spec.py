@@ -5,12 +5,11 @@ from typing import Any, Literal
 
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import DEFAULT_MAX_NEW_TOKENS
-from probedeck.store.files import damaged
+from probedeck.store.files import decoding
 from probedeck.store.run import RunFolder
 from probedeck.version import __version__
 
@@ -121,7 +120,5 @@ def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def spec_of(run: RunFolder) -> RunSpec:
-    try:
+    with decoding(run.path / "run.json"):
         return RunSpec.from_doc(run.description)
-    except (AttributeError, LookupError, TypeError, InputError) as error:
-        raise damaged(run.path / "run.json") from error

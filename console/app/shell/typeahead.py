@@ -103,7 +103,7 @@ class TypeAhead:
     async def deliver(self) -> NoReturn:
         while True:
             self._passing = await self._waiting.get()
-            if self._holds:
+            if self.is_held:
                 await self._settle()
             self._app.post_message(self._passing)
             await self._settle()
@@ -114,13 +114,13 @@ class TypeAhead:
         app, calm = self._app, 0
         await self._drain(app)
         while calm < 2 and app.screen_stack:
-            held = bool(self._holds)
+            held = self.is_held
             await self._free.wait()
             focus = app.screen, app.focused
             for node in (app.focused or app.screen).ancestors_with_self:
                 await self._drain(node)
             moved = not app.screen_stack or focus != (app.screen, app.focused)
-            calm = 0 if held or self._holds or moved else calm + 1
+            calm = 0 if held or self.is_held or moved else calm + 1
 
     @staticmethod
     async def _drain(node: MessagePump) -> None:
