@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from forked import ForkedCli
 from loopback import Server
+from probedeck.engine.backends.devices import devices
 from probedeck.store.store import Store
 from support import JOHN, ROOT, command_line
 
@@ -18,6 +19,36 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="run only the device tests, on each kind of GPU here"
+    )
+
+
+def pytest_configure(config):
+    config.devices = ["cpu"]
+    if not config.option.gpu:
+        # torch, Ray and our own listing obey this, in every process that a test starts.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    config.devices, config.option.markexpr = _gpus(), ""  # What is slow on a CPU runs too.
+    if not config.devices:
+        pytest.exit("This machine has no GPU to run the device tests on.", returncode=0)
+
+
+def _gpus():
+    import torch
+
+    # A GPU that only the driver sees counts, so that the wrong torch fails rather than skips.
+    has_cuda = torch.cuda.is_available() or len(devices()) > 1
+    return ["cuda:0"] * has_cuda + ["mps"] * torch.backends.mps.is_available()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.gpu:
+        items[:] = [item for item in items if item.path.name == "test_each_device.py"]
 
 
 def pytest_collection_finish():

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from probedeck.engine.backends.devices import Device, devices
 from probedeck.engine.backends.local.model import hardware
-from probedeck.engine.core.device_choice import parse_places
+from probedeck.engine.core.device_choice import HIDDEN, parse_places
 from probedeck.engine.process.client import Engine
 from probedeck.engine.services import doctor
 from probedeck.engine.services.forecast import places_for
@@ -66,6 +66,8 @@ def test_two_shells_names_for_one_gpu_are_one_device():
     assert str(hardware_of("cuda:1", "4,6")) == str(hardware_of("cuda", "6")) == "cuda:6"
     assert hardware_of("cuda:0+1", "4,6").overlaps(hardware_of("cuda", "6"))
     assert str(hardware_of("auto", "")) == "cpu"
+    # A finetune is shown the GPU of this name, so it must not be one that its shell hides.
+    assert str(hardware_of("cuda", "")).startswith(HIDDEN)
 
 
 def workers(cli):
@@ -150,9 +152,11 @@ def test_gpus_are_numbered_as_cuda_visible_devices_says(tmp_path, monkeypatch):
     )
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    gpu, cpu = devices()
-    assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")
+    assert [device.name for device in devices()] == ["cpu"]  # As every ordinary test finds it.
+    for visible in ("1", "GPU-b", "1,7,0", "1,-1,0"):  # CUDA stops at a name that it lacks.
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        gpu, cpu = devices()
+        assert (str(gpu), cpu.name) == ("cuda:0  Two, 0.5 of 4.0 GiB free", "cpu")
 
 
 @pytest.mark.parametrize("memory", ["[N/A]", "[Not Supported]"])

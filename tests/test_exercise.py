@@ -1,4 +1,4 @@
-"""`doctor --exercise` passes where all is well, and fails where it is not."""
+"""`doctor --exercise` passes on pretended GPUs, and fails where a kernel is faulty."""
 
 import pytest
 import torch
@@ -6,19 +6,7 @@ import torch
 from pretended import pretended_gpus
 from probedeck.engine.backends.local.selftest import checks
 from probedeck.engine.backends.local.selftest.checks import save_random
-from probedeck.engine.backends.local.selftest.outcome import NOT_RUN, attempt
-
-
-@pytest.mark.slow
-def test_it_passes_on_the_cpu_and_leaves_nothing_behind(cli):
-    cli.environment["HF_HUB_OFFLINE"] = "1"
-    rows = cli.json("doctor", "--exercise", "--device", "cpu")
-    assert all(list(row) == ["name", "ok", "detail"] and row["ok"] for row in rows)
-    made = {row["name"] for row in rows if not row["detail"].startswith(NOT_RUN)}
-    assert made >= {"out of memory", "llama bf16 fast", "t5 fp16 plain", "finetune", "splitting"}
-    assert "spreading" not in made
-    assert sorted(path.name for path in cli.store.iterdir()) == ["runs", "store.json"]
-    assert "Add --exercise" in cli.refuses("doctor", "--device", "cpu")
+from probedeck.engine.backends.local.selftest.outcome import attempt
 
 
 @pytest.fixture(scope="module")

@@ -95,13 +95,11 @@ def _gpus(cpu: Device) -> Iterator[Device]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows))
     if "MIG-" in visible:
         rows += _slices()
-    chosen = [
-        row
-        for name in filter(None, map(str.strip, visible.split(",")))
-        for row in rows
-        if name == row[0] or row[1].startswith(name)
-    ]
-    for number, (_, uuid, model, free, total) in enumerate(chosen):
+    for number, name in enumerate(visible.replace(",", " ").split()):
+        named = [row for row in rows if name == row[0] or row[1].startswith(name)]
+        if not named:  # CUDA ignores the rest of the list too.
+            return
+        _, uuid, model, free, total = named[0]
         if free.isdigit() and total.isdigit():
             yield Device(f"cuda:{number}", model, int(free) << 20, int(total) << 20, uuid)
         elif total in _NO_MEMORY_OF_ITS_OWN and not any(_slices()):

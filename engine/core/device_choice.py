@@ -92,5 +92,7 @@ def _physical(device: str, environment: Mapping[str, str]) -> str:
     if not device.startswith("cuda"):
         return device
     index = int(device.partition(":")[2])
-    physical = visible.split(",")[index : index + 1] if visible else [str(index)]
-    return f"cuda:{physical[0].strip()}" if physical else f"{HIDDEN}{index}"
+    if visible is None:
+        return device
+    names = visible.replace(",", " ").split()
+    return f"cuda:{names[index]}" if index < len(names) else f"{HIDDEN}{index}"
