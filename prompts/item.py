@@ -61,6 +61,8 @@ class StoredItem(TypedDict, total=False):
     notes: dict[str, Any]
     baseline: str
     predicts: dict[str, str]
+    item_key: str
+    sample_weight: float
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.errors import StoreError
 from probedeck.prompts.golds import golds_of, is_near, norm
-from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of
+from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of, spell
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.values.cells import stored_heading
@@ -246,6 +246,26 @@ class Results:
         if items := whole_items(self.folder):
             return items
         return list(reversed({row.doc["id"]: row.doc for row in reversed(self.rows)}.values()))
+
+    @cached_property
+    def _study_keys(self) -> dict[str, Any]:
+        return self.spec.source.parse() if self.spec.source else {}
+
+    @cached_property
+    def item_by(self) -> list[str]:
+        """The study's key of that name."""
+        source, names = self.spec.source, self._study_keys.get("item_by", [])
+        return source.expect_texts(("item_by",), names) if source else []
+
+    def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
+        """The item that each is a repeat, an order or a condition of, alike in every run."""
+        if self.item_by:
+            return ["|".join(spell(c.get(n)) for n in self.item_by) for c in map(columns_of, docs)]
+        return [doc.get("item_key") or doc["id"] for doc in docs]
+
+    def weights_of(self, docs: Sequence[StoredItem]) -> list[float]:
+        """How many records of the whole selection each stands for."""
+        return [doc.get("sample_weight", 1.0) for doc in docs]
 
     def pending(self) -> list[Factors]:
         """The columns of each slot that has no record yet."""
