@@ -97,7 +97,9 @@ class Transformers(Peer):
     row for the options that differ in their last token alone."""
 
     def load(self, name: str) -> Any:
-        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=self.job.get("dtype", "float32"), device_map=self.job.get("device")
+        ).eval()
 
     def score(self, pairs: list[tuple[str, str]]) -> list[float]:
         options = self.words([option for _, option in pairs], add_special_tokens=False).input_ids
@@ -108,14 +110,23 @@ class Transformers(Peer):
         scores = [0.0] * len(pairs)
         for rows in self._batches(sorted(sharing, key=len)):
             inputs = self.words.pad({"input_ids": list(map(list, rows))}, return_tensors="pt")
+            inputs = inputs.to(self.model.device)
             kept = max(len(options[n]) for row in rows for n in sharing[row])
             positions = (inputs.attention_mask.cumsum(1) - 1).clamp(min=0)
             output = self.model(
                 **inputs, position_ids=positions, logits_to_keep=kept, use_cache=False
             )
-            for row, own in zip(rows, output.logits.log_softmax(-1), strict=True):
-                for n in sharing[row]:
-                    scores[n] = own[range(-len(options[n]), 0), options[n]].sum().item()
+            wanted = [
+                (n, r, place, token)
+                for r, row in enumerate(rows)
+                for n in sharing[row]
+                for place, token in enumerate(options[n], -len(options[n]))
+            ]
+            owners, *index = map(list, zip(*wanted, strict=True))
+            # One trip to the host for the whole batch.
+            found = output.logits.float().log_softmax(-1)[tuple(index)].tolist()
+            for n, score in zip(owners, found, strict=True):
+                scores[n] += score
         return scores
 
     def _batches(self, rows: list[Any]) -> Iterator[list[Any]]:
@@ -125,12 +136,12 @@ class Transformers(Peer):
         def work(chosen: list[int]) -> list[str]:
             inputs = self.words([prompts[n] for n in chosen], padding=True, return_tensors="pt")
             made = self.model.generate(
-                **inputs,
+                **inputs.to(self.model.device),
                 max_new_tokens=limit,
                 pad_token_id=self.words.pad_token_id,
                 **self.sampling(),
             )
-            return self.texts(made[:, inputs.input_ids.shape[1] :])
+            return self.texts(made[:, inputs.input_ids.shape[1] :].tolist())
 
         return self.by_length(prompts, work)
 

@@ -87,12 +87,17 @@ def items_of(case, folder):
     return sorted(items, key=lambda item: item["id"])
 
 
-def own_pass(cli, case, folder):
-    words = ["run", study_of(case, folder), "--model", case.model, "--sample", case.items]
+def arguments_of(case, folder):
+    words = [study_of(case, folder), "--model", case.model, "--sample", case.items, "--no-cache"]
     generating = "--max-new-tokens", case.limit, "--temperature", case.temperature
+    return [*words, *(generating if case.limit else ("--mode", "score"))]
+
+
+def own_pass(cli, case, folder):
+    words = arguments_of(case, folder)
     (worker,) = (psutil.Process(each["pid"]) for each in cli.json("engine", "status")["workers"])
     start, busy = time.perf_counter(), sum(worker.cpu_times())
-    run = cli.json(*words, "--no-cache", *(generating if case.limit else ("--mode", "score")))
+    run = cli.json("run", *words)
     times = {"seconds": time.perf_counter() - start, "cpu_seconds": sum(worker.cpu_times()) - busy}
     (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
     outputs = [

@@ -3,6 +3,10 @@
 They need no network. Those marked slow are left out only on the CPU."""
 
 import json
+import os
+import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +17,7 @@ from families import FAMILIES, save_family
 from probedeck.engine.backends.local.model.precision import has_bf16
 from probedeck.engine.backends.local.selftest import checks
 from probedeck.engine.backends.local.selftest.outcome import NOT_RUN
+from support import ROOT
 from test_conformance import branching_requests, manual
 from test_finetuning import logged, train_briefly
 from tiny import Local
@@ -133,3 +138,19 @@ def test_the_doctors_exercise_passes_and_leaves_nothing_behind(cli, device):
         assert made >= {"out of memory", "llama bf16 fast", "splitting"} and "spreading" not in made
     assert sorted(path.name for path in cli.store.iterdir()) == ["runs", "store.json"]
     assert "Add --exercise" in cli.refuses("doctor", "--device", "cpu")
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_and_its_loop_does_the_same_work(device):
+    words = ["--shape", "tiny", "--device", device, "--items", "6", "--loop-items", "3"]
+    words += ["--row", "five-shot", "--row", "try"]
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/gpu.py", *words],
+        env=os.environ | {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT / 'tests'}", "HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"(?m)^\| (\S+), 6 \|", done.stdout) == ["five-shot", "try"]
+    (gap,) = re.findall(r"scores within (\S+); timed on 3 items and scaled", done.stdout)
+    assert float(gap) < 0.05
