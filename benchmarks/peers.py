@@ -98,7 +98,10 @@ class Transformers(Peer):
 
     def load(self, name: str) -> Any:
         return transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=self.job.get("dtype", "float32"), device_map=self.job.get("device")
+            name,
+            dtype=self.job.get("dtype", "float32"),
+            device_map=self.job.get("device"),
+            use_kernels=False,  # Else, on a GPU, it needs the network to fetch them.
         ).eval()
 
     def score(self, pairs: list[tuple[str, str]]) -> list[float]:
