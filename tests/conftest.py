@@ -118,10 +118,8 @@ def john_study(tmp_path):
 @pytest.fixture
 def short_prefixes_count(monkeypatch):
     """So that prompts of a few dozen tokens meet every kind of sharing."""
-    from probedeck.engine.backends.local.fast import continuous, treeattention
+    from probedeck.engine.backends.local.fast import parts
 
-    for name, value in {"SHORTEST_TRUNK": 4, "LONG_RUN": 20, "WORTH_A_TRUNK": 40}.items():
-        monkeypatch.setattr(treeattention, name, value)
-    monkeypatch.setattr(treeattention, "WIDEST_SEGMENT", 48)
-    monkeypatch.setattr(continuous, "SHORTEST_STEM", 16)
-    monkeypatch.setattr(continuous, "WORTH_A_STEM", 16)
+    small = {"SEGMENT": 8, "WIDEST_SEGMENT": 48, "SHORTEST_TRUNKS": (20, 4), "WORTH_A_TRUNK": 8}
+    for name, value in (small | {"LARGEST_BLOCK": 256}).items():
+        monkeypatch.setattr(parts, name, value)

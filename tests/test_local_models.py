@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers as hf
 
-from probedeck.engine.backends.local.fast import continuous, kernels, pages
+from probedeck.engine.backends.local.fast import kernels
 from probedeck.engine.backends.local.fast.paths import choose_path
 from probedeck.engine.backends.local.inference import plain
 from probedeck.engine.backends.local.inference.plain import PlainPath
@@ -200,17 +200,13 @@ def test_a_run_says_that_the_context_cut_its_replies_and_not_the_limit(warm, joh
 
 
 def test_memory_is_taken_as_replies_grow_and_not_for_their_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(continuous, "HEADROOM", 4)
     monkeypatch.setattr(plain, "WORTH_REGROUPING", 2)
-    taken, reserve = [], pages.Pages.reserve
-    monkeypatch.setattr(
-        pages.Pages, "reserve", lambda *a: (taken.append(a[0].size * a[1]), reserve(*a))
-    )
     name = save_model(tmp_path, "llama", eos_token_id=list(range(2, 22)))
-    quick, slow = (Local(name, max_new_tokens=1024, fast=fast).ask(WORDS) for fast in (True, False))
+    pooled, padded = (Local(name, max_new_tokens=1024, fast=fast) for fast in (True, False))
+    quick, slow = pooled.ask(WORDS), padded.ask(WORDS)
     assert [each["output"] for each in quick] == [each["output"] for each in slow]
     assert {each["finish"] for each in quick} == {"stop"}
-    assert taken[0] < taken[-1] < len(WORDS) * 200
+    assert len(pooled.backend.path.pool) < len(WORDS) * 200
 
 
 def starve(local, most):

@@ -83,7 +83,7 @@ def test_a_gpu_that_is_absent_or_full_is_refused(tiny_gpt):
 
 def test_cudas_attention_kernel_is_given_the_shapes_that_it_takes():
     query, key, mask = (
-        torch.empty(s, device="meta") for s in [(2, 3, 5, 8), (2, 3, 21, 8), (2, 1, 1, 21)]
+        torch.empty(s, device="meta") for s in [(2, 3, 5, 8), (2, 3, 32, 8), (2, 1, 1, 32)]
     )
     output, weight = attention._fused(query, key, key, mask, attention.Rule(1.0))
     assert (output.shape, weight.shape) == (query.shape, query.shape[:3])

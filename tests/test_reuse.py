@@ -10,7 +10,6 @@ from families import save_family
 from probedeck.engine.backends.local.fast import (
     attention,
     continuous,
-    pages,
     statepath,
     triepath,
 )
@@ -88,17 +87,17 @@ def count_tokens(local):
 def test_a_seeded_sequence_of_edits(tmp_path, monkeypatch, name, kept, fused):
     monkeypatch.setattr(attention, "_fuses", lambda *_: fused)
     if name in ("Qwen 2", "Mistral"):  # As on a GPU.
-        monkeypatch.setattr(pages, "_sums_rows", lambda _: False)
+        monkeypatch.setattr(attention, "_reads_in_place", lambda _: False)
     monkeypatch.setattr(attention, "MOST_SCORES", 2000)
     fast, plain = both_paths(tmp_path, name, batch_size=5, max_new_tokens=20)
-    fast.backend.path.cache.limit = kept
+    fast.backend.path.pool.limit = kept
     for step, requests in enumerate(edits(name, 6)):
         expected = [pytest.approx(r["scores"], abs=1e-3) for r in plain.ask(requests, mode="score")]
         assert [each["scores"] for each in fast.ask(requests, mode="score")] == expected
         if step % 3 == 1:
             drawn = {"temperature": 0.8} if step > 1 else {}
             assert_same_text(fast.ask(requests, **drawn), plain.ask(requests, **drawn))
-    assert 0 < len(fast.backend.path.cache) <= max(kept, 400)
+    assert 0 < len(fast.backend.path.pool) <= kept + 600
 
 
 @pytest.mark.parametrize("name", ["Qwen 3.5", "Falcon-H1"])
@@ -139,7 +138,7 @@ def test_an_edit_costs_only_the_tokens_that_it_changed(tiny_gpt):
 
 def test_the_cache_gives_way_before_the_batch_does(tiny_gpt, monkeypatch):
     local = Local(tiny_gpt, mode="score")
-    requests, cache = next(edits(0, 1)), local.backend.path.cache
+    requests, path = next(edits(0, 1)), local.backend.path
     expected = local.ask(requests)
 
     def once(*_):
@@ -151,12 +150,12 @@ def test_the_cache_gives_way_before_the_batch_does(tiny_gpt, monkeypatch):
     assert local.ask(edited + [Request(f"_{r.key}", r.prompt, r.options) for r in requests])[
         8:
     ] == [each | {"scores": pytest.approx(each["scores"], abs=1e-3)} for each in expected]
-    assert cache.limit == 0 and not local.warnings
+    assert path.pool.limit == 0 and not local.warnings
     local.backend.load(local.settings)
-    assert cache.limit and len(cache)
+    assert path.pool.limit and len(path.pool)
     monkeypatch.setattr(triepath, "spare_memory", lambda _: 1000)
     local.backend.path.review_memory()
-    assert not cache.layers
+    assert not path.pool.layers
 
 
 def test_ended_replies_are_replaced_and_wait_if_memory_is_short(tmp_path, monkeypatch):
@@ -168,13 +167,44 @@ def test_ended_replies_are_replaced_and_wait_if_memory_is_short(tmp_path, monkey
     assert_same_text(fast.ask(prompts, **drawn), expected)
     assert len(calls) < 0.85 * len(steps)
 
-    room = 200 * fast.backend.path.cache.token_bytes / continuous.FOR_REPLIES
+    room = 200 * fast.backend.path.pool.token_bytes / triepath.FOR_KEYS
+    fast.backend.path.give_way()
     monkeypatch.setattr(continuous, "HEADROOM", 1)
-    monkeypatch.setattr(continuous, "spare_memory", lambda _: room)
+    monkeypatch.setattr(triepath, "spare_memory", lambda _: room)
     begun, begin = [], continuous.Decoder.begin
     monkeypatch.setattr(continuous.Decoder, "begin", lambda *a: (begun.extend(a[1]), begin(*a)))
     assert_same_text(fast.ask(prompts, **drawn), expected)
-    assert len(begun) > len(prompts)
+    assert len(begun) > len(prompts) and len(fast.backend.path.pool) <= 200
+
+
+def test_a_text_that_goes_on_from_a_reply_costs_only_its_new_tokens(tmp_path):
+    fast, plain = (each.backend.path for each in both_paths(tmp_path, "Mistral"))
+    texts, counts = [list(range(5, 5 + n)) for n in range(20, 30)], []
+    fast.model.register_forward_pre_hook(lambda _, ids: counts.append(ids[0].numel()))
+    endings = set()
+    for turn in range(3):
+        counts.clear()
+        prompts = [Encoded(Request("", "", []), "", text) for text in texts]
+        with torch.inference_mode():
+            found, expected = (path.write(prompts, Writing(20)) for path in (fast, plain))
+        assert [each.tokens for each in found] == [each.tokens for each in expected]
+        assert not turn or counts[0] <= 4 * len(texts)
+        texts = [each.prompt.context + each.tokens + [7, 8, 9] for each in found]
+        endings |= {each.stopped for each in found}
+    assert endings == {True, False}
+
+
+def test_replies_go_on_when_their_pool_gives_way(tmp_path):
+    fast, plain = both_paths(tmp_path, "GPT-2", batch_size=4, max_new_tokens=20)
+    path, calls, old = fast.backend.path, count_tokens(fast), fast.backend.path.pool
+
+    def give_way(*_):
+        if len(calls) == 5:
+            path.give_way()
+
+    path.model.register_forward_hook(give_way)
+    assert_same_text(fast.ask(WORDS), plain.ask(WORDS))
+    assert path.pool is not old and len(path.pool) and not old.leases
 
 
 def test_a_stopped_run_goes_on_from_its_last_token(tiny_gpt):
@@ -218,10 +248,8 @@ def test_picking_by_blocks_is_the_argmax_and_the_softmax(size):
 
     from scipy.stats import chisquare
 
-    seeds, steps = zip(*((n % 100, n // 100) for n in range(10_000)), strict=True)
-    drawn = sampling.sample(logits.expand(10_000, -1), 0.7, seeds, steps)[0].bincount(
-        minlength=size
-    )
+    draws = torch.cartesian_prod(torch.arange(100), torch.arange(100)).T
+    drawn = sampling.sample(logits.expand(10_000, -1), 0.7, draws)[0].bincount(minlength=size)
     expected = 10_000 * (logits.double() / 0.7).softmax(0)
     assert not drawn[expected == 0].any()
     common = expected > 5

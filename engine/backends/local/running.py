@@ -147,7 +147,7 @@ class Writer(Runner):
     ) -> None:
         """Replies that were `paused` go on from where they were, should their prompts come."""
         super().__init__(path, size)
-        self.writing, self._lanes = writing, min(size.most, items)
+        self.writing = writing
         self._paused = {each.prompt.request.key: each for each in paused if not each.ended}
         self._begun: dict[str, Generation] = {}
         """Replies that have tokens and have not been handed over, by request key."""
@@ -183,8 +183,11 @@ class Writer(Runner):
     def _do(self, batch: list[Encoded]) -> Responses:
         path = self._path
         if isinstance(path, TriePath) and path.reaches(batch, self.writing.limit):
-            self._decoder = self._decoder or path.decoder(self.writing, self._lanes)
-            ended = self._begin_or_step(self._decoder, batch)
+            if not (self._decoder and self._decoder.writing):
+                self._decoder = path.decoder(self.writing)
+            # A pool that has given way is freed once its last reply has ended.
+            admitted = batch if self._decoder.pool is path.pool else []
+            ended = self._begin_or_step(self._decoder, admitted)
         else:
             ended = path.write(batch, self.writing)
             self._finish(len(batch))

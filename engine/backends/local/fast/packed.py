@@ -1,6 +1,6 @@
 """Running a causal model on tokens of many sequences at once, by standing in for its attention."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -9,10 +9,9 @@ import torch
 import transformers
 
 from probedeck.engine.backends.local.fast.attention import Attended, Rule
+from probedeck.engine.backends.local.fast.parts import Pass
 
 _NAME = "probedeck-tree"
-Attention = Callable[[int, Any, Any, Any, Rule], Attended]
-"""From a layer's number and its queries, keys and values, each [tokens, heads, size]."""
 
 
 class Unsupported(Exception):
@@ -30,20 +29,17 @@ class PackedModel:
         self.windows: set[int | None] = set()
         """The sliding windows that its layers have asked for."""
         self._slides: dict[int, bool] = {}
-        self._attention: Attention | None = None
+        self._attention: Pass | None = None
         self._layer = 0
 
-    def logits(
-        self, tokens: Any, positions: Any, attention: Attention, wanted: Sequence[int] | None = None
-    ) -> Any:
+    def logits(self, tokens: Any, attention: Pass, wanted: Sequence[int] | None = None) -> Any:
         """After the tokens at the places `wanted`, or else after all."""
-        ids, positions = (torch.as_tensor(x, device=self.device)[None] for x in (tokens, positions))
         skipping = nullcontext() if wanted is None else _last_mlp_only_at(self.model, wanted)
         with self._attending(attention), skipping:
             logits = self.model(
-                ids,
-                position_ids=positions,
-                attention_mask=torch.ones_like(ids),
+                tokens[None],
+                position_ids=attention.positions[None],
+                attention_mask=torch.ones_like(tokens)[None],
                 # A list suits any device; a tensor would be on the wrong one in a spread model.
                 logits_to_keep=0 if wanted is None else list(wanted),
                 use_cache=False,
@@ -53,7 +49,7 @@ class PackedModel:
         return logits
 
     @contextmanager
-    def _attending(self, attention: Attention) -> Iterator[None]:
+    def _attending(self, attention: Pass) -> Iterator[None]:
         config = self._config
         self._attention, self._layer = attention, 0
         with ExitStack() as undo:

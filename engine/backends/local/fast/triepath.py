@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from probedeck.engine.backends.local.fast.continuous import Decoder
 from probedeck.engine.backends.local.fast.packed import PackedModel
-from probedeck.engine.backends.local.fast.prefixes import PrefixCache, Trie
-from probedeck.engine.backends.local.fast.treeattention import read, spoiled
+from probedeck.engine.backends.local.fast.pool import Pool
+from probedeck.engine.backends.local.fast.reading import read
 from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
 from probedeck.engine.backends.local.inference.plain import (
     FEW_OPTIONS,
@@ -20,6 +20,8 @@ from probedeck.engine.backends.local.model.hardware import prefix_tokens, spare_
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.nested_options import shared_length
 
+FOR_KEYS = 0.5
+"""The share of the memory that the weights leave which the pool may take."""
 KEPT_PER_NEW = 4
 """Kept tokens cost little, but may have given way by the time that their batch runs."""
 
@@ -39,7 +41,7 @@ class TriePath(PlainPath):
 
     def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
         super().__init__(model, kind, tokenizer)
-        self.packed, self.cache = PackedModel(model), PrefixCache()
+        self.packed, self.pool = PackedModel(model), Pool()
 
     def reaches(self, batch: list[Encoded], limit: int = 0) -> bool:
         """Longer sequences take the plain path. So do those past a window that the configuration
@@ -51,16 +53,17 @@ class TriePath(PlainPath):
 
     def review_memory(self, new_run: bool = False) -> None:
         super().review_memory()
-        cache = self.cache
+        spare, size = spare_memory(self.model), self.pool.token_bytes
         # A CPU's memory never runs out with an error: the system kills a process instead.
-        if spare_memory(self.model) < len(cache) * cache.token_bytes // 2:
+        if spare < len(self.pool) * size // 2:
             self.give_way()
-        elif new_run and cache.token_bytes:
-            cache.limit = cache.limit or prefix_tokens(self.model, cache.token_bytes)
+        elif new_run and size:
+            self.pool.limit = self.pool.limit or prefix_tokens(self.model, size)
+        self.pool.most = int(FOR_KEYS * (len(self.pool) + spare / max(1, size)))
 
     def give_way(self) -> bool:
-        kept, self.cache.limit = self.cache.limit, 0
-        self.cache.clear()
+        """Replies that are being written go on in the old pool."""
+        kept, self.pool = self.pool.limit, Pool(self.pool.token_bytes)
         return kept > 0
 
     def batches(self, window: list[Encoded], size: int, limit: int = 0) -> list[list[Encoded]]:
@@ -84,7 +87,7 @@ class TriePath(PlainPath):
         for each in ordered:
             branch = _first_branch(each)
             shared, previous = shared_length([previous, branch]), branch
-            slots = self.cache.follow(branch, slots[:shared])
+            slots = self.pool.follow(branch, slots[:shared])
             logits = 1 + sum(len(option) - 1 for option in each.continuations)
             own = len(each.context) + logits - 1 - shared
             scored = min(logits, own + 1)
@@ -98,29 +101,23 @@ class TriePath(PlainPath):
     def score(self, batch: list[Encoded], pick: Picker = pick_scores) -> list[TokenScores]:
         if not self.reaches(batch):
             return super().score(batch, pick)
-        trie = Trie([e.context + option[:-1] for e in batch for option in e.continuations])
-        paths, wanted = iter(trie.paths), []
-        rows: dict[int, int] = {}
-        for each in batch:
-            options = []
-            for tokens in each.continuations:
-                at = [rows.setdefault(node, len(rows)) for node in next(paths)[-len(tokens) :]]
-                options.append(list(zip(at, tokens, strict=True)))
-            wanted.append(options)
-        logits, _ = read(self.packed, self.cache, trie, list(rows))
-        if spoiled(self.cache, logits) and len(batch) > 1:
+        texts = [(e.context + row[:-1], len(row)) for e in batch for row in e.continuations]
+        logits, rows, slots = read(self.packed, self.pool, texts)
+        if not slots and len(batch) > 1:
             return [self.score([each], pick)[0] for each in batch]
+        own = iter(rows)
+        wanted = [[[*zip(next(own), row, strict=True)] for row in e.continuations] for e in batch]
         return pick(logits, wanted)
 
-    def decoder(self, writing: Writing, lanes: int) -> Decoder:
-        return Decoder(self.packed, self.cache, Chooser(self.model, self.tokenizer, writing), lanes)
+    def decoder(self, writing: Writing) -> Decoder:
+        return Decoder(self.packed, self.pool, Chooser(self.model, self.tokenizer, writing))
 
     def _write(self, generations: list[Generation], chooser: Chooser) -> None:
         """One batch to its end. A run has a `Writer` keep the decoder full instead."""
         if not self.reaches([each.prompt for each in generations], chooser.writing.limit):
             super()._write(generations, chooser)
             return
-        decoder, waiting = Decoder(self.packed, self.cache, chooser, len(generations)), generations
+        decoder, waiting = Decoder(self.packed, self.pool, chooser), generations
         while waiting or decoder.writing:
             if count := decoder.room_for(waiting):
                 decoder.begin(waiting[:count])

@@ -76,9 +76,24 @@ class Chooser:
 
     def choose(self, generations: Sequence[Generation], logits: Any) -> list[int]:
         """Pick a token for each row of `logits`, and add it to those that have not ended."""
-        chosen, best, lead = self._pick(generations, logits)
+        return self.accept(generations, self.pick(logits, self.draws(generations, logits.device)))
+
+    def draws(self, generations: Sequence[Generation], device: Any) -> Any:
+        """A row of their seeds, and a row of the numbers of their steps."""
+        seeds = [each.prompt.request.seed for each in generations]
+        return torch.tensor([seeds, [len(each.tokens) for each in generations]], device=device)
+
+    def pick(self, logits: Any, draws: Any) -> Any:
+        """On the device, three rows: each token, whether it is a real choice, and a close one."""
+        if temperature := self.writing.temperature:
+            chosen, best, lead = sampling.sample(logits, temperature, draws.to(logits.device))
+        else:
+            chosen, best, lead = sampling.greedy(logits)
+        return torch.stack([chosen * best.isfinite(), best.isfinite(), lead < self._margin])
+
+    def accept(self, generations: Sequence[Generation], picked: Any) -> list[int]:
         # In one transfer, since each makes the CPU wait for the device.
-        found = torch.stack([chosen, best.isfinite(), lead < self._margin]).tolist()
+        found: list[list[int]] = picked.tolist()
         for generation, token, finite, close in zip(generations, *found, strict=True):
             if generation.ended:
                 continue
@@ -87,14 +102,7 @@ class Chooser:
             generation.stopped = token in self._ends
             if finite and not generation.stopped:
                 self._add(generation, token)
-        return [token * finite for token, finite in zip(found[0], found[1], strict=True)]
-
-    def _pick(self, generations: Sequence[Generation], logits: Any) -> sampling.Picked:
-        if not (temperature := self.writing.temperature):
-            return sampling.greedy(logits)
-        seeds = [each.prompt.request.seed for each in generations]
-        steps = [len(each.tokens) for each in generations]
-        return sampling.sample(logits, temperature, seeds, steps)
+        return found[0]
 
     def _add(self, generation: Generation, token: int) -> None:
         generation.tokens.append(token)

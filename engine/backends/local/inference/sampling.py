@@ -4,7 +4,6 @@ The largest of the logits plus Gumbel noise is a sample from their softmax, and 
 only in a near-tie. Noise for every token would cost more than a small model does. So a block of the
 vocabulary is drawn first, by its total probability, and then a token within it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -27,11 +26,11 @@ def greedy(logits: Any) -> Picked:
     return block * BLOCK + token, best, torch.minimum(lead, own_lead)
 
 
-def sample(logits: Any, temperature: float, seeds: Sequence[int], steps: Sequence[int]) -> Picked:
-    """A row's draw depends on its logits, its seed and the number of its step alone."""
+def sample(logits: Any, temperature: float, draws: Any) -> Picked:
+    """A row's draw depends on its logits, and on its seed and step in `draws`, alone."""
     few = logits.split(FEW_ROWS) if logits.device.type == "cpu" else [logits]
     totals = torch.cat([_log_totals(rows, temperature) for rows in few])
-    noise = _gumbel(seeds, steps, BLOCK + totals.shape[1], logits.device)
+    noise = _gumbel(draws[0, :, None], draws[1, :, None], BLOCK + totals.shape[1])
     block, best, lead = _best(totals + noise[:, BLOCK:])
     token, _, own_lead = _best(_inside(logits, block) / temperature + noise[:, :BLOCK])
     return block * BLOCK + token, best, torch.minimum(lead, own_lead)
@@ -67,9 +66,8 @@ def _best(values: Any) -> Picked:
     return place, best, best - values.scatter(1, place[:, None], -torch.inf).amax(-1)
 
 
-def _gumbel(seeds: Sequence[int], steps: Sequence[int], count: int, device: Any) -> Any:
-    seed, step = torch.tensor([seeds, steps], device=device)[..., None]
-    counter = step * count + torch.arange(1, count + 1, device=device)
+def _gumbel(seed: Any, step: Any, count: int) -> Any:
+    counter = step * count + torch.arange(1, count + 1, device=seed.device)
     bits = _mixed(_mixed(seed) + counter * _signed(_GOLDEN)) >> 41 & (1 << 23) - 1
     return ((bits + 0.5) / (1 << 23)).log_().neg_().log_().neg_()
 
