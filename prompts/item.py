@@ -13,6 +13,8 @@ Factors = dict[str, Value]
 Kind = Literal["choice", "text", "number", "pair", "passage"]
 WHERE_SET = ("label", "system", "details", "regions", "scale", "notes", "baseline", "predicts")
 """The fields that an item stores only where they are set."""
+OF_DESIGN = ("item_key", "sample_weight")
+"""So are these, which no release stored."""
 
 
 def spell(value: object) -> str:
@@ -65,6 +67,14 @@ class StoredItem(TypedDict, total=False):
     sample_weight: float
 
 
+def columns_of(doc: StoredItem) -> Factors:
+    """An item's factors, and the other columns of its data that hold one value."""
+    factors = doc["factors"]
+    if "notes" not in doc:
+        return factors
+    return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
+
+
 @dataclass(slots=True)
 class Item:
     id: str
@@ -91,6 +101,10 @@ class Item:
     """The neutral prompt for scoring by PMI."""
     predicts: dict[str, str] = field(default_factory=dict)
     """Each heuristic's answer, where that depends on a data file."""
+    item_key: str | None = None
+    """What it shares with the other conditions of its row, or the other orders of its options."""
+    sample_weight: float = 1.0
+    """How many items of the whole selection it stands for, if it is in a sample."""
 
     def to_doc(self) -> StoredItem:
         doc: dict[str, Any] = {
@@ -100,9 +114,11 @@ class Item:
             "gold": self.gold,
             "factors": self.factors,
         }
+        if self.sample_weight != 1:
+            doc["sample_weight"] = self.sample_weight
         if self.kind != "choice":
             doc["kind"] = self.kind
-        for name in WHERE_SET:
+        for name in (*WHERE_SET, "item_key"):
             if value := getattr(self, name):
                 doc[name] = value
         return cast(StoredItem, doc)

@@ -1,7 +1,7 @@
 """Choosing items: filters on factors, and the seeded order that samples are taken from."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -16,6 +16,7 @@ Levels = Mapping[str, Collection[Value]]
 Offered = tuple[Sequence[str], str | None]
 """An item's options and its gold."""
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def shuffle_key(seed: int, name: object) -> bytes:
 
 def balanced_order(entries: Mapping[str, Factors], strata: Sequence[str], seed: int) -> list[str]:
     """The ids of `entries`, one from each stratum in turn. Any start of it is a sample."""
-    groups = _grouped(shuffled(entries, seed), lambda key: _levels(entries[key], strata))
+    groups = grouped(shuffled(entries, seed), lambda key: stratum_of(entries[key], strata))
     return list(in_turn(groups[key] for key in shuffled(groups, seed)))
 
 
@@ -95,40 +96,12 @@ def in_turn(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     return (each for turn in zip_longest(*groups) for each in turn if each is not None)
 
 
-def whole_items(
-    ordered: Mapping[str, Factors],
-    item_by: Sequence[str],
-    sample: int | None,
-    strata: Sequence[str] = (),
-    golds: Mapping[str, Offered] | None = None,
-) -> dict[str, Factors]:
-    """The first items of `ordered`, each with all its conditions side by side. Without `item_by`,
-    each entry is an item. With `golds`, by id, items are dropped until each is equally common."""
-    items = _conditions(ordered, item_by, strata) if item_by else [[key] for key in ordered]
-    items = _even_golds(items, golds) if golds else items
-    return {key: ordered[key] for keys in items[:sample] for key in keys}
-
-
-def _conditions(
-    ordered: Mapping[str, Factors], item_by: Sequence[str], strata: Sequence[str]
-) -> list[list[str]]:
-    """The ids of each item's conditions, one item from each stratum in turn."""
-    items = _grouped(ordered, lambda key: _levels(ordered[key], item_by)).values()
-    # A factor that varies within items is balanced by taking them whole.
-    between = [
-        name
-        for name in strata
-        if all(len({spell(ordered[key].get(name)) for key in keys}) == 1 for keys in items)
-    ]
-    return list(in_turn(_grouped(items, lambda keys: _levels(ordered[keys[0]], between)).values()))
-
-
-def _levels(factors: Factors, names: Sequence[str]) -> tuple[str, ...]:
+def stratum_of(factors: Factors, names: Sequence[str]) -> tuple[str, ...]:
     return tuple([spell(factors.get(name)) for name in names])
 
 
-def _grouped(values: Iterable[T], key: Callable[[T], object]) -> dict[object, list[T]]:
-    groups: dict[object, list[T]] = defaultdict(list)
+def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
     for value in values:
         groups[key(value)].append(value)
     return groups
@@ -136,21 +109,6 @@ def _grouped(values: Iterable[T], key: Callable[[T], object]) -> dict[object, li
 
 def shuffled(values: Iterable[T], seed: int) -> list[T]:
     return sorted(values, key=lambda value: shuffle_key(seed, value))
-
-
-def _even_golds(items: list[list[str]], offered: Mapping[str, Offered]) -> list[list[str]]:
-    """One item of each gold in turn, until a gold runs out. An item keeps all its conditions."""
-    golds = dict(zip(offered, gold_classes(list(offered.values())), strict=True))
-    groups = _grouped(items, lambda keys: tuple(sorted(golds[key] for key in keys)))
-    even = [keys for turn in zip(*groups.values(), strict=False) for keys in turn]
-    for kept in (even, items):
-        counts = Counter(golds[key] for keys in kept for key in keys)
-        if len(set(counts.values())) == 1:
-            return kept
-    raise InputError(
-        "The golds cannot be balanced without dropping some of an item's conditions. Leave out "
-        "--balance, or choose conditions with --where."
-    )
 
 
 def gold_classes(items: Sequence[Offered]) -> list[str]:

@@ -270,9 +270,11 @@ class Home:
             value = eval(self.show_paths(expression), names)
         return json.loads(self.hide_paths(value if isinstance(value, str) else json.dumps(value)))
 
-    def items(self, study, template):
-        """Ids in run order, and a digest of what the model gets and of the right answers."""
-        rows = _json_values(self.printed(f"items {study} --template {template} --sample 40"))
+    def items(self, study, template, ids=None):
+        """Ids in run order, or as given, and a digest of what the model gets and of the golds."""
+        line = f"items {study} --template {template}" + ("" if ids else " --sample 40")
+        by_id = {row["id"]: row for row in _json_values(self.printed(line))}
+        rows = [by_id[key] for key in ids or by_id]
         shown = [[row.get(key) for key in ("system", "prompt", "options", "gold")] for row in rows]
         return {"ids": [row["id"] for row in rows], "texts": _digest(shown), "first": rows[0]}
 

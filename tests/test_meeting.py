@@ -154,7 +154,7 @@ def test_a_bundle_says_what_it_joins_and_what_a_rerun_lacks(store, tmp_path):
     write_bundle([run], tmp_path / "b.zip")
     with pytest.warns(FileWarning, match="@e"):
         (copy,) = unbundle(ours, tmp_path / "b.zip")
-    assert "measures, item_by" in plan_rerun(Results(copy), Selection(), GPT).warnings[0]
+    assert "study's measures" in plan_rerun(Results(copy), Selection(), GPT).warnings[0]
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv"])

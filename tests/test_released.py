@@ -43,6 +43,7 @@ CORRECTED = {
     "*cancel last/*/signature/tokens": "so did the default limit",
     "*/sent": "a user's own server was trusted to be unchanged, and is now asked some again",
     "*. paper */runs/[34]": "proto-roles had a lower limit than the one that this line gives",
+    "items pronouns.toml*--sample*/json": "a sample took some conditions of a row, and not all",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"
@@ -159,8 +160,10 @@ def test_every_released_call_is_still_accepted(name):
 
 @pytest.mark.parametrize("study", GOLDENS["items"])
 def test_items_keep_their_ids_order_and_text(unchanged, study):
-    templates = GOLDENS["items"][study].items()
-    assert_holds(*((f"{study} {t}", unchanged.items(study, t), old) for t, old in templates))
+    crosses_rows = study in ("proto-roles", "pronouns.toml")  # These now come row by row.
+    for name, old in GOLDENS["items"][study].items():
+        found = unchanged.items(study, name, old["ids"] if crosses_rows else None)
+        assert_holds((f"{study} {name}", found, old))
 
 
 @pytest.mark.parametrize("line", released.READS)

@@ -180,7 +180,10 @@ def open_all(arguments: Namespace) -> list[Results]:
 def names_a_set(arguments: Namespace) -> bool:
     """Then --json prints a list, however many runs there turn out to be."""
     known = finding.experiments(Store(arguments.store))
-    return len(arguments.runs) > 1 or arguments.runs[0] in (f"@{name}" for name in known)
+    first, *others = arguments.runs
+    if first in known:  # Without its @, it may mean a run.
+        return bool(others) or len(find_runs(arguments)) > 1
+    return bool(others) or first in (f"@{name}" for name in known)
 
 
 def open_results(arguments: Namespace, name: str | None = None) -> Results:

@@ -10,7 +10,7 @@ import orjson
 
 from probedeck.engine.core.records import ExportedResponse
 from probedeck.engine.runs.results import Results, Row
-from probedeck.prompts.item import WHERE_SET, spell
+from probedeck.prompts.item import OF_DESIGN, WHERE_SET, spell
 from probedeck.prompts.values.cells import column_name
 
 SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
@@ -18,7 +18,7 @@ SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.S)
 WHERE_PRESENT = [
     *(name for name in ExportedResponse.__annotations__ if name not in ("output", "error")),
-    *("kind", *WHERE_SET),
+    *("kind", *WHERE_SET, *OF_DESIGN),
 ]
 OWN_COLUMNS = {
     *("id", "model", "prompt", "options", "gold", "factors", "output", "answer", "error"),
@@ -49,7 +49,13 @@ def exported(results: Results, row: Row) -> dict[str, Any]:
         fields["extracted"] = row.reading["answer"]
     if row.opinion and results.reader:
         fields["second_reader"] = {**results.reader, **row.opinion, "rules": row.ruled}
-    return fields | {name: doc.get(name) for name in WHERE_PRESENT if name in doc}
+    (item,), (weight,) = results.items_of([doc]), results.weights_of([doc])
+    fields |= {name: doc.get(name) for name in WHERE_PRESENT if name in doc}
+    if item != doc["id"] or "item_key" in doc:
+        fields["item_key"] = item
+    if weight != 1 or "sample_weight" in doc:
+        fields["sample_weight"] = weight
+    return fields
 
 
 def factor_columns(names: Iterable[str], taken: Collection[str] = OWN_COLUMNS) -> dict[str, str]:

@@ -47,6 +47,12 @@ def find_runs(store: Store, names: Iterable[str]) -> list[RunFolder]:
     if "last" in names and (runs := [r for r, spec in listed(store) if spec.role != "probe"]):
         meant["last"] = runs[-1:]
     rest = [name for name in names if name not in meant]
+    # An experiment's name needs its @ only where a run has that name, or that whole id.
+    if bare := set(rest) - store.ids():
+        known = experiments(store)
+        if bare := bare & known.keys():
+            meant |= {name: known[name] for name in bare - {run.name for run in store.runs()}}
+            rest = [name for name in rest if name not in meant]
     meant |= {name: [run] for name, run in zip(rest, store.find_each(rest), strict=True)}
     return list({run.id: run for name in names for run in meant[name]}.values())
 

@@ -13,8 +13,9 @@ from probedeck.engine.runs.finding import derived, evaluations
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
 from probedeck.errors import InputError
 from probedeck.prompts.item import Item
-from probedeck.prompts.selection import Selection, Where, matches, resolve_where
+from probedeck.prompts.selection import Selection, Where, resolve_where
 from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Population
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.examples import (
     Example,
@@ -82,19 +83,30 @@ def plan_items(
             f"{study.name} has no training data apart from its items. Name the ones to keep for "
             "the test, with --hold-out FACTOR=LEVEL."
         )
-    recipe, hold_out = Recipe.of(changes), resolve_where(hold_out, study.levels)
+    recipe = Recipe.of(changes)
     # In an order of its own, or a probe's sample would be the start of the training sample.
     selection = replace(selection, seed=selection.seed + 1)
     whole = plan_study(study, replace(selection, sample=None), replace(settings, bos=study.bos))
-    tests = [item for item in whole.items if matches(item.factors, hold_out)]
-    taught = [item for item in whole.items if not matches(item.factors, hold_out) and item.gold]
-    if not (tests and taught):
-        missing = "with a gold to train on" if tests else "to test on"
+    cells = study.select(replace(selection, sample=None))
+    held = study.passing(cells, hold_out)
+    by_id = {item.id: item for item in whole.items}
+    others = {key: cell for key, cell in cells.items() if key not in held and by_id[key].gold}
+    if not (held and others):
+        missing = "with a gold to train on" if held else "to test on"
         raise InputError(f"That leaves no item {missing}. Change --hold-out or --where.")
-    if selection.sample is not None and selection.sample < 1:
-        raise InputError("--sample must be 1 or more.")
-    tests, seen = tests[: selection.sample], list(map(example_of, taught[: selection.sample]))
-    held_out = ";".join(f"{name}={','.join(levels)}" for name, levels in hold_out.items())
+    together = [ROW] if study.samples_rows else []
+    held, others = (
+        Population(own, study.stratify_by, together).take(selection.sample)
+        for own in (held, others)
+    )
+    tests = [replace(by_id[key], sample_weight=c.get(WEIGHT, 1.0)) for key, c in held.items()]
+    seen = [example_of(by_id[key]) for key in others]
+    named = (
+        resolve_where(hold_out, study.levels)
+        if hold_out.keys() <= study.levels.keys()
+        else hold_out
+    )
+    held_out = ";".join(f"{name}={','.join(levels)}" for name, levels in named.items())
     spec = replace(
         whole.spec,
         kind="finetune",

@@ -10,23 +10,20 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import NEUTRAL_PROMPT
-from probedeck.engine.runs.results import Results, columns_of
+from probedeck.engine.runs.recounting import data_digest, population_of
+from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_RECORDS
-from probedeck.prompts.item import Item, spell
+from probedeck.prompts.item import Item
 from probedeck.prompts.selection import (
     Selection,
-    balanced_order,
-    matches,
-    resolve_where,
-    whole_items,
 )
 from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.measures import SECTIONS
+from probedeck.prompts.study.sampling import WEIGHT
 from probedeck.prompts.study.study import Study, Wording
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.examples import Example
-from probedeck.prompts.values.cells import PLACE
 from probedeck.store.cache import digest
 from probedeck.store.run import ModelFacts, RunFolder, RunState
 from probedeck.store.staging import Tables
@@ -71,7 +68,7 @@ def describe(
         source=study.source,
         data=study.data_path,
         encoding=study.encoding,
-        data_digest=_data_digest(study),
+        data_digest=data_digest(study),
         caveat=study.data.caveat if study.data else None,
         template=template,
         template_text=(wording or study.templates[template]).prompt.text if template else None,
@@ -80,14 +77,6 @@ def describe(
         rules=study.rules,
         max_new_tokens=study.max_new_tokens,
     )
-
-
-def _data_digest(study: Study) -> str | None:
-    """None for data that ships with the study."""
-    if study.data is None or not (study.data_path or study.reads_table):
-        return None
-    rows = study.data.rows.values()
-    return digest(sorted(digest({k: spell(v) for k, v in r.items() if k != PLACE}) for r in rows))
 
 
 def frozen_study(run: RunFolder) -> Study:
@@ -134,28 +123,19 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
         ids=old.ids,
         extras={"items_of": results.folder.id} if is_part else {},
     )
-    where = resolve_where(selection.where, results.levels())
-    docs = {doc["id"]: doc for doc in results.items if matches(doc["factors"], where)}
-    if not docs or (selection.sample is not None and selection.sample < 1):
-        raise InputError("That selects no item. Loosen the filter or enlarge the sample.")
-    factors = {key: doc["factors"] for key, doc in docs.items()}
-    strata = old.stratify_by or old.group_by
-    order = balanced_order(factors, strata, selection.seed)
-    golds = {key: (docs[key]["options"], docs[key]["gold"]) for key in order if selection.balance}
-    if any(gold is None for _, gold in golds.values()):
-        raise InputError("These items have no gold to balance. Leave out --balance.")
-    item_by: list[str] = []
-    if old.source:
-        item_by = old.source.expect_texts(("item_by",), old.source.parse().get("item_by", []))
-    columns = {key: columns_of(docs[key]) for key in order}
-    order = list(whole_items(columns, item_by, selection.sample, strata, golds))
-    return Plan(spec, [Item.from_doc(docs[key]) for key in order], warnings=_left_behind(old))
+    docs = {doc["id"]: doc for doc in results.for_rerun()}
+    cells = population_of(old, list(docs.values()), selection).take(selection.sample)
+    items = [Item.from_doc(docs[key] | {"sample_weight": cells[key][WEIGHT]}) for key in cells]
+    if old.unbundled:  # Its study stays behind, so the items must say what belongs together.
+        labels = results.items_of([docs[key] for key in cells])
+        items = [replace(item, item_key=key) for item, key in zip(items, labels, strict=True)]
+    return Plan(spec, items, warnings=_left_behind(old))
 
 
 def _left_behind(old: RunSpec) -> list[str]:
     """A bundle's study is a stranger's file, which no run of ours takes on."""
     top = old.source.parse() if old.source and old.unbundled else {}
-    lost = ", ".join(key for key in (*SECTIONS, "item_by", "bos") if key in top)
+    lost = ", ".join(key for key in (*SECTIONS, "bos") if key in top)
     warning = (
         f"A rerun of a bundled run goes without its study's {lost}, so its figures may not be "
         "comparable. Ask for the study file, and `run` that."

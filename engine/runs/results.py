@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
@@ -10,9 +9,11 @@ from probedeck.engine.core.records import Opinion, Override, Reading, Record
 from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
-from probedeck.errors import StoreError
+from probedeck.engine.runs.run_items import RunItems
+from probedeck.engine.runs.run_items import whole_items as whole_items
 from probedeck.prompts.golds import golds_of, is_near, norm
-from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of, spell
+from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of
+from probedeck.prompts.item import columns_of as columns_of
 from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.values.cells import stored_heading
@@ -59,14 +60,6 @@ def current_rules(folder: RunFolder, fixes: bool = True) -> Rules:
 def taken_rules(folder: RunFolder) -> Rules:
     """The present rules without any fix. A scoring rule is no fix."""
     return replace(current_rules(folder, fixes=False), scoring=current_rules(folder).scoring)
-
-
-def columns_of(doc: StoredItem) -> Factors:
-    """An item's factors, and the other columns of its data that hold one value."""
-    factors = doc["factors"]
-    if "notes" not in doc:
-        return factors
-    return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
 
 
 def current_reader(folder: RunFolder) -> Reader | None:
@@ -143,11 +136,11 @@ class Row:
         return "correct" if is_right(doc, answer, self.match) else "wrong"
 
 
-class Results:
+class Results(RunItems):
+    rows: list[Row]
+
     def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self.spec = spec_of(folder)
-        self.rows: list[Row] = []
+        super().__init__(folder)
         self.by_slot: dict[Slot, Row] = {}
         self.extractor = Extractor(self.spec.rules)
         self.rules_fixed = False
@@ -159,7 +152,6 @@ class Results:
         """The overrides in force, as they were made, oldest first."""
         self._tables = {name: folder.table(name) for name in _READ_ORDER}
         self._seen = dict.fromkeys(self._tables, 0)
-        self.state = folder.state()
         self.refresh()
 
     @property
@@ -240,33 +232,6 @@ class Results:
         """The row's decision with its steps, worked out afresh."""
         return self.extractor.decide(row.item, row.doc)
 
-    @cached_property
-    def items(self) -> list[StoredItem]:
-        """The run's items in its order. An import has only its records."""
-        if items := whole_items(self.folder):
-            return items
-        return list(reversed({row.doc["id"]: row.doc for row in reversed(self.rows)}.values()))
-
-    @cached_property
-    def _study_keys(self) -> dict[str, Any]:
-        return self.spec.source.parse() if self.spec.source else {}
-
-    @cached_property
-    def item_by(self) -> list[str]:
-        """The study's key of that name."""
-        source, names = self.spec.source, self._study_keys.get("item_by", [])
-        return source.expect_texts(("item_by",), names) if source else []
-
-    def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
-        """The item that each is a repeat, an order or a condition of, alike in every run."""
-        if self.item_by:
-            return ["|".join(spell(c.get(n)) for n in self.item_by) for c in map(columns_of, docs)]
-        return [doc.get("item_key") or doc["id"] for doc in docs]
-
-    def weights_of(self, docs: Sequence[StoredItem]) -> list[float]:
-        """How many records of the whole selection each stands for."""
-        return [doc.get("sample_weight", 1.0) for doc in docs]
-
     def pending(self) -> list[Factors]:
         """The columns of each slot that has no record yet."""
         if len(self.rows) >= self.state.items or self.spec.kind != "run":
@@ -309,16 +274,3 @@ def is_right(record: Record, answer: str, match: str) -> bool:
         tolerance = record.get("details", {}).get("tolerance", "0")
         return any(is_near(answer, gold, tolerance) for gold in golds_of(record))
     return any(same_text(answer, gold, match) for gold in golds_of(record))
-
-
-def whole_items(run: RunFolder) -> list[StoredItem]:
-    """The items, or a finetune's examples. They are written once, so any shortfall is damage."""
-    table, path, spec = run.table("items"), run.table_path("items"), spec_of(run)
-    items, asked = table.after(), run.saved_state().items
-    is_short = spec.kind == "run" and len(items) * spec.settings.repeats < asked
-    if is_short or (path.exists() and table.size != path.stat().st_size):
-        raise StoreError(
-            f"{path} has lost all but {len(items):,} of its items. Restore it from a backup, or "
-            "run the study again, which takes what was answered from the cache."
-        )
-    return items

@@ -43,7 +43,7 @@ class Finding:
 
 
 def sample_for_checks(study: Study, wording: Wording, selection: Selection) -> list[Item]:
-    cells = study.select(replace(selection, sample=CHECKED_ITEMS))
+    cells = study.select(replace(selection, sample=CHECKED_ITEMS), whole_rows=False)
     return [study.item(key, cell, wording) for key, cell in cells.items()]
 
 
@@ -51,7 +51,8 @@ def check_template(
     study: Study, wording: Wording, selection: Selection, thorough: bool = False
 ) -> Iterator[Finding]:
     """The checks that need no model. They look at a sample, unless `thorough`."""
-    cells = study.select(selection if thorough else replace(selection, sample=CHECKED_ITEMS))
+    checked = selection if thorough else replace(selection, sample=CHECKED_ITEMS)
+    cells = study.select(checked, whole_rows=thorough)
     yield from (Finding(*slip) for slip in find_slips(study, wording, cells))
     items, text = sample_for_checks(study, wording, selection), wording.prompt.text
     if any(item.prompt.endswith(" ") for item in items):
@@ -145,14 +146,15 @@ def _names_only_gold(item: Item) -> bool:
 
 def _without_leak(study: Study, wording: Wording, selection: Selection) -> str | None:
     text = wording.prompt.text
-    contexts = list(map(study.context, study.select(replace(selection, sample=20)).values()))
+    cells = study.select(replace(selection, sample=20), whole_rows=False)
+    contexts = list(map(study.context, cells.values()))
     leaking = [n for n in wording.prompt.names if all(c[n] == c["gold"] for c in contexts)]
     cleaned = re.sub(rf" ?\{{\{{-?\s*(?:{'|'.join(leaking or ['gold'])})\b[^}}]*\}}\}}", "", text)
     return cleaned if cleaned != text else None
 
 
 def _unused_factors(study: Study, wording: Wording, selection: Selection) -> Iterator[str]:
-    cells = list(study.select(replace(selection, sample=40)).values())
+    cells = list(study.select(replace(selection, sample=40), whole_rows=False).values())
 
     def shown(cell: Cell) -> object:
         context = study.context(cell)

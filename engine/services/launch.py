@@ -1,8 +1,9 @@
 """The one way in which runs begin: fitted, priced, approved, stored and queued."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.finding import described
@@ -11,6 +12,7 @@ from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import Estimate, cap, estimate
 from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import ProbedeckError, StoreError
+from probedeck.prompts.item import OF_DESIGN, Value
 from probedeck.prompts.study.measures import same_measures
 from probedeck.store.cache import digest
 from probedeck.store.run import RunFolder
@@ -118,7 +120,23 @@ def _done_before(plan: Plan, known: defaultdict[object, list[Stored]]) -> Iterat
 
 def _same_tables(plan: Plan, run: RunFolder) -> bool:
     return all(
-        digest(run.table(name).after()) == digest(docs)
+        _same_docs(run.table(name).after(), docs, name == "tests" or plan.spec.kind == "run")
         for name, docs in plan.tables().items()
         if run.table_path(name).exists()
     )
+
+
+def _same_docs(stored: Sequence[Any], planned: Iterable[Any], are_items: bool) -> bool:
+    """An earlier release may have put the same items in another order, with fewer particulars."""
+    planned = list(planned)
+    if not are_items or len(stored) != len(planned):
+        return digest(stored) == digest(planned)
+    by_id = {doc["id"]: doc for doc in stored}
+    return all(_as_much_as(doc, old := by_id.get(doc["id"], {})) == digest(old) for doc in planned)
+
+
+def _as_much_as(new: dict[str, Any], old: dict[str, Any]) -> str:
+    doc = {name: value for name, value in new.items() if name in old or name not in OF_DESIGN}
+    known = old.get("notes", {})
+    notes = {n: v for n, v in doc.pop("notes", {}).items() if n in known or isinstance(v, Value)}
+    return digest(doc | {"notes": notes} if notes else doc)

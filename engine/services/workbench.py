@@ -152,12 +152,11 @@ class Workbench:
         """Against the first version, on items that no try or confirmation has touched."""
         kept = past_of(run for run, _ in self.tries.values() if run.path.exists())
         seen = {*kept.items, *load_past(self.store, self.name).items}
-        wide = self.study.select(replace(self.selection, sample=len(seen) + self.sample))
-        fresh = [key for key in wide if key not in seen][: self.sample]
-        if not fresh:
+        wide = self.study.population(replace(self.selection, sample=len(seen) + self.sample))
+        if not (fresh := wide.take(self.sample, without=seen)):
             raise InputError("Every item has been tried on, so none is left to confirm with.")
         first = next((each for each, _ in self._tried()), self.saved)
-        return self._against(draft, first, {key: wide[key] for key in fresh}, "confirm")
+        return self._against(draft, first, fresh, "confirm")
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """A study's `[data]` table: rows from a user's files or from a corpus reader."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,12 @@ def read_data(
         notes.append(alike)
     data.caveat = " ".join(notes) or None
     return data
+
+
+def items_of_corpus(top: Mapping[str, Any]) -> list[str]:
+    """The factors that make an item, where a study's reader makes several rows of one."""
+    reader = data.get("reader") if isinstance(data := top.get("data"), dict) else None
+    return ["split", "family", "pair"] if reader == "constituency" else []
 
 
 def _corpus(source: Source, reader: str, given: Sequence[str]) -> Data:

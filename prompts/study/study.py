@@ -3,27 +3,35 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from math import prod
 from typing import Any
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.golds import grading_details
-from probedeck.prompts.item import Item, Kind, Value, distinct, spell
+from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import (
     Offered,
     Selection,
     Where,
+    balanced_order,
     resolve_where,
-    whole_items,
 )
-from probedeck.prompts.study.design import Cell as Cell
-from probedeck.prompts.study.design import Crossing, Design, plain
+from probedeck.prompts.study.crossing import Crossing
+from probedeck.prompts.study.design import Design, plain
 from probedeck.prompts.study.measures import Formulas
 from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.sampling import (
+    ROW,
+    WEIGHT,
+    Cells,
+    Population,
+    check_sample,
+    passing,
+    row_by_row,
+)
+from probedeck.prompts.study.sampling import Cell as Cell
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.as_typed import Typed, as_cell
@@ -39,6 +47,8 @@ from probedeck.prompts.values.cells import (
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""
+MOST_CONDITIONS = 1_000
+"""Of a row that a sample takes whole."""
 
 
 def _place(cell: Mapping[str, Any]) -> str:
@@ -98,7 +108,7 @@ class Study:
 
     @cached_property
     def _crossing(self) -> Crossing:
-        return Crossing(self.design, self.data, self.stratify_by)
+        return Crossing(self.source, self.design, self.data)
 
     @cached_property
     def levels(self) -> dict[str, list[Value]]:
@@ -138,7 +148,7 @@ class Study:
             return True  # Its tables show the options' shares, or a rating.
         return self.kind in ("pair", "passage") or any(each.needs_scores for each in measures)
 
-    @property
+    @cached_property
     def is_huge(self) -> bool:
         return self.size() > MOST_ITEMS
 
@@ -155,46 +165,79 @@ class Study:
             )
         return name
 
-    def select(self, selection: Selection) -> dict[str, Cell]:
-        """The chosen cells by item id, in the order in which a run takes them."""
-        where = resolve_where(selection.where, self.levels)
-        size = self.size(where)
-        if not size:
+    def select(self, selection: Selection, whole_rows: bool = True) -> Cells:
+        """The chosen cells by item id, in the order in which a run takes them. A check that must
+        see many rows for little work can do without `whole_rows`."""
+        return self.population(selection, whole_rows).take(selection.sample)
+
+    def population(self, selection: Selection, whole_rows: bool = True) -> Population:
+        """What the selection's sample is taken from."""
+        check_sample(selection.sample)
+        by_row = whole_rows and self.samples_rows
+        sample = selection.sample if self.is_huge else None
+        key = repr((selection.where, selection.seed, selection.balance, sample))
+        if (known := self._populations.get(by_row)) is None or known[0] != key:
+            cells = self._ordered(selection, by_row)
+            golds = self._golds(cells) if selection.balance else None
+            together = self.item_by or ([ROW] if by_row else [])
+            known = key, Population(cells, self.stratify_by, together, golds)
+            self._populations[by_row] = known
+        return known[1]
+
+    @cached_property
+    def _populations(self) -> dict[bool, tuple[str, Population]]:
+        """The last of each kind is kept, because the editor selects again at every keystroke."""
+        return {}
+
+    @cached_property
+    def samples_rows(self) -> bool:
+        """Whether a row has several conditions, which a sample takes together."""
+        crossed = self.design.factors
+        are_few = self.design.size() <= MOST_CONDITIONS
+        return bool(self.data and crossed and are_few) and crossed.keys().isdisjoint(self.item_by)
+
+    def _ordered(self, selection: Selection, by_row: bool) -> Cells:
+        levels = {name: own for name, own in selection.where.items() if name in self.levels}
+        others = {name: own for name, own in selection.where.items() if name not in levels}
+        where, seed = resolve_where(levels, self.levels), selection.seed
+        strata = [n for n in self.stratify_by if not (by_row and n in self.design.factors)]
+        if (size := self._crossing.size(where)) > MOST_ITEMS:
+            each = self._crossing.conditions(where) if by_row else 1
+            if self.item_by or others or (selection.sample or size) * each > MOST_ITEMS:
+                raise InputError(
+                    f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. Take part "
+                    f"of it with {'' if self.item_by or others else '--sample N or '}--where on "
+                    "its factors."
+                )
+            number = MOST_ITEMS // each if selection.balance else selection.sample or 0
+            if by_row:
+                return self._crossing.draw_rows(where, seed, strata, number)
+            spelled = {n: where.get(n) or list(map(spell, self.levels[n])) for n in strata}
+            return self._crossing.draw(where, seed, spelled, number)
+        if not (cells := self.passing(self._crossing.cells(where), others) if size else {}):
             raise InputError(
                 f"No item of {self.name} has these levels together. Loosen the filter."
             )
-        if selection.sample is not None and selection.sample < 1:
-            raise InputError("A sample needs at least one item.")
-        ordered: Iterator[tuple[str, Cell]]
-        if size <= MOST_ITEMS:
-            ordered = iter(self._crossing.in_order(where, selection.seed))
-        elif selection.sample is not None and selection.sample <= MOST_ITEMS and not self.item_by:
-            ordered = self._crossing.draw(where, selection.seed, self._strata(where))
-        else:
-            raise InputError(
-                f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. "
-                f"Take part of it with {'' if self.item_by else '--sample N or '}--where."
-            )
-        if not (self.item_by or selection.balance):
-            return dict(islice(ordered, selection.sample))
-        cells = dict(islice(ordered, MOST_ITEMS))
-        golds = self._golds(cells) if selection.balance else None
-        return whole_items(cells, self.item_by, selection.sample, self.stratify_by, golds)
+        order = (row_by_row if by_row else balanced_order)(cells, strata, seed)
+        return {key: cells[key] for key in order}
+
+    def passing(self, cells: Cells, where: Where) -> Cells:
+        return passing(cells, where)
+
+    def item_key(self, cell: Cell) -> str | None:
+        """What the cell shares with the rest of its row, or else with its other orders."""
+        if self.data or not self.counterbalance:
+            return cell.get(ROW)
+        first = self.design.factors[self.counterbalance].levels_in(cell)[0]
+        if spell(first) == spell(cell[self.counterbalance]):
+            return None  # The others take its id.
+        return item_id({name: cell[name] for name in self.levels} | {self.counterbalance: first})
 
     def _golds(self, cells: dict[str, Cell]) -> dict[str, Offered]:
         if not self.gold:
             raise InputError(f"{self.name} has no gold to balance. Leave out --balance.")
         contexts = zip(cells, map(self.context, cells.values()), strict=True)
         return {key: (each["options"], each["gold"]) for key, each in contexts}
-
-    def _strata(self, where: Where) -> Where:
-        strata = {n: where.get(n) or list(map(spell, self.levels[n])) for n in self.stratify_by}
-        if prod(map(len, strata.values())) > MOST_ITEMS // 100:
-            raise self.source.error(
-                ("stratify_by",),
-                f"so large a design can have {MOST_ITEMS // 100:,} strata. Name fewer factors.",
-            )
-        return strata
 
     def items(self, selection: Selection | None = None) -> Iterator[Item]:
         selection = selection or Selection()
@@ -242,6 +285,8 @@ class Study:
             self._scale(context["options"]),
             {n: plain(v) for n in self._noted if isinstance(v := cell.get(n, context[n]), Value)},
             self.baseline.render(context) if self.baseline else None,
+            item_key=self.item_key(cell),
+            sample_weight=cell.get(WEIGHT, 1.0),
         )
         if self.reads_table:  # The file may change or go, so the item holds what depends on it.
             item.predicts = self.predictions(cell, item.options)

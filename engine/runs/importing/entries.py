@@ -161,6 +161,8 @@ class _Reader:
             self.mapping("notes") | unfit,
             self.word("baseline") and table.text(row, "baseline"),
             self.mapping("predicts"),
+            self.word("item_key"),
+            self.weight(),
         )
         response = self.response(scores, options)
         entry = Entry(table.place(row), self.word("model"), item, response, bool(identifier))
@@ -170,6 +172,12 @@ class _Reader:
             entry.repeat = int(repeat[:9])
         self.read_decision(entry)
         return entry
+
+    def weight(self) -> float:
+        weight = parse_literal(self.word("sample_weight") or "1", None)
+        if type(weight) not in (int, float) or not 0 < weight < 1e150:
+            raise self.table.error(self.row, "sample_weight must be a number above 0, or empty.")
+        return float(weight)
 
     def edited(self, factors: dict[str, Any], columns: list[str]) -> dict[str, Any]:
         """The CSV export repeats each factor as a column, which a spreadsheet may have edited."""

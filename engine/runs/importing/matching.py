@@ -108,6 +108,7 @@ class Matcher:
             item.options = own.options
         item.id, item.gold, item.factors = own.id, own.gold, own.factors
         item.kind, item.label, item.predicts = own.kind, own.label, own.predicts
+        item.item_key = own.item_key
         item.details |= self.study.grading(self.context(key))
 
 

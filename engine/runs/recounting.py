@@ -1,0 +1,93 @@
+"""What a stored run's items were taken from: for a rerun, and for a run of an earlier release,
+which has neither item keys nor sample weights."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from probedeck.engine.core.spec import RunSpec
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.item import StoredItem, columns_of, item_id, spell
+from probedeck.prompts.selection import Selection, balanced_order, grouped, parse_where, stratum_of
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, passing, row_by_row
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import parse_study
+from probedeck.prompts.values.cells import PLACE
+from probedeck.store.cache import digest
+
+
+def data_digest(study: Study) -> str | None:
+    """None for data that ships with the study."""
+    if study.data is None or not (study.data_path or study.reads_table):
+        return None
+    rows = study.data.rows.values()
+    return digest(sorted(digest({k: spell(v) for k, v in r.items() if k != PLACE}) for r in rows))
+
+
+def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selection) -> Population:
+    """A run's items, for another run to select from as it would from their study."""
+    top = spec.source.parse() if spec.source else {}
+    item_by = spec.source.expect_texts(("item_by",), top.get("item_by", [])) if spec.source else []
+    crossed, strata = top.get("factors", {}), spec.stratify_by or spec.group_by
+    by_row = ("data" in top or not top) and not any(name in crossed for name in item_by)
+    offered = {doc["id"]: (doc["options"], doc["gold"]) for doc in docs}
+    cells: Cells = {
+        doc["id"]: columns_of(doc)
+        | {ROW: doc.get("item_key") or doc["id"], WEIGHT: doc.get("sample_weight", 1.0)}
+        for doc in docs
+    }
+    if not (cells := passing(cells, selection.where)):
+        raise InputError("That selects no item. Loosen the filter.")
+    between = [name for name in strata if not (by_row and name in crossed)]
+    order = (row_by_row if by_row else balanced_order)(cells, between, selection.seed)
+    golds = {key: offered[key] for key in order if selection.balance}
+    if any(gold is None for _, gold in golds.values()):
+        raise InputError("These items have no gold to balance. Leave out --balance.")
+    together = item_by or ([ROW] if by_row else [])
+    return Population({key: cells[key] for key in order}, strata, together, golds)
+
+
+def _study(spec: RunSpec) -> Study:
+    if not spec.source or (spec.unbundled and "data" in spec.source.parse()):
+        raise InputError("A bundle's paths are a stranger's, and are never read.")
+    return parse_study(spec.source, spec.data, spec.encoding)
+
+
+def item_keys(spec: RunSpec, top: Mapping[str, Any], docs: Sequence[StoredItem]) -> dict[str, str]:
+    """By id. `top` has the keys of the run's study."""
+    with suppress(ProbedeckError, KeyError):
+        study = _study(spec)
+        cells = {doc["id"]: doc["factors"] for doc in docs}
+        if study.data:
+            chosen = spec.selection if spec.selection and study.is_huge else Selection()
+            cells = study.select(chosen, whole_rows=False)
+        return {doc["id"]: study.item_key(cells[doc["id"]]) or "" for doc in docs}
+    # Without its data, a row is known by what its items kept of it, if that tells rows apart.
+    crossed = list(top["factors"]) if "data" in top else [top["counterbalance"]]
+    rows = grouped(docs, lambda d: item_id({**columns_of(d), **dict.fromkeys(crossed)}))
+    return {
+        doc["id"]: row
+        for row, own in rows.items()
+        if len({stratum_of(doc["factors"], crossed) for doc in own}) == len(own)
+        for doc in own
+    }
+
+
+def sample_weights(
+    spec: RunSpec, docs: Sequence[StoredItem], taken_from: Sequence[StoredItem] = ()
+) -> dict[str, float]:
+    """By id, or none if the data has changed. A rerun's items were `taken_from` another run's."""
+    selection = spec.selection or Selection()
+    with suppress(ProbedeckError):
+        if taken_from:
+            whole = population_of(spec, taken_from, selection)
+        elif data_digest(study := _study(spec)) == spec.data_digest or not spec.data_digest:
+            held_out = parse_where(filter(None, spec.extras.get("held_out", "").split(";")))
+            selection = replace(selection, where=selection.where | held_out)
+            whole = study.population(selection, whole_rows=False)
+        else:
+            return {}
+        if len(cells := whole.weighed([doc["id"] for doc in docs])) == len(docs):
+            return {key: cell[WEIGHT] for key, cell in cells.items()}
+    return {}

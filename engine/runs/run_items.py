@@ -1,0 +1,141 @@
+"""A run's items: which of its records are about one item, and how much each stands for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Protocol
+
+from probedeck.engine.core.records import Record
+from probedeck.engine.core.spec import spec_of
+from probedeck.engine.runs import recounting
+from probedeck.errors import ProbedeckError, StoreError
+from probedeck.prompts.item import StoredItem, spell
+from probedeck.prompts.selection import stratum_of
+from probedeck.prompts.study.data import items_of_corpus
+from probedeck.prompts.study.sampling import totals
+from probedeck.store.run import RunFolder
+
+
+class _Row(Protocol):
+    doc: Record
+
+
+class RunItems:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.spec, self.state = folder, spec_of(folder), folder.state()
+        self.rows: Sequence[_Row] = []
+        """One for each slot that has a record. `Results` adds them."""
+        self._weighed, self._weight_in = 0, defaultdict[object, float](float)
+        """How many rows have been counted, and their weight in each stratum."""
+
+    @cached_property
+    def items(self) -> list[StoredItem]:
+        """The run's items in its order. An import has only its records."""
+        if items := whole_items(self.folder):
+            return items
+        return list(reversed({row.doc["id"]: row.doc for row in reversed(self.rows)}.values()))
+
+    @cached_property
+    def _study_keys(self) -> dict[str, Any]:
+        return self.spec.source.parse() if self.spec.source else {}
+
+    @cached_property
+    def item_by(self) -> list[str]:
+        """The columns that make an item, if the study or its corpus names any."""
+        source, top = self.spec.source, self._study_keys
+        named = source.expect_texts(("item_by",), top.get("item_by", [])) if source else []
+        return named or items_of_corpus(top)
+
+    def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
+        """The item that each is a repeat, an order or a condition of, alike in every run."""
+        if names := self.item_by:
+            return ["|".join([spell(_column(doc, name)) for name in names]) for doc in docs]
+        old = self._old_keys
+        return [doc.get("item_key") or old.get(doc["id"]) or doc["id"] for doc in docs]
+
+    def weights_of(self, docs: Sequence[StoredItem]) -> list[float]:
+        """How many records of the whole selection each stands for. Until the run is finished,
+        those that are in also stand for the rest of their stratum."""
+        if len(self.rows) >= self.state.items or self.spec.kind != "run":
+            return self._planned_weights(docs)
+        planned, taken = self._weight_planned, self._weight_in
+        for stratum, weight in self._in_strata([row.doc for row in self.rows[self._weighed :]]):
+            taken[stratum] += weight
+        self._weighed = len(self.rows)
+        repeats = self.spec.settings.repeats
+        return [
+            weight * planned[own] * repeats / taken[own] if own in taken else weight
+            for own, weight in self._in_strata(docs)
+        ]
+
+    def _planned_weights(self, docs: Sequence[StoredItem]) -> list[float]:
+        old = self._old_weights
+        return [doc.get("sample_weight") or old.get(doc["id"], 1.0) for doc in docs]
+
+    def _in_strata(self, docs: Sequence[StoredItem]) -> Iterable[tuple[object, float]]:
+        names = self.spec.stratify_by or (self.spec.group_by if self.spec.role == "rerun" else [])
+        strata = (stratum_of(doc["factors"], names) for doc in docs)
+        return zip(strata, self._planned_weights(docs), strict=True)
+
+    @cached_property
+    def _weight_planned(self) -> dict[object, float]:
+        return totals(self._in_strata(self.items))
+
+    def _lacks(self, field: str) -> bool:
+        """Runs of the first releases have neither item keys nor weights."""
+        return not any(field in row.doc for row in self.rows) and not any(
+            field in doc for doc in self.items
+        )
+
+    @cached_property
+    def _old_keys(self) -> dict[str, str]:
+        top = self._study_keys
+        if top.get("factors" if "data" in top else "counterbalance") and self._lacks("item_key"):
+            return recounting.item_keys(self.spec, top, self.items)
+        return {}
+
+    @cached_property
+    def _old_weights(self) -> dict[str, float]:
+        spec = self.spec
+        other = spec.origin.of if spec.origin and spec.role == "rerun" else None
+        is_part = "items_of" in spec.extras or (other and not spec.source)
+        is_sample = spec.is_try or (spec.selection and spec.selection.sample)
+        if not (is_part or is_sample or spec.extras.get("sample")) or not self._lacks(
+            "sample_weight"
+        ):
+            return {}
+        if not is_part:
+            return recounting.sample_weights(spec, self.items)
+        # An id from a bundle may be anything, and a run is younger than the one that it repeats.
+        with suppress(ProbedeckError):
+            if other and other.isalnum():
+                whole = type(self)(RunFolder(self.folder.path.with_name(other)))
+                if whole.spec.created < spec.created or whole.spec.role != "rerun":
+                    return recounting.sample_weights(spec, self.items, whole.for_rerun())
+        return {}
+
+    def for_rerun(self) -> list[StoredItem]:
+        """Its items, with the keys and weights that an earlier release did not store."""
+        docs, keys = self.items, self._old_keys
+        return [
+            doc | {"item_key": doc.get("item_key") or keys.get(doc["id"], ""), "sample_weight": w}
+            for doc, w in zip(docs, self._planned_weights(docs), strict=True)
+        ]
+
+
+def _column(doc: StoredItem, name: str) -> object:
+    return doc["factors"][name] if name in doc["factors"] else doc.get("notes", {}).get(name)
+
+
+def whole_items(run: RunFolder) -> list[StoredItem]:
+    """The items, or a finetune's examples. They are written once, so any shortfall is damage."""
+    table, path, spec = run.table("items"), run.table_path("items"), spec_of(run)
+    items, asked = table.after(), run.saved_state().items
+    is_short = spec.kind == "run" and len(items) * spec.settings.repeats < asked
+    if is_short or (path.exists() and table.size != path.stat().st_size):
+        raise StoreError(
+            f"{path} has lost all but {len(items):,} of its items. Restore it from a backup, or "
+            "run the study again, which takes what was answered from the cache."
+        )
+    return items
