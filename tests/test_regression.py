@@ -2,6 +2,7 @@
 
 import random
 import re
+import warnings
 
 import numpy
 import pandas
@@ -133,7 +134,50 @@ def test_runs_are_fitted_together_and_agree_with_factors(cli, tmp_path):
     old = cli.json("regress", "last", "--factors", "g")
     new = probedeck.regress("last", "correct ~ factor(g)", store=cli.store)
     assert abs(new[1]["estimate"]) == pytest.approx(abs(old[1]["estimate"]))
-    assert "--formula" in cli.refuses("regress", *runs, "--factors", "g")
+    assert [row["term"] for row in old] == ["intercept", "g=true"]
+
+
+def repeated(store, tmp_path, rights, repeats, **fields):
+    """An item for each count of right answers, with these fields as functions of its number."""
+    rows = [
+        john("John" if repeat < right else "Mary", id=n, repeat=repeat)
+        | {name: field(n) for name, field in fields.items()}
+        for n, right in enumerate(rights)
+        for repeat in range(repeats)
+    ]
+    return probedeck.import_file(write_rows(tmp_path / "r.jsonl", rows), store=store.path)
+
+
+def test_repeats_are_one_item_with_no_flag(store, tmp_path):
+    rights = random.Random(0).choices(range(21), k=40)
+    runs = repeated(store, tmp_path, rights, 20, g=lambda n: "ab"[n >= 8], verb=lambda n: n % 10)
+    _, found = probedeck.regress(runs, "correct ~ g", family="linear")
+    few, many = (numpy.array(part) / 20 for part in (rights[:8], rights[8:]))
+    assert found["estimate"] == pytest.approx(many.mean() - few.mean())
+    assert found["std_error"] ** 2 == pytest.approx(few.var(ddof=1) / 8 + many.var(ddof=1) / 32)
+    assert found["df"] == pytest.approx((1 / 8 + 1 / 32) ** 2 / (1 / 8**2 / 7 + 1 / 32**2 / 31))
+    assert probedeck.regress(runs, "correct ~ g", family="linear", cluster="item")[1] == found
+    one_each = probedeck.regress(runs, "correct ~ factor(id)", family="linear")
+    assert {row["p"] for row in one_each} == {None}
+    with warnings.catch_warnings(action="ignore"):
+        assert "sd((Intercept)|item)" in by_term(probedeck.regress(runs, "correct ~ g + (1|verb)"))
+
+
+def test_unanimous_repeats_invent_no_effect(store, tmp_path):
+    rights = [5 * (n % 30 < (12, 18)[n // 30]) for n in range(60)]
+    runs = repeated(store, tmp_path, rights, 5, g=lambda n: "ab"[n // 30])
+    with pytest.warns(UserWarning, match="nearly always agree"):
+        _, found = probedeck.regress(runs, "correct ~ g + (1 | item)")
+    assert found["estimate"] == pytest.approx(numpy.log(2.25)) and not found["mixed"]
+    assert found["std_error"] ** 2 == pytest.approx((2 / 12 + 2 / 18) * 30 / 29)
+
+
+def test_the_repeats_of_one_condition_count_once(trials):
+    noise = numpy.random.default_rng(0).normal(0, 0.01, 600)
+    once = trials.assign(a=trials.item % 2).groupby(["subject", "a"], as_index=False).y.mean()
+    often = once.loc[once.index.repeat(25)].assign(y=lambda frame: frame.y + noise)
+    one, other = (probedeck.regress(each, "y ~ a + (1 | subject)")[1] for each in (once, often))
+    assert other["p"] == pytest.approx(one["p"], abs=0.02)
 
 
 def test_a_studys_measure_is_an_outcome(store, tmp_path):

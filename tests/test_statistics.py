@@ -145,7 +145,7 @@ def test_regression_against_the_odds_ratio_and_a_sandwich_by_hand(results):
         for n in range(600)
     ]
     run, cells = results(rows), Counter((row["g"], row["output"]) for row in rows)
-    _, plain = regress(run, ["g"]).rows
+    _, plain = regress([run], ["g"]).rows
     assert plain["estimate"] == pytest.approx(
         math.log(cells[1, "John"] * cells[0, "Mary"] / cells[1, "Mary"] / cells[0, "John"])
     )
@@ -157,7 +157,9 @@ def test_regression_against_the_odds_ratio_and_a_sandwich_by_hand(results):
             (2 * row["g"] - 1) * ((row["output"] == "John") - p) / (300 * p * (1 - p))
         )
     variance = sum(value**2 for value in influence.values()) * 15 / 14 * 599 / 598
-    assert regress(run, ["g"], "verb").rows[1]["std_error"] == pytest.approx(math.sqrt(variance))
+    assert regress([run], ["g"], cluster="verb").rows[1]["std_error"] ** 2 == pytest.approx(
+        variance
+    )
 
 
 def test_regression_says_why_it_cannot(results):
@@ -168,15 +170,15 @@ def test_regression_says_why_it_cannot(results):
         cell("00", 0, 0, 0) + cell("10", 2, 0, 1) + cell("10", 4, 1, 0) + cell("11", 6, 1, 1)
     )
     for factors, cluster, message in (
-        (["a", "b"], None, "Separation: a and b together"),
+        (["a", "b"], None, "Separation"),
         (["a", "same"], None, "cannot be told apart"),
-        (["one"], None, "empty cells"),
+        (["one"], None, "in every row"),
         (["a"], "one", "1 clusters"),
     ):
         with pytest.raises(InputError, match=message):
-            regress(crossed, factors, cluster)
-    with pytest.raises(InputError, match="every answer at a=1 is correct"):
-        regress(results(cell("10", 0, 0, 0) + cell("11", 2, 1, 0)), ["a"])
+            regress([crossed], factors, cluster=cluster)
+    with pytest.raises(InputError, match="such as those at a=1"):
+        regress([results(cell("10", 0, 0, 0) + cell("11", 2, 1, 0))], ["a"])
 
 
 def test_heuristics_weight_constructions_equally_and_bias_sees_position(results):

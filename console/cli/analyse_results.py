@@ -13,7 +13,7 @@ from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
 from probedeck.engine.analysis.regression.rows import open_source
-from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress, regress_formula
+from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import error_table, report
@@ -99,21 +99,16 @@ def regress_command(parser: ArgumentParser) -> Action:
     parser.add_argument("sources", nargs="+", metavar="RUN|FILE")
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--formula", help='as in lme4: "correct ~ a * b + (1 | item)"')
-    shared.add_names(model, "--factors", "one run's correctness on these")
+    shared.add_names(model, "--factors", "short for correct ~ factor(F) + …")
     parser.add_argument("--family", choices=IS_LOGISTIC, help="default: logistic for two outcomes")
     parser.add_argument("--cluster", metavar="F", help="cluster intervals by a factor or `item`")
     shared.add_columns(parser)
     shared.add_table(parser, by=False)
 
     def act(a: Namespace) -> None:
-        where = parse_where(a.where)
-        if a.formula is not None:
-            source = open_source(Store(a.store), a.sources)
-            table = regress_formula(source, a.formula, a.family, a.cluster, where, a.columns)
-        elif a.family or a.columns or len(a.sources) > 1:
-            raise InputError("--factors fits one run, logistically. For more, give --formula.")
-        else:
-            table = regress(shared.open_results(a, a.sources[0]), a.factors, a.cluster, where)
+        source = open_source(Store(a.store), a.sources)
+        model = a.factors if a.formula is None else a.formula
+        table = regress(source, model, a.family, a.cluster, parse_where(a.where), a.columns)
         show_table(a, table)
 
     return act

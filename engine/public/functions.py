@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from probedeck.engine.analysis.regression import tables
 from probedeck.engine.analysis.regression.rows import Source, open_source
-from probedeck.engine.analysis.regression.tables import WARNING, regress_formula
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
@@ -238,8 +238,8 @@ def regress(
         if not given or not all(isinstance(each, Run | str) for each in given):
             raise InputError("Give runs, a file, a data frame or a dictionary of columns.")
         opened = Experiment(given, store)._results()
-    table = regress_formula(opened, formula, family, cluster, where_of(where), names_of(columns))
+    table = tables.regress(opened, formula, family, cluster, where_of(where), names_of(columns))
     for note in table.notes:
-        if note.startswith(WARNING):
-            warnings.warn(note.removeprefix(WARNING), stacklevel=2)
+        if note.startswith(tables.WARNING):
+            warnings.warn(note.removeprefix(tables.WARNING), stacklevel=2)
     return table.rows

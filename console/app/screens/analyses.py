@@ -16,7 +16,7 @@ from probedeck.engine.analysis.charts import region_chart, scatter_chart, usual_
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
-from probedeck.engine.analysis.regression.tables import regress, regress_formula
+from probedeck.engine.analysis.regression.tables import regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import Table
@@ -165,9 +165,8 @@ async def _regression(app: Shell, shown: LiveFigures) -> Callable[[Results], Tab
         "cluster": Field("", "a factor, or item"),
     }
     model, cluster = await _fill_in(app, "Regression", fields)
-    if "~" in model:
-        return lambda run: regress_formula([run], model, cluster=cluster or None)
-    return lambda run: regress(run, _words(model), cluster)
+    asked = model if "~" in model else _words(model)
+    return lambda run: regress([run], asked, cluster=cluster or None)
 
 
 async def _contrast(app: Shell, measure: str | None) -> Callable[[Results], Table]:

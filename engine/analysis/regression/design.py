@@ -16,9 +16,9 @@ from probedeck.engine.analysis.regression.formula import (
     Term,
     Variable,
 )
-from probedeck.engine.analysis.regression.rows import cell_text
+from probedeck.engine.analysis.regression.rows import Rows
 from probedeck.errors import suggest
-from probedeck.prompts.values.cells import Column, amount, is_number
+from probedeck.prompts.values.cells import Column, amount, is_number, tidy
 
 _ARITHMETIC: dict[str, Callable[[Any], Any]] = {
     "log": numpy.log,
@@ -56,26 +56,30 @@ def _number(text: str, column: Column) -> float | None:
     return None
 
 
-def categories(texts: Sequence[str], column: Column) -> Categories:
-    def order(text: str) -> tuple[bool, float, str, str]:
-        """Numbers by size; words as R sorts them in an English locale."""
-        number = _number(text, column)
-        return number is None, number or 0.0, text.casefold(), text.swapcase()
+def _truth_as_in_r(text: str) -> str:
+    return text.upper() if text.lower() in ("true", "false") else text
 
+
+def categories(texts: Sequence[str], column: Column, as_in_r: bool) -> Categories:
+    def order(text: str) -> tuple[bool, float, str, str]:
+        """Numbers by size; words as R sorts them in an English locale, or else as reports do."""
+        number = _number(text, column)
+        return number is None, number or 0.0, text.casefold() if as_in_r else text, text.swapcase()
+
+    if as_in_r:
+        texts = list(map(_truth_as_in_r, texts))
     levels = sorted(set(texts), key=order)
     code = {level: n for n, level in enumerate(levels)}
     return Categories(levels, numpy.array([code[text] for text in texts]))
 
 
-def evaluate(
-    formula: Formula, variable: Variable, texts: Sequence[str], places: Sequence[str], cells: Column
-) -> Any:
-    """`places` name the rows in messages."""
+def evaluate(formula: Formula, variable: Variable, rows: Rows) -> Any:
+    texts, cells = rows.texts[variable.column], rows.meanings[variable.column]
 
     def refuse(row: int, why: str) -> Exception:
-        return formula.error(variable.at, f"at {places[row]}, {variable.column} {why}")
+        return formula.error(variable.at, f"at {rows.places[row]}, {variable.column} {why}")
 
-    column, found = variable.column, categories(texts, cells)
+    column, found = variable.column, categories(texts, cells, formula.as_in_r)
     numbers = [_number(level, cells) for level in found.levels]
     words = [level for level, n in zip(found.levels, numbers, strict=True) if n is None]
     first = variable.calls[0][0] if variable.calls else None
@@ -91,7 +95,7 @@ def evaluate(
                 cells.plain(words[0])
             except ValueError as unclear:
                 why = f"is {unclear}"
-            raise refuse(texts.index(words[0]), why + remedy)
+            raise refuse(list(found.codes).index(found.levels.index(words[0])), why + remedy)
     for function, argument in variable.calls:
         if (function in _ARITHMETIC) == isinstance(values, Categories):
             why = f"{function} cannot be applied to the result of the function inside it."
@@ -102,7 +106,7 @@ def evaluate(
         elif function == "C":
             values = replace(values, sum_coded=True)
         elif function == "relevel":
-            if (reference := cell_text(argument)) not in values.levels:
+            if (reference := _truth_as_in_r(tidy(argument))) not in values.levels:
                 why = f"{column} has no level {argument!r}. {suggest(argument, values.levels)}"
                 raise formula.error(variable.at, why)
             old, levels = values.levels, sorted(values.levels, key=lambda each: each != reference)
@@ -144,6 +148,18 @@ def design_columns(formula: Formula, terms: Sequence[Term], values: Values) -> l
             ones = numpy.ones(len(values[formula.outcome]))
             columns.append(DesignColumn(name, math.prod((v for _, v in backwards), start=ones), at))
     return columns
+
+
+def matrix(columns: Sequence[DesignColumn]) -> Any:
+    return numpy.column_stack([each.values for each in columns])
+
+
+def first_redundant(design: Any) -> int | None:
+    """The first column that those before it determine, by the tolerance of R's lm."""
+    lengths, left = numpy.linalg.norm(design, axis=0), numpy.zeros(design.shape[1])
+    diagonal = numpy.diag(numpy.linalg.qr(design / numpy.where(lengths, lengths, 1), mode="r"))
+    left[: len(diagonal)] = abs(diagonal)
+    return next((int(n) for n in numpy.flatnonzero(left < 1e-7)), None)
 
 
 def _coded(factor: Categories, contrasted: bool) -> list[tuple[str, Any]]:

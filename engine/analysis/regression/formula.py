@@ -1,6 +1,7 @@
 """Model formulas as R and lme4 write them. A formula is read as data, and never evaluated."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,6 +53,8 @@ class Formula:
     """In the order of first mention, which orders the parts of an interaction's name."""
     fixed: list[Term] = field(default_factory=list)
     random: list[RandomEffect] = field(default_factory=list)
+    as_in_r: bool = True
+    """Or else levels are spelled and ordered as in a report."""
 
     @property
     def outcome(self) -> Variable:
@@ -66,6 +69,17 @@ class Formula:
 
 def parse_formula(text: str) -> Formula:
     return _Parser(text).whole()
+
+
+def of_factors(factors: Sequence[str]) -> Formula:
+    """`correct ~ factor(a) + factor(b)`, with terms that are named as in `a=level`."""
+    formula = Formula("correct ~ ", [Variable("correct", "correct", 0)], [INTERCEPT], as_in_r=False)
+    for name in dict.fromkeys(factors):
+        formula.variables.append(Variable(f"{name}=", name, len(formula.text), (("factor", ""),)))
+        formula.fixed.append(frozenset(formula.variables[-1:]))
+        formula.text += f"{name} + "
+    formula.text = formula.text.removesuffix(" + ") + "1" * (not factors)
+    return formula
 
 
 class _Parser:

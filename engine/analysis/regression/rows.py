@@ -49,6 +49,23 @@ class Observed:
         return stored_column(name, [row.get(name) for row in self.rows], docs)
 
 
+@dataclass
+class Rows:
+    """Those that pass the filter and lack nothing."""
+
+    texts: dict[str, list[str]]
+    """By the user's name for the column."""
+    meanings: dict[str, Column]
+    places: list[str]
+    items: list[str]
+    weights: list[float]
+    left_out: str
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
 def find_column(name: str, columns: Collection[str]) -> str | None:
     """Files' columns are read in lower case, and R writes `mean-rt` as `mean.rt`."""
     for fold in (str, column_name, lambda text: re.sub(r"\W+", "_", column_name(text))):
@@ -127,10 +144,7 @@ def _by_record(name: str, measure: Measure, run: Results, first: Measure) -> dic
     return {row.slot: each.value for each in measure.observe(run.rows) for row in each.rows}
 
 
-def complete_rows(
-    formula: Formula, observed: Observed, cluster: str | None, where: Where
-) -> tuple[dict[str, list[str]], dict[str, Column], list[str], str]:
-    """The cells of the rows that pass the filter and lack nothing, by the user's name for them."""
+def complete_rows(formula: Formula, observed: Observed, cluster: str | None, where: Where) -> Rows:
     if not observed.rows:
         raise InputError(f"There are no rows to fit in {observed.title}. Wait for some records.")
     known = observed.columns
@@ -157,15 +171,18 @@ def complete_rows(
     whole = [n for n, own in enumerate(zip(*texts.values(), strict=True)) if None not in own]
     if not whole:
         raise InputError(f"No row is left to fit: {gaps or 'none passes the filter'}. Check them.")
-    return (
+    return Rows(
         {name: [own[n] or "" for n in whole] for name, own in texts.items()},
         meanings,
         [observed.places[kept[n]] for n in whole],
+        [observed.rows[kept[n]]["item"] for n in whole] if observed.runs else [],
+        [1.0] * len(whole),
         f" {len(kept) - len(whole):,} more are left out: {gaps}." if gaps else "",
+        observed.notes,
     )
 
 
 def cell_text(cell: object, column: Column = ALONE) -> str | None:
     """None for a missing value. Numbers keep their spelling, since 1.10 may be an item's name."""
     text, meant = tidy(spell(cell)), column.meaning(spell(cell))
-    return None if meant is None else text.upper() if text.lower() in ("true", "false") else text
+    return None if meant is None else text
