@@ -67,6 +67,20 @@ def is_near(answer: str, gold: str, tolerance: str = "0") -> bool:
     return abs(given - wanted) <= allowed or answer == spell_number(wanted)
 
 
+def same_text(one: str, other: str, match: str) -> bool:
+    return one.split() == other.split() if match == "exact" else norm(one) == norm(other)
+
+
+def is_accepted(item: Mapping[str, Any], answer: str, match: str) -> bool:
+    """Whether the answer is one of the item's golds. `match` says how free text is compared."""
+    if answer == item["gold"] or item["options"]:
+        return answer in golds_of(item)
+    if item.get("kind") == "number":
+        tolerance = item.get("details", {}).get("tolerance", "0")
+        return any(is_near(answer, gold, tolerance) for gold in golds_of(item))
+    return any(same_text(answer, gold, match) for gold in golds_of(item))
+
+
 def grading_details(
     kind: Kind, gold: str | None, others: Sequence[str], tolerance: str | None
 ) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Choosing items: filters on factors, and the seeded order that samples are taken from."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from numbers import Integral
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ Offered = tuple[Sequence[str], str | None]
 """An item's options and its gold."""
 T = TypeVar("T")
 K = TypeVar("K")
+_MARKS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|[=<>!]=(?=.)|[][(),=]""")
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,32 @@ class Selection:
 
 
 def parse_where(clauses: Iterable[str]) -> Where:
-    """Read `factor=a,b` clauses. Two clauses on one factor add up."""
+    """Read `factor=a,b` clauses, of which two on one factor add up. Any other clause is a formula,
+    which is a column whose wanted level is true."""
     where: Where = {}
     for clause in clauses:
-        name, equals, values = clause.partition("=")
-        if not equals or not name.strip():
+        sign = next((each for each in _outside(clause) if each[0] == "="), None)
+        name, values = (clause[: sign.start()], clause[sign.end() :]) if sign else (clause, "true")
+        if not name.strip():
             raise InputError(f"Cannot read the filter {clause!r}. Write FACTOR=VALUE[,VALUE…].")
         where.setdefault(name.strip(), []).append(values)
     return where
 
 
 def parse_names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+    """Columns or formulas, with commas between them."""
+    commas = [each.start() for each in _outside(text) if each[0] == ","]
+    names = (text[start + 1 : end].strip() for start, end in pairwise([-1, *commas, len(text)]))
+    return list(filter(None, names))
+
+
+def _outside(text: str) -> Iterator[re.Match[str]]:
+    """The commas and equals signs that are in no quotes or brackets."""
+    depth = 0
+    for mark in _MARKS.finditer(text):
+        depth = max(0, depth + (mark[0] in "([") - (mark[0] in ")]"))
+        if not depth:
+            yield mark
 
 
 def check_factors(names: Iterable[str], known: Collection[str]) -> None:

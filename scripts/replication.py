@@ -8,6 +8,7 @@ The page's prose is in replication.md.in, beside this file.
 
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
@@ -15,14 +16,15 @@ from pathlib import Path
 from string import Template
 
 from probedeck.engine.analysis.compare import compare
-from probedeck.engine.analysis.groups import Tally
 from probedeck.engine.analysis.heuristics import heuristics
-from probedeck.engine.analysis.pairing import pair_up, paired_counts
+from probedeck.engine.analysis.layouts import wide
+from probedeck.engine.analysis.pairing import Pairing, Side
 from probedeck.engine.analysis.render.table import Table, column, p_value, points
 from probedeck.engine.analysis.report import report
-from probedeck.engine.analysis.side_by_side import side_by_side, wide
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import find_runs
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results, Row
@@ -77,12 +79,29 @@ def as_published(rows: Iterable[Row], gold: bool = True) -> list[Row]:
     return changed
 
 
+def counted(rows: Iterable[Row]) -> dict[str, float]:
+    """As the paper counts, with every record as one."""
+    verdicts = Counter(row.verdict for row in rows)
+    answered = verdicts["correct"] + verdicts["wrong"]
+    items = answered + verdicts["unanswered"]
+    accuracy, coverage = verdicts["correct"] / (answered or 1), answered / (items or 1)
+    return {"answered": answered, "accuracy": accuracy, "coverage": coverage}
+
+
 def accuracy(rows: Iterable[Row]) -> float:
-    return Tally.of(rows).to_doc()["accuracy"] or 0.0
+    return counted(rows)["accuracy"]
+
+
+def side(run: Results, rows: list[Row]) -> Side:
+    """With these rows in place of the run's own."""
+    changed = copy(run)
+    changed.rows, changed.state = rows, replace(run.state, items=len(rows))
+    table = Observations.of(changed)
+    return Side(table, table.measures.main)
 
 
 def cell(rows: list[Row]) -> str:
-    figures = Tally.of(rows).to_doc()
+    figures = counted(rows)
     return f"{figures['accuracy']:.2f} ({figures['coverage']:.0%})" if figures["answered"] else "–"
 
 
@@ -102,7 +121,7 @@ def better_format(run: Results, construction: str) -> str:
 
 def causes(rows: list[Row]) -> str:
     published, regolded, ours = as_published(rows), as_published(rows, gold=False), rows
-    coverage = [Tally.of(each).to_doc()["coverage"] for each in (published, ours)]
+    coverage = [counted(each)["coverage"] for each in (published, ours)]
     reread = any(
         a.answer and b.answer and a.answer != b.answer for a, b in zip(published, ours, strict=True)
     )
@@ -211,7 +230,7 @@ def differences(zero: Runs, primed: Runs) -> str:
 
         def paired(view: Callable[[list[Row]], list[Row]], form: str) -> str:
             parts = (view(part(run, construction=construction, format=form)) for run in sides)  # noqa: B023
-            group = paired_counts(pair_up(*parts))
+            group = Pairing(*map(side, sides, parts), same_items=True).figures()  # noqa: B023
             return (
                 f"{points(group['difference'])} (p {p_value(group['p'])}, n {group['pairs']:,})"
                 if group["pairs"]

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import probedeck
-from probedeck.console.app.widgets.live_figures import live_figures
+from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
@@ -78,7 +78,7 @@ def test_item_by_holds_for_accuracy_too(scored, store):
     assert (group["ci_low"], group["ci_high"]) == pytest.approx(
         wilson(right.mean() * worth, worth, stats.t.ppf(0.975, 5))
     )
-    shown = live_figures(open_results(store, run.id), []).line(0, 80).plain
+    shown = LiveFigures(open_results(store, run.id), []).line(0, 80).plain
     assert f"{100 * group['ci_low']:.0f}–{100 * group['ci_high']:.0f}" in shown
     assert run.report(cluster="item")[0]["cluster_ci_low"] == pytest.approx(group["ci_low"])
     test, (found,) = stats.ttest_rel(right, (others > 0).mean(axis=1)), run.compare(other)
@@ -123,8 +123,8 @@ def test_averaging_with_on_keeps_groups_items_and_filters_right(scored):
     assert found["p"] == pytest.approx(stats.ttest_rel(values.mean(0), others.mean(0)).pvalue)
     (fit,) = run.correlate(other, "pref", where={"voice": "active"}, on="noun")
     assert fit["r"] == pytest.approx(stats.pearsonr(values[:, 0], others[:, 0])[0])
-    with pytest.raises(InputError, match="averages over voice"):
-        run.correlate(other, "pref", by="voice", on="noun")
+    groups = run.correlate(other, "pref", by="voice", on="noun")
+    assert fit | {"factors": {"voice": "active"}} in groups
 
 
 def test_a_contrast_is_in_alphabetical_order_whatever_the_case(scored):
@@ -153,8 +153,8 @@ def test_correlating_with_a_column_or_a_file_goes_by_the_datas_rows(scored, stor
     expected = stats.pearsonr(values.mean(axis=1), numpy.arange(6) ** 2)[0]
     for other in ("Word Age", f"{tmp_path / 'nouns.csv'}:Word Age"):
         assert run.correlate(other, "pref", on="noun")[0]["r"] == pytest.approx(expected)
-    notes = correlate(open_results(store, run.id), "Word Age", "pref").table.notes
-    assert "interval too narrow" in notes[0]
+    (fit,) = run.correlate("Word Age", "pref")
+    assert (fit["n"], fit["r"]) == (6, pytest.approx(expected))
 
 
 def test_a_tidy_table_has_the_logicals_of_r(scored, store):

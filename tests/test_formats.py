@@ -20,9 +20,9 @@ import pytest
 import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.analysis.report import chance_level
-from probedeck.engine.measures import catalogue
 from probedeck.engine.runs.results import Row, is_right
 from probedeck.errors import InputError
+from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.examples import read_examples
 from probedeck.prompts.tables.reading import read_table
@@ -263,7 +263,7 @@ def test_a_big_bench_task(tmp_path):
     assert [is_right(second, option, "exact") for option in second["options"]] == [1, 1, 0]
     record = Row(second | {"first_reading": {}, "scores": {"2": -2.0, "two": -2.0, "3": -1.0}})
     assert chance_level([record]) == pytest.approx(2 / 3)
-    assert catalogue._log_odds(record) == pytest.approx(math.log(2) - 1)
+    assert RecordScope(record.doc).read("log_odds", []) == pytest.approx(math.log(2) - 1)
 
 
 def test_a_file_beyond_a_limit_is_refused_under_a_cap_on_memory(tmp_path):

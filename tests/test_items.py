@@ -6,11 +6,11 @@ import pytest
 
 from probedeck.engine.runs.results import is_right
 from probedeck.errors import InputError
+from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.golds import is_near
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.item_checks import find_slips
-from probedeck.prompts.study.measures import RecordScope
 from probedeck.prompts.study.studyfile import load_study
 
 
@@ -87,14 +87,19 @@ def test_a_column_called_answer_is_not_taken_for_the_models(made):
     for formula in ("model_answer == factor_answer", "share(answer)"):
         (item,) = (own := study(formula)).items()
         scopes = [RecordScope(item.to_doc(), said) for said in "xy"]
-        assert list(map(own.formulas.all["m"].evaluate, scopes)) == [1, 0]
+        assert list(map(own.formulas.all["measures", "m"].root.evaluate, scopes)) == [1, 0]
 
 
 def test_a_formula_compares_an_answer_with_a_gold_by_value(made):
     study = made(
         'kind = "number"\ngold = "{{ q }}"', "q,r\n5.0,a\n", '[measures]\nm = "answer==gold"'
     )
-    assert study.formulas.all["m"].evaluate(RecordScope(next(study.items()).to_doc(), "5")) == 1
+    assert (
+        study.formulas.all["measures", "m"].root.evaluate(
+            RecordScope(next(study.items()).to_doc(), "5")
+        )
+        == 1
+    )
 
 
 def test_missing_values_in_regions_other_golds_and_item_names(made):

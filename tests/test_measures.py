@@ -16,10 +16,10 @@ from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
-from probedeck.prompts.formulas import Expression
+from probedeck.prompts.formulas.parsing import Expression
+from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.measures import RecordScope
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 from support import write_rows
@@ -102,7 +102,7 @@ def test_repeating_every_value_does_not_narrow_an_interval():
 def test_a_bad_formula_is_refused_at_the_place(text, place):
     record = {"factors": {}, "options": ["he", "she"], "scores": {"he": -1, "she": -2}}
     with pytest.raises(InputError) as caught:
-        Expression(text, ["answer", "options"]).evaluate(RecordScope(record))
+        Expression(text).root.evaluate(RecordScope(record))
     assert caught.value.place == place and str(caught.value).endswith("^")
 
 
@@ -115,10 +115,10 @@ WORDS = (
 def test_any_formula_gives_a_finite_number_nothing_or_our_error(text):
     record = {"factors": {"x": "a"}, "options": ["he", "she"], "scores": {"he": -1, "she": None}}
     try:
-        value = Expression(text).evaluate(RecordScope(record | {"gold": None}))
+        value = Expression(text, ["x"]).root.evaluate(RecordScope(record | {"gold": None}))
     except InputError:
         return
-    assert value is None or math.isfinite(value)
+    assert not isinstance(value, float) or math.isfinite(value)
 
 
 def test_a_near_tie_by_another_rule_depends_on_the_precision():

@@ -11,7 +11,7 @@ from driving import console, journey
 from loopback import Server, refused, said
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.export import record_lines
-from probedeck.engine.analysis.report import describe_audits
+from probedeck.engine.analysis.signing import describe_audits
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import import_file

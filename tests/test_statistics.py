@@ -90,19 +90,17 @@ def test_holm_leaves_out_groups_without_pairs(results):
     assert [row["p_holm"] for row in rows] == [2 * 2 / 2**8, 2 / 2**6, None]
 
 
-def test_a_key_that_is_not_unique_is_refused_with_a_remedy(results):
+def test_values_that_share_a_key_are_averaged_and_the_table_says_over_what(results):
     primed = results(
         outcomes("1", verb="told", primes="a") + outcomes("0", 1, verb="told", primes="b")
     )
     plain = results(outcomes("0", 5, verb="told"))
-    with pytest.raises(InputError, match=r"verb='told' twice.*primes.*--where-first"):
-        compare(primed, plain, on=["verb"])
+    both = compare(primed, plain, on=["verb"])
+    assert both.rows[0]["difference"] == 0.5 and "averaged, over primes" in " ".join(both.notes)
     assert (
         compare(primed, plain, wheres=({"primes": ["a"]}, {}), on=["verb"]).rows[0]["only_first"]
         == 1
     )
-    with pytest.raises(InputError, match="--dedupe"):
-        compare(results([john(), john()]), plain)
 
 
 @pytest.mark.parametrize("cells", [(0.6, 0.1, 0.02, 0.28), (0.25,) * 4, (0.9, 0.04, 0.03, 0.03)])
@@ -125,12 +123,12 @@ def test_the_clustered_interval_covers_where_wilsons_does_not():
     for _ in range(600):
         right = (chance.random(480) < chance.beta(3.5, 1.5, 12)[clusters]).tolist()
         for name, (low, high) in (
-            ("clustered", mean_by_item(right, clusters, binary=True)[3:5]),
+            ("clustered", mean_by_item(right, clusters, is_rate=True)[3:5]),
             ("plain", wilson(sum(right), 480)),
         ):
             covered[name] += low <= 0.7 <= high
     assert 0.92 < covered["clustered"] / 600 < 0.98 and covered["plain"] / 600 < 0.7
-    assert mean_by_item([True, False], ["a", "a"], binary=True).ci_low is None
+    assert mean_by_item([True, False], ["a", "a"], is_rate=True).ci_low is None
 
 
 def test_regression_against_the_odds_ratio_and_a_sandwich_by_hand(results):

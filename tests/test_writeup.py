@@ -16,10 +16,11 @@ from probedeck.console.cli import main
 from probedeck.console.plots import draw_chart
 from probedeck.engine.analysis import charts
 from probedeck.engine.analysis.charts import curve, usual_chart
+from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.render.chart import Axis, Chart, Mark, short_number
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table, column
-from probedeck.engine.analysis.side_by_side import side_by_side, wide
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup.methods import methods
 from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.analysis.writeup.repeating import commands

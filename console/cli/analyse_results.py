@@ -12,14 +12,16 @@ from probedeck.engine.analysis.charts import KINDS, chart_across, scatter_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
+from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.regression.rows import open_source
 from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.report import error_table, report
-from probedeck.engine.analysis.side_by_side import side_by_side, wide
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.analysis.writeup.page import write_up
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
@@ -34,16 +36,19 @@ def _show_chart(arguments: Namespace, chart: Chart) -> None:
         draw(draw_chart(chart, shutil.get_terminal_size().columns))
 
 
-def _grouping(arguments: Namespace, results: Results) -> list[str]:
+def _grouping(arguments: Namespace, *runs: Results) -> list[str]:
     """Scripts get one group unless they ask; people get the study's grouping."""
     if arguments.by is not None:
         return list(arguments.by)
     contrast = getattr(arguments, "contrast", ())
-    return [] if arguments.json else usual_grouping(results, arguments.measure, contrast)
+    if arguments.json:
+        return []
+    return usual_grouping(measures := Measures(*runs), measures.find(arguments.measure), contrast)
 
 
 def report_command(parser: ArgumentParser) -> Action:
-    shared.add_run(parser)
+    """Several runs are taken together, with `model` and `template` as conditions."""
+    shared.add_runs(parser)
     shared.add_table(parser)
     shared.add_measure(parser)
     shared.add_names(parser, "--contrast", "a paired difference, or an interaction", default=[])
@@ -55,9 +60,9 @@ def report_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--errors", action="store_true", help="for text items: kinds of error")
 
     def act(a: Namespace) -> None:
-        results = shared.open_results(a)
-        by, where = _grouping(a, results), parse_where(a.where)
-        table = report(results, by, where, a.cluster, a.chance, a.measure, a.contrast, a.on)
+        runs = shared.open_all(a)
+        by, where = _grouping(a, *runs), parse_where(a.where)
+        table = report(runs, by, where, a.cluster, a.chance, a.measure, a.contrast, a.on)
         show_table(a, error_table(table) if a.errors else table)
 
     return act

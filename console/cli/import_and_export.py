@@ -10,6 +10,7 @@ from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.engine.analysis import export
 from probedeck.engine.core.spec import spec_of
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import summary, with_parts
 from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.importing.importer import import_file
@@ -62,7 +63,9 @@ def export_command(parser: ArgumentParser) -> Action:
             rows = export.tidy(opened, arguments.level, where)
             size, lines = len(rows), export.lines(rows, form)
         else:
-            chosen = [(results, results.where(where)) for results in opened]
+            chosen = [
+                (results, Observations.of(results).where(where).records) for results in opened
+            ]
             size, lines = sum(len(own) for _, own in chosen), export.record_lines(chosen, form)
         write(lines, path)
         if path and str(path) != "-":

@@ -12,6 +12,7 @@ from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs import export_format, reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import extract_file
 from probedeck.engine.runs.planning import fitted
@@ -96,7 +97,7 @@ def review_command(parser: ArgumentParser) -> Action:
             raise InputError("This run has no second reader. `reextract --reader` gives it one.")
         if (arguments.audit or 0) < 0:
             raise InputError("An audit needs at least one decision. Give --audit 1 or more.")
-        selected = results.where(parse_where(arguments.where))
+        selected = Observations.of(results).where(parse_where(arguments.where)).records
         chosen = dict.fromkeys(row for row in selected if row.by_reader or not arguments.reader)
         if arguments.audit:
             sampled = [row for row in review.audit_order(results) if row in chosen][

@@ -8,8 +8,8 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, print_json, say, show
 from probedeck.console.text import draw_table, one_line
-from probedeck.engine.analysis.groups import key_of, natural_order
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
+from probedeck.engine.measures.table import gathered, natural_order
 from probedeck.engine.services.advice import check_template
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
@@ -94,10 +94,10 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         found = check_template(study, wording, selection, thorough=True)
         warnings += [f"Template {name}: {each}" for each in found]
-    sizes = Counter(key_of(item.factors, by) for item in items)
+    sets = gathered(items, (tuple(spell(item.factors[name]) for name in by) for item in items))
     groups = [
-        {"factors": dict(zip(by, key, strict=True)), "items": sizes[key]}
-        for key in sorted(sizes, key=natural_order)
+        {"factors": {name: sets[key][0].factors[name] for name in by}, "items": len(sets[key])}
+        for key in sorted(sets, key=natural_order)
     ]
     places = Counter(i.options.index(i.gold) + 1 for i in items if i.options and i.gold)
     design = {

@@ -1,16 +1,18 @@
 """The charts that we draw. Each is a function that returns a `Chart`."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from probedeck.engine.analysis.correlation import Correlation
-from probedeck.engine.analysis.groups import group_label, grouped
+from probedeck.engine.analysis.layouts import run_labels
 from probedeck.engine.analysis.render.chart import MOST_LINES, Axis, Chart, Mark
 from probedeck.engine.analysis.render.table import Figures, Table
-from probedeck.engine.analysis.side_by_side import run_labels, side_by_side, value_of
-from probedeck.engine.analysis.summary import mean_of, observed
+from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.analysis.summary import Summary, chosen, group_label
 from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
@@ -19,6 +21,7 @@ from probedeck.prompts.selection import Where
 MOST_BARS = 8
 """For one run. More groups than this cannot be told apart by pattern, and make a heat map."""
 _OWN_AXES = ("parameters", "checkpoint")
+_NUMBERS = re.compile(r"[-+\d.eE ]*,[^(]*|[-+\d. ][-+\d.eE ]*")
 
 
 def bars(table: Table) -> Chart:
@@ -26,9 +29,9 @@ def bars(table: Table) -> Chart:
     for row in table.rows:
         series.setdefault(group_label(row["factors"]), []).append(_mark(labels[row["run"]], row))
     y = Axis(table.title)
-    if all("accuracy" in row for row in table.rows):
-        y = Axis(table.title.lower(), "share")
-    chances = {row["chance"] for row in table.rows if value_of(row) is not None}
+    if all(row["unit"] == "share" for row in table.rows):
+        y = Axis("accuracy" if table.title == "Accuracy" else table.title, "share")
+    chances = {row["chance"] for row in table.rows if row["value"] is not None}
     chance = [] if None in chances else sorted(chances)  # A line crosses every run.
     return Chart("bars", series, y, chance=chance, notes=table.notes)
 
@@ -59,16 +62,16 @@ def chart_across(
         raise InputError(f"Unknown kind of figure {kind!r}. {suggest(kind, KINDS)}")
     if kind and over:
         raise InputError("--over draws a curve. Drop it, or --kind.")
-    seen = Measures(runs[0]).find(measure).observe(runs[0].rows[:1]) if over else []
-    if over in runs[0].levels() or any(over in each.factors for each in seen):
-        by = list(dict.fromkeys([*(by or ()), str(over)]))
+    columns = Measures(runs[0]).columns
+    if over and (over in columns or not (over in _OWN_AXES or _NUMBERS.fullmatch(over))):
+        by = list(dict.fromkeys([*(by or ()), over]))
     table = side_by_side(runs, by, where, measure)
     return table, curve(table, over) if over else KINDS[kind](table) if kind else usual_chart(table)
 
 
 def _mark(x: str | float, row: Figures) -> Mark:
     counted = (row["answered"], row["items"]) if "answered" in row else None
-    return Mark(x, value_of(row), row["ci_low"], row["ci_high"], counted)
+    return Mark(x, row["value"], row["ci_low"], row["ci_high"], counted)
 
 
 def curve(table: Table, over: str) -> Chart:
@@ -81,7 +84,7 @@ def curve(table: Table, over: str) -> Chart:
     for row in table.rows:
         x = row["factors"][over] if is_factor else given.get(row["run"], row.get(over))
         if (number := _number(x)) is None:
-            if value_of(row) is None:
+            if row["value"] is None:
                 continue
             raise InputError(
                 f"Run {row['run']} has no number for {over}. Give one for each run, in their "
@@ -128,26 +131,26 @@ def _number(value: object) -> float | None:
 
 def region_chart(results: Results, by: list[str], where: Where) -> Chart:
     """Mean surprisal at each region, with a line for each group."""
-    if (measure := Measures(results).offered.get("bits")) is None or measure.part != "region":
+    table, region = Observations.of(results), ["region", "region_name"]
+    if table.measures.part != "region":
         raise InputError("This run has no regions. Give its study a [regions] section.")
-    seen, region = observed(results, measure, where, by), ["region", "region_name"]
-    if len(grouped(seen, region)) > len(grouped(seen, ["region"])):
+    table = chosen(table, measure := table.measures.find("bits"), by, where)
+    if len(set(table.keys(region))) > len(set(table.keys(["region"]))):
         raise InputError("These items have different regions. Choose one suite with --where.")
     chart = Chart("curve", {}, Axis("surprisal, in bits"), Axis("region"))
-    for key, own in grouped(seen, by).items():
-        marks = chart.series[group_label(dict(zip(by, key, strict=True)))] = []
-        for (_, name), here in grouped(own, region).items():
-            mean = mean_of(here, binary=False)
-            marks.append(Mark(spell(name), mean.mean, mean.ci_low, mean.ci_high))
+    for levels, own in table.groups(by):
+        chart.series[group_label(levels)] = [
+            _mark(spell(at["region_name"]), Summary(here, measure).figures())
+            for at, here in own.groups(region)
+        ]
     if len(chart.series) > MOST_LINES:
         raise InputError(f"That is {len(chart.series)} lines. Choose fewer with --by or --where.")
     return chart
 
 
 def scatter_chart(found: Correlation) -> Chart:
-    by = found.by if len(found.table.rows) <= MOST_LINES else []
     chart = Chart("scatter", {}, y=Axis(found.labels[1]), x=Axis(found.labels[0]))
-    for own, other, each in found.points:
-        name = group_label({factor: each.factors.get(factor) for factor in by})
+    for own, other, levels in found.points:
+        name = group_label(levels if len(found.table.rows) <= MOST_LINES else {})
         chart.series.setdefault(name, []).append(Mark(own, other))
     return chart

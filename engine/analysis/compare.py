@@ -1,22 +1,9 @@
 """Two runs on the same items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from probedeck.engine.analysis.groups import Headings, grouped
-from probedeck.engine.analysis.pairing import (
-    RECORD_FIELDS,
-    Pair,
-    change_columns,
-    columns_of_pair,
-    differences,
-    from_other_data,
-    id_field,
-    pair_up,
-    paired,
-    paired_counts,
-)
+from probedeck.engine.analysis.pairing import Pairing, Side, change_columns, id_field, pairings
 from probedeck.engine.analysis.render.table import (
-    Column,
     Table,
     column,
     count,
@@ -24,13 +11,19 @@ from probedeck.engine.analysis.render.table import (
     p_value,
     percent,
 )
-from probedeck.engine.analysis.report import sign, title_of
+from probedeck.engine.analysis.signing import sign, title_of
 from probedeck.engine.analysis.stats import add_holm
-from probedeck.engine.analysis.summary import described, shown_as, unit_of
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure
+from probedeck.engine.analysis.summary import chosen, shown_as
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.selection import Where, check_factors
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import Where
+
+
+def side(results: Results, measure: str | None, where: Where | None = None) -> Side:
+    table = Observations.of(results)
+    found = table.measures.find(measure)
+    return Side(chosen(table, found, where=where), found)
 
 
 def compare(
@@ -42,94 +35,58 @@ def compare(
     measure: str | None = None,
 ) -> Table:
     """By the first study's own measure, unless another is named."""
-    headings, typed = Headings(first, second), list(by)
-    by, on = headings.names(by), headings.names(on)
-    wheres = headings.where(wheres[0]), headings.where(wheres[1])
-    own = Measures(first).find(measure)
-    theirs = Measures(second).find(own.name)
-    if measure or not (own.against_gold and theirs.against_gold):
-        table = _by_measure((first, second), (own, theirs), by, wheres, on)
-    else:
-        table = _by_gold(first, second, own, by, wheres, on)
-    table.title = f"{title_of(first)} − {title_of(second)}"
-    return sign(headings.restored(table, typed), first, second)
-
-
-def _by_measure(
-    runs: tuple[Results, Results],
-    measures: tuple[Measure, Measure],
-    by: Sequence[str],
-    wheres: tuple[Where, Where],
-    on: Sequence[str],
-) -> Table:
-    pairs, note = paired(runs, measures, wheres, on, by)
-    measure = measures[0]
-    add_holm(rows := differences(pairs, measure, by))
-    exact = "exact McNemar, or else " if measure.scale == "binary" else ""
-    notes = [f"{described(measure)}. {note} p is {exact}a paired t test by item."]
-    if measures[1].about != measure.about:
-        notes.append(f"The second run defines it otherwise, as {described(measures[1])}.")
-    counts = (column(name, count) for name in ("pairs", "missing", "unpaired"))
-    return Table("", [*_columns(by, measure, "mean"), *counts], rows, notes)
-
-
-def _columns(by: Sequence[str], measure: Measure, figure: str) -> list[Column]:
-    return [
+    one = side(first, measure, wheres[0])
+    other, own = side(second, one.measure.name, wheres[1]), one.measure
+    found = list(pairings(one, other, by, on))
+    add_holm(rows := [{"factors": levels} | pairing.figures() for levels, pairing in found])
+    figure, lacking = ("accuracy", "unanswered") if own.is_accuracy else ("mean", "missing")
+    columns = [
         *factor_columns(by),
-        *(column(f"{run}_{figure}", shown_as(measure), run) for run in ("first", "second")),
-        *change_columns(shown_as(measure, difference=True)),
+        *(column(f"{run}_{figure}", shown_as(own.unit), run) for run in ("first", "second")),
+        *change_columns(shown_as(own.unit, difference=True)),
         column("p", p_value),
         column("p_holm", p_value, "Holm"),
+        *([column("agreement", percent, "agree")] if own.against_gold else []),
+        *(column(name, count) for name in ("pairs", lacking, "unpaired")),
     ]
+    key = ", ".join(on) or id_field(first, second)
+    notes = [] if own.against_gold else [f"{own.described}."]
+    notes.append(f"Paired by {key}. The figures are of the pairs that have both values.")
+    if not all(pairing.are_means for _, pairing in found):
+        notes.append("The interval and p come from resampling whole items.")
+    elif own.unit == "share" and all(row["clusters"] == row["n"] for row in rows):
+        notes.append("p is from McNemar's exact test, or from a t test where a pair is a mean.")
+    else:
+        notes.append("p is from a paired t test by item.")
+    if other.measure.about != own.about:
+        notes.append(f"The second run defines it otherwise, as {other.measure.described}.")
+    notes += _doubts([each for _, each in found], bool(first.spec.source and second.spec.source))
+    title = f"{title_of(first)} − {title_of(second)}"
+    return sign(Table(title, columns, rows, notes), first, second)
 
 
-def _by_gold(
-    first: Results,
-    second: Results,
-    measure: Measure,
-    by: Sequence[str],
-    wheres: tuple[Where, Where],
-    on: Sequence[str],
-) -> Table:
-    wanted = [*by, *(name for name in on if name not in RECORD_FIELDS)]
-    levels = first.columns(wanted), second.columns(wanted)
-    check_factors(by, levels[0] | levels[1])
-    for known in levels:
-        check_factors(on, [*known, *RECORD_FIELDS])
-    chosen, on = bool(on), on or [id_field(first, second)]
-    factors = levels[0].keys() & levels[1].keys() if chosen else set()
-    pairs: list[Pair] = []
-    strangers = 0
-    for a, b in pair_up(first.where(wheres[0]), second.where(wheres[1]), on, factors):
-        apart = not chosen and a and b and from_other_data(first, second, a, b)
-        pairs += [(a, None), (None, b)] if apart else [(a, b)]
-        strangers += bool(apart)
-    rows = [
-        {"factors": dict(zip(by, key, strict=True))} | paired_counts(own, measure.item_of)
-        for key, own in grouped(pairs, by, columns_of_pair).items()
-    ]
-    add_holm(rows)
-    columns = [
-        *_columns(by, measure, "accuracy"),
-        column("agreement", percent, "agree"),
-        *(column(name, count) for name in ("pairs", "unanswered", "unpaired")),
-    ]
-    notes = [f"Paired by {', '.join(on)}; accuracies are on the pairs. p is exact McNemar."]
-    if any("clusters" in row for row in rows):
-        notes.append(f"Where an item has several pairs, it is a t test by {unit_of(measure)}.")
-    if strangers:
-        notes.append(
+def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:
+    pairs = [pair for pairing in found for pair in pairing.pairs]
+    points = (point.rows for pair in pairs for point in (pair.first, pair.second))
+    if several := [rows for rows in points if len(rows) > 1]:
+        factors = [*several[0][0].doc["factors"], "repeat"]
+        over = [
+            n for n in factors if any(len({spell(e.level(n)) for e in own}) > 1 for own in several)
+        ]
+        yield f"Values that share a partner were averaged, over {', '.join(over) or 'records'}."
+    if strangers := sum(pairing.strangers for pairing in found):
+        yield (
             f"{strangers:,} items share an id but come from other data, so they are not paired. "
             "To pair them all the same, give --on id."
         )
-    elif not any(a and b for a, b in pairs):
-        notes.append("No item has a partner. Name the factors that the runs share with --on.")
-    asked_otherwise = sum(a.doc["prompt"] != b.doc["prompt"] for a, b in pairs if a and b)
-    if asked_otherwise and not chosen and not (first.spec.source and second.spec.source):
-        notes.append(
+    elif not pairs:
+        yield "No item has a partner. Name the columns that the runs share with --on."
+    docs = [(pair.first.rows[0].doc, pair.second.rows[0].doc) for pair in pairs]
+    asked_otherwise = sum(a["prompt"] != b["prompt"] for a, b in docs)
+    if asked_otherwise and not found[0].on and not have_studies:
+        yield (
             f"{asked_otherwise:,} pairs share an id but not a prompt. Check that they are the same "
             "items, or pair by something else with --on."
         )
-    if golds := sum(a.doc["gold"] != b.doc["gold"] for a, b in pairs if a and b):
-        notes.append(f"{golds:,} pairs have different golds in the two runs.")
-    return Table("", columns, rows, notes)
+    if golds := sum(a["gold"] != b["gold"] for a, b in docs if a["id"] == b["id"]):
+        yield f"{golds:,} pairs have different golds in the two runs."

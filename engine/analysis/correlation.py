@@ -2,49 +2,50 @@
 
 import math
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from probedeck.engine.analysis.groups import Headings, grouped
-from probedeck.engine.analysis.pairing import RECORD_FIELDS, paired, pairing_key
+from probedeck.engine.analysis.compare import side
+from probedeck.engine.analysis.pairing import Point, Side, pairings, points_of
 from probedeck.engine.analysis.render.table import Figures, Table, column, count, factor_columns
-from probedeck.engine.analysis.report import sign, title_of
-from probedeck.engine.analysis.summary import described, merged, number, observed
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure, Observation, spelled
+from probedeck.engine.analysis.signing import sign, title_of
+from probedeck.engine.analysis.summary import Summary, number
+from probedeck.engine.measures.catalogue import Measure
+from probedeck.engine.measures.observations import Observation, spelled
+from probedeck.engine.measures.table import GroupLevels, Observations
 from probedeck.engine.runs.finding import find_run, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where, check_factors
+from probedeck.prompts.selection import Where
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.cells import Column, column_name, meaning, stored_column, unit_of
 from probedeck.store.store import Store
 
 SPLITS = 200
-_COPIES = (
-    " Several points come from one row of the data, so n is too large and the interval too narrow:"
-    " name the rated item with --on."
-)
+_CORRELATION = Measure("r", parsed("corr(ours, theirs)").root)
 
 
-class Point(NamedTuple):
-    own: Observation
+class Rated(NamedTuple):
+    point: Point
     others: list[float]
     """The values that it is set against: one, or each person's."""
+    cluster: str
+
+
+Groups = list[tuple[GroupLevels, list[Rated]]]
 
 
 @dataclass
 class Correlation:
     table: Table
-    points: list[tuple[float, float, Observation]]
-    """The measure, the other value, and what was observed."""
+    points: list[tuple[float, float, GroupLevels]]
+    """The measure, the other value, and the group."""
     labels: tuple[str, str]
-    by: Sequence[str]
 
 
 def correlate(
@@ -56,40 +57,34 @@ def correlate(
     on: Sequence[str] = (),
     file_columns: Sequence[str] = (),
 ) -> Correlation:
-    """`other` is a column of the run's data, FILE:COLUMN, a run, or RUN:MEASURE."""
-    chosen = Measures(results).find(measure)
-    where = Headings(results).where(where)
-    seen = observed(results, chosen, where)
-    columns = list({name: None for each in seen for name in each.factors})
-    headings, typed = Headings(others=columns), list(by)
-    by, on = headings.names(by), headings.names(on)
-    if not seen:
+    """`other` is a column of the run's data or a formula, FILE:COLUMN, a run, or RUN:MEASURE."""
+    own = side(results, measure, where)
+    if not own.table.records:
         raise InputError(f"Run {results.folder.id} has nothing measured yet. Wait, or resume it.")
-    check_factors(by, columns)
-    check_factors(on, [*columns, *RECORD_FIELDS])
-    if file_columns and not (isinstance(other, str) and os.path.isfile(other.rpartition(":")[0])):
-        raise InputError("--columns names the columns of the file in FILE:COLUMN. Leave it out.")
+    if not Summary(*own).is_mean:
+        raise InputError(f"{own.measure.name} has no value for each item. Name another measure.")
     runs, label = [results], other if isinstance(other, str) else other.label
-    if isinstance(other, str) and (name := headings.stored(other)) in columns:
-        points, note = _with_column(results, seen, name, on, by)
-    elif isinstance(other, str) and os.path.isfile(file := other.rpartition(":")[0]):
-        label = other.rpartition(":")[2]
-        points, note = _with_file(seen, Path(file), label, on, by, file_columns)
+    file, _, name = label.rpartition(":") if isinstance(other, str) else ("", "", "")
+    if file_columns and not os.path.isfile(file):
+        raise InputError("--columns names the columns of the file in FILE:COLUMN. Leave it out.")
+    if os.path.isfile(file) and not own.has(label):
+        label, (groups, note) = name, _with_file(own, Path(file), name, on, by, file_columns)
+    elif isinstance(other, str) and own.has(other):
+        groups, note = _with_column(own, other, on, by)
     else:
-        second, theirs = _other_run(results, other, chosen, columns)
-        wheres = where, _shared_filter(where, second, theirs) if on and where else {}
-        pairs, note = paired((results, second), (chosen, theirs), wheres, on, by)
-        points = [Point(a, [b.value] if b and b.value is not None else []) for a, b in pairs if a]
-        runs, label = [results, second], f"{theirs.name} of {second.label}"
-    table = headings.restored(_table(points, chosen, by), typed)
-    table.title = f"{title_of(results)}: {chosen.name} with {label}"
-    table.notes.insert(0, f"{described(chosen)}. {note} The interval is Fisher's, for r.")
-    return Correlation(sign(table, *runs), _known(points), (chosen.name, label), by)
+        second, theirs = _other_run(results, other, own, where if on else None)
+        groups, note = list(_with_run(own, theirs, on, by)), f"Paired by {', '.join(on) or 'id'}."
+        runs, label = [results, second], f"{theirs.measure.name} of {second.label}"
+    table = _table(own, groups, by)
+    table.title = f"{title_of(results)}: {own.measure.name} with {label}"
+    table.notes.insert(0, f"{own.measure.described}. {note}")
+    points = [(x, y, levels) for levels, rated in groups for x, y, _ in _known(rated)]
+    return Correlation(sign(table, *runs), points, (own.measure.name, label))
 
 
 def _other_run(
-    results: Results, other: str | Results, measure: Measure, columns: list[str]
-) -> tuple[Results, Measure]:
+    results: Results, other: str | Results, own: Side, where: Where | None
+) -> tuple[Results, Side]:
     name = ""
     if isinstance(other, str):
         if os.path.isfile(other):
@@ -98,18 +93,36 @@ def _other_run(
         try:
             folder = find_run(store, run)
         except InputError:
+            if "(" in other:
+                own.table.cells(other)  # It says what is wrong with the formula.
             raise InputError(
                 f"{other!r} is not a column of the run, another run, or FILE:COLUMN with a file "
-                f"that exists. {suggest(other, columns)}"
+                f"that exists. {suggest(other, own.table.measures.columns)}"
             ) from None
         other = open_results(store, folder)
-    return other, Measures(other).find(name or measure.name)
+    theirs = side(other, name or own.measure.name)
+    if not Summary(*theirs).is_mean:
+        raise InputError(f"{theirs.measure.name} has no value for each item. Name another measure.")
+    # As much of the filter as suits the other run, so that both average over the same conditions.
+    varying = (n for n in where or {} if theirs.has(n) and len(set(theirs.table.keys([n]))) > 1)
+    suited = {n: (where or {})[n] for n in varying}
+    return other, Side(theirs.table.where(suited), theirs.measure)
 
 
-def _shared_filter(where: Where, other: Results, measure: Measure) -> Where:
-    """As much as suits the other run, so that both sides average over the same conditions."""
-    held = {(n, spell(o.factors.get(n))) for o in observed(other, measure) for n in where}
-    return {n: own for n, own in where.items() if len({v for name, v in held if name == n}) > 1}
+def _with_run(
+    own: Side, theirs: Side, on: Sequence[str], by: Sequence[str]
+) -> Iterator[tuple[GroupLevels, list[Rated]]]:
+    for levels, pairing in pairings(own, theirs, by, on):
+        partners = {id(pair.first): pair for pair in pairing.pairs}
+        rated = []
+        for point in pairing.points[0].values():
+            pair = partners.get(id(point))
+            value = pair.second.value if pair else None
+            rated.append(
+                Rated(point, [] if value is None else [value], pair.cluster if pair else "")
+            )
+        if rated:
+            yield levels, rated
 
 
 def _numbers(meant: Column, cell: object, place: str) -> list[float]:
@@ -119,67 +132,62 @@ def _numbers(meant: Column, cell: object, place: str) -> list[float]:
         raise InputError(f"{place} has {error}") from None
 
 
-def _units(
-    seen: list[Observation], on: Sequence[str], by: Sequence[str]
-) -> dict[str, list[Observation]]:
-    key = pairing_key(on or ["id"], seen[0].factors if on else ())
-    units: dict[str, list[Observation]] = {}
-    for each in seen:
-        units.setdefault(f"{key(each)}\n{spelled(each.factors, by)}", []).append(each)
-    return units
+def _points(
+    own: Side, by: Sequence[str], on: Sequence[str]
+) -> Iterator[tuple[GroupLevels, list[Point]]]:
+    for levels, table in own.table.groups(by):
+        yield levels, list(points_of(Summary(table, own.measure), table, on).values())
 
 
-def _with_column(
-    results: Results, seen: list[Observation], name: str, on: Sequence[str], by: Sequence[str]
-) -> tuple[list[Point], str]:
-    cells = list(dict.fromkeys(each.factors.get(name) for each in seen))
-    meant, points = stored_column(name, cells, (row.doc for row in results.rows)), []
-    numbers = {cell: _numbers(meant, cell, f"The column {name}") for cell in cells}
+def _with_column(own: Side, name: str, on: Sequence[str], by: Sequence[str]) -> tuple[Groups, str]:
+    table, results = own.table, own.table.measures.results
+    cells = dict(zip(map(id, table.rows), table.cells(name), strict=True))
+    name, held = table.measures.heading(name), list(dict.fromkeys(map(spell, cells.values())))
+    meant = stored_column(name, held, (row.doc for row in results.rows))
+    numbers = {cell: _numbers(meant, cell, f"The column {name}") for cell in held}
+    done = [each for each in table.rows if each.status == "done"]
+    of_items = len({(e.item, spell(cells[id(e)])) for e in done}) == len({e.item for e in done})
+    of_items &= not table.of_parts
     crossed = results.spec.source.parse().get("factors", {}) if results.spec.source else {}
 
-    def origin(each: Observation) -> str:
+    def origin(each: Observation) -> object:
         """The data's row. The study's factors copy its cell, and must not pass for more people."""
-        own = sorted(n for n in each.factors if n == name or n not in crossed)
-        return spelled(each.factors, own) if crossed else f"{each.item} {each.part}"
+        if of_items or not crossed:
+            return each.item if of_items else (each.doc["id"], each.part)
+        return spelled(each, sorted(n for n in each.columns if n == name or n not in crossed))
 
-    uses = Counter[tuple[str, str]]()
-    for own in _units(seen, on, by).values():
-        held = {origin(each): each.factors.get(name) for each in own}
-        uses.update((row, spelled(own[0].factors, by)) for row in held)
+    def ratings(point: Point) -> list[float]:
+        rows = {origin(m): spell(cells[id(m)]) for each in point.rows for m in each.members}
         # Two people may give one rating, but the same list of ratings twice is a copy.
-        kept = {cell if len(numbers[cell]) > 1 else (row,): cell for row, cell in held.items()}
-        points.append(Point(merged(own), [v for cell in kept.values() for v in numbers[cell]]))
-    note = f"One point for each {' and '.join(on) or _what(seen)}."
-    return points, note + _COPIES if name not in crossed and max(uses.values()) > 1 else note
+        kept = {cell if len(numbers[cell]) > 1 else (row,): cell for row, cell in rows.items()}
+        return [value for cell in kept.values() for value in numbers[cell]]
 
-
-def _what(seen: list[Observation]) -> str:
-    return "item" if seen[0].part is None else "region" if "region" in seen[0].factors else "word"
+    groups = [
+        (levels, [Rated(point, ratings(point), point.cluster) for point in points])
+        for levels, points in _points(own, by, on or (["model_item"] if of_items else []))
+    ]
+    what = "item" if of_items else own.measure.part or "record"
+    return groups, f"One point for each {' and '.join(on) or what}."
 
 
 def _with_file(
-    seen: list[Observation],
-    path: Path,
-    name: str,
-    on: Sequence[str],
-    by: Sequence[str],
-    columns: Sequence[str],
-) -> tuple[list[Point], str]:
-    name = column_name(name)
+    own: Side, path: Path, name: str, on: Sequence[str], by: Sequence[str], columns: Sequence[str]
+) -> tuple[Groups, str]:
+    name, first = column_name(name), Summary(*own).values()[0][0]
     table = read_table(path, [name, *map(column_name, on)], columns=columns)
-    shared = [each for each in seen[0].factors if column_name(each) in table.columns]
-    on = on or [each for each in shared if column_name(each) != name]
+    shared = [each for each in first.columns if column_name(each) in table.columns]
+    on = [*map(own.table.measures.heading, on)] or [n for n in shared if column_name(n) != name]
     if not on:
         raise InputError(
             f"{table.name} shares no column with the run, which has "
-            f"{', '.join(seen[0].factors)}. Add one that tells the items apart."
+            f"{', '.join(first.columns)}. Add one that tells the items apart."
         )
     keys = list(map(column_name, on))
     table.require([name, *keys])
-    units = list(_units(seen, on, by).values())
-    fields = [{**own[0].rows[0].doc, **own[0].factors} for own in units]
+    groups = list(_points(own, by, on))
+    points = [point for _, points in groups for point in points]
     sides = [
-        _matched([each.get(ours) for each in fields], table.cells(key))
+        _matched([point.rows[0].level(ours) for point in points], table.cells(key))
         for ours, key in zip(on, keys, strict=True)
     ]
     used, filed = (list(zip(*side, strict=True)) for side in zip(*sides, strict=True))
@@ -187,7 +195,6 @@ def _with_file(
     for key, row in zip(filed, table.rows, strict=True):
         values = _numbers(table.column(name), row.values.get(name), f"{table.place(row)},")
         theirs.setdefault(key, []).extend(values)
-    points = [Point(merged(own), theirs.get(k, [])) for own, k in zip(units, used, strict=True)]
     if not theirs.keys() & used:
         raise InputError(
             f"No row of {table.name} has the same {' and '.join(on)} as one of the run's. Name "
@@ -196,7 +203,9 @@ def _with_file(
     note = f"Joined by {', '.join(on)}, averaging the values that share them."
     if left := len(theirs.keys() - used):
         note += f" {left:,} of the file's {len(theirs):,} keys have no partner."
-    return points, note
+    ratings = {id(point): theirs.get(key, []) for point, key in zip(points, used, strict=True)}
+    rated = [(at, [Rated(p, ratings[id(p)], p.cluster) for p in own]) for at, own in groups]
+    return rated, note
 
 
 def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
@@ -216,20 +225,37 @@ def _level(text: str) -> object:
     return spell(value) if isinstance(value, bool) else value
 
 
-def _known(points: Sequence[Point]) -> list[tuple[float, float, Observation]]:
-    return [(o.value, fmean(others), o) for o, others in points if o.value is not None and others]
+def _known(group: Sequence[Rated]) -> list[tuple[float, float, Rated]]:
+    whole = (each for each in group if each.others)
+    return [(x, fmean(each.others), each) for each in whole if (x := each.point.value) is not None]
 
 
-def _table(points: list[Point], measure: Measure, by: Sequence[str]) -> Table:
-    rows: list[Figures] = []
-    for key, group in grouped(points, by, lambda point: point.own.factors).items():
-        known = _known(group)
-        row: Figures = {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
-        row |= coefficients([x for x, _, _ in known], [y for _, y, _ in known])
-        row |= {"missing": len(group) - len(known)}
-        rows.append(row | ceiling([others for o, others in group if o.value is not None]))
+def _coefficients(table: Observations, group: Sequence[Rated]) -> Figures:
+    """r is that of the formula corr(…), with its interval."""
+    from scipy import stats
+
+    known = _known(group)
+    points = (each.point.rows[0].with_columns({"ours": x, "theirs": y}) for x, y, each in known)
+    table = table.only(points).clustered(each.cluster for _, _, each in known)
+    found = Summary(table, _CORRELATION).figures(with_p=True)
+    row = {name: found[name] for name in ("n", "clusters", "ci_low", "ci_high", "p")}
+    row |= {"r": found["value"], "rho": None, "missing": len(group) - len(known)}
+    if row["r"] is not None:
+        row["rho"] = float(stats.spearmanr([x for x, _, _ in known], [y for _, y, _ in known])[0])
+    return row
+
+
+def _table(own: Side, groups: Groups, by: Sequence[str]) -> Table:
+    rows: list[Figures] = [
+        {"factors": levels, "measure": own.measure.name}
+        | _coefficients(own.table, group)
+        | ceiling([each.others for each in group if each.point.value is not None])
+        for levels, group in groups
+    ]
     headings = {"r": "r", "ci_low": "95% from", "ci_high": "to", "rho": "rho"}
-    notes = []
+    notes = ["The interval is Fisher's, for r."]
+    if any(row["clusters"] < row["n"] for row in rows):
+        notes = ["An item has several points, so r's interval comes from resampling whole items."]
     if any(row["split_half"] is not None for row in rows):
         headings |= {"split_half": "split-half", "ceiling": "ceiling"}
         notes.append(
@@ -244,19 +270,6 @@ def _table(points: list[Point], measure: Measure, by: Sequence[str]) -> Table:
     columns = [column(name, number, heading) for name, heading in headings.items()]
     counts = [column(name, count) for name in ("n", "missing")]
     return Table("", [*factor_columns(by), *columns, *counts], rows, notes)
-
-
-def coefficients(first: Sequence[float], second: Sequence[float]) -> dict[str, float | None]:
-    from scipy import stats
-
-    found: dict[str, float | None] = {"n": len(first)}
-    found |= dict.fromkeys(("r", "rho", "ci_low", "ci_high", "p"))
-    if len(first) < 3 or len(set(first)) < 2 or len(set(second)) < 2:
-        return found
-    pearson = stats.pearsonr(first, second)
-    low, high = pearson.confidence_interval()
-    values = pearson.statistic, stats.spearmanr(first, second).statistic, low, high, pearson.pvalue
-    return found | dict(zip(list(found)[1:], map(float, values), strict=True))
 
 
 def ceiling(ratings: Sequence[Sequence[float]]) -> dict[str, float | None]:

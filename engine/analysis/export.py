@@ -9,9 +9,9 @@ from typing import cast
 import orjson
 
 from probedeck.engine.analysis.render.table import Figures
-from probedeck.engine.core.model import distinct_labels
-from probedeck.engine.measures.catalogue import values_by_record
-from probedeck.engine.measures.observations import beside, region_parts, word_parts
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.observations import beside, parts_of
+from probedeck.engine.measures.table import Observations, values_by_record
 from probedeck.engine.runs.export_format import (
     OWN_COLUMNS,
     csv_lines,
@@ -22,9 +22,9 @@ from probedeck.engine.runs.export_format import (
 )
 from probedeck.engine.runs.results import Results, Row, columns_of
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import StoredItem
 from probedeck.prompts.selection import Where
-from probedeck.prompts.study.measures import RecordScope
 
 Rows = Iterator[Figures]
 
@@ -34,7 +34,7 @@ def _item(row: Row) -> Rows:
     if doc.get("kind") == "passage":
         scope = RecordScope(doc)
         ours: Figures = {"prompt": doc["prompt"]}
-        ours |= {name: scope.read(name, [], {}) for name in ("bits", "tokens")}
+        ours |= {name: scope.read(name, []) for name in ("bits", "tokens")}
     else:
         ours = {name: doc.get(name) for name in ("prompt", "gold", "output")}
         ours |= {"answer": row.answer, "correct": {"correct": True, "wrong": False}.get(verdict)}
@@ -50,19 +50,11 @@ def _options(row: Row) -> Rows:
             "is_gold": None if doc["gold"] is None else option == doc["gold"],
             "chosen": None if row.answer is None else option == row.answer,
             "logp": doc.get("scores", {}).get(option),
-            **{name: scope.read(name, [option], {}) for name in ("tokens", "share")},
+            **{name: scope.read(name, [option]) for name in ("tokens", "share")},
         }
         if "baseline_scores" in doc:
             ours["baseline_logp"] = doc["baseline_scores"].get(option)
         yield beside(ours, row.columns)
-
-
-def _regions(row: Row) -> Rows:
-    return (beside({"bits": bits}, columns) for columns, bits in region_parts(row))
-
-
-def _words(row: Row) -> Rows:
-    return (beside({"bits": bits}, columns) for columns, bits in word_parts(row))
 
 
 def _tokens(row: Row) -> Rows:
@@ -75,8 +67,16 @@ def _tokens(row: Row) -> Rows:
 LEVELS: dict[str, tuple[Callable[[Row], Rows], str, str]] = {
     "item": (_item, "id", ""),
     "option": (_options, "options", "Options need a study that lists some."),
-    "region": (_regions, "regions", "Regions need a study with [regions]."),
-    "word": (_words, "offsets", "Words need a study with [regions], or `probedeck surprisal`."),
+    "region": (
+        lambda row: parts_of(row.doc, "region"),
+        "regions",
+        "Regions need a study with [regions].",
+    ),
+    "word": (
+        lambda row: parts_of(row.doc, "word"),
+        "offsets",
+        "Words need a study with [regions], or `probedeck surprisal`.",
+    ),
     "token": (_tokens, "surprisals", "Tokens need passages or minimal pairs."),
 }
 """How to make a level's rows, the field of a record that it needs, and who has that."""
@@ -89,7 +89,11 @@ def parts(
     if level not in LEVELS:
         raise InputError(f"Unknown level {level!r}. {suggest(level, LEVELS)}")
     make, needs, remedy = LEVELS[level]
-    rows = [r for r in results.where(where or {}) if level == "item" or "error" not in r.doc]
+    rows = [
+        r
+        for r in Observations.of(results).where(where).records
+        if level == "item" or "error" not in r.doc
+    ]
     if rows and not any(row.doc.get(needs) for row in rows):
         raise InputError(f"Run {results.folder.id} has no {level}s. {remedy}")
     order = {doc["id"]: place for place, doc in enumerate(results.items)}
@@ -99,10 +103,9 @@ def parts(
 
 def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> list[Figures]:
     """Every row has every column, so that the rows make one table."""
-    found, labels = [], distinct_labels([results.model for results in runs])
+    found, abouts = [], Measures(*runs).run_columns if runs else {}
     for results in runs:
-        model, template = labels[results.model], results.spec.template
-        about = {"run": results.folder.id, "model": model, "template": template}
+        about = abouts[results.folder.id]
         values = values_by_record(results) if level == "item" else {}
         for row, own in parts(results, level, where):
             keys = about | {"id": row.doc["id"], "repeat": row.doc["repeat"]}

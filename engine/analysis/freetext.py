@@ -10,12 +10,13 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from probedeck.engine.analysis.groups import ratio
 from probedeck.engine.analysis.render.table import Figures
+from probedeck.engine.analysis.summary import ratio
 from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
-from probedeck.engine.runs.results import Row, same_text
+from probedeck.engine.measures.observations import Observation
+from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora import own_mistakes
-from probedeck.prompts.golds import golds_of
+from probedeck.prompts.golds import golds_of, same_text
 
 ERROR_KINDS = ("copied", "first-word-copied", "repetition")
 
@@ -56,13 +57,15 @@ def _source(row: Row) -> str:
     return str(row.doc.get("details", {}).get("source", row.doc["prompt"]))
 
 
-def _scores(outputs: list[str], golds: list[list[str]], match: str) -> dict[str, float]:
+def _scores(
+    outputs: list[str], golds: list[list[str]], match: str, weights: list[float]
+) -> dict[str, float]:
     """Each output is held against its closest gold; BLEU-4 and chrF pool them in their own way."""
     from sacrebleu import BLEU, CHRF
 
     def mean(measure: Callable[[str, str], float], best: Callable[..., float] = max) -> float:
         pairs = zip(outputs, golds, strict=True)
-        return fmean(best(measure(output, gold) for gold in own) for output, own in pairs)
+        return fmean([best(measure(text, gold) for gold in own) for text, own in pairs], weights)
 
     references = list(zip_longest(*golds))
     split = [[gold and spaced(gold) for gold in each] for each in references]
@@ -78,16 +81,17 @@ def _scores(outputs: list[str], golds: list[list[str]], match: str) -> dict[str,
     }
 
 
-def metrics(rows: Sequence[Row]) -> Figures | None:
+def metrics(seen: Sequence[Observation]) -> Figures | None:
     """Means over every item that has an output. A blank one scores as the empty text."""
-    rows = [row for row in rows if row.verdict != "error"]
+    done = [each for each in seen if each.status == "done" and each.doc["gold"] is not None]
+    rows, weights = [each.row for each in done if each.row], [each.weight for each in done]
     if not rows:
         return None
     references, match = [golds_of(row.doc) for row in rows], rows[0].match
     return {
-        **_scores([row.answer or "" for row in rows], references, match),
+        **_scores([row.answer or "" for row in rows], references, match, weights),
         "meteor_wordnet": has_wordnet(),
-        "copy_baseline": _scores(list(map(_source, rows)), references, match),
+        "copy_baseline": _scores(list(map(_source, rows)), references, match, weights),
         "errors": error_analysis(rows),
     }
 

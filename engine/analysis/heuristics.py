@@ -1,19 +1,26 @@
-"""What a model's answers follow: the study's heuristics, an option's position, or its name."""
+"""What a model's answers follow: the study's heuristics, an option's position, or its name.
+Each figure is a formula's."""
 
-from collections import Counter
-from statistics import fmean
-
-from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.render.table import Figures, Table, column, count, percent, points
-from probedeck.engine.analysis.report import answered, sign, title_of
+from probedeck.engine.analysis.signing import sign, title_of
+from probedeck.engine.analysis.summary import Summary
+from probedeck.engine.measures.catalogue import Measure
+from probedeck.engine.measures.observations import Observation
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.planning import frozen_study
-from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
+from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.selection import Selection, Where
 
 MOST_NAMES = 30
-Predictions = dict[str, dict[str, str]]
-"""By item id, the answer of each heuristic, which is empty where it has none."""
+_AGREEMENT = Measure("", parsed("mean(mean(agrees, by=balanced))").root)
+_CHOSEN, _GOLD = (Measure("", parsed(name).root) for name in ("is_chosen", "is_gold"))
+
+
+def _answered(results: Results, where: Where | None) -> Observations:
+    table = Observations.of(results).where(where)
+    return table.only(each for each in table.rows if each.answer is not None)
 
 
 def heuristics(results: Results, where: Where | None = None) -> Table:
@@ -22,16 +29,23 @@ def heuristics(results: Results, where: Where | None = None) -> Table:
         raise InputError(
             f"{results.spec.study} declares no heuristics. Add a [heuristics] section to it."
         )
-    ranked = rank_heuristics(results.where(where or {}), predicts, balance_by)
+    table, rows = _answered(results, where), list[Figures]()
+    cells = table.keys(balance_by)
+    for name in next(iter(predicts.values())):
+        own = table.only(
+            each.with_columns({"agrees": said == each.answer, "balanced": cell})
+            for each, cell in zip(table.rows, cells, strict=True)
+            if (said := predicts[each.doc["id"]][name])
+        )
+        rows.append({"name": name, "agreement": Summary(own, _AGREEMENT).value, "n": len(own)})
+    rows.sort(key=lambda row: (row["agreement"] is None, -(row["agreement"] or 0)))
     columns = [column("name"), column("agreement", percent), column("n", count)]
-    table = Table(f"Heuristics: {title_of(results)}", columns, ranked)
-    if balance_by:
-        table.notes.append(f"Each {' × '.join(balance_by)} counts equally.")
-    return sign(table, results)
+    notes = [f"Each {' × '.join(balance_by)} counts equally."] if balance_by else []
+    return sign(Table(f"Heuristics: {title_of(results)}", columns, rows, notes), results)
 
 
-def _predictions(results: Results) -> tuple[Predictions, list[str]]:
-    """With the factors whose levels count equally."""
+def _predictions(results: Results) -> tuple[dict[str, dict[str, str]], list[str]]:
+    """By item id, each heuristic's answer if it has one. And the factors to balance by."""
     spec = results.spec
     held = {doc["id"]: doc["predicts"] for doc in results.items if "predicts" in doc}
     if held and spec.source:
@@ -45,42 +59,21 @@ def _predictions(results: Results) -> tuple[Predictions, list[str]]:
     return predicts, study.balance_by
 
 
-def rank_heuristics(rows: list[Row], predicts: Predictions, balance_by: list[str]) -> list[Figures]:
-    shares: dict[str, list[float]] = {name: [] for name in next(iter(predicts.values()))}
-    sizes: Counter[str] = Counter()
-    for group in grouped(answered(rows), balance_by).values():
-        for name, parts in shares.items():
-            said = ((predicts[row.doc["id"]][name], row.answer) for row in group)
-            hits = [predicted == answer for predicted, answer in said if predicted]
-            sizes[name] += len(hits)
-            parts += [fmean(hits)] if hits else []
-    ranked: list[Figures] = [
-        {"name": name, "agreement": fmean(parts) if parts else None, "n": sizes[name]}
-        for name, parts in shares.items()
-    ]
-    return sorted(ranked, key=lambda row: (row["agreement"] is None, -(row["agreement"] or 0)))
-
-
 def bias(results: Results, where: Where | None = None) -> Table:
     """How often each position and each option is chosen, beside how often it is the gold."""
-    counts: dict[tuple[str, str], list[int]] = {}
-    for row in answered(results.where(where or {})):
-        for position, option in enumerate(row.doc["options"], 1):
-            for key in (("position", str(position)), ("name", option)):
-                tally = counts.setdefault(key, [0, 0, 0])
-                tally[0] += 1
-                tally[1] += option == row.answer
-                tally[2] += option == row.doc["gold"]
-    rows: list[Figures] = [
-        {"by": by, "option": option, "offered": offered, "chosen": chosen / offered}
-        | {"gold": gold / offered, "excess": (chosen - gold) / offered}
-        for (by, option), (offered, chosen, gold) in counts.items()
-    ]
-    rows.sort(key=lambda row: (row["by"] == "name", -row["offered"], row["option"]))
-    positions = sum(row["by"] == "position" for row in rows)
+    table, offers = _answered(results, where), dict[tuple[str, str], list[Observation]]()
+    for each in (each for each in table.rows if each.doc["gold"] is not None):
+        for position, option in enumerate(each.doc["options"], 1):
+            offer = {"is_chosen": option == each.answer, "is_gold": option == each.doc["gold"]}
+            offers.setdefault(("position", str(position)), []).append(each.with_columns(offer))
+            offers.setdefault(("name", option), []).append(offers["position", str(position)][-1])
+    order = sorted(offers, key=lambda key: (key[0] == "name", -len(offers[key]), key[1]))
+    rows: list[Figures] = []
+    for key in order[: sum(by == "position" for by, _ in order) + MOST_NAMES]:
+        chosen, gold = (Summary(table.only(offers[key]), each).value for each in (_CHOSEN, _GOLD))
+        rows.append({"by": key[0], "option": key[1], "offered": len(offers[key]), "chosen": chosen})
+        rows[-1] |= {"gold": gold, "excess": chosen - gold}
     columns = [column("by"), column("option"), column("chosen", percent), column("gold", percent)]
     columns += [column("excess", points), column("offered", count)]
     notes = ["Shares of the answered items that offer the option. Excess is chosen − gold."]
-    return sign(
-        Table(f"Bias: {title_of(results)}", columns, rows[: positions + MOST_NAMES], notes), results
-    )
+    return sign(Table(f"Bias: {title_of(results)}", columns, rows, notes), results)

@@ -1,50 +1,242 @@
-"""Which records or observations of several runs belong together, and how two runs differ."""
+"""The one pairing: which observations of two runs belong together, and how they differ."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from typing import Literal
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
-from probedeck.engine.analysis.groups import grouped, ratio
+from probedeck.engine.analysis import stats
 from probedeck.engine.analysis.render.table import Column, Figures, column, interval_columns
-from probedeck.engine.analysis.stats import tested
-from probedeck.engine.analysis.summary import averaged, observed
-from probedeck.engine.measures.observations import Measure, Observation, spelled
+from probedeck.engine.analysis.summary import Summary, ratio, weighted
+from probedeck.engine.measures.catalogue import Measure
+from probedeck.engine.measures.observations import Observation
+from probedeck.engine.measures.table import GroupLevels, Observations, gathered, natural_order
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
-from probedeck.prompts.item import Factors, spell
-from probedeck.prompts.selection import Where, check_factors
+from probedeck.prompts.item import StoredItem, spell
 
-Pair = tuple[Row | None, Row | None]
-Paired = tuple[Observation | None, Observation | None]
 Line = list[Row | None]
 """One item's record in each run."""
-RECORD_FIELDS = ("id", "prompt", "repeat")
 
 
-def pairing_key(on: Sequence[str], columns: Collection[str]) -> Callable[[Observation], str]:
-    """Each name in `on` is one of these `columns`, or else a field of the record."""
+class Side(NamedTuple):
+    table: Observations
+    measure: Measure
 
-    def key(each: Observation) -> str:
-        place = "" if each.part is None else f" {each.part}"
-        own = {"id": each.item + place, "prompt": each.rows[0].doc["prompt"] + place}
-        own["repeat"] = str(each.repeat)
-        return spelled({n: each.factors.get(n) if n in columns else own.get(n) for n in on}, on)
-
-    return key
-
-
-def pair_observations(
-    first: Sequence[Observation], second: Sequence[Observation], key: Callable[[Observation], str]
-) -> list[Paired]:
-    """Observations that share a key on one side, as repeats do, are averaged."""
-    ones, others = averaged(first, key), averaged(second, key)
-    return [(ones.get(name), others.get(name)) for name in ones | others]
+    def has(self, column: str) -> bool:
+        try:
+            self.table.measures.column(column, self.table.of_parts)
+        except InputError:
+            return False
+        return True
 
 
-def columns_of_pair(pair: Pair | Paired) -> Factors:
-    """Where the two differ, the first's."""
-    first, second = (each.columns if each else {} for each in pair)
-    return second | first
+class Point(NamedTuple):
+    """The observations of one run that share a key, as repeats do."""
+
+    rows: list[Observation]
+    value: float | None
+    """The mean of those that have one."""
+    cluster: str
+    """Their item. A mean over several items belongs to none of them."""
+
+
+class Pair(NamedTuple):
+    first: Point
+    second: Point
+    cluster: str
+
+    @property
+    def weight(self) -> float:
+        """Of two samples, the smaller decides which items have a partner."""
+        return max(each.weight for each in (*self.first.rows, *self.second.rows))
+
+
+def points_of(
+    summary: Summary,
+    table: Observations,
+    on: Sequence[str],
+    name: Literal["id", "prompt"] = "id",
+    of_means: bool = True,
+) -> dict[Hashable, Point]:
+    """By their levels in `on`, or else by the record's field of that `name`."""
+    seen: list[tuple[Observation, float | None]] = [
+        *(summary.values() if of_means else ((e, 0) for e in summary.rows if e.status == "done")),
+        *((each, None) for each in summary.rows if each.status == "error"),
+    ]
+    table = table.only(each for each, _ in seen)
+    keys: Sequence[Hashable] = table.keys(on) if on else [(e.doc[name], e.part) for e in table.rows]
+    found = {}
+    for key, own in gathered(seen, keys).items():
+        known = [value for _, value in own if value is not None]
+        rows = [each for each, _ in own]
+        cluster = rows[0].cluster if len({each.cluster for each in rows}) == 1 else f"\n{key}"
+        found[key] = Point(rows, fmean(known) if known else None, cluster)
+    return found
+
+
+class Pairing:
+    """`on` names the columns that partners share. Without it they have the same id, and unless
+    they are known to be the `same_items`, the same data."""
+
+    def __init__(
+        self, first: Side, second: Side, on: Sequence[str] = (), same_items: bool = False
+    ) -> None:
+        if first.measure.part != second.measure.part and not on:
+            raise InputError(
+                f"{first.measure.name} and {second.measure.name} are not measured on the same "
+                "things. Name the columns to average within with --on."
+            )
+        self.sides, self.on = (first, second), on
+        self.counted = True, True
+        """Whose points count as unpaired if they have no partner."""
+        summaries = [Summary(*side) for side in self.sides]
+        self.are_means = all(each.is_mean for each in summaries)
+        name = id_field(*(run for side in self.sides for run in side.table.measures.runs))
+        self.points = ones, others = [
+            points_of(summary, side.table, on, name, self.are_means)
+            for summary, side in zip(summaries, self.sides, strict=True)
+        ]
+        shared = [key for key in ones if key in others]
+        keys = [
+            key for key in shared if on or same_items or not _are_strangers(ones[key], others[key])
+        ]
+        self.strangers = len(shared) - len(keys)
+        clusters = _joined([(ones[key], others[key]) for key in keys])
+        self.pairs = [Pair(ones[k], others[k], c) for k, c in zip(keys, clusters, strict=True)]
+
+    @property
+    def whole(self) -> list[Pair]:
+        """Those with a value on both sides."""
+        return [pair for pair in self.pairs if None not in (pair.first.value, pair.second.value)]
+
+    def figures(self) -> Figures:
+        """First − second."""
+        whole, measure = self.whole, self.sides[0].measure
+        first, second, found = (
+            self._of_means(whole) if self.are_means else self._of_aggregates(whole)
+        )
+        lone = (
+            len(own) - len(self.pairs)
+            for own, kept in zip(self.points, self.counted, strict=True)
+            if kept
+        )
+        row = {"measure": measure.name, "unit": measure.unit} | found._asdict()
+        row |= {"difference": found.value, "first_mean": first, "second_mean": second}
+        row |= {"pairs": len(whole), "missing": len(self.pairs) - len(whole), "unpaired": sum(lone)}
+        if self.are_means:
+            row["mean"] = found.value
+        if measure.is_accuracy:
+            row |= {
+                "first_accuracy": first,
+                "second_accuracy": second,
+                "unanswered": row["missing"],
+            }
+            changes = Counter((p.first.value or 0) - (p.second.value or 0) for p in whole)
+            row["only_first"] = sum(n for change, n in changes.items() if change > 0)
+            row["only_second"] = sum(n for change, n in changes.items() if change < 0)
+            row["agreement"] = weighted(
+                (same, pair.weight) for pair in whole if (same := _agreement(pair)) is not None
+            )
+        return row
+
+    def _of_means(self, whole: list[Pair]) -> tuple[Any, Any, stats.Estimate]:
+        values = [(pair.first.value or 0, pair.second.value or 0) for pair in whole]
+        weights, are_rates = [p.weight for p in whole], self.sides[0].measure.unit == "share"
+        first, second = (
+            weighted(zip((v[n] for v in values), weights, strict=True)) for n in (0, 1)
+        )
+        return first, second, stats.tested(values, [p.cluster for p in whole], are_rates, weights)
+
+    def _of_aggregates(self, whole: list[Pair]) -> tuple[Any, Any, stats.Estimate]:
+        """Each on the records that have a partner, with the same items in each resample."""
+        both = []
+        for place, (table, measure) in enumerate(self.sides):
+            own = [
+                (member, pair)
+                for pair in whole
+                for each in (pair.first, pair.second)[place].rows
+                for member in each.members
+            ]
+            table = table.only(each for each, _ in own).clustered(p.cluster for _, p in own)
+            for each, (_, pair) in zip(table.rows, own, strict=True):
+                each.weight = pair.weight
+            both.append(Summary(table, measure))
+        first, second = both
+        found = stats.Estimate(len(whole), len({pair.cluster for pair in whole}))
+        if isinstance(first.value, float) and isinstance(second.value, float):
+            found = stats.bootstrapped(
+                found._replace(value=first.value - second.value),
+                lambda drawn: first.resampled(drawn) - second.resampled(drawn),
+                len(first.rows) + len(second.rows),
+            )
+        return first.value, second.value, found
+
+
+def pairings(
+    first: Side, second: Side, by: Sequence[str] = (), on: Sequence[str] = ()
+) -> Iterator[tuple[GroupLevels, Pairing]]:
+    """One for each group. A run that lacks one of the columns offers each group all its rows."""
+    own = [[name for name in by if side.has(name)] for side in (first, second)]
+    for name in (name for name in by if name not in (*own[0], *own[1])):
+        first.table.cells(name)  # It says what is wrong.
+    shared = [name for name in own[0] if name in own[1]]
+    split = []
+    for side, names in zip((first, second), own, strict=True):
+        groups = list(side.table.groups(names))
+        split.append(gathered(groups, (tuple(spell(g[n]) for n in shared) for g, _ in groups)))
+    found = [
+        ({name: (theirs | ours).get(name) for name in by}, one, other)
+        for key in split[0] | split[1]
+        for ours, one in split[0].get(key, [({}, first.table.only([]))])
+        for theirs, other in split[1].get(key, [({}, second.table.only([]))])
+    ]
+    for levels, one, other in sorted(found, key=lambda group: natural_order(group[0].values())):
+        pairing = Pairing(Side(one, first.measure), Side(other, second.measure), on)
+        pairing.counted = len(own[0]) == len(by), len(own[1]) == len(by)
+        yield levels, pairing
+
+
+def _joined(pairs: Sequence[tuple[Point, Point]]) -> list[str]:
+    """Each pair's cluster. Pairs share one if either run counts them as one item, so the order of
+    the runs is of no account."""
+    parents: dict[tuple[str, int], tuple[str, int]] = {}
+
+    def root(label: tuple[str, int]) -> tuple[str, int]:
+        while (parent := parents.setdefault(label, label)) != label:
+            parents[label], label = parents[parent], parent
+        return label
+
+    firsts = []
+    for pair in pairs:
+        low, high = sorted(root((point.cluster, side)) for side, point in enumerate(pair))
+        parents[high] = low
+        firsts.append(low)
+    return [root(label)[0] for label in firsts]
+
+
+def _agreement(pair: Pair) -> float | None:
+    """Repeats go in their order."""
+    ones, others = (
+        sorted(point.rows, key=lambda each: (each.doc["id"], each.record["repeat"]))
+        for point in (pair.first, pair.second)
+    )
+    answers = [(a.answer, b.answer) for a, b in zip(ones, others, strict=False)]
+    same = [a == b for a, b in answers if a is not None and b is not None]
+    return ratio(sum(same), len(same))
+
+
+def _are_strangers(one: Point, other: Point) -> bool:
+    a, b = one.rows[0], other.rows[0]
+    # A word's place stands for it only in the same text.
+    is_other_text = (
+        a.part is not None and "regions" not in a.doc and a.doc["prompt"] != b.doc["prompt"]
+    )
+    return is_other_text or from_other_data(a.run, b.run, a.doc, b.doc)
+
+
+def change_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
+    return [column(f"{within}difference", show, "diff."), *interval_columns(show, within)]
 
 
 def id_field(*runs: Results) -> Literal["id", "prompt"]:
@@ -52,155 +244,18 @@ def id_field(*runs: Results) -> Literal["id", "prompt"]:
     return "prompt" if any(run.spec.ids == "prompt" for run in runs) else "id"
 
 
-def differences(pairs: Sequence[Paired], measure: Measure, by: Sequence[str] = ()) -> list[Figures]:
-    """First − second, for each group."""
-    return [
-        {"factors": dict(zip(by, key, strict=True)), "measure": measure.name}
-        | _difference(own, measure)
-        for key, own in grouped(pairs, by, columns_of_pair).items()
-    ]
-
-
-def _difference(pairs: Sequence[Paired], measure: Measure) -> Figures:
-    whole = [(a, b) for a, b in pairs if a and b]
-    both = [(a, a.value, b.value) for a, b in whole if a.value is not None and b.value is not None]
-    values, size = [(one, other) for _, one, other in both], len(both)
-    found = tested(values, [a.cluster for a, _, _ in both], measure.scale == "binary")._asdict()
-    found |= {
-        "difference": found["mean"],
-        "first_mean": ratio(sum(one for one, _ in values), size),
-        "second_mean": ratio(sum(other for _, other in values), size),
-        "pairs": size,
-        "missing": len(whole) - size,
-        "unpaired": len(pairs) - len(whole),
-    }
-    if measure.name == "accuracy":
-        found |= {"first_accuracy": found["first_mean"], "second_accuracy": found["second_mean"]}
-    return found
-
-
-def change_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
-    return [column(f"{within}difference", show, "diff."), *interval_columns(show, within)]
-
-
-def pair_up(
-    first: Sequence[Row],
-    second: Sequence[Row],
-    on: Sequence[str] = ("id",),
-    factors: Collection[str] = (),
-) -> list[Pair]:
-    """Each name in `on` is one of these `factors`, or else a field of the record."""
-    ones, others = _index(first, on, factors, "first"), _index(second, on, factors, "second")
-    return [(ones.get(key), others.get(key)) for key in ones | others]
-
-
-def _index(
-    rows: Sequence[Row], on: Sequence[str], factors: Collection[str], which: str
-) -> dict[tuple[str, ...], Row]:
-    index: dict[tuple[str, ...], Row] = {}
-    for row in rows:
-        key = tuple([spell((row.columns if n in factors else row.doc).get(n)) for n in on])
-        other = index.setdefault(key, row)
-        if other is row:
-            continue
-        example = ", ".join(f"{name}={value!r:.60}" for name, value in zip(on, key, strict=True))
-        differing = [n for n, value in row.factors.items() if other.factors.get(n) != value]
-        remedy = "Import with --dedupe, or pair repeats with --on id,repeat."
-        if differing and other.doc["id"] != row.doc["id"]:
-            remedy = (
-                f"They differ in {differing[0]}: add it to --on, or fix it with --where-{which}."
-            )
-        raise InputError(f"The key is not unique: the {which} run has {example} twice. {remedy}")
-    return index
-
-
-def from_other_data(first: Results, second: Results, a: Row, b: Row) -> bool:
+def from_other_data(first: Results, second: Results, a: StoredItem, b: StoredItem) -> bool:
     """Whether two records with one id were made from different rows of a data file."""
-    if all(a.doc[name] == b.doc[name] for name in ("prompt", "options")):
+    if (a["prompt"], a["options"]) == (b["prompt"], b["options"]):
         return False
-    if a.doc.get("kind") == "passage" and first.spec.source is second.spec.source is None:
+    if a.get("kind") == "passage" and first.spec.source is second.spec.source is None:
         return True  # With no template, the text is the data.
-    ones, others = (row.doc.get("notes", {}) | row.factors for row in (a, b))
+    ones, others = (doc.get("notes", {}) | doc["factors"] for doc in (a, b))
     if first.spec.data_digest and second.spec.data_digest:
         return any(spell(ones[n]) != spell(others[n]) for n in ones.keys() & others.keys())
     # Without a digest of the data: one wording of one study gives one prompt for one row.
     wordings = {(run.spec.source, run.spec.template_text) for run in (first, second)}
     return len(wordings) == 1 and first.spec.template_text is not None
-
-
-def answered_pairs(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
-    return [(a, b) for a, b in pairs if a and b and a.answer is not None and b.answer is not None]
-
-
-def paired_counts(pairs: Sequence[Pair], item_of: Callable[[Row], str] | None = None) -> Figures:
-    """With McNemar's test, or a t test where `item_of` finds pairs that share an item."""
-    both = answered_pairs(pairs)
-    right = [(a.verdict == "correct", b.verdict == "correct") for a, b in both]
-    items = [item_of(a) if item_of else n for n, (a, _) in enumerate(both)]
-    test, cells = tested(right, items, binary=True), Counter(right)
-    only_first, only_second = cells[True, False], cells[False, True]
-    unpaired = sum(None in pair for pair in pairs)
-    return {
-        "pairs": len(both),
-        "unanswered": len(pairs) - unpaired - len(both),
-        "unpaired": unpaired,
-        "only_first": only_first,
-        "only_second": only_second,
-        "first_accuracy": ratio(cells[True, True] + only_first, len(both)),
-        "second_accuracy": ratio(cells[True, True] + only_second, len(both)),
-        "difference": ratio(only_first - only_second, len(both)),
-        "ci_low": test.ci_low,
-        "ci_high": test.ci_high,
-        "agreement": ratio(sum(a.answer == b.answer for a, b in both), len(both)),
-        "p": test.p,
-        **({"clusters": test.clusters} if test.clusters < test.n else {}),
-    }
-
-
-def paired(
-    runs: tuple[Results, Results],
-    measures: tuple[Measure, Measure],
-    wheres: tuple[Where, Where] = ({}, {}),
-    on: Sequence[str] = (),
-    by: Sequence[str] = (),
-) -> tuple[list[Paired], str]:
-    """The runs' observations side by side, and a sentence on how they were paired."""
-    if measures[0].part != measures[1].part and not on:
-        raise InputError(
-            f"{measures[0].name} and {measures[1].name} are not measured on the same things. Name "
-            "the columns to average within with --on."
-        )
-    ones, others = map(observed, runs, measures, wheres)
-    columns = [{name: None for each in side for name in each.factors} for side in (ones, others)]
-    for known in filter(None, columns):
-        check_factors(on, [*known, *RECORD_FIELDS])
-    if any(columns):
-        check_factors(by, columns[0] | columns[1])
-    key = on or [id_field(*runs)]
-    shared = columns[0].keys() & columns[1].keys() if on else ()
-
-    def are_strangers(a: Row, b: Row) -> bool:
-        # A word's place stands for it only in the same text.
-        is_other_text = measures[0].part == "word" and a.doc["prompt"] != b.doc["prompt"]
-        return is_other_text or from_other_data(*runs, a, b)
-
-    pairs: list[Paired] = []
-    for a, b in pair_observations(ones, others, pairing_key(key, shared)):
-        apart = not on and a and b and are_strangers(a.rows[0], b.rows[0])
-        pairs += [(a, None), (None, b)] if apart else [(a, b)]
-    for name in by:
-        lost = any(name not in a.factors and name not in b.factors for a, b in pairs if a and b)
-        if lost and any(all(name in each.factors for each in side) for side in (ones, others)):
-            raise InputError(
-                f"Pairing by {', '.join(key)} averages over {name}, so there is no group for each "
-                f"{name}. Add it to --on, or group by something else with --by."
-            )
-    note = f"Paired by {', '.join(key)}"
-    if sum(bool(a) + bool(b) for a, b in pairs) < len(ones) + len(others):
-        note += ", after averaging the values that share it"
-    if not any(a and b for a, b in pairs):
-        note += ". No item has a partner: name the columns that the runs share with --on"
-    return pairs, f"{note}."
 
 
 def align(runs: Sequence[Results]) -> list[Line]:
@@ -222,7 +277,7 @@ def align(runs: Sequence[Results]) -> list[Line]:
 
 def _belongs(runs: Sequence[Results], line: Line, run: Results, row: Row) -> bool:
     owner, first = next((owner, each) for owner, each in zip(runs, line, strict=True) if each)
-    return not from_other_data(owner, run, first, row)
+    return not from_other_data(owner, run, first.doc, row.doc)
 
 
 def disagree(line: Line) -> bool:

@@ -1,45 +1,25 @@
 """What rewording a template does: a draft against the version before, and against variants."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
-from probedeck.engine.analysis.groups import Tally, grouped
-from probedeck.engine.analysis.pairing import (
-    Pair,
-    Paired,
-    answered_pairs,
-    change_columns,
-    differences,
-    pair_observations,
-    pair_up,
-    paired_counts,
-    pairing_key,
-)
+from probedeck.engine.analysis.compare import side
+from probedeck.engine.analysis.pairing import Pairing, Side, align, change_columns
 from probedeck.engine.analysis.render.table import (
+    Column,
+    Figures,
     Table,
     column,
     count,
     factor_columns,
     percent,
-    points,
 )
-from probedeck.engine.analysis.report import ACCURACY_COLUMNS, sign
-from probedeck.engine.analysis.summary import (
-    described,
-    mean_of,
-    shown_as,
-    summarised,
-    usual_grouping,
-)
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure, Observation
+from probedeck.engine.analysis.signing import sign
+from probedeck.engine.analysis.summary import Summary, shown_as, summaries, usual_grouping
+from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.runs.results import Results
-from probedeck.prompts.formulas import EQUAL_WITHIN
-
-_SURVIVES = "Does the finding survive?"
-_ALONE = {"accuracy": "acc.", "coverage": "cover.", "first_mean": "mean", "pairs": "n"}
-"""Headings for a first try, which has no "was" beside its "now"."""
+from probedeck.prompts.formulas.functions import EQUAL_WITHIN
 
 
 @dataclass
@@ -54,149 +34,112 @@ class Trial:
     def measure(self) -> Measure:
         return Measures(self.draft).find(self.measure_name)
 
-    def measured(self) -> list[Paired]:
-        now, before = (_observed(run, self.measure) for run in (self.draft, self.previous))
-        return pair_observations(now, before, pairing_key(["id"], ()))
-
     @property
     def is_alone(self) -> bool:
         """Whether there was no other version to set the draft against."""
         return self.draft.folder.id == self.previous.folder.id
 
     @cached_property
-    def pairs(self) -> list[Pair]:
-        return pair_up(self.draft.rows, self.previous.rows, ("id", "repeat"))
+    def sides(self) -> tuple[Side, Side]:
+        """Once both have finished."""
+        return side(self.draft, self.measure.name), side(self.previous, self.measure.name)
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return Pairing(*self.sides, same_items=True)
 
     @property
     def flipped(self) -> int:
-        return sum(a.verdict != b.verdict for a, b in self.pairs if a and b)
+        return sum(a.verdict != b.verdict for a, b in align([self.draft, self.previous]) if a and b)
 
     def headline(self) -> str:
-        return self._of_accuracy() if self.measure.against_gold else self._of_measure()
-
-    def _of_accuracy(self) -> str:
-        now, then = (Tally.of(run.rows).to_doc() for run in (self.draft, self.previous))
-        if self.is_alone and not now["answered"]:
-            return f"0 of {len(self.draft.rows)} items have an answer."
+        now, then = (Summary(*each).figures() for each in self.sides)
         if self.is_alone:
+            return in_words(now)
+        level, change = (_brief(now["unit"], is_change) for is_change in (False, True))
+        text = f"{now['measure']} {level(then['value'])} → {level(now['value'])}"
+        if "coverage" in now:
+            text += f", coverage {level(then['coverage'])} → {level(now['coverage'])}"
+        paired, both = self.pairing.figures(), "answered" if "coverage" in now else "with a value"
+        if paired["difference"] is None:
             return (
-                "accuracy {accuracy:.0%} ({correct} of {answered}; 95% {ci_low:.0%} to "
-                "{ci_high:.0%}), coverage {coverage:.0%}."
-            ).format(**now)
-        text = ", ".join(
-            f"{name} {_share(then[name])} → {_share(now[name])}"
-            for name in ("accuracy", "coverage")
-        )
-        if not answered_pairs(self.pairs):
-            return f"{text}. No item was answered both times."
-        paired = paired_counts(self.pairs)
-        return (
-            f"{text}. Paired: {points(paired['difference'])} points "
-            f"(95% {points(paired['ci_low'])} to {points(paired['ci_high'])}) "
-            f"on {paired['pairs']} answered both times."
-        )
-
-    def _of_measure(self) -> str:
-        measure = self.measure
-        if self.is_alone:
-            return figures(measure, [own for own, _ in self.measured() if own])
-        (found,) = differences(self.measured(), measure)
-        if not found["pairs"]:
-            return f"No item has a value of {measure.name} both times."
-        level, change = shown_as(measure), shown_as(measure, difference=True)
-        text = f"{measure.name} {level(found['second_mean'])} → {level(found['first_mean'])}. "
-        text += f"Paired: {change(found['difference'])}"
-        if found["ci_low"] is not None:
-            text += f" (95% {change(found['ci_low'])} to {change(found['ci_high'])})"
-        return f"{text} on {found['pairs']:,} with a value both times."
+                f"{text}. No item was {'answered' if 'coverage' in now else 'measured'} both times."
+            )
+        text += f". Paired: {change(paired['difference'])}"
+        text += " points" if now["unit"] == "share" else ""
+        if paired["ci_low"] is not None:
+            text += f" (95% {change(paired['ci_low'])} to {change(paired['ci_high'])})"
+        return f"{text} on {paired['pairs']:,} {both} both times."
 
     def table(self) -> Table:
-        if (measure := self.measure).against_gold:
-            by = self.draft.spec.group_by
-            before = grouped(self.previous.rows, by)
-            rows = [
-                {
-                    "factors": dict(zip(by, key, strict=True)),
-                    "before": Tally.of(before.get(key, [])).to_doc(),
-                    "after": Tally.of(own).to_doc(),
-                }
-                for key, own in grouped(self.draft.rows, by).items()
+        measure = self.measure
+        by = usual_grouping(self.sides[0].table.measures, measure)
+        now, then = (summaries(*each, by) for each in self.sides)
+        before = {repr(row["factors"]): row for row in then}
+        rows = [
+            {"factors": row["factors"], "before": before.get(repr(row["factors"])), "after": row}
+            for row in now
+        ]
+        columns = factor_columns(by)
+        for each in _level_columns(measure):
+            was = Column(f"{each.title} was", ("before", *each.path), each.show)
+            title = each.title if self.is_alone else "now"
+            columns += [
+                *([] if self.is_alone else [was]),
+                Column(title, ("after", *each.path), each.show),
             ]
-            columns = [
-                column("before.accuracy", percent, "acc. was"),
-                column("after.accuracy", percent, "now"),
-                column("before.coverage", percent, "cover. was"),
-                column("after.coverage", percent, "now"),
-                column("after.items", count),
-            ]
-        else:
-            by, level = usual_grouping(self.draft, measure.name), shown_as(measure)
-            rows = differences(self.measured(), measure, by)
-            columns = [column("second_mean", level, "was"), column("first_mean", level, "now")]
-            columns += [*change_columns(shown_as(measure, difference=True)), column("pairs", count)]
-        if self.is_alone:
-            own = [each for each in columns if each.path[0] in ("after", "first_mean", "pairs")]
-            columns = [replace(each, title=_ALONE.get(each.path[-1], each.title)) for each in own]
+        columns.append(column(f"after.{'items' if measure.is_accuracy else 'n'}", count))
         title = "The draft" if self.is_alone else "Draft against the earlier version"
-        table = Table(title, [*factor_columns(by), *columns], rows, [self.headline()])
-        return sign(table, self.draft)
+        return sign(Table(title, columns, rows, [self.headline()]), self.draft)
 
 
-def _share(value: float | None) -> str:
-    return "–" if value is None else f"{value:.0%}"
+def _level_columns(measure: Measure) -> list[Column]:
+    if measure.is_accuracy:
+        return [column("accuracy", percent, "acc."), column("coverage", percent, "cover.")]
+    return [column("value" if measure.formula.is_of_all else "mean", shown_as(measure.unit))]
 
 
-def _observed(results: Results, measure: Measure) -> list[Observation]:
-    return Measures(results).find(measure.name).observe(results.rows)
+def _brief(unit: str, is_change: bool = False) -> Callable[[float | None], str]:
+    show = "{:.0%}".format if unit == "share" and not is_change else shown_as(unit, is_change)
+    return lambda value: "–" if value is None else show(value)
 
 
-def figures(measure: Measure, seen: Sequence[Observation]) -> str:
-    n, _, mean, low, high, _ = mean_of(seen, measure.scale == "binary")
-    if mean is None:
-        return f"No item has a value of {measure.name}."
-    level = shown_as(measure)
-    interval = "" if low is None or high is None else f"; 95% {level(low)} to {level(high)}"
-    return f"{measure.name} {level(mean)} ({n:,} values{interval})."
+def in_words(row: Figures) -> str:
+    level = _brief(row["unit"])
+    if row["value"] is None:
+        lacks = "an answer" if "coverage" in row else f"a value of {row['measure']}"
+        return f"0 of {row['missing'] + row['errors']:,} items have {lacks}."
+    size = f"{row['correct']} of {row['answered']}" if "coverage" in row else f"{row['n']:,} values"
+    if row["ci_low"] is not None:
+        size += f"; 95% {level(row['ci_low'])} to {level(row['ci_high'])}"
+    coverage = f", coverage {level(row['coverage'])}" if "coverage" in row else ""
+    return f"{row['measure']} {level(row['value'])} ({size}){coverage}."
 
 
 def under_variants(own: Results, others: Mapping[str, Results], measure_name: str | None) -> Table:
-    measure = Measures(own).find(measure_name)
-    trials = {name: Trial(results, own, measure.name) for name, results in others.items()}
-    table = _accuracies(own, trials) if measure.against_gold else _means(measure, own, trials)
-    return sign(table, own)
+    base = side(own, measure_name)
+    measure, first = base.measure, {"change": "as it is", **Summary(*base).figures()}
+    rows = []
+    for name, results in others.items():
+        varied = side(results, measure.name)
+        paired = Pairing(varied, base, same_items=True).figures()
+        rows.append({"change": name, **Summary(*varied).figures(), "paired": paired})
 
+    def moved(row: Figures) -> float:
+        """In strict accuracy, since a change can also cost answers."""
+        if measure.is_accuracy:
+            return float(abs((row["strict_accuracy"] or 0) - (first["strict_accuracy"] or 0)))
+        return float(abs(row["paired"]["difference"] or 0))
 
-def _accuracies(own: Results, trials: Mapping[str, Trial]) -> Table:
-    first = {"change": "as it is", **Tally.of(own.rows).to_doc()}
-    rows = [
-        {"change": name, **Tally.of(each.draft.rows).to_doc(), "paired": paired_counts(each.pairs)}
-        for name, each in trials.items()
-    ]
-    # Strict accuracy, since a change can also cost answers.
-    rows.sort(key=lambda row: -abs((row["strict_accuracy"] or 0) - (first["strict_accuracy"] or 0)))
-    columns = [column("change"), column("accuracy", percent, "acc.")]
-    columns += [column("coverage", percent, "cover."), *change_columns(points, "paired.")]
-    spread = [row["accuracy"] for row in (first, *rows) if row["accuracy"] is not None]
-    notes = [f"Accuracy ranges from {min(spread):.1%} to {max(spread):.1%}."] if spread else []
-    if rows and rows[0]["correct"] != first["correct"]:
-        most = rows[0]["change"]
-        notes.append(f"The change that moves the number of right answers most: {most}.")
-    return Table(_SURVIVES, [*columns, ACCURACY_COLUMNS[-1]], [first, *rows], notes)
-
-
-def _means(measure: Measure, own: Results, trials: Mapping[str, Trial]) -> Table:
-    binary, level = measure.scale == "binary", shown_as(measure)
-    rows = [{"change": "as it is", **summarised(_observed(own, measure), binary)}]
-    for name, trial in trials.items():
-        (paired,) = differences(trial.measured(), measure)
-        mean = summarised(_observed(trial.draft, measure), binary)
-        rows.append({"change": name, **mean, "paired": paired})
-    rows[1:] = sorted(rows[1:], key=lambda row: -abs(row["paired"]["difference"] or 0))
-    change = shown_as(measure, difference=True)
-    columns = [column("change"), column("mean", level), *change_columns(change, "paired.")]
-    notes = [f"{described(measure)}."]
-    if spread := [row["mean"] for row in rows if row["mean"] is not None]:
-        notes.append(f"Its mean ranges from {level(min(spread))} to {level(max(spread))}.")
-    if rows[1:] and abs(rows[1]["paired"]["difference"] or 0) > EQUAL_WITHIN:
-        notes.append(f"The change that moves it most: {rows[1]['change']}.")
-    return Table(_SURVIVES, [*columns, column("n", count)], rows, notes)
+    rows.sort(key=moved, reverse=True)
+    level, notes = shown_as(measure.unit), [] if measure.against_gold else [f"{measure.described}."]
+    if spread := [row["value"] for row in (first, *rows) if isinstance(row["value"], float)]:
+        what = "Accuracy" if measure.is_accuracy else "It"
+        notes.append(f"{what} ranges from {level(min(spread))} to {level(max(spread))}.")
+    if rows and moved(rows[0]) > EQUAL_WITHIN:
+        what = "the number of right answers" if measure.is_accuracy else "it"
+        notes.append(f"The change that moves {what} most: {rows[0]['change']}.")
+    columns = [column("change"), *_level_columns(measure)]
+    columns += change_columns(shown_as(measure.unit, difference=True), "paired.")
+    columns.append(column("items" if measure.is_accuracy else "n", count))
+    return sign(Table("Does the finding survive?", columns, [first, *rows], notes), own)

@@ -3,12 +3,16 @@ wait the seconds that importing statsmodels takes; tests hold them against it.""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from probedeck.engine.analysis.render.table import Figures
 
 Z = 1.959963984540054
+MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 400
+_ROWS_IN_ALL, _ROWS_AT_ONCE = 40_000_000, 500_000
+"""They bound a bootstrap's time, and its memory."""
 
 
 def wilson(successes: float, trials: float, z: float = Z) -> tuple[float, float]:
@@ -39,44 +43,61 @@ def paired_difference(
     return first - second - below, first - second + above
 
 
-class Mean(NamedTuple):
+class Estimate(NamedTuple):
     n: int
     clusters: int
-    mean: float | None = None
+    value: Any = None
     ci_low: float | None = None
     ci_high: float | None = None
     p: float | None = None
-    """Of a two-sided t test against 0."""
+    """Two-sided, against 0."""
 
 
 def mean_by_item(
-    values: Sequence[float], items: Sequence[Hashable], binary: bool = False, always_t: bool = False
-) -> Mean:
+    values: Sequence[float],
+    items: Sequence[Hashable],
+    is_rate: bool = False,
+    weights: Sequence[float] = (),
+) -> Estimate:
     """The error is clustered by item. With one value for each item, this is Student's interval,
     or Wilson's for values that are true or false. Otherwise those get Wilson's at the effective
     sample size, with t for the few items there are. A single item's variance cannot be known."""
+    if not values:
+        return Estimate(0, 0)
+    n, size, is_even = len(values), len(set(items)), len(set(weights)) < 2
+    binary = is_rate and set(values) <= {0, 1}
+    if binary and is_even and size == n:
+        return Estimate(n, size, sum(values) / n, *wilson(sum(values), n))
     from scipy.special import stdtr, stdtrit
 
-    if not values:
-        return Mean(0, 0)
-    n, mean = len(values), math.fsum(value / len(values) for value in values)
-    residuals: dict[Hashable, float] = defaultdict(float)
-    for item, value in zip(items, values, strict=True):
-        residuals[item] += (value - mean) / n
-    size = len(residuals)
-    if binary and size == n and not always_t:
-        return Mean(n, size, sum(values) / n, *wilson(sum(values), n))
+    weights = [1.0] * n if is_even else weights
+    total = math.fsum(weights)
+    mean = (
+        fmean(values, weights)
+        if is_rate
+        else math.fsum(v * (w / total) for v, w in zip(values, weights, strict=True))
+    )
     if size < 2:
-        return Mean(n, size, mean)
+        return Estimate(n, size, mean)
+    residuals: dict[Hashable, float] = defaultdict(float)
+    for item, value, weight in zip(items, values, weights, strict=True):
+        residuals[item] += (value - mean) * (weight / total)
     error = math.hypot(*residuals.values()) * math.sqrt(size / (size - 1))
     t = float(stdtrit(size - 1, 0.975))
     if binary:
-        mean = sum(values) / n
-        worth = min(n, mean * (1 - mean) / max(error**2, 1e-300)) if 0 < mean < 1 else size
-        return Mean(n, size, mean, *wilson(mean * worth, worth, t))
+        most = total**2 / math.fsum(weight**2 for weight in weights)
+        worth = mean * (1 - mean) / max(error**2, 1e-300) if 0 < mean < 1 else size * most / n
+        return Estimate(n, size, mean, *wilson(mean * min(worth, most), min(worth, most), t))
     varies = error > 1e-14 * max(map(abs, values))  # Or else the error is only that of rounding.
     p = 2 * float(stdtr(size - 1, -abs(mean) / error)) if varies else None
-    return Mean(n, size, mean, mean - t * error, mean + t * error, p)
+    found = Estimate(n, size, mean, mean - t * error, mean + t * error, p)
+    return within(found, 0, 1) if is_rate else found
+
+
+def within(found: Estimate, least: float, most: float) -> Estimate:
+    if found.ci_low is None or found.ci_high is None:
+        return found
+    return found._replace(ci_low=max(least, found.ci_low), ci_high=min(most, found.ci_high))
 
 
 def mcnemar_p(only_first: int, only_second: int) -> float:
@@ -87,18 +108,80 @@ def mcnemar_p(only_first: int, only_second: int) -> float:
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
 
-def tested(pairs: Sequence[tuple[float, float]], items: Sequence[Hashable], binary: bool) -> Mean:
+def tested(
+    pairs: Sequence[tuple[float, float]],
+    items: Sequence[Hashable],
+    are_rates: bool,
+    weights: Sequence[float] = (),
+) -> Estimate:
     """The mean of first − second with a t test by item, or for true and false McNemar's."""
-    mean, cells = mean_by_item([one - other for one, other in pairs], items), Counter(pairs)
+    mean = mean_by_item([one - other for one, other in pairs], items, weights=weights)
+    if not are_rates:
+        return mean
+    cells = Counter(pairs)
     table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
+    is_simple = mean.clusters == mean.n and len(set(weights)) < 2
     # Items that all change alike give t no error, and are then counted as one pair each.
-    counts_items = mean.clusters == mean.n or (mean.p is None and mean.clusters > 1)
-    if binary and counts_items and sum(table) == mean.n > 0:
+    if (is_simple or (mean.p is None and mean.clusters > 1)) and sum(table) == mean.n > 0:
         shares = [each * mean.clusters / mean.n for each in table]
         low, high = paired_difference(*shares)
         p = mcnemar_p(round(shares[1]), round(shares[2]))
         return mean._replace(ci_low=low, ci_high=high, p=p)
-    return mean
+    return within(mean, -1, 1)
+
+
+def p_against(
+    rate: float, values: Sequence[float], items: Sequence[Hashable], weights: Sequence[float]
+) -> float | None:
+    """Two-sided: exact for independent values that are true or false, and else a t test by item."""
+    from scipy.stats import binomtest
+
+    mean = mean_by_item([value - rate for value in values], items, weights=weights)
+    is_simple = mean.clusters == mean.n and len(set(weights)) < 2
+    if is_simple or (mean.p is None and mean.clusters > 1):
+        return float(
+            binomtest(round((mean.value + rate) * mean.clusters), mean.clusters, rate).pvalue
+        )
+    return mean.p
+
+
+def fisher(found: Estimate) -> Estimate:
+    """With the interval and the test of a correlation between independent points."""
+    from scipy.special import betainc
+
+    r, points = found.value, found.n
+    low, high = (-1.0, 1.0) if points < 4 else (r, r)
+    if points >= 4 and abs(r) < 1:
+        low, high = (math.tanh(math.atanh(r) + z / math.sqrt(points - 3)) for z in (-Z, Z))
+    return found._replace(
+        ci_low=low, ci_high=high, p=float(betainc(points / 2 - 1, 0.5, 1 - r * r))
+    )
+
+
+def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> Estimate:
+    """With the percentiles of a statistic over seeded resamples of the items, widened as t is over
+    the normal (Hesterberg, 2015). `of_draws` gets a line for each resample, with the times that
+    each item is in it."""
+    import numpy
+    from scipy.special import ndtr, stdtrit
+
+    if found.value is None or (size := found.clusters) < 2:
+        return found
+    total = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _ROWS_IN_ALL // rows))
+    step, random, parts = max(1, _ROWS_AT_ONCE // rows), numpy.random.default_rng(0), []
+    for lines in (min(step, total - start) for start in range(0, total, step)):
+        picks = random.integers(size, size=(lines, size)) + size * numpy.arange(lines)[:, None]
+        drawn = numpy.bincount(picks.ravel(), minlength=lines * size).reshape(lines, size)
+        parts.append(numpy.broadcast_to(of_draws(drawn.astype(float)), lines))
+    values = numpy.concatenate(parts)
+    values = values[~numpy.isnan(values)]
+    if len(values) < total / 2 or numpy.ptp(values) <= 1e-12 * abs(found.value):
+        return found  # The resamples say nothing of its error.
+    tail = float(ndtr(-stdtrit(size - 1, 0.975) * math.sqrt(size / (size - 1))))
+    low, high = map(float, numpy.quantile(values, [tail, 1 - tail]))
+    beyond = int(min((values <= 0).sum(), (values >= 0).sum()))
+    p = min(1.0, (beyond + 1) / (len(values) + 1) * 0.05 / max(tail, 1e-300))
+    return found._replace(ci_low=min(low, found.value), ci_high=max(high, found.value), p=p)
 
 
 def add_holm(groups: Sequence[Figures]) -> None:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.render.table import (
     Column,
     Figures,
@@ -14,10 +13,10 @@ from probedeck.engine.analysis.render.table import (
     decimal,
     percent,
 )
-from probedeck.engine.analysis.summary import described, means, shown_as, usual_grouping
+from probedeck.engine.analysis.summary import shown_as, summaries, usual_grouping
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure
+from probedeck.engine.measures.catalogue import Measure, Measures
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs import finetune
 from probedeck.engine.runs.finetune import TRAINED, Point, points
 from probedeck.engine.runs.results import Results
@@ -44,10 +43,10 @@ def finished_points(store: Store, run: RunFolder) -> dict[str, list[Point]]:
 def usual_groups(results: Results, measure: str | None) -> list[str]:
     """The study's grouping, cut to what a chart can hold. What was trained on and what was not
     are never averaged together unasked."""
-    by = usual_grouping(results, measure)
-    seen = Measures(results).find(measure).observe(results.rows)
+    table = Observations.of(results)
+    by = usual_grouping(table.measures, found := table.measures.find(measure))
     kept = [TRAINED] if TRAINED in results.levels() else []
-    while len(by) > 1 and len(grouped(seen, by + kept)) > MOST_CURVES:
+    while len(by) > 1 and len(set(table.suited_to(found).keys(by + kept))) > MOST_CURVES:
         by.pop()
     return by + kept
 
@@ -56,7 +55,7 @@ def groups_of(
     results: Results, measure: Measure, by: Sequence[str], where: Where | None = None
 ) -> dict[str, Figures]:
     """Each group's mean and interval, by a short label."""
-    rows = means(results, measure, by, where).rows
+    rows = summaries(Observations.of(results), measure, by, where)
     return {_label(row["factors"]) or "all": row for row in rows}
 
 
@@ -108,9 +107,9 @@ def history_table(
             names |= groups
         columns.append(Column(label, ("probes", label, "run")))
         columns += [
-            Column(n, ("probes", label, "groups", n, "mean"), shown_as(found)) for n in names
+            Column(n, ("probes", label, "groups", n, "value"), shown_as(found.unit)) for n in names
         ]
-        notes.append(f"{label}: each step's run, and then {described(found)} by group.")
+        notes.append(f"{label}: each step's run, and then {found.described} by group.")
     title = f"{spec.study} · {spec.settings.model}"
     return Table(title, columns, list(rows.values()), notes, [signature(run, run.state())])
 

@@ -13,10 +13,10 @@ from probedeck.engine.extraction.decision import Decision, Step
 from probedeck.engine.extraction.doubts import with_doubts
 from probedeck.engine.extraction.scoring import likeliest
 from probedeck.errors import InputError
+from probedeck.prompts.files.limits import PATTERN_SECONDS
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules
 
-PATTERN_SECONDS = 1.0
 Rule = Callable[[Case], Decision | None]
 
 _TRIMMING: dict[str, Rule] = {

@@ -1,223 +1,305 @@
-"""The measures that a run offers: its study's, the built-in ones, and any formula."""
+"""The measures that runs offer: their study's, the built-in ones, and any formula."""
 
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, lru_cache, partial
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal
 
-from probedeck.engine.measures.observations import (
-    ACCURACY,
-    AcrossConditions,
-    Measure,
-    Surprisal,
-    all_hold,
-    evaluate,
-    parsed,
-)
-from probedeck.engine.runs.results import Results, Row, columns_of
+from probedeck.engine.core.model import distinct_labels
+from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.toml_source import Source
-from probedeck.prompts.formulas import Expression, FormulaError, as_number
-from probedeck.prompts.golds import golds_of
-from probedeck.prompts.item import Item, StoredItem, levels_of
-from probedeck.prompts.study.measures import Formulas, RecordScope, known_names, known_scores
+from probedeck.prompts.formulas.nodes import FormulaError, Levels, Node
+from probedeck.prompts.formulas.parsing import OF_A_RUN, Expression, limited, parsed
+from probedeck.prompts.formulas.records import RecordScope, is_judged, predictions_of
+from probedeck.prompts.item import Item, StoredItem, Value, distinct
+from probedeck.prompts.study.measures import BUILT_IN, SECTIONS, formula_texts
 from probedeck.prompts.study.studyfile import read_source
-from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.cells import Column, stored_column, stored_heading
+
+Part = Literal["word", "region"]
+PART_COLUMNS = {"region": ("region", "region_name", "text"), "word": ("word", "position")}
+_ABOUT = {
+    "model_correct": "",
+    "log_odds()": "the gold's log-probability less that of the other options together",
+    "bits": "each {}'s surprisal",
+}
 
 
-def _log_odds(row: Row) -> float | None:
-    scores, golds = known_scores(row.doc), golds_of(row.doc)
-    right = [score for option, score in scores.items() if option in golds and score is not None]
-    wrong = [score for option, score in scores.items() if option not in golds and score is not None]
-    if not right or not wrong or None in scores.values():
-        return None
-    return _log_sum(right) - _log_sum(wrong)
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    formula: Node
+    about: str = ""
+    """Its formula's text, or a few words."""
+    part: Part | None = None
+    """Set if each word or region of a passage has a value."""
+    conditions: Sequence[Levels] = ()
+    """Those that it compares within an item."""
 
+    @property
+    def crossed(self) -> list[str]:
+        """The factors whose levels it compares within an item."""
+        return list({name: None for levels in self.conditions for name in levels})
 
-def _log_sum(scores: list[float]) -> float:
-    most = max(scores)
-    return most + math.log(math.fsum(math.exp(score - most) for score in scores))
+    @property
+    def unit(self) -> str:
+        """A `share` or a `change` in one, or else `nats`, `bits` or nothing."""
+        return {"rate": "share", "change": "change"}.get(self.formula.scale, self.formula.unit)
 
+    @property
+    def is_accuracy(self) -> bool:
+        """Its tables show coverage beside it."""
+        return self.name == "accuracy" and self.formula.is_test
 
-def _cell(name: str, column: Column, row: Row) -> float | None:
-    try:
-        cell = row.columns.get(name)
-        return as_number(Typed(cell, column) if isinstance(cell, str) else cell)
-    except ValueError as error:
-        raise InputError(f"The column {name} has {error}") from None
+    @property
+    def against_gold(self) -> bool:
+        """It is each record's verdict."""
+        return self.is_accuracy and self.formula.name == "model_correct"
+
+    @property
+    def described(self) -> str:
+        about = "" if self.about in ("", self.name) else f": {self.about}"
+        return self.name + about + (f", in {self.formula.unit}" if self.formula.unit else "")
 
 
 @lru_cache(maxsize=64)
-def _declared(source: Source) -> tuple[Formulas, list[str]]:
-    top = source.parse()
-    return Formulas.read(source, top), source.expect_texts(("item_by",), top.get("item_by", []))
+def _stated(source: Source | None) -> tuple[dict[str, str], ...]:
+    """A study's measures, and its predictions."""
+    source = source or Source("", "")
+    return tuple(formula_texts(source, source.parse(), section) for section in SECTIONS)
+
+
+def _of_every_record(test: Node) -> Node:
+    """Beside a prediction that compares conditions, one of single records must hold for each."""
+    always = replace(test, kind="constant", name=1, args=())
+    each = replace(test, kind="function", name="GtE", args=(limited(test, {}), always))
+    return test if test.compares else each
 
 
 class Measures:
-    def __init__(self, results: Results, item_by: Sequence[str] = ()) -> None:
-        """`item_by` stands in for the study's."""
-        self.results, source = results, results.spec.source
-        self._formulas, own = _declared(source or Source("", ""))
-        self.item_by = tuple(item_by or own)
-        # Once a run is whole, its records say all that its items do, and are already read.
-        whole = len(results.rows) >= results.state.items
-        docs = [row.doc for row in results.rows] if whole else results.items
-        self._items = list({doc["id"]: doc for doc in docs}.values())
+    """Of one run, or of several that are taken together and follow the first one's study."""
+
+    def __init__(self, *runs: Results) -> None:
+        self.runs, self.results = runs, runs[0]
+        self._items: list[StoredItem] = []
+        for run in runs:
+            # Once a run is whole, its records say all that its items do, and are already read.
+            whole = len(run.rows) >= run.state.items
+            self._items += [row.doc for row in run.rows] if whole else run.items
         self._first = self._items[0] if self._items else Item("", "", [], "", {}).to_doc()
+        self._meanings: dict[str, Column] = {}
+
+    @cached_property
+    def run_columns(self) -> dict[str, dict[str, str | None]]:
+        """By each run's id, what OF_A_RUN names."""
+        labels = distinct_labels([run.model for run in self.runs])
+        return {
+            run.folder.id: {"run": run.folder.id, "model": run.folder.name or labels[run.model]}
+            | {"template": run.spec.template}
+            for run in self.runs
+        }
+
+    @cached_property
+    def factors(self) -> list[str]:
+        shapes = dict.fromkeys(tuple(doc["factors"]) for doc in self._items)
+        return list({name: None for names in shapes for name in names})
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The user's own: the factors, and the rest of the data."""
+        shapes = dict.fromkeys(tuple(doc["notes"]) for doc in self._items if "notes" in doc)
+        return list({name: None for names in (self.factors, *shapes) for name in names})
+
+    def levels(self, name: str) -> list[Value]:
+        if name in OF_A_RUN and name not in self.columns:
+            return distinct(filter(None, (own[name] for own in self.run_columns.values())))
+        return distinct(own[name] for own in map(columns_of, self._items) if name in own)
+
+    def meaning(self, name: str) -> Column:
+        """How the cells of a column are read."""
+        if name not in self._meanings:
+            self._meanings[name] = stored_column(name, self.levels(name), self._items)
+        return self._meanings[name]
+
+    @cached_property
+    def part(self) -> Part | None:
+        if self._first.get("kind") != "passage":
+            return None
+        return "region" if "regions" in self._first else "word"
+
+    @cached_property
+    def _part_columns(self) -> list[str]:
+        if self.part is None:
+            return []
+        ours = ["bits", *PART_COLUMNS[self.part]]
+        listed = self._first.get("details", {}).get("words")
+        theirs = [*self.columns, *(listed[0][2] if listed else ())]
+        return [*ours, *(f"{name}_input" if name in ours else name for name in theirs)]
+
+    @cached_property
+    def _own_predictions(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for doc in self._items if self.part else ():
+            for name, text in predictions_of(doc).items():
+                found.setdefault(name, set()).add(text)
+        return {name: found[name] for name in sorted(found, key=lambda name: (len(name), name))}
+
+    @cached_property
+    def _declared(self) -> dict[str, str]:
+        measures, predictions = _stated(self.results.spec.source)
+        found = measures | predictions
+        for name in self._own_predictions:
+            found.setdefault(name, f"holds({name!r})")
+        if self._first.get("scale"):
+            found.setdefault("rating", "rating()")
+        return found
+
+    @cached_property
+    def _added(self) -> dict[str, str]:
+        """What the study's file has gained since the run."""
+        spec = self.results.spec
+        if spec.source and not spec.unbundled and os.path.isfile(spec.source.name):
+            with suppress(InputError):  # It may be half edited.
+                measures, predictions = _stated(read_source(spec.source.name))
+                return {n: t for n, t in (measures | predictions).items() if n not in self._texts}
+        return {}
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        """The formula of each measure that is on offer, with the main one first."""
+        found: dict[str, str] = {}
+        stated = _stated(self.results.spec.source)[1]
+        if has_gold := any(map(is_judged, self._items or [self._first])):
+            found["accuracy"] = "model_correct"
+        elif stated or self._own_predictions:
+            tests = [f"({text})" for text in stated.values()]
+            found["accuracy"] = " and ".join(
+                [*tests, "holds('')"] if self._own_predictions else tests
+            )
+        found |= self._declared
+        for name, text in self._built_in(has_gold):
+            found.setdefault(name, text)
+        return found
+
+    def _built_in(self, has_gold: bool) -> Iterator[tuple[str, str]]:
+        first, options = self._first, self._first["options"]
+        if self.part:
+            yield from {"bits": "bits", "logp": "logp()"}.items()
+            yield "logp_per_token", "logp() / tokens()"
+        elif has_gold and options and self.results.spec.settings.mode == "score":
+            yield "log_odds", "log_odds()"
+        elif not has_gold and options:
+            fixed = all(set(doc["options"]) == set(options) for doc in self._items)
+            for option in map(repr, sorted(options)) if fixed else ["options[0]"]:
+                yield f"share({option})", f"share({option})"
+        elif not has_gold and first.get("kind") == "number":
+            yield "answer", "model_answer"
+        elif not has_gold:
+            yield "answered", "model_answer is not missing"
 
     @property
+    def offered(self) -> list[str]:
+        return [*self._texts, *(name for name in self.declared if name in self._added)]
+
+    @cached_property
     def main(self) -> Measure:
         """What tables show unless they are told otherwise."""
-        return next(iter(self.offered.values()))
+        return self.find(next(iter(self._texts)))
+
+    @cached_property
+    def declared(self) -> dict[str, Measure]:
+        """The study's own, with those added since that suit the run. Exports carry them."""
+        found = {name: self.find(name) for name in self._declared}
+        for name in self._added:
+            with suppress(InputError):
+                self.find(name).formula.evaluate(RecordScope(self._first))
+                found[name] = self.find(name)
+        return found
 
     @property
     def needs_scores(self) -> bool:
         """As for the run's study."""
-        return any(each.needs_scores for each in self._formulas.all.values())
-
-    @cached_property
-    def declared(self) -> dict[str, Measure]:
-        """The study's own, which exports carry."""
-        found = {n: self._of_formula(n, each) for n, each in self._formulas.all.items()}
-        for name in sorted(self._item_predictions, key=lambda name: (len(name), name)):
-            found.setdefault(name, self._predicted(name, [name]))
-        if self._first.get("scale"):
-            found.setdefault("rating", self._of_formula("rating", parsed("rating()")))
-        return found
-
-    @cached_property
-    def offered(self) -> dict[str, Measure]:
-        found: dict[str, Measure] = {}
-        has_gold = any(doc["gold"] is not None for doc in self._items or [self._first])
-        if has_gold:
-            found["accuracy"] = replace(ACCURACY, item_by=self.item_by)
-        elif self._formulas.predictions or self._item_predictions:
-            found["accuracy"] = self._predicted("accuracy", None)
-        found |= self.declared
-        for measure in self._built_in(has_gold):
-            found.setdefault(measure.name, replace(measure, item_by=self.item_by))
-        return found
-
-    def _built_in(self, has_gold: bool) -> Iterator[Measure]:
-        first, options = self._first, self._first["options"]
-        formulas = {}
-        if first.get("kind") == "passage":
-            part: Literal["word", "region"] = "region" if "regions" in first else "word"
-            yield Surprisal("bits", "continuous", "", about=f"each {part}'s surprisal", part=part)
-            formulas = {"logp": "logp()", "logp_per_token": "logp() / tokens()"}
-        elif has_gold and options and self.results.spec.settings.mode == "score":
-            about = "the gold's log-probability less that of the other options together"
-            yield Measure("log_odds", "continuous", "nats", _log_odds, about)
-        elif not has_gold and options:
-            fixed = all(set(doc["options"]) == set(options) for doc in self._items)
-            named = map(repr, sorted(options)) if fixed else ["options[0]"]
-            formulas = {f"share({option})": f"share({option})" for option in named}
-        elif not has_gold and first.get("kind") == "number":
-            formulas = {"answer": "answer"}
-        elif not has_gold:
-            about = "whether there is an answer"
-            yield Measure("answered", "binary", "share", lambda r: float(bool(r.answer)), about)
-        yield from (self._of_formula(name, parsed(text)) for name, text in formulas.items())
+        measures, predictions = _stated(self.results.spec.source)
+        texts = [*(measures | predictions).values()]
+        texts += filter(None, [self._first.get("details", {}).get("correct")])
+        return any(self._parsed("", text, checked=False).needs_scores for text in texts)
 
     def find(self, name: str | None) -> Measure:
-        """By name, or from a formula. A name may have been added to the study file since."""
+        """A measure by its name, or else a column or a formula."""
         if name is None:
             return self.main
-        if name in self.offered:
-            return self.offered[name]
-        levels = levels_of(map(columns_of, self._items))
-        known, text = known_names(levels), name
-        if name in levels:  # A column's name need not be one that a formula could spell.
-            value = partial(_cell, name, stored_column(name, levels[name], self._items))
-            return Measure(name, "continuous", "", value, item_by=self.item_by)
-        if re.fullmatch(r"[\w-]+", name) and name not in known:
-            if name not in (added := self._added_since()):
-                lacks = "no gold, and so no" if name == "accuracy" else "no measure"
-                hint = suggest(name, [*self.offered, *added])
-                raise InputError(f"Run {self.results.folder.id} has {lacks} {name!r}. {hint}")
-            text = added[name].text
+        if name in self._texts:
+            return self._measure(name, self._texts[name], checked=False)
+        if name in self._added:
+            return self._measure(name, self._added[name])
+        if re.fullmatch(r"[^\W\d]\w*", name) and self.heading(name) not in self.columns:
+            with suppress(FormulaError):
+                if name not in BUILT_IN:
+                    return self._measure(name, name)
+            lacks = "no gold, and so no" if name == "accuracy" else "no measure"
+            hint = suggest(name, [*self._texts, *self._added])
+            raise InputError(f"Run {self.results.folder.id} has {lacks} {name!r}. {hint}")
+        return self.column(name)
+
+    def heading(self, typed: str) -> str:
+        return stored_heading(typed, self.columns)
+
+    def column(self, text: str, of_parts: bool = False) -> Measure:
+        """A column by its name, which need not be one that a formula could spell, or else a
+        measure or a formula."""
+        columns = self._part_columns if of_parts else self.columns
+        if (name := stored_heading(text, columns)) in columns:
+            return Measure(text, Node("name", name, text, 0))
         try:
-            formula = Expression(text, known)
-            formula.check_conditions(levels)
-        except FormulaError as error:
-            raise InputError(f"In the measure: {error}") from None
-        return self._of_formula(name, formula)
+            return self._measure(text, self._texts.get(text, text), text not in self._texts)
+        except FormulaError:
+            if re.fullmatch(r"[\w.-]*", text):
+                raise InputError(f"Unknown factor {text!r}. {suggest(text, columns)}") from None
+            raise
 
-    def _added_since(self) -> dict[str, Expression]:
-        spec = self.results.spec
-        if spec.source is None or spec.unbundled or not os.path.isfile(spec.source.name):
-            return {}
-        return _declared(read_source(spec.source.name))[0].all
+    def _parsed(self, name: str, text: str, checked: bool) -> Expression:
+        if text == "model_correct":  # The usual case needs no look at the columns.
+            return parsed(text)
+        others = BUILT_IN | self._texts | self._added
+        others = {n: each for n, each in others.items() if n not in (name, each, "answer")}
+        return Expression(text, [*self.columns, *self._part_columns], others, checked)
 
-    def _of_formula(self, name: str, formula: Expression) -> Measure:
-        def value(row: Row) -> float | None:
-            return formula.evaluate(RecordScope(row.doc, row.answer))
-
-        scale: Literal["binary", "continuous"] = "binary" if formula.is_test else "continuous"
-        measure = Measure(name, scale, formula.unit, value, formula.text, self.item_by)
-        measure = replace(measure, needs_scores=formula.needs_scores)
-        if not formula.conditions:
-            return measure
-        return self._across(measure, lambda rows: evaluate(formula, rows), formula.crossed)
-
-    def _across(
-        self, measure: Measure, of_item: Callable[[Sequence[Row]], float | None], crossed: list[str]
-    ) -> Measure:
-        alike: dict[str, Any] = vars(measure) | {"value": lambda _: None, "item_by": self.item_by}
-        return AcrossConditions(**alike, of_item=of_item, crossed=crossed, planned=self._items)
-
-    @cached_property
-    def _item_predictions(self) -> dict[str, set[str]]:
-        """Those that came with the items, as a SyntaxGym suite's do."""
-        found: dict[str, set[str]] = {}
-        for doc in self._items if self._first.get("kind") == "passage" else ():
-            for name, text in _own_predictions(doc).items():
-                found.setdefault(name, set()).add(text)
-        return found
-
-    def _predicted(self, name: str, only: list[str] | None) -> Measure:
-        stated = {} if only else self._formulas.predictions
-
-        def holds(rows: Sequence[Row]) -> float | None:
-            own = {n: parsed(text) for n, text in _own_predictions(rows[0].doc).items()}
-            chosen = [each for n, each in (own | stated).items() if not only or n in only]
-            return all_hold([evaluate(each, rows) for each in chosen])
-
-        about = f"whether {'this prediction holds' if only else 'all predictions hold'} for an item"
-        crossed = self._crossed(stated.values())
-        return self._across(Measure(name, "binary", "share", about=about), holds, crossed)
-
-    def _crossed(self, formulas: Iterable[Expression]) -> list[str]:
-        own = [parsed(text) for texts in self._item_predictions.values() for text in texts]
-        return list({factor: None for each in (*formulas, *own) for factor in each.crossed})
+    def _measure(self, name: str, text: str, checked: bool = True) -> Measure:
+        formula = self._parsed(name if name != text else "", text, checked)
+        root, conditions = formula.root, formula.conditions
+        if checked:
+            named = {factor for node in root.walk() for factor in node.levels}
+            known = named & {*self.columns, *OF_A_RUN}
+            formula.check_conditions(
+                {factor: self.levels(factor) for factor in known}, self.factors
+            )
+        if name == "accuracy" and root.compares and root.name == "And":
+            root = replace(root, args=tuple(map(_of_every_record, root.args)))
+        is_plain_mean = (root.kind, root.name) == ("aggregate", "mean")
+        if is_plain_mean and not (root.options or root.levels or root.args[0].aggregates):
+            root = root.args[0]
+        if any(node.kind == "reading" and node.name == "holds" for node in root.walk()):
+            own = sorted(text for texts in self._own_predictions.values() for text in texts)
+            conditions += [levels for each in own for levels in parsed(each).conditions]
+        of_parts = self.part and formula.names & {"bits", *PART_COLUMNS[self.part]} - {
+            *self.columns
+        }
+        found = Measure(name, root, formula.text, self.part if of_parts else None, conditions)
+        if name == "accuracy" and not found.against_gold:
+            return replace(found, about="whether all predictions hold for an item")
+        return replace(found, about=_ABOUT[text].format(self.part)) if text in _ABOUT else found
 
     @property
     def conditions(self) -> list[str]:
         """The factors whose levels the study's formulas compare."""
-        return self._crossed(self._formulas.all.values())
+        return list({name: None for each in self._declared for name in self.find(each).crossed})
 
     @property
     def telling(self) -> list[str]:
         """The few columns that say which passage a record is."""
-        named = [*self.item_by, *self.conditions] or self.results.spec.group_by
-        return list(dict.fromkeys(named or list(self._first.get("factors", ()))[:2]))
-
-
-def _own_predictions(doc: StoredItem) -> dict[str, str]:
-    listed = doc.get("details", {}).get("predictions")
-    return {name: str(text) for name, text in listed.items()} if isinstance(listed, dict) else {}
-
-
-def values_by_record(results: Results) -> dict[tuple[str, int], dict[str, float | None]]:
-    """The study's measures. One that compares conditions stands with each of an item's records."""
-    declared = Measures(results).declared
-    values = {row.slot: dict.fromkeys(declared) for row in results.rows} if declared else {}
-    for name, measure in declared.items():
-        for each in measure.observe(results.rows):
-            for row in each.rows:
-                values[row.slot][name] = each.value
-    return values
+        named = [*self.results.item_by, *self.conditions] or self.results.spec.group_by
+        return list(dict.fromkeys(named or self.factors[:2]))

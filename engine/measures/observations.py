@@ -1,187 +1,174 @@
-"""Measures and their observations: of a record, of its words or regions, or of several records
+"""The rows of the table of observations: a record, one of its words or regions, or the records
 that are the conditions of one item."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
 
-from probedeck.engine.runs.results import Row, columns_of
-from probedeck.errors import InputError
-from probedeck.prompts.formulas import Expression, Levels, Misuse
+from probedeck.engine.measures.catalogue import Measures, Part
+from probedeck.engine.runs.results import Results, Row, columns_of
+from probedeck.prompts.formulas.nodes import Levels, Scope
+from probedeck.prompts.formulas.parsing import parsed
+from probedeck.prompts.formulas.records import RecordScope, is_at, predictions_of
 from probedeck.prompts.item import Factors, StoredItem, Value, spell
 from probedeck.prompts.passages import regions_of, words_of
-from probedeck.prompts.study.measures import RecordScope
+from probedeck.prompts.values.cells import Column
+
+Status = Literal["done", "error", "pending"]
+_VERDICTS = {"correct": True, "wrong": False}
 
 
-class Observation(NamedTuple):
-    item: str
-    repeat: int
-    factors: Factors
-    """With the data's other columns."""
-    value: float | None
-    """None where the record gives no number, such as an output with no answer in it."""
-    cluster: str = ""
-    """Observations that share this are not independent: one item's repeats, conditions or words."""
-    rows: Sequence[Row] = ()
-    """The records behind it."""
+class Observation(RecordScope):
+    """A record, or the place of one that is still to come."""
+
     part: int | None = None
     """Which word or region of a passage, counting from 0."""
 
+    def __init__(
+        self,
+        measures: Measures,
+        run: Results,
+        doc: StoredItem,
+        row: Row | None,
+        item: str,
+        weight: float,
+    ) -> None:
+        self.measures, self.run, self.doc, self.row = measures, run, doc, row
+        self.record, self.answer = doc, row.answer if row else None
+        self.match = row.match if row else ""
+        self.item = self.cluster = item
+        """Observations that share a cluster are not independent."""
+        self.weight = weight
+        """How many of the study's records it stands for."""
+        self.status: Status = "pending" if row is None else "error" if "error" in doc else "done"
+
     @property
-    def columns(self) -> Factors:
-        """As a `Row` calls them, so that both are grouped alike."""
-        return self.factors
+    def members(self) -> Sequence["Observation"]:
+        """Those of single records that it is made of."""
+        return (self,)
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        return columns_of(self.doc)
+
+    def column(self, name: str, cell: str) -> Column:
+        return self.measures.meaning(name)
+
+    def own(self, name: str) -> Any:
+        if name == "correct":
+            return self.row and _VERDICTS.get(self.row.verdict)
+        if name == "item":
+            return self.item
+        return self.measures.run_columns[self.run.folder.id].get(name) or super().own(name)
+
+    def level(self, name: str) -> Any:
+        """As `value`, but a cell is only the text that was typed."""
+        factors = self.doc["factors"]
+        if name in factors:
+            return factors[name]
+        return notes[name] if name in (notes := self.doc.get("notes", {})) else self.value(name)
+
+    def with_columns(self, columns: Mapping[str, Any], part: int | None = None) -> "Observation":
+        """The same, with these in place of its columns."""
+        return _Derived(self, columns, part)
+
+    def parts(self, part: Part) -> list["Observation"]:
+        if self.status != "done":
+            return [self]
+        return [self.with_columns(own, n) for n, own in enumerate(parts_of(self.doc, part))]
 
 
-def spelled(columns: Mapping[str, object], names: Iterable[str]) -> str:
-    """One key for the levels of several columns."""
-    return "\N{INFORMATION SEPARATOR ONE}".join([spell(columns.get(name)) for name in names])
+class _Derived(Observation):
+    def __init__(self, whole: Observation, columns: Mapping[str, Any], part: int | None) -> None:
+        vars(self).update(vars(whole))
+        self.part, self._columns = part, columns
 
-
-@dataclass(frozen=True)
-class Measure:
-    name: str
-    scale: Literal["binary", "continuous"]
-    """Chooses the statistics."""
-    unit: str
-    value: Callable[[Row], float | None] = lambda _: None
-    """Of one record, where the measure has such a thing."""
-    about: str = ""
-    """Its formula, or a few words."""
-    item_by: Sequence[str] = ()
-    """The columns that tell one item from another. Without them, each record's id does."""
-    part: Literal["word", "region"] | None = None
-    needs_scores: bool = False
-    against_gold: bool = False
-    """It is plain accuracy, which has tables of its own with coverage and chance."""
-
-    def observe(self, rows: Iterable[Row]) -> list[Observation]:
-        """Errors are no observations, and so are in no denominator."""
-        return [self._observation(row) for row in rows if "error" not in row.doc]
-
-    def _observation(self, row: Row) -> Observation:
-        return Observation(*row.slot, row.columns, self.value(row), self.item_of(row), (row,))
-
-    def item_of(self, row: Row) -> str:
-        return spelled(row.columns, self.item_by) if self.item_by else row.slot[0]
-
-
-ACCURACY = Measure(
-    "accuracy",
-    "binary",
-    "share",
-    lambda row: {"correct": 1.0, "wrong": 0.0}.get(row.verdict),
-    against_gold=True,
-)
-
-
-parsed = lru_cache(maxsize=1024)(Expression)
-
-
-def shared(cells: Sequence[Mapping[str, Value]]) -> Factors:
-    """The columns that are the same in all of these."""
-    first, *others = cells
-    return {n: v for n, v in first.items() if all(spell(o.get(n)) == spell(v) for o in others)}
-
-
-class _ItemScope:
-    """Where several records fit a condition, as repeats do, it stands for their mean."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self.records = [RecordScope(row.doc, row.answer) for row in rows]
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        return self._columns
 
     def value(self, name: str) -> Any:
-        first, *others = (record.value(name) for record in self.records)
-        if any(other != first for other in others):
-            raise Misuse(f"{name} differs between an item's conditions, so it has no one value.")
-        return first
+        return self._columns[name] if name in self._columns else super().value(name)
 
-    def read(self, function: str, arguments: list[Value], levels: Levels) -> float | None:
-        values = [
-            record.read(function, arguments, levels)
-            for record in self.records
-            if all(spell(record.value(name)) == level for name, level in levels.items())
-        ]
-        known = [value for value in values if value is not None]
-        return fmean(known) if known else None
+    def level(self, name: str) -> Any:
+        return self._columns[name] if name in self._columns else super().level(name)
 
 
-def evaluate(formula: Expression, rows: Sequence[Row]) -> float | None:
-    """A test of single records holds for an item if it holds for each of them."""
-    if formula.conditions:
-        return formula.evaluate(_ItemScope(rows))
-    return all_hold([formula.evaluate(RecordScope(row.doc, row.answer)) for row in rows])
+class Unit(Observation):
+    """The records of one item in the conditions that a measure compares."""
 
+    def __init__(self, planned: Sequence[Observation]) -> None:
+        done = [each for each in planned if each.status == "done"]
+        # Runs are paired by the first, whichever order the records came in.
+        done.sort(key=lambda each: (each.doc["id"], each.record["repeat"]))
+        vars(self).update(vars((done or planned)[0]))
+        self._members, self.item = done, min(each.item for each in planned)
+        self.cluster = min(each.cluster for each in planned)
+        self.weight = max(each.weight for each in planned)
+        have = {(each.run, each.doc["id"]) for each in done}
+        lacks = {each.status for each in planned if (each.run, each.doc["id"]) not in have}
+        self.status = "error" if "error" in lacks else "pending" if lacks else "done"
 
-def all_hold(values: Sequence[float | None]) -> float | None:
-    return None if None in values or not values else float(all(values))
-
-
-@dataclass(frozen=True)
-class AcrossConditions(Measure):
-    """One observation for each item whose records are all there."""
-
-    of_item: Callable[[Sequence[Row]], float | None] = lambda _: None
-    crossed: Sequence[str] = ()
-    planned: Sequence[StoredItem] = field(default=(), repr=False)
-    """All the run's items, to tell which conditions are still to come."""
-
-    def key(self, doc: StoredItem) -> str:
-        others = [name for name in doc["factors"] if name not in self.crossed]
-        return spelled(columns_of(doc), self.item_by or others)
+    @property
+    def members(self) -> Sequence[Observation]:
+        return self._members
 
     @cached_property
-    def _members(self) -> dict[str, list[StoredItem]]:
-        members: dict[str, list[StoredItem]] = {}
-        for doc in self.planned:
-            members.setdefault(self.key(doc), []).append(doc)
-        for docs in [] if self.item_by else members.values():
-            if len({spelled(doc["factors"], self.crossed) for doc in docs}) < len(docs):
-                raise InputError(
-                    f"The factors do not tell which records {self.name} should compare. Name the "
-                    "columns that make an item with --on, or with item_by in the study."
-                )
-        return members
+    def columns(self) -> Mapping[str, Any]:
+        return shared([each.columns for each in self._members] or [{}])
 
-    def observe(self, rows: Iterable[Row]) -> list[Observation]:
-        members, found = self._members, dict[str, list[Row]]()
-        for row in rows:
-            if "error" not in row.doc:
-                found.setdefault(self.key(row.doc), []).append(row)
-        for own in found.values():  # Runs are paired by the first, whichever order they came in.
-            own.sort(key=lambda row: row.slot)
-        return [
-            Observation(key, 0, shared([r.columns for r in own]), self.of_item(own), key, own)
-            for key, own in found.items()
-            if len({row.doc["id"] for row in own}) >= len(members.get(key, ()))
-        ]
+    def value(self, name: str) -> Any:
+        values = [each.value(name) for each in self._members]
+        if len(set(map(spell, values))) > 1:
+            raise ValueError(
+                f"{name} differs between an item's conditions. Name one: {name}(FACTOR='LEVEL')."
+            )
+        return values[0] if values else None
 
-    def unfinished(self, rows: Sequence[Row]) -> tuple[list[Factors], list[Factors]]:
-        """The items that an error holds up, and those that only wait for a record."""
-        done = {each.item for each in self.observe(rows)}
-        failed = {self.key(row.doc) for row in rows if "error" in row.doc}
-        errors, pending = list[Factors](), list[Factors]()
-        for key, docs in self._members.items():
-            if key not in done:
-                (errors if key in failed else pending).append(shared(list(map(columns_of, docs))))
-        return errors, pending
+    def level(self, name: str) -> Any:
+        values = [each.level(name) for each in self._members]
+        return values[0] if len(set(map(spell, values))) == 1 else None
+
+    def under(self, levels: Levels, together: bool) -> Sequence[Scope]:
+        fitting = [each for each in self._members if is_at(each, levels)]
+        return [Unit(fitting)] if together and fitting else fitting
+
+    def read(self, function: str, arguments: list[Value]) -> Any:
+        if function != "holds":
+            values = {each.read(function, arguments) for each in self._members}
+            if len(values) > 1:
+                raise ValueError("the formula compares conditions, so name one here too.")
+            return values.pop()
+        own = predictions_of(self.doc)
+        tests = [parsed(text).root for name, text in own.items() if arguments[0] in ("", name)]
+        held = [test.evaluate(self) for test in tests]
+        return None if None in held or not held else all(held)
 
 
-def region_parts(row: Row) -> Iterator[tuple[Factors, float | None]]:
-    for number, (name, part) in enumerate(regions_of(row.doc).items(), 1):
-        ours = {"region": number, "region_name": name, "text": part.text}
-        yield beside(ours, row.columns), part.bits
+def records_of(measures: Measures, run: Results) -> list[Observation]:
+    """With an observation for each record that is still to come."""
+    rows: list[Row | None] = [*run.rows]
+    docs: list[StoredItem] = [row.doc for row in rows if row]
+    if len(rows) < run.state.items and run.spec.kind == "run":
+        repeats = range(run.spec.settings.repeats)
+        docs += [d for d in run.items for n in repeats if (d["id"], n) not in run.by_slot]
+        rows += [None] * (len(docs) - len(rows))
+    each = zip(docs, rows, run.items_of(docs), run.weights_of(docs), strict=True)
+    return [Observation(measures, run, doc, row, item, weight) for doc, row, item, weight in each]
 
 
-def word_parts(row: Row) -> Iterator[tuple[Factors, float | None]]:
-    for position, part in enumerate(words_of(row.doc)):
-        ours = {"word": part.text, "position": position}
-        theirs = {**row.columns, **part.columns}
-        if spell(part.columns.get("word")).strip() == part.text:
+def parts_of(doc: StoredItem, part: Part) -> Iterator[dict[str, Any]]:
+    """The columns of each word or region, with its `bits`."""
+    if part == "region":
+        for number, (name, each) in enumerate(regions_of(doc).items(), 1):
+            ours = {"region": number, "region_name": name, "text": each.text, "bits": each.bits}
+            yield beside(ours, columns_of(doc))
+        return
+    for position, each in enumerate(words_of(doc)):
+        theirs = {**columns_of(doc), **each.columns}
+        if spell(each.columns.get("word")).strip() == each.text:
             theirs.pop("word", None)
-        yield beside(ours, theirs), part.bits
+        yield beside({"word": each.text, "position": position, "bits": each.bits}, theirs)
 
 
 def beside(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
@@ -196,14 +183,11 @@ def beside(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]
     return {**joined, **ours}
 
 
-@dataclass(frozen=True)
-class Surprisal(Measure):
-    """An observation for each region of a passage, or else for each word."""
+def shared(cells: Sequence[Mapping[str, Value]]) -> Factors:
+    """The columns that are the same in all of these."""
+    first, *others = cells
+    return {n: v for n, v in first.items() if all(spell(o.get(n)) == spell(v) for o in others)}
 
-    def observe(self, rows: Iterable[Row]) -> list[Observation]:
-        parts = region_parts if self.part == "region" else word_parts
-        return [
-            whole._replace(factors=own, value=bits, part=place)
-            for whole in super().observe(rows)
-            for place, (own, bits) in enumerate(parts(whole.rows[0]))
-        ]
+
+def spelled(each: Observation, names: Iterable[str]) -> tuple[str, ...]:
+    return tuple([spell(each.level(name)) for name in names])

@@ -11,12 +11,12 @@ from statistics import fmean, stdev
 from typing import Any
 
 from probedeck.engine.analysis import freetext
-from probedeck.engine.analysis.groups import grouped
 from probedeck.engine.analysis.render.table import Table, column, count, decimal, percent
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import evaluations, listed
 from probedeck.engine.runs.planning import Plan, describe
 from probedeck.engine.runs.results import Results
@@ -134,9 +134,9 @@ def paper_tables(store: Store, checkpoint: str = "best") -> Table:
         notes += [spec.caveat] if spec.caveat and spec.caveat not in notes else []
         budget = describe_training(spec, recipe)
         condition, model = Condition(**spec.extras["condition"]), Model.of(spec, run.state()).label
-        groups = grouped(Results(evaluation).rows, ["split", "test", "target"])
-        for (split, test, target), own in groups.items():
-            if split == "first-word" or (metrics := freetext.metrics(own)) is None:
+        for levels, own in Observations.of(Results(evaluation)).groups(["split", "test", "target"]):
+            split, test, target = levels.values()
+            if split == "first-word" or (metrics := freetext.metrics(own.rows)) is None:
                 continue
             words = str(split).removesuffix("-words")
             dative = FAMILY[str(target)] == "dative" and words == "observed"

@@ -84,9 +84,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
     tables["proto-roles-chance"] = _stack("Proto-roles against chance", chances)
     tables["heuristics"] = _stack("Heuristics", strategies)
     priming, models, modes = [], [], []
-    # Naming the measure averages an item's repeats, which are not independent.
-    repeated = any(run.spec.settings.repeats > 1 for run in done)
-    contrast = partial(compare, by=by, measure="accuracy" if repeated else None)
+    contrast = partial(compare, by=by)
     for plain in of("control"):
         on = list(plain.levels())
         for primed in (run for run in of("control-primed") if about(run) == about(plain)):

@@ -9,18 +9,21 @@ from probedeck.engine.runs.spending import Estimate
 from probedeck.engine.services.launch import Approve
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where, parse_names
+from probedeck.prompts.selection import Where, parse_names, parse_where
 
 FilePath = str | os.PathLike[str]
 Names = str | Sequence[str]
 """A list, or one text with commas."""
-Filter = Mapping[str, object] | None
+Filter = Mapping[str, object] | str | None
+"""Levels by column, or a formula."""
 _DECLARED = Settings.declared().values()
 _SETTINGS = {"model": str} | {e.name: Settings.__annotations__[e.name] for e in _DECLARED if e.flag}
 _SWITCHES = [each.name for each in _DECLARED if "on" in each.choices]
 
 
 def where_of(where: Filter) -> Where:
+    if isinstance(where, str):
+        return parse_where([where])
     return {
         name: list(map(spell, value if isinstance(value, list | tuple | set) else [value]))
         for name, value in (where or {}).items()

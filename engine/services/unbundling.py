@@ -10,12 +10,13 @@ from probedeck.engine.analysis.heuristics import bias
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.core.spec import RunSpec, spec_of
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
 from probedeck.errors import warn_user
-from probedeck.prompts.files.limits import MOST_ITEMS
+from probedeck.prompts.files.limits import MOST_ITEMS, pattern_problem
 from probedeck.prompts.item import Item
-from probedeck.prompts.study.rules import Rules, cue_problem, pattern_problem
+from probedeck.prompts.study.rules import Rules, cue_problem
 from probedeck.store.bundle import read_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -55,7 +56,9 @@ def _try_out(run: RunFolder) -> None:
         # Once unzipped, a table has no checksum to show that it was cut short.
         if len(results.rows) < results.state.completed + results.state.errors:
             raise EOFError(run.id)
-        report(results, usual_grouping(results, None)).render("markdown")
+        report(results, usual_grouping(measures := Measures(results), measures.main)).render(
+            "markdown"
+        )
         deque(record_lines([(results, results.rows)], "jsonl"), maxlen=0)
         deque(map(results.decision, results.rows), maxlen=0)
         deque(map(Item.from_doc, results.items), maxlen=0)

@@ -11,7 +11,8 @@ import orjson
 from probedeck.errors import InputError
 from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.text import read_text
-from probedeck.prompts.formulas import Expression, FormulaError
+from probedeck.prompts.formulas.nodes import FormulaError
+from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.tables.dataset import Data
 from probedeck.saving import keep_as_input
 
@@ -130,6 +131,6 @@ def translate(text: str, regions: int, conditions: list[str], metric: str = "sum
         formula = Expression(ours)
     except FormulaError as error:
         raise FormulaError(error.problem, text, [*origins, at][error.place]) from None
-    if not formula.is_test or not formula.conditions:
+    if not formula.root.is_test or not formula.conditions:
         raise FormulaError("a prediction compares regions, with <, > or =.", text, 0)
     return formula.text

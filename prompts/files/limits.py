@@ -1,6 +1,9 @@
 """Bounds on what a user's or a colleague's file can ask of this machine."""
 
+import math
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO
 
 from probedeck.errors import InputError
@@ -27,6 +30,11 @@ MOST_STEPS = 200_000
 """For one rendering: loop turns, calls, and hundreds of characters that expressions make."""
 MOST_REPEATS = 1_000_000
 """The product of a regular expression's counted repeats, which compiling writes out."""
+PATTERN_SECONDS = 1.0
+"""For a regular expression on one text."""
+LONGEST_FORMULA = 4000
+MOST_TURNS = 10_000
+"""Of a formula's loops, for one record."""
 TOO_DEEP = f"lists and tables are nested beyond the limit of {DEEPEST_NESTING}"
 
 
@@ -69,3 +77,17 @@ def checked_pieces(name: object, file: IO[bytes], largest: int) -> Iterator[byte
         lines += piece.count(b"\n") or piece.count(b"\r")
         check_count(name, lines, MOST_LINES, "lines")
         yield piece
+
+
+@lru_cache(maxsize=256)
+def pattern_problem(pattern: str) -> str | None:
+    import regex
+
+    counts = re.findall(r"\{\s*0*([1-9][0-9]{0,9})", pattern)
+    if math.prod(map(int, counts)) > MOST_REPEATS:
+        return f"{pattern!r:.60} multiplies its {{n}} beyond {MOST_REPEATS:,}. Use + or * for some."
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        return f"{pattern!r} is not a regular expression: {error}."
+    return None

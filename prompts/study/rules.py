@@ -1,11 +1,10 @@
 """A study's `[extraction]` table: which rules read answers, and with what additions."""
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from probedeck.prompts.files.limits import MOST_REPEATS
+from probedeck.prompts.files.limits import pattern_problem
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 
@@ -80,17 +79,4 @@ def cue_problem(entry: str) -> str | None:
     forms = math.prod(word.count("|") + 1 for word in entry.split())
     if not entry.strip("| *") or len(entry) > LONGEST_CUE or forms > MOST_FORMS:
         return f"{entry!r:.40} is no cue. Give words of up to {LONGEST_CUE} characters."
-    return None
-
-
-def pattern_problem(pattern: str) -> str | None:
-    import regex
-
-    counts = re.findall(r"\{\s*0*([1-9][0-9]{0,9})", pattern)
-    if math.prod(map(int, counts)) > MOST_REPEATS:
-        return f"{pattern!r:.60} multiplies its {{n}} beyond {MOST_REPEATS:,}. Use + or * for some."
-    try:
-        regex.compile(pattern)
-    except (regex.error, RecursionError) as error:
-        return f"{pattern!r} is not a regular expression: {error}."
     return None

@@ -16,12 +16,13 @@ from probedeck.engine.analysis.charts import region_chart, scatter_chart, usual_
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
+from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.regression.tables import regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
-from probedeck.engine.analysis.side_by_side import side_by_side, wide
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup import page
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures

@@ -29,8 +29,9 @@ from probedeck.console.app.widgets.record_columns import (
 )
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
-from probedeck.engine.analysis.groups import Tally
+from probedeck.engine.analysis.compare import side
 from probedeck.engine.analysis.pairing import Line, align, disagree
+from probedeck.engine.analysis.summary import Summary
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
@@ -122,9 +123,9 @@ class Comparison(Page):
 
     def _count(self) -> None:
         figures = [
-            f"{title} {tally.correct:,} right of {tally.answered:,}"
+            f"{title} {found['correct']:,} right of {found['answered']:,}"
             for title, run in zip(self._titles, self.runs, strict=True)
-            if self._gold and (tally := Tally.of(run.rows)).answered
+            if self._gold and (found := Summary(*side(run, None)).figures()).get("answered")
         ]
         notes = [Text(" · ".join(figures), "dim")] if figures else []
         if lone := sum(not all(line) for line in self.every):

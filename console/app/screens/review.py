@@ -21,7 +21,7 @@ from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextFor
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
-from probedeck.engine.analysis.report import describe_audits
+from probedeck.engine.analysis.signing import describe_audits
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review
 from probedeck.engine.runs.finding import described

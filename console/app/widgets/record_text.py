@@ -1,6 +1,7 @@
 """How a prompt, a record, its decision and what was measured in it are drawn."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
 
@@ -11,11 +12,14 @@ from rich.text import Text
 from probedeck.console.text import one_line, plain, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
+from probedeck.engine.analysis.summary import number
 from probedeck.engine.extraction import Decision
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import AcrossConditions, Measure, spelled
+from probedeck.engine.measures.catalogue import Measure, Measures
+from probedeck.engine.measures.observations import Observation
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
+from probedeck.prompts.formulas.records import predictions_of
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.passages import regions_of, words_of
 
@@ -163,29 +167,38 @@ def copied_text(row: Row) -> str:
 class _Conditions:
     """Finds the other conditions of a record's item without a search at each key press."""
 
-    def __init__(self, results: Results) -> None:
-        self.results, self.measures = results, Measures(results)
-        self._items: dict[tuple[str, ...], tuple[int, dict[str, list[Row]]]] = {}
+    def __init__(self, results: Results, *version: int) -> None:
+        self.table = Observations.of(results)
+        self.measures = self.table.measures
+        self._units: dict[str, dict[Row, Observation]] = {}
 
-    def siblings(self, row: Row, conditions: list[str]) -> list[Row]:
-        if not conditions:
-            return [row]
-        names = self.measures.item_by or tuple(n for n in row.factors if n not in conditions)
-        seen, items = self._items.get(names, (0, {}))
-        for each in self.results.rows[seen:]:
-            items.setdefault(spelled(each.columns, names), []).append(each)
-        self._items[names] = len(self.results.rows), items
-        return items.get(spelled(row.columns, names), [row])
+    def unit(self, row: Row, measure: Measure) -> Observation | None:
+        if measure.name not in self._units:
+            units = self.table.units(measure).rows
+            self._units[measure.name] = {
+                m.row: each for each in units for m in each.members if m.row
+            }
+        return self._units[measure.name].get(row)
+
+    def siblings(self, row: Row) -> list[Row]:
+        compared = (each for each in self.measures.declared.values() if each.conditions)
+        with suppress(InputError):
+            units = [self.unit(row, each) for each in compared]
+            return [member.row for unit in units if unit for member in unit.members if member.row]
+        return []
 
 
 _conditions_of = lru_cache(maxsize=4)(_Conditions)
+_has_measures = lru_cache(maxsize=4)(lambda results: bool(Measures(results).declared))
 
 
 def measured_views(results: Results, row: Row, whole: bool = False) -> list[RenderableType]:
     doc, parts = row.doc, list[RenderableType]()
     if "error" in doc:
         return parts
-    run = _conditions_of(results)
+    if "offsets" not in doc and "surprisals" not in doc and not _has_measures(results):
+        return parts
+    run = _conditions_of(results, len(results.rows), results.edits)
     if "offsets" in doc:
         words = [(word.text, word.bits) for word in words_of(doc)]
         shown = words if whole else words[:MOST_WORDS]
@@ -197,8 +210,9 @@ def measured_views(results: Results, row: Row, whole: bool = False) -> list[Rend
         parts += map(Interlinear, doc["surprisals"].values())
     if doc.get("regions"):
         parts += [Text(""), _regions(run, row)]
-    if declared := run.measures.declared:
-        parts += [Text(""), *(_value(run, measure, row) for measure in declared.values())]
+    declared = run.measures.declared.values()
+    if own := [each for each in declared if not (each.formula.aggregates or each.part)]:
+        parts += [Text(""), *(_value(run, measure, row) for measure in own)]
     return parts
 
 
@@ -211,11 +225,11 @@ def _regions(run: _Conditions, row: Row) -> RenderableType:
     )
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="cyan")
     table.add_column("bits", overflow="ellipsis")
-    for number in range(1, len(own) + 1):
-        table.add_column(str(number), justify="right", no_wrap=True)
+    for place in range(1, len(own) + 1):
+        table.add_column(str(place), justify="right", no_wrap=True)
     named = {
         " ".join(spell(each.columns.get(factor)) for factor in conditions): each
-        for each in [*run.siblings(row, conditions)[:MOST_CONDITIONS], row]
+        for each in [*run.siblings(row)[:MOST_CONDITIONS], row]
         if "error" not in each.doc
     }
     for name, each in sorted(named.items(), key=lambda pair: pair[0]):
@@ -228,20 +242,19 @@ def _regions(run: _Conditions, row: Row) -> RenderableType:
 
 
 def _value(run: _Conditions, measure: Measure, row: Row) -> Text:
-    crossed = list(measure.crossed) if isinstance(measure, AcrossConditions) else []
     try:
-        seen = measure.observe(run.siblings(row, crossed))
+        unit = run.unit(row, measure)
+        seen = unit is not None and unit.status == "done"
+        value = measure.formula.evaluate(unit) if unit and seen else None
     except InputError as error:
         return plain(f"{measure.name}: {error}", "yellow")
-    value = seen[0].value if seen else None
-    own = row.doc.get("details", {}).get("predictions")
-    formula = own.get(measure.name) if isinstance(own, dict) else measure.about
+    formula = own.get(measure.name) if (own := predictions_of(row.doc)) else measure.about
     if formula is None:  # It is another suite's.
         return Text(end="")
     if value is None:
         shown = Text("no value" if seen else "waits for the item's other conditions", "dim")
-    elif measure.scale == "binary":
+    elif isinstance(value, bool):
         shown = Text("✓ holds", "bold green") if value else Text("✗ fails", "bold red")
     else:
-        shown = Text(f"{value:.3f} {measure.unit}".rstrip(), "bold")
+        shown = plain(f"{number(value)} {measure.formula.unit}".rstrip(), "bold")
     return Text.assemble(plain(f"{measure.name} ", "cyan"), shown, plain(f"  {formula}", "dim"))

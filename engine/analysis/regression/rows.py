@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.regression.formula import Formula
-from probedeck.engine.analysis.report import title_of
-from probedeck.engine.core.model import distinct_labels
+from probedeck.engine.analysis.signing import title_of
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import AcrossConditions, Measure, beside
+from probedeck.engine.measures.observations import beside
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.formulas.functions import as_number
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, check_factors, resolve_where
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.values.cells import ALONE, Column, column_name, stored_column, tidy
-from probedeck.store.run import Slot
 from probedeck.store.store import Store
 
 Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
@@ -102,46 +102,40 @@ def observe(source: Source, names: Sequence[str], columns: Sequence[str] = ()) -
         return Observed("a table", rows, [f"row {n + 1}" for n in range(len(rows))])
     runs = list({run.folder.id: run for run in source}.values())
     observed = Observed(title_of(runs[0]) if len(runs) == 1 else f"{len(runs)} runs", [], [], runs)
-    labels = distinct_labels([run.model for run in runs])
-    for run in runs:
-        _add_run(observed, run, run.folder.name or labels[run.model], names)
+    for run, about in zip(runs, Measures(*runs).run_columns.values(), strict=True):
+        _add_run(observed, run, about, names)
     return observed
 
 
-def _add_run(observed: Observed, run: Results, model: str, names: Sequence[str]) -> None:
+def _add_run(
+    observed: Observed, run: Results, about: Mapping[str, Any], names: Sequence[str]
+) -> None:
     """A row for each observation of the first measure that is named, with the others beside it."""
-    measures = Measures(run)
-    offered = dict(measures.offered)
+    table = Observations.of(run)
+    offered = {name: name for name in table.measures.offered}
     if "accuracy" in offered:
-        offered.setdefault("correct", offered["accuracy"])
+        offered.setdefault("correct", "accuracy")
     observed.others = [*observed.others, *offered]
-    named = {name: offered[name] for name in names if name in offered}
-    first = next(iter(named.values()), measures.main)
-    others = {name: _by_record(name, each, run, first) for name, each in named.items()}
-    about = {"run": run.folder.id, "model": model, "template": run.spec.template}
-    for each in first.observe(run.rows):
-        ours = about | {"id": each.item, "item": each.cluster or each.item, "repeat": each.repeat}
-        values = {
-            name: each.value if named[name] is first else found.get(each.rows[0].slot)
-            for name, found in others.items()
-        }
-        observed.rows.append(beside(values, ours | each.factors))
-        observed.places.append(f"item {each.item} of run {run.folder.id}")
+    named = {name: table.measures.find(offered[name]) for name in names if name in offered}
+    first = next(iter(named.values()), table.measures.main)
+    table = table.suited_to(first)
+    columns = {
+        name: dict(zip(map(id, table.rows), table.cells(each), strict=True))
+        for name, each in named.items()
+    }
+    for name, each in named.items():
+        if first.formula.compares and not each.formula.compares:
+            raise InputError(
+                f"{name} has several values for each one of {first.name}. Put {name} first in the "
+                "formula, or leave it out."
+            )
+    for unit in (unit for unit in table.units(first).rows if unit.status == "done"):
+        ours = {**about, "id": unit.doc["id"], "item": unit.item, "repeat": unit.record["repeat"]}
+        values = {name: as_number(cells[id(unit.members[0])]) for name, cells in columns.items()}
+        observed.rows.append(beside(values, {**ours, **unit.columns}))
+        observed.places.append(f"item {unit.doc['id']} of run {run.folder.id}")
     if errors := sum("error" in row.doc for row in run.rows):
         observed.notes.append(f"{errors:,} errors of run {run.folder.id} are left out.")
-
-
-def _by_record(name: str, measure: Measure, run: Results, first: Measure) -> dict[Slot, Any]:
-    if measure is first:
-        return {}
-    if measure.part or (
-        isinstance(first, AcrossConditions) and not isinstance(measure, type(first))
-    ):
-        raise InputError(
-            f"{name} has several values for each one of {first.name}. Put {name} first in the "
-            "formula, or leave it out."
-        )
-    return {row.slot: each.value for each in measure.observe(run.rows) for row in each.rows}
 
 
 def complete_rows(formula: Formula, observed: Observed, cluster: str | None, where: Where) -> Rows:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from probedeck.engine.analysis.regression.formula import of_factors, parse_formula
 from probedeck.engine.analysis.regression.rows import Source, complete_rows, observe
 from probedeck.engine.analysis.render.table import Table, column, p_value
-from probedeck.engine.analysis.report import sign
+from probedeck.engine.analysis.signing import sign
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.selection import Where
 

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from probedeck.engine.analysis.render.chart import short_number
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.analysis.summary import is_clustered
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import spelled
 from probedeck.engine.runs.importing import inspectlog, lmeval
-from probedeck.engine.runs.results import Results, columns_of
+from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import Choices, choices
 
 _SCORING = {
@@ -79,8 +77,7 @@ def _model(results: Results) -> str:
 def counted(runs: Sequence[Results]) -> str:
     """An item counts once, however many conditions it comes in."""
     docs = {doc["id"]: doc for results in runs for doc in results.items}.values()
-    size, item_by = len(docs), Measures(runs[0]).item_by
-    items = len({spelled(columns_of(doc), item_by) for doc in docs}) if item_by else size
+    size, items = len(docs), len(set(runs[0].items_of(list(docs))))
     return f"{items:,} items" + (f", in {size:,} versions altogether" if items < size else "")
 
 
@@ -205,7 +202,11 @@ def _reading(runs: Sequence[Results]) -> list[str]:
 
 def _statistics(results: Results, table: Table) -> list[str]:
     if all("accuracy" in row for row in table.rows):
-        kind = "item-clustered Wilson" if is_clustered(table.rows) else "Wilson"
+        kind = (
+            "item-clustered Wilson"
+            if any(row["clusters"] < row["n"] for row in table.rows)
+            else "Wilson"
+        )
         text = (
             f"Accuracy is the share of right answers among the items answered, with {kind} 95% "
             "intervals, and coverage is the share of items answered."
@@ -213,7 +214,15 @@ def _statistics(results: Results, table: Table) -> list[str]:
             else f"Accuracy is the share of items whose predictions all hold, with {kind} 95% "
             "intervals."
         )
-    else:
+    elif all("mean" in row for row in table.rows):
         text = f"We report the mean of {table.title}, with 95% intervals by item."
+    else:
+        text = f"We report {table.title}, with 95% intervals from a bootstrap of the items."
     tested = any(row.get("p") is not None for row in table.rows if "against" in row)
-    return [text, *(note for note in table.notes if tested and note.startswith("Tests pair"))]
+    kinds = "exact McNemar where each is simply right or wrong, else a t test"
+    kinds = kinds if all("mean" in row for row in table.rows) else "a bootstrap"
+    tests = (
+        f"Tests pair the items that both runs answered: {kinds} by item, with Holm's correction."
+    )
+    weights = [note for note in table.notes if note.startswith("Each stratum")]
+    return [text, *weights, *([tests] if tested else [])]

@@ -10,16 +10,18 @@ from pathlib import Path
 import jinja2
 
 from probedeck.engine.analysis.charts import curve, heat_map, usual_chart
-from probedeck.engine.analysis.groups import natural_order
+from probedeck.engine.analysis.compare import side
+from probedeck.engine.analysis.layouts import run_labels, wide
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.analysis.side_by_side import run_labels, side_by_side, wide
+from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.analysis.summary import Summary
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
 from probedeck.engine.core.records import Record
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure
+from probedeck.engine.measures.table import natural_order
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.review import doubtful
 from probedeck.errors import InputError
@@ -27,6 +29,7 @@ from probedeck.prompts.item import distinct, spell
 from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.selection import balanced_order
 from probedeck.saving import save
+from probedeck.store.run import Slot
 
 MOST_LEVELS = 12
 LONGEST_TEXT = 20_000
@@ -160,19 +163,25 @@ def _sample(
     """A seeded sample that is even over the study's groups, with what every run said to it."""
     factors = {row.doc["id"]: row.factors for results in runs for row in results.rows}
     chosen = balanced_order(factors, runs[0].spec.group_by, 0)[:size]
-    measures = [Measures(results).find(measure) for results in runs]
+    values = [_values(results, measure) for results in runs]
     for item in chosen:
         by_prompt: dict[object, tuple[Record, list[dict[str, str | None]]]] = {}
-        for results, own in zip(runs, measures, strict=True):
+        for results, own in zip(runs, values, strict=True):
             if row := results.by_slot.get((item, 0)):
                 key = row.doc["prompt"], row.doc.get("system"), row.doc["gold"], *row.doc["options"]
                 _, said = by_prompt.setdefault(key, (row.doc, []))
-                said.append(_said(labels[results.folder.id], row, own))
+                said.append(_said(labels[results.folder.id], row, own.get(row.slot, "")))
         for doc, said in by_prompt.values():
             yield {"doc": doc, "said": said}
 
 
-def _said(label: str, row: Row, measure: Measure) -> dict[str, str | None]:
+def _values(results: Results, name: str | None) -> dict[Slot, str]:
+    table, measure = side(results, name)
+    values = {} if measure.is_accuracy else Summary(table, measure).by_record()
+    return {slot: f"{measure.name} {value:.3f}" for slot, value in values.items()}
+
+
+def _said(label: str, row: Row, value: str) -> dict[str, str | None]:
     doc = row.doc
     scores = list((doc.get("scores") or {}).items())
     if "offsets" in doc:
@@ -180,10 +189,9 @@ def _said(label: str, row: Row, measure: Measure) -> dict[str, str | None]:
         scores = [(part.text, part.bits) for part in parts]
     scored = "\n".join(f"{'unknown' if v is None else f'{v:.3f}'}  {name}" for name, v in scores)
     how = "overridden" if row.overridden else row.reading["rule"]
-    value = None if measure.name == "accuracy" or "error" in doc else measure.value(row)
     return {
         "run": label,
-        "value": "" if value is None else f"{measure.name} {value:.3f}",
+        "value": value,
         "output": _cut(doc.get("error") or scored or doc.get("output") or ""),
         "thinking": _cut(doc.get("thinking") or ""),
         "answer": row.answer,

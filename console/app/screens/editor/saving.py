@@ -1,6 +1,5 @@
 """Saving a draft to the study file, and going back to a version that was tried."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from rich.text import Text
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, question, typed_path
 from probedeck.console.token_views import word_diff
-from probedeck.engine.analysis.groups import Tally
-from probedeck.engine.analysis.rewording import figures
-from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.analysis.compare import side
+from probedeck.engine.analysis.rewording import in_words
+from probedeck.engine.analysis.summary import Summary
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
@@ -81,11 +80,10 @@ async def choose_version(app: Shell, bench: Workbench, draft: Draft) -> Draft:
 
 
 def _outcome(results: Results, name: str | None) -> str:
-    measures = Measures(results)
-    measure = measures.main
-    with suppress(InputError):  # An earlier try may have been in another mode.
-        measure = measures.find(name)
-    if not measure.against_gold:
-        return figures(measure, measure.observe(results.rows))
-    tally = Tally.of(results.rows)
-    return f"{tally.correct} right of {tally.answered} answered, of {tally.items}"
+    try:
+        found = Summary(*side(results, name)).figures()
+    except InputError:  # An earlier try may have been in another mode.
+        found = Summary(*side(results, None)).figures()
+    if "coverage" not in found:
+        return in_words(found)
+    return "{correct} right of {answered} answered, of {items}".format(**found)

@@ -16,17 +16,14 @@ from probedeck.console.app.widgets.record_columns import (
 )
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.rewording import Trial
+from probedeck.engine.analysis.summary import Summary
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import StoredItem
+from probedeck.store.run import Slot
 
 _WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
 Entry = tuple[StoredItem, Row | None, Row | None]
 """An item, its record before, and its record now."""
-
-
-def _plus(total: float | None, value: float | None) -> float | None:
-    """The words or regions of one passage add up."""
-    return total if value is None else (total or 0) + value
 
 
 class TrialList(Lines):
@@ -35,7 +32,7 @@ class TrialList(Lines):
         self.border_title = "Outputs"
         self.trial: Trial | None = None
         self.entries: list[Entry] = []
-        self._values: dict[str, tuple[float | None, float | None]] = {}
+        self._values: dict[Slot, tuple[float | None, float | None]] = {}
         """Each item's measure before and now, once a try that is not about accuracy has ended."""
 
     def begin(self, trial: Trial) -> None:
@@ -56,19 +53,17 @@ class TrialList(Lines):
         """Items whose verdict changed come first, and then those that need attention."""
 
         def order(entry: Entry) -> tuple[float, int]:
-            doc, before, now = entry
+            _, before, now = entry
             if self._values:
-                then, new = self._values.get(doc["id"], (None, None))
+                then, new = self._values.get(now.slot, (0, 0)) if now else (0, 0)
                 return -abs((new or 0) - (then or 0)), 0
             same = not (before and now and before.verdict != now.verdict)
             return same, _WORST_FIRST.index(now.verdict) if now else 0
 
         self.begin(trial)
-        for pair in () if trial.measure.against_gold else trial.measured():
-            now, before = (each and each.value for each in pair)
-            for row in pair[0].rows if pair[0] else ():
-                was = self._values.get(row.doc["id"], (None, None))
-                self._values[row.doc["id"]] = _plus(was[0], before), _plus(was[1], now)
+        if not trial.measure.against_gold:
+            now, before = (Summary(*side).by_record() for side in trial.sides)
+            self._values = {slot: (before.get(slot), now.get(slot)) for slot in now | before}
         self.entries.sort(key=order)
         if self._values and not trial.is_alone:
             self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
@@ -111,8 +106,8 @@ class TrialList(Lines):
             marked(row, wrote(run, row)) if row else Text("…", "dim")
             for run, row in ((self.trial.previous, before), (self.trial.draft, now))
         )
-        if values := self._values.get(doc["id"]):
-            binary = self.trial.measure.scale == "binary"
+        if now and (values := self._values.get(now.slot)):
+            binary = self.trial.measure.unit == "share"
             then, new = (
                 Text.assemble((f"{short(value, binary):>6} ", "bold"), text[2:])
                 for value, text in zip(values, (then, new), strict=True)

@@ -163,7 +163,7 @@ class Board(Vertical):
         group = " ".join(map(str, figures.group or ())) if figures else ""
         narrowed = " · ".join(filter(None, [group, self.search.query]))
         narrowed += f" · {self.outputs.count:,} · esc shows all" if narrowed else ""
-        title, overridden = (figures.title, figures.total.overridden) if figures else ("", 0)
+        title, overridden = (figures.title, figures.total.get("overridden")) if figures else ("", 0)
         if self._titles != (titles := (narrowed, title, overridden)):
             self._titles = titles  # Setting one redraws its whole pane.
             self.outputs.border_subtitle = Text(one_line(narrowed))

@@ -18,7 +18,7 @@ from probedeck.console.app.shell.pickers import Search
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Checklist, Field, Form, Picker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.live_figures import LiveFigures, live_figures
+from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
@@ -133,9 +133,9 @@ class MainScreen(Page):
                 return None
             if session.measure:
                 with suppress(InputError):  # It was chosen for a run of another kind.
-                    return live_figures(results, by, session.measure)
+                    return LiveFigures(results, by, session.measure)
                 session.measure = None
-            return live_figures(results, by)
+            return LiveFigures(results, by)
 
         figures = await self.app.prepare(count)
         if session.results is results:
@@ -212,10 +212,8 @@ class MainScreen(Page):
     @flow
     async def action_measure(self) -> None:
         measures = await self.app.prepare(partial(Measures, self.board.shown.results))
-        choices = {
-            name: name if each.about == name else f"{name:<16} {each.about}"
-            for name, each in measures.offered.items()
-        }
+        abouts = {name: measures.find(name).about for name in measures.offered}
+        choices = {n: n if about == n else f"{n:<16} {about}" for n, about in abouts.items()}
         if not (name := await self.app.ask(Picker("Measure", choices | {"": "a formula…"}))):
             field = Field("", "such as logp(options[0]) - logp(options[1]), or bits('verb')")
             form = Form("A measure", {"formula": field}, lambda t: measures.find(t["formula"]))

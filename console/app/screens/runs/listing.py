@@ -12,12 +12,14 @@ from rich.text import Text
 
 from probedeck.console.app.widgets.dialogs import has_words
 from probedeck.console.app.widgets.lines import table_line, widest
-from probedeck.console.app.widgets.live_figures import LiveFigures, live_figures, short
+from probedeck.console.app.widgets.live_figures import short
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import duration, one_line
+from probedeck.engine.analysis.summary import Summary, ratio
 from probedeck.engine.backends.devices import devices, gibibytes, users
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import RunSpec
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.results import Results
@@ -40,10 +42,18 @@ class Figures(NamedTuple):
     coverage: float | None = None
 
     @classmethod
-    def of(cls, figures: LiveFigures) -> "Figures":
-        name, binary = figures.measure.name, figures.measure.scale == "binary"
-        coverage = figures.total.to_doc()["coverage"]
-        return cls("" if name == "accuracy" else name, figures.overall, binary, coverage)
+    def of(cls, results: Results) -> "Figures":
+        table = Observations.of(results)
+        measure = table.measures.main
+        summary = Summary(table, measure)
+        value = summary.value if isinstance(summary.value, float) else None
+        verdicts = [row.verdict for row in results.rows if "error" not in row.doc]
+        coverage = ratio(len(verdicts) - verdicts.count("unanswered"), len(verdicts))
+        if measure.against_gold:
+            coverage = summary.figures()["coverage"]
+        return cls(
+            "" if measure.is_accuracy else measure.name, value, measure.unit == "share", coverage
+        )
 
     @property
     def shown(self) -> str:
@@ -118,7 +128,7 @@ class Listing:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._figures: dict[str, tuple[list[int], Figures]] = {}
-        self._growing: dict[str, LiveFigures] = {}
+        self._growing: dict[str, Results] = {}
 
     def entries(self, count: bool) -> list[Entry]:
         """Without `count`, records are not read, and figures may be absent."""
@@ -143,12 +153,11 @@ class Listing:
         folder = entry.folder
         sizes = [p.stat().st_size for p in map(folder.table_path, _COUNTED) if p.exists()]
         if folder.id not in self._figures or self._figures[folder.id][0] != sizes:
-            figures = self._growing.pop(folder.id, None) or live_figures(Results(folder), [])
-            figures.results.refresh()
-            figures.catch_up()
-            self._figures[folder.id] = sizes, Figures.of(figures)
+            results = self._growing.pop(folder.id, None) or Results(folder)
+            results.refresh()
+            self._figures[folder.id] = sizes, Figures.of(results)
             if entry.state.live:
-                self._growing[folder.id] = figures
+                self._growing[folder.id] = results
 
 
 def age(seconds: float) -> str:

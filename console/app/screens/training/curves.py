@@ -13,8 +13,7 @@ from probedeck.engine.analysis.training_history import SCORE_NAMES
 from probedeck.engine.backends.devices import gibibytes
 from probedeck.engine.core.recipe import SCORES, Recipe
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import Measure
+from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.runs import finetune
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.item import spell
@@ -242,10 +241,10 @@ def drawing_of(subject: tuple[str, str], courses: dict[str, Course], window: int
             continue
         for step, groups in other.groups.items():
             for group, row in groups.items():
-                if row["mean"] is not None:
+                if row["value"] is not None:
                     line = lines.setdefault(group if alone else f"{group}: {label}", [])
-                    line.append(Mark(step, row["mean"]))
+                    line.append(Mark(step, row["value"]))
     y = Axis(f"{name}: {measure.name}" + (f" in {measure.unit}" if measure.unit else ""))
-    if measure.scale == "binary":
+    if measure.unit == "share":
         y = Axis(f"{name}: {measure.name} %", "share")
     return Chart("curve", lines if alone else dict(sorted(lines.items())), y)
