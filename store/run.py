@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from probedeck.errors import StoreError
 from probedeck.store import upgrade
@@ -27,6 +27,20 @@ def latest_records(records: AppendDB) -> dict[Slot, Doc]:
     return {(doc["id"], doc["repeat"]): doc for doc in records.after()}
 
 
+class Rounding(TypedDict):
+    """How far a precision moved the log-probabilities of a sample of a run's tokens, in nats."""
+
+    dtype: str
+    against: str
+    """`fp32`, or `itself` for weights from which fp32's results cannot be had."""
+    tokens: int
+    mean: NotRequired[float]
+    """Missing, like the next, if the numbers overflowed."""
+    largest: NotRequired[float]
+    margin: float
+    """The gap between two tokens that is too close to call."""
+
+
 class ModelFacts(TypedDict, total=False):
     """What a backend reports of the model and of how it was run, for the signature."""
 
@@ -38,6 +52,12 @@ class ModelFacts(TypedDict, total=False):
     kind: str
     parameters: int
     dtype: str
+    half: bool
+    """Whether the dtype was chosen by its error, and close calls are made again in fp32."""
+    rounding: Rounding
+    measuring_seconds: float
+    rescored: int
+    rescoring_seconds: float
     quantized: str
     device: str
     path: str

@@ -16,6 +16,7 @@ from probedeck.console.text import one_line, overall_progress, progress_text, vi
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import evaluations, experiments, summary, with_parts
+from probedeck.engine.runs.rounding import describe_rounding
 from probedeck.engine.services import runs
 from probedeck.store.run import RunFolder, RunState, latest_records
 from probedeck.store.store import Store
@@ -160,6 +161,8 @@ def show_runs(arguments: Namespace, folders: Sequence[RunFolder], several: bool 
         model = "@".join(filter(None, [spec.settings.model, spec.settings.revision]))
         title = filter(None, [spec.study, spec.template if run.experiments else None, model])
         print(visible(f"{run.id}  {' · '.join(title)} · {progress_text(state)}{cached}"))
+        if rounding := describe_rounding(state.model):
+            print(rounding)
         if own.get("checkpoint"):
             print(visible(f"checkpoint: {own['checkpoint']}"))
     if arguments.json:

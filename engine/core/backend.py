@@ -1,13 +1,15 @@
 """What the engine asks of a model, wherever it runs."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack
 
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.store.run import ModelFacts
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -43,6 +45,8 @@ class Event(TypedDict, total=False):
     dollars: float
     seconds: float
     """Of a local model's computing."""
+    redone: bool
+    """Those seconds went on doing again in fp32 what half precision could not decide."""
     steps: int
     """How many a finetune will take."""
     entry: dict[str, Any]
@@ -76,6 +80,11 @@ class Backend(Protocol):
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         """Yield responses as they come, and return early once the channel says stop."""
+
+
+def spread(values: Sequence[T], count: int = 32) -> list[T]:
+    """At most so many, from first to last."""
+    return list(values[:: max(1, len(values) // count)][:count])
 
 
 def all_answers(backend: Backend, requests: list[Request], settings: Settings) -> Responses:

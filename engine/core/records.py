@@ -46,6 +46,8 @@ class Response(ExportedResponse, total=False):
     model_input: str
     """What a local model read, where that was more than the prompt."""
     cached: bool
+    rescored: bool
+    """Made again in fp32, since in half precision it was too close to call, or overflowed."""
 
 
 class Reading(TypedDict):

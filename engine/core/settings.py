@@ -19,6 +19,10 @@ CONFIG_FILES = ("config.json", "adapter_config.json")
 """One of these marks a folder as a model or as an adapter."""
 CHAT_TOKENS = 1024
 """For a chat model's reply, unless the user or the study gives a limit."""
+MEASURED = ("half", "fp16", "bf16")
+"""The dtypes whose rounding error is measured for each run."""
+TOLERABLE_ERROR = 0.02
+"""The mean error of a scored token, in nats, from which a precision is too rough."""
 DEFAULT_THINKING_TOKENS = 4096
 SAMPLER = "2"
 """The version of the method by which a local model turns a seed into draws."""
@@ -67,7 +71,9 @@ class Settings(Declared):
     )
 
     dtype: str = _loading(
-        "auto", "default: bf16 or fp16 on CUDA, else fp32", ("auto", "fp16", "bf16", "fp32")
+        "auto",
+        "half is checked against fp32; default: half on CUDA, else fp32",
+        ("auto", "half", "fp16", "bf16", "fp32"),
     )
     device: str = _loading(
         "auto",

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from probedeck.engine.backends.api import caveats, providers
-from probedeck.engine.core.backend import Event, Request, Responses
+from probedeck.engine.core.backend import Event, Request, Responses, spread
+from probedeck.engine.core.cache_keys import cache_name, request_of
 from probedeck.engine.core.records import Response
+from probedeck.engine.core.settings import MEASURED
 from probedeck.engine.core.spec import CHECKPOINTS
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.decision import Decision
@@ -24,10 +26,11 @@ from probedeck.engine.runs.reuse import (
     look_up,
     sample_of,
 )
+from probedeck.engine.runs.rounding import too_rough
 from probedeck.engine.runs.spending import left_to_spend, spent_by
 from probedeck.errors import DeviceError, Paused, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.store.cache import Cached
+from probedeck.store.cache import Cached, digest
 from probedeck.store.run import ModelFacts, RunFolder, Slot, latest_records
 
 REQUESTS_PER_TASK = 20_000
@@ -57,6 +60,9 @@ class AnswerJob(RunJob):
         """Read when the first worker starts, since many runs may be queued."""
         self._examples: list[Request] = []
         self._identity: ModelFacts | None = None
+        self._precision = ModelFacts()
+        """The dtype and its measured error, to which every worker keeps."""
+        self._sample: list[Request] = []
         self._failed_before: set[Slot] = set()
         self._extractor, self._sensitivity = Extractor(), Sensitivity("sum")
         self._answers_matter = not (self.spec.source and "measures" in self.spec.source.parse())
@@ -72,6 +78,8 @@ class AnswerJob(RunJob):
         identity, hits = await self._identify(assignment), {}
         if self.settings.cache:
             asked = replace(self.settings, request_fields=self.spec.settings.request_fields)
+            if "rounding" in self._precision and identity["dtype"] != "fp32":
+                identity = identity | {"half": "half" in self._precision}  # Apart from unmeasured.
             self._cache_name, found = look_up(self._open_cache, asked, self.environment, identity)
             hits = backlog.hits(found)
         self._hold_to_provider()
@@ -82,7 +90,7 @@ class AnswerJob(RunJob):
             hits = await self._retested(assignment, backlog, hits)
         self._store({key: hit.response for key, hit in hits.items()}, cached=True)
         if backlog.unclaimed and not assignment.should_stop:
-            await assignment.ask("load")
+            await assignment.ask("load", began_with=self._precision)
         self.measure_rate()
         while backlog.unclaimed and not assignment.should_stop:
             with backlog.claim(self._share_of(backlog.unclaimed)) as requests:
@@ -135,11 +143,18 @@ class AnswerJob(RunJob):
         self._extractor = Extractor(current_rules(self.folder))
         self._sensitivity = Sensitivity(self._extractor.rules.scoring)
         latest = latest_records(self.records)
+        if rescored := sum("rescored" in doc for doc in latest.values()):
+            self.state.model["rescored"] = rescored
+        if not self.state.completed:  # It may begin afresh on another device.
+            self.state.model.pop("half", None)
+            self.state.model.pop("rounding", None)
         self._failed_before = {slot for slot, doc in latest.items() if "error" in doc}
         items = [Item.from_doc(doc) for doc in whole_items(self.folder)]
         backlog = Backlog(items, latest.keys() - self._failed_before, self.settings)
         if self.settings.provider == "local":
             self._examples = telling_examples(items)
+            # The longest too, since errors grow with length.
+            self._sample = self._examples[:1] + [request_of(e, e.id) for e in spread(items)]
         if unused := caveats.unused_options(self.spec.settings):
             self.warn(unused)
         return backlog
@@ -149,8 +164,12 @@ class AnswerJob(RunJob):
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
         if "dtype" in began_with:
-            self.settings = replace(self.settings, dtype=began_with["dtype"])
+            dtype = "half" if began_with.get("half") else began_with["dtype"]
+            self.settings = replace(self.settings, dtype=dtype)
         identity = await assignment.ask("identify", self._examples)
+        if identity.get("dtype") in MEASURED:
+            await self._settle_precision(assignment, identity, began_with)
+            identity["dtype"] = self._precision["dtype"]
         for name in _MUST_NOT_CHANGE:
             if began_with and began_with.get(name) != identity.get(name):
                 raise ProbedeckError(
@@ -169,8 +188,32 @@ class AnswerJob(RunJob):
                 f"This worker's {name} is {identity[name]}, and the run's is {first.get(name)}. "
                 "Make them the same."
             )
-        self.state.model.update(identity)
+        self.state.model.update(identity | self._precision)
         return first
+
+    async def _settle_precision(
+        self, assignment: Assignment, identity: ModelFacts, began_with: ModelFacts
+    ) -> None:
+        """Once for a run. The cache keeps it too, so that a rerun need not load the model."""
+        if "half" in began_with or "rounding" in began_with:
+            kept = {n: v for n, v in began_with.items() if n in ("dtype", "half", "rounding")}
+            self._precision = cast(ModelFacts, kept)
+        elif identity["dtype"] == "half" and self._extractor.rules.scoring == "pmi":
+            # A close call shows only beside the neutral prompt's scores, which come apart.
+            self._precision = {"dtype": "fp32", "half": True}
+        if self._precision:
+            return
+        name, key = digest(["rounding", cache_name(identity, self.settings)]), digest(self._sample)
+        if self.settings.cache and (hit := self._open_cache(name).entries.get(key)):
+            found = hit.response
+        else:
+            found = await assignment.ask("measure", self._sample)
+        if not self._precision:  # Of a split run's workers, the first decides.
+            self._precision = found
+            if self.settings.cache and key not in self._open_cache(name).entries:
+                self._open_cache(name).put({key: found}, self._batch)
+            if warning := too_rough(found):
+                self.warn(warning)
 
     def on_event(self, event: Event) -> None:
         shared = len(self.places) > 1 and self._backlog and self._backlog.claimed
@@ -212,6 +255,8 @@ class AnswerJob(RunJob):
             self.state.errors += failed - (slot in self._failed_before)
             self.state.completed += not failed
             self.state.cached += "cached" in record
+            if "rescored" in record:
+                model["rescored"] = model.get("rescored", 0) + 1
         self.state.records_size = self.records.size
         if self._extractor.runaway:
             self.warn(self._extractor.runaway)

@@ -114,6 +114,9 @@ class RunJob(Job):
         self.state.model.update(event.get("facts", {}))
         self.state.spent += event.get("dollars", 0)
         self.state.model_seconds += event.get("seconds", 0)
+        if event.get("redone"):
+            model = self.state.model
+            model["rescoring_seconds"] = model.get("rescoring_seconds", 0) + event["seconds"]
         if "warning" in event:
             self.warn(event["warning"])
         self.save_soon()

@@ -36,7 +36,7 @@ _PATH_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "XDG_CACHE_HOME",
 
 Question = Literal["inspect", "stream", "weigh"]
 """The tasks that a client may set, whose answers are not stored."""
-Operation = Question | Literal["identify", "load", "answer", "retest", "train", "go-on"]
+Operation = Question | Literal["identify", "measure", "load", "answer", "retest", "train", "go-on"]
 STOP, STORED = b'"stop"\n', b'"stored"\n'
 """What the supervisor can tell a worker during a task."""
 
@@ -49,8 +49,9 @@ class Task:
     settings: Settings
     requests: list[Request] = field(default_factory=list)
     folder: str = ""
-    """Of the finetune to train, and what was known of its model when it began."""
+    """Of the finetune to train."""
     began_with: ModelFacts = field(default_factory=ModelFacts)
+    """What was known of a finetune's model when it began, or the precision that a run keeps to."""
     stop: bool = False
     """Whether training that goes on is to save and stop."""
 

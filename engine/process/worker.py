@@ -80,7 +80,12 @@ class Worker:
         if op == "train":
             return self._train(task)
         backend = self._backend = self._backend or self._new_backend(settings)
+        local = cast("LocalBackend", backend)
+        if op == "measure":
+            return local.measure(requests, settings)
         if op == "load":
+            if task.began_with:
+                local.settled = task.began_with
             return backend.load(settings)
         if op == "retest":
             return all_answers(backend, requests, settings)
@@ -91,7 +96,7 @@ class Worker:
                     # Nothing new goes out until these are stored, so a crash loses no more.
                     self._stored.acquire()
             return None
-        identity, local = backend.identify(settings), cast("LocalBackend", backend)
+        identity = backend.identify(settings)
         if op == "identify":
             return identity | local.check_run(requests, settings) if requests else identity
         if op == "weigh":

@@ -36,6 +36,7 @@ def choices(run: RunFolder, state: RunState) -> Choices:
     reader = current_reader(run)
     # The rules' code changes between releases, and so may the decisions of a re-extraction.
     read_by = next((doc.get("probedeck") for doc in run.table("readings").after()[::-1]), None)
+    half = model.get("rounding") if model.get("dtype") != "fp32" else None
     parts = {
         "study": spec.study + (study_mark(spec.source.text) if spec.source else ""),
         "data": spec.data_digest and spec.data_digest[:6],
@@ -53,6 +54,8 @@ def choices(run: RunFolder, state: RunState) -> Choices:
         "imported": spec.file,
         "mode": settings.mode if spec.kind != "finetune" else None,
         **{name: model.get(name) for name in ("endpoint", "dtype", "device", "path", "kernel")},
+        "close-calls": "fp32" if model.get("half") and half and not generates else None,
+        "rounding": half.get("mean") if half else None,
         "products": model.get("products"),
         "batch": model.get("batch_size"),
         "chat": model.get("chat", model.get("chat_template")),

@@ -52,6 +52,8 @@ class StatusBar(Widget):
             if (device := spec.settings.device) != "auto":
                 model = model | {"device": device}
             hardware = " ".join(str(model[key]) for key in ("device", "dtype") if key in model)
+            if (found := model.get("rounding", {})).get("dtype") == model.get("dtype") and found:
+                hardware += f" ±{found['mean']:g}" if "mean" in found else ""
             parts = spec.study, results.label, spec.template, spec.settings.mode
             self.set([*parts, hardware, results.folder.id], results.state)
             return

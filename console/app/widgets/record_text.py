@@ -152,7 +152,9 @@ def decision_view(
         parts.clear()
     parts += [] if blind else measured_views(results, row, whole=not with_output)
     extras = [f"item {doc['id']}", doc.get("finish") and f"finish: {doc['finish']}"]
-    extras += [name.replace("_", " ") for name in ("cached", "near_tie") if doc.get(name)]
+    extras += [
+        name.replace("_", " ") for name in ("cached", "near_tie", "rescored") if doc.get(name)
+    ]
     return Group(*parts, plain("\n" + " · ".join(filter(None, extras)), "dim"))
 
 

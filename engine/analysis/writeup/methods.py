@@ -176,6 +176,11 @@ def _precision(results: Results, made: Choices) -> str:
     device = {"cpu": "a CPU", "cuda": "a GPU"}.get(made.get("device", ""), made.get("device"))
     packed = f", quantised with {made['quantized']}" if "quantized" in made else ""
     packed += ", with bf16 matrix products except for near-ties" if "products" in made else ""
+    if "close-calls" in made:
+        packed += ", with the head in fp32, and close calls were scored again in fp32"
+    if "rounding" in made:
+        packed += f"; on a sample, rounding moved a token's log-probability by {made['rounding']:g}"
+        packed += " nats on average"
     return f"Computation was in {made['dtype']} on {device}{packed}"
 
 

@@ -110,7 +110,9 @@ def _selection(spec: RunSpec) -> list[str]:
 def _settings(results: Results) -> Iterator[str]:
     """The settings' flags, with what was left to the machine pinned to what it chose."""
     spec, found = results.spec, results.state.model
-    values = vars(spec.settings) | {"dtype": found.get("dtype", "auto")}
+    values = vars(spec.settings) | {
+        "dtype": "half" if found.get("half") else found.get("dtype", "auto")
+    }
     if found.get("source") == "hub":
         values["revision"] = found["revision"]
     if spec.settings.mode == "score":

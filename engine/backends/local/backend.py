@@ -1,5 +1,6 @@
 """The backend for causal, chat, seq2seq and masked models on this machine."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,19 +10,21 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local import preflight, running
-from probedeck.engine.backends.local.fast.paths import choose_path
+from probedeck.engine.backends.local.fast.paths import NO_FAST_PATH
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing, said
 from probedeck.engine.backends.local.inference.inspection import tokenization, view_prompt
 from probedeck.engine.backends.local.inference.passages import PassageScorer
 from probedeck.engine.backends.local.inference.plain import PlainPath
+from probedeck.engine.backends.local.inference.rounding import probes_of
+from probedeck.engine.backends.local.loaded import LoadedModel
 from probedeck.engine.backends.local.model import hardware, precision
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint, use_plain_decoding
 from probedeck.engine.backends.local.model.sources import Source
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
-from probedeck.engine.core.backend import Channel, Request, Responses
+from probedeck.engine.core.backend import Channel, Request, Responses, spread
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
 from probedeck.engine.core.records import Response
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.settings import MEASURED, TOLERABLE_ERROR, Settings
 from probedeck.errors import DeviceError, InputError
 from probedeck.store.run import ModelFacts
 
@@ -37,8 +40,13 @@ class LocalBackend:
         self.channel = channel
         self.checkpoint: Checkpoint
         self.encoder: Encoder
-        self.path: Any = None
-        self._why_plain: str | None = None
+        self.model: LoadedModel
+        self.settled: ModelFacts = {}
+        """The precision of the present run and its error, once they have been measured."""
+        self._exact = False
+        """Whether fp32's results can be had from the weights."""
+        self._overflows = False
+        """This model has been seen to, in fp16."""
         self._identified: tuple[str, str] | None = None
         self._wanted: tuple[str, str, str | None] = ("", "", None)
         self._loaded: tuple[object, ...] | None = None
@@ -50,6 +58,10 @@ class LocalBackend:
         self._paused: tuple[Writing | None, list[Generation]] = None, []
         """The replies of a run that was stopped in mid-sentence, perhaps only for a try."""
 
+    @property
+    def path(self) -> Any:
+        return self.model.path
+
     def identify(self, settings: Settings) -> ModelFacts:
         device = hardware.pick_device(settings.device)
         source = Source(settings.model, settings.revision)
@@ -57,12 +69,16 @@ class LocalBackend:
         if name != self._identified or self.checkpoint.is_adapter:  # Its base may have changed.
             self.channel.activity("reading the model's configuration")
             self.checkpoint, self._identified = Checkpoint(source, self.channel), name
+            self._overflows = False
         checkpoint, how_asked = self.checkpoint, self.begin_run(settings)
-        dtype = precision.pick_dtype(settings.dtype, checkpoint.config, device)
+        quantized = checkpoint.quantized(settings.quantize)
+        # Layers that a GPU leaves to the CPU are fetched anew, as they were rounded, at each use.
+        self._exact = not quantized and not ("+" in device and "cpu" in device)
+        dtype = precision.pick_dtype(settings.dtype, checkpoint.config, device, self._exact)
         self._wanted = dtype, device, settings.quantize
         if dtype == "fp16" and precision.overflows_in_fp16(checkpoint.config):
             self.channel.warn(precision.OVERFLOWS)
-        if quantized := checkpoint.quantized(settings.quantize):
+        if quantized:
             self.channel.describe(quantized=quantized)
         if quantized == "bitsandbytes-8bit" and settings.batch_size > 1:
             self.channel.warn(
@@ -73,7 +89,7 @@ class LocalBackend:
         return checkpoint.identity(dtype, device) | how_asked | {"adds_bos": bool(self.encoder.bos)}
 
     def begin_run(self, settings: Settings) -> ModelFacts:
-        self._size = running.BatchSize(settings.batch_size)
+        self._size, self.settled = running.BatchSize(settings.batch_size), {}
         self.encoder, self._passages = Encoder(self.checkpoint, settings), None
         return {"kind": self.checkpoint.kind, "chat_template": self.encoder.chat}
 
@@ -100,43 +116,77 @@ class LocalBackend:
         self._passages = self._passages or PassageScorer(self.encoder)
         return self._passages
 
+    def measure(self, sample: list[Request], settings: Settings) -> ModelFacts:
+        """The precision for a run that has requests like these, and how far it rounds."""
+        self.settled, (wanted, device, _) = {}, self._wanted
+        preflight.check_kind(self.encoder, sample[0])
+        while True:
+            self.load(settings)
+            self.channel.activity("measuring the rounding error")
+            start, dtype = time.perf_counter(), self._dtype()
+            encoded = self.encoder.encode(sample, settings.mode == "score")
+            probes = probes_of([e for e in encoded if not e.problem], self.checkpoint.kind)
+            if not probes:  # Nothing shows that half precision would do.
+                return {"dtype": "fp32", "half": True} if wanted == "half" else {"dtype": dtype}
+            measure = partial(self.model.measure, probes, dtype)
+            while not (found := hardware.if_it_fits(measure, self._size.now)):
+                self._make_room()
+            self.channel.activity(None)
+            self.channel.describe(measuring_seconds=round(time.perf_counter() - start, 2))
+            if wanted != "half":
+                return {"dtype": dtype, "rounding": found}
+            # bf16 is no faster than fp16, and eight times as rough, but it does not overflow.
+            if "mean" in found or dtype == "bf16" or not precision.has_bf16(device):
+                will_do = found.get("mean", math.inf) < TOLERABLE_ERROR
+                return {"dtype": dtype if will_do else "fp32", "half": True, "rounding": found}
+            self._overflows = True
+
+    def _dtype(self) -> str:
+        """That of the weights as they load."""
+        if (wanted := self._wanted[0]) != "half":
+            return wanted
+        if "rounding" in self.settled:
+            self._overflows = self.settled["rounding"]["dtype"] == "bf16"
+        return "bf16" if self._overflows else "fp16"
+
     def load(self, settings: Settings) -> None:
-        wanted = (self._identified, self.checkpoint.base_revision, self._wanted, settings.fast)
+        (asked, *where), dtype = self._wanted, self._dtype()
+        wanted = self._identified, self.checkpoint.base_revision, self._wanted, dtype, settings.fast
         if wanted != self._loaded:
-            self.path = self._loaded = None
+            self._loaded = None
+            vars(self).pop("model", None)
             hardware.release_memory()
-            self.adopt(self.checkpoint.load_model(*self._wanted))
-            if settings.fast:
-                self.path, self._why_plain = choose_path(self.path)
+            self.adopt(self.checkpoint.load_model(dtype, *where), settings.fast, asked == "half")
             self._loaded = wanted
         elif self.checkpoint.kind != "masked":
             use_plain_decoding(self.path.model, self.encoder.ends)
-        self.path.review_memory(new_run=True)
+        self.model.keep_to(self.settled)
         chat, unwanted = self.encoder.format, settings.mode == "score" or settings.thinking == "off"
         if chat and (chat.in_doubt or (unwanted and not chat.marks)):
             self.encoder = Encoder(self.checkpoint, settings, self._trial())
         self.channel.activity(None)
+        if (why_plain := self.model.why_plain) not in (None, NO_FAST_PATH):
+            self.channel.warn(f"This model takes the plain path, which is slower: {why_plain}.")
         self.channel.describe(
             path=self.path.name,
             kernel=self.path.kernel,
-            no_fast_path=self._why_plain,
+            no_fast_path=why_plain,
             batch_size=settings.batch_size,
         )
 
     def _trial(self) -> str:
         (prompt,) = self.encoder.encode([Request("", TRIAL_QUESTION, [])], scoring=False)
         if prompt.text not in self._trials:
-            with torch.inference_mode():
+            with torch.inference_mode(), self.path.arithmetic():
                 (reply,) = self.path.write([prompt], Writing(TRIAL_TOKENS))
             self._trials[prompt.text] = self.checkpoint.tokenizer.decode(reply.tokens)
         return self._trials[prompt.text]
 
-    def adopt(self, model: Any) -> None:
-        """Answer on the plain path with weights that are loaded already."""
+    def adopt(self, model: Any, fast: bool = False, half: bool = False) -> None:
+        """Answer with weights that are loaded already."""
         if self.checkpoint.kind != "masked":
             use_plain_decoding(model, self.encoder.ends)
-        self.path = PlainPath(model, self.checkpoint.kind, self.checkpoint.tokenizer)
-        self._why_plain = self._loaded = None
+        self.model = LoadedModel(self.checkpoint, model, fast, self._exact, half)
         self._paused, self._trials = (None, []), {}
 
     def inspect(self, requests: list[Request], settings: Settings) -> dict[str, Any]:
@@ -145,7 +195,10 @@ class LocalBackend:
         preflight.check_kind(self.encoder, first)
         if problem := self.encoder.encode([first], settings.mode == "score")[0].problem:
             raise InputError(problem)
-        seen = view_prompt(self.encoder, self.path, first, settings.max_new_tokens or 1)
+        # One prompt is soon done in fp32, and so needs no measuring.
+        path = self.model.truest_path
+        with path.arithmetic():
+            seen = view_prompt(self.encoder, path, first, settings.max_new_tokens or 1)
         return seen | {"tokenization": tokenization(self.encoder, sample or [first])}
 
     def stream(self, request: Request, settings: Settings) -> Response:
@@ -170,6 +223,9 @@ class LocalBackend:
         on_token: Callable[[Generation], None] | None = None,
     ) -> Iterator[Responses]:
         preflight.check_kind(self.encoder, requests[0])
+        if not self.settled and self._wanted[0] in MEASURED:
+            self.settled = self.model.settled or self.measure(spread(requests), settings)
+            self.load(settings)
         # Encoded ahead of the rest, so that the user hears of them before the model runs.
         limit = self.checkpoint.context_length
         long = [each for each in requests if _most_tokens(each) > limit]
@@ -184,7 +240,24 @@ class LocalBackend:
             )
             yield refused
         runnable = [each for each in requests if each.key not in refused]
-        runner = self._runner(settings, runnable, on_token)
+        runner, waiting = self._runner(self.path, settings, runnable, on_token), {}
+
+        def work(goes_on: Callable[[], bool]) -> Iterator[Responses]:
+            """Then once more in fp32, for what half precision could not decide."""
+            again = []
+            for answered in self._work(runner, goes_on):
+                for key in list(answered):
+                    each = waiting.pop(key)
+                    if self.model.needs_fp32(answered[key]):
+                        again.append(each)
+                        del answered[key]
+                yield answered
+            if again:
+                second = self._runner(self.model.wide_path, settings, runnable, on_token)
+                second.add(again)
+                for answered in self._work(second, lambda: second.is_busy, redone=True):
+                    yield {key: each | {"rescored": True} for key, each in answered.items()}
+
         for encoded in running.one_ahead(
             encode, running.windows(runnable, self.path.largest_window)
         ):
@@ -192,40 +265,50 @@ class LocalBackend:
                 yield refused
             window = [each for each in encoded if each.request.key not in refused]
             runner.add(window)
+            waiting |= {each.request.key: each for each in window}
             # Replies that are still being written go on beside the next window's.
-            yield from self._work(runner, lambda: runner.has_waiting)
+            yield from self._told(work(lambda: runner.has_waiting))
             if self.channel.stop.is_set():
                 break
-        yield from self._work(runner, lambda: runner.is_busy)
+        yield from self._told(work(lambda: runner.is_busy))
         if isinstance(runner, running.Writer) and runner.unfinished:
             self._paused = runner.writing, runner.unfinished
 
+    def _told(self, batches: Iterator[Responses]) -> Iterator[Responses]:
+        for answered in filter(None, batches):
+            if failure := first_error(answered):
+                self.channel.warn(failure)
+            yield answered
+
     def _runner(
         self,
+        path: PlainPath,
         settings: Settings,
         requests: list[Request],
         on_token: Callable[[Generation], None] | None,
     ) -> running.Runner:
-        self.path.review_memory()
+        path.review_memory()
         if settings.mode == "score":
             has_passages = requests and requests[0].kind == "passage"
             passages = self._passage_scorer() if has_passages else None
-            return running.Scorer(self.path, self._size, passages, self.channel.stop.is_set)
+            return running.Scorer(path, self._size, passages, self.channel.stop.is_set)
         limit, until_settled = settings.max_new_tokens or 0, settings.until == "settled"
-        writing = Writing(limit, settings.temperature, until_settled, on_token)
+        writing = Writing(limit, settings.temperature, until_settled, on_token, path.margin)
         paused_with, paused = self._paused
         begun = paused if paused_with == writing else []
-        return running.Writer(self.path, self._size, writing, len(requests), begun)
+        return running.Writer(path, self._size, writing, len(requests), begun)
 
-    def _work(self, runner: running.Runner, goes_on: Callable[[], bool]) -> Iterator[Responses]:
-        seconds = 0.0
+    def _work(
+        self, runner: running.Runner, goes_on: Callable[[], bool], redone: bool = False
+    ) -> Iterator[Responses]:
+        seconds, path = 0.0, self.model.wide_path if redone else self.path
         while goes_on() and not self.channel.stop.is_set():
             start = time.perf_counter()
             if time.monotonic() - self._trimmed_at > TRIM_EVERY_SECONDS:
                 hardware.trim_heap()
-                self.path.review_memory()
+                path.review_memory()
                 self._trimmed_at = time.monotonic()
-            with torch.inference_mode():
+            with torch.inference_mode(), path.arithmetic():
                 answered = hardware.if_it_fits(runner.advance)
             if answered is None:
                 runner.recover()
@@ -233,25 +316,24 @@ class LocalBackend:
                 continue
             seconds += time.perf_counter() - start
             if answered or not goes_on():
-                self.channel.send({"seconds": seconds})
+                self.channel.send({"seconds": seconds, "redone": redone})
                 seconds = 0.0
-            if failure := first_error(answered):
-                self.channel.warn(failure)
             if answered:
                 yield answered
 
     def _make_room(self) -> None:
         """The prefix cache gives way first, and then the batch."""
-        gave_way = self.path.give_way()
+        gave_way = [path.give_way() for path in self.model.paths]
         hardware.release_memory()
-        self.path.review_memory()
-        if gave_way:
+        for path in self.model.paths:
+            path.review_memory()
+        if any(gave_way):
             return
         size, lowest = self._size, self._size.lowest
         if size.now == 1:
             raise DeviceError(
                 "Out of memory even with one item at a time. Free the device and resume, or "
-                "start again with --dtype bf16, --quantize or a smaller model."
+                "start again with --dtype half, --quantize or a smaller model."
             )
         size.shrink()
         if size.now < lowest:

@@ -127,9 +127,8 @@ class Scorer(Runner):
         if self._passages:
             answered = self._passages.answer(path, batch, size, self._stopped)
         else:
-            dtype = computing_dtype(path.model)
             answered = {
-                each.request.key: _with_input(each, scored(path.tokenizer, dtype, each, scores))
+                each.request.key: _with_input(each, scored(path, each, scores))
                 for each, scores in zip(batch, score(path, batch, size), strict=True)
             }
         self._finish(len(batch))

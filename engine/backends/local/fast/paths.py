@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -13,19 +12,21 @@ from probedeck.engine.backends.local.fast.kernels import speed_up
 from probedeck.engine.backends.local.fast.packed import Unsupported
 from probedeck.engine.backends.local.fast.statepath import STEP, StatePath
 from probedeck.engine.backends.local.fast.triepath import TriePath
-from probedeck.engine.backends.local.inference.decoding import (
-    Chooser,
-    Generation,
-    Writing,
-    tie_margin,
-)
+from probedeck.engine.backends.local.inference import rounding
+from probedeck.engine.backends.local.inference.decoding import Chooser, Generation, Writing
 from probedeck.engine.backends.local.inference.plain import PlainPath, decoder_start, pad
 from probedeck.engine.backends.local.model.hardware import is_out_of_memory
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request
+from probedeck.engine.core.nested_options import FP32_MARGIN
 
 ENOUGH_TOKENS = 384
 """For a CPU's matrix kernel to reach its full speed."""
+NO_FAST_PATH = "masked models have none"
+ROUNDINGS = 2
+"""Two paths may differ by so many margins, since a few tokens show a margin only roughly."""
+_AT_ONCE = 128
+_TEXT = "The old man walked down to the river, and sat for an hour in his small wooden boat."
 _CROSS_PROJECTIONS = (
     "EncDecAttention.k",
     "EncDecAttention.v",
@@ -96,10 +97,11 @@ class SharedEncoderPath(PlainPath):
                 rows = [rows[index] for index in going]
 
 
-def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
-    """The fast path if it gives the plain one's results on this model, else why it does not."""
+def choose_path(plain: PlainPath, kernels: ExitStack) -> tuple[PlainPath, str | None]:
+    """The fast path if it differs from the plain one by no more than this model's own rounding,
+    else why not. Closing `kernels` takes the quicker arithmetic out of the model again."""
     if plain.kind == "masked":
-        return plain, "masked models have none"
+        return plain, NO_FAST_PATH
     causal = StatePath if plain.traits.recurrent else TriePath
     kind = causal if plain.kind == "causal" else SharedEncoderPath
     try:
@@ -107,6 +109,7 @@ def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
     except Exception as error:
         return plain, _cause(error)
     fast = kind(plain.model, plain.kind, plain.tokenizer)
+    fast.margin = plain.margin
     if plain.traits.counts_places:
         why_not: str | None = "its attention counts places in the batch"
     else:
@@ -116,8 +119,17 @@ def choose_path(plain: PlainPath) -> tuple[PlainPath, str | None]:
         kernel = speed_up(plain.model, undo)
         if _objection(path, expected) is None:
             path.kernel = kernel
-            undo.pop_all()
+            kernels.push(undo.pop_all())
     return path, why_not
+
+
+def own_margin(path: PlainPath) -> float:
+    """How far the model's scores of ordinary text can move by rounding alone."""
+    if path.kind == "masked":
+        return 0.0
+    probes = _probes(path)
+    scores = rounding.log_probabilities(path, probes, _AT_ONCE)
+    return rounding.margin_of(scores - rounding.nudged_log_probabilities(path, probes, _AT_ONCE))
 
 
 def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str | None:
@@ -126,12 +138,12 @@ def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str |
     except Exception as error:  # An architecture can differ from the known ones in any way.
         return _cause(error)
     scores, texts = expected
-    margin = tie_margin(path.model.dtype) * (1 if path.model.dtype == torch.float32 else 4)
-    if torch.allclose(scores, own_scores, rtol=0, atol=margin) and all(
+    allowed = max(ROUNDINGS * path.margin, FP32_MARGIN)
+    if torch.allclose(scores, own_scores, rtol=0, atol=allowed, equal_nan=True) and all(
         a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
     ):
         return None
-    return "its results differ from the plain path's"
+    return "its results differ from the plain path's by more than rounding"
 
 
 def _cause(error: Exception) -> str:
@@ -144,26 +156,28 @@ def _cause(error: Exception) -> str:
 
 
 def _try_probes(path: PlainPath) -> tuple[Any, list[Generation]]:
-    probes = _probes(len(path.tokenizer))
-    if path.kind == "causal" and path.traits.recurrent:
-        prefix = (probes[0].context * STEP)[:STEP]
-        probes = [replace(each, context=prefix + each.context) for each in probes[:2]]
+    probes = _probes(path)
     try:
         with torch.inference_mode():
             if isinstance(path, StatePath):
                 path.check_that_states_are_read(probes[0].context[:8])
             path.expect(probes)
             scores = [value for item in path.score(probes) for each in item for value in each]
-            return torch.tensor(scores), path.write(probes, Writing(3))
+            writing = Writing(3, margin=ROUNDINGS * path.margin)
+            return torch.tensor(scores), path.write(probes, writing)
     finally:
         path.give_way()  # The next check must compute everything anew.
 
 
-def _probes(vocabulary: int) -> list[Encoded]:
+def _probes(path: PlainPath) -> list[Encoded]:
     """Prompts that branch from each other at different depths."""
-    ids = [(vocabulary // 7 + 31 * step) % vocabulary for step in range(16)]
-    contexts = [ids[:5], ids[:3] + ids[8:10], ids[:2] + ids[10:12], ids[12:14]]
-    options = [[ids[6]], ids[14:16], ids[7:9]]
+    ids, size = path.tokenizer(_TEXT).input_ids, len(path.tokenizer)
+    if len(set(ids)) < 12 or len(ids) < 16:  # It cannot spell English.
+        ids = [(size // 7 + 31 * step) % size for step in range(16)]
+    contexts = [ids[:5], ids[:3] + ids[8:10], ids[:2] + ids[10:12], ids[:1] + ids[12:13]]
+    if path.kind == "causal" and path.traits.recurrent:
+        contexts = [(ids * STEP)[:STEP] + context for context in contexts[:2]]
+    options = [ids[5:7], ids[14:16], *([token] for token in ids[7:14])]
     return [
         Encoded(Request(str(n), "", []), "", context, options) for n, context in enumerate(contexts)
     ]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from probedeck.engine.backends.local.inference import sampling
-from probedeck.engine.backends.local.model.precision import computing_dtype, not_finite
+from probedeck.engine.backends.local.model.precision import not_finite
 from probedeck.engine.backends.local.tokens.chat_template import Thinking
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.nested_options import FP32_MARGIN
@@ -23,11 +23,6 @@ _LEAD = r"(?:(?:so|therefore|thus),? )?(?:the )?(?:final |correct )?answer(?: is
 _NUMBER = r"[-−]?\d[\d,]*(?:\.\d+)?"
 
 
-def tie_margin(dtype: Any) -> float:
-    """The gap between two log-probabilities that rounding in this dtype can close."""
-    return {torch.float16: 0.03, torch.bfloat16: 0.25}.get(dtype, FP32_MARGIN)
-
-
 @dataclass(frozen=True)
 class Writing:
     """How replies are written."""
@@ -37,6 +32,8 @@ class Writing:
     until_settled: bool = False
     on_token: "Callable[[Generation], None] | None" = None
     """Called after each token, while somebody watches an answer being written."""
+    margin: float = 0.0
+    """A token that leads by less is a near-tie."""
 
 
 @dataclass(slots=True, eq=False)
@@ -69,7 +66,7 @@ class Chooser:
     def __init__(self, model: Any, tokenizer: Any, writing: Writing) -> None:
         self.writing, self._tokenizer = writing, tokenizer
         # A low temperature magnifies rounding along with the logits.
-        self._margin = tie_margin(computing_dtype(model)) / min(1, writing.temperature or 1)
+        self._margin = max(writing.margin, FP32_MARGIN) / min(1, writing.temperature or 1)
         ends = model.generation_config.eos_token_id
         self._ends = set(ends if isinstance(ends, list) else [ends])
         self._text_of = cache(lambda token: tokenizer.decode([token]))

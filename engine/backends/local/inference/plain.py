@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -116,6 +117,10 @@ class PlainPath:
         self._filler = tokenizer.pad_token_id or 0
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._rooms: dict[int, Room] = {}
+        self.margin = 0.0
+        """The gap between two tokens' log-probabilities that rounding was seen to close."""
+        self.arithmetic: Callable[[], AbstractContextManager[Any]] = nullcontext
+        """Whoever runs the model enters this."""
 
     @cached_property
     def cache_name(self) -> str:

@@ -1,18 +1,17 @@
 """Scoring options, in parts if need be, and the response that is stored of their scores."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from probedeck.engine.backends.local.inference.decoding import tie_margin
 from probedeck.engine.backends.local.inference.plain import (
     Picker,
     PlainPath,
     TokenScores,
     pick_scores,
 )
-from probedeck.engine.backends.local.model.precision import not_finite
+from probedeck.engine.backends.local.model.precision import computing_dtype, not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.nested_options import FP32_MARGIN, exclusive
 from probedeck.engine.core.records import Response
@@ -63,26 +62,46 @@ def pieces(tokenizer: Any, ids: list[int]) -> list[str]:
     ]
 
 
-def scored(tokenizer: Any, dtype: Any, each: Encoded, scores: TokenScores) -> Response:
+def scored(path: PlainPath, each: Encoded, scores: TokenScores) -> Response:
     options, rows = each.request.options, each.continuations
     sums = dict(zip(options, map(math.fsum, scores), strict=True))
     if not all(map(math.isfinite, sums.values())):
-        return {"error": not_finite(dtype)}
+        return {"error": not_finite(computing_dtype(path.model))}
+    margin = path.margin * math.sqrt(max(map(len, scores)))
     if each.request.kind != "pair":
-        sums = exclusive(sums, dict(zip(options, rows, strict=True)))
+        whole, sums = sums, exclusive(sums, dict(zip(options, rows, strict=True)))
+        # What is left of a probability keeps all of its error.
+        margin *= math.exp(max(whole[option] - sums[option] for option in sums))
     response: Response = {
         "scores": dict(sums),
         "tokens": dict(zip(options, map(len, scores), strict=True)),
     }
     if each.request.kind == "pair":
         response["surprisals"] = {
-            option: _surprisals(tokenizer, row if each.context else row[1:], own)
+            option: _surprisals(path.tokenizer, row if each.context else row[1:], own)
             for option, row, own in zip(options, rows, scores, strict=True)
         }
-    if tie_margin(dtype) > FP32_MARGIN:
-        response["margin"] = tie_margin(dtype)
-    best, second = [*sorted(sums.values(), reverse=True), -math.inf][:2]
-    return response | {"near_tie": True} if best - second < tie_margin(dtype) else response
+    if margin > FP32_MARGIN:
+        response["margin"] = round(margin, 4)
+    is_close = _is_close(sums, dict.fromkeys(sums, 1), max(margin, FP32_MARGIN))
+    return response | {"near_tie": True} if is_close else response
+
+
+def too_close(response: Response) -> bool:
+    """Whether rounding could change the winner by sum, by token or by character. A stored
+    response may be read by any of these."""
+    if "scores" not in response:
+        return False
+    sums, margin = response["scores"], response.get("margin", FP32_MARGIN)
+    sizes = dict.fromkeys(sums, 1), response["tokens"], {option: len(option) for option in sums}
+    return any(_is_close(sums, each, margin) for each in sizes)
+
+
+def _is_close(sums: Mapping[str, Any], sizes: Mapping[str, Any], margin: float) -> bool:
+    """Whether the best score for its size could be caught up with."""
+    shares = ((total, max(1, sizes[option])) for option, total in sums.items())
+    (best, size), *others = sorted(((total / n, n) for total, n in shares), reverse=True)
+    return any(best - other < margin / min(size, n) for other, n in others)
 
 
 def _surprisals(tokenizer: Any, tokens: list[int], scores: list[float]) -> list[tuple[str, float]]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate import init_empty_weights
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from tqdm import tqdm
@@ -194,12 +195,32 @@ class Checkpoint:
         return "{}-{}bit".format(*saved) if saved else quantize and f"bitsandbytes-{quantize}"
 
     def load_model(self, dtype: str, device: str, quantize: str | None = None) -> Any:
-        packed, options = self.quantized(quantize), precision.quantization(quantize, dtype)
         weighed = self.weigh()
         bits = int(quantize[0]) if quantize else weighed["bits"]
         size = weight_bytes(weighed, precision.DTYPES[dtype].itemsize, bits)
         remedy = f"see `probedeck fit {self.name}` for a --dtype or --device that fits"
         hardware.check_fit(f"The weights of {self.name} take", size, device, remedy)
+        return self._load(dtype, device, quantize, merge=dtype == "fp32" and "+" not in device)
+
+    def unrounded(self, model: Any) -> dict[str, Any]:
+        """By name, what loading in half precision has rounded, as fp32 would have it.
+
+        Weights are mapped from their files, and so take no memory on a GPU. fp16 has all of
+        bf16's digits, down to weights that are too small to count."""
+        saved = precision.saved_as(self.base) or self.config.dtype
+        own = {}
+        if saved not in (model.dtype, torch.bfloat16):
+            dtype = "fp16" if saved == torch.float16 else "fp32"
+            own = self._load(dtype, "cpu", None, merge=False).state_dict()
+        stored = model.state_dict().keys()
+        if any(n not in stored and each.dtype == model.dtype for n, each in model.named_buffers()):
+            with init_empty_weights(include_buffers=False):  # Such as a table of positions.
+                made = type(model)._from_config(deepcopy(model.config), dtype=torch.float32)
+            own |= {name: each for name, each in made.named_buffers() if name not in stored}
+        return own
+
+    def _load(self, dtype: str, device: str, quantize: str | None, merge: bool) -> Any:
+        packed, options = self.quantized(quantize), precision.quantization(quantize, dtype)
         options |= hardware.placement(device) | _arguments(self.base)
         # Else, on a GPU, transformers downloads compiled code that the signature would not name.
         options["use_kernels"] = False
@@ -222,8 +243,7 @@ class Checkpoint:
             if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
                 raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
             if self.is_adapter:
-                whole = dtype == "fp32" and not packed and "+" not in device
-                model = adapters.apply(self.source, model, merge=whole)
+                model = adapters.apply(self.source, model, merge=merge and not packed)
         self._channel.activity(None)
         return model.eval()
 

@@ -1,12 +1,15 @@
 """The number format of a model's weights: the choice of dtype, and quantisation."""
 
 import logging
+import math
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 import transformers
+from safetensors import safe_open
 
+from probedeck.engine.backends.local.model.sources import Source
 from probedeck.errors import InputError
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
@@ -26,13 +29,28 @@ def has_bf16(device: str) -> bool:
     return all(torch.cuda.get_device_capability(name)[0] >= 8 for name in gpus)
 
 
-def pick_dtype(wanted: str, config: Any, device: str) -> str:
-    if wanted != "auto":
+def pick_dtype(wanted: str, config: Any, device: str, exact: bool) -> str:
+    """`half` stays open until it is measured. Without `exact` weights, there is nothing to measure
+    it against, so it goes by how the model was saved."""
+    if wanted == "auto":
+        wanted = "half" if device.startswith("cuda") else "fp32"
+    if wanted != "half" or exact:
         return wanted
-    if not device.startswith("cuda"):
-        return "fp32"
     saved_in_bf16 = torch.bfloat16 in (config.dtype, config.get_text_config().dtype)
     return "bf16" if (saved_in_bf16 or overflows_in_fp16(config)) and has_bf16(device) else "fp16"
+
+
+def saved_as(source: Source) -> Any:
+    """The dtype of the largest matrix in a model's first file. Its configuration may be wrong."""
+    shards = source.read("model.safetensors.index.json").get("weight_map", {}).values()
+    if not (file := source.file("model.safetensors") or (shards and source.file(min(shards)))):
+        return None
+    with safe_open(file, "pt") as saved:
+        tensors = map(saved.get_slice, saved.keys())
+        largest = max(tensors, key=lambda each: math.prod(each.get_shape()))
+        return {"F16": torch.float16, "BF16": torch.bfloat16}.get(
+            largest.get_dtype(), torch.float32
+        )
 
 
 def keep_fp32_whole() -> None:

@@ -21,7 +21,6 @@ import torch
 import transformers
 
 from probedeck.engine.backends.local.backend import LocalBackend
-from probedeck.engine.backends.local.inference.decoding import tie_margin
 from probedeck.engine.backends.local.model import hardware, precision
 from probedeck.engine.backends.local.selftest.outcome import (
     NOT_RUN,
@@ -37,7 +36,9 @@ from probedeck.version import __version__
 
 COMPARED = 24
 """How many items are also run on the CPU, one at a time."""
-QUANTIZED_MARGINS = {"8bit": 1.0, "4bit": 4.0}
+ALLOWED = {"fp32": 0.002, "half": 0.06, "fp16": 0.06, "bf16": 0.5, "8bit": 1.0, "4bit": 4.0}
+"""In nats, for an option of two tokens of these random models. A broken device would measure
+its own error as large, so the check cannot go by that."""
 VOCABULARY = 4096
 """After the special tokens, the words are numbers, each the same as its token's id."""
 _SPECIAL = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
@@ -149,8 +150,7 @@ def path_in(model: str, device: str, dtype: str, fast: bool, count: int) -> str:
     loaded = Loaded(model, device=device, dtype=dtype, fast=fast)
     why_plain = loaded.said("no_fast_path")
     require(not why_plain, f"The fast path was dropped: {why_plain}.")
-    # The margin for an option of two tokens.
-    agreement = _agreement(loaded, 2 * tie_margin(precision.DTYPES[dtype]))
+    agreement = _agreement(loaded, ALLOWED[dtype])
     scored, written = (loaded.rate(requests(count), mode) for mode in ("score", "generate"))
     return f"{agreement}; scores {scored} items/s, writes {written} items/s"
 
@@ -158,7 +158,7 @@ def path_in(model: str, device: str, dtype: str, fast: bool, count: int) -> str:
 def quantized(model: str, device: str, bits: str) -> str:
     if find_spec("bitsandbytes") is None:
         return f"{NOT_RUN}bitsandbytes is not installed."
-    return _agreement(Loaded(model, device=device, quantize=bits), QUANTIZED_MARGINS[bits])
+    return _agreement(Loaded(model, device=device, quantize=bits), ALLOWED[bits])
 
 
 def spreading(model: str, devices: list[str]) -> str:
@@ -167,7 +167,7 @@ def spreading(model: str, devices: list[str]) -> str:
     loaded = Loaded(model, device="+".join(devices), dtype="fp32")
     used = sorted({str(each.device) for each in loaded.backend.path.model.parameters()})
     require(len(used) > 1, f"All of the model lies on {used[0]}.")
-    agreement = _agreement(loaded, 2 * tie_margin(torch.float32))
+    agreement = _agreement(loaded, ALLOWED["fp32"])
     return f"{agreement} on {'+'.join(used)}, by the {loaded.said('path')} path"
 
 
@@ -182,7 +182,7 @@ def out_of_memory(model: str, device: str) -> str:
         with _only_room_for(mebibytes << 20, device):
             found = loaded.answer(many, "score")
         if (size := loaded.said("batch_size")) < loaded.settings.batch_size:
-            score_gap(found, expected, 2 * tie_margin(torch.float32))
+            score_gap(found, expected, ALLOWED["fp32"])
             return f"with {mebibytes} MiB left, the batch shrank to {size} and gave the same scores"
     return f"{NOT_RUN}memory did not run out even with {mebibytes} MiB left."
 
@@ -223,11 +223,11 @@ def outcomes(folder: Path, devices: list[str]) -> Iterator[Outcome]:
     # First, since a heap that has once been large has room that no limit counts.
     yield attempt("out of memory", out_of_memory, llama, device)
     for family in ("llama", "t5"):
-        for dtype in ("fp32", "bf16", "fp16"):
+        for dtype in ("fp32", "half", "bf16", "fp16"):
             for path in ("plain", "fast"):
                 arguments = str(folder / family), device, dtype, path == "fast", count
                 yield attempt(f"{family} {dtype} {path}", path_in, *arguments)
-    for bits in QUANTIZED_MARGINS:
+    for bits in ("8bit", "4bit"):
         yield attempt(f"quantize {bits}", quantized, llama, device, bits)
     yield attempt("spreading", spreading, llama, devices)
 

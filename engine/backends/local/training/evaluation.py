@@ -35,10 +35,12 @@ class LiveBackend(LocalBackend):
         self.checkpoint, self._model, self._identity = checkpoint, model, identity
 
     def identify(self, settings: Settings) -> ModelFacts:
+        self._wanted = self._identity["dtype"], self._model.device.type, None
         return self._identity | self.begin_run(settings) | {"name": settings.model}
 
     def load(self, settings: Settings) -> None:
         self.adopt(self._model)
+        self.model.keep_to(self.settled)
         self.channel.describe(path=self.path.name, batch_size=settings.batch_size)
 
 
@@ -121,6 +123,7 @@ class Validator:
         # On a line of its own, so that a pause does not cut a validation short.
         with self.backend(Channel()) as backend:
             backend.identify(settings)
+            backend.settled = {"dtype": self._identity["dtype"]}  # No near-tie is looked at.
             backend.load(settings)
             found = all_answers(backend, requests, settings)
         if failure := first_error(found):

@@ -36,8 +36,8 @@ def pick_precision(
     settings: Settings, checkpoint: Checkpoint, device: str, channel: Channel
 ) -> str:
     overflows, on_gpu = overflows_in_fp16(checkpoint.config), device.startswith("cuda")
-    if settings.dtype == "auto":
-        if on_gpu and has_bf16(device):
+    if settings.dtype in ("auto", "half"):
+        if (on_gpu or settings.dtype == "half") and has_bf16(device):
             return "bf16"
         return "fp16" if on_gpu and not overflows else "fp32"
     if settings.dtype == "fp16" and overflows:
