@@ -20,7 +20,8 @@ def describe_rounding(model: ModelFacts) -> str | None:
     if model["dtype"] != dtype:
         return f"{said}, so the run computed in {model['dtype']}."
     if rescored := model.get("rescored"):
-        return f"{said}. {rescored:,} {'item was' if rescored == 1 else 'items were'} done again in fp32."
+        items = "1 item was" if rescored == 1 else f"{rescored:,} items were"
+        return f"{said}. {items} done again in fp32."
     return f"{said}."
 
 

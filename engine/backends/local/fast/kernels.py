@@ -15,6 +15,8 @@ from probedeck.engine.backends.local.model.hardware import free_memory
 
 WORTH_SWITCHING = 1.15
 """How much faster oneDNN must be. A near draw would make the choice vary from load to load."""
+WORTH_CASTING = 32
+"""Tokens."""
 Activation = tuple[str, list[float], str]
 """As oneDNN names one, which it applies while the product is still in registers."""
 _NO_ACTIVATION: Activation = ("none", [], "")
@@ -29,6 +31,7 @@ def speed_up(model: Any, undo: ExitStack) -> str:
     """Change the model in place, and name the kernel that now does its matrix products."""
     on_cpu = all(each.device.type == "cpu" for each in model.parameters())
     use_onednn = on_cpu and model.dtype == torch.float32 and _onednn_is_faster()
+    lacks_fp16 = on_cpu and model.dtype == torch.float16 and not _has_fp16()
     # Packing copies the weights into the kernel's own layout.
     pack = free_memory("cpu") > 3 * model.get_memory_footprint()
 
@@ -48,6 +51,8 @@ def speed_up(model: Any, undo: ExitStack) -> str:
                 replace(child, _onednn(weight.detach(), child.bias, pack, then))
                 if then is fused:
                     replace(activation, lambda states: states)
+            elif lacks_fp16 and type(child) in (torch.nn.Linear, Conv1D):
+                replace(child, partial(_summed_in_fp32, child))
         if type(activation) is NewGELUActivation:
             # It is written as eight operations; torch has it as one.
             replace(activation, partial(torch.nn.functional.gelu, approximate="tanh"))
@@ -58,6 +63,21 @@ def _onednn(weight: Any, bias: Any, pack: bool, then: Activation) -> Callable[[A
     if pack:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
     return lambda states: torch.ops.mkldnn._linear_pointwise(states, weight, bias, *then)
+
+
+def _has_fp16() -> bool:
+    return bool(
+        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    )
+
+
+def _summed_in_fp32(layer: Any, states: Any) -> Any:
+    """As a GPU sums. Without instructions for fp16, torch takes four times as long."""
+    weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+    if states.shape[:-1].numel() < WORTH_CASTING:
+        return torch.nn.functional.linear(states, weight, layer.bias)
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(states.float(), weight.float(), bias).to(states.dtype)
 
 
 @cache

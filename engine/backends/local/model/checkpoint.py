@@ -244,6 +244,9 @@ class Checkpoint:
                 raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
             if self.is_adapter:
                 model = adapters.apply(self.source, model, merge=merge and not packed)
+        for layer in model.modules() if (dtype, device) == ("fp16", "cpu") else ():
+            if isinstance(layer, transformers.pytorch_utils.Conv1D):  # Else ten times as slow.
+                layer.weight.data = layer.weight.data.T.contiguous().T
         self._channel.activity(None)
         return model.eval()
 
