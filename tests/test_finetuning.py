@@ -18,6 +18,7 @@ from families import ONLY_MENTIONS, save_family
 from probedeck.engine.backends.local.backend import LocalBackend
 from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.backends.local.training import examples, loop, step
+from probedeck.engine.backends.local.training.evaluation import LiveBackend
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.chat import TRIAL_QUESTION
 from probedeck.engine.core.settings import Settings
@@ -212,11 +213,19 @@ def test_a_probe_thinks_and_rounds_as_the_training_does(store, task, tiny_gpt):
     assert spec_of(point).settings.thinking == "off"
 
     local = Local(tiny_gpt, mode="score", fast=False)
+    live = LiveBackend(
+        Channel(), local.backend.checkpoint, local.backend.path.model, {"dtype": "bf16"}
+    )
+    local.backend, prompts = live, [f"Who told {n}" for n in range(60)]
     with torch.autocast("cpu", torch.bfloat16):
-        found = local.ask([f"Who told {n}" for n in range(60)], ["a", "to"])
+        live.identify(local.settings)
+        live.load(local.settings)
+        found = local.ask(prompts, ["a", "to"])
     gaps = [abs(each["scores"]["a"] - each["scores"]["to"]) for each in found]
-    assert any(0.001 < gap < 0.25 for gap in gaps)
-    assert ["near_tie" in each for each in found] == [gap < 0.25 for gap in gaps]
+    margin = found[0]["margin"]
+    assert live.settled["rounding"]["against"] == "itself" and 0.02 < margin < 1
+    assert any(0.001 < gap < margin for gap in gaps)
+    assert ["near_tie" in each for each in found] == [gap < margin for gap in gaps]
 
 
 def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one(warm, task):

@@ -47,14 +47,15 @@ def change(file, **values):
         ("t5", "float32", 8, "bf16"),
     ],
 )
-def test_auto_takes_bf16_where_it_is_needed_and_the_gpu_has_it(
+def test_a_quantised_model_takes_bf16_where_it_is_needed_and_the_gpu_has_it(
     monkeypatch, family, saved, generation, expected
 ):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
     config = hf.AutoConfig.for_model(family, dtype=saved)
-    assert precision.pick_dtype("auto", config, "cuda:0") == expected
-    assert precision.pick_dtype("auto", config, "cpu") == "fp32"
-    assert precision.pick_dtype("fp16", config, "cuda:0") == "fp16"
+    assert precision.pick_dtype("auto", config, "cuda:0", exact=False) == expected
+    assert precision.pick_dtype("auto", config, "cuda:0", exact=True) == "half"
+    assert precision.pick_dtype("auto", config, "cpu", exact=True) == "fp32"
+    assert precision.pick_dtype("fp16", config, "cuda:0", exact=True) == "fp16"
 
 
 @pytest.mark.parametrize("mode", ["generate", "score"])

@@ -1,5 +1,6 @@
 import math
 import random
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -120,8 +121,8 @@ def test_a_model_that_the_fast_path_gets_wrong_falls_back(tiny_gpt):
     model = hf.AutoModelForCausalLM.from_pretrained(tiny_gpt).eval()
     # A state carried from token to token, as in a recurrent layer.
     model.transformer.h[0].register_forward_hook(lambda _, __, states: states.cumsum(1))
-    path, why = choose_path(PlainPath(model, "causal", tokenizer()))
-    assert (path.name, why) == ("plain", "its results differ from the plain path's")
+    path, why = choose_path(PlainPath(model, "causal", tokenizer()), ExitStack())
+    assert path.name == "plain" and why.startswith("its results differ from the plain path's")
 
 
 def test_a_kernel_that_changes_the_results_is_taken_out_again(tiny_gpt, monkeypatch):
@@ -130,7 +131,7 @@ def test_a_kernel_that_changes_the_results_is_taken_out_again(tiny_gpt, monkeypa
     # Between the product and its activation, which the kernel joins.
     model.transformer.h[0].mlp.c_fc.register_forward_hook(lambda _, __, states: -states)
     before = model(ids).logits
-    path, why = choose_path(PlainPath(model, "causal", tokenizer()))
+    path, why = choose_path(PlainPath(model, "causal", tokenizer()), ExitStack())
     assert (path.name, path.kernel, why) == ("trie", "default", None)
     assert torch.equal(model(ids).logits, before)
 

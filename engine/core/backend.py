@@ -1,15 +1,16 @@
 """What the engine asks of a model, wherever it runs."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict, TypeVar, Unpack
+from typing import Any, Protocol, TypedDict, Unpack
 
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.store.run import ModelFacts
 
-T = TypeVar("T")
+MEASURED_ITEMS = 64
+"""Of a run, whose order is shuffled, so many show its rounding error."""
 
 
 @dataclass(slots=True)
@@ -80,11 +81,6 @@ class Backend(Protocol):
 
     def answer(self, requests: list[Request], settings: Settings) -> Iterator[Responses]:
         """Yield responses as they come, and return early once the channel says stop."""
-
-
-def spread(values: Sequence[T], count: int = 32) -> list[T]:
-    """At most so many, from first to last."""
-    return list(values[:: max(1, len(values) // count)][:count])
 
 
 def all_answers(backend: Backend, requests: list[Request], settings: Settings) -> Responses:

@@ -6,7 +6,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 from probedeck.engine.backends.api import caveats, providers
-from probedeck.engine.core.backend import Event, Request, Responses, spread
+from probedeck.engine.core.backend import MEASURED_ITEMS, Event, Request, Responses
 from probedeck.engine.core.cache_keys import cache_name, request_of
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import MEASURED
@@ -154,7 +154,9 @@ class AnswerJob(RunJob):
         if self.settings.provider == "local":
             self._examples = telling_examples(items)
             # The longest too, since errors grow with length.
-            self._sample = self._examples[:1] + [request_of(e, e.id) for e in spread(items)]
+            self._sample = self._examples[:1] + [
+                request_of(e, e.id) for e in items[:MEASURED_ITEMS]
+            ]
         if unused := caveats.unused_options(self.spec.settings):
             self.warn(unused)
         return backlog

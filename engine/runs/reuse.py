@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.backend import Request, Responses, spread
+from probedeck.engine.core.backend import Request, Responses
 from probedeck.engine.core.cache_keys import cache_name, request_key, request_of
 from probedeck.engine.core.records import Record, Response
 from probedeck.engine.core.settings import Settings
@@ -52,7 +52,7 @@ def sample_of(records: Sequence[Record], settings: Settings) -> tuple[list[Reque
     """Some of a run's requests, spread over it, and what they brought."""
     answered = [record for record in records if "error" not in record]
     requests, known = {}, Responses()
-    for record in spread(answered, RETESTED):
+    for record in answered[:: max(1, len(answered) // RETESTED)][:RETESTED]:
         item = Item.from_doc(record)
         # Samples without `via` were drawn with the server's own defaults.
         if "via" in record or not settings.sampled:

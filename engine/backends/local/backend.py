@@ -21,7 +21,7 @@ from probedeck.engine.backends.local.model import hardware, precision
 from probedeck.engine.backends.local.model.checkpoint import Checkpoint, use_plain_decoding
 from probedeck.engine.backends.local.model.sources import Source
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
-from probedeck.engine.core.backend import Channel, Request, Responses, spread
+from probedeck.engine.core.backend import MEASURED_ITEMS, Channel, Request, Responses
 from probedeck.engine.core.chat import TRIAL_QUESTION, TRIAL_TOKENS
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import MEASURED, TOLERABLE_ERROR, Settings
@@ -224,7 +224,7 @@ class LocalBackend:
     ) -> Iterator[Responses]:
         preflight.check_kind(self.encoder, requests[0])
         if not self.settled and self._wanted[0] in MEASURED:
-            self.settled = self.model.settled or self.measure(spread(requests), settings)
+            self.settled = self.model.settled or self.measure(requests[:MEASURED_ITEMS], settings)
             self.load(settings)
         # Encoded ahead of the rest, so that the user hears of them before the model runs.
         limit = self.checkpoint.context_length
