@@ -1,0 +1,221 @@
+"""--dtype half: the measured error, the choice of precision, and fp32's answers."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+import transformers as hf
+
+from pretended import pretended_gpus
+from probedeck.engine.backends.local import loaded
+from probedeck.engine.backends.local.inference.rounding import log_probabilities
+from probedeck.engine.backends.local.inference.scoring import too_close
+from probedeck.engine.backends.local.model import hardware
+from probedeck.engine.core.backend import Request
+from probedeck.engine.extraction.scoring import likeliest
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.studyfile import load_study
+from support import underway
+from tiny import Local, save_model
+
+PYTHIA, SMOL = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+GENTLE = {"initializer_range": 0.1}
+
+
+def control(count):
+    items = load_study("control").items(Selection(sample=count))
+    return [Request(item.id, item.prompt, item.options) for item in items]
+
+
+def answers(responses):
+    return [[likeliest(e, rule).answer for rule in ("sum", "token", "char")] for e in responses]
+
+
+def resave(folder, dtype=None, change=lambda model: None):
+    model = hf.AutoModelForCausalLM.from_pretrained(folder)
+    with torch.no_grad():
+        change(model)
+    model.to(dtype).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def torn(tmp_path_factory):
+    """A model that gives ` a` and ` to` nearly the same probability after any prompt."""
+    folder = save_model(tmp_path_factory.mktemp("torn"), "llama", **GENTLE)
+    (one,), (other,) = hf.AutoTokenizer.from_pretrained(folder)([" a", " to"]).input_ids
+
+    def alike(model):
+        rows = model.lm_head.weight
+        rows[other] = rows[one] + 0.002 * torch.randn_like(rows[one])
+
+    return resave(folder, change=alike)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_close_calls_and_no_others_are_scored_again_and_get_fp32s_answers(torn, fast):
+    def ask(dtype):
+        local = Local(torn, mode="score", dtype=dtype, fast=fast)
+        return local.ask([f"Who told {n * 37}" for n in range(300)], ["a", "to"])
+
+    half, rough, exact = map(ask, ("half", "fp16", "fp32"))
+    assert answers(half) == answers(exact) != answers(rough)
+    again = [(a, b) for a, b in zip(half, exact, strict=True) if "rescored" in a]
+    assert 0 < len(again) < len(half)
+    assert all(a["scores"] == pytest.approx(b["scores"], abs=1e-5) for a, b in again)
+    assert not any(too_close(each) for each in half if "rescored" not in each)
+    # An explicit precision is obeyed, and every answer that it changes is marked.
+    assert not any("rescored" in each for each in rough)
+    changed = [a for a, b in zip(rough, exact, strict=True) if answers([a]) != answers([b])]
+    assert all(each["near_tie"] for each in changed)
+
+
+def test_a_call_can_be_close_by_character_alone():
+    response = {"scores": {"ab": -2.0, "abcd": -4.01}, "tokens": {"ab": 1, "abcd": 1}}
+    assert too_close(response | {"margin": 0.03}) and not too_close(response | {"margin": 0.003})
+
+
+@pytest.mark.parametrize(
+    ("family", "saved", "dtype"),
+    [
+        *((family, None, "half") for family in ("gpt2", "gptj", "bloom", "t5", "bart")),
+        ("llama", torch.bfloat16, "half"),
+        ("llama", torch.float16, "bf16"),
+    ],
+)
+def test_the_reference_is_fp32_on_the_weights_as_they_were_saved(tmp_path, family, saved, dtype):
+    model = save_model(tmp_path, family)
+    if saved:
+        resave(model, saved)
+    else:  # A configuration that is wrong about its weights must not mislead.
+        config = json.loads((tmp_path / "config.json").read_text())
+        (tmp_path / "config.json").write_text(json.dumps(config | {"dtype": "float16"}))
+    half, full = (Local(model, mode="score", dtype=each).backend for each in (dtype, "fp32"))
+    probes = full.encoder.encode(control(4), scoring=True)
+    held = half.path.model.get_memory_footprint()
+    expected = log_probabilities(full.path, probes, 8)
+    assert (log_probabilities(half.model.wide_path, probes, 8) - expected).abs().max() < 1e-4
+    assert (log_probabilities(half.path, probes, 8) - expected).abs().max() > 1e-4
+    assert half.path.model.get_memory_footprint() == held
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_rough_model_computes_in_fp32_even_without_room_for_it(tmp_path, monkeypatch, room):
+    model, requests = save_model(tmp_path, "llama", initializer_range=2.0), control(6)
+    monkeypatch.setattr(loaded, "ROOM_TO_WIDEN", 0 if room else math.inf)
+    half, full = Local(model, dtype="half"), Local(model)
+    found, expected = (each.ask(requests, mode="score") for each in (half, full))
+    facts = half.backend.settled
+    assert facts["dtype"] == "fp32" and facts["rounding"]["mean"] >= 0.02
+    assert [e["scores"] for e in found] == [pytest.approx(e["scores"], abs=2e-3) for e in expected]
+    assert [e["output"] for e in half.ask(requests)] == [e["output"] for e in full.ask(requests)]
+    assert half.backend.path.model.dtype == (torch.float32 if room else torch.float16)
+    # The next run is measured on the same weights as the first.
+    again = half.backend.measure(requests, half.settings.__class__(model, "score", dtype="half"))
+    assert again == facts
+
+
+def test_what_overflows_fp16_takes_bf16_or_is_done_again(tmp_path):
+    folder = save_model(tmp_path, "llama", initializer_range=0.02)
+    (token,) = hf.AutoTokenizer.from_pretrained(folder)("~").input_ids
+    resave(folder, change=lambda model: model.model.embed_tokens.weight[token].mul_(1e7))
+    late = Local(folder, dtype="half")
+    late.ask(["Who left?"])
+    for mode, field in (("generate", "output"), ("score", "scores")):
+        (found,), (exact,) = (each.ask(["Who ~"], mode=mode) for each in (late, Local(folder)))
+        assert found["rescored"] and found[field] == pytest.approx(exact[field], abs=1e-4)
+    assert late.backend.settled["dtype"] == "fp16" and not late.warnings
+    early = Local(folder, dtype="half")
+    assert "output" in early.ask(["Who ~ left?"])[0] and early.backend.settled["dtype"] == "bf16"
+
+
+@pytest.mark.parametrize("dtype", ["half", "bf16"])
+def test_every_reply_that_rounding_changed_is_marked(torn, dtype):
+    requests = control(110)
+    found, exact = (Local(torn, dtype=d, max_new_tokens=12).ask(requests) for d in (dtype, "fp32"))
+    changed = [a for a, b in zip(found, exact, strict=True) if a["output"] != b["output"]]
+    assert changed and all(each["near_tie"] for each in changed)
+    assert dtype == "bf16" or not all("near_tie" in each for each in found)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_passages_are_measured_too(tmp_path, family):
+    model, text = save_model(tmp_path, family, **GENTLE), "Avery told Casey to leave. " * 4
+    half, full = (Local(model, mode="score", dtype=each) for each in ("half", "fp32"))
+    found, exact = (e.ask([text], [], "passage")[0]["surprisals"]["text"] for e in (half, full))
+    worst = max(abs(a[1] - b[1]) for a, b in zip(found, exact, strict=True)) * math.log(2)
+    assert 0 < worst < half.backend.settled["rounding"]["margin"]
+
+
+@pytest.mark.parametrize("device", ["cuda:1", "cuda:0+cuda:1"])
+def test_auto_is_half_on_a_gpu(torn, monkeypatch, device):
+    prompts = [f"Who told {n * 37}" for n in range(12)]
+    exact = Local(torn, mode="score").ask(prompts, ["a", "to"])
+    monkeypatch.setattr(hardware, "release_memory", lambda: None)
+    with pretended_gpus():
+        local = Local(torn, mode="score", device=device)
+        found = local.ask(prompts, ["a", "to"])
+    assert local.backend.settled["half"] and any("rescored" in each for each in found)
+    assert answers(found) == answers(exact)
+
+
+def test_a_run_records_shows_and_caches_its_precision(warm, torn, tiny_gpt):
+    command = ("run", "control", "--model", torn, "--sample", 22, "--mode", "score", "--dtype")
+    run = warm.json(*command, "half")
+    facts = run["backend"]
+    assert (facts["dtype"], facts["half"], facts["rounding"]["against"]) == ("fp16", True, "fp32")
+    assert f"close-calls:fp32|rounding:{facts['rounding']['mean']}" in run["signature"]
+    again = warm.json(*command, "half")
+    assert again["cached"] == 22 and again["backend"]["rounding"] == facts["rounding"]
+    assert "path" not in again["backend"]  # No model was loaded.
+    assert [warm.json(*command, other)["cached"] for other in ("fp16", "fp32")] == [0, 0]
+    assert "fp16 differed from fp32 by" in warm(*command, "half").stdout
+    assert warm.json(*command, "half", "--scoring", "pmi")["backend"]["dtype"] == "fp32"
+    rough = warm.json("run", "control", "--model", tiny_gpt, "--sample", 22, "--dtype", "bf16")
+    assert any("--dtype half gives fp32's answers" in text for text in rough["warnings"])
+
+
+def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
+    options = ("--sample", 2200, "--mode", "score", "--dtype", "half", "--batch-size", 1)
+    run = cli.json("run", "control", "--model", torn, *options, "--no-cache", "--detach")["id"]
+    underway(cli, run)
+    cli("pause", run)
+    file = Path(cli.store, "runs", run, "state.json")
+    state = json.loads(file.read_text())
+    assert 0 < state["completed"] < 2200
+    state["model"]["rounding"]["margin"] = 0.0123  # No new measurement would give this.
+    file.write_text(json.dumps(state))
+    done = cli.json("resume", run, "--device", "cpu,cpu", "--batch-size", 128)
+    assert done["completed"] == 2200 and done["backend"]["rounding"] == state["model"]["rounding"]
+    later = [json.loads(line) for line in file.with_name("records.jsonl").open()][-1000:]
+    margins = {
+        round(each["margin"] / math.sqrt(max(each["tokens"].values())), 3)
+        for each in later
+        if "rescored" not in each
+    }
+    assert margins == {0.012}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        PYTHIA,
+        "google/flan-t5-small",
+        *(pytest.param(m, marks=pytest.mark.slow) for m in ("gpt2", SMOL, "EleutherAI/pythia-160m")),
+    ],
+)
+@pytest.mark.parametrize(
+    "dtype", ["half", *(pytest.param(d, marks=pytest.mark.slow) for d in ("fp16", "bf16"))]
+)
+def test_real_weights_keep_the_fast_path_and_fp32s_answers(request, model, dtype):
+    requests = control(44 if request.node.get_closest_marker("slow") else 6)
+    found = []
+    for each in (dtype, "fp32"):
+        local = Local(model, mode="score", dtype=each)
+        found.append(local.ask(requests))
+        assert local.facts["path"] != "plain", local.facts["no_fast_path"]
+    for own, exact in zip(*found, strict=True):
+        same = likeliest(own, "sum").answer == likeliest(exact, "sum").answer
+        assert same or (own["near_tie"] and dtype != "half")
