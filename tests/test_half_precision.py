@@ -2,7 +2,7 @@
 
 import json
 import math
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import torch
@@ -54,6 +54,13 @@ def torn(tmp_path_factory):
     return resave(folder, change=alike)
 
 
+@pytest.fixture(scope="module")
+def rough(tmp_path_factory):
+    return save_model(
+        tmp_path_factory.mktemp("rough"), "llama", initializer_range=1.0, num_hidden_layers=4
+    )
+
+
 @pytest.mark.parametrize("fast", [True, False])
 def test_close_calls_and_no_others_are_scored_again_and_get_fp32s_answers(torn, fast):
     def ask(dtype):
@@ -102,8 +109,8 @@ def test_the_reference_is_fp32_on_the_weights_as_they_were_saved(tmp_path, famil
 
 
 @pytest.mark.parametrize("room", [True, False])
-def test_a_rough_model_computes_in_fp32_even_without_room_for_it(tmp_path, monkeypatch, room):
-    model, requests = save_model(tmp_path, "llama", initializer_range=2.0), control(6)
+def test_a_rough_model_computes_in_fp32_even_without_room_for_it(rough, monkeypatch, room):
+    model, requests = rough, control(6)
     monkeypatch.setattr(loaded, "ROOM_TO_WIDEN", 0 if room else math.inf)
     half, full = Local(model, dtype="half"), Local(model)
     found, expected = (each.ask(requests, mode="score") for each in (half, full))
@@ -113,7 +120,7 @@ def test_a_rough_model_computes_in_fp32_even_without_room_for_it(tmp_path, monke
     assert [e["output"] for e in half.ask(requests)] == [e["output"] for e in full.ask(requests)]
     assert half.backend.path.model.dtype == (torch.float32 if room else torch.float16)
     # The next run is measured on the same weights as the first.
-    again = half.backend.measure(requests, half.settings.__class__(model, "score", dtype="half"))
+    again = half.backend.measure(requests, replace(half.settings, mode="score"))
     assert again == facts
 
 
@@ -161,7 +168,7 @@ def test_auto_is_half_on_a_gpu(torn, monkeypatch, device):
     assert answers(found) == answers(exact)
 
 
-def test_a_run_records_shows_and_caches_its_precision(warm, torn, tiny_gpt):
+def test_a_run_records_shows_and_caches_its_precision(warm, torn, rough):
     command = ("run", "control", "--model", torn, "--sample", 22, "--mode", "score", "--dtype")
     run = warm.json(*command, "half")
     facts = run["backend"]
@@ -173,21 +180,22 @@ def test_a_run_records_shows_and_caches_its_precision(warm, torn, tiny_gpt):
     assert [warm.json(*command, other)["cached"] for other in ("fp16", "fp32")] == [0, 0]
     assert "fp16 differed from fp32 by" in warm(*command, "half").stdout
     assert warm.json(*command, "half", "--scoring", "pmi")["backend"]["dtype"] == "fp32"
-    rough = warm.json("run", "control", "--model", tiny_gpt, "--sample", 22, "--dtype", "bf16")
-    assert any("--dtype half gives fp32's answers" in text for text in rough["warnings"])
+    obeyed = warm.json("run", "control", "--model", rough, "--sample", 22, "--dtype", "bf16")
+    assert any("--dtype half gives fp32's answers" in text for text in obeyed["warnings"])
 
 
 def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
-    options = ("--sample", 2200, "--mode", "score", "--dtype", "half", "--batch-size", 1)
-    run = cli.json("run", "control", "--model", torn, *options, "--no-cache", "--detach")["id"]
+    options = ("--sample", 2200, "--mode", "score", "--dtype", "half", "--batch-size", 2)
+    options += ("--device", "cpu:0,1")
+    run = cli.json("run", "control", "--model", torn, *options, "--no-cache", "--detach")
     underway(cli, run)
-    cli("pause", run)
-    file = Path(cli.store, "runs", run, "state.json")
+    cli("pause", run["id"])
+    file = cli.folder(run).path / "state.json"
     state = json.loads(file.read_text())
     assert 0 < state["completed"] < 2200
     state["model"]["rounding"]["margin"] = 0.0123  # No new measurement would give this.
     file.write_text(json.dumps(state))
-    done = cli.json("resume", run, "--device", "cpu,cpu", "--batch-size", 128)
+    done = cli.json("resume", run["id"])
     assert done["completed"] == 2200 and done["backend"]["rounding"] == state["model"]["rounding"]
     later = [json.loads(line) for line in file.with_name("records.jsonl").open()][-1000:]
     margins = {
@@ -203,7 +211,10 @@ def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
     [
         PYTHIA,
         "google/flan-t5-small",
-        *(pytest.param(m, marks=pytest.mark.slow) for m in ("gpt2", SMOL, "EleutherAI/pythia-160m")),
+        *(
+            pytest.param(m, marks=pytest.mark.slow)
+            for m in ("gpt2", SMOL, "EleutherAI/pythia-160m")
+        ),
     ],
 )
 @pytest.mark.parametrize(

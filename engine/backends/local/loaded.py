@@ -28,33 +28,31 @@ class LoadedModel:
         self._checkpoint, self._model, self._fast = checkpoint, model, fast
         self.exact, self._half, self._in_fp32 = exact, half, False
         self._kernels = ExitStack()
-        self.path: PlainPath
-        self.why_plain: str | None = None
         self.settled: ModelFacts = {}
         """For the latest run. A single answer outside any run keeps to it."""
         self._wide_path: PlainPath | None = None
         if half:
             self._widening.keep_in_fp32(model.get_output_embeddings())
-        self._choose_path()
+        self.path, self.why_plain = self._choose_path()
 
     @cached_property
     def _widening(self) -> Widening:
         return Widening(self._model, self._checkpoint.unrounded(self._model))
 
-    def _choose_path(self) -> None:
-        self.path = PlainPath(self._model, self._checkpoint.kind, self._checkpoint.tokenizer)
-        self.path.margin = hardware.if_it_fits(own_margin, self.path) or 0.0
-        if self._fast:
-            self.path, self.why_plain = choose_path(self.path, self._kernels)
+    def _choose_path(self, wide: bool = False) -> tuple[PlainPath, str | None]:
+        plain = PlainPath(self._model, self._checkpoint.kind, self._checkpoint.tokenizer)
+        if wide:
+            widening = self._widening
+            plain.arithmetic = lambda: widening
+        plain.margin = hardware.if_it_fits(own_margin, plain) or 0.0
+        return choose_path(plain, None if wide else self._kernels) if self._fast else (plain, None)
 
     @property
     def wide_path(self) -> PlainPath:
         """Gives fp32's results, and has keys of its own."""
         if self._wide_path is None:
-            path = type(self.path)(self._model, self.path.kind, self.path.tokenizer)
-            path.arithmetic = lambda: self._widening
-            self._wide_path, path.margin = path, own_margin(path)
-            path.review_memory(new_run=True)
+            self._wide_path, _ = self._choose_path(wide=True)
+            self._wide_path.review_memory(new_run=True)
         return self._wide_path
 
     @property
@@ -88,7 +86,7 @@ class LoadedModel:
             self.path = self.wide_path
         else:
             self._widening.hold_weights(in_fp32=wanted)
-            self._choose_path()
+            self.path, self.why_plain = self._choose_path()
         self._in_fp32 = wanted
 
     def measure(self, probes: list[Encoded], dtype: str, size: int) -> Rounding:

@@ -97,9 +97,9 @@ class SharedEncoderPath(PlainPath):
                 rows = [rows[index] for index in going]
 
 
-def choose_path(plain: PlainPath, kernels: ExitStack) -> tuple[PlainPath, str | None]:
+def choose_path(plain: PlainPath, kernels: ExitStack | None) -> tuple[PlainPath, str | None]:
     """The fast path if it differs from the plain one by no more than this model's own rounding,
-    else why not. Closing `kernels` takes the quicker arithmetic out of the model again."""
+    else why not. Quicker arithmetic is put into the model until `kernels` is closed."""
     if plain.kind == "masked":
         return plain, NO_FAST_PATH
     causal = StatePath if plain.traits.recurrent else TriePath
@@ -109,12 +109,14 @@ def choose_path(plain: PlainPath, kernels: ExitStack) -> tuple[PlainPath, str | 
     except Exception as error:
         return plain, _cause(error)
     fast = kind(plain.model, plain.kind, plain.tokenizer)
-    fast.margin = plain.margin
+    fast.margin, fast.arithmetic = plain.margin, plain.arithmetic
     if plain.traits.counts_places:
         why_not: str | None = "its attention counts places in the batch"
     else:
         why_not = _objection(fast, expected)
     path = plain if why_not else fast
+    if kernels is None:
+        return path, why_not
     with ExitStack() as undo:
         kernel = speed_up(plain.model, undo)
         if _objection(path, expected) is None:
@@ -138,8 +140,11 @@ def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str |
     except Exception as error:  # An architecture can differ from the known ones in any way.
         return _cause(error)
     scores, texts = expected
-    allowed = max(ROUNDINGS * path.margin, FP32_MARGIN)
-    if torch.allclose(scores, own_scores, rtol=0, atol=allowed, equal_nan=True) and all(
+    # A margin is many times the mean error, and a fault may hide under it at every token.
+    apart = (scores - own_scores).abs()[scores.isfinite() | own_scores.isfinite()]
+    is_near = (apart <= max(ROUNDINGS * path.margin, FP32_MARGIN)).all()
+    is_near &= apart.sum() <= len(scores) * max(path.margin / 4, FP32_MARGIN)
+    if is_near and all(
         a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
     ):
         return None
@@ -158,7 +163,7 @@ def _cause(error: Exception) -> str:
 def _try_probes(path: PlainPath) -> tuple[Any, list[Generation]]:
     probes = _probes(path)
     try:
-        with torch.inference_mode():
+        with torch.inference_mode(), path.arithmetic():
             if isinstance(path, StatePath):
                 path.check_that_states_are_read(probes[0].context[:8])
             path.expect(probes)

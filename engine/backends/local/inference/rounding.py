@@ -12,8 +12,9 @@ from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.nested_options import FP32_MARGIN, shared_length
 
-SAFETY = 3
-"""A gap holds the errors of two scores, and a run meets larger ones than a sample of it does."""
+TIMES_LARGEST, TIMES_MEAN = 3, 16
+"""A gap holds the errors of two scores, and a run meets larger ones than a sample of it does.
+Were errors normal, the second would be nine standard deviations of a gap."""
 ENOUGH_TOKENS, FEWEST_ITEMS = 4096, 4
 """To compute for a sample."""
 MOST_OPTIONS, TEXT_TOKENS, PASSAGE_TOKENS = 8, 24, 256
@@ -81,7 +82,8 @@ def nudged_log_probabilities(path: PlainPath, probes: list[Encoded], size: int) 
 def margin_of(errors: Any) -> float:
     """The gap between two tokens' log-probabilities that errors like these can close. 0 if that
     is less than is allowed for in any case."""
-    margin = brief(SAFETY * errors.abs().nan_to_num(0, 0).max())
+    sizes = errors.abs().nan_to_num(0, 0)
+    margin = brief(max(TIMES_LARGEST * sizes.max(), TIMES_MEAN * sizes.mean()))
     return margin if margin > FP32_MARGIN else 0.0
 
 
