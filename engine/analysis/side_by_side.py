@@ -25,7 +25,10 @@ from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 
-_HARMLESS = ("model", "template", "mode", "base", "batch", "path", "kernel", "device", "probedeck")
+_HARMLESS = (
+    *("model", "template", "mode", "base", "probedeck"),
+    *("batch", "path", "kernel", "device", "rounding"),
+)
 """Choices that have a column of their own, or that change no figure beyond rounding."""
 
 
