@@ -88,6 +88,15 @@ def _element(whole: object, place: object) -> Any:
     return whole[int(index)]
 
 
+def _position(part: object, whole: object) -> int | None:
+    """Counted from 0, as elements are."""
+    if not isinstance(whole, list):
+        raise ValueError("write the list second, as in position(gold, options).")
+    # Options such as 5 and 5.0 mean the same, and only their spelling tells them apart.
+    found = (n for quoted in (True, False) for n, x in enumerate(whole) if equal(part, x, quoted))
+    return next(found, None)
+
+
 def _matches(text: str, pattern: str) -> bool:
     if problem := pattern_problem(pattern):
         raise ValueError(problem)
@@ -144,6 +153,7 @@ FUNCTIONS = {
     "bin": Function(_bin, (2,)),
     "norm": Function(norm, (1,), as_text),
     "len": Function(lambda x: len(x if isinstance(x, list | dict) else spell(x)), (1,), known),
+    "position": Function(_position, (2,), known),
     "startswith": Function(str.startswith, (2,), as_text, True),
     "endswith": Function(str.endswith, (2,), as_text, True),
     "matches": Function(_matches, (2,), as_text, True),
