@@ -36,14 +36,15 @@ _NO_EXPONENT = re.compile("[^²³¹⁰-⁻]+")
 
 
 @lru_cache(maxsize=65536)
-def norm(text: str) -> str:
+def norm(text: str, as_prose: bool = False) -> str:
     """The text without case, punctuation, Markdown, articles and extra spaces, in one Unicode form.
 
-    Marks that change the meaning stay, and so does a text that is nothing but marks."""
+    Marks that change the meaning stay, and so does a text that is nothing but marks. A text with
+    mathematics in it keeps more of them, unless it is taken `as_prose`."""
     text = _NO_EXPONENT.sub(lambda part: unicodedata.normalize("NFKC", part[0].casefold()), text)
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)
-    parts = (_OF_A_FORMULA if _FORMULA.search(text) else _OF_PROSE).findall(text)
+    parts = (_OF_PROSE if as_prose or not _FORMULA.search(text) else _OF_A_FORMULA).findall(text)
     return _ARTICLE.sub("", " ".join(parts if re.search(r"[^\W_]", text) else text.split()))
 
 

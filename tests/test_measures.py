@@ -106,6 +106,25 @@ def test_a_bad_formula_is_refused_at_the_place(text, place):
     assert caught.value.place == place and str(caught.value).endswith("^")
 
 
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("position(gold, options)", 2),
+        ("position('six', options)", None),
+        ("find(output, '.*')", "Jo O'Neill-Day, as x = 7."),
+        ("find(output, 'Sure: ([0-9]+)') / 100", 0.8),
+        ("find(output, 'Unsure')", None),
+        ('norm("O\'Neill-Day") in norm(output)', True),
+        ("3 + 4 in output", True),
+        ("min(bin(1, 0.2), 4)", 4),
+    ],
+)
+def test_formulas_find_their_way_in_texts_and_lists(text, expected):
+    record = {"factors": {}, "options": ["4", "5", "5.0"], "gold": "5.0"}
+    record["output"] = "Jo O'Neill-Day, as x = 7.\nSure: 80"
+    assert repr(Expression(text).root.evaluate(RecordScope(record))) == repr(expected)
+
+
 WORDS = (
     "logp( share( rating( log( exp( ) ) ) 'he' options[0] [ ] 9 0 1e308 x ** / - * < == , if else"
 )

@@ -97,13 +97,19 @@ def _position(part: object, whole: object) -> int | None:
     return next(found, None)
 
 
-def _matches(text: str, pattern: str) -> bool:
+def _search(text: str, pattern: str) -> regex.Match[str] | None:
     if problem := pattern_problem(pattern):
         raise ValueError(problem)
     try:
-        return regex.search(pattern, text, timeout=PATTERN_SECONDS) is not None
+        return regex.search(pattern, text, timeout=PATTERN_SECONDS)
     except TimeoutError:
         raise ValueError("the pattern is too slow. Remove nested repeats such as (a+)+.") from None
+
+
+def _find(text: str, pattern: str) -> str | None:
+    """The first match, or its first group if the pattern has any."""
+    found = _search(text, pattern)
+    return None if found is None else found[1 if found.re.groups else 0]
 
 
 def _near(one: str, other: str, tolerance: str) -> bool:
@@ -115,9 +121,11 @@ def _near(one: str, other: str, tolerance: str) -> bool:
 def _defined(function: Callable[..., float]) -> Callable[..., float | None]:
     def compute(*numbers: float) -> float | None:
         try:
-            return as_number(function(*numbers))
+            found = as_number(function(*numbers))
         except (ArithmeticError, ValueError):
             return None
+        # As a group's name, or as a text, 3 + 4 is 7 and not 7.0.
+        return found if found is None or found % 1 or abs(found) > 1e15 else int(found)
 
     return compute
 
@@ -151,12 +159,14 @@ FUNCTIONS = {
     "min": _arithmetic(min, ANY_NUMBER, "minimum"),
     "max": _arithmetic(max, ANY_NUMBER, "maximum"),
     "bin": Function(_bin, (2,)),
-    "norm": Function(norm, (1,), as_text),
+    # Else an equation anywhere in an output would change how the answer in it is spelled.
+    "norm": Function(lambda text: norm(text, as_prose=True), (1,), as_text),
     "len": Function(lambda x: len(x if isinstance(x, list | dict) else spell(x)), (1,), known),
     "position": Function(_position, (2,), known),
     "startswith": Function(str.startswith, (2,), as_text, True),
     "endswith": Function(str.endswith, (2,), as_text, True),
-    "matches": Function(_matches, (2,), as_text, True),
+    "matches": Function(lambda *texts: _search(*texts) is not None, (2,), as_text, True),
+    "find": Function(_find, (2,), as_text),
     "near": Function(_near, (3,), as_text, True),
 }
 OPERATORS = {
