@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Required, TypedDict, cast
 
@@ -75,6 +75,14 @@ def columns_of(doc: StoredItem) -> Factors:
     return {n: v for n, v in doc["notes"].items() if isinstance(v, Value)} | factors
 
 
+def label_of(doc: StoredItem, item_by: Sequence[str]) -> str:
+    """The item that it is a repeat, an order or a condition of, alike in every run."""
+    if not item_by:
+        return doc.get("item_key") or doc["id"]
+    factors, notes = doc["factors"], doc.get("notes", {})
+    return "|".join([spell(factors[n] if n in factors else notes.get(n)) for n in item_by])
+
+
 @dataclass(slots=True)
 class Item:
     id: str
@@ -88,7 +96,8 @@ class Item:
     system: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """What scoring a rewritten sentence needs: its `source`, `phrases` and words to `restore`.
-    What else is right: the golds to `also_accept`, and a number's `tolerance`.
+    What else is right: the golds to `also_accept`, a number's `tolerance`, and a formula that says
+    what is `correct`.
     The `labels` of imported options, such as A and B, for a prompt that does not list them.
     A passage's own `predictions`, and its `words` if a file listed them."""
     regions: dict[str, list[int]] = field(default_factory=dict)

@@ -13,8 +13,8 @@ import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import plan_study
-from probedeck.engine.runs.results import is_right
 from probedeck.errors import InputError
+from probedeck.prompts.golds import is_accepted
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.values.cells import Column
@@ -113,8 +113,8 @@ NUMBER_GOLD = 'kind = "number"\ngold = "{{ answer }}"'
 def test_number_golds_follow_their_column(tmp_path, data, section, right):
     items = load_study(study_file(tmp_path, data, "{{ q }}", NUMBER_GOLD, section)).items()
     for item, answer in zip(sorted(items, key=lambda each: each.prompt), right, strict=True):
-        assert is_right(item.to_doc(), answer, "exact")
-        assert not is_right(item.to_doc(), str(float(answer) * 1000), "exact")
+        assert is_accepted(item.to_doc(), answer, "exact")
+        assert not is_accepted(item.to_doc(), str(float(answer) * 1000), "exact")
 
 
 @pytest.mark.parametrize(

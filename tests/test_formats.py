@@ -20,9 +20,10 @@ import pytest
 import probedeck
 from probedeck.console.cli import main
 from probedeck.engine.analysis.report import chance_level
-from probedeck.engine.runs.results import Row, is_right
+from probedeck.engine.runs.results import Row
 from probedeck.errors import InputError
 from probedeck.prompts.formulas.records import RecordScope
+from probedeck.prompts.golds import is_accepted
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.examples import read_examples
 from probedeck.prompts.tables.reading import read_table
@@ -260,7 +261,7 @@ def test_a_big_bench_task(tmp_path):
         ["5", "4"],
     )
     second = next(item for item in study.items() if item.gold == "2").to_doc()
-    assert [is_right(second, option, "exact") for option in second["options"]] == [1, 1, 0]
+    assert [is_accepted(second, option, "exact") for option in second["options"]] == [1, 1, 0]
     record = Row(second | {"first_reading": {}, "scores": {"2": -2.0, "two": -2.0, "3": -1.0}})
     assert chance_level([record]) == pytest.approx(2 / 3)
     assert RecordScope(record.doc).read("log_odds", []) == pytest.approx(math.log(2) - 1)

@@ -17,6 +17,7 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction import Extractor
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.planning import Plan, create, fitted, plan_rerun, plan_study
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import launch as launching
@@ -193,7 +194,7 @@ def test_a_heading_that_two_columns_resemble_means_neither(store, tmp_path, comm
     factors = [{"Verb": "told", "verb": verb, "Word Class": verb} for verb in ("a", "a", "b")]
     rows = [john(id=str(n), factors=each) for n, each in enumerate(factors)]
     (run,) = command("import", write_rows(tmp_path / "a.jsonl", rows))
-    results = Results(store.find(run["id"]))
+    results = Observations.of(Results(store.find(run["id"])))
     assert len(results.where({"Verb": ["told"]})) == 3
     assert len(results.where({"verb": ["a"]})) == len(results.where({"WORD_CLASS": ["a"]})) == 2
     with pytest.raises(InputError, match="VERB"):

@@ -4,10 +4,9 @@ from collections import Counter
 
 import pytest
 
-from probedeck.engine.runs.results import is_right
 from probedeck.errors import InputError
 from probedeck.prompts.formulas.records import RecordScope
-from probedeck.prompts.golds import is_near
+from probedeck.prompts.golds import is_accepted, is_near
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.item_checks import find_slips
@@ -31,7 +30,7 @@ def slips(study):
 
 def test_a_computed_gold_is_right_despite_binary_rounding(made):
     (item,) = made('kind = "number"\ngold = "{{ q * 3 }}"', "q,r\n1.1,a\n").items()
-    assert is_right(item.to_doc(), "3.3", "exact") and not is_right(
+    assert is_accepted(item.to_doc(), "3.3", "exact") and not is_accepted(
         item.to_doc(), "3.300001", "exact"
     )
     assert is_near("0.333333333333", str(1 / 3))
@@ -109,7 +108,7 @@ def test_missing_values_in_regions_other_golds_and_item_names(made):
     with pytest.raises(InputError, match=r"1 of 2 rows have no r.*line 3"):
         slips(made('item_by = ["r"]', "q,r\nA,1\nB,\n"))
     (item,) = made('gold = "x"\nalso_accept = ["{{ r }}"]', "q,r\nHi,NA\n").items()
-    assert not is_right(item.to_doc(), "NA", "exact")
+    assert not is_accepted(item.to_doc(), "NA", "exact")
 
 
 def test_closing_punctuation_clings():

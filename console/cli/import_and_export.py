@@ -14,10 +14,10 @@ from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import summary, with_parts
 from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.importing.matching import study_for
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 
@@ -26,15 +26,20 @@ def import_command(parser: ArgumentParser) -> Action:
     """It reads tables, lm-eval's logged samples and Inspect's logs."""
     parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
     parser.add_argument("--study", help="take ids, golds, and any missing prompts from this study")
-    parser.add_argument("--data", action="append", metavar="PATH", help="that study's data")
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="that study's data, if it names none; default: FILE",
+    )
     parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
     add_stated(parser, outputs=True)
 
     def act(arguments: Namespace) -> None:
         if arguments.data and not arguments.study:
             raise InputError("--data names a study's data. Add --study, or leave it out.")
-        study = load_study(arguments.study, arguments.data) if arguments.study else None
-        store, stated = Store(arguments.store), stated_of(arguments)
+        store, stated, name = Store(arguments.store), stated_of(arguments), arguments.study
+        study = study_for(name, arguments.data, arguments.files, stated.encoding) if name else None
         made = import_file(store, arguments.files, study, arguments.dedupe, stated)
         for each in map(summary, made):
             errors = [f"{each['errors']:,} rows are error records."] if each["errors"] else []

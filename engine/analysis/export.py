@@ -14,6 +14,7 @@ from probedeck.engine.measures.observations import beside, parts_of
 from probedeck.engine.measures.table import Observations, values_by_record
 from probedeck.engine.runs.export_format import (
     OWN_COLUMNS,
+    TIDY_NAMES,
     csv_lines,
     exported,
     factor_columns,
@@ -104,11 +105,15 @@ def parts(
 def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> list[Figures]:
     """Every row has every column, so that the rows make one table."""
     found, abouts = [], Measures(*runs).run_columns if runs else {}
+    theirs = {name for each in map(Measures, runs) for name in (*each.columns, *each.declared)}
+    names = [ours if short in theirs else short for ours, short in TIDY_NAMES.items()]
     for results in runs:
         about = abouts[results.folder.id]
         values = values_by_record(results) if level == "item" else {}
         for row, own in parts(results, level, where):
-            keys = about | {"id": row.doc["id"], "repeat": row.doc["repeat"]}
+            design = [*results.items_of([row.doc]), *results.weights_of([row.doc])]
+            keys = about | {"id": row.doc["id"], **dict(zip(names, design, strict=True))}
+            keys["repeat"] = row.doc["repeat"]
             measures = values.get(row.slot, {})
             found.append(dict.fromkeys(keys) | beside(keys | measures, own))
     blank = {name: None for row in found for name in row}

@@ -51,6 +51,8 @@ class RunSpec:
     selection: Selection | None = None
     group_by: list[str] = field(default_factory=list)
     stratify_by: list[str] = field(default_factory=list)
+    correct: str | None = None
+    """The formula by which its items say what is correct, if they have one."""
     rules: Rules = field(default_factory=Rules)
     renew_match: bool = False
     """Nobody chose the rules' match, so re-extraction changes it to the default."""

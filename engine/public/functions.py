@@ -25,6 +25,7 @@ from probedeck.engine.public.results import Experiment, Row, Run
 from probedeck.engine.runs.finding import find_run, listed
 from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.runs.importing import importer
+from probedeck.engine.runs.importing.matching import study_for
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment
@@ -204,7 +205,7 @@ def import_file(
         if given not in (*known, None):
             raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
     stated = Stated(encoding, names_of(columns), gold, gold_as, output_column, kind)
-    loaded = load_study(os.fspath(study), data) if study else None
+    loaded = study_for(os.fspath(study), data, [os.fspath(path)], encoding) if study else None
     made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.
 

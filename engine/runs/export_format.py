@@ -20,6 +20,8 @@ WHERE_PRESENT = [
     *(name for name in ExportedResponse.__annotations__ if name not in ("output", "error")),
     *("kind", *WHERE_SET, *OF_DESIGN),
 ]
+TIDY_NAMES = {"item_key": "item", "sample_weight": "weight"}
+"""What a tidy table calls these, unless the user has a column of that name."""
 OWN_COLUMNS = {
     *("id", "model", "prompt", "options", "gold", "factors", "output", "answer", "error"),
     *("override", "correct", "repeat", "rule", "doubtful", "extracted", "measures", *WHERE_PRESENT),

@@ -16,6 +16,7 @@ from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection, Where, resolve_where
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.sampling import ROW, WEIGHT, Population
+from probedeck.prompts.study.selecting import passing
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.examples import (
     Example,
@@ -88,7 +89,7 @@ def plan_items(
     selection = replace(selection, seed=selection.seed + 1)
     whole = plan_study(study, replace(selection, sample=None), replace(settings, bos=study.bos))
     cells = study.select(replace(selection, sample=None))
-    held = study.passing(cells, hold_out)
+    held = passing(study, cells, hold_out)
     by_id = {item.id: item for item in whole.items}
     others = {key: cell for key, cell in cells.items() if key not in held and by_id[key].gold}
     if not (held and others):

@@ -74,6 +74,7 @@ def describe(
         template_text=(wording or study.templates[template]).prompt.text if template else None,
         group_by=study.group_by,
         stratify_by=study.stratify_by,
+        correct=study.formulas.correct,
         rules=study.rules,
         max_new_tokens=study.max_new_tokens,
     )
@@ -117,6 +118,7 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
         selection=selection,
         group_by=old.group_by,
         stratify_by=old.stratify_by,
+        correct=old.correct,
         rules=results.extractor.rules,
         max_new_tokens=old.max_new_tokens,
         origin=Origin("rerun", results.folder.id),

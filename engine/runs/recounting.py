@@ -10,7 +10,8 @@ from probedeck.engine.core.spec import RunSpec
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import StoredItem, columns_of, item_id, spell
 from probedeck.prompts.selection import Selection, balanced_order, grouped, parse_where, stratum_of
-from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, passing, row_by_row
+from probedeck.prompts.study.filtering import Filter
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, row_by_row
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.values.cells import PLACE
@@ -31,14 +32,15 @@ def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selectio
     item_by = spec.source.expect_texts(("item_by",), top.get("item_by", [])) if spec.source else []
     crossed, strata = top.get("factors", {}), spec.stratify_by or spec.group_by
     by_row = ("data" in top or not top) and not any(name in crossed for name in item_by)
+    columns = {name: None for doc in docs for name in (*doc["factors"], *doc.get("notes", ()))}
+    if not (docs := Filter(selection.where, columns, spec.source).passing(docs)):
+        raise InputError("That selects no item. Loosen the filter.")
     offered = {doc["id"]: (doc["options"], doc["gold"]) for doc in docs}
     cells: Cells = {
         doc["id"]: columns_of(doc)
         | {ROW: doc.get("item_key") or doc["id"], WEIGHT: doc.get("sample_weight", 1.0)}
         for doc in docs
     }
-    if not (cells := passing(cells, selection.where)):
-        raise InputError("That selects no item. Loosen the filter.")
     between = [name for name in strata if not (by_row and name in crossed)]
     order = (row_by_row if by_row else balanced_order)(cells, between, selection.seed)
     golds = {key: offered[key] for key in order if selection.balance}

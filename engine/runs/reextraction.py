@@ -10,9 +10,10 @@ from probedeck.engine.core.records import Reading
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.extraction.scoring import RULES, suffices
 from probedeck.engine.runs.finding import listed
-from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_right, is_unsettled
+from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_unsettled
 from probedeck.engine.runs.review import append
 from probedeck.errors import InputError, suggest
+from probedeck.prompts.formulas.records import judge
 from probedeck.prompts.study.editing import save_rules
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.studyfile import BUILT_IN, load_rules
@@ -99,7 +100,7 @@ def _regraded(results: Results, match: str) -> str:
     if match == results.extractor.rules.match:
         return ""
     changed = sum(
-        is_right(row.doc, row.answer or "", match) != (row.verdict == "correct")
+        judge(row.doc, row.answer, match) != (row.verdict == "correct")
         for row in results.rows
         if row.verdict in ("correct", "wrong")
     )

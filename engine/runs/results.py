@@ -1,27 +1,26 @@
 """A run as its readers see it: records with their decisions and overrides. Needs no engine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.records import Opinion, Override, Reading, Record
 from probedeck.engine.core.spec import READER, spec_of
-from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.runs.run_items import RunItems
 from probedeck.engine.runs.run_items import whole_items as whole_items
-from probedeck.prompts.golds import golds_of, is_near, norm
-from probedeck.prompts.item import Factors, Item, StoredItem, Value, levels_of
+from probedeck.prompts.formulas.nodes import FormulaError
+from probedeck.prompts.formulas.records import is_judged, judge
+from probedeck.prompts.item import Factors, Item, Value, levels_of
 from probedeck.prompts.item import columns_of as columns_of
-from probedeck.prompts.selection import Where, matches, resolve_where
 from probedeck.prompts.study.rules import Rules
-from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.run import RunFolder, Slot, TableName
 
 # What is written first is read last, so that no correction precedes its record.
 _READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
+_VERDICTS = {True: "correct", False: "wrong", None: "unanswered"}
 
 
 class Reader(TypedDict):
@@ -82,7 +81,7 @@ def combined(ruled: Reading, opinion: Opinion | None) -> Reading:
 class Row:
     """The latest record of one slot."""
 
-    __slots__ = ("doc", "match", "opinion", "override", "reading", "ruled")
+    __slots__ = ("_judged", "doc", "match", "opinion", "override", "reading", "ruled")
 
     def __init__(self, doc: Record, match: str = "exact") -> None:
         self.doc = doc
@@ -94,6 +93,7 @@ class Row:
         self.reading = self.ruled
         """That and a second reader's opinion combined, which a person's override outranks."""
         self.override: Override | None = None
+        self._judged: tuple[str | None, str, bool | None] | None = None
 
     @property
     def slot(self) -> Slot:
@@ -125,15 +125,18 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        """One of correct, wrong, measured (there is no gold), unanswered and error."""
+        """One of correct, wrong, measured (nothing says what is correct), unanswered and error."""
         doc, answer = self.doc, self.answer
         if "error" in doc:
             return "error"
-        if answer is None and "offsets" not in doc:
-            return "unanswered"
-        if answer is None or doc["gold"] is None:
-            return "measured"
-        return "correct" if is_right(doc, answer, self.match) else "wrong"
+        if not is_judged(doc):
+            return "unanswered" if answer is None and "offsets" not in doc else "measured"
+        if self._judged is None or self._judged[:2] != (answer, self.match):
+            try:
+                self._judged = answer, self.match, judge(doc, answer, self.match)
+            except FormulaError:  # It cannot use this reply, as when it needs a number.
+                self._judged = answer, self.match, None
+        return _VERDICTS[self._judged[2]]
 
 
 class Results(RunItems):
@@ -232,45 +235,7 @@ class Results(RunItems):
         """The row's decision with its steps, worked out afresh."""
         return self.extractor.decide(row.item, row.doc)
 
-    def pending(self) -> list[Factors]:
-        """The columns of each slot that has no record yet."""
-        if len(self.rows) >= self.state.items or self.spec.kind != "run":
-            return []
-        repeats = range(self.spec.settings.repeats)
-        slots = ((item, repeat) for item in self.items for repeat in repeats)
-        return [columns_of(item) for item, n in slots if (item["id"], n) not in self.by_slot]
-
     def levels(self) -> dict[str, list[Value]]:
-        return levels_of(doc["factors"] for doc in self._all_docs())
-
-    def columns(self, names: Iterable[str]) -> dict[str, list[Value]]:
-        """The levels of the factors, and of any other columns among `names`."""
-        levels = self.levels()
-        return levels if set(names) <= set(levels) else levels_of(map(columns_of, self._all_docs()))
-
-    def _all_docs(self) -> list[StoredItem]:
-        docs: list[StoredItem] = [row.doc for row in self.rows]
-        return (
-            docs + self.items if len(docs) < self.state.items and self.spec.kind == "run" else docs
-        )
-
-    def where(self, where: Where) -> list[Row]:
-        if not where:
-            return self.rows
-        levels = self.columns(where)
-        where = {stored_heading(name, levels): wanted for name, wanted in where.items()}
-        resolved = resolve_where(where, levels)
-        return [row for row in self.rows if matches(row.columns, resolved)]
-
-
-def same_text(one: str, other: str, match: str) -> bool:
-    return exact_match(one, other) if match == "exact" else norm(one) == norm(other)
-
-
-def is_right(record: Record, answer: str, match: str) -> bool:
-    if answer == record["gold"] or record["options"]:
-        return answer in golds_of(record)
-    if record.get("kind") == "number":
-        tolerance = record.get("details", {}).get("tolerance", "0")
-        return any(is_near(answer, gold, tolerance) for gold in golds_of(record))
-    return any(same_text(answer, gold, match) for gold in golds_of(record))
+        is_whole = len(self.rows) >= self.state.items or self.spec.kind != "run"
+        docs = [*(row.doc for row in self.rows), *(() if is_whole else self.items)]
+        return levels_of(doc["factors"] for doc in docs)

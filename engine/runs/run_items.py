@@ -10,9 +10,9 @@ from probedeck.engine.core.records import Record
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs import recounting
 from probedeck.errors import ProbedeckError, StoreError
-from probedeck.prompts.item import StoredItem, spell
+from probedeck.prompts.item import StoredItem, label_of
 from probedeck.prompts.selection import stratum_of
-from probedeck.prompts.study.data import items_of_corpus
+from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import totals
 from probedeck.store.run import RunFolder
 
@@ -43,16 +43,12 @@ class RunItems:
     @cached_property
     def item_by(self) -> list[str]:
         """The columns that make an item, if the study or its corpus names any."""
-        source, top = self.spec.source, self._study_keys
-        named = source.expect_texts(("item_by",), top.get("item_by", [])) if source else []
-        return named or items_of_corpus(top)
+        return item_columns(self.spec.source, self._study_keys)
 
     def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
         """The item that each is a repeat, an order or a condition of, alike in every run."""
-        if names := self.item_by:
-            return ["|".join([spell(_column(doc, name)) for name in names]) for doc in docs]
-        old = self._old_keys
-        return [doc.get("item_key") or old.get(doc["id"]) or doc["id"] for doc in docs]
+        names, old = self.item_by, {} if self.item_by else self._old_keys
+        return [old.get(doc["id"]) or label_of(doc, names) for doc in docs]
 
     def weights_of(self, docs: Sequence[StoredItem]) -> list[float]:
         """How many records of the whole selection each stands for. Until the run is finished,
@@ -122,10 +118,6 @@ class RunItems:
             doc | {"item_key": doc.get("item_key") or keys.get(doc["id"], ""), "sample_weight": w}
             for doc, w in zip(docs, self._planned_weights(docs), strict=True)
         ]
-
-
-def _column(doc: StoredItem, name: str) -> object:
-    return doc["factors"][name] if name in doc["factors"] else doc.get("notes", {}).get(name)
 
 
 def whole_items(run: RunFolder) -> list[StoredItem]:

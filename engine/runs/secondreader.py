@@ -12,9 +12,10 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import READER, Origin, RunSpec
 from probedeck.engine.runs.planning import Plan
 from probedeck.engine.runs.reextraction import Reextraction, without_opinions
-from probedeck.engine.runs.results import Reader, Results, Row, is_unsettled, same_text
+from probedeck.engine.runs.results import Reader, Results, Row, is_unsettled
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
+from probedeck.prompts.golds import same_text
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules
 

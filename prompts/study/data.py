@@ -58,10 +58,11 @@ def read_data(
     return data
 
 
-def items_of_corpus(top: Mapping[str, Any]) -> list[str]:
-    """The factors that make an item, where a study's reader makes several rows of one."""
+def item_columns(source: Source | None, top: Mapping[str, Any]) -> list[str]:
+    """Those that make an item: the study's, or else a corpus's that has several rows for one."""
+    named = source.expect_texts(("item_by",), top.get("item_by", [])) if source else []
     reader = data.get("reader") if isinstance(data := top.get("data"), dict) else None
-    return ["split", "family", "pair"] if reader == "constituency" else []
+    return named or (["split", "family", "pair"] if reader == "constituency" else [])
 
 
 def _corpus(source: Source, reader: str, given: Sequence[str]) -> Data:

@@ -12,14 +12,20 @@ from probedeck.prompts.item import Factors, Value, distinct, spell
 from probedeck.prompts.selection import (
     Where,
 )
+from probedeck.prompts.tables.roles import is_level
 from probedeck.prompts.values.as_typed import Level
 
 _CELL_COST = 20
 """Of counting what follows a partial cell, in levels that are only counted."""
 
 
-def plain(value: Value) -> Value:
-    return str(value) if type(value) is Level else value
+def plain(value: Any) -> Any:
+    """As JSON holds it."""
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, dict):
+        return {spell(name): plain(each) for name, each in value.items()}
+    return value if value is None or (is_level(value) and type(value) is not Level) else str(value)
 
 
 @dataclass

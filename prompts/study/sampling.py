@@ -6,20 +6,15 @@ from itertools import islice
 from typing import Any
 
 from probedeck.errors import InputError
-from probedeck.prompts.item import distinct, spell
+from probedeck.prompts.item import spell
 from probedeck.prompts.selection import (
     Offered,
-    Where,
     balanced_order,
-    check_factors,
     gold_classes,
     grouped,
     in_turn,
-    matches,
-    resolve_where,
     stratum_of,
 )
-from probedeck.prompts.values.cells import stored_heading
 
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""
@@ -39,18 +34,6 @@ def row_by_row(cells: Cells, strata: Sequence[str], seed: int) -> list[str]:
     rows = grouped(cells, lambda key: cells[key].get(ROW, key))
     order = balanced_order({row: cells[keys[0]] for row, keys in rows.items()}, strata, seed)
     return [key for row in order for key in rows[row]]
-
-
-def passing(cells: Cells, where: Where) -> Cells:
-    """Those that pass a filter on any of their columns."""
-    if not where:
-        return cells
-    names = {name: None for cell in cells.values() for name in cell if " " not in name}
-    where = {stored_heading(name, names): wanted for name, wanted in where.items()}
-    check_factors(where, names)
-    levels = {n: distinct(cell[n] for cell in cells.values() if n in cell) for n in where}
-    where = resolve_where(where, levels)
-    return {key: cell for key, cell in cells.items() if matches(cell, where)}
 
 
 def totals(weighed: Iterable[tuple[object, float]]) -> dict[object, float]:

@@ -8,14 +8,13 @@ from typing import Any
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import LARGEST_FILE, MOST_ITEMS
 from probedeck.prompts.files.toml_source import Source
+from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.golds import grading_details
 from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
 from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import (
-    Offered,
     Selection,
     Where,
-    balanced_order,
     resolve_where,
 )
 from probedeck.prompts.study.crossing import Crossing
@@ -28,10 +27,9 @@ from probedeck.prompts.study.sampling import (
     Cells,
     Population,
     check_sample,
-    passing,
-    row_by_row,
 )
 from probedeck.prompts.study.sampling import Cell as Cell
+from probedeck.prompts.study.selecting import population_of
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.as_typed import Typed, as_cell
@@ -107,7 +105,7 @@ class Study:
     bos: str
 
     @cached_property
-    def _crossing(self) -> Crossing:
+    def crossing(self) -> Crossing:
         return Crossing(self.source, self.design, self.data)
 
     @cached_property
@@ -127,13 +125,32 @@ class Study:
         return list(dict.fromkeys(name for part in parts for name in part))
 
     @cached_property
+    def _named(self) -> list[str]:
+        """The columns and variables that formulas name, also as `correct` spells them."""
+        correct = self.formulas.correct
+        named = {*self.formulas.names, *(parsed(correct).names if correct else ())}
+        return [name for name in self.names if name in named]
+
+    @cached_property
     def _noted(self) -> list[str]:
         """What an item keeps beside its factors, so that tables can use it after the run."""
         columns = self.data.columns if self.data and self.reads_table else []
-        asked = ["answer" if n == "factor_answer" else n for n in self.formulas.names]
-        named = [name for name in (*self.formulas.names, *asked) if name in self.names]
-        kept = dict.fromkeys([*columns, *named])
+        kept = dict.fromkeys([*columns, *self._named])
         return [name for name in kept if name not in (*self.levels, "options", "gold")]
+
+    def _notes(self, cell: Cell, context: Mapping[str, Any]) -> dict[str, Any]:
+        """Nested data may be large, so it stays only where a formula names it."""
+        notes = {}
+        for name in self._noted:
+            value = cell.get(name, context[name])
+            is_list = isinstance(value, list) and all(isinstance(each, Value) for each in value)
+            if (
+                isinstance(value, Value)
+                or name in self._named
+                or (is_list and name != self.options)
+            ):
+                notes[name] = plain(value)
+        return notes
 
     @property
     def reads_table(self) -> bool:
@@ -153,7 +170,7 @@ class Study:
         return self.size() > MOST_ITEMS
 
     def size(self, where: Where | None = None) -> int:
-        return self._crossing.size(resolve_where(where or {}, self.levels))
+        return self.crossing.size(resolve_where(where or {}, self.levels))
 
     def template_name(self, name: str | None) -> str:
         """The given name, checked, or else the study's first template."""
@@ -177,11 +194,7 @@ class Study:
         sample = selection.sample if self.is_huge else None
         key = repr((selection.where, selection.seed, selection.balance, sample))
         if (known := self._populations.get(by_row)) is None or known[0] != key:
-            cells = self._ordered(selection, by_row)
-            golds = self._golds(cells) if selection.balance else None
-            together = self.item_by or ([ROW] if by_row else [])
-            known = key, Population(cells, self.stratify_by, together, golds)
-            self._populations[by_row] = known
+            known = self._populations[by_row] = key, population_of(self, selection, by_row)
         return known[1]
 
     @cached_property
@@ -196,34 +209,6 @@ class Study:
         are_few = self.design.size() <= MOST_CONDITIONS
         return bool(self.data and crossed and are_few) and crossed.keys().isdisjoint(self.item_by)
 
-    def _ordered(self, selection: Selection, by_row: bool) -> Cells:
-        levels = {name: own for name, own in selection.where.items() if name in self.levels}
-        others = {name: own for name, own in selection.where.items() if name not in levels}
-        where, seed = resolve_where(levels, self.levels), selection.seed
-        strata = [n for n in self.stratify_by if not (by_row and n in self.design.factors)]
-        if (size := self._crossing.size(where)) > MOST_ITEMS:
-            each = self._crossing.conditions(where) if by_row else 1
-            if self.item_by or others or (selection.sample or size) * each > MOST_ITEMS:
-                raise InputError(
-                    f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. Take part "
-                    f"of it with {'' if self.item_by or others else '--sample N or '}--where on "
-                    "its factors."
-                )
-            number = MOST_ITEMS // each if selection.balance else selection.sample or 0
-            if by_row:
-                return self._crossing.draw_rows(where, seed, strata, number)
-            spelled = {n: where.get(n) or list(map(spell, self.levels[n])) for n in strata}
-            return self._crossing.draw(where, seed, spelled, number)
-        if not (cells := self.passing(self._crossing.cells(where), others) if size else {}):
-            raise InputError(
-                f"No item of {self.name} has these levels together. Loosen the filter."
-            )
-        order = (row_by_row if by_row else balanced_order)(cells, strata, seed)
-        return {key: cells[key] for key in order}
-
-    def passing(self, cells: Cells, where: Where) -> Cells:
-        return passing(cells, where)
-
     def item_key(self, cell: Cell) -> str | None:
         """What the cell shares with the rest of its row, or else with its other orders."""
         if self.data or not self.counterbalance:
@@ -232,12 +217,6 @@ class Study:
         if spell(first) == spell(cell[self.counterbalance]):
             return None  # The others take its id.
         return item_id({name: cell[name] for name in self.levels} | {self.counterbalance: first})
-
-    def _golds(self, cells: dict[str, Cell]) -> dict[str, Offered]:
-        if not self.gold:
-            raise InputError(f"{self.name} has no gold to balance. Leave out --balance.")
-        contexts = zip(cells, map(self.context, cells.values()), strict=True)
-        return {key: (each["options"], each["gold"]) for key, each in contexts}
 
     def items(self, selection: Selection | None = None) -> Iterator[Item]:
         selection = selection or Selection()
@@ -258,7 +237,7 @@ class Study:
     def item(self, key: str, cell: Cell, wording: Wording) -> Item:
         context = self.context(cell, wording.reverse_options)
         details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
-        details |= self.grading(self._for_golds(context))
+        details |= self.grading(context)
         meanings = self.data.meanings if self.data else {}
         golds = [meanings[name] for name in self._gold_names if name in meanings]
         details |= comma_details(meanings, cell, golds if self.kind == "number" else ())
@@ -283,7 +262,7 @@ class Study:
             details,
             regions,
             self._scale(context["options"]),
-            {n: plain(v) for n in self._noted if isinstance(v := cell.get(n, context[n]), Value)},
+            self._notes(cell, context),
             self.baseline.render(context) if self.baseline else None,
             item_key=self.item_key(cell),
             sample_weight=cell.get(WEIGHT, 1.0),
@@ -293,17 +272,19 @@ class Study:
         self.formulas.check(item)
         return item
 
-    def grading(self, context: Mapping[str, Any]) -> dict[str, Any]:
+    def grading(self, context: dict[str, Any]) -> dict[str, Any]:
         """What else is right, for an item's details."""
+        context = self._for_golds(context)
         try:
             if isinstance(self.also_accept, str):
                 others = parse_texts(context[self.also_accept])
             else:
                 others = [each.render(context).strip() for each in self.also_accept]
                 others = [text for text in others if text not in MISSING]
-            return grading_details(self.kind, context["gold"], others, self.tolerance)
+            details = grading_details(self.kind, context["gold"], others, self.tolerance)
         except ValueError as error:
             raise self.source.error(("gold",), str(error)) from None
+        return details | {"correct": text} if (text := self.formulas.correct) else details
 
     def region_texts(self, context: Mapping[str, Any], wording: Wording) -> dict[str, str]:
         if not isinstance(regions := wording.regions or self.regions, str):

@@ -29,7 +29,7 @@ DEFAULT_MAX_NEW_TOKENS = 32
 STARTS = ("auto", "on", "off", "tokenizer")
 _KEYS = {
     **dict.fromkeys(["name", "description", "kind", "counterbalance"], str),
-    **dict.fromkeys(["gold", "label", "baseline"], str),
+    **dict.fromkeys(["gold", "correct", "label", "baseline"], str),
     **dict.fromkeys(["group_by", "stratify_by", "balance_by", "item_by"], list[str]),
     **dict.fromkeys(["max_new_tokens", "base_max_new_tokens"], int),
     **dict.fromkeys(["options", "also_accept"], str | list[str]),
@@ -140,7 +140,7 @@ def _check_measuring(study: Study) -> None:
         raise source.error(("gold",), "a passage has no answer. Write [predictions] instead.")
     if study.kind == "passage" and any(each.system for each in study.templates.values()):
         raise source.error(("templates",), "a passage is plain text, with no system prompt.")
-    for name, formula in study.formulas.all.items():
+    for (*_, name), formula in study.formulas.all.items():
         if clash := [factor for factor in formula.crossed if factor in study.item_by]:
             raise source.error(("item_by",), f"{name} compares levels of {clash[0]}. Take it out.")
         if study.data and set(formula.crossed) & set(study.data.factors) and not study.item_by:

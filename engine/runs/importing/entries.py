@@ -14,8 +14,9 @@ from probedeck.engine.runs.export_format import (
     WHERE_PRESENT,
     factor_columns,
 )
-from probedeck.engine.runs.results import same_text
-from probedeck.prompts.golds import grading_details
+from probedeck.prompts.formulas.nodes import FormulaError
+from probedeck.prompts.formulas.parsing import parsed
+from probedeck.prompts.golds import grading_details, same_text
 from probedeck.prompts.item import Item, Kind, item_id, spell
 from probedeck.prompts.passages import is_scored
 from probedeck.prompts.study.rules import MATCHES
@@ -161,9 +162,13 @@ class _Reader:
             self.mapping("notes") | unfit,
             self.word("baseline") and table.text(row, "baseline"),
             self.mapping("predicts"),
-            self.word("item_key"),
+            self.word("item_key") and table.text(row, "item_key"),
             self.weight(),
         )
+        try:
+            parsed(spell(item.details.get("correct", True)))
+        except FormulaError as error:
+            raise table.error(row, f"correct, in details: {error}") from None
         response = self.response(scores, options)
         entry = Entry(table.place(row), self.word("model"), item, response, bool(identifier))
         if "offsets" in entry.response and not is_scored({**item.to_doc(), **entry.response}):

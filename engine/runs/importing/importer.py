@@ -21,7 +21,7 @@ from probedeck.engine.runs.review import new_action
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.corpora import control
 from probedeck.prompts.files.folders import TABLES, find_files, passed_over
-from probedeck.prompts.item import levels_of
+from probedeck.prompts.item import levels_of, spell
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.reading import Table, read_table
@@ -170,7 +170,9 @@ def _stage_batch(
             if not entry.reading:
                 entry.reading = extractor.decide_or_fail(entry.item, entry.response).reading()
         warnings += _disagreements(kept, batch.tool, rules.match) if batch.tool else ()
-        _stage(staging, replace(spec, rules=rules), model, kept, warnings)
+        formulas = {spell(entry.item.details.get("correct")) for entry in kept}
+        correct = "; ".join(sorted(formulas - {"", "true", "false", "missing"})) or None
+        _stage(staging, replace(spec, rules=rules, correct=correct), model, kept, warnings)
 
 
 def _rules(rules: Rules, batch: Batch, entries: list[Entry]) -> Rules:

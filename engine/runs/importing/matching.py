@@ -1,14 +1,17 @@
 """Holding imported rows against a study's design and its rule for the gold."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from os.path import isfile, realpath
 
 from probedeck.engine.runs.importing.entries import Entry
 from probedeck.errors import InputError
-from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection
+from probedeck.prompts.item import Value, spell
+from probedeck.prompts.selection import Selection, grouped
 from probedeck.prompts.study.study import Cell, Study
-from probedeck.prompts.study.studyfile import built_in_names, parse_study, read_source
-from probedeck.prompts.values.cells import meaning
+from probedeck.prompts.study.studyfile import Places, built_in_names, parse_study, read_source
+from probedeck.prompts.values.cells import PLACE, meaning
 
 
 def _columns(entry: Entry) -> Cell:
@@ -53,7 +56,14 @@ class Matcher:
     def match(self, entry: Entry) -> str | None:
         if entry.has_id and entry.item.id in self._cells:
             return entry.item.id
-        return self._keys.get(self._spelled(_columns(entry), self._names))
+        key = self._keys.get(self._spelled(_columns(entry), self._names))
+        return key or self._by_place.get(realpath(entry.place))
+
+    @cached_property
+    def _by_place(self) -> dict[str, str]:
+        """If the file is the study's own data, its rows may differ only in their outputs."""
+        places = grouped(self._cells, lambda key: realpath(self._cells[key].get(PLACE, "")))
+        return {place: keys[0] for place, keys in places.items() if len(keys) == 1}
 
     def context(self, key: str) -> Cell:
         if key not in self._derived:
@@ -95,7 +105,14 @@ class Matcher:
             )
         wording = next(iter(self.study.templates.values()))
         own = self.study.item(key, self._cells[key], wording)
-        others = own.notes | item.notes | item.factors
+        # The file's own copy of a column of the study's may be spelled otherwise.
+        columns = self._cells[key]
+        others = {
+            n: v
+            for n, v in (item.notes | item.factors).items()
+            if isinstance(columns.get(n, ""), Value)
+        }
+        others |= own.notes
         item.notes = {name: value for name, value in others.items() if name not in own.factors}
         has_prompt = bool(item.prompt.strip())
         if not has_prompt:
@@ -108,8 +125,20 @@ class Matcher:
             item.options = own.options
         item.id, item.gold, item.factors = own.id, own.gold, own.factors
         item.kind, item.label, item.predicts = own.kind, own.label, own.predicts
-        item.item_key = own.item_key
+        item.item_key, item.scale = own.item_key, own.scale or item.scale
+        item.details.pop("correct", None)
+        item.details |= {"commas": own.details["commas"]} if "commas" in own.details else {}
         item.details |= self.study.grading(self.context(key))
+
+
+def study_for(name: str, data: Places, files: Sequence[str], encoding: str | None) -> Study:
+    """A study that names no data takes its items from the one file that is being imported."""
+    source = read_source(name)
+    table = source.parse().get("data")
+    has_none = isinstance(table, dict) and not (data or {"file", "reader"} & table.keys())
+    if has_none and len(files) == 1 and isfile(files[0]):
+        return parse_study(source, files, encoding)
+    return parse_study(source, data)
 
 
 def known_study(entries: list[Entry]) -> Study | None:

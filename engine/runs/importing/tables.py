@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
-from probedeck.engine.runs.export_format import FORMULA
+from probedeck.engine.runs.export_format import FORMULA, TIDY_NAMES
 from probedeck.engine.runs.importing.entries import ASKED, unescape
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.errors import InputError, Warn
@@ -197,15 +197,37 @@ def tidy_as_export(table: Table, warn: Warn) -> Table:
         unescape(table, FORMULA.match)
     origins = [tuple(spell(row.values.get(name)) for name in _ORIGIN) for row in table.rows]
     runs = Counter(model for model, _, _ in set(origins))
-    kept = kept_columns(table, [name for name in table.columns if name not in (*_ORIGIN, *_RECORD)])
+    # Anywhere else than between these two, an `item` or a `weight` is the user's.
+    columns = table.columns
+    between = columns[columns.index("id") : columns.index("repeat")]
+    design = {
+        ours: name
+        for ours, short in TIDY_NAMES.items()
+        for name in between
+        if name in (ours, short)
+    }
+    own = (*_ORIGIN, *_RECORD, *design.values())
+    kept = kept_columns(table, [name for name in columns if name not in own])
     rows = []
     for row, (model, *details), (factors, notes) in zip(table.rows, origins, kept, strict=True):
         values = {name: row.values.get(name) for name in _RECORD}
+        values |= {ours: row.values.get(name) for ours, name in design.items()}
         values |= {"factors": factors, "notes": notes, "override": None}
         values["model"] = model if runs[model] == 1 else f"{model} [{' '.join(details).strip()}]"
         if meaning(spell(values["error"])) is None:
             values["rule"] = "exported"
-        if meaning(spell(values["correct"])) and values["answer"] != values["gold"]:
-            values["details"] = {"also_accept": [spell(values["answer"])]}
+        values["details"] = _verdict_kept(
+            *(spell(values[n]) for n in ("correct", "answer", "gold"))
+        )
         rows.append(row._replace(values=values))
     return replace(table, rows=rows)
+
+
+def _verdict_kept(correct: str, answer: str, gold: str) -> dict[str, object]:
+    """Where the answer and the gold alone would be judged otherwise, as a formula may have."""
+    verdict, can_compare = meaning(correct), answer not in MISSING and gold not in MISSING
+    if verdict and can_compare:
+        return {} if answer == gold else {"also_accept": [answer]}
+    if verdict is None:
+        return {"correct": "missing"} if can_compare else {}
+    return {} if can_compare and answer != gold else {"correct": spell(bool(verdict))}
