@@ -110,11 +110,12 @@ def possible_kinds(rows: Sequence[Row]) -> list[str]:
 
 
 def error_kinds(row: Row) -> list[str]:
-    if row.verdict != "wrong" or row.doc["options"] or row.doc.get("kind") == "number":
+    gold, is_text = row.doc["gold"], not row.doc["options"] and row.doc.get("kind") != "number"
+    if gold is None or not is_text or row.verdict != "wrong":
         return []
     output, source = row.answer or "", _source(row)
     made = _words(output)
-    surplus = set(Counter(made) - Counter(_words(row.doc["gold"] or "")))
+    surplus = set(Counter(made) - Counter(_words(gold)))
     found = {
         "copied": exact_match(output, source),
         "first-word-copied": _starts_differently(row) and made[:1] == _words(source)[:1],

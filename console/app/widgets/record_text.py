@@ -63,6 +63,7 @@ def item_preview(item: Item, model_input: str | None = None) -> Text:
     listed = {
         "options": " | ".join(item.options),
         "gold": item.gold,
+        "correct if": item.details.get("correct"),
         "regions": " | ".join(regions),
     }
     about = " · ".join(f"{name} {text}" for name, text in listed.items() if text)
@@ -133,7 +134,9 @@ def decision_view(
     output = marked_output(doc["output"], decision) if with_output and "output" in doc else Text()
     if output:
         parts += [Text(""), output]
-    if row.verdict == "wrong" and row.item.kind == "text" and not blind:
+    if (formula := doc.get("details", {}).get("correct")) and not blind:
+        parts.append(plain(f"Correct if {formula}"[:600], "dim"))
+    elif row.verdict == "wrong" and row.item.kind == "text" and not blind:
         parts += [
             word_diff(doc["gold"] or "", row.answer or ""),
             Text(", ".join(error_kinds(row)), "yellow"),
