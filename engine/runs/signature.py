@@ -79,6 +79,7 @@ def choices(run: RunFolder, state: RunState) -> Choices:
         "rules": digest({name: getattr(rules, name) for name in _READING_RULES})[:6],
         "cues": digest(rules.cues)[:6] if rules.cues else None,
         "match": None if rules.match == "exact" else rules.match,
+        "correct": spec.correct and digest(spec.correct)[:6],
         "reader": reader and f"{reader['model']}@{digest(reader['signature'])[:6]}",
         **{name: model.get(name) for name in ("transformers", "torch", "openai", "ai21")},
         "probedeck": spec.probedeck,

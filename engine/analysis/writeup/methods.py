@@ -37,8 +37,11 @@ def methods(runs: Sequence[Results], table: Table) -> str:
     made = [choices(results.folder, results.state) for results in done]
     for describe in (_items, _wording, _chat, _responses, _thinking, _additions, _precision):
         sentences += _where_true(done, list(map(describe, done, made)))
+    judged = _where_true(done, [_correct(results.spec.correct) for results in done])
     used = listing(f"{name} {each[name]}" for name in _SOFTWARE for each in made if name in each)
-    return " ".join([*sentences, *_reading(done), *_statistics(done[0], table), f"We used {used}."])
+    return " ".join(
+        [*sentences, *_reading(done), *judged, *_statistics(done[0], table), f"We used {used}."]
+    )
 
 
 def _where_true(runs: Sequence[Results], texts: list[str]) -> Iterator[str]:
@@ -182,6 +185,10 @@ def _precision(results: Results, made: Choices) -> str:
         packed += f"; on a sample, rounding moved a token's log-probability by {made['rounding']:g}"
         packed += " nats on average"
     return f"Computation was in {made['dtype']} on {device}{packed}"
+
+
+def _correct(formula: str | None) -> str:
+    return f"A reply counted as right if {formula}" if formula else ""
 
 
 def _reading(runs: Sequence[Results]) -> list[str]:
