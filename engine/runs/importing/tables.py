@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
@@ -209,25 +209,30 @@ def tidy_as_export(table: Table, warn: Warn) -> Table:
     own = (*_ORIGIN, *_RECORD, *design.values())
     kept = kept_columns(table, [name for name in columns if name not in own])
     rows = []
-    for row, (model, *details), (factors, notes) in zip(table.rows, origins, kept, strict=True):
+    each = zip(table.rows, origins, kept, _verdicts_kept(table), strict=True)
+    for row, (model, *about), (factors, notes), details in each:
         values = {name: row.values.get(name) for name in _RECORD}
         values |= {ours: row.values.get(name) for ours, name in design.items()}
         values |= {"factors": factors, "notes": notes, "override": None}
-        values["model"] = model if runs[model] == 1 else f"{model} [{' '.join(details).strip()}]"
+        values["model"] = model if runs[model] == 1 else f"{model} [{' '.join(about).strip()}]"
         if meaning(spell(values["error"])) is None:
             values["rule"] = "exported"
-        values["details"] = _verdict_kept(
-            *(spell(values[n]) for n in ("correct", "answer", "gold"))
-        )
+        values["details"] = details
         rows.append(row._replace(values=values))
     return replace(table, rows=rows)
 
 
-def _verdict_kept(correct: str, answer: str, gold: str) -> dict[str, object]:
-    """Where the answer and the gold alone would be judged otherwise, as a formula may have."""
-    verdict, can_compare = meaning(correct), answer not in MISSING and gold not in MISSING
-    if verdict and can_compare:
-        return {} if answer == gold else {"also_accept": [answer]}
-    if verdict is None:
-        return {"correct": "missing"} if can_compare else {}
-    return {} if can_compare and answer != gold else {"correct": spell(bool(verdict))}
+def _verdicts_kept(table: Table) -> Iterator[dict[str, object]]:
+    """Each row's details, where its answer and gold alone would be judged otherwise."""
+    rows = [[spell(row.values.get(n)) for n in ("correct", "answer", "gold")] for row in table.rows]
+    needs_no_gold = any(gold in MISSING and said not in MISSING for said, _, gold in rows)
+    for said, answer, gold in rows:
+        verdict, can_compare = meaning(said), answer not in MISSING and gold not in MISSING
+        if verdict is None:
+            yield {"correct": "missing"} if can_compare or needs_no_gold else {}
+        elif can_compare and bool(verdict) == (answer == gold):
+            yield {}
+        elif can_compare and verdict:
+            yield {"also_accept": [answer]}
+        else:
+            yield {"correct": spell(bool(verdict))}
