@@ -7,6 +7,7 @@ Give --folder to keep it for later calls, and --row or --loop-items to make a ca
 """
 
 import argparse
+import math
 import sys
 import tempfile
 import time
@@ -21,7 +22,7 @@ from speed import Case, agreement, arguments_of, items_of
 
 from probedeck.engine.backends.local.model import hardware, precision
 from probedeck.errors import InputError
-from probedeck.store.run import RunState
+from probedeck.store.run import ModelFacts, RunState
 from probedeck.store.store import Store
 from support import command_line
 
@@ -54,6 +55,8 @@ class Timed:
     seconds: float
     state: RunState
     records: list
+    first: ModelFacts
+    """Of the run that loaded the model."""
 
 
 def say(text):
@@ -83,8 +86,9 @@ def own_pass(row, flags, scratch):
         cli("run", *arguments_of(replace(other, limit=min(case.limit, 4)), scratch), *flags)
         words, start = arguments_of(case, scratch), time.perf_counter()
         cli(row.command, *words, *flags)
-        seconds, run = time.perf_counter() - start, Store(cli.store).runs()[-1]
-        timed = Timed(seconds, run.state(), run.table("records").after())
+        seconds = time.perf_counter() - start
+        first, run = Store(cli.store).runs()
+        timed = Timed(seconds, run.state(), run.table("records").after(), first.state().model)
     if failed := [each["error"] for each in timed.records if "error" in each]:
         sys.exit(f"{len(failed)} items failed. The first: {failed[0]}")
     return timed
@@ -132,6 +136,24 @@ def line(*cells):
     print(f"| {' | '.join(cells)} |")
 
 
+def report_rounding(own):
+    print()
+    line("Row", "Mean error", "The check", "The first check", "Done again", "Time that it adds")
+    line("---", *["---:"] * 5)
+    for name, timed in own.items():
+        facts = timed.state.model
+        checks = (each["measuring_seconds"] for each in (facts, timed.first))
+        again = facts.get("rescoring_seconds", 0)
+        added = again / (timed.seconds - again)
+        line(
+            name,
+            f"{facts['rounding'].get('mean', math.inf):.2g} nats in {facts['rounding']['dtype']}",
+            *(judged(f"{each:.2f} s", "under 3 s", each < 3) for each in checks),
+            f"{facts.get('rescored', 0) / len(timed.records):.1%} of items",
+            judged(f"{added:.0%}", "under 20%", added < 0.2),
+        )
+
+
 def report(rows, own, loops, floors):
     line("Row", "Command", "In the model", "Floor", "Floor's speed", "Loop", "Loop's speed")
     line("---", *["---:"] * 6)
@@ -145,7 +167,9 @@ def report(rows, own, loops, floors):
             f"{loop:.2f} s",
             judged(f"{times:.1f}×", f"{row.times_loop}×", times >= row.times_loop),
         )
-    print("\nThe targets, in brackets, are for the whole command with the 8B shape.")
+    if measured := {name: each for name, each in own.items() if "rounding" in each.state.model}:
+        report_rounding(measured)
+    print("\nThe targets, in brackets, are for the 8B shape. Speeds are the whole command's.")
     for name, timed in own.items():
         facts = timed.state.model
         print(
@@ -160,7 +184,7 @@ def parse():
     parser.add_argument("--row", action="append", choices=ROWS)
     parser.add_argument("--folder", type=Path, help="keeps the models")
     parser.add_argument("--device", default="cuda:0", help="cpu is for trying the script")
-    parser.add_argument("--dtype", default="auto", help="probedeck's")
+    parser.add_argument("--dtype", default="half", help="probedeck's")
     parser.add_argument("--items", type=int, default=sys.maxsize, help="at most, in each row")
     parser.add_argument("--loop-items", type=int, help="the loop scores only so many")
     parser.add_argument("--teraflops", type=float, help="the card's rate; default: measured")

@@ -12,6 +12,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from test_half_precision import answers as decisions
+from test_half_precision import torn  # noqa: F401
 
 from families import FAMILIES, save_family
 from probedeck.engine.backends.local.model.precision import has_bf16
@@ -81,6 +83,28 @@ def test_both_paths_of_a_family_give_the_cpus_results(tmp_path, device, name, dt
     rounding, changed = errors(*on("cpu", dtype, fast=False))
     for error, share in (errors(*each) for each in found):
         assert 0 < error < 4 * rounding and share < changed + 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_half_gives_a_familys_answers_in_fp32(tmp_path, device, name):
+    save_family(tmp_path, name)
+    half, exact = (
+        Local(str(tmp_path), mode="score", device=place, dtype=dtype).ask(branching_requests())
+        for place, dtype in ((device, "half"), ("cpu", "fp32"))
+    )
+    assert decisions(half) == decisions(exact)
+
+
+@pytest.mark.slow
+def test_half_decides_close_calls_as_fp32_does(torn, device):  # noqa: F811
+    prompts = [f"Who told {n * 37}" for n in range(300)]
+    half, rough, exact = (
+        Local(torn, mode="score", device=place, dtype=dtype).ask(prompts, ["a", "to"])
+        for place, dtype in ((device, "half"), (device, "fp16"), ("cpu", "fp32"))
+    )
+    assert decisions(half) == decisions(exact) != decisions(rough)
+    assert 0 < sum("rescored" in each for each in half) < len(half)
 
 
 @pytest.mark.parametrize(("method", "dtype"), cases(["whole", "lora"], quick=("lora", "bf16")))
@@ -154,3 +178,4 @@ def test_the_gpu_benchmark_runs_and_its_loop_does_the_same_work(device):
     assert re.findall(r"(?m)^\| (\S+), 6 \|", done.stdout) == ["five-shot", "try"]
     (gap,) = re.findall(r"scores within (\S+); timed on 3 items and scaled", done.stdout)
     assert float(gap) < 0.05
+    assert "under 3 s" in done.stdout and "under 20%" in done.stdout
