@@ -12,8 +12,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from test_half_precision import answers as decisions
-from test_half_precision import torn  # noqa: F401
 
 from families import FAMILIES, save_family
 from probedeck.engine.backends.local.model.precision import has_bf16
@@ -22,6 +20,8 @@ from probedeck.engine.backends.local.selftest.outcome import NOT_RUN
 from support import ROOT
 from test_conformance import branching_requests, manual
 from test_finetuning import logged, train_briefly
+from test_half_precision import answers as decisions
+from test_half_precision import torn  # noqa: F401
 from tiny import Local
 
 DTYPES = ["fp32", "bf16", "fp16"]
