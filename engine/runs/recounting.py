@@ -85,7 +85,7 @@ def sample_weights(
         if taken_from:
             whole = population_of(spec, taken_from, selection)
         elif data_digest(study := _study(spec)) == spec.data_digest or not spec.data_digest:
-            held_out = parse_where(filter(None, spec.extras.get("held_out", "").split(";")))
+            held_out = parse_where(filter(None, spell(spec.extras.get("held_out")).split(";")))
             selection = replace(selection, where=selection.where | held_out)
             whole = study.population(selection, whole_rows=False)
         else:

@@ -1,7 +1,7 @@
 """A run's items: which of its records are about one item, and how much each stands for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol
@@ -55,28 +55,29 @@ class RunItems:
         those that are in also stand for the rest of their stratum."""
         if len(self.rows) >= self.state.items or self.spec.kind != "run":
             return self._planned_weights(docs)
-        planned, taken = self._weight_planned, self._weight_in
-        for stratum, weight in self._in_strata([row.doc for row in self.rows[self._weighed :]]):
-            taken[stratum] += weight
+        planned, taken = self._planned, self._weight_in
+        for row in self.rows[self._weighed :]:
+            if known := planned.get(row.doc["id"]):
+                taken[known[0]] += known[1]
         self._weighed = len(self.rows)
-        repeats = self.spec.settings.repeats
-        return [
-            weight * planned[own] * repeats / taken[own] if own in taken else weight
-            for own, weight in self._in_strata(docs)
-        ]
+        own = (planned.get(doc["id"], (None, 1.0, 1.0)) for doc in docs)
+        return [weight * whole / taken.get(stratum, whole) for stratum, weight, whole in own]
 
     def _planned_weights(self, docs: Sequence[StoredItem]) -> list[float]:
         old = self._old_weights
         return [doc.get("sample_weight") or old.get(doc["id"], 1.0) for doc in docs]
 
-    def _in_strata(self, docs: Sequence[StoredItem]) -> Iterable[tuple[object, float]]:
-        names = self.spec.stratify_by or (self.spec.group_by if self.spec.role == "rerun" else [])
-        strata = (stratum_of(doc["factors"], names) for doc in docs)
-        return zip(strata, self._planned_weights(docs), strict=True)
-
     @cached_property
-    def _weight_planned(self) -> dict[object, float]:
-        return totals(self._in_strata(self.items))
+    def _planned(self) -> dict[str, tuple[object, float, float]]:
+        """By id: its stratum, its weight, and the weight of all its stratum's records."""
+        spec, docs = self.spec, self.items
+        names = spec.stratify_by or (spec.group_by if spec.role == "rerun" else [])
+        strata = [repr(stratum_of(doc["factors"], names)) for doc in docs]
+        whole = totals(weighed := list(zip(strata, self._planned_weights(docs), strict=True)))
+        return {
+            doc["id"]: (stratum, weight, whole[stratum] * spec.settings.repeats)
+            for doc, (stratum, weight) in zip(docs, weighed, strict=True)
+        }
 
     def _lacks(self, field: str) -> bool:
         """Runs of the first releases have neither item keys nor weights."""
@@ -95,20 +96,21 @@ class RunItems:
     def _old_weights(self) -> dict[str, float]:
         spec = self.spec
         other = spec.origin.of if spec.origin and spec.role == "rerun" else None
-        is_part = "items_of" in spec.extras or (other and not spec.source)
-        is_sample = spec.is_try or (spec.selection and spec.selection.sample)
-        if not (is_part or is_sample or spec.extras.get("sample")) or not self._lacks(
-            "sample_weight"
-        ):
+        sample = spec.selection.sample if spec.selection else None
+        is_sample = spec.is_try or sample or spec.extras.get("sample")
+        is_part = other and ("items_of" in spec.extras or not spec.source)
+        if not (is_part or is_sample) or not self._lacks("sample_weight"):
             return {}
         if not is_part:
-            return recounting.sample_weights(spec, self.items)
-        # An id from a bundle may be anything, and a run is younger than the one that it repeats.
+            is_whole = sample and len(self.items) < sample
+            return {} if is_whole else recounting.sample_weights(spec, self.items)
         with suppress(ProbedeckError):
-            if other and other.isalnum():
-                whole = type(self)(RunFolder(self.folder.path.with_name(other)))
-                if whole.spec.created < spec.created or whole.spec.role != "rerun":
-                    return recounting.sample_weights(spec, self.items, whole.for_rerun())
+            if other and other.isalnum():  # An id from a bundle may be anything.
+                its = spec_of(folder := RunFolder(self.folder.path.with_name(other)))
+                is_earlier = its.created < spec.created or its.role != "rerun"
+                if is_earlier and (sample or its.kind != "import"):
+                    docs = type(self)(folder).for_rerun()
+                    return recounting.sample_weights(spec, self.items, docs)
         return {}
 
     def for_rerun(self) -> list[StoredItem]:

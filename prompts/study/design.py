@@ -21,6 +21,8 @@ _CELL_COST = 20
 
 def plain(value: Any) -> Any:
     """As JSON holds it."""
+    if type(value) in (str, bool, float):
+        return value
     if isinstance(value, list | tuple):
         return list(map(plain, value))
     if isinstance(value, dict):
