@@ -57,7 +57,7 @@ def passing(study: "Study", cells: Cells, where: Where) -> Cells:
     renders = not wanted.names.isdisjoint([*study.variables, *ours, "golds"])
     docs = []
     for key, cell in cells.items():
-        context = study.context(cell) if renders else {"options": (), "gold": None}
+        context: Cell = study.context(cell) if renders else {"options": (), "gold": None}
         item = Item(key, "", list(context["options"]), context["gold"], {})
         item.notes = {name: plain((cell if name in cell else context)[name]) for name in named}
         item.details = comma_details(meanings, cell, ())
