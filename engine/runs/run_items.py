@@ -81,9 +81,9 @@ class RunItems:
 
     def _lacks(self, field: str) -> bool:
         """Runs of the first releases have neither item keys nor weights."""
-        return not any(field in row.doc for row in self.rows) and not any(
-            field in doc for doc in self.items
-        )
+        if self.spec.kind == "finetune" or any(field in row.doc for row in self.rows):
+            return False
+        return not any(field in doc for doc in self.items)
 
     @cached_property
     def _old_keys(self) -> dict[str, str]:
