@@ -156,7 +156,7 @@ class AssignmentHere:
         self.job, self.events = job, []
         self.backend = ApiBackend(Channel(self.events.append))
 
-    async def ask(self, op, requests=()):
+    async def ask(self, op, requests=(), began_with=None):
         if op == "retest":
             return all_answers(self.backend, requests, self.job.settings)
         if op != "answer":

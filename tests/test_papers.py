@@ -1,4 +1,4 @@
-"""Published designs, from their authors' files to the headline figure, by a study file and commands.
+"""Published designs, from their authors' files to the headline figure, without a script.
 
 Each figure is worked out again from the paper's definition, with none of our code."""
 
