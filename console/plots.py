@@ -64,9 +64,11 @@ def _bars(chart: Chart, width: int) -> Iterator[Text]:
                 counted = "  {:,} of {:,}".format(*mark.counted) if mark.counted else ""
                 yield line + Text(counted, "dim")
     if chart.is_share:
-        key = "▒ and ─┤ span the 95% interval; ┊ is chance; counts are answered of items."
+        key = f"{one_line(chart.y.label)}. ▒─┤ is the 95% interval"
+        key += "; ┊ is chance" * (chance is not None)
+        key += "; counts are of answered items." if any(m.counted for m in chart.marks) else "."
     else:
-        key = f"{one_line(chart.y.label)}. ● is the mean, ├─┤ its 95% interval, and ┊ zero."
+        key = f"{one_line(chart.y.label)}. ● is the value, ├─┤ its 95% interval, and ┊ zero."
     yield Text(key, "dim")
 
 
@@ -113,6 +115,7 @@ def _points(chart: Chart, width: int, height: int) -> Iterator[Text]:
     names = ", ".join(f"{n} {x}" for n, x in enumerate(chart.places, 1) if isinstance(x, str))
     label = f"{chart.x.label} (log scale)".strip() if chart.x.scale == "log" else chart.x.label
     key = [": ".join(filter(None, [label, names])), "─ is chance" if chart.chance else ""]
+    key.append("a calibrated model is on the diagonal" * chart.has_diagonal)
     yield Text(one_line("; ".join(filter(None, key)), 2000), "dim")
     for name, marks, symbol, colour in styled(chart):
         if chart.kind == "curve":
@@ -152,6 +155,8 @@ def draw_plot(
         plot.frame(framed)
         for chance in chart.chance:
             plot.horizontal_line(chance)
+        if chart.has_diagonal:
+            plot.plot([0, 1], [0, 1], marker="·", color="gray")
         if cursor is not None:
             plot.vertical_line(cursor, "gray")
         dots = []
@@ -193,6 +198,8 @@ def _x_axis(chart: Chart) -> tuple[dict[str | float, float], dict[float, str]]:
         at: dict[str | float, float] = {x: number for number, x in enumerate(places, 1)}
         return at, {number: str(number) for number in at.values()}
     at = {x: float(x) for x in places}
+    if chart.x.scale == "share":
+        return at, {tick / 100: f"{tick}%" for tick in range(0, 101, 25)}
     if chart.x.scale == "log":
         zero = chart.least_x / 10
         at = {x: math.log10(max(float(x), zero)) for x in places}

@@ -93,13 +93,12 @@ def overall_progress(states: Sequence[RunState]) -> tuple[int, int, str]:
     return done, total, f"{', '.join(ended)} · {done:,}/{total:,}{cost}"
 
 
-def draw_table(table: Table, signatures: bool = True) -> RenderableType:
+def draw_table(table: Table) -> RenderableType:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
     for column in table.columns:
         words = column.show is spell
         drawn.add_column(plain(column.title), justify="left" if words else "right", overflow="fold")
     for cells in table.cells():
         drawn.add_row(*(Text(one_line(cell)) for cell in cells))
-    footer = [plain(note) for note in table.notes]
-    footer += [plain(line, "dim") for line in table.signatures if signatures]
+    footer = [plain(note) for note in (table.caption, *table.notes) if note]
     return Group(plain(table.title, "bold"), drawn, *([Text(""), *footer] if footer else []))

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
-from probedeck.console.cli.output import draw, say, show, show_table
+from probedeck.console.cli.output import draw, say, show, show_table, style_of
 from probedeck.console.plots import draw_chart
-from probedeck.engine.analysis.charts import KINDS, chart_across, scatter_chart
+from probedeck.console.text import plain
+from probedeck.engine.analysis.charts import KINDS, RELIABILITY, chart_across, scatter_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
-from probedeck.engine.analysis.layouts import wide
+from probedeck.engine.analysis.presenting import By, Maker, shared_grouping, tabulated
 from probedeck.engine.analysis.regression.rows import open_source
 from probedeck.engine.analysis.regression.tables import IS_LOGISTIC, regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
+from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
-from probedeck.engine.analysis.summary import usual_grouping
 from probedeck.engine.analysis.writeup.page import write_up
-from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
@@ -29,28 +29,39 @@ from probedeck.store.store import Store
 
 
 def _show_chart(arguments: Namespace, chart: Chart) -> None:
-    if arguments.output:
-        save_chart(chart, arguments.output)
-        say(f"Wrote {arguments.output}.")
+    """It takes --output for itself."""
+    style = style_of(arguments)
+    if path := arguments.output:
+        save_chart(chart, path, style)
+        say(f"Wrote {path}" + f" and {path.with_suffix('.pdf')}" * (path.suffix == ".tex") + ".")
+        arguments.output = None
     if not (arguments.json or arguments.format):
+        for text in filter(None, [style.title]):
+            draw(plain(text, "bold"))
         draw(draw_chart(chart, shutil.get_terminal_size().columns))
 
 
-def _grouping(arguments: Namespace, *runs: Results) -> list[str]:
-    """Scripts get one group unless they ask; people get the study's grouping."""
-    if arguments.by is not None:
-        return list(arguments.by)
-    contrast = getattr(arguments, "contrast", ())
-    if arguments.json:
-        return []
-    return usual_grouping(measures := Measures(*runs), measures.find(arguments.measure), contrast)
+def _is_for_scripts(arguments: Namespace) -> bool:
+    is_csv = arguments.output and arguments.output.suffix.lower() == ".csv"
+    return bool(arguments.json or arguments.format == "csv" or is_csv)
+
+
+def _tabulated(arguments: Namespace, make: Maker, *runs: Results) -> Table:
+    """People get an overall row, and the grouping of these runs' study. Scripts must ask."""
+    by, overall = arguments.by, arguments.overall
+    if by is None and runs:
+        contrast = getattr(arguments, "contrast", ())
+        by = [] if arguments.json else shared_grouping(runs, arguments.measures, contrast)
+    if overall is None and _is_for_scripts(arguments):
+        overall = False
+    return tabulated(make, arguments.measures, by, overall)
 
 
 def report_command(parser: ArgumentParser) -> Action:
     """Several runs are taken together, with `model` and `template` as conditions."""
     shared.add_runs(parser)
     shared.add_table(parser)
-    shared.add_measure(parser)
+    shared.add_measure(parser, several=True)
     shared.add_names(parser, "--contrast", "a paired difference, or an interaction", default=[])
     shared.add_names(parser, "--on", "the columns that make an item", default=[])
     parser.add_argument("--cluster", metavar="F", help="cluster intervals by a factor or `item`")
@@ -60,9 +71,14 @@ def report_command(parser: ArgumentParser) -> Action:
     parser.add_argument("--errors", action="store_true", help="for text items: kinds of error")
 
     def act(a: Namespace) -> None:
-        runs = shared.open_all(a)
-        by, where = _grouping(a, *runs), parse_where(a.where)
-        table = report(runs, by, where, a.cluster, a.chance, a.measure, a.contrast, a.on)
+        runs, where = shared.open_all(a), parse_where(a.where)
+        if a.errors and len(a.measures) > 1:
+            raise InputError("--errors has columns of its own. Leave out --measure.")
+
+        def make(measure: str | None, by: By) -> Table:
+            return report(runs, by or (), where, a.cluster, a.chance, measure, a.contrast, a.on)
+
+        table = _tabulated(a, make, *runs)
         show_table(a, error_table(table) if a.errors else table)
 
     return act
@@ -73,7 +89,7 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_run(parser, "first")
     shared.add_run(parser, "second")
     shared.add_table(parser)
-    shared.add_measure(parser)
+    shared.add_measure(parser, several=True)
     shared.add_where(parser, "--where-first")
     shared.add_where(parser, "--where-second")
     shared.add_names(parser, "--on", "pair by these", default=[])
@@ -82,7 +98,11 @@ def compare_command(parser: ArgumentParser) -> Action:
         first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
         both = parse_where(a.where)
         wheres = both | parse_where(a.where_first), both | parse_where(a.where_second)
-        show_table(a, compare(first, second, _grouping(a, first), wheres, a.on, a.measure))
+
+        def make(measure: str | None, by: By) -> Table:
+            return compare(first, second, by or (), wheres, a.on, measure)
+
+        show_table(a, _tabulated(a, make, first))
 
     return act
 
@@ -127,22 +147,21 @@ def correlate_command(parser: ArgumentParser) -> Action:
     )
     shared.add_names(parser, "--on", "one point for each of these", default=[])
     shared.add_columns(parser)
-    shared.add_table(parser)
-    parser.add_argument("--output", type=Path, metavar="FILE", help="the plot: .pdf, .svg or .png")
+    shared.add_table(parser, draws=True)
 
     def act(a: Namespace) -> None:
         results, where = shared.open_results(a), parse_where(a.where)
         found = correlate(results, a.other, a.measure, a.by or (), where, a.on, a.columns)
-        _show_chart(a, scatter_chart(found))
+        _show_chart(a, scatter_chart(found, style_of(a)))
         show_table(a, found.table)
 
     return act
 
 
-def _add_across(parser: ArgumentParser) -> None:
+def _add_across(parser: ArgumentParser, draws: bool = False) -> None:
     shared.add_runs(parser)
-    shared.add_table(parser)
-    shared.add_measure(parser)
+    shared.add_table(parser, draws=draws)
+    shared.add_measure(parser, several=True)
 
 
 def table_command(parser: ArgumentParser) -> Action:
@@ -160,32 +179,32 @@ def table_command(parser: ArgumentParser) -> Action:
         is_experiment = any(name.startswith("@") for name in a.runs)
         if a.against and a.tests is False:
             raise InputError("--against asks for tests. Drop it, or --no-tests.")
-        for_programs = a.json or a.format == "csv"
         if a.layout == "wide" and a.json:
             raise InputError("--json has a row for each run and group. Drop --layout wide.")
         tests = is_experiment if a.tests is None else a.tests
         against = shared.open_results(a, a.against) if a.against else tests
-        table = side_by_side(shared.open_all(a), a.by, parse_where(a.where), a.measure, against)
-        is_wide = a.layout == "wide" or (is_experiment and not a.layout and not for_programs)
-        show_table(a, wide(table) if is_wide else table)
+        runs, where = shared.open_all(a), parse_where(a.where)
+        table = _tabulated(a, lambda measure, by: side_by_side(runs, by, where, measure, against))
+        show_table(a, table, a.layout == "wide" or (is_experiment and not a.layout))
 
     return act
 
 
 def figure_command(parser: ArgumentParser) -> Action:
     """It shows intervals, coverage and chance."""
-    _add_across(parser)
-    parser.add_argument("--kind", choices=KINDS, help="default: heat for many groups")
+    _add_across(parser, draws=True)
+    parser.add_argument(
+        "--kind", choices=[*KINDS, RELIABILITY], help="default: heat for many groups"
+    )
     parser.add_argument(
         "--over",
         metavar="X",
-        help="a curve over `parameters`, `checkpoint`, a numeric factor, or a number for each run",
+        help="a curve over a column, a formula, `parameters`, `checkpoint` or a number per run",
     )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="a .pdf, .svg or .png")
 
     def act(a: Namespace) -> None:
-        where = parse_where(a.where)
-        table, chart = chart_across(shared.open_all(a), a.by, where, a.measure, a.kind, a.over)
+        options = parse_where(a.where), a.measures, a.kind, a.over, bool(a.overall), style_of(a)
+        table, chart = chart_across(shared.open_all(a), a.by, *options)
         _show_chart(a, chart)
         if a.json or a.format:
             show_table(a, table)

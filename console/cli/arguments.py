@@ -1,8 +1,9 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from collections.abc import Callable, Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from probedeck.console.cli.output import confirm, say
@@ -72,19 +73,39 @@ def add_names(parser: _ActionsContainer, flag: str, meaning: str, **options: Any
     parser.add_argument(flag, type=parse_names, metavar="F,F…", help=meaning, **options)
 
 
-def add_measure(parser: ArgumentParser) -> None:
-    parser.add_argument("--measure", metavar="NAME", help="or a formula; default: the study's")
+def add_measure(parser: ArgumentParser, several: bool = False) -> None:
+    meaning = "or a formula" + ", or NAME=FORMULA" * several + "; default: the study's"
+    _add_repeatable(parser, "--measure", several, metavar="NAME", help=meaning)
+    if several:
+        meaning = "end with a row for all groups together; default: yes in a table, but for scripts"
+        parser.add_argument("--overall", action=BooleanOptionalAction, help=meaning)
 
 
 def add_detach(parser: ArgumentParser) -> None:
     parser.add_argument("--detach", action="store_true", help="return once it is queued")
 
 
-def add_table(parser: ArgumentParser, by: bool = True) -> None:
+def add_table(parser: ArgumentParser, by: bool = True, draws: bool = False) -> None:
     if by:
         add_names(parser, "--by", "group by these factors")
     add_where(parser)
-    parser.add_argument("--format", choices=FORMATS, help="print the table for a document")
+    paper = parser.add_argument_group("for a paper")
+    paper.add_argument("--format", choices=FORMATS, help="print the table, with its signatures")
+    kinds = ".pdf, .svg or .png, or .tex for a float" if draws else ".md, .csv or .tex"
+    paper.add_argument("--output", type=Path, metavar="FILE", help=f"save it as {kinds}")
+    paper.add_argument(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="a model, run, measure, column, factor, level or FACTOR=LEVEL; may be repeated",
+    )
+    paper.add_argument("--title", metavar="TEXT")
+    paper.add_argument("--caption", metavar="TEXT", help="in place of the notes")
+    paper.add_argument("--latex-label", metavar="KEY", help="for \\ref, such as tab:main")
+    if draws:
+        paper.add_argument("--size", metavar="WxH", help="in inches, such as 3.3x2.5")
 
 
 def add_selection(parser: ArgumentParser, several: bool = False) -> None:

@@ -7,13 +7,15 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from rich.console import Console, RenderableType
 
-from probedeck.console.text import draw_table, visible
-from probedeck.engine.analysis.render.table import Table
+from probedeck.console.text import draw_table, plain, visible
+from probedeck.engine.analysis.presenting import presented
+from probedeck.engine.analysis.render.style import Style
+from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.errors import InputError
 from probedeck.saving import saving
 from probedeck.store.run import RunFolder
@@ -56,17 +58,34 @@ def show(arguments: Namespace, value: object, text: str) -> None:
         print(visible(text))
 
 
-def show_table(arguments: Namespace, table: Table) -> None:
+def style_of(arguments: Namespace) -> Style:
+    given = {each.name: getattr(arguments, each.name, None) for each in fields(Style)}
+    return Style(**given | {"rename": dict(given["rename"] or ())})
+
+
+def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> None:
+    """Commands with the options of `add_table` can also restyle it and save it."""
+    form, path = getattr(arguments, "format", None), None
+    rows = table.rows
+    if has_options := hasattr(arguments, "format"):
+        table, path = presented(table, style_of(arguments), is_wide), arguments.output
+        if getattr(arguments, "layout", None) == "wide":
+            table.long = None  # Even for CSV.
+    if path:
+        save_table(table, path, form)
+        say(f"Wrote {path}.")
     if arguments.json:
-        print_json(table.rows)
-        for note in table.notes:
+        print_json(rows)
+        for note in (table.long or table).notes:
             say(note)
-    elif getattr(arguments, "format", None):
-        write([table.render(arguments.format)], None)
+    elif form and not path:
+        write([table.render(form)], None)
     elif listener := LISTENER.get():
         listener.tables.append(table)
-    else:
+    elif not _is_standard_output(path):
         draw(draw_table(table))
+        if table.signatures and has_options and not path:
+            draw(plain("--format or --output adds the signatures.", "dim"))
 
 
 def write(chunks: Iterable[str], path: Path | None) -> None:

@@ -11,7 +11,7 @@ from probedeck.engine.analysis.render.table import (
     p_value,
     percent,
 )
-from probedeck.engine.analysis.signing import sign, title_of
+from probedeck.engine.analysis.signing import definition, sign, title_of
 from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.analysis.summary import chosen, shown_as
 from probedeck.engine.measures.table import Observations
@@ -49,20 +49,34 @@ def compare(
         *([column("agreement", percent, "agree")] if own.against_gold else []),
         *(column(name, count) for name in ("pairs", lacking, "unpaired")),
     ]
-    key = ", ".join(on) or id_field(first, second)
-    notes = [] if own.against_gold else [f"{own.described}."]
-    notes.append(f"Paired by {key}. The figures are of the pairs that have both values.")
+    key = ", ".join(on) or {"id": "item", "prompt": "prompt"}[id_field(first, second)]
+    notes = [*definition(own), f"Differences are first − second, paired by {key}."]
+    if any(row["missing"] or row["unpaired"] for row in rows):
+        notes.append("All figures are of the pairs that have both values.")
     if not all(pairing.are_means for _, pairing in found):
         notes.append("The interval and p come from resampling whole items.")
     elif own.unit == "share" and all(row["clusters"] == row["n"] for row in rows):
-        notes.append("p is from McNemar's exact test, or from a t test where a pair is a mean.")
+        notes.append(f"p is from {_test_of_rates(found)}.")
     else:
         notes.append("p is from a paired t test by item.")
+    if len(rows) > 1:
+        notes.append("Holm is p corrected for the number of groups.")
     if other.measure.about != own.about:
         notes.append(f"The second run defines it otherwise, as {other.measure.described}.")
     notes += _doubts([each for _, each in found], bool(first.spec.source and second.spec.source))
-    title = f"{title_of(first)} − {title_of(second)}"
+    # What the two runs share is said once.
+    ones, others = (title_of(run).split(" · ") for run in (first, second))
+    shared = [part for part in ones[:-1] if part in others]
+    sides = (" · ".join(part for part in parts if part not in shared) for parts in (ones, others))
+    title = " · ".join([*shared, " − ".join(sides), *([] if own.against_gold else [own.name])])
     return sign(Table(title, columns, rows, notes), first, second)
+
+
+def _test_of_rates(found: Sequence[tuple[object, Pairing]]) -> str:
+    pairs = [pair for _, pairing in found for pair in pairing.whole]
+    values = {point.value for pair in pairs for point in (pair.first, pair.second)}
+    is_exact = values <= {0, 1} and len({pair.weight for pair in pairs}) < 2
+    return "McNemar's exact test" if is_exact else "a paired test by item"
 
 
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:

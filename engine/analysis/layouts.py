@@ -1,10 +1,11 @@
 """Other ways to lay out a table of several runs."""
 
 import re
+from dataclasses import replace
 
-from probedeck.engine.analysis.render.table import Column, Figures, Table
+from probedeck.engine.analysis.render.table import Column, Figures, Table, count, p_value
 from probedeck.engine.analysis.summary import group_label, number
-from probedeck.prompts.item import spell
+from probedeck.engine.measures.table import gathered
 
 SIGNIFICANT = 0.05
 DESIGN = ("study", "template", "mode")
@@ -21,12 +22,15 @@ _SIZE = re.compile(
 def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
     """By what differs. Runs that differ only in what a curve goes `along` get the same label."""
     runs = {row["run"]: row for row in table.rows}
-    models = {run: row["model"] or "all" for run, row in runs.items()}
+    models = {run: row["model"] or "all models" for run, row in runs.items()}
     if along:
         pattern = {"parameters": _SIZE, "checkpoint": STEP}.get(along, re.compile(".+"))
         models = {run: pattern.sub("", model) for run, model in models.items()}
     for kept in (1, 2, 3):
-        short = {run: "/".join(model.split("/")[-kept:]) for run, model in models.items()}
+        short = {
+            run: model if runs[run].get("is_renamed") else "/".join(model.split("/")[-kept:])
+            for run, model in models.items()
+        }
         if len(set(short.values())) == len(set(models.values())):
             models = short
             break
@@ -35,7 +39,8 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
     labels, taken = dict[str, str](), set[str]()
     for run, row in runs.items():
         model = "" if along and is_one_model else models[run]
-        label = " ".join(filter(None, [model, *(spell(row.get(key)) for key in parts)]))
+        own = ("all templates" if key in row.get("pooled", ()) else row.get(key) for key in parts)
+        label = ", ".join(filter(None, [model, *own]))
         labels[run] = f"{label} ({run})" if label in taken and not along else label
         taken.add(label)
     return labels
@@ -43,49 +48,93 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
 
 def wide(table: Table) -> Table:
     """Runs by groups, with the longer of the two down the page."""
-    labels, cells = run_labels(table), {}
-    for row in table.rows:
-        cells[labels[row["run"]], group_label(row["factors"])] = _cell(row)
+    labels, (texts, key) = run_labels(table), _cells(table.rows)
+    places = ((labels[row["run"]], group_label(row["factors"])) for row in table.rows)
+    cells = dict(zip(places, texts, strict=True))
     runs, groups = list(labels.values()), list(dict.fromkeys(group for _, group in cells))
     factors = " × ".join({name: None for row in table.rows for name in row["factors"]})
-    if len(groups) > max(4, len(runs)):
+    if len(groups) > max(5, len(runs)):
         corner, down, over = factors, groups, runs
         cells = {(group, run): cell for (run, group), cell in cells.items()}
     else:
-        corner, down, over = "model", runs, groups
-    rows = [{corner: name} | {f"{top} ": cells.get((name, top)) for top in over} for name in down]
+        corner, down, over = _runs_title(table), runs, groups
+    rows = [
+        {corner: name} | {f"{top} ": cells.get((name, top), "–") for top in over} for name in down
+    ]
     columns = [Column(corner, (corner,)), *(Column(top, (f"{top} ",)) for top in over)]
-    is_share = all(row["unit"] == "share" for row in table.rows)
-    key = f"Cells are {'percentages' if is_share else 'values'} with 95% intervals"
-    if any("%" in cell for cell in cells.values()):
-        key += ", then coverage where it is under 100%"
-    notes = [f"{key}.", *_references(table, labels), *table.notes]
-    return Table(table.title, columns, rows, notes, table.signatures)
+    notes = [*key, *_references(table, labels), *table.notes]
+    return replace(table, columns=columns, rows=rows, notes=notes)
 
 
-def _cell(row: Figures) -> str:
-    if (value := row["value"]) is None:
-        return "–"
-    is_share = row["unit"] in ("share", "change")
-    text = f"{100 * value:.1f}" if is_share else number(value)
-    if row["ci_low"] is not None:
-        ends = (row["ci_low"], row["ci_high"])
-        text += " [{}, {}]".format(
-            *(f"{100 * end:.0f}" if is_share else number(end) for end in ends)
-        )
-    if row.get("coverage", 1) < 1:
-        text += f" ({min(row['coverage'], 0.99):.0%})"
-    if row.get("p_holm") is not None and row["p_holm"] < SIGNIFICANT:
-        text += " ↑" if row["difference"] > 0 else " ↓"
-    return text
+def by_measure(table: Table) -> Table:
+    """A row for each run and group, and a column for each measure."""
+    labels = run_labels(table) if "run" in table.rows[0] else {}
+    factors = [each for each in table.columns if each.path[0] == "factors"]
+    columns = [*([Column(_runs_title(table), ("model",))] if labels else []), *factors]
+    lines: dict[object, Figures] = {}
+    for name, own in gathered(table.rows, (row["measure"] for row in table.rows)).items():
+        for row, cell in zip(own, _cells(own)[0], strict=True):
+            about = {"model": labels.get(row.get("run", "")), "factors": row["factors"]}
+            lines.setdefault(repr(about), about).setdefault("of", {})[name] = row | {"cell": cell}
+        unit = {"share": "%", "change": "points"}.get(own[0]["unit"], own[0]["unit"])
+        unit = "points" if unit == "%" and "p" in own[0] and not labels else unit
+        columns.append(Column(f"{name} ({unit})" if unit else name, ("of", name, "cell")))
+        for key, title in (("p_holm", "Holm p"), ("p", "p")):
+            if not labels and any(row.get(key) is not None for row in own):
+                columns.append(Column(title, ("of", name, key), p_value))
+                break
+    sizes = [{row["clusters"] for row in line["of"].values()} for line in lines.values()]
+    if all(len(own) == 1 for own in sizes):
+        columns.append(Column("items", ("items",), count))
+    rows = [line | {"items": min(own)} for line, own in zip(lines.values(), sizes, strict=True)]
+    order = list(dict.fromkeys(row["model"] for row in rows))
+    notes = [*_cells(table.rows)[1], *_references(table, labels), *table.notes]
+    rows.sort(key=lambda row: order.index(row["model"]))
+    return replace(table, columns=columns, rows=rows, notes=notes)
+
+
+def _runs_title(table: Table) -> str:
+    return next((each.title for each in table.columns if each.path == ("model",)), "model")
+
+
+def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
+    """Each row's figures as one cell, and a note on how to read those."""
+    prefix = "cluster_" * any("cluster_ci_low" in row for row in rows)
+    ends = [[row.get(prefix + end, row[end]) for end in ("ci_low", "ci_high")] for row in rows]
+    # In whole percentages, a narrow interval might not hold its own value.
+    digits = int(any(low is not None and high - low < 0.05 for low, high in ends))
+    cells = []
+    for row, (low, high) in zip(rows, ends, strict=True):
+        value, is_share = row["value"], row["unit"] in ("share", "change")
+        text = "–" if value is None else f"{100 * value:.1f}" if is_share else number(value)
+        if low is not None:
+            shown = (f"{100 * end:.{digits}f}" if is_share else number(end) for end in (low, high))
+            text += f" [{', '.join(shown)}]"
+        if value is not None and (coverage := row.get("coverage", 1)) < 1:
+            text += f" ({min(coverage, 0.99):.0%})"
+        if "against" in row and row["p_holm"] is not None and row["p_holm"] < SIGNIFICANT:
+            text += " ↑" if row["difference"] > 0 else " ↓"
+        cells.append(text)
+    units = {row["unit"] for row in rows}
+    kinds = {"share": "Figures are percentages.", "change": "Figures are percentage points."}
+    said = [kinds.get(units.pop())] if len({row["measure"] for row in rows}) == 1 else []
+    if any(low is not None for low, _ in ends):
+        said.append("Brackets hold 95% intervals.")
+    if any(row["value"] is not None and row.get("coverage", 1) < 1 for row in rows):
+        said.append("Parentheses hold the share of items answered, where it is under 100%.")
+    return cells, [note] if (note := " ".join(filter(None, said))) else []
 
 
 def _references(table: Table, labels: dict[str, str]) -> list[str]:
-    pairs = {row["run"]: row["against"] for row in table.rows if "against" in row}
-    tested: dict[str, list[str]] = {}
-    for run, reference in pairs.items():
-        tested.setdefault(labels.get(reference, f"run {reference}"), []).append(labels[run])
-    whom = "; ".join(f"{reference} for {', '.join(runs)}" for reference, runs in tested.items())
+    tested: dict[str, dict[str, None]] = {}
+    rows = [row for row in table.rows if "against" in row and row["p_holm"] is not None]
+    for row in rows:
+        reference = labels.get(row["against"], row["reference"])
+        tested.setdefault(reference, {})[labels[row["run"]]] = None
+    whom = "; ".join(f"{reference} for {' and '.join(runs)}" for reference, runs in tested.items())
     whom = next(iter(tested)) if len(tested) == 1 else f"its reference: {whom}"
-    note = f"↑ and ↓ mark a run that is above or below {whom} (corrected p < {SIGNIFICANT})."
-    return [note] if tested else []
+    if any(row["p_holm"] < SIGNIFICANT for row in rows):
+        return [
+            f"↑ and ↓ mark a figure above or below that of {whom} (corrected p < {SIGNIFICANT})."
+        ]
+    return [f"No figure differs significantly from that of {whom}."] if rows else []

@@ -15,7 +15,7 @@ from probedeck.engine.analysis.render.table import (
     p_value,
     percent,
 )
-from probedeck.engine.analysis.signing import sign, title_of
+from probedeck.engine.analysis.signing import definition, sign, title_of
 from probedeck.engine.analysis.stats import p_against
 from probedeck.engine.analysis.summary import Summary, chosen, columns_for, ratio
 from probedeck.engine.measures.catalogue import Measure
@@ -76,7 +76,7 @@ def report(
     if chance and not is_plain:
         raise InputError("--chance is for plain accuracy against a gold. Leave it out.")
     table = chosen(table, found, by, where)
-    notes = [] if is_plain else [f"{found.described}."]
+    notes = definition(found)
     if contrast:
         found, note = _contrasted(table, found, by, contrast)
         notes.append(note)
@@ -102,10 +102,11 @@ def report(
     columns = [*factor_columns(by), *columns, *_CLUSTER_COLUMNS * (is_plain and bool(cluster))]
     notes += interval_notes(table, found, rows, None if is_plain else cluster)
     if cluster and any(row["clusters"] < FEW_CLUSTERS for row in rows):
-        notes.append(f"With under {FEW_CLUSTERS} clusters the interval is rough, and one has none.")
+        notes.append(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough.")
     if chance:
         columns, notes = [*columns, *_CHANCE_COLUMNS], [*notes, _CHANCE_NOTE]
     title = title_of(runs[0]) if len(runs) == 1 else f"{runs[0].spec.study} · {len(runs)} runs"
+    title += "" if is_plain else f" · {found.name}"
     return sign(Table(title, columns, rows, notes), *runs)
 
 
@@ -119,14 +120,16 @@ def interval_notes(
 ) -> list[str]:
     """What a reader needs, to know what the figures in these rows are of."""
     notes, unit = [], cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
-    if any("mean" not in row and row["ci_low"] is not None for row in rows):
+    is_fishers = measure.formula.name == "corr" and all(r["clusters"] == r["n"] for r in rows)
+    if not is_fishers and any("mean" not in row and row["ci_low"] is not None for row in rows):
         notes.append(f"Intervals come from resampling whole {unit}s.")
     elif any(row["clusters"] < row["n"] for row in rows):
-        notes.append(f"Intervals are by {unit}, since each has several values.")
+        notes.append(f"Intervals allow for several values coming from one {unit}.")
     if len({each.weight for each in table.rows if each.status == "done"}) > 1:
         notes.append("Each stratum is weighted by its size in the whole study.")
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
-        notes.append(f"{missing:,} values are missing: {_why_missing(table, measure)}.")
+        why = _why_missing(table, measure)
+        notes.append(f"{missing:,} values are missing and left out, since {why}.")
     return notes
 
 
@@ -134,7 +137,7 @@ def _why_missing(table: Observations, measure: Measure) -> str:
     if table.measures.results.spec.settings.mode == "generate":
         nodes = measure.formula.walk()
         if any(node.kind == "reading" and node.name in ("logp", "tokens") for node in nodes):
-            return "the measure needs scores, so run it with --mode score"
+            return "the measure needs scores. Run it with --mode score"
         if not measure.conditions:
             return "no answer was read, or the formula has no value there"
     if measure.conditions:

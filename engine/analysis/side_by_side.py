@@ -1,13 +1,21 @@
 """Several runs side by side: models by conditions, with intervals and paired tests."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress, repeat
+from typing import NamedTuple
 
 from probedeck.engine.analysis.layouts import DESIGN, STEP
 from probedeck.engine.analysis.pairing import Side, pairings
-from probedeck.engine.analysis.render.table import Figures, Table, column, factor_columns, p_value
+from probedeck.engine.analysis.render.table import (
+    Column,
+    Figures,
+    Table,
+    column,
+    factor_columns,
+    p_value,
+)
 from probedeck.engine.analysis.report import chance_level, interval_notes
-from probedeck.engine.analysis.signing import sign
+from probedeck.engine.analysis.signing import definition, names_of, sign
 from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.analysis.summary import (
     chosen,
@@ -16,7 +24,6 @@ from probedeck.engine.analysis.summary import (
     summaries,
     usual_grouping,
 )
-from probedeck.engine.core.model import distinct_labels
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.measures.table import Observations, gathered
 from probedeck.engine.runs.results import Results
@@ -30,6 +37,32 @@ _HARMLESS = (
     *("batch", "path", "kernel", "device", "rounding"),
 )
 """Choices that have a column of their own, or that change no figure beyond rounding."""
+_IN_WORDS = {
+    "study": "the version of the study",
+    "data": "the data",
+    "n": "the number of items",
+    "where": "the choice of items",
+    "seed": "the seed",
+    "dtype": "precision",
+    "chat": "whether a chat template was used",
+    "bos": "whether a start token was added",
+    "tokens": "the limit on a reply's length",
+    "imported": "the file that they came from",
+    **{name: f"the version of {name}" for name in ("transformers", "torch", "openai", "ai21")},
+}
+_OF_READING = ("rules", "cues", "match", "scoring", "reader")
+"""`sign` has a note on these."""
+
+
+class _Entry(NamedTuple):
+    """A run, or several that the measure takes together."""
+
+    about: Figures
+    side: Side
+
+    @property
+    def first(self) -> Results:
+        return self.side.table.measures.results
 
 
 def side_by_side(
@@ -40,46 +73,54 @@ def side_by_side(
     tests: bool | Results = False,
 ) -> Table:
     """With no `by`, each study has its own first grouping. `tests` may name their reference."""
-    together = Measures(*runs) if measure else Measures(runs[0])
-    first = together.find(measure)
-    pooled, (abouts, notes) = _pooled_over(first, together), _abouts(runs)
-    own_columns = [name for name in ("model", "template") if name not in together.columns]
+    together = Measures(*runs)
+    first = (together if measure else Measures(runs[0])).find(measure)
+    pooled, (abouts, notes) = _pooled_over(first, together), _abouts(together)
     kept = [name for name in ("model", *DESIGN, "setting") if name not in pooled]
+
+    def entry(members: Sequence[tuple[Results, Figures]]) -> _Entry:
+        table = Observations.of(*(results for results, _ in members))
+        own, about = table.measures.find(first.name), members[0][1]
+        if pooled:
+            about = {name: about[name] for name in kept if name in about} | dict.fromkeys(pooled)
+            about |= {"run": ",".join(each["run"] for _, each in members), "pooled": pooled}
+        return _Entry(about, Side(chosen(table, own, where=where), own))
+
     keys = [repr([about.get(n) for n in kept]) if pooled else about["run"] for about in abouts]
-    sets = list(gathered(zip(runs, abouts, strict=True), keys).values())
-    leaders = [own[0][0] for own in sets]
-    usual = usual_grouping(together, first, own_columns)[:1]
-    rows, sides = list[Figures](), dict[str, Side]()
-
-    def side_of(*members: Results) -> Side:
-        if (name := members[0].folder.id) not in sides:
-            table = Observations.of(*members)
-            own = table.measures.find(first.name)
-            sides[name] = Side(chosen(table, own, where=where), own)
-        return sides[name]
-
-    for own in sets:
-        side_of(*(results for results, _ in own))
-    references = _likest_earlier(leaders) if tests is True else [tests or None] * len(sets)
-    for ((results, about), *_), reference in zip(sets, references, strict=True):
-        seen, found = side_of(results)
+    entries = list(map(entry, gathered(zip(runs, abouts, strict=True), keys).values()))
+    references: Iterable[_Entry | None] = _likest_earlier(entries) if tests else repeat(None)
+    if isinstance(tests, Results):
+        inside = [own for own in entries if tests.folder.id in own.about["run"].split(",")]
+        references = repeat(
+            inside[0] if inside else entry([(tests, _abouts(Measures(tests))[0][0])])
+        )
+    signed = {run.folder.id: run for run in (*runs, tests) if isinstance(run, Results)}
+    names = dict(zip(signed, names_of(list(signed.values())), strict=True))
+    of_runs = [name for name in ("model", "template") if name not in together.columns]
+    usual, rows = usual_grouping(Measures(runs[0]), first, of_runs)[:1], list[Figures]()
+    for own, reference in zip(entries, references, strict=False):
+        (seen, found), name = own.side, names[own.first.folder.id]
         fits = set(usual) <= set(seen.measures.factors)
-        grouping = usual if fits else usual_grouping(seen.measures, found, own_columns)[:1]
-        grouping = grouping if by is None else [name for name in by if name not in own_columns]
-        about = about | dict.fromkeys(pooled)
-        about["chance"] = chance_level(seen.records) if found.against_gold else None
-        groups = [about | row for row in summaries(seen, found, grouping)]
-        if reference and reference.folder.id != results.folder.id:
-            notes += _test(groups, side_of(results), side_of(reference), grouping)
+        grouping = usual if fits else usual_grouping(seen.measures, found, of_runs)[:1]
+        grouping = grouping if by is None else [each for each in by if each not in of_runs]
+        chance = chance_level(seen.records) if found.against_gold else None
+        groups = [own.about | {"chance": chance} | row for row in summaries(seen, found, grouping)]
+        if reference and reference is not own:
+            about = {
+                "against": reference.about["run"],
+                "reference": names[reference.first.folder.id],
+            }
+            notes += (f"{name}: {note}" for note in _test(groups, own, reference, grouping, about))
         if found.about != first.about:
-            notes.append(f"Run {about['run']} defines the measure otherwise, as {found.described}.")
+            notes.append(f"{name}: Its study defines the measure otherwise, as {found.described}.")
         rows += groups
-    notes += interval_notes(side_of(runs[0]).table, first, rows)
+    notes = [*definition(first), *interval_notes(entries[0].side.table, first, rows), *notes]
     studies = len({about["study"] for about in abouts})
-    shown = [name for name in kept if any(name in about for about in abouts)]
-    shown = [name for name in shown if name != "study" or studies > 1]
+    shown = [
+        n for n in kept if any(n in about for about in abouts) and (n != "study" or studies > 1)
+    ]
     factors = factor_columns(list({name: None for row in rows for name in row["factors"]}))
-    title = "Accuracy" if first.is_accuracy else first.described
+    title = "Accuracy" if first.is_accuracy else first.name
     table = Table(title, [*map(column, shown), *factors, *columns_for(first)], rows, notes)
     if any("against" in row for row in rows):
         _show_tests(table, first)
@@ -87,9 +128,7 @@ def side_by_side(
         notes.append("The runs are of different studies, so none was tested. Give --against RUN.")
     if first.is_accuracy:  # Of another measure, more need not be better.
         _mark_best_templates(table, runs)
-    ids = [results.folder.id for results in runs]
-    outside = [tests] if isinstance(tests, Results) and tests.folder.id not in ids else []
-    return sign(table, *runs, *outside)
+    return sign(table, *signed.values())
 
 
 def _pooled_over(measure: Measure, measures: Measures) -> list[str]:
@@ -104,7 +143,7 @@ def _pooled_over(measure: Measure, measures: Measures) -> list[str]:
 
 def _show_tests(table: Table, measure: Measure) -> None:
     add_holm(tested := [row for row in table.rows if "against" in row])
-    table.columns.append(column("against"))
+    table.columns.append(Column("against", ("against",), in_words="reference"))
     values = {(row["run"], repr(row["factors"])): row["value"] for row in table.rows}
     level = shown_as(measure.unit)
     if any(
@@ -118,23 +157,23 @@ def _show_tests(table: Table, measure: Measure) -> None:
         ]
     table.columns.append(column("difference", shown_as(measure.unit, True), "diff."))
     table.columns += [column("p", p_value), column("p_holm", p_value, "Holm")]
-    size = sum(row["p"] is not None for row in tested)
-    holm = f" Holm's correction is over the table's {size:,} test{'' if size == 1 else 's'}."
-    table.notes.append(
-        f"A difference and its test are of the items that both runs answered.{holm if size else ''}"
-    )
+    if any(row["p"] is not None for row in tested):
+        table.notes.append(
+            "Tests pair the items that both runs answered, with Holm's correction over each "
+            "measure's tests."
+        )
 
 
-def _abouts(runs: Sequence[Results]) -> tuple[list[Figures], list[str]]:
+def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
     """What tells each run from the others, and a note on how else they differ."""
-    labels, abouts = distinct_labels([results.model for results in runs]), []
+    runs, abouts = together.runs, []
     for results in runs:
-        spec, model = results.spec, results.model
-        about: Figures = {"run": results.folder.id, "model": results.folder.name or labels[model]}
-        about |= {"study": spec.study, "template": spec.template, "mode": spec.settings.mode}
+        spec, about = results.spec, Figures(together.run_columns[results.folder.id])
+        about |= {"study": spec.study, "mode": spec.settings.mode}
         if parameters := results.state.model.get("parameters"):
             about["parameters"] = parameters
-        for step, thousands in (STEP.findall(labels[model]) or STEP.findall(about["model"]))[-1:]:
+        steps = STEP.findall(results.model.label) or STEP.findall(about["model"])
+        for step, thousands in steps[-1:]:
             about["checkpoint"] = int(step) * (1000 if thousands else 1)
         abouts.append(about)
     made = [choices(results.folder, results.state) for results in runs]
@@ -155,9 +194,8 @@ def _abouts(runs: Sequence[Results]) -> tuple[list[Figures], list[str]]:
                 f"{name}:{spell(own.get(name)) or 'none'}" for name in names
             )
     others = {name: None for names in differing(("study", "mode")) for name in names}
-    spoken = ("the number of items" if name == "n" else name for name in others)
-    note = f"The runs also differ in {', '.join(spoken)}. Their signatures say how."
-    return abouts, [note] if others else []
+    spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in _OF_READING]
+    return abouts, [f"The runs differ in {', and in '.join(spoken)}."] if spoken else []
 
 
 def _differing(made: Sequence[Mapping[str, object]]) -> list[str]:
@@ -165,33 +203,34 @@ def _differing(made: Sequence[Mapping[str, object]]) -> list[str]:
     return [name for name in names if len({spell(each.get(name)) for each in made}) > 1]
 
 
-def _likest_earlier(runs: Sequence[Results]) -> Iterator[Results | None]:
-    """For each run, the first one before it of its study that is most like it in mode, and then
-    in template."""
-    first: dict[object, Results] = {}
-    for results in runs:
-        spec = results.spec
-        study, mode, template = spec.study, spec.settings.mode, spec.template
+def _likest_earlier(entries: Sequence[_Entry]) -> Iterator[_Entry | None]:
+    """For each, the first one before it of its study that is most like it in mode, and then in
+    template."""
+    first: dict[object, _Entry] = {}
+    for own in entries:
+        study, template, mode = (own.about[name] for name in DESIGN)
         kinds = (study, mode, template), (study, mode), (study, None, template), (study,)
         yield next((first[kind] for kind in kinds if kind in first), None)
-        for kind in kinds if results.state.completed else ():
-            first.setdefault(kind, results)
+        for kind in kinds if own.first.state.completed else ():
+            first.setdefault(kind, own)
 
 
-def _test(groups: list[Figures], own: Side, reference: Side, by: Sequence[str]) -> list[str]:
-    one, other = (side.table.measures.results for side in (own, reference))
+def _test(
+    groups: list[Figures], own: _Entry, reference: _Entry, by: Sequence[str], about: Figures
+) -> list[str]:
+    """Adds the test to each group, or says why there is none."""
     try:
-        found = {repr(levels): each.figures() for levels, each in pairings(own, reference, by)}
+        paired = pairings(own.side, reference.side, by)
+        found = {repr(levels): each.figures() for levels, each in paired}
     except InputError as error:
-        return [f"Run {one.folder.id} was not tested. {error}"]
+        return [f"It was not tested. {error}"]
     for group in groups:
         if row := found.get(repr(group["factors"])):
-            group |= {"against": other.folder.id}
+            group |= about
             group |= {n: row[n] for n in ("pairs", "first_mean", "second_mean", "difference", "p")}
             group |= {"difference_low": row["ci_low"], "difference_high": row["ci_high"]}
-    if one.state.completed and not any(row["pairs"] for row in found.values()):
-        ids = f"{one.folder.id} and {other.folder.id}"
-        return [f"Runs {ids} answered no item in common, so have no test."]
+    if own.first.state.completed and not any(row["pairs"] for row in found.values()):
+        return [f"It answered no item in common with {about['reference']}, so has no test."]
     return []
 
 
@@ -200,7 +239,9 @@ def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
     rivals: dict[object, list[Figures]] = {}
     for row in table.rows:
         group = repr(row["factors"])
-        rivals.setdefault((row["study"], models[row["run"]], row["mode"], group), []).append(row)
+        rivals.setdefault((row["study"], models.get(row["run"]), row["mode"], group), []).append(
+            row
+        )
     contests = [rows for rows in rivals.values() if len({row["template"] for row in rows}) > 1]
     for rows in contests:
         tried = len({row["template"] for row in rows})
@@ -208,5 +249,5 @@ def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
     if contests:
         table.columns.append(column("note"))
         table.notes.append(
-            "The best of several templates is chosen on these items, so it flatters."
+            "The best template was chosen on these same items, so its score is probably too high."
         )

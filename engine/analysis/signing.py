@@ -1,9 +1,11 @@
 """What must be said wherever a run's figures appear."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.stats import wilson
+from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.runs.results import Results, is_unsettled
 from probedeck.engine.runs.review import AUDIT_NOTE
 from probedeck.engine.runs.signature import signature
@@ -14,29 +16,47 @@ def title_of(results: Results) -> str:
     return " · ".join(filter(None, [results.spec.study, results.spec.template, results.label]))
 
 
+def definition(measure: Measure) -> list[str]:
+    """A note, where the name does not say it all."""
+    return (
+        []
+        if measure.against_gold or measure.described == measure.name
+        else [f"{measure.described}."]
+    )
+
+
+def names_of(runs: Sequence[Results]) -> list[str]:
+    """What notes call these runs: the least that tells them apart."""
+    ways = [
+        (run.label, f"{run.label}, {run.spec.template}", f"{run.label} ({run.folder.id})")
+        for run in runs
+    ]
+    uses = Counter(name for own in ways for name in own)
+    return [next((name for name in own if uses[name] == 1), own[-1]) for own in ways]
+
+
 def sign(table: Table, *runs: Results) -> Table:
-    for results in runs:
-        state, folder = results.state, results.folder
-        table.signatures.append(signature(folder, state))
-        notes = [results.spec.caveat]
-        if state.pending or state.errors:
-            notes.append(
-                f"Run {folder.id} has {state.pending:,} pending items and {state.errors:,} errors, "
-                "which are in no denominator."
-            )
-        if results.actions and (overridden := sum(row.overridden for row in results.rows)):
-            notes.append(f"{overridden:,} decisions in run {folder.id} were overridden.")
-        if results.reader and (read := sum(r.by_reader and not r.overridden for r in results.rows)):
-            notes.append(
-                f"{read:,} decisions in run {folder.id} were made by a second reader, "
-                f"{results.reader['model']}."
-            )
-        if state.model.get("products"):
-            notes.append(f"Run {folder.id} has rough scores: bf16, with near-ties redone in fp32.")
-        notes += describe_audits(results)
-        table.notes += [note for note in notes if note and note not in table.notes]
+    runs = tuple({run.folder.id: run for run in runs}.values())
+    for results, name in zip(runs, names_of(runs), strict=True):
+        table.signatures.append(signature(results.folder, results.state))
+        notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results)]
+        table.notes += [n for n in (results.spec.caveat, *notes) if n and n not in table.notes]
     table.notes += filter(None, [_unlike_reading(runs)])
     return table
+
+
+def _remarks(results: Results) -> Iterator[str]:
+    state = results.state
+    left = {"still pending": state.pending, "ended in an error": state.errors}
+    if said := " and ".join(f"{size:,} {what}" for what, size in left.items() if size):
+        yield f"The figures leave out some items ({said})."
+    if results.actions and (overridden := sum(row.overridden for row in results.rows)):
+        yield f"{overridden:,} decisions were overridden in review."
+    if results.reader and (read := sum(r.by_reader and not r.overridden for r in results.rows)):
+        yield f"{read:,} decisions were made by a second reader, {results.reader['model']}."
+    if state.model.get("products"):
+        yield "The scores are rough: bf16, with near-ties redone in fp32."
+    yield from describe_audits(results)
 
 
 def _unlike_reading(runs: Sequence[Results]) -> str | None:

@@ -201,8 +201,9 @@ def weighted(values: Iterable[tuple[float, float]]) -> float | None:
 
 def group_label(levels: Mapping[str, object]) -> str:
     """A bare number or truth value means little without its factor's name."""
-    words = (v if isinstance(v, str) else f"{name}={spell(v)}" for name, v in levels.items())
-    return " ".join(words) or "all"
+    if all(isinstance(level, str) for level in levels.values()):
+        return ", ".join(map(spell, levels.values())) or "all"
+    return ", ".join(f"{name}={spell(level) or 'missing'}" for name, level in levels.items())
 
 
 def number(value: object) -> str:

@@ -13,7 +13,7 @@ from probedeck.engine.analysis.render.table import (
     decimal,
     percent,
 )
-from probedeck.engine.analysis.summary import shown_as, summaries, usual_grouping
+from probedeck.engine.analysis.summary import group_label, shown_as, summaries, usual_grouping
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.measures.table import Observations
@@ -22,7 +22,7 @@ from probedeck.engine.runs.finetune import TRAINED, Point, points
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import signature
 from probedeck.errors import InputError
-from probedeck.prompts.item import Factors, spell
+from probedeck.prompts.item import Factors
 from probedeck.prompts.selection import Where
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -56,15 +56,15 @@ def groups_of(
 ) -> dict[str, Figures]:
     """Each group's mean and interval, by a short label."""
     rows = summaries(Observations.of(results), measure, by, where)
-    return {_label(row["factors"]) or "all": row for row in rows}
+    return {_label(row["factors"]): row for row in rows}
 
 
 def _label(factors: Factors) -> str:
-    words = (
-        (name if level else f"not {name}") if isinstance(level, bool) else spell(level)
-        for name, level in factors.items()
-    )
-    return ", ".join(words)
+    others = {name: level for name, level in factors.items() if name != TRAINED}
+    if not isinstance(factors.get(TRAINED), bool):
+        return group_label(factors)
+    kind = "trained on" if factors[TRAINED] else "held out"
+    return f"{group_label(others)} ({kind})" if others else kind
 
 
 def history_table(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import heuristics
+from probedeck.engine.analysis.presenting import By, Maker, presented, tabulated
 from probedeck.engine.analysis.render.figure import save_chart
+from probedeck.engine.analysis.render.style import Style
+from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.training_history import history_table
@@ -34,7 +38,7 @@ from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.runs import halt_all, wait
 from probedeck.engine.services.secondreading import read_again
-from probedeck.errors import InputError, warn_user
+from probedeck.errors import InputError, suggest, warn_user
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -76,12 +80,20 @@ class Run:
         *,
         cluster: str | None = None,
         chance: bool = False,
-        measure: str | None = None,
+        measure: Names | None = None,
         contrast: Names = (),
         on: Names = (),
+        overall: bool | None = None,
+        output: FilePath | None = None,
+        **style: Any,
     ) -> list[Row]:
-        options = cluster, chance, measure, names_of(contrast), names_of(on)
-        return report(self._results(), names_of(by), where_of(where), *options).rows
+        """`style` is for the file at `output`: rename, title, caption and latex_label."""
+        results, names = self._results(), (names_of(contrast), names_of(on))
+
+        def make(measure: str | None, by: By) -> Table:
+            return report(results, by or (), where_of(where), cluster, chance, measure, *names)
+
+        return _rows(make, measure, names_of(by), overall, output, style)
 
     def compare(
         self,
@@ -90,12 +102,19 @@ class Run:
         where: Filter = None,
         *,
         on: Names = (),
-        measure: str | None = None,
+        measure: Names | None = None,
+        overall: bool | None = None,
+        output: FilePath | None = None,
+        **style: Any,
     ) -> list[Row]:
         if isinstance(other, str):
             other = Run(find_run(self._store, other))
         first, second, both = self._results(), other._results(), where_of(where)
-        return compare(first, second, names_of(by), (both, both), names_of(on), measure).rows
+
+        def make(measure: str | None, by: By) -> Table:
+            return compare(first, second, by or (), (both, both), names_of(on), measure)
+
+        return _rows(make, measure, names_of(by), overall, output, style)
 
     def heuristics(self, where: Filter = None) -> list[Row]:
         return heuristics(self._results(), where_of(where)).rows
@@ -196,11 +215,18 @@ class Experiment:
         by: Names | None = None,
         where: Filter = None,
         *,
-        measure: str | None = None,
+        measure: Names | None = None,
         against: Run | None = None,
+        overall: bool | None = None,
+        output: FilePath | None = None,
+        **style: Any,
     ) -> list[Row]:
-        tests = against._results() if against else True
-        return side_by_side(self._results(), _by(by), where_of(where), measure, tests).rows
+        runs, tests = self._results(), against._results() if against else True
+
+        def make(measure: str | None, by: By) -> Table:
+            return side_by_side(runs, by, where_of(where), measure, tests)
+
+        return _rows(make, measure, _by(by), overall, output, style, is_wide=True)
 
     def figure(
         self,
@@ -208,13 +234,16 @@ class Experiment:
         by: Names | None = None,
         where: Filter = None,
         *,
-        measure: str | None = None,
+        measure: Names | None = None,
         kind: str | None = None,
         over: str | Sequence[float] | None = None,
+        overall: bool = False,
+        **style: Any,
     ) -> None:
         over = over if isinstance(over, str | None) else ",".join(map(str, over))
-        _, chart = chart_across(self._results(), _by(by), where_of(where), measure, kind, over)
-        save_chart(chart, Path(path))
+        options = _measures(measure), kind, over, overall, (own := _style(style))
+        _, chart = chart_across(self._results(), _by(by), where_of(where), *options)
+        save_chart(chart, Path(path), own)
 
     def writeup(
         self,
@@ -226,6 +255,36 @@ class Experiment:
         sample: int = 100,
     ) -> None:
         write_up(self._results(), Path(path), title, _by(by), measure, sample)
+
+
+def _rows(
+    make: Maker,
+    measure: Names | None,
+    by: By,
+    overall: bool | None,
+    output: FilePath | None,
+    style: dict[str, Any],
+    is_wide: bool = False,
+) -> list[Row]:
+    """A file for people has the overall row unless told otherwise. The rows have it if asked."""
+    own, is_for_people = _style(style), output and Path(output).suffix.lower() != ".csv"
+    if style and not output:
+        raise InputError(f"{next(iter(style))} is for a saved table. Give output=FILE.")
+    table = tabulated(make, _measures(measure), by, overall if is_for_people else bool(overall))
+    if output:
+        save_table(presented(table, own, is_wide), Path(output))
+    return [row for row in table.rows if overall or not row.get("overall")]
+
+
+def _style(given: dict[str, Any]) -> Style:
+    known = [each.name for each in fields(Style)]
+    for name in (name for name in given if name not in known):
+        raise InputError(f"Unknown option {name!r}. {suggest(name, known)}")
+    return Style(**{name: value for name, value in given.items() if value is not None})
+
+
+def _measures(measure: Names | None) -> list[str]:
+    return [measure] if isinstance(measure, str) else list(measure or ())
 
 
 def _by(by: Names | None) -> list[str] | None:

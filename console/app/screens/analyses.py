@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from rich.console import Group
 from rich.text import Text
@@ -12,14 +13,15 @@ from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table
-from probedeck.engine.analysis.charts import region_chart, scatter_chart, usual_chart
+from probedeck.engine.analysis.charts import RELIABILITY, chart_across, region_chart, scatter_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
-from probedeck.engine.analysis.layouts import wide
+from probedeck.engine.analysis.presenting import By, Maker, presented, tabulated
 from probedeck.engine.analysis.regression.tables import regress
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
+from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
@@ -28,15 +30,30 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where, parse_where
+from probedeck.prompts.selection import Where, parse_names, parse_where
 from probedeck.store.run import RunFolder
 
 WHERE = "FACTOR=LEVEL; FACTOR=LEVEL,LEVEL"
-
-
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+_OF_ANY = {
+    "by": "columns or formulas to group by; default: the study's",
+    "measures": "names, formulas or NAME=FORMULA, with commas between them",
+    "rename": "OLD -> NEW; OLD -> NEW, for models, measures, factors and levels",
+    "title": "",
+    "caption": "in place of the notes",
+    "LaTeX label": "such as tab:main",
+}
+_OF_FIGURES = {
+    "where": WHERE,
+    "over": "for a curve: a column, a formula, parameters or checkpoint",
+    "kind": f"bars, heat or {RELIABILITY}",
+    "size": "in inches, such as 3.3x2.5",
+}
+Typed = dict[str, str]
+"""By the field's label."""
+Viewer = Callable[[Typed], Callable[..., None]]
+"""Works something out from what was typed, and returns the function that shows it."""
 
 
 def _where(text: str) -> Where:
@@ -49,36 +66,87 @@ async def _fill_in(app: Shell, title: str, fields: dict[str, Field]) -> list[str
 
 
 def _show_chart(
-    app: Shell, title: str, chart: Chart, table: Table, with_table: bool = True
+    app: Shell,
+    title: str,
+    chart: Chart,
+    table: Table,
+    style: Style | None = None,
+    **more: Callable[[], object],
 ) -> None:
+    """A figure that cannot be edited has its table below it."""
     drawn = draw_chart(chart, min(WIDEST, app.size.width) - 6)
-    content = Group(drawn, Text(""), draw_table(table)) if with_table else drawn
-    title, write = f"{title} (saves as .pdf, .svg or .png)", partial(save_chart, chart)
-    app.show(title, content, table.render("markdown"), "figure.pdf", write)
+    content = drawn if more else Group(drawn, Text(""), draw_table(table))
+    title = f"{title} (saves as .pdf, .svg, .png or .tex)"
+    write = partial(save_chart, chart, style=style)
+    app.show(title, content, table.render("markdown"), "figure.pdf", write, 0, **more)
 
 
 def opened(app: Shell, folders: Sequence[RunFolder]) -> list[Results]:
     return [open_results(app.session.store, folder) for folder in folders]
 
 
+def _asked(typed: Typed) -> tuple[list[str], By, Style]:
+    """The measures, the grouping and the style."""
+    pairs = [pair.split("->", 1) for pair in typed.get("rename", "").split(";") if pair.strip()]
+    if any(len(pair) < 2 for pair in pairs):
+        raise InputError("Write each new name as OLD -> NEW, with semicolons between them.")
+    texts = (typed.get(name) or None for name in ("title", "caption", "LaTeX label", "size"))
+    style = Style({old.strip(): new.strip() for old, new in pairs}, *texts)
+    return parse_names(typed.get("measures", "")), parse_names(typed.get("by", "")) or None, style
+
+
 @flow
-async def table(app: Shell, folders: Sequence[RunFolder]) -> None:
+async def _view(
+    app: Shell, viewer: Viewer, hints: dict[str, str], typed: Typed, edits: bool = False
+) -> None:
+    """Show it, with a key that changes its fields. They keep even what was refused."""
+    if edits:
+        fields = {name: Field(typed.get(name, ""), hint) for name, hint in hints.items()}
+        typed |= zip(fields, await _fill_in(app, "Edit", fields), strict=True)
+    show = await app.compute(partial(viewer, typed), "working it out")
+    if edits:
+        await app.pop_screen()
+    show(edit=partial(_view, app, viewer, hints, typed, True))
+
+
+def _view_table(
+    app: Shell, maker: Callable[[Where], Maker], by: By, measure: str | None, is_wide: bool = False
+) -> None:
+    def viewer(typed: Typed) -> Callable[..., None]:
+        measures, by, style = _asked(typed)
+        found = tabulated(maker(_where(typed.get("where", ""))), measures, by, None)
+        return partial(app.show_table, presented(found, style, is_wide))
+
+    hints = _OF_ANY | {"where": WHERE} | ({} if is_wide else {"by": "columns or formulas"})
+    _view(app, viewer, hints, {"by": ", ".join(by or ()), "measures": measure or ""})
+
+
+def table(app: Shell, folders: Sequence[RunFolder]) -> None:
     """Runs by conditions, each tested against the first with the same items."""
-    long = await app.compute(lambda: side_by_side(opened(app, folders), tests=True), "tabulating")
-    app.show_table(wide(long), long)
+
+    def maker(where: Where) -> Maker:
+        runs = opened(app, folders)
+        return lambda measure, by: side_by_side(runs, by, where, measure, tests=True)
+
+    _view_table(app, maker, None, None, is_wide=True)
 
 
-@flow
-async def figure(
+def figure(
     app: Shell,
     folders: Sequence[RunFolder],
-    by: list[str] | None = None,
+    by: By = None,
     measure: str | None = None,
+    kind: str = "",
 ) -> None:
-    found = await app.compute(
-        lambda: side_by_side(opened(app, folders), by, measure=measure), "drawing"
-    )
-    _show_chart(app, "Figure", usual_chart(found), found, with_table=False)
+    def viewer(typed: Typed) -> Callable[..., None]:
+        (measures, by, style), where = _asked(typed), _where(typed.get("where", ""))
+        kind, over = (typed.get(name) or None for name in ("kind", "over"))
+        runs = opened(app, folders)
+        found, chart = chart_across(runs, by, where, measures, kind, over, style=style)
+        return partial(_show_chart, app, "Figure", chart, found, style)
+
+    typed = {"by": ", ".join(by or ()), "measures": measure or "", "kind": kind}
+    _view(app, viewer, _OF_ANY | _OF_FIGURES, typed)
 
 
 def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
@@ -89,19 +157,19 @@ def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
 async def paired_test(app: Shell, first: RunFolder, second: RunFolder) -> None:
     shared = [name for name in spec_of(first).group_by if name in spec_of(second).group_by]
     fields = {
-        "by": Field(",".join(shared[:1]), "factors to group by"),
+        "by": Field(", ".join(shared[:1]), "factors to group by"),
         "pair on": Field("", "the item's id, unless you name factors"),
         "where first": Field("", WHERE),
         "where second": Field("", WHERE),
     }
     by, on, where_first, where_second = await _fill_in(app, "Paired test", fields)
 
-    def test() -> Table:
+    def maker(both: Where) -> Maker:
         one, other = opened(app, [first, second])
-        wheres = _where(where_first), _where(where_second)
-        return compare(one, other, _words(by), wheres, _words(on))
+        wheres = both | _where(where_first), both | _where(where_second)
+        return lambda measure, by: compare(one, other, by or (), wheres, parse_names(on), measure)
 
-    app.show_table(await app.compute(test, "comparing"))
+    _view_table(app, maker, parse_names(by), None)
 
 
 @flow
@@ -113,6 +181,13 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
         # Opened anew, because the main screen's own copy grows while the table is worked out.
         app.show_table(await app.compute(lambda: make(Results(folder)), "working it out"))
 
+    def view(by: By, measure: str | None, **options: Any) -> None:
+        def maker(where: Where) -> Maker:
+            run = Results(folder)
+            return lambda own, by: report(run, by or (), where, measure=own, **options)
+
+        _view_table(app, maker, by, measure)
+
     item, has_gold = row.item, row.item.gold is not None
     suits = {
         "Report": True,
@@ -123,6 +198,7 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
         "Regression": True,
         "Kinds of error (free text)": has_gold and item.kind == "text",
         "Figure": True,
+        "Reliability curve": has_gold and row.doc.get("scores"),
         "Paired difference or interaction": True,
         "Correlate, with a scatter plot": True,
         "Conditions by region": item.regions,
@@ -130,18 +206,16 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     title = "Analyse (for several runs, mark them under h)"
     match name := await app.ask(Picker(title, filter(suits.get, suits))):
         case "Report":
-            await tabulate(lambda run: report(run, by, measure=measure))
+            view(by, measure)
         case "Heuristics":
             (where,) = await _fill_in(app, name, {"where": Field("", WHERE)})
             await tabulate(lambda run: heuristics(run, _where(where)))
         case "Against chance, with bounds":
-            await tabulate(lambda run: report(run, by, chance=True))
+            view(by, None, chance=True)
         case "Clustered intervals":
-            fields = {"by": Field(",".join(by[:-1])), "cluster": Field("".join(by[-1:]))}
+            fields = {"by": Field(", ".join(by[:-1])), "cluster": Field("".join(by[-1:]))}
             groups, cluster = await _fill_in(app, name, fields)
-            await tabulate(
-                lambda run: report(run, _words(groups), None, cluster or None, measure=measure)
-            )
+            view(parse_names(groups), measure, cluster=cluster)
         case "Bias by position and name":
             await tabulate(bias)
         case "Regression":
@@ -150,6 +224,8 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
             await tabulate(lambda run: error_table(report(run, by)))
         case "Figure":
             figure(app, [folder], by[:1], measure)
+        case "Reliability curve":
+            figure(app, [folder], kind=RELIABILITY)
         case "Paired difference or interaction":
             await tabulate(await _contrast(app, measure))
         case "Correlate, with a scatter plot":
@@ -159,14 +235,14 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
 
 
 async def _regression(app: Shell, shown: LiveFigures) -> Callable[[Results], Table]:
-    factor = ",".join(shown.by[:1])
+    factor = ", ".join(shown.by[:1])
     usual = factor if shown.measure.against_gold else f"{shown.measure.name} ~ {factor or 1}"
     fields = {
         "factors": Field(usual, "factors, or correct ~ a*b + (1|item)"),
         "cluster": Field("", "a factor, or item"),
     }
     model, cluster = await _fill_in(app, "Regression", fields)
-    asked = model if "~" in model else _words(model)
+    asked = model if "~" in model else parse_names(model)
     return lambda run: regress([run], asked, cluster=cluster or None)
 
 
@@ -179,7 +255,12 @@ async def _contrast(app: Shell, measure: str | None) -> Callable[[Results], Tabl
     }
     contrast, by, where, on = await _fill_in(app, "Contrast", fields)
     return lambda run: report(
-        run, _words(by), _where(where), measure=measure, contrast=_words(contrast), on=_words(on)
+        run,
+        parse_names(by),
+        _where(where),
+        measure=measure,
+        contrast=parse_names(contrast),
+        on=parse_names(on),
     )
 
 
@@ -193,7 +274,7 @@ async def _correlate(app: Shell, folder: RunFolder, measure: str | None) -> None
     other, name, on, by = await _fill_in(app, "Correlate", fields)
 
     def work() -> tuple[Chart, Table]:
-        found = correlate(Results(folder), other, name or None, _words(by), on=_words(on))
+        found = correlate(Results(folder), other, name or None, parse_names(by), on=parse_names(on))
         return scatter_chart(found), found.table
 
     _show_chart(app, "Correlation", *await app.prepare(work, "drawing"))

@@ -24,7 +24,7 @@ from probedeck.console.app.shell.typeahead import TypeAhead
 from probedeck.console.app.widgets.dialogs import Confirm, Dialog, question, typed_path
 from probedeck.console.app.widgets.text_panes import Pager, fitted
 from probedeck.console.text import plain, visible
-from probedeck.engine.analysis.render.table import SUFFIXES, Table
+from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.spending import Estimate
 from probedeck.errors import FileWarning, InputError, ProbedeckError
@@ -257,22 +257,16 @@ class Shell(App[None]):
         file: str = "probedeck.txt",
         write: Callable[[Path], object] | None = None,
         width: int = 0,
+        **more: Callable[[], object],
     ) -> None:
         """`text` is what is copied, and saved unless `write` does that."""
         copy, save = partial(self.copy, text), partial(self.offer_to_save, file, write or text)
-        self.push_screen(Pager(title, content, width, copy=copy, save=save))
+        self.push_screen(Pager(title, content, width, copy=copy, save=save, **more))
 
-    def show_table(self, table: Table, long: Table | None = None) -> None:
-        """It is saved by the file's suffix. `long` has its figures one to a cell, for CSV."""
-
-        def write(path: Path) -> None:
-            forms = {suffix: form for form, suffix in SUFFIXES.items()}
-            form = forms.get(path.suffix.lower(), "markdown")
-            save(path, (long if long and form == "csv" else table).render(form))
-
-        content, width = fitted(table, self.size.width, may_turn=long is not None)
-        title = "Table (saves as .md, .csv or .tex)"
-        self.show(title, content, table.render("markdown"), "table.md", write, width)
+    def show_table(self, table: Table, **more: Callable[[], object]) -> None:
+        content, width = fitted(table, self.size.width, may_turn=table.long is not None)
+        title, write = "Table (saves as .md, .csv or .tex)", partial(save_table, table)
+        self.show(title, content, table.render("markdown"), "table.md", write, width, **more)
 
     def copy(self, text: str) -> None:
         self.copy_to_clipboard(text)

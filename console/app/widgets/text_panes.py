@@ -135,10 +135,11 @@ class Reader(TextPane):
 
 def fitted(table: Table, room: int, may_turn: bool) -> tuple[RenderableType, int]:
     """Drawn, with the width that it needs. A wide table scrolls sideways, and its notes do not."""
-    shown, room = replace(table, notes=[], signatures=[]), min(room, WIDEST) - 5
+    shown, room = replace(table, notes=[], caption=None), min(room, WIDEST) - 5
     if _width(shown) > room:
         shown = min(shown, _turned(shown), key=_width) if may_turn else compact(shown)
-    notes = Group(*map(plain, ["", *table.notes]), *(plain(s, "dim") for s in table.signatures))
+    signed = [plain("A saved table has the runs' signatures.", "dim")] * bool(table.signatures)
+    notes = Group(*map(plain, ["", *filter(None, [table.caption]), *table.notes]), *signed)
     return Group(draw_table(shown), Constrain(notes, room)), _width(shown)
 
 
@@ -172,13 +173,18 @@ def compact(table: Table) -> Table:
 
 
 class Pager(Dialog[None]):
-    BINDINGS = [Binding("q", "dismiss"), Binding("y", "keep('copy')"), Binding("w", "keep('save')")]
+    BINDINGS = [
+        Binding("q", "dismiss"),
+        Binding("y", "keep('copy')"),
+        Binding("w", "keep('save')"),
+        Binding("e", "keep('edit')"),
+    ]
 
     def __init__(
         self, title: str, content: RenderableType, width: int = 0, **keeping: Callable[[], object]
     ) -> None:
-        """`keeping` has the functions that `copy` and `save` it, if that can be done."""
-        keys = " · y copy · w save" if keeping else ""
+        """`keeping` has the functions that `copy`, `save` and `edit` it, if that can be done."""
+        keys = " · y copy · w save" * bool(keeping) + " · e edit" * ("edit" in keeping)
         super().__init__(title, f"↑↓←→ scroll · / find{keys} · esc")
         self._keeping = keeping
         self._reader = Reader("reader", content=content, least_width=width)

@@ -27,7 +27,7 @@ class Mark(NamedTuple):
 class Axis(NamedTuple):
     label: str = ""
     scale: Literal["linear", "log", "share"] = "linear"
-    """A share is a y from 0 to 1, and is shown in percent."""
+    """A share goes from 0 to 1, and is shown in percent."""
     holds: tuple[float, ...] = ()
     """What a linear axis must reach besides its marks, such as 0."""
 
@@ -42,6 +42,11 @@ class Chart:
     x: Axis = field(default_factory=Axis)
     chance: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+    legend: str = ""
+    """What the series are levels of."""
+    has_diagonal: bool = False
+    """Where y equals x."""
 
     @property
     def marks(self) -> list[Mark]:

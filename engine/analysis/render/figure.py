@@ -5,12 +5,14 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.render.chart import Chart, Mark, short_number
-from probedeck.engine.analysis.render.table import one_line
+from probedeck.engine.analysis.render.style import Style
+from probedeck.engine.analysis.render.table import PICTURES, Table, latex_caption, one_line
 from probedeck.errors import FileWarning, InputError
 from probedeck.saving import save
 
@@ -19,32 +21,110 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "oo", "++")
 _MARKERS = "os^Dv<>PX*hp"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
-_COVERAGE = "In brackets: coverage, in percent"
+_COVERAGE = "In brackets: percentage of items answered"
+_LETTER = 0.07
+"""About how wide one is, in inches."""
+_GUIDE = {"color": "0.3", "linestyle": (0, (6, 3)), "linewidth": 0.8}
 # Names are text, never TeX; type 42 fonts are what publishers accept.
 _STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "hatch.linewidth": 0.5}
 
 
-def save_chart(chart: Chart, path: Path) -> None:
-    if path.suffix.lower() not in (".pdf", ".svg", ".png"):
-        raise InputError(f"Cannot draw {path}. End its name in .pdf, .svg or .png.")
-    save(path, render(chart, path.suffix.lower()[1:]), "with a backup")
+def save_chart(chart: Chart, path: Path, style: Style | None = None) -> None:
+    """A .tex file is a float with the caption, for a PDF that is saved beside it."""
+    style, suffix = style or Style(), path.suffix.lower()
+    if suffix == ".tex":
+        picture = path.with_suffix(".pdf")
+        title = style.title or chart.y.label[:1].upper() + chart.y.label[1:]
+        said = Table(
+            title, [], [], [*_key(chart), *chart.notes], [], style.caption, style.latex_label
+        )
+        lines = [f"% {one_line(each)}" for each in chart.signatures]
+        lines += [r"% Needs \usepackage{graphicx}", r"\begin{figure}", r"\centering"]
+        lines += [rf"\includegraphics{{{picture.name}}}", *latex_caption(said), "\\end{figure}\n"]
+        save(path, "\n".join(lines))
+        save_chart(chart, picture, Style(size=style.inches))
+    elif suffix in PICTURES:
+        save(path, render(chart, suffix[1:], style), "with a backup")
+    else:
+        raise InputError(f"Cannot draw {path}. End its name in .pdf, .svg, .png or .tex.")
 
 
-def render(chart: Chart, form: str) -> bytes:
+def _key(chart: Chart) -> list[str]:
+    has_intervals = chart.kind != "heat" and any(mark.low is not None for mark in chart.marks)
+    return ["Error bars are 95% intervals."] * has_intervals
+
+
+def render(chart: Chart, form: str, style: Style | None = None) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
+    style = style or Style()
+    if chart.kind == "bars" and len(chart.places) == 1 < len(chart.series):
+        # One run's groups need no legend.
+        marks = [m._replace(x=name) for name, own in chart.series.items() for m in own]
+        chart = replace(chart, series={"": marks}, x=chart.x._replace(label=chart.legend))
     draw: Callable[[Any, Chart], None] = {"bars": _bars, "heat": _heat}.get(chart.kind, _points)
+    width, height = style.inches or _usual_size(chart)
     # An SVG keeps its text as text, which the viewer sets in whatever font has the characters.
-    style = _STYLE | {"svg.fonttype": "none", "svg.hashsalt": "probedeck"}
-    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
+    settings = _STYLE | {"svg.fonttype": "none", "svg.hashsalt": "probedeck"}
+    settings["font.size"] = 9 if width > 4 else 7.5
+    about = "\n".join(map(one_line, [*_key(chart), *chart.notes, *chart.signatures]))
+    metadata = {
+        "Subject" if form == "pdf" else "Description": about.encode(errors="replace").decode()
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        draw(figure := Figure(layout="constrained"), chart)
-        figure.savefig(buffer := io.BytesIO(), format=form, dpi=200)
+        figure = Figure((width, height), layout="constrained")
+        for text, place in ((style.title, figure.suptitle), (style.caption, figure.supxlabel)):
+            if text:
+                lines = textwrap.wrap(one_line(text), int(width / _letter()))
+                place("\n".join(lines), fontsize="medium")
+                figure.set_figheight(figure.get_figheight() + 0.17 * len(lines) * (not style.size))
+        draw(figure.subfigures(), chart)
+        figure.savefig(buffer := io.BytesIO(), format=form, dpi=200, metadata=metadata)
+    if any("collapsed to zero" in str(each.message) for each in caught) and style.size:
+        raise InputError(
+            "The labels leave no room for the figure. Make it larger, or them shorter."
+        )
     if form != "svg" and any("missing from" in str(each.message) for each in caught):
         message = "The figure's font lacks some of these characters. Save it as .svg to keep them."
         warnings.warn(message, FileWarning, stacklevel=2)
     return buffer.getvalue()
+
+
+def _usual_size(chart: Chart) -> tuple[float, float]:
+    places, names = chart.places, [min(60, len(name)) for name in chart.series]
+    if chart.kind == "heat":
+        width = 2.2 + 0.06 * max(names, default=0) + 0.65 * len(places)
+        return width, max(3, 1.6 + 0.18 * len(names))
+    width = 1.5 + len(places) * max(0.6, 0.3 * len(names)) if chart.kind == "bars" else 0
+    if chart.kind != "bars" and any(isinstance(x, str) for x in places):
+        width = 0.6 * len(places)
+    width = max(4.5, width)
+    legend = sum(0.7 + _LETTER * size for size in names) / width
+    return width, (4.2 if chart.has_diagonal else 3.2) + 0.2 * math.ceil(legend)
+
+
+def _letter() -> float:
+    import matplotlib
+
+    return _LETTER * float(matplotlib.rcParams["font.size"]) / 9
+
+
+def _inches(figure: Any) -> tuple[float, float]:
+    width, height = figure.figure.get_size_inches()
+    return width, height
+
+
+def _name_places(figure: Any, axes: Any, places: list[str | float]) -> None:
+    """Level where each name has room, on several lines if need be, and else slanted."""
+    room = max(1, int((_inches(figure)[0] - 0.8) / max(1, len(places)) / _letter()))
+    lines = [textwrap.wrap(one_line(str(x)), room, break_long_words=False) for x in places]
+    if all(len(own) <= 3 and max(map(len, own), default=0) <= room for own in lines):
+        axes.set_xticks(range(len(places)), ["\n".join(own) for own in lines])
+    else:
+        slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(range(len(places)), list(map(_name, places)), **slant)
 
 
 def _name(text: object, width: int = 28) -> str:
@@ -61,14 +141,12 @@ def _reach(marks: list[Mark]) -> list[list[float]]:
 def _label(axes: Any, x: str | float, mark: Mark) -> None:
     text = f"({mark.coverage})" if mark.counted else "–"
     top = x, mark.high or mark.value or 0
-    axes.annotate(text, top, (0, 3), textcoords="offset points", ha="center", fontsize=6.5)
+    axes.annotate(text, top, (0, 3), textcoords="offset points", ha="center", fontsize="x-small")
 
 
 def _bars(figure: Any, chart: Chart) -> None:
     places, axes = chart.places, figure.subplots()
-    figure.set_figwidth(max(4.5, 1.5 + len(places) * max(0.6, 0.3 * len(chart.series))))
     width, handles = 0.84 / max(1, len(chart.series)), dict[str, Any]()
-    partial = chart.is_partial
     styles = zip(chart.series.items(), cycle(_COLOURS), cycle(_HATCHES), strict=False)
     for index, ((name, own), colour, hatch) in enumerate(styles):
         at = {mark.x: places.index(mark.x) - 0.42 + width * (index + 0.5) for mark in own}
@@ -79,25 +157,23 @@ def _bars(figure: Any, chart: Chart) -> None:
         bars = axes.bar(xs, [mark.value for mark in marks], width, **look, **error)
         handles |= {name: bars} if marks else {}
         for mark in own:  # Unmarked, a group with no value would pass for a bar of 0.
-            if (partial and mark.counted) or mark.value is None:
+            if mark.coverage < 100 or mark.value is None:
                 _label(axes, at[mark.x], mark)
     axes.set_xlim(-0.55, len(places) - 0.45)
-    names = [_name(place) for place in places]
-    axes.set_xticks(range(len(places)), names, rotation=25, ha="right", rotation_mode="anchor")
-    axes.set_xlabel(_COVERAGE if partial else "", fontsize=7)
+    _name_places(figure, axes, places)
     if not chart.is_share:
         axes.axhline(0, color="0.1", linewidth=0.6)
-    _finish(figure, axes, chart, handles)
+    _finish(figure, axes, chart, handles, chart.is_partial)
 
 
 def _points(figure: Any, chart: Chart) -> None:
     places, axes, handles = chart.places, figure.subplots(), {}
     named = any(isinstance(x, str) for x in places)
-    figure.set_figwidth(max(5.2, 0.6 * len(places)) if named else 5.2)
     styles = zip(chart.series.items(), cycle(_COLOURS[:7]), cycle(_MARKERS), cycle(_DASHES))
-    for (name, marks), colour, marker, dashes in styles:
+    for index, ((name, marks), colour, marker, dashes) in enumerate(styles):
         marks = [mark for mark in marks if mark.value is not None]
-        xs = [places.index(mark.x) if named else mark.x for mark in marks]
+        aside = 0.25 * ((index + 0.5) / len(chart.series) - 0.5)  # Else error bars would coincide.
+        xs = [places.index(mark.x) + aside if named else mark.x for mark in marks]
         look = {"color": colour, "marker": marker, "markersize": 4.5, "linestyle": dashes}
         if chart.kind == "scatter":
             look |= {"linestyle": "", "markersize": 3, "alpha": 0.6}
@@ -108,20 +184,25 @@ def _points(figure: Any, chart: Chart) -> None:
             if mark.coverage < 100:
                 _label(axes, x, mark)
     if named:
-        axes.set_xticks(range(len(places)), list(map(_name, places)), rotation=25, ha="right")
+        _name_places(figure, axes, places)
+        axes.set_xlim(-0.4, len(places) - 0.6)
+    elif chart.x.scale == "share":
+        axes.set_xlim(0, 1.02)
+        axes.xaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
     elif chart.x.scale == "log":
         scale = {"value": "symlog", "linthresh": chart.least_x} if 0 in places else {"value": "log"}
         axes.set_xscale(**scale)
         axes.minorticks_off()
     axes.update_datalim([(x, 0) for x in chart.x.holds], updatey=False)
-    if chart.kind == "curve" and not named:
+    if chart.kind == "curve" and not named and chart.x.scale != "share":
         numbers = sorted(map(float, places))
-        if _spread_out(axes, numbers):
+        if all(float(f"{x:.3g}") == x or abs(x) >= 1e3 for x in numbers) and _spread_out(
+            axes, numbers
+        ):
             axes.set_xticks(numbers)
         axes.xaxis.set_major_formatter(lambda x, _: short_number(x))
     partial = any(mark.coverage < 100 and mark.value is not None for mark in chart.marks)
-    axes.set_xlabel(_name(chart.x.label, 70) + (f"\n{_COVERAGE}" if partial else ""))
-    _finish(figure, axes, chart, handles)
+    _finish(figure, axes, chart, handles, partial)
 
 
 def _spread_out(axes: Any, numbers: list[float]) -> bool:
@@ -130,27 +211,31 @@ def _spread_out(axes: Any, numbers: list[float]) -> bool:
     return len(at) > 0 and all(at[1:] - at[:-1] > (at[-1] - at[0]) / 12)
 
 
-def _finish(figure: Any, axes: Any, chart: Chart, handles: dict[str, Any]) -> None:
+def _finish(figure: Any, axes: Any, chart: Chart, handles: dict[str, Any], partial: bool) -> None:
     if list(handles) in (["all"], [""]):
         handles = {}
-    names, shown = [_name(name, 60) for name in handles], list(handles.values())
-    look = {"color": "0.3", "linestyle": (0, (6, 3)), "linewidth": 0.8}
-    if lines := [axes.axhline(y, **look) for y in chart.chance]:
+    (width, height), title = _inches(figure), _name(chart.legend, 60) if handles else None
+    names = [_name(name, int((width - 0.7) / _letter())) for name in handles]
+    shown = list(handles.values())
+    if lines := [axes.axhline(y, **_GUIDE) for y in chart.chance]:
         names, shown = [*names, "chance"], [*shown, lines[0]]
-    intervals = ", with 95% interval" if any(mark.low is not None for mark in chart.marks) else ""
-    axes.set_ylabel(_name(chart.y.label + intervals, 40))
+    if chart.has_diagonal:
+        names, shown = [*names, "calibrated"], [*shown, axes.axline((0, 0), slope=1, **_GUIDE)]
+    below = [_name(chart.x.label, int((width - 0.8) / _letter())), _COVERAGE * partial]
+    axes.set_xlabel("\n".join(filter(None, below)))
+    axes.set_ylabel(_name(chart.y.label, max(12, int((height - 0.9) / _letter()))))
     axes.update_datalim([(0, y) for y in chart.y.holds], updatex=False)
     if chart.y.scale == "log":
         axes.set_yscale("log")
     if chart.is_share:
-        axes.set_ylim(0, 1.08)
+        axes.set_ylim(0 if chart.kind == "bars" else -0.02, 1.08 if partial else 1.02)
         axes.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
     axes.spines[["top", "right"]].set_visible(False)
-    entry_inches = 0.7 + 0.075 * max(map(len, names), default=0)
-    columns = max(1, min(len(names), int(figure.get_figwidth() / entry_inches)))
-    figure.set_figheight(3.6 + 0.2 * math.ceil(len(names) / columns))
     if names:
-        figure.legend(shown, names, loc="outside upper center", ncols=columns, frameon=False)
+        entry = 0.45 + _letter() * max(map(len, names))
+        lines_needed = math.ceil(len(names) / max(1, int(width / entry)))
+        place = {"loc": "outside upper center", "ncols": math.ceil(len(names) / lines_needed)}
+        figure.legend(shown, names, title=title, frameon=False, columnspacing=1, **place)
 
 
 def _heat(figure: Any, chart: Chart) -> None:
@@ -177,10 +262,9 @@ def _heat(figure: Any, chart: Chart) -> None:
         label.set(ha="left", rotation_mode="anchor")
     axes.invert_yaxis()
     title = f"{chart.y.label}, in percent" if chart.is_share else chart.y.label
-    title += "; in brackets, coverage" if partial else ""
-    height = 1.6 + 0.18 * len(rows)
-    bar = figure.colorbar(image, label=_name(title, 40), shrink=min(1, 3 / height), aspect=20)
+    title += "; in brackets, percentage answered" if partial else ""
+    shrink = min(1, 3 / _inches(figure)[1])
+    bar = figure.colorbar(image, label=_name(title, 32), shrink=shrink, aspect=20)
+    axes.set_ylabel(_name(chart.legend, 40))
     if chart.is_share:
         bar.set_ticks([0, 0.25, 0.5, 0.75, 1], labels=["0", "25", "50", "75", "100"])
-    width = 2.2 + 0.06 * max(map(len, names), default=0) + 0.65 * len(places)
-    figure.set_size_inches(width, max(3, height))

@@ -4,13 +4,18 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from probedeck.engine.runs.export_format import csv_lines, record_cell
+from probedeck.errors import InputError
 from probedeck.prompts.item import spell
+from probedeck.saving import save
 
 FORMATS = ("markdown", "csv", "latex")
 SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
+PICTURES = (".pdf", ".svg", ".png")
 Figures = dict[str, Any]
 """A table's row, as --json prints it. Each table has keys of its own, which its columns name."""
 ROWS_A_PAGE = 36
@@ -56,6 +61,8 @@ class Column:
     path: tuple[str, ...]
     """Where the value lies in a row."""
     show: Callable[[Any], str] = spell
+    in_words: str | None = None
+    """The key of what people are shown, where the value is an id."""
 
     def value(self, row: Figures) -> Any:
         value: Any = row
@@ -64,7 +71,7 @@ class Column:
         return value
 
     def text(self, row: Figures) -> str:
-        value = self.value(row)
+        value = row.get(self.in_words) if self.in_words else self.value(row)
         if value is None:
             return "" if self.show is spell else "–"
         return self.show(value)
@@ -90,12 +97,36 @@ class Table:
     rows: list[Figures]
     notes: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
+    caption: str | None = None
+    """The user's own, which a document has in place of the notes."""
+    latex_label: str | None = None
+    long: "Table | None" = None
+    """Where a cell holds several figures, the table that has one in each, for CSV."""
 
     def cells(self) -> list[list[str]]:
         return [[each.text(row) for each in self.columns] for row in self.rows]
 
     def render(self, form: str) -> str:
-        return {"markdown": _markdown, "csv": _csv, "latex": _latex}[form](self)
+        if form == "csv":
+            return _csv(self.long or self)
+        return {"markdown": _markdown, "latex": _latex}[form](self)
+
+
+def save_table(table: Table, path: Path, form: str | None = None) -> None:
+    """In the form that its suffix names, unless another is given."""
+    if path.suffix.lower() in PICTURES:
+        raise InputError(
+            f"A table is no picture. End {path} in .md, .csv or .tex, or use `figure`."
+        )
+    forms = {suffix: name for name, suffix in SUFFIXES.items()}
+    save(path, table.render(form or forms.get(path.suffix.lower(), "markdown")))
+
+
+def _for_readers(notes: Sequence[str]) -> list[str]:
+    """Without the sentences that tell the user of a flag or a command."""
+    sentences = (re.split(r"(?<=\.) (?=[A-Z`-])", note) for note in notes)
+    kept = (" ".join(s for s in own if not re.search(r"(?<!\S)--\w|`", s)) for own in sentences)
+    return list(filter(None, kept))
 
 
 def one_line(text: str) -> str:
@@ -111,7 +142,8 @@ def _markdown(table: Table) -> str:
     lines = [f"| {' | '.join(map(escape, row))} |" for row in [header, rules, *table.cells()]]
     signatures = [f"- `{one_line(each).replace('`', chr(39))}`" for each in table.signatures]
     title = f"**{escape(table.title)}**" if table.title else ""
-    blocks = [title, "\n".join(lines), *map(escape, table.notes), "\n".join(signatures)]
+    notes = table.notes if table.caption is None else [table.caption]
+    blocks = [title, "\n".join(lines), *map(escape, notes), "\n".join(signatures)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -124,16 +156,33 @@ def _csv(table: Table) -> str:
     return "".join(csv_lines([[*header, *extras], *rows], record_cell))
 
 
-def _latex(table: Table) -> str:
-    """One float, or several where the rows need more than a page. pdfLaTeX compiles them whatever
-    their text holds, and they stay on the page."""
+@cache
+def _latex_encoder() -> Callable[[str], str]:
     from pylatexenc import latexencode
 
     ours = [(re.compile(pattern), spelled) for pattern, spelled in _LATEX_RULES.items()]
     rules = [latexencode.UnicodeToLatexConversionRule(latexencode.RULE_REGEX, ours), "defaults"]
-    escape = latexencode.UnicodeToLatexEncoder(
+    encode: Callable[[str], str] = latexencode.UnicodeToLatexEncoder(
         conversion_rules=rules, replacement_latex_protection="braces-after-macro"
     ).unicode_to_latex
+    return encode
+
+
+def latex_caption(table: Table) -> list[str]:
+    """What the caption leaves out stays for the author, as comments."""
+    title = table.title + ("" if table.title[-1:] in ".?!" else ".")
+    said = _for_readers(table.notes)
+    if table.caption is not None:
+        said, title = [], table.caption
+    lines = [f"% {one_line(note)}" for note in table.notes if note not in said]
+    lines.append(rf"\caption{{{_latex_encoder()(one_line(' '.join([title, *said]).strip()))}}}")
+    return [*lines, *([rf"\label{{{table.latex_label}}}"] if table.latex_label else [])]
+
+
+def _latex(table: Table) -> str:
+    """One float, or several where the rows need more than a page. pdfLaTeX compiles them whatever
+    their text holds, and they stay on the page."""
+    escape = _latex_encoder()
 
     def line(cells: Sequence[str]) -> str:
         return " & ".join(escape(one_line(cell)) for cell in cells) + r" \\"
@@ -153,8 +202,7 @@ def _latex(table: Table) -> str:
         lines.append(r"\begin{table}[p]" if len(rows) > ROWS_A_PAGE else r"\begin{table}")
         lines += [r"\centering", *tabular]
         if start + ROWS_A_PAGE >= len(rows):
-            caption = one_line(" ".join([f"{table.title}.", *table.notes]))
-            lines.append(rf"\caption{{{escape(caption)}}}")
+            lines += latex_caption(table)
         lines.append(r"\end{table}")
         if page % 10 == 0:  # LaTeX holds only so many floats at a time.
             lines.append(r"\clearpage")

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -11,12 +12,13 @@ import jinja2
 
 from probedeck.engine.analysis.charts import curve, heat_map, usual_chart
 from probedeck.engine.analysis.compare import side
-from probedeck.engine.analysis.layouts import run_labels, wide
+from probedeck.engine.analysis.layouts import run_labels
+from probedeck.engine.analysis.presenting import presented, tabulated
 from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import render
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.side_by_side import side_by_side
-from probedeck.engine.analysis.summary import Summary
+from probedeck.engine.analysis.summary import Summary, shown_as
 from probedeck.engine.analysis.writeup.methods import counted, listing, methods
 from probedeck.engine.analysis.writeup.repeating import commands, study_file, versions
 from probedeck.engine.core.records import Record
@@ -81,7 +83,8 @@ def _section(
     runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int
 ) -> dict[str, object]:
     spec = runs[0].spec
-    table = side_by_side(runs, by, None, measure, tests=True)
+    whole = tabulated(lambda _, by: side_by_side(runs, by, None, measure, True), [], by, None)
+    table = replace(whole, rows=[row for row in whole.rows if not row.get("overall")])
     labels = run_labels(table)
     labels = {each.folder.id: labels.get(each.folder.id, each.label) for each in runs}
     charts = list(_charts(table))
@@ -94,13 +97,13 @@ def _section(
         "description": spec.source.parse().get("description") if spec.source else None,
         "factors": list(_factors(runs)),
         "warnings": list(_warnings(runs, labels)),
-        "wide": wide(table),
-        "long": table,
+        "wide": presented(whole, is_wide=True),
+        "long": presented(whole),
         "figures": [_figure(chart) for chart in charts if chart.values],
         "prompts": list(_prompts(runs)),
         "sources": sources,
         "versions": versions(runs),
-        "methods": methods(runs, table),
+        "methods": methods(runs, replace(table, title=Measures(*runs).find(measure).described)),
         "commands": commands(runs),
         "sample": list(_sample(runs, labels, measure, size)),
         "items": counted(runs),
@@ -108,7 +111,8 @@ def _section(
 
 
 def _charts(table: Table) -> Iterator[Chart]:
-    yield usual_chart(table)
+    with suppress(InputError):  # Words cannot be drawn.
+        yield usual_chart(table)
     for over in ("checkpoint", "parameters"):
         with suppress(InputError):  # Not every run has such a number.
             chart = curve(table, over)
@@ -120,7 +124,11 @@ def _figure(chart: Chart) -> dict[str, str]:
     """As an image, inside which nothing can run or load."""
     about = {"bars": "by run and group", "heat": "as a heat map", "curve": f"over {chart.x.label}"}
     drawn = base64.b64encode(render(chart, "svg")).decode()
-    return {"caption": f"{chart.y.label}, {about[chart.kind]}", "svg": drawn}
+    return {
+        "caption": f"{chart.y.label}, {about[chart.kind]}"
+        + ", with 95% intervals" * (chart.kind != "heat"),
+        "svg": drawn,
+    }
 
 
 def _factors(runs: list[Results]) -> Iterator[tuple[str, int, str]]:
@@ -178,7 +186,9 @@ def _sample(
 def _values(results: Results, name: str | None) -> dict[Slot, str]:
     table, measure = side(results, name)
     values = {} if measure.is_accuracy else Summary(table, measure).by_record()
-    return {slot: f"{measure.name} {value:.3f}" for slot, value in values.items()}
+    return {
+        slot: f"{measure.name} {shown_as(measure.unit)(value)}" for slot, value in values.items()
+    }
 
 
 def _said(label: str, row: Row, value: str) -> dict[str, str | None]:

@@ -1,0 +1,153 @@
+"""Tables and figures that go into a paper: several measures, an overall row, the user's words."""
+
+import csv
+import io
+import json
+import random
+import re
+import shutil
+import subprocess
+from statistics import fmean
+
+import pytest
+
+import probedeck
+from driving import journey
+from probedeck.console.cli import main
+from probedeck.engine.analysis.charts import chart_across
+from probedeck.engine.analysis.render.figure import render
+from probedeck.engine.analysis.render.style import Style
+from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.runs.importing.importer import import_file
+from probedeck.engine.runs.results import Results
+from probedeck.errors import InputError
+from support import john, write_rows
+
+SPREAD = "spread=sd(conf)"
+
+
+@pytest.fixture
+def records():
+    draw, rows = random.Random(0), []
+    for model in ("org/one", "org/two"):
+        for n in range(40):
+            conf = round(draw.uniform(0.5, 0.99), 2)
+            output = "" if n == 7 else "John" if draw.random() < conf else "Mary"
+            own = {"g": "ab"[n % 2], "hard": n % 4 < 2, "conf": conf}
+            rows.append(john(output, id=str(n), model=model, **own))
+    return rows
+
+
+@pytest.fixture
+def runs(store, tmp_path, records):
+    made = import_file(store, write_rows(tmp_path / "r.jsonl", records))
+    return sorted(map(Results, made), key=lambda run: run.label)
+
+
+@pytest.fixture
+def say(store, runs, capsys):
+    """Runs a command, in which ONE and TWO stand for the runs."""
+    ids = dict(zip(("ONE", "TWO"), (run.folder.id for run in runs), strict=True))
+
+    def say(*words):
+        assert main([*(ids.get(w, str(w)) for w in words), "--store", str(store.path)]) == 0
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in words else printed
+
+    return say
+
+
+@pytest.mark.parametrize("command", ["report ONE", "compare ONE TWO", "table ONE TWO --tests"])
+def test_each_measure_and_the_overall_row_have_the_figures_of_their_own_command(say, command):
+    def rows(*more):
+        return say(*command.split(), "--json", *more)
+
+    both = "--measure", "accuracy", "--measure", SPREAD
+    alone = [*rows("--by", "g"), *rows("--by", "g", "--measure", "sd(conf)")]
+    assert rows("--by", "g", *both) == [
+        row | {"measure": row["measure"].replace("sd(conf)", "spread")} for row in alone
+    ]
+    overall = [row for row in rows("--by", "g", *both, "--overall") if row.pop("overall", False)]
+    assert overall == rows("--by", "", *both)
+    shown = say(*command.split(), "--by", "g", *both)
+    assert re.search(r"accuracy \((%|points)\).* spread", shown) and "probedeck:" not in shown
+    for row in overall[len(overall) // 2 :]:
+        cell = "{value:.3f} [{ci_low:.3f}, {ci_high:.3f}]".format(**row)
+        assert re.search(rf"\ball .*{re.escape(cell)}", shown)
+    table = csv.DictReader(io.StringIO(say(*command.split(), "--by", "g", *both, "--format", "csv")))
+    assert [float(row["value"]) for row in table] == [row["value"] for row in alone]
+
+
+def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
+    words = ["table", "ONE", "TWO", "--tests", "--by", "hard", "--output", tmp_path / "t.tex"]
+    names = {"one": "A/B & co", runs[1].folder.id: "Ours", "hard=true": "Hard", "false": "Easy"}
+    words += [word for pair in names.items() for word in ("--rename", *pair)]
+    say(*words, "--layout", "wide", "--title", "Main result", "--latex-label", "tab:main")
+    text = (tmp_path / "t.tex").read_text()
+    assert "model & Easy & Hard & all" in text and "A/B \\& co & " in text and "\nOurs & " in text
+    assert "\\caption{Main result. Figures are percentages." in text and "% study:" in text
+    say(*words, "--caption", "Only 100% ours.", "--latex-label", "tab:main")
+    text = (tmp_path / "t.tex").read_text()
+    assert "\\caption{Only 100\\% ours.}\n\\label{tab:main}" in text
+    assert not any(run.folder.id in text or run.label in text.split("\\begin", 1)[1] for run in runs)
+    say("figure", "ONE", "--output", tmp_path / "f.tex", "--latex-label", "fig:a", "--size", "3x2")
+    (tmp_path / "p.tex").write_text(
+        "\\documentclass{article}\\usepackage{booktabs,graphicx,lmodern}\\begin{document}"
+        "\\input{t}\\input{f}\\end{document}"
+    )
+    latex = shutil.which("pdflatex") or pytest.skip("needs pdflatex on the PATH")
+    subprocess.run([latex, "-halt-on-error", "-interaction=batchmode", "p"], cwd=tmp_path, check=True)
+    assert re.findall(r"newlabel{(.*?)}", (tmp_path / "p.aux").read_text()) == ["tab:main", "fig:a"]
+
+
+def test_a_caption_gives_no_advice_about_flags():
+    notes = ["3 items are not paired. To pair them, give --on id.", "`reextract` reads them alike."]
+    assert "\\caption{T. 3 items are not paired.}" in Table("T", [], [], notes).render("latex")
+
+
+def test_python_saves_what_the_command_saves(say, runs, store, tmp_path):
+    both = ["--measure", "accuracy", "--measure", SPREAD, "--by", "g", "--rename", "a", "Alpha"]
+    run, path = probedeck.open_run(runs[0].folder.id, store.path), tmp_path / "t.md"
+    rows = run.report("g", measure=["accuracy", SPREAD], output=path, rename={"a": "Alpha"})
+    assert path.read_text() == say("report", "ONE", *both, "--format", "markdown")
+    assert rows == say("report", "ONE", *both, "--json") and "| Alpha |" in path.read_text()
+    with pytest.warns(match="Nothing here is called 'aa'"):
+        run.report("g", output=path, rename={"aa": "Alpha"})
+    with pytest.raises(InputError, match="would have one name"):
+        run.report("g", output=path, rename={"a": "b"})
+    with pytest.raises(InputError, match="Two measures have one name"):
+        run.report(measure=["x=conf", "x=accuracy"])
+
+
+def test_a_reliability_curve_sets_accuracy_against_mean_confidence(runs, records):
+    _, chart = chart_across(runs, None, {}, kind="reliability", over="conf")
+    bins = {}
+    for row in records[:40]:
+        if row["output"]:
+            bins.setdefault(round(100 * row["conf"]) // 10, []).append(row)
+    expected = [
+        (fmean(row["conf"] for row in own), fmean(row["output"] == "John" for row in own))
+        for _, own in sorted(bins.items())
+    ]
+    assert [mark[:2] for mark in chart.series["one"]] == list(map(pytest.approx, expected))
+    picture = render(chart, "svg", Style(title="Calibration", size="3x2.5")).decode()
+    for text in ('width="216pt"', ">Calibration<", ">mean conf<", ">calibrated<", "|probedeck:"):
+        assert text in picture
+    with pytest.raises(InputError, match="confidence from 0 to 1"):
+        chart_across(runs, None, {}, kind="reliability", over="100 * conf")
+
+
+def test_a_curve_goes_over_words_and_a_legend_names_its_factors(runs):
+    style = Style({"g": "Group", "a": "Alpha", "accuracy": "Right"})
+    _, chart = chart_across(runs[:1], ["hard"], {}, over="g", style=style)
+    assert list(chart.series) == ["one, hard=false", "one, hard=true"]
+    assert (chart.places, chart.x.label, chart.y.label) == (["Alpha", "b"], "Group", "Right")
+
+
+def test_words_and_measures_over_models_stand_in_a_wide_table(say, runs):
+    gap = "gap=range(mean(correct, by=model))"
+    shown = say("table", "ONE", "TWO", "--by", "g", "--measure", "mode(answer)", "--measure", gap)
+    assert re.search(r"one +a +John", shown) and re.search(r"all models +a +[\d.]+ \[", shown)
+    assert chart_across(runs, [], {}, [gap])[1].places == ["all models"]
+    with pytest.raises(InputError, match="gives words"):
+        chart_across(runs, [], {}, ["mode(answer)"])
