@@ -12,7 +12,6 @@ from statistics import fmean
 import pytest
 
 import probedeck
-from driving import journey
 from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import render
@@ -74,7 +73,9 @@ def test_each_measure_and_the_overall_row_have_the_figures_of_their_own_command(
     for row in overall[len(overall) // 2 :]:
         cell = "{value:.3f} [{ci_low:.3f}, {ci_high:.3f}]".format(**row)
         assert re.search(rf"\ball .*{re.escape(cell)}", shown)
-    table = csv.DictReader(io.StringIO(say(*command.split(), "--by", "g", *both, "--format", "csv")))
+    table = csv.DictReader(
+        io.StringIO(say(*command.split(), "--by", "g", *both, "--format", "csv"))
+    )
     assert [float(row["value"]) for row in table] == [row["value"] for row in alone]
 
 
@@ -89,14 +90,18 @@ def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
     say(*words, "--caption", "Only 100% ours.", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "\\caption{Only 100\\% ours.}\n\\label{tab:main}" in text
-    assert not any(run.folder.id in text or run.label in text.split("\\begin", 1)[1] for run in runs)
+    assert not any(
+        run.folder.id in text or run.label in text.split("\\begin", 1)[1] for run in runs
+    )
     say("figure", "ONE", "--output", tmp_path / "f.tex", "--latex-label", "fig:a", "--size", "3x2")
     (tmp_path / "p.tex").write_text(
         "\\documentclass{article}\\usepackage{booktabs,graphicx,lmodern}\\begin{document}"
         "\\input{t}\\input{f}\\end{document}"
     )
     latex = shutil.which("pdflatex") or pytest.skip("needs pdflatex on the PATH")
-    subprocess.run([latex, "-halt-on-error", "-interaction=batchmode", "p"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [latex, "-halt-on-error", "-interaction=batchmode", "p"], cwd=tmp_path, check=True
+    )
     assert re.findall(r"newlabel{(.*?)}", (tmp_path / "p.aux").read_text()) == ["tab:main", "fig:a"]
 
 
@@ -151,3 +156,20 @@ def test_words_and_measures_over_models_stand_in_a_wide_table(say, runs):
     assert chart_across(runs, [], {}, [gap])[1].places == ["all models"]
     with pytest.raises(InputError, match="gives words"):
         chart_across(runs, [], {}, ["mode(answer)"])
+
+
+@journey
+async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
+    async with console(store.path) as user:
+        folders = [run.folder for run in runs]
+        analyses.table(user.app, folders)
+        await user.sees("e edit")
+        await user.types(f"eg\taccuracy, {SPREAD}\tone -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
+        assert re.search(r"Uno +all", user.screen())
+        await user.types(f"w\x15{tmp_path}/t.tex\r", sees="Saved")
+        assert "\\label{tab:a}" in (tmp_path / "t.tex").read_text()
+        await user.does("escape")
+        assert "e edit" not in user.screen()
+        analyses.figure(user.app, folders)
+        await user.sees("e edit")
+        await user.types("e" + "\t" * 7 + "conf\treliability\r", sees="mean conf")

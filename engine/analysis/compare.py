@@ -76,7 +76,7 @@ def _test_of_rates(found: Sequence[tuple[object, Pairing]]) -> str:
     pairs = [pair for _, pairing in found for pair in pairing.whole]
     values = {point.value for pair in pairs for point in (pair.first, pair.second)}
     is_exact = values <= {0, 1} and len({pair.weight for pair in pairs}) < 2
-    return "McNemar's exact test" if is_exact else "a paired test by item"
+    return "an exact McNemar test" if is_exact else "a paired test by item"
 
 
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:

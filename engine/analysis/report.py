@@ -134,6 +134,8 @@ def interval_notes(
 
 
 def _why_missing(table: Observations, measure: Measure) -> str:
+    if any((node.kind, node.name) == ("aggregate", "mode") for node in measure.formula.walk()):
+        return "a vote was tied, or no answer was read"
     if table.measures.results.spec.settings.mode == "generate":
         nodes = measure.formula.walk()
         if any(node.kind == "reading" and node.name in ("logp", "tokens") for node in nodes):
