@@ -12,6 +12,8 @@ from statistics import fmean
 import pytest
 
 import probedeck
+from driving import console, journey
+from probedeck.console.app.screens import analyses
 from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import render

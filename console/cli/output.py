@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import cast
 
 from rich.console import Console, RenderableType
 
@@ -59,8 +60,10 @@ def show(arguments: Namespace, value: object, text: str) -> None:
 
 
 def style_of(arguments: Namespace) -> Style:
+    """One for a command, so that it knows which names the figure has used."""
     given = {each.name: getattr(arguments, each.name, None) for each in fields(Style)}
-    return Style(**given | {"rename": dict(given["rename"] or ())})
+    style = Style(**given | {"rename": dict(given["rename"] or ())})
+    return cast(Style, vars(arguments).setdefault("style", style))
 
 
 def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> None:

@@ -100,7 +100,7 @@ def report(
     if is_text and not measure:
         columns, notes = _TEXT_COLUMNS, [freetext.note(), *notes]
     columns = [*factor_columns(by), *columns, *_CLUSTER_COLUMNS * (is_plain and bool(cluster))]
-    notes += interval_notes(table, found, rows, None if is_plain else cluster)
+    notes += interval_notes(table, found, rows, cluster)
     if cluster and any(row["clusters"] < FEW_CLUSTERS for row in rows):
         notes.append(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough.")
     if chance:
@@ -124,7 +124,7 @@ def interval_notes(
     if not is_fishers and any("mean" not in row and row["ci_low"] is not None for row in rows):
         notes.append(f"Intervals come from resampling whole {unit}s.")
     elif any(row["clusters"] < row["n"] for row in rows):
-        notes.append(f"Intervals allow for several values coming from one {unit}.")
+        notes.append(f"Intervals are clustered by {unit}.")
     if len({each.weight for each in table.rows if each.status == "done"}) > 1:
         notes.append("Each stratum is weighted by its size in the whole study.")
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
