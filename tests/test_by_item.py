@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import probedeck
+from probedeck.console.app.widgets.figure_lines import FigureLines
 from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.compare import compare
@@ -78,7 +79,9 @@ def test_item_by_holds_for_accuracy_too(scored, store):
     assert (group["ci_low"], group["ci_high"]) == pytest.approx(
         wilson(right.mean() * worth, worth, stats.t.ppf(0.975, 5))
     )
-    shown = LiveFigures(open_results(store, run.id), []).line(0, 80).plain
+    shown = (
+        FigureLines(LiveFigures(open_results(store, run.id)).changed([], None)).line(0, 80).plain
+    )
     assert f"{100 * group['ci_low']:.0f}–{100 * group['ci_high']:.0f}" in shown
     assert run.report(cluster="item")[0]["cluster_ci_low"] == pytest.approx(group["ci_low"])
     test, (found,) = stats.ttest_rel(right, (others > 0).mean(axis=1)), run.compare(other)

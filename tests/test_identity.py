@@ -10,7 +10,7 @@ import pytest
 
 import probedeck
 from probedeck.console.cli import main
-from probedeck.engine.analysis.search import parse_search
+from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.core.cache_keys import cache_name
 from probedeck.engine.core.recipe import Recipe
@@ -131,7 +131,7 @@ def test_a_users_names_never_collide_with_ours(store, tmp_path, command):
     (back,) = probedeck.import_file(tmp_path / "out.csv", store=store.path)
     assert [row["factors"] for row in back.records()] == [item.factors for item in plan.items]
     results = Results(run)
-    assert all(map(parse_search("rule='my rule' .verdict=correct", results), results.rows))
+    assert search("rule='my rule' .verdict=correct", results) == results.rows
 
 
 def test_levels_that_python_holds_equal_stay_apart(store, tmp_path, command):

@@ -10,7 +10,7 @@ from tinydb import Query
 
 import probedeck
 from probedeck.engine.analysis import export
-from probedeck.engine.analysis.search import parse_search
+from probedeck.engine.analysis.search import search
 from probedeck.engine.runs import export_format, review
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
@@ -258,9 +258,7 @@ def test_a_groups_correction_gives_each_record_its_own_option(store, tmp_path):
         "John",
         "Tom",
     ]
-    assert [
-        row.doc["gold"] for row in filter(parse_search("rule=hedge sue", results), results.rows)
-    ] == ["Sue"]
+    assert [row.doc["gold"] for row in search("rule=hedge sue", results)] == ["Sue"]
 
 
 def test_the_python_api(tmp_path):

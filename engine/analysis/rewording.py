@@ -1,7 +1,7 @@
 """What rewording a template does: a draft against the version before, and against variants."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from probedeck.engine.analysis.compare import side
@@ -20,6 +20,7 @@ from probedeck.engine.analysis.summary import Summary, shown_as, summaries, usua
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.formulas.functions import EQUAL_WITHIN
+from probedeck.store.run import Slot
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Trial:
     draft: Results
     previous: Results
     measure_name: str | None = None
+    values: dict[Slot, tuple[float | None, float | None]] = field(default_factory=dict)
+    """Each record's before and now, where that says more than its verdict."""
 
     @cached_property
     def measure(self) -> Measure:
@@ -51,6 +54,12 @@ class Trial:
     @property
     def flipped(self) -> int:
         return sum(a.verdict != b.verdict for a, b in align([self.draft, self.previous]) if a and b)
+
+    def judge(self) -> None:
+        """Once both have finished, work out `values`."""
+        if not self.measure.against_gold:
+            now, before = (Summary(*each).by_record() for each in self.sides)
+            self.values = {slot: (before.get(slot), now.get(slot)) for slot in now | before}
 
     def headline(self) -> str:
         now, then = (Summary(*each).figures() for each in self.sides)

@@ -1,15 +1,19 @@
-"""Finding records by factor, rule, verdict, kind of error and text."""
+"""Finding records by column, formula, rule, verdict, kind of error and text."""
 
-import shlex
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
 from probedeck.engine.analysis.freetext import error_kinds, possible_kinds
+from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.selection import Where, matches, resolve_where
+from probedeck.prompts.selection import Where, parse_where
 
 VERDICTS = ("correct", "wrong", "unanswered", "error", "doubtful", "overridden", "measured")
-Test = Callable[[Row], bool]
+_QUOTED = re.compile(r"""(?<!\w)'([^']*)'|"([^"]*)\"""")
+_TERM = re.compile(rf"(?:{_QUOTED.pattern}|\S)+")
+_SURELY_A_FORMULA = re.compile(r"\w\(|[=<>!]=| [<>] ")
 
 
 def _verdicts(row: Row) -> set[str]:
@@ -17,39 +21,72 @@ def _verdicts(row: Row) -> set[str]:
     return {row.verdict, *(name for name, present in marks.items() if present)}
 
 
-def parse_search(query: str, results: Results) -> Test:
-    """`verb=told,asked verdict=wrong rule=cut-off error=copied some words`: all must hold.
+_OURS: dict[str, Callable[[Row], Iterable[str]]] = {
+    "verdict": _verdicts,
+    "rule": lambda row: [row.reading["rule"]],
+    "error": error_kinds,
+}
+"""What is known of a record beside its columns. It may have several of each."""
 
-    Where a factor is called `rule`, say, ours is `.rule`."""
-    try:
-        terms = shlex.split(query)
-    except ValueError:
-        terms = query.split()  # An apostrophe is more likely text than a quote.
-    special: dict[str, set[str]] = {}
-    where: Where = {}
-    words, factors = [], results.rows[0].factors if results.rows else {}
+
+def _unquoted(text: str) -> str:
+    return _QUOTED.sub(lambda found: found[1] or found[2] or "", text)
+
+
+def _split(query: str) -> tuple[Where, str]:
+    """The NAME=LEVELS filters, and the rest."""
+    terms, depth = list[str](), 0
+    for found in _TERM.finditer(query):
+        terms.append(f"{terms.pop()} {found[0]}" if depth > 0 else found[0])
+        bare = _QUOTED.sub("_", terms[-1])
+        depth = sum(map(bare.count, "([")) - sum(map(bare.count, ")]"))
+    where, rest = Where(), []
     for term in terms:
-        name, equals, value = term.partition("=")
-        if not equals or not name:
-            words.append(term.casefold())
-        elif name.removeprefix(".") in ("verdict", "rule", "error") and name not in factors:
-            special[name.removeprefix(".")] = set(value.split(","))
+        name, values = parse_where([term]).popitem() if term[0] != "=" else (term, [])
+        if name == term:
+            rest.append(term)
         else:
-            where.setdefault(name, []).append(value)
-    for name, known in (("verdict", VERDICTS), ("error", possible_kinds(results.rows))):
-        for value in special.get(name, set()).difference(known):
+            name = _unquoted(name) if _QUOTED.fullmatch(name) else name
+            where.setdefault(name, []).extend(map(_unquoted, values))
+    return where, " ".join(rest)
+
+
+def _is_formula(text: str, measures: Measures) -> bool:
+    """One word is text to look for, even if a column has that name."""
+    bare = _QUOTED.sub("_", text)
+    if _SURELY_A_FORMULA.search(bare):
+        return True
+    try:
+        return bool(re.search(r"[ <>]", bare)) and measures.column(text).formula.is_test
+    except InputError:
+        return False
+
+
+def search(query: str, results: Results) -> list[Row]:
+    """`verb=told,asked verdict=wrong rule=cut-off error=copied some words`: all must hold. A
+    formula may stand in place of the words.
+
+    Where a column is called `rule`, say, ours is `.rule`."""
+    (where, rest), rows, measures = _split(query), results.rows, Measures(results)
+    if _is_formula(rest, measures):
+        where[rest], rest = ["true"], ""
+    columns = rows[0].columns if rows else {}
+    ours = {n: where.pop(n) for n in [*where] if n.removeprefix(".") in _OURS and n not in columns}
+    if where:
+        table = Observations.of(results)
+        for text in where:
+            table = table.suited_to(table.measures.column(text))
+        rows = table.where(where).records
+    for name, texts in ours.items():
+        name, wanted = name.removeprefix("."), set(",".join(texts).split(","))
+        known = {"verdict": VERDICTS, "error": possible_kinds(results.rows)}.get(name, wanted)
+        for value in wanted.difference(known):
             raise InputError(f"Unknown {name} {value!r}. {suggest(value, known)}")
-    where = resolve_where(where, results.levels()) if where else {}
+        rows = [row for row in rows if not wanted.isdisjoint(_OURS[name](row))]
+    for word in (_unquoted(found[0]).casefold() for found in _TERM.finditer(rest)):
+        rows = [row for row in rows if word in _text(row)]
+    return list(rows)
 
-    def test(row: Row) -> bool:
-        doc = row.doc
-        text = f"{doc['id']} {doc['prompt']} {doc.get('output', '')}".casefold() if words else ""
-        return (
-            matches(row.factors, where)
-            and all(word in text for word in words)
-            and ("rule" not in special or row.reading["rule"] in special["rule"])
-            and ("verdict" not in special or not special["verdict"].isdisjoint(_verdicts(row)))
-            and ("error" not in special or not special["error"].isdisjoint(error_kinds(row)))
-        )
 
-    return test
+def _text(row: Row) -> str:
+    return f"{row.doc['id']} {row.doc['prompt']} {row.doc.get('output', '')}".casefold()

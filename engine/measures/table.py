@@ -150,10 +150,14 @@ class Observations:
         """With a row for each set of records that the measure compares, if it compares any."""
         if not measure.formula.compares:
             return self
+        sets = self.compared(measure)
+        return self.only(Unit(own) for own in sets if _met(own, measure.conditions))
+
+    def compared(self, measure: Measure) -> list[list[Observation]]:
+        """The sets of rows within which the measure compares conditions."""
         if (name := repr(measure.conditions)) not in self._unit_keys:
             self._unit_keys[name] = self._unit_key(measure)
-        units = gathered(self.rows, map(self._unit_keys[name], self.rows)).values()
-        return self.only(Unit(own) for own in units if _met(own, measure.conditions))
+        return list(gathered(self.rows, map(self._unit_keys[name], self.rows)).values())
 
     def _unit_key(self, measure: Measure) -> _Key:
         """An item, and each other factor that does not set the compared conditions apart."""

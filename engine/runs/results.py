@@ -1,6 +1,8 @@
 """A run as its readers see it: records with their decisions and overrides. Needs no engine."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -188,6 +190,15 @@ class Results(RunItems):
             self._apply(action)
         self.edits += len(readings) + len(opinions) + len(overrides)
         return before != (self.state, len(self.rows), self.edits)
+
+    def snapshot(self) -> "Results":
+        """For another thread to read while this one grows. It must not be refreshed."""
+        still = copy(self)
+        still.rows, still.by_slot = [*self.rows], self.by_slot.copy()
+        still._weighed, still._weight_in = 0, defaultdict(float)
+        if len(still.rows) < still.state.items and self.spec.kind == "run":
+            still.items = self.items  # They are then read only once.
+        return still
 
     def _news(self, name: TableName) -> list[Any]:
         documents = self._tables[name].after(self._seen[name])

@@ -13,10 +13,13 @@ from textual.widget import Widget
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
+from probedeck.console.app.shell.pace import Pace
 from probedeck.console.app.shell.page import Page
-from probedeck.console.app.shell.pickers import Search, run_choices
+from probedeck.console.app.shell.pickers import ask_search, run_choices
 from probedeck.console.app.widgets.dialogs import SeveralPicker
+from probedeck.console.app.widgets.figure_lines import short
 from probedeck.console.app.widgets.lines import Lines, table_line
+from probedeck.console.app.widgets.live_figures import Found
 from probedeck.console.app.widgets.record_columns import (
     SAMPLED,
     Labels,
@@ -76,6 +79,16 @@ def _titles(runs: Sequence[Results]) -> list[str]:
     ]
 
 
+def _figure(run: Results) -> str:
+    try:
+        found = Summary(*side(run, None)).figures()
+    except InputError as error:
+        return one_line(str(error))
+    if "answered" in found:
+        return "{correct:,} right of {answered:,}".format(**found) if found["answered"] else ""
+    return f"{one_line(found['measure'])} {short(found['value'], found['unit'])}"
+
+
 def _first(line: Line) -> Row:
     return next(row for row in line if row)
 
@@ -101,7 +114,8 @@ class Comparison(Page):
         self.list = Lines(self._line, "grid", " No item is left. d shows all.", self._header)
         self._titles, self._column = _titles(runs), 0
         self._only_disagreements = False
-        self._search = Search()
+        self._found, self._searched = Found(), 0
+        self._pace, self._is_behind = Pace(), True
         docs = [_first(line).doc for line in lines[:SAMPLED]]
         self._labels = Labels(docs)
         self._gold = gold_width(docs, 12)
@@ -111,22 +125,26 @@ class Comparison(Page):
 
     def on_mount(self) -> None:
         self.query_one(TextPane).styles.height = min(12, 2 + 2 * len(self.runs))
-        self._count()
         self._filter()
-        self.follow(self._tick, 2.0)
+        self._tick()
+        self.follow(self._tick, 1.0)
 
-    def _tick(self) -> None:
-        if [run for run in self.runs if run.state.live and run.refresh()]:
-            self.every = align(self.runs)
-            self._count()
-            self._filter(self.list.cursor)
+    @flow
+    async def _tick(self) -> None:
+        if not self._pace.allows(live := any(run.state.live for run in self.runs)):
+            return
+        if not ([run for run in self.runs if live and run.refresh()] or self._is_behind):
+            return
+        self._is_behind, query, searched = False, self._found.query, self.runs[self._searched]
+        with self._pace.working():  # The runs are not refreshed meanwhile.
+            self.every, figures, found = await self.background(
+                lambda: (align(self.runs), list(map(_figure, self.runs)), Found.of(searched, query))
+            )
+        self._found = found if query == self._found.query else self._found
+        self._show_totals([f"{t} {f}" for t, f in zip(self._titles, figures, strict=True) if f])
+        self._filter(self.list.cursor)
 
-    def _count(self) -> None:
-        figures = [
-            f"{title} {found['correct']:,} right of {found['answered']:,}"
-            for title, run in zip(self._titles, self.runs, strict=True)
-            if self._gold and (found := Summary(*side(run, None)).figures()).get("answered")
-        ]
+    def _show_totals(self, figures: list[str]) -> None:
         notes = [Text(" · ".join(figures), "dim")] if figures else []
         if lone := sum(not all(line) for line in self.every):
             notes.append(Text(f"⚠ Not in every run: {plural(lone, 'item')}.", "yellow"))
@@ -137,11 +155,12 @@ class Comparison(Page):
         self.status.set(["Compare", self.runs[0].spec.study], differing)
 
     def _filter(self, cursor: int = 0) -> None:
-        lines, place = self.every, self._column
+        lines = self.every
         if self._only_disagreements:
             lines = list(filter(disagree, lines))
-        if query := self._search.query:
-            lines = [line for line in lines if (row := line[place]) and self._search.test(row)]
+        if query := self._found.query:
+            kept = set(self._found.rows)
+            lines = [line for line in lines if line[self._searched] in kept]
         self.shown = lines
         what = plural(len(lines), "disagreement" if self._only_disagreements else "item")
         self.list.border_title = plain(f"{what} · {query}" if query else what)
@@ -192,12 +211,13 @@ class Comparison(Page):
 
     @flow
     async def action_search(self) -> None:
-        self._search = await self.app.ask(self._search.form(self.runs[self._column]))
+        self._found = await ask_search(self.app, self._found.query, self.runs[self._column])
+        self._searched = self._column
         self._filter()
 
     def action_back(self) -> None:
-        if self._search.query:
-            self._search = Search()
+        if self._found.query:
+            self._found = Found()
             self._filter()
         else:
             self.dismiss()
@@ -210,7 +230,8 @@ class Comparison(Page):
             index = min(len(entries) - 1, sum(map(bool, line[: self._column])))
             await self.app.visit(RecordScreen(entries, index))
             self.list.show(len(self.shown))
-            self._count()
+            self._is_behind = True
+            self._tick()
 
     def action_table(self) -> None:
         analyses.table(self.app, [run.folder for run in self.runs])

@@ -15,12 +15,13 @@ from textual.widget import Widget
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
-from probedeck.console.app.shell.pickers import Search, model_choices
+from probedeck.console.app.shell.pickers import ask_search, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextForm, question
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
+from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.signing import describe_audits
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review
@@ -70,7 +71,7 @@ class Review(Page):
         self.lines = Lines(self._line, "groups", " Grouping…", self._header)
         self._member = 0
         self._whole_groups, self._auditing, self._reader_only = True, False, False
-        self._search = Search()
+        self._query = ""
         self._acted_at: list[tuple[int, int]] = []
 
     def body(self) -> Iterable[Widget]:
@@ -87,7 +88,7 @@ class Review(Page):
                 Group(record_text.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
                 for r in drawn[:AUDIT_SIZE]
             ]
-        chosen = filter(self._search.test, rows) if self._search.query else review.doubtful(rows)
+        chosen = search(self._query, results.snapshot()) if self._query else review.doubtful(rows)
         return group_by_shape([r for r in chosen if r.verdict != "error"], rows, results.extractor)
 
     @flow
@@ -124,7 +125,7 @@ class Review(Page):
         row, model, pane = self.row, self.results.spec.settings.model, self.query_one(TextPane)
         left = sum(not each.override for group in self.groups for each in group.rows)
         scope = "the whole group" if self._whole_groups and not self._auditing else "one record"
-        name, title, audits = "Review", self._search.query or "Doubtful, by shape", []
+        name, title, audits = "Review", self._query or "Doubtful, by shape", []
         if self._auditing:
             name, title, audits = "Audit", "Random sample", describe_audits(self.results)
             title += " of the reader's decisions" if self._reader_only else ""
@@ -219,8 +220,8 @@ class Review(Page):
         self._show()
 
     def action_back(self) -> None:
-        if self._search.query:
-            self._search = Search()
+        if self._query:
+            self._query = ""
             self._load()
         else:
             self.dismiss()
@@ -232,7 +233,8 @@ class Review(Page):
 
     @flow
     async def action_search(self) -> None:
-        self._search, self._auditing = await self.app.ask(self._search.form(self.results)), False
+        found = await ask_search(self.app, self._query, self.results)
+        self._query, self._auditing = found.query, False
         self._load()
 
     @flow

@@ -1,19 +1,25 @@
-"""What several screens ask for: runs, models, and a search of records."""
+"""What several screens ask for: runs, models, groups, and a search of records."""
 
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import TypeVar
 
-from probedeck.console.app.widgets.dialogs import Form
+from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.widgets.dialogs import Checklist, question
+from probedeck.console.app.widgets.live_figures import Found
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import progress_text, short_path
-from probedeck.engine.analysis.search import VERDICTS, Test, parse_search
+from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.core.model import Model
 from probedeck.engine.runs.finding import described, listed
 from probedeck.engine.runs.results import Results
-from probedeck.errors import ProbedeckError
+from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.selection import parse_names
 from probedeck.store.store import Store
 
+T = TypeVar("T")
 MODEL_TITLE = "Model: a hub name, a folder, openai:NAME or ai21:NAME"
 SMALL_MODELS = (
     *("google/flan-t5-small", "google/flan-t5-base", "gpt2"),
@@ -57,16 +63,34 @@ def model_choices(store: Store) -> dict[str, str]:
     return found | {name: name for name in SMALL_MODELS}
 
 
-class Search(NamedTuple):
-    query: str = ""
-    test: Test = bool
-    """Without a query, every record passes."""
+async def ask_until_right(
+    app: Shell, title: str, typed: str, note: str, work: Callable[[str], T]
+) -> T:
+    """For a text whose mistakes show only in slow work."""
+    form = question(title, typed, note)
+    while True:
+        typed = await app.ask(form)
+        try:
+            return await app.compute(partial(work, typed), "working it out")
+        except InputError as error:
+            form = question(title, typed, note)
+            form.complain(error)
 
-    @classmethod
-    def of(cls, query: str, results: Results) -> "Search":
-        return cls(query, parse_search(query, results)) if query else cls()
 
-    def form(self, results: Results) -> Form["Search"]:
-        """For changing it."""
-        note = "Words, FACTOR=LEVEL, rule=cut-off, error=copied, or verdict=" + "|".join(VERDICTS)
-        return Form("Search", {"/": self.query}, lambda typed: self.of(typed["/"], results), note)
+async def ask_search(app: Shell, query: str, results: Results) -> Found:
+    note = "Words or a formula; COLUMN=LEVEL, rule=cut-off, error=copied, verdict="
+    note += "|".join(VERDICTS)
+    return await ask_until_right(app, "Search", query, note, partial(Found.of, results))
+
+
+async def ask_groups(
+    app: Shell, columns: Iterable[str], by: Sequence[str], work: Callable[[list[str]], T]
+) -> T:
+    choices = {name: name for name in (*columns, *by)} | {"": "a formula…"}
+    ticked = await app.ask(Checklist("Group by", choices, by))
+    if "" not in ticked:
+        return await app.compute(partial(work, ticked), "working it out")
+    note = "Columns or formulas, with commas between them, such as bin(len(output), 10)"
+    return await ask_until_right(
+        app, "Group by", ", ".join(ticked), note, lambda typed: work(parse_names(typed))
+    )

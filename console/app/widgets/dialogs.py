@@ -99,6 +99,7 @@ class Dialog(ModalScreen[T]):
     def __init__(self, title: str, hint: str) -> None:
         super().__init__()
         self._title, self._hint = title, hint
+        self._complaint = Static(id="complaint")
 
     def body(self) -> ComposeResult:
         yield from ()
@@ -108,16 +109,18 @@ class Dialog(ModalScreen[T]):
             box.border_title = Text(one_line(self._title))
             box.border_subtitle = Text(self._hint)
             yield from self.body()
-            yield Static(id="complaint")
+            yield self._complaint
+
+    def complain(self, error: ProbedeckError) -> None:
+        self._complaint.update(plain(str(error), "red"))
+        self._complaint.display = True
 
     def attempt(self, make: Callable[[], T]) -> None:
         """Close with the value, or stay open and say what is wrong with it."""
         try:
             value = make()
         except ProbedeckError as error:
-            complaint = self.query_one("#complaint", Static)
-            complaint.update(plain(str(error), "red"))
-            complaint.display = True
+            self.complain(error)
         else:
             self.dismiss(value)
 
@@ -230,7 +233,7 @@ class Checklist(Dialog[list[str]]):
             self._lines.show(len(self._choices))
 
     def action_tick_all(self) -> None:
-        self._ticked = set() if self._ticked else set(dict(self._choices))
+        self._ticked = set() if self._ticked else {value for value, _ in self._choices if value}
         self._lines.show(len(self._choices))
 
     def action_done(self) -> None:

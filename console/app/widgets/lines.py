@@ -14,6 +14,9 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from probedeck.console.text import one_line
+from probedeck.errors import InputError
+
 
 def cell(text: str, width: int, style: str = "") -> Text:
     fitted = Text(text, style)
@@ -134,6 +137,12 @@ class Lines(ScrollView, can_focus=True):
             self._strips[key] = self._strip(*key)
         return self._strips[key]
 
+    def _drawn(self, index: int, width: int) -> Text:
+        try:
+            return self.draw(index, width)
+        except InputError as error:  # A study's formula can fail on any one record.
+            return Text(one_line(str(error)), "red")
+
     def _strip(self, index: int, width: int, chosen: bool) -> Strip:
         style = self.rich_style
         if index < 0:
@@ -142,7 +151,7 @@ class Lines(ScrollView, can_focus=True):
         elif index >= self.count:
             line = Text(self.empty if index == 0 else "", "dim")
         else:
-            line = Text("▸" if chosen else " ") + self.draw(index, width - 1)
+            line = Text("▸" if chosen else " ") + self._drawn(index, width - 1)
             if chosen:
                 style += Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)
         line.truncate(width, overflow="ellipsis", pad=True)

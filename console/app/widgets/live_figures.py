@@ -1,29 +1,76 @@
-"""A run's figures by group, and the rows that a group or search leaves, kept up as it grows."""
+"""A run's figures by group, and the rows that a group or search leaves, kept up as it grows.
 
-from collections.abc import Sequence
+Whatever passes over the whole run is slow, and is for a background thread."""
 
-from rich.cells import cell_len, set_cell_size
-from rich.text import Text
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from probedeck.console.app.widgets.lines import cell, table_line, widest
-from probedeck.console.app.widgets.record_columns import OutputColumns
-from probedeck.console.app.widgets.record_text import MARKS
-from probedeck.console.plots import whiskers
-from probedeck.console.text import accuracy_bar, one_line
-from probedeck.console.token_views import coloured
+from probedeck.console.app.widgets.record_values import stands_alone, values_of
 from probedeck.engine.analysis.render.table import Figures
-from probedeck.engine.analysis.report import chance_level
-from probedeck.engine.analysis.search import Test
+from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.summary import Summary, chosen, usual_grouping
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results, Row
-from probedeck.prompts.item import levels_of, spell
+from probedeck.errors import InputError
+from probedeck.prompts.item import spell
+from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.run import Slot
 
-SAMPLED = 2000
-GROWTH = 1.02
-"""While a large run is live, its figures are worked out again once it has grown by this much."""
+SAMPLED, MOST_LEVELS = 2000, 50
 Key = tuple[str, ...]
+Version = tuple[int, int]
+
+
+def _by_value(sign: int) -> Callable[[Figures], Any]:
+    """Numbers come before texts, and those before what has no value."""
+    return lambda row: (
+        (0, sign * value)
+        if isinstance(value := row["value"], float)
+        else (1 + (value is None), spell(value))
+    )
+
+
+ORDERS: dict[str, Callable[[Figures], Any]] = {
+    "": lambda _: 0,
+    "highest first": _by_value(-1),
+    "lowest first": _by_value(1),
+    "least covered first": lambda row: row.get("coverage") or 0,
+    "smallest n first": lambda row: row["n"],
+}
+"""Ties stay in the order of their names."""
+
+
+def _version(results: Results) -> Version:
+    return len(results.rows), results.edits
+
+
+class Found(NamedTuple):
+    """What a search left."""
+
+    query: str = ""
+    rows: Sequence[Row] = ()
+    version: Version | None = None
+
+    @classmethod
+    def of(cls, results: Results, query: str) -> "Found":
+        still = results.snapshot()
+        with bulk_allocation():
+            return cls(query, search(query, still), _version(still)) if query else cls()
+
+
+@dataclass
+class Count:
+    """The figures at one moment, or else why there are none."""
+
+    version: Version | None = None
+    total: Figures = field(default_factory=dict)
+    groups: dict[Key, Figures] = field(default_factory=dict)
+    members: dict[Key, list[Row]] = field(default_factory=dict)
+    values: dict[Slot, float] = field(default_factory=dict)
+    """Each record's, where that takes the whole table."""
+    problem: str = ""
 
 
 class LiveFigures:
@@ -32,183 +79,91 @@ class LiveFigures:
     def __init__(
         self, results: Results, by: Sequence[str] | None = None, name: str | None = None
     ) -> None:
+        """Slow. It has no figures until it takes a count."""
         measures = Measures(results)
         self.results, self.measure = results, measures.find(name)
-        self.by = usual_grouping(measures, self.measure) if by is None else list(by)
+        self.usual = usual_grouping(measures, self.measure)
+        self.by = self.usual if by is None else list(by)
+        self.telling = measures.telling if measures.part else []
+        values_of(results).prepare(self.measure)
+        self.order, self.found = "", Found()
         self.group: Key | None = None
-        self.test: Test = bool
-        self._recount()
+        self.take(Count())
 
-    def _recount(self) -> None:
-        self._seen, self._edits = len(self.results.rows), self.results.edits
-        self._table = table = chosen(Observations.of(self.results), self.measure, self.by)
-        whole = Summary(table, self.measure)
-        self.total, self.groups = whole.figures(), dict[Key, Figures]()
-        self._members: dict[Key, list[Row]] = {}
-        for levels, own in table.groups(self.by) if self.by else ():
-            if records := own.records:
-                self._members[key := tuple(map(spell, levels.values()))] = records
-                self.groups[key] = Summary(own, self.measure).figures()
-        self.keys = list(self.groups)
-        self._widths = [max(map(cell_len, levels)) for levels in zip(*self.keys, strict=True)]
-        self.values = {} if self.measure.against_gold else whole.by_record()
-        self.chance = chance_level(self.results.rows[:200]) if self.measure.against_gold else None
-        self.narrow(self.group, self.test)
+    def recount(self) -> Count:
+        """Slow."""
+        still, measure = self.results.snapshot(), self.measure
+        count = Count(_version(still))
+        try:
+            with bulk_allocation():
+                table = chosen(Observations.of(still), measure, self.by)
+                count.total = (whole := Summary(table, measure)).figures()
+                count.values = {} if stands_alone(measure) else whole.by_record()
+                for levels, own in table.groups(self.by) if self.by else ():
+                    if records := own.records:
+                        count.members[key := tuple(map(spell, levels.values()))] = records
+                        count.groups[key] = Summary(own, measure).figures()
+        except InputError as error:
+            return Count(count.version, problem=str(error))
+        return count
+
+    def changed(self, by: Sequence[str] | None, name: str | None) -> "LiveFigures":
+        """Slow. It comes with its figures, or is refused."""
+        other = LiveFigures(self.results, by, name)
+        if (count := other.recount()).problem:
+            raise InputError(count.problem)
+        other.found, other.order = self.found, self.order if self.order in other.orders else ""
+        other.take(count)
+        return other
+
+    def take(self, count: Count) -> None:
+        self.count, order = count, ORDERS[self.order]
+        self.keys = sorted(count.groups, key=lambda key: order(count.groups[key]))
+        self.narrow(self.group if self.group in count.groups else None, self.found)
 
     @property
-    def is_stale(self) -> bool:
-        return self._edits != self.results.edits
+    def orders(self) -> list[str]:
+        unsuited = "smallest n first" if self.measure.against_gold else "least covered first"
+        return [name for name in ORDERS if name != unsuited]
 
     @property
     def is_behind(self) -> bool:
-        may_lag = self.results.state.live and self._seen > 500
-        return len(self.results.rows) > self._seen * (GROWTH if may_lag else 1)
+        versions = [self.count.version, *([self.found.version] if self.found.query else [])]
+        return bool(self.results.rows) and set(versions) != {_version(self.results)}
 
-    def catch_up(self) -> None:
-        if self.is_stale or self.is_behind:
-            self._recount()
-
-    def narrow(self, group: Key | None, test: Test = bool) -> None:
-        self.group, self.test = group, test
-        rows = self.results.rows[: self._seen] if group is None else self._members.get(group, [])
-        self.rows = list(filter(test, rows))
-
-    @property
-    def count(self) -> int:
-        """Lines: everything, and then each group."""
-        return 1 + len(self.keys) if self._seen else 0
-
-    @property
-    def groupable(self) -> list[str]:
-        """The factors, and those other columns that have few enough values to group by."""
-        seen = [dict(each.columns) for each in self._table.rows[:SAMPLED]]
-        factors, levels = self._table.measures.factors, levels_of(seen)
-        few = [n for n, own in levels.items() if n in factors or len(own) <= len(seen) / 2]
-        return [n for n in dict.fromkeys([*few, *self.by]) if n not in self.measure.crossed]
+    def narrow(self, group: Key | None, found: Found) -> None:
+        self.group, self.found = group, found
+        self.rows: Sequence[Row] = found.rows if found.query else self.results.rows
+        if group is not None:
+            kept, members = set(found.rows), self.count.members[group]
+            self.rows = [row for row in members if row in kept] if found.query else members
 
     def key_at(self, index: int) -> Key | None:
-        return self.keys[index - 1] if index else None
+        """The first line is for all the groups together."""
+        return self.keys[index - 1] if 0 < index <= len(self.keys) else None
 
-    @property
-    def title(self) -> str:
-        name, unit = self.measure.name, self.measure.formula.unit
-        if self.measure.is_accuracy:
-            name = "Accuracy" if self.measure.against_gold else "Predictions that hold"
-        name += "" if unit in ("", name) else f" ({unit})"
-        return f"{name} by {' × '.join(self.by)}" if self.by else name
+    def index_of(self, key: Key | None) -> int:
+        return self.keys.index(key) + 1 if key and key in self.count.groups else 0
 
-    def _layout(self, width: int) -> tuple[int, int, int]:
-        """The widths of the groups' names, the drawing and the counts."""
-        names, size = max(5, sum(self._widths) + len(self._widths) - 1), self.total["n"]
-        if self.measure.against_gold:
-            room, digits = min(names, width // 3), max(8, 4 + 2 * len(f"{self.total['items']:,}"))
-            return room, max(6, width - room - digits - 23), digits
-        room, digits = min(names, max(width // 3, width - 48)), max(3, len(f"{size:,}"))
-        return room, max(5, width - room - digits - 24), digits
+    def groupable(self) -> dict[str, int]:
+        """Slow. The factors, and those other columns that have few values, each with how many."""
+        table = Observations.of(self.results.snapshot())
+        done = [each for each in table.rows if each.status == "done"]
+        # Evenly, since a file's records are often sorted.
+        sample = table.only(done[:: 1 + len(done) // SAMPLED]).suited_to(self.measure).rows
+        names = {name: None for each in sample for name in each.columns if name != "bits"}
+        measures, sizes = table.measures, {}
+        for name in (*names, "gold", "answer", "repeat"):
+            size = len({spell(each.level(name)) for each in sample})
+            if name in measures.factors:
+                sizes[name] = len(measures.levels(name))
+            elif (name in names or size > 1) and size <= len(sample) / 2:
+                sizes[name] = size
+        return {name: size for name, size in sizes.items() if name not in self.measure.crossed}
 
-    def _span(self) -> tuple[float, float]:
-        rows = [self.total, *self.groups.values()][:200]
-        ends = [row[name] for row in rows for name in ("value", "ci_low", "ci_high")]
-        ends = [0.0, *(end for end in ends if isinstance(end, float))]
-        return min(ends), max(ends) if max(ends) > min(ends) else min(ends) + 1
-
-    def header(self, width: int) -> Text:
-        room, size, digits = self._layout(width)
-        if self.measure.against_gold:
-            titles = f" {'accuracy':>{size + 5}}   95%   cover. {'answered':>{digits}}"
-            return cell("group", room) + titles
-        low, high = ("0%", "100%") if self.measure.unit == "share" else map(short, self._span())
-        ends = low + high.rjust(size - len(low)) if size > len(low + high) else ""
-        name = "mean" if "mean" in self.total else "value"
-        return cell("group", room) + f" {ends:<{size}} {name:>6} {'95%':^14} {'n':>{digits}}"
-
-    def line(self, index: int, width: int) -> Text:
-        key, (room, size, digits) = self.key_at(index), self._layout(width)
-        row = self.total if key is None else self.groups[key]
-        name = "all" if key is None else " ".join(map(set_cell_size, key, self._widths))
-        line = cell(one_line(name), room, "bold" if key is None else "") + Text(" ")
-        if self.measure.against_gold:
-            return line + self._accuracy(row, size, digits)
-        if not isinstance(value := row["value"], float):
-            return line + cell("no values" if value is None else one_line(value), size + 22, "dim")
-        low, high = (value if row[end] is None else row[end] for end in ("ci_low", "ci_high"))
-        if self.measure.unit == "share":
-            line += accuracy_bar(value, low, high, size)
-            shown, interval = f"{value:.0%}", f"{100 * low:.0f}–{100 * high:.0f}"
-        else:
-            least, most = self._span()
-            shares = (min(1, max(0, (v - least) / (most - least))) for v in (value, low, high, 0))
-            middle, start, end, zero = shares
-            line += whiskers(middle, start, end, zero, size)
-            shown, interval = short(value), f"{short(low)}…{short(high)}"
-        line.append(f" {shown:>6}", "bold")
-        interval = "" if row["ci_low"] is None else interval
-        return line.append(f" {interval:^14} {row['n']:>{digits},}", "dim")
-
-    def _accuracy(self, row: Figures, size: int, digits: int) -> Text:
-        line = cell("no answers", size + 14, "dim")
-        if row["value"] is not None:
-            low, high = row["ci_low"] or 0, row["ci_high"] or 1  # A single item could be anywhere.
-            line = accuracy_bar(row["value"], low, high, size, self.chance)
-            line.append(f" {row['value']:>4.0%}", "bold")
-            line.append(f" {100 * low:>3.0f}–{100 * high:<3.0f} ", "dim")
-        coverage, counts = row["coverage"] or 0, f"{row['answered']:,} of {row['items']:,}"
-        line.append(f"{coverage:>6.0%} ", "" if coverage > 0.9 else "yellow")
-        return line.append(f"{counts:>{digits}}", "dim")
-
-
-def columns_for(figures: LiveFigures) -> OutputColumns:
-    return (
-        OutputColumns(figures.results) if figures.measure.against_gold else MeasureColumns(figures)
-    )
-
-
-def short(value: float | None, binary: bool = False) -> str:
-    if value is None:
-        return "–"
-    if binary and value in (0, 1):
-        return "yes" if value else "no"
-    if abs(value) < 100:
-        return f"{value:z.2f}"
-    return f"{value:.0f}" if abs(value) < 1e5 else f"{value:.0e}"
-
-
-class MeasureColumns(OutputColumns):
-    def __init__(self, means: LiveFigures) -> None:
-        self._means = means
-        self._name = "holds" if means.measure.name == "accuracy" else one_line(means.measure.name)
-        self._value = min(12, max(7, len(self._name)))
-        self._named = Measures(means.results).telling
-        super().__init__(means.results)
-
-    @property
-    def _is_passage(self) -> bool:
-        return any(row.doc.get("kind") == "passage" for row in self.results.rows[:1])
-
-    def _levels(self, row: Row) -> str:
-        return one_line(" ".join(spell(row.columns.get(name)) for name in self._named))
-
-    def _passage_widths(self, width: int) -> list[int]:
-        levels = map(self._levels, self.results.rows[:50])
-        named = widest(levels, 4, width // 3) if self._named else 0
-        return [1, named, width - 3 - self._value - named - bool(named), -self._value]
-
-    def header(self, width: int) -> Text:
-        if self._is_passage:
-            titles = ["", " ".join(self._named), "text, by surprisal", self._name]
-            return table_line(titles, self._passage_widths(width))
-        return super().header(width - self._value - 1) + self._last(self._name)
-
-    def _last(self, text: str) -> Text:
-        return Text(" ") + table_line([text], [-self._value])
-
-    def line(self, row: Row, width: int) -> Text:
-        value, verdict = self._means.values.get(row.slot), row.verdict
-        shown = short(value, binary := self._means.measure.unit == "share")
-        if binary and value in (0, 1):
-            verdict = "correct" if value else "wrong"
-        if not self._is_passage:
-            return super().line(row, width - self._value - 1) + self._last(shown)
-        text = Text(one_line(row.doc["error"])) if "error" in row.doc else coloured(row.doc, width)
-        cells = Text(*MARKS[verdict]), Text(self._levels(row), "dim"), text, shown
-        return table_line(cells, self._passage_widths(width))
+    def next_grouping(self, step: int) -> list[str]:
+        """Slow. They are the study's own, each column by itself, and none."""
+        single = [(name,) for name, size in self.groupable().items() if 1 < size <= MOST_LEVELS]
+        ways = list(dict.fromkeys([tuple(self.usual), *single, ()]))
+        place = ways.index(tuple(self.by)) + step if tuple(self.by) in ways else 0
+        return list(ways[place % len(ways)])

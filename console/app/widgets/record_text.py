@@ -1,22 +1,19 @@
 """How a prompt, a record, its decision and what was measured in it are drawn."""
 
 import re
-from contextlib import suppress
-from functools import lru_cache
 from itertools import groupby
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from probedeck.console.app.widgets.record_values import RecordValues, stands_alone, values_of
 from probedeck.console.text import one_line, plain, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
 from probedeck.engine.analysis.summary import number
 from probedeck.engine.extraction import Decision
-from probedeck.engine.measures.catalogue import Measure, Measures
-from probedeck.engine.measures.observations import Observation
-from probedeck.engine.measures.table import Observations
+from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.formulas.records import predictions_of
@@ -169,41 +166,11 @@ def copied_text(row: Row) -> str:
     return str(doc.get("output", doc.get("error") or doc.get("scores")))
 
 
-class _Conditions:
-    """Finds the other conditions of a record's item without a search at each key press."""
-
-    def __init__(self, results: Results, *version: int) -> None:
-        self.table = Observations.of(results)
-        self.measures = self.table.measures
-        self._units: dict[str, dict[Row, Observation]] = {}
-
-    def unit(self, row: Row, measure: Measure) -> Observation | None:
-        if measure.name not in self._units:
-            units = self.table.units(measure).rows
-            self._units[measure.name] = {
-                m.row: each for each in units for m in each.members if m.row
-            }
-        return self._units[measure.name].get(row)
-
-    def siblings(self, row: Row) -> list[Row]:
-        compared = (each for each in self.measures.declared.values() if each.conditions)
-        with suppress(InputError):
-            units = [self.unit(row, each) for each in compared]
-            return [member.row for unit in units if unit for member in unit.members if member.row]
-        return []
-
-
-_conditions_of = lru_cache(maxsize=4)(_Conditions)
-_has_measures = lru_cache(maxsize=4)(lambda results: bool(Measures(results).declared))
-
-
 def measured_views(results: Results, row: Row, whole: bool = False) -> list[RenderableType]:
     doc, parts = row.doc, list[RenderableType]()
     if "error" in doc:
         return parts
-    if "offsets" not in doc and "surprisals" not in doc and not _has_measures(results):
-        return parts
-    run = _conditions_of(results, len(results.rows), results.edits)
+    run = values_of(results)
     if "offsets" in doc:
         words = [(word.text, word.bits) for word in words_of(doc)]
         shown = words if whole else words[:MOST_WORDS]
@@ -215,13 +182,12 @@ def measured_views(results: Results, row: Row, whole: bool = False) -> list[Rend
         parts += map(Interlinear, doc["surprisals"].values())
     if doc.get("regions"):
         parts += [Text(""), _regions(run, row)]
-    declared = run.measures.declared.values()
-    if own := [each for each in declared if not (each.formula.aggregates or each.part)]:
+    if own := list(filter(stands_alone, run.measures.declared.values())):
         parts += [Text(""), *(_value(run, measure, row) for measure in own)]
     return parts
 
 
-def _regions(run: _Conditions, row: Row) -> RenderableType:
+def _regions(run: RecordValues, row: Row) -> RenderableType:
     """This record's regions by number, and their bits in each of its item's conditions."""
     conditions, own = run.measures.conditions, regions_of(row.doc)
     key = Text(" ").join(
@@ -246,7 +212,7 @@ def _regions(run: _Conditions, row: Row) -> RenderableType:
     return Group(key, Text(""), table)
 
 
-def _value(run: _Conditions, measure: Measure, row: Row) -> Text:
+def _value(run: RecordValues, measure: Measure, row: Row) -> Text:
     try:
         unit = run.unit(row, measure)
         seen = unit is not None and unit.status == "done"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rich.text import Text
 from textual import on
 from textual.binding import Binding
 from textual.containers import Container
@@ -16,7 +15,7 @@ from textual.widgets import Static, TextArea
 from probedeck.console.app.screens.editor import saving
 from probedeck.console.app.screens.editor.advice import Advice
 from probedeck.console.app.screens.editor.draft_area import DraftArea, names_view
-from probedeck.console.app.screens.editor.trial import TrialList
+from probedeck.console.app.screens.editor.trial import TrialList, judged
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
@@ -253,9 +252,9 @@ class Editor(Page):
         line.display = False
         self.advice.diagnosed(None)
         self._show_outputs(True)
-        trial = await self._work(partial(job, draft))
+        trial, headline = await self._work(lambda: judged(job(draft)))
         self.tried.finish(trial)
-        line.update(Text(heading + trial.headline(), "bold"))
+        line.update(plain(heading + headline, "bold"))
         line.display = True
         self.advice.diagnosed(diagnose(trial.draft))
         if bench.settings.provider == "local" and item:
@@ -279,10 +278,11 @@ class Editor(Page):
         if entries:
             self.app.push_screen(RecordScreen(entries, index))
 
-    def action_groups(self) -> None:
+    @flow
+    async def action_groups(self) -> None:
         if self.tried.trial is None or self.working:
             raise InputError("There is no finished try yet. t tries the draft.")
-        self.app.show_table(self.tried.trial.table())
+        self.app.show_table(await self.app.compute(self.tried.trial.table, "working it out"))
 
     @flow
     async def action_variants(self) -> None:

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from probedeck.console.app.widgets.figure_lines import of_a_record
 from probedeck.console.app.widgets.lines import Lines, table_line
-from probedeck.console.app.widgets.live_figures import short
 from probedeck.console.app.widgets.record_columns import (
     LONGEST_ANSWER,
     Labels,
@@ -16,14 +16,23 @@ from probedeck.console.app.widgets.record_columns import (
 )
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.rewording import Trial
-from probedeck.engine.analysis.summary import Summary
 from probedeck.engine.runs.results import Results, Row
+from probedeck.errors import InputError
 from probedeck.prompts.item import StoredItem
 from probedeck.store.run import Slot
 
 _WORST_FIRST = ("error", "unanswered", "wrong", "measured", "correct")
 Entry = tuple[StoredItem, Row | None, Row | None]
 """An item, its record before, and its record now."""
+
+
+def judged(trial: Trial) -> tuple[Trial, str]:
+    """Slow. With its headline, or else with why its measure fails."""
+    try:
+        trial.judge()
+        return trial, trial.headline()
+    except InputError as error:
+        return trial, str(error)
 
 
 class TrialList(Lines):
@@ -61,9 +70,7 @@ class TrialList(Lines):
             return same, _WORST_FIRST.index(now.verdict) if now else 0
 
         self.begin(trial)
-        if not trial.measure.against_gold:
-            now, before = (Summary(*side).by_record() for side in trial.sides)
-            self._values = {slot: (before.get(slot), now.get(slot)) for slot in now | before}
+        self._values = trial.values
         self.entries.sort(key=order)
         if self._values and not trial.is_alone:
             self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
@@ -107,9 +114,9 @@ class TrialList(Lines):
             for run, row in ((self.trial.previous, before), (self.trial.draft, now))
         )
         if now and (values := self._values.get(now.slot)):
-            binary = self.trial.measure.unit == "share"
+            unit = self.trial.measure.unit
             then, new = (
-                Text.assemble((f"{short(value, binary):>6} ", "bold"), text[2:])
+                Text.assemble((f"{of_a_record(value, unit):>6} ", "bold"), text[2:])
                 for value, text in zip(values, (then, new), strict=True)
             )
         then.stylize("dim", 2)

@@ -14,11 +14,11 @@ from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.external_editor import edit_study
 from probedeck.console.app.shell.page import Page, Start, idle_controls
-from probedeck.console.app.shell.pickers import Search
+from probedeck.console.app.shell.pickers import ask_groups, ask_search, ask_until_right
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Checklist, Field, Form, Picker
+from probedeck.console.app.widgets.dialogs import Picker
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.app.widgets.live_figures import LiveFigures
+from probedeck.console.app.widgets.live_figures import Found, LiveFigures
 from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
@@ -47,7 +47,7 @@ class MainScreen(Page):
         "✓ right, ✗ wrong, ? no answer, ! error, * overridden, † by a second reader. Accuracy is "
         "right ÷ answered, with its 95% interval; coverage is answered ÷ items. Choose a group "
         "under Accuracy to filter the outputs. M shows another measure there, such as log-odds or "
-        "surprisal. Runs go on after you quit."
+        "surprisal; [ and ] regroup it, and S sorts it. Runs go on after you quit."
     )
     BINDINGS = [
         Binding("r", "do('run')", "run", tooltip="Start the run, or resume it"),
@@ -69,7 +69,24 @@ class MainScreen(Page):
         Binding("escape", "back", "back", tooltip="Show all outputs, or return to the finetune"),
         Binding("E", "edit_file", "$EDITOR", show=False, tooltip="Open the study file in $EDITOR"),
         Binding("v", "verdict", "verdict", show=False, tooltip="Show each verdict in turn"),
-        Binding("g", "group", "group by", show=False, tooltip="Regroup the accuracy"),
+        Binding("g", "group", "group by", show=False, tooltip="Choose columns or a formula"),
+        Binding(
+            "right_square_bracket",
+            "regroup(1)",
+            "next grouping",
+            key_display="]",
+            show=False,
+            tooltip="Group the figures by the next column",
+        ),
+        Binding(
+            "left_square_bracket",
+            "regroup(-1)",
+            "prior grouping",
+            key_display="[",
+            show=False,
+            tooltip="Group them by the one before",
+        ),
+        Binding("S", "sort", "sort", show=False, tooltip="Sort the groups in the next order"),
         Binding("M", "measure", "measure", show=False, tooltip="Another measure, or a formula"),
         Binding("d", "do('device')", "device", show=False, tooltip="Devices and free memory"),
         Binding("n", "step(1)", "next item", show=False, tooltip="The next item or output"),
@@ -124,20 +141,20 @@ class MainScreen(Page):
         return Start.of(self.board.item, self.session.settings)
 
     @flow
-    async def reload(self, by: list[str] | None = None) -> None:
+    async def reload(self) -> None:
         """Show whatever the session now holds."""
         session, results = self.session, self.session.results
 
-        def count() -> LiveFigures | None:
+        def opened() -> LiveFigures | None:
             if results is None:
                 return None
             if session.measure:
                 with suppress(InputError):  # It was chosen for a run of another kind.
-                    return LiveFigures(results, by, session.measure)
+                    return LiveFigures(results, None, session.measure)
                 session.measure = None
-            return LiveFigures(results, by)
+            return LiveFigures(results)
 
-        figures = await self.app.prepare(count)
+        figures = await self.app.prepare(opened)
         if session.results is results:
             self.board.show(figures)
             self._show_status()
@@ -204,23 +221,55 @@ class MainScreen(Page):
         if self.results:
             self.halt(self.results.folder, status, "run", "Its records stay.")
 
+    def _show_changed(self, figures: LiveFigures) -> None:
+        if figures.results is self.results:
+            self.board.show(figures)
+            self.board.turn_to("accuracy")
+
     @flow
     async def action_group(self) -> None:
         shown = self.board.shown
-        self.reload(await self.app.ask(Checklist("Group by", shown.groupable, shown.by)))
+        columns, regrouped = (
+            await self.app.prepare(shown.groupable),
+            partial(shown.changed, name=self.session.measure),
+        )
+        self._show_changed(await ask_groups(self.app, columns, shown.by, regrouped))
+
+    @flow
+    async def action_regroup(self, step: int) -> None:
+        shown, name = self.board.shown, self.session.measure
+        self._show_changed(
+            await self.app.compute(
+                lambda: shown.changed(shown.next_grouping(step), name), "regrouping"
+            )
+        )
+
+    def action_sort(self) -> None:
+        self.board.sort()
 
     @flow
     async def action_measure(self) -> None:
-        measures = await self.app.prepare(partial(Measures, self.board.shown.results))
-        abouts = {name: measures.find(name).about for name in measures.offered}
-        choices = {n: n if about == n else f"{n:<16} {about}" for n, about in abouts.items()}
-        if not (name := await self.app.ask(Picker("Measure", choices | {"": "a formula…"}))):
-            field = Field("", "such as logp(options[0]) - logp(options[1]), or bits('verb')")
-            form = Form("A measure", {"formula": field}, lambda t: measures.find(t["formula"]))
-            name = (await self.app.ask(form)).name
-        self.session.measure = name
-        self.reload()
-        self.action_pane("accuracy")
+        shown = self.board.shown
+
+        def offered() -> dict[str, str]:
+            measures = Measures(shown.results.snapshot())
+            abouts = {name: measures.find(name).about for name in measures.offered}
+            return {n: n if about == n else f"{n:<16} {about}" for n, about in abouts.items()}
+
+        def measured(name: str) -> LiveFigures:
+            if shown.by != shown.usual:
+                with suppress(InputError):  # The user's groups may not suit this measure.
+                    return shown.changed(shown.by, name)
+            return shown.changed(None, name)
+
+        choices = await self.app.prepare(offered) | {"": "a formula…"}
+        if name := await self.app.ask(Picker("Measure", choices)):
+            figures = await self.app.compute(partial(measured, name), "working it out")
+        else:
+            note = "Such as logp(options[0]) - logp(options[1]), or sd(mean(correct, by=gold))"
+            figures = await ask_until_right(self.app, "A measure", "", note, measured)
+        self.session.measure = figures.measure.name
+        self._show_changed(figures)
 
     @on(Lines.Chosen, "#outputs")
     @flow
@@ -265,7 +314,8 @@ class MainScreen(Page):
 
     @flow
     async def action_search(self) -> None:
-        self.board.narrow(await self.app.ask(self.board.search.form(self.board.shown.results)))
+        shown = self.board.shown
+        self.board.narrow(await ask_search(self.app, shown.found.query, shown.results))
 
     def action_back(self) -> None:
         if self.board.is_narrowed:
@@ -274,13 +324,14 @@ class MainScreen(Page):
             self.app.way_back = None  # Or escape would go to and fro between the two.
             self.app.push_screen(way_back())
 
-    def action_verdict(self) -> None:
+    @flow
+    async def action_verdict(self) -> None:
+        shown = self.board.shown
         queries = ["", *(f"verdict={verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]))]
         query = queries[1]
         with suppress(ValueError):
-            query = queries[(queries.index(self.board.search.query) + 1) % len(queries)]
-        if self.results:
-            self.board.narrow(Search.of(query, self.results))
+            query = queries[(queries.index(shown.found.query) + 1) % len(queries)]
+        self.board.narrow(await self.app.prepare(partial(Found.of, shown.results, query)))
 
     def _chosen_text(self) -> str:
         row = self.board.row

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rich.text import Text
 
 from probedeck.console.app.widgets.dialogs import has_words
+from probedeck.console.app.widgets.figure_lines import short
 from probedeck.console.app.widgets.lines import table_line, widest
-from probedeck.console.app.widgets.live_figures import short
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import duration, one_line
 from probedeck.engine.analysis.summary import Summary, ratio
@@ -23,7 +23,7 @@ from probedeck.engine.measures.table import Observations
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.results import Results
-from probedeck.errors import ProbedeckError
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.store import Store
 
@@ -38,26 +38,29 @@ class Figures(NamedTuple):
     measure: str = ""
     """Its name, unless it is accuracy."""
     value: float | None = None
-    binary: bool = True
+    """None for a text, which is only shown."""
+    shown: str = "–"
     coverage: float | None = None
+    problem: str = ""
 
     @classmethod
     def of(cls, results: Results) -> "Figures":
-        table = Observations.of(results)
-        measure = table.measures.main
-        summary = Summary(table, measure)
-        value = summary.value if isinstance(summary.value, float) else None
-        verdicts = [row.verdict for row in results.rows if "error" not in row.doc]
-        coverage = ratio(len(verdicts) - verdicts.count("unanswered"), len(verdicts))
-        if measure.against_gold:
-            coverage = summary.figures()["coverage"]
-        return cls(
-            "" if measure.is_accuracy else measure.name, value, measure.unit == "share", coverage
+        try:
+            table = Observations.of(results)
+            summary = Summary(table, measure := table.measures.main)
+            found = summary.value
+            if measure.against_gold:
+                coverage = summary.figures()["coverage"]
+            else:
+                verdicts = [row.verdict for row in results.rows if "error" not in row.doc]
+                coverage = ratio(len(verdicts) - verdicts.count("unanswered"), len(verdicts))
+        except InputError as error:
+            return cls(shown="!", problem=str(error))
+        name, value = (
+            "" if measure.is_accuracy else measure.name,
+            found if isinstance(found, float) else None,
         )
-
-    @property
-    def shown(self) -> str:
-        return f"{self.value:.0%}" if self.binary and self.value is not None else short(self.value)
+        return cls(name, value, short(found, measure.unit), coverage)
 
 
 @dataclass(frozen=True)
@@ -191,7 +194,7 @@ class RunColumns:
         self._progress = widest(map(_progress, entries), 5, 17)
         named = [each.figures.measure for each in entries if each.figures.measure]
         self._measure = widest(named, 4, 12) if named else 0
-        self._value = widest((each.figures.shown for each in entries), 4, 6)
+        self._value = widest((each.figures.shown for each in entries), 4 + bool(named), 6)
 
     def _widths(self, width: int) -> list[int]:
         roomy = width > 110
@@ -204,7 +207,7 @@ class RunColumns:
 
     def header(self, width: int) -> Text:
         titles = ["", "id", "age", "experiment", "model", "study", "state", "items", "left"]
-        value = "mean" if self._measure else "acc."
+        value = "value" if self._measure else "acc."
         return table_line([*titles, "", value, "cover"], self._widths(width))
 
     def line(self, entry: Entry, marked: bool, width: int) -> Text:

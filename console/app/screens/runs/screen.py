@@ -1,6 +1,7 @@
 """The table of runs."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from rich.text import Text
@@ -20,6 +21,7 @@ from probedeck.console.app.screens.runs.listing import (
     device_lines,
 )
 from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.pace import Pace
 from probedeck.console.app.shell.page import Page, idle_controls
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, question
 from probedeck.console.app.widgets.lines import Lines
@@ -77,7 +79,7 @@ class RunsScreen(Page):
         Binding("D", "delete", "delete", tooltip="Delete for good"),
         Binding("slash", "filter", "filter", key_display="/", tooltip="Type to filter"),
         Binding("escape,q", "back", "back", tooltip="Clear the filter, or go back"),
-        Binding("s", "sort", "sort", tooltip="Sort by another column"),
+        Binding("S,s", "sort", "sort", tooltip="Sort by another column"),
         Binding("a", "mark_all", "mark all", tooltip="Mark all that the filter shows, or none"),
         Binding("e", "mark_experiment", "experiment", tooltip="Mark the runs of its experiment"),
         Binding("w", "write_up", "write up", tooltip="One HTML page for a co-author"),
@@ -105,7 +107,7 @@ class RunsScreen(Page):
         self.list = RunList(self._line, "runs", " No run to show.", self._header)
         self.list.typing = not marked
         self._columns, self._order = RunColumns([]), "age"
-        self._loading = False
+        self._loading, self._pace = False, Pace()
 
     def body(self) -> Iterable[Widget]:
         return self.list, self.notice, Static(id="devices")
@@ -130,12 +132,14 @@ class RunsScreen(Page):
 
     @flow
     async def _tick(self) -> None:
-        if not self._loading:
-            self._loading = True
-            try:
-                self._take(await self.background(partial(self.listing.entries, True)))
-            finally:
-                self._loading = False
+        if self._loading:
+            return
+        self._loading, count = True, self._pace.allows(any(e.state.live for e in self.entries))
+        try:
+            with self._pace.working() if count else nullcontext():
+                self._take(await self.background(partial(self.listing.entries, count)))
+        finally:
+            self._loading = False
 
     @flow
     async def _show_devices(self) -> None:
@@ -176,7 +180,7 @@ class RunsScreen(Page):
         for name in entry.experiments if entry else ():
             states = [each.state for each in self.entries if name in each.experiments]
             lines.append(plain(f"@{name}: {overall_progress(states)[2]}", "cyan"))
-        if text := entry and (entry.state.reason or entry.state.activity):
+        if text := entry and (entry.state.reason or entry.figures.problem or entry.state.activity):
             lines.append(plain(text, "yellow"))
         self.notice.set(lines)
         self.key_bar.refresh()

@@ -241,7 +241,7 @@ def drawing_of(subject: tuple[str, str], courses: dict[str, Course], window: int
             continue
         for step, groups in other.groups.items():
             for group, row in groups.items():
-                if row["value"] is not None:
+                if isinstance(row["value"], float):
                     line = lines.setdefault(group if alone else f"{group}: {label}", [])
                     line.append(Mark(step, row["value"]))
     y = Axis(f"{name}: {measure.name}" + (f" in {measure.unit}" if measure.unit else ""))

@@ -17,14 +17,16 @@ from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import StepChart, flowed
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, Start, idle_controls
-from probedeck.console.app.shell.pickers import run_choices
+from probedeck.console.app.shell.pickers import ask_groups, run_choices
 from probedeck.console.app.widgets.dialogs import Checklist, Picker
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.console.token_views import word_diff
+from probedeck.engine.analysis.training_history import groups_of
 from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.finetune import settings_for_use
+from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.store.run import RunFolder, Status
@@ -220,8 +222,12 @@ class Training(Page):
     @flow
     async def action_group(self) -> None:
         label, probed = self._probe()
-        by = await self.app.ask(Checklist("Group by", probed.factors, probed.by))
-        self._look_at(label, replace(probed.look, by=tuple(by)))
+
+        def checked(by: list[str]) -> Look:
+            groups_of(Results(probed.runs[min(probed.runs)]), probed.measure, by)
+            return replace(probed.look, by=tuple(by))
+
+        self._look_at(label, await ask_groups(self.app, probed.factors, probed.by, checked))
 
     def _open(self, run: RunFolder) -> None:
         self.app.open_run(run, partial(Training, self._courses, self._step, self._subject))
