@@ -21,6 +21,7 @@ from support import write_rows
 from terminal import Terminal
 
 SIZE, MODEL = (160, 48), "google/flan-t5-small"
+RESAMPLED = "sd(mean(correct, by=gold))"
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -63,6 +64,10 @@ def live(store: Path) -> None:
             "a key during a run:",
             key_times(terminal, Store(store).runs()[-1].table("records").after()),
         )
+        terminal.type(f"Ma formula\r{RESAMPLED}\r", sees="value ")
+        terminal.type("2")
+        records = Store(store).runs()[-1].table("records").after()
+        print("and with a bootstrapped measure:", key_times(terminal, records))
         terminal.type("p", sees="paused")
         terminal.type("e", sees="stop typing")
         terminal.type("\x14", sees="coverage")
@@ -111,6 +116,9 @@ def large(folder: Path) -> None:
         print(f"a 1 MB output shows in {1000 * shows:.0f} ms")
         whole = seconds(lambda: terminal.type("\r", sees="record 71"))
         print(f"and opens whole in {whole:.2f} s")
+        terminal.type("0", sees="(overridden)")
+        terminal.type("q", sees="Extraction")
+        print("a key just after a correction:", key_times(terminal, rows, 20))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         await user.does("a", sees="Heuristics")
         await user.does(*"heur", "enter", "enter", sees="first-option")
         await user.does("escape", "c", sees="Compare with")
-        await user.does("enter", "p", "enter", sees="exact McNemar")
+        await user.does("enter", "p", "enter", sees="paired t test")
     async with console(warm.store, study, size=size) as user:
         await user.sees("144/144 · done")
 

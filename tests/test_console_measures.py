@@ -1,10 +1,18 @@
 """Measures in the real app, driven by key presses."""
 
+from random import Random
+
 import pytest
 
 from driving import console, imported, journey
+from probedeck.console.app.widgets.figure_lines import FigureLines, short
+from probedeck.console.app.widgets.live_figures import LiveFigures
+from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.search import search
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.runs.planning import plan_study
+from probedeck.engine.extraction import Extractor
+from probedeck.engine.runs.planning import create, fitted, plan_study
+from probedeck.engine.runs.results import Results
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from support import ROOT, john
@@ -76,3 +84,93 @@ def test_a_model_of_another_kind_is_measured_in_the_same_way():
     old = Settings("gpt2", mode="score", seed=3, dtype="bf16")
     new = old.for_model("openai:m")
     assert (new.mode, new.seed, new.dtype) == ("score", 3, "auto")
+
+
+def _votes(store, tmp_path):
+    """Twelve items, each asked five times."""
+    draw = Random(0)
+    rows = [
+        {"id": n, "repeat": r, "prompt": f"{n}?", "options": ["yes", "no"], "gold": "yes"}
+        | {"output": "yes" if draw.random() < n / 11 else "no", "kind_of": "abc"[n // 4], "size": n}
+        for n in range(12)
+        for r in range(5)
+    ]
+    return imported(store, tmp_path, rows)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [None, "mean(mode(answer, over=item) == gold)", "sd(mean(correct, by=item))", "mode(answer)"],
+)
+def test_the_pane_has_the_figures_of_a_report(store, tmp_path, measure):
+    results, by = Results(_votes(store, tmp_path)), ["bin(size, 4)"]
+    shown = LiveFigures(results).changed(by, measure)
+    rows = [row for each in ([], by) for row in report(results, each, measure=measure).rows]
+    lines = FigureLines(shown)
+    assert lines.count == len(rows) == 4
+    for index, row in enumerate(rows):
+        text = lines.line(index, 78).plain
+        assert f" {short(row['value'], row['unit'])} " in text
+        for end in (row[name] for name in ("ci_low", "ci_high") if row[name] is not None):
+            assert short(end, row["unit"]).rstrip("%") in text
+
+
+@pytest.mark.parametrize(
+    ("query", "sizes"),
+    [
+        ("size > 9", {10, 11}),
+        ("size=3,4 repeat=0", {3, 4}),
+        ("kind_of=a size >= 2 and size != 3", {2}),
+        ("bin(size, 2)=4", {8, 9}),
+        ("mean(size, over=kind_of) < 2", {0, 1, 2, 3}),
+        ("kind_of=c '11?'", {11}),
+        ("'size > 9'", set()),
+        ("size and don't <b> :(", set()),
+    ],
+)
+def test_a_search_takes_columns_formulas_and_words(store, tmp_path, query, sizes):
+    found = search(query, Results(_votes(store, tmp_path)))
+    assert {int(row.doc["id"]) for row in found} == sizes
+
+
+@journey
+async def test_one_key_regroups_and_one_sorts(store, tmp_path):
+    _votes(store, tmp_path)
+    async with console(store.path, size=(80, 24)) as user:
+        board = user.app.screen.board
+        await user.types("]", sees="Accuracy by kind_of")
+        await user.types("jS", sees="highest first")
+        assert board.figures.keys == [("c",), ("b",), ("a",)] and board.accuracy.cursor == 3
+        await user.types("[", sees="60 of 60")
+        assert board.figures.by == []
+        await user.does("g", "end", "space", "enter", sees="Columns or formulas")
+        await user.types("bin(sise, 6)\r", sees="Did you mean")
+        await user.types("\x15bin(size, 6), size > 2\r", sees="by bin(size, 6) × size > 2")
+        await user.types("/len(output) > 2 size=11\r", sees="size=11 · 5 ·")
+
+
+@journey
+async def test_a_formula_that_fails_on_a_later_record_is_a_message(store, tmp_path):
+    study = tmp_path / "late.toml"
+    study.write_text(
+        '[factors]\nn = [1, 2, 3]\n[templates]\nplain = "{{ n }}"\n[measures]\ntwice = "2 * output"'
+    )
+    plan = plan_study(load_study(study), Selection(), Settings("m"))
+    run = create(store, fitted(plan))
+
+    def answer(item, output):
+        with run.table("records", writable=True) as records:
+            reading = Extractor().decide(item, {"output": output}).reading()
+            records.insert(
+                item.to_doc() | {"output": output, "repeat": 0, "first_reading": reading}
+            )
+
+    answer(plan.items[0], "21")
+    async with console(store.path) as user:
+        await user.waits(lambda: user.app.screen.board.accuracy.count)
+        assert user.screen().count("42.00") >= 3  # Beside the output, in its record, as the mean.
+        answer(plan.items[1], "many")
+        await user.sees("No figures.")
+        assert "'many'" in user.screen()
+        await user.types("Ma formula\rlen(output)\r", sees="3.00")
+        await user.types("h", sees="'many'")

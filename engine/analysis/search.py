@@ -42,12 +42,12 @@ def _split(query: str) -> tuple[Where, str]:
         depth = sum(map(bare.count, "([")) - sum(map(bare.count, ")]"))
     where, rest = Where(), []
     for term in terms:
-        name, values = parse_where([term]).popitem() if term[0] != "=" else (term, [])
+        name, values = parse_where([f"{term} "]).popitem() if term[0] != "=" else (term, [])
         if name == term:
             rest.append(term)
         else:
             name = _unquoted(name) if _QUOTED.fullmatch(name) else name
-            where.setdefault(name, []).extend(map(_unquoted, values))
+            where.setdefault(name, []).append(_unquoted(values[0].strip()))
     return where, " ".join(rest)
 
 

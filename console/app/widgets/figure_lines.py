@@ -38,7 +38,7 @@ def short(value: object, unit: str = "") -> str:
 def of_a_record(value: object, unit: str) -> str:
     if isinstance(value, bool) or (unit == "share" and value in (0, 1)):
         return "yes" if value else "no"
-    return short(value)
+    return short(value, unit)
 
 
 class FigureLines:

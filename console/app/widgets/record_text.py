@@ -11,7 +11,7 @@ from probedeck.console.app.widgets.record_values import RecordValues, stands_alo
 from probedeck.console.text import one_line, plain, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
-from probedeck.engine.analysis.summary import number
+from probedeck.engine.analysis.summary import shown_as
 from probedeck.engine.extraction import Decision
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.runs.results import Results, Row
@@ -227,5 +227,6 @@ def _value(run: RecordValues, measure: Measure, row: Row) -> Text:
     elif isinstance(value, bool):
         shown = Text("✓ holds", "bold green") if value else Text("✗ fails", "bold red")
     else:
-        shown = plain(f"{number(value)} {measure.formula.unit}".rstrip(), "bold")
+        unit = "points" if measure.unit == "change" else measure.formula.unit
+        shown = plain(f"{shown_as(measure.unit)(value)} {unit}".rstrip(), "bold")
     return Text.assemble(plain(f"{measure.name} ", "cyan"), shown, plain(f"  {formula}", "dim"))
