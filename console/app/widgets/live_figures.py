@@ -4,6 +4,7 @@ Whatever passes over the whole run is slow, and is for a background thread."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from random import Random
 from typing import Any, NamedTuple
 
 from probedeck.console.app.widgets.record_values import stands_alone, values_of
@@ -146,23 +147,22 @@ class LiveFigures:
         return self.keys.index(key) + 1 if key and key in self.count.groups else 0
 
     def groupable(self) -> dict[str, int]:
-        """Slow. The factors, and those other columns that have few values, each with how many."""
-        table = Observations.of(self.results.snapshot())
-        done = [each for each in table.rows if each.status == "done"]
-        # Evenly, since a file's records are often sorted.
-        sample = table.only(done[:: 1 + len(done) // SAMPLED]).suited_to(self.measure).rows
+        """The factors, and those other columns that have few values, each with how many."""
+        run, rows = values_of(self.results), self.results.rows
+        drawn = Random(0).sample(rows, min(SAMPLED, len(rows)))
+        seen = [run.observed(row.doc, row) for row in drawn]
+        sample = Observations(run.measures, seen, seen).suited_to(self.measure).rows
         names = {name: None for each in sample for name in each.columns if name != "bits"}
-        measures, sizes = table.measures, {}
-        for name in (*names, "gold", "answer", "repeat"):
+        sizes = {}
+        for name in (n for n in (*names, "gold", "answer") if n not in self.measure.crossed):
             size = len({spell(each.level(name)) for each in sample})
-            if name in measures.factors:
-                sizes[name] = len(measures.levels(name))
-            elif (name in names or size > 1) and size <= len(sample) / 2:
+            is_few = size <= len(sample) / 2 and (size > 1 or name in names)
+            if is_few or name in drawn[0].factors:
                 sizes[name] = size
-        return {name: size for name, size in sizes.items() if name not in self.measure.crossed}
+        return sizes
 
     def next_grouping(self, step: int) -> list[str]:
-        """Slow. They are the study's own, each column by itself, and none."""
+        """They are the study's own, each column by itself, and none."""
         single = [(name,) for name, size in self.groupable().items() if 1 < size <= MOST_LEVELS]
         ways = list(dict.fromkeys([tuple(self.usual), *single, ()]))
         place = ways.index(tuple(self.by)) + step if tuple(self.by) in ways else 0

@@ -28,7 +28,7 @@ class RecordValues:
             with suppress(InputError):  # It is told where the value would stand.
                 self._compared_with(measure)
                 for row in self.results.rows[:1]:
-                    measure.formula.evaluate(self._observed(row.doc, row))
+                    measure.formula.evaluate(self.observed(row.doc, row))
 
     @cached_property
     def _design(self) -> Observations:
@@ -41,19 +41,19 @@ class RecordValues:
             self._compared[name] = {each.doc["id"]: own for own in sets for each in own}
         return self._compared[name]
 
-    def _observed(self, doc: StoredItem, row: Row | None) -> Observation:
+    def observed(self, doc: StoredItem, row: Row | None) -> Observation:
         (item,) = self.results.items_of([doc])
         return Observation(self.measures, self.results, row.doc if row else doc, row, item, 1.0)
 
     def unit(self, row: Row, measure: Measure) -> Observation | None:
         """The record, with any others that the measure compares it with."""
         if not measure.formula.compares:
-            return self._observed(row.doc, row)
+            return self.observed(row.doc, row)
         docs, repeats = dict[Slot, StoredItem](), range(self.results.spec.settings.repeats)
         for each in self._compared_with(measure).get(row.doc["id"], ()):
             slots = [each.row.slot] if each.row else [(each.doc["id"], n) for n in repeats]
             docs |= dict.fromkeys(slots, each.doc)
-        now = [self._observed(doc, self.results.by_slot.get(slot)) for slot, doc in docs.items()]
+        now = [self.observed(doc, self.results.by_slot.get(slot)) for slot, doc in docs.items()]
         return next(iter(self._design.only(now).units(measure).rows), None)
 
     def siblings(self, row: Row) -> list[Row]:
