@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers as hf
 
+from families import FAMILIES, save_family
 from pretended import pretended_gpus
 from probedeck.engine.backends.local import loaded
 from probedeck.engine.backends.local.inference.rounding import log_probabilities
@@ -30,7 +31,7 @@ def control(count):
 
 
 def answers(responses):
-    return [[likeliest(e, rule).answer for rule in ("sum", "token", "char")] for e in responses]
+    return [likeliest(each, "sum").answer for each in responses]
 
 
 def resave(folder, dtype=None, change=lambda model: None):
@@ -72,7 +73,7 @@ def test_close_calls_and_no_others_are_scored_again_and_get_fp32s_answers(torn, 
     again = [(a, b) for a, b in zip(half, exact, strict=True) if "rescored" in a]
     assert 0 < len(again) < len(half)
     assert all(a["scores"] == pytest.approx(b["scores"], abs=1e-5) for a, b in again)
-    assert not any(too_close(each) for each in half if "rescored" not in each)
+    assert not any(too_close(each, "sum") for each in half if "rescored" not in each)
     # An explicit precision is obeyed, and every answer that it changes is marked.
     assert not any("rescored" in each for each in rough)
     changed = [a for a, b in zip(rough, exact, strict=True) if answers([a]) != answers([b])]
@@ -81,7 +82,8 @@ def test_close_calls_and_no_others_are_scored_again_and_get_fp32s_answers(torn, 
 
 def test_a_call_can_be_close_by_character_alone():
     response = {"scores": {"ab": -2.0, "abcd": -4.01}, "tokens": {"ab": 1, "abcd": 1}}
-    assert too_close(response | {"margin": 0.03}) and not too_close(response | {"margin": 0.003})
+    assert [too_close(response | {"margin": 0.03}, rule) for rule in ("sum", "char")] == [0, 1]
+    assert not too_close(response | {"margin": 0.003}, "char")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +108,17 @@ def test_the_reference_is_fp32_on_the_weights_as_they_were_saved(tmp_path, famil
     assert (log_probabilities(half.model.wide_path, probes, 8) - expected).abs().max() < 1e-4
     assert (log_probabilities(half.path, probes, 8) - expected).abs().max() > 1e-4
     assert half.path.model.get_memory_footprint() == held
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_can_be_widened(tmp_path, name):
+    save_family(tmp_path, name)
+    half, full = (Local(str(tmp_path), mode="score", dtype=each) for each in ("half", "fp32"))
+    probes, wide = full.backend.encoder.encode(control(3), True), half.backend.model.wide_path
+    expected = log_probabilities(full.backend.path, probes, 8)
+    assert (log_probabilities(wide, probes, 8) - expected).abs().max() < 1e-3
+    assert half.facts["path"] == wide.name == full.facts["path"]
 
 
 @pytest.mark.parametrize("room", [True, False])
@@ -179,6 +192,7 @@ def test_a_run_records_shows_and_caches_its_precision(warm, torn, rough):
     assert "path" not in again["backend"]  # No model was loaded.
     assert [warm.json(*command, other)["cached"] for other in ("fp16", "fp32")] == [0, 0]
     assert "fp16 differed from fp32 by" in warm(*command, "half").stdout
+    assert warm.json(*command, "half", "--scoring", "char")["cached"] == 0
     assert warm.json(*command, "half", "--scoring", "pmi")["backend"]["dtype"] == "fp32"
     obeyed = warm.json("run", "control", "--model", rough, "--sample", 22, "--dtype", "bf16")
     assert any("--dtype half gives fp32's answers" in text for text in obeyed["warnings"])

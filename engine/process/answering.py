@@ -79,7 +79,9 @@ class AnswerJob(RunJob):
         if self.settings.cache:
             asked = replace(self.settings, request_fields=self.spec.settings.request_fields)
             if "rounding" in self._precision and identity["dtype"] != "fp32":
-                identity = identity | {"half": "half" in self._precision}  # Apart from unmeasured.
+                # Apart from responses that were never measured, or judged close by another rule.
+                checked = self._extractor.rules.scoring if "half" in self._precision else "marked"
+                identity = identity | {"dtype": f"{identity['dtype']} {checked}"}
             self._cache_name, found = look_up(self._open_cache, asked, self.environment, identity)
             hits = backlog.hits(found)
         self._hold_to_provider()
@@ -197,10 +199,13 @@ class AnswerJob(RunJob):
         self, assignment: Assignment, identity: ModelFacts, began_with: ModelFacts
     ) -> None:
         """Once for a run. The cache keeps it too, so that a rerun need not load the model."""
+        rule = self._extractor.rules.scoring
+        if self.settings.mode == "score":  # The study may have chosen it.
+            self.settings = replace(self.settings, scoring=rule)
         if "half" in began_with or "rounding" in began_with:
             kept = {n: v for n, v in began_with.items() if n in ("dtype", "half", "rounding")}
             self._precision = cast(ModelFacts, kept)
-        elif identity["dtype"] == "half" and self._extractor.rules.scoring == "pmi":
+        elif identity["dtype"] == "half" and rule == "pmi":
             # A close call shows only beside the neutral prompt's scores, which come apart.
             self._precision = {"dtype": "fp32", "half": True}
         if self._precision:

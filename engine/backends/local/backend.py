@@ -18,7 +18,11 @@ from probedeck.engine.backends.local.inference.plain import PlainPath
 from probedeck.engine.backends.local.inference.rounding import probes_of
 from probedeck.engine.backends.local.loaded import LoadedModel
 from probedeck.engine.backends.local.model import hardware, precision
-from probedeck.engine.backends.local.model.checkpoint import Checkpoint, use_plain_decoding
+from probedeck.engine.backends.local.model.checkpoint import (
+    Checkpoint,
+    explaining,
+    use_plain_decoding,
+)
 from probedeck.engine.backends.local.model.sources import Source
 from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
 from probedeck.engine.core.backend import MEASURED_ITEMS, Channel, Request, Responses
@@ -150,13 +154,15 @@ class LocalBackend:
         return "bf16" if self._overflows else "fp16"
 
     def load(self, settings: Settings) -> None:
-        (asked, *where), dtype = self._wanted, self._dtype()
+        (asked, device, quantize), dtype = self._wanted, self._dtype()
         wanted = self._identified, self.checkpoint.base_revision, self._wanted, dtype, settings.fast
         if wanted != self._loaded:
             self._loaded = None
             vars(self).pop("model", None)
             hardware.release_memory()
-            self.adopt(self.checkpoint.load_model(dtype, *where), settings.fast, asked == "half")
+            model = self.checkpoint.load_model(dtype, device, quantize)
+            with explaining(settings.model):  # A head in fp32 may be what does not fit.
+                self.adopt(model, settings.fast, asked == "half")
             self._loaded = wanted
         elif self.checkpoint.kind != "masked":
             use_plain_decoding(self.path.model, self.encoder.ends)
@@ -240,7 +246,8 @@ class LocalBackend:
             )
             yield refused
         runnable = [each for each in requests if each.key not in refused]
-        runner, waiting = self._runner(self.path, settings, runnable, on_token), {}
+        runner = self._runner(self.path, settings, runnable, on_token)
+        waiting: dict[str, Encoded] = {}
 
         def work(goes_on: Callable[[], bool]) -> Iterator[Responses]:
             """Then once more in fp32, for what half precision could not decide."""
@@ -248,7 +255,7 @@ class LocalBackend:
             for answered in self._work(runner, goes_on):
                 for key in list(answered):
                     each = waiting.pop(key)
-                    if self.model.needs_fp32(answered[key]):
+                    if self.model.needs_fp32(answered[key], settings.scoring or "sum"):
                         again.append(each)
                         del answered[key]
                 yield answered

@@ -96,7 +96,8 @@ class LoadedModel:
         if self.exact:
             errors -= rounding.log_probabilities(self.wide_path, probes, size)
         else:
-            errors -= rounding.nudged_log_probabilities(self.path, probes, size)
+            # In other batches too, since 8 bits make an item depend on its batch.
+            errors -= rounding.nudged_log_probabilities(self.path, probes, min(size, 4))
         errors = errors.abs()
         found = Rounding(
             dtype=dtype,
@@ -109,8 +110,8 @@ class LoadedModel:
             found["largest"] = rounding.brief(errors.max())
         return found
 
-    def needs_fp32(self, response: Response) -> bool:
+    def needs_fp32(self, response: Response, rule: str) -> bool:
         """Whether this response overflowed, or is too close to call, and can be made again."""
         if not self._half or self._in_fp32:
             return False
-        return "error" in response or too_close(response)
+        return "error" in response or too_close(response, rule)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from probedeck.engine.backends.local.inference.plain import GOLDEN_RATIO, PlainPath
+from probedeck.engine.backends.local.inference.plain import GOLDEN_RATIO, PlainPath, TokenScores
 from probedeck.engine.backends.local.inference.scoring import score
 from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded
@@ -54,7 +54,7 @@ def _as_text(each: Encoded, kind: str) -> Encoded:
 
 def log_probabilities(path: PlainPath, probes: list[Encoded], size: int) -> Any:
     """Of every scored token, in the order of the probes."""
-    found = {}
+    found: dict[int, TokenScores] = {}
     with torch.inference_mode(), path.arithmetic():
         for batch in path.plan(probes, size, 0):
             found |= dict(zip(map(id, batch), score(path, batch, size), strict=True))

@@ -1,7 +1,7 @@
 """Scoring options, in parts if need be, and the response that is stored of their scores."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -83,24 +83,19 @@ def scored(path: PlainPath, each: Encoded, scores: TokenScores) -> Response:
         }
     if margin > FP32_MARGIN:
         response["margin"] = round(margin, 4)
-    is_close = _is_close(sums, dict.fromkeys(sums, 1), max(margin, FP32_MARGIN))
-    return response | {"near_tie": True} if is_close else response
+    return response | {"near_tie": True} if too_close(response, "sum") else response
 
 
-def too_close(response: Response) -> bool:
-    """Whether rounding could change the winner by sum, by token or by character. A stored
-    response may be read by any of these."""
-    if "scores" not in response:
+def too_close(response: Response, rule: str) -> bool:
+    """Whether rounding could let any option catch up with the best, by sum, token or char."""
+    sums: Any = response.get("scores")
+    if not sums:
         return False
-    sums, margin = response["scores"], response.get("margin", FP32_MARGIN)
-    sizes = dict.fromkeys(sums, 1), response["tokens"], {option: len(option) for option in sums}
-    return any(_is_close(sums, each, margin) for each in sizes)
-
-
-def _is_close(sums: Mapping[str, Any], sizes: Mapping[str, Any], margin: float) -> bool:
-    """Whether the best score for its size could be caught up with."""
-    shares = ((total, max(1, sizes[option])) for option, total in sums.items())
-    (best, size), *others = sorted(((total / n, n) for total, n in shares), reverse=True)
+    by: Any = {"token": response["tokens"], "char": {option: len(option) for option in sums}}
+    sizes = [max(1, by.get(rule, {}).get(option) or 1) for option in sums]
+    shares = ((total / n, n) for total, n in zip(sums.values(), sizes, strict=True))
+    (best, size), *others = sorted(shares, reverse=True)
+    margin = response.get("margin", FP32_MARGIN)
     return any(best - other < margin / min(size, n) for other, n in others)
 
 

@@ -52,7 +52,7 @@ class Checkpoint:
         self.source, self.name, self._channel = source, source.name, channel
         self.revision = source.revision
         transformers.logging.set_verbosity_error()
-        with _explaining(self.name):
+        with explaining(self.name):
             if source.adapter_config:
                 adapters.check_runnable(source)
             self.is_adapter, self.base = bool(source.base), source.base or source
@@ -127,7 +127,7 @@ class Checkpoint:
     def end_tokens(self) -> list[int]:
         """Those at which its configuration says that writing stops."""
         ends = transformers.GenerationConfig.from_model_config(self.config).eos_token_id
-        with _explaining(self.name):
+        with explaining(self.name):
             if file := self.base.file("generation_config.json"):
                 ends = json.loads(file.read_bytes()).get("eos_token_id")
         if ends is None:
@@ -162,7 +162,7 @@ class Checkpoint:
         if self._auto_class is transformers.AutoModelForCausalLM:
             wanted = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].config_class
             config = config if isinstance(config, wanted) else config.get_text_config()
-        with _explaining(self.name), torch.device("meta"):
+        with explaining(self.name), torch.device("meta"):
             return self._auto_class.from_config(config, trust_remote_code=False)
 
     def weigh(self) -> ModelSize:
@@ -230,7 +230,7 @@ class Checkpoint:
             options["attn_implementation"] = "eager"  # SDPA drops the cap without a word.
         precision.keep_fp32_whole()
         self._channel.activity("loading the model")
-        with _progress(self._channel) as bar, _explaining(self.name):
+        with _progress(self._channel) as bar, explaining(self.name):
             model, report = self._auto_class.from_pretrained(
                 dtype=precision.DTYPES[dtype], tqdm_class=bar, output_loading_info=True, **options
             )
@@ -283,7 +283,7 @@ def _progress(channel: Channel) -> Iterator[Any]:
 
 
 @contextmanager
-def _explaining(model: str) -> Iterator[None]:
+def explaining(model: str) -> Iterator[None]:
     """Name a known cause, and log its traceback. Any other error goes on as the crash it is."""
     try:
         yield

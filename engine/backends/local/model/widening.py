@@ -13,7 +13,7 @@ _READS_NO_NUMBERS = {
 }
 
 
-class Widening(TorchFunctionMode):
+class Widening(TorchFunctionMode):  # type: ignore[misc]
     """While it is entered, the model takes itself for fp32. Each weight is cast for the one
     operation that reads it, so the memory that this needs is that of the largest matrix."""
 
