@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 
+import peft
 import pytest
 import torch
 import transformers as hf
@@ -169,6 +170,35 @@ def test_passages_are_measured_too(tmp_path, family):
     assert 0 < worst < half.backend.settled["rounding"]["margin"]
 
 
+def test_an_adapter_gives_fp32s_scores_unmerged(torn, tmp_path):
+    config = peft.LoraConfig(target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+    base = hf.AutoModelForCausalLM.from_pretrained(torn)
+    peft.get_peft_model(base, config).save_pretrained(tmp_path, save_embedding_layers=False)
+    half, full = (Local(str(tmp_path), mode="score", dtype=d).backend for d in ("half", "fp32"))
+    probes = full.encoder.encode(control(4), scoring=True)
+    found = (log_probabilities(path, probes, 8) for path in (half.model.wide_path, full.path))
+    assert torch.allclose(*found, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("bits", ["8bit", "4bit"])
+def test_a_quantised_model_is_measured_against_itself(tmp_path, bits):
+    model = save_model(tmp_path, "llama", hidden_size=64, **GENTLE)
+    local = Local(model, mode="score", dtype="half", quantize=bits)
+    together = local.ask(requests := control(6))
+    assert local.backend.settled["rounding"]["against"] == "itself"
+    assert local.facts["path"] == "trie" and "half" not in local.backend.settled
+    for own, request in zip(together, requests, strict=True):
+        assert local.ask([request])[0]["scores"] == pytest.approx(own["scores"], abs=own["margin"])
+
+
+def test_the_view_of_a_prompt_and_a_streamed_reply_work_in_half(torn):
+    half, full, (request,) = Local(torn, dtype="half"), Local(torn), control(1)
+    found, exact = (each.backend.inspect([request], each.settings) for each in (half, full))
+    assert dict(found["top"]) == pytest.approx(dict(exact["top"]), rel=1e-5)
+    reply = half.backend.stream(request, half.settings)
+    assert reply["output"] == exact["output"] or reply["near_tie"]
+
+
 @pytest.mark.parametrize("device", ["cuda:1", "cuda:0+cuda:1"])
 def test_auto_is_half_on_a_gpu(torn, monkeypatch, device):
     prompts = [f"Who told {n * 37}" for n in range(12)]
@@ -211,7 +241,8 @@ def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
     file.write_text(json.dumps(state))
     done = cli.json("resume", run["id"])
     assert done["completed"] == 2200 and done["backend"]["rounding"] == state["model"]["rounding"]
-    later = [json.loads(line) for line in file.with_name("records.jsonl").open()][-1000:]
+    later = [json.loads(line) for line in file.with_name("records.jsonl").open()]
+    later = later[state["completed"] :]
     margins = {
         round(each["margin"] / math.sqrt(max(each["tokens"].values())), 3)
         for each in later
