@@ -1,6 +1,7 @@
 """The command line. Results go to standard output; progress and warnings to standard error."""
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -51,7 +52,11 @@ def _dispatch(argv: list[str]) -> int:
     ]
     if not words or argv[words[0]] not in GROUP_OF:
         return _open_console(argv, argv[words[0]] if words else None)
-    parser, action = parser_for(argv.pop(words[0]))
+    parser, action = parser_for(command := argv.pop(words[0]))
+    if GROUP_OF[command] == "analyse_results":
+        # These keep what they read until they end, so collecting would only double their time.
+        gc.disable()
+        atexit.register(gc.freeze)
     return int(action(parser.parse_intermixed_args(argv)) or 0)
 
 

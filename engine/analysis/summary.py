@@ -136,14 +136,14 @@ class Summary:
     def _coverage(self, found: Estimate) -> Figures:
         """Errors and pending items are in no denominator."""
         values, judged, others = self.known
-        lacks_gold = [each for each in others if each.row and each.row.verdict == "measured"]
+        lacks_gold = [each for each in others if each.verdict == "measured"]
         answered = [*judged, *(lacks_gold if self.measure.against_gold else ())]
         weights = [sum(each.weight for each in own) for own in (answered, [*judged, *others])]
         coverage = ratio(*weights)
         strict = None
         if coverage is not None and len(answered) == len(judged):
             strict = (found.value or 0) * coverage
-        corrected = (each.row for each in self.rows if each.row and each.row.override)
+        corrected = (each.row for each in self.rows if each.run.actions and each.row)
         return {
             "items": len(judged) + len(others),
             "answered": len(answered),

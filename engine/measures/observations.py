@@ -15,6 +15,7 @@ from probedeck.prompts.passages import regions_of, words_of
 from probedeck.prompts.values.cells import Column
 
 Status = Literal["done", "error", "pending"]
+_STATUSES: dict[str, Status] = {"error": "error", "pending": "pending"}
 _VERDICTS = {"correct": True, "wrong": False}
 
 
@@ -40,7 +41,8 @@ class Observation(RecordScope):
         """Observations that share a cluster are not independent."""
         self.weight = weight
         """How many of the study's records it stands for."""
-        self.status: Status = "pending" if row is None else "error" if "error" in doc else "done"
+        self.verdict = row.verdict if row else "pending"
+        self.status = _STATUSES.get(self.verdict, "done")
 
     @property
     def members(self) -> Sequence["Observation"]:
@@ -54,9 +56,10 @@ class Observation(RecordScope):
     def column(self, name: str, cell: str) -> Column:
         return self.measures.meaning(name)
 
+    def value(self, name: str) -> Any:
+        return _VERDICTS.get(self.verdict) if name == "model_correct" else super().value(name)
+
     def own(self, name: str) -> Any:
-        if name == "correct":
-            return self.row and _VERDICTS.get(self.row.verdict)
         if name == "item":
             return self.item
         return self.measures.run_columns[self.run.folder.id].get(name) or super().own(name)

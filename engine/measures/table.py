@@ -120,8 +120,10 @@ class Observations:
         return list(zip(*spellings, strict=True)) if columns else [()] * len(self)
 
     def where(self, where: Where | None) -> "Observations":
+        if not where:
+            return self
         kept = [True] * len(self)
-        for text, wanted in (where or {}).items():
+        for text, wanted in where.items():
             column = self.measures.column(text, self.of_parts)
             cells, is_test = self.cells(column), column.formula.is_test
             held = [True, False] if is_test else distinct(c for c in cells if c is not None)
