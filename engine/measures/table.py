@@ -188,7 +188,7 @@ class Observations:
             return found
 
         of_runs = [name for name in OF_A_RUN if len(self.measures.runs) > 1 and name not in crossed]
-        for name in (name for name in (*others, *of_runs) if name not in names):
+        for name in (name for name in (*others, *of_runs, "id") if name not in names):
             names = [*names, name] if whole(name) >= whole() else names
         cells = gathered(rows, (key(each) + spelled(each, crossed) for each in rows)).values()
         is_crowded = any(len({each.doc["id"] for each in own}) > 1 for own in cells)

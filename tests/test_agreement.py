@@ -1,0 +1,205 @@
+"""Every command gives the same figure and interval for the same quantity."""
+
+import csv
+import io
+import itertools
+import random
+
+import pytest
+
+import probedeck
+from probedeck.console.app.widgets.live_figures import LiveFigures
+from probedeck.engine.analysis import export
+from probedeck.engine.analysis.charts import chart_across
+from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.rewording import Trial
+from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.runs.finding import open_results
+from probedeck.errors import InputError
+from support import write_rows
+
+MEASURES = [None, "len(output) * weight", "mean(mode(answer, over=item) == gold)"]
+MEASURES += ["sd(mean(correct, by=gold))", "corr(len(output), weight)"]
+
+
+def random_study(chance, folder):
+    """Rows in unequal strata, which may be crossed with conditions and with two orders."""
+    size, story = chance.randint(12, 30), chance.random() < 0.3
+    rows = [
+        f"{n},{n // 2},{'ab'[n // 2 % 4 == 0]},{chance.choice(['Ann', 'Bob'])},{chance.random():.2f}"
+        for n in range(size)
+    ]
+    (folder / "rows.csv").write_text("\n".join(["n,story,level,who,weight", *rows]))
+    top, factors = ['item_by = ["story"]'] * story, []
+    if chance.random() < 0.5:
+        top.append('counterbalance = "swapped"')
+        factors.append("swapped = [false, true]")
+    if chance.random() < 0.5:
+        factors.append('voice = ["active", "passive"]')
+    names = " ".join(f"{{{{ {line.split()[0]} }}}}" for line in factors)
+    lines = ['options = ["Ann", "Bob"]', 'gold = "{{ who }}"', 'group_by = ["level"]', *top]
+    lines += ["[data]", 'file = "rows.csv"', 'key = ["n"]', 'factors = ["level"]']
+    lines += ["[factors]", *factors, "[templates]", f't = "{{{{ n }}}} {names}"']
+    (folder / "s.toml").write_text("\n".join(lines))
+    return folder / "s.toml"
+
+
+def answers(chance, items, model, repeats):
+    skill = {item["prompt"].split()[0]: chance.random() for item in items}
+    for item, repeat in itertools.product(items, range(repeats)):
+        said = item["gold"] if chance.random() < skill[item["prompt"].split()[0]] else "Bob"
+        output = chance.choices([said, f"It is {said}.", "Hm.", None], [6, 6, 1, 0.3])[0]
+        yield item | {"model": model, "repeat": repeat, "output": output}
+
+
+def interval(row, value="value"):
+    return pytest.approx([row[value], row["ci_low"], row["ci_high"]], nan_ok=True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_commands_agree_on_a_random_design(seed, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("probedeck.engine.analysis.stats.MOST_RESAMPLES", 100)
+    chance = random.Random(seed)
+    study, repeats = random_study(chance, tmp_path), chance.choice([1, 1, 3])
+    items = probedeck.items(study, sample=chance.choice([None, 10]))
+
+    def imported(name, rows, **options):
+        return probedeck.import_file(
+            write_rows(tmp_path / name, rows), store=store.path, **options
+        )[0]
+
+    first, second = (
+        imported(f"{name}.jsonl", list(answers(chance, items, name, repeats)), study=str(study))
+        for name in "ab"
+    )
+    a, b = (open_results(store, run.id) for run in (first, second))
+    form, shuffled = chance.choice(["jsonl", "csv"]), chance.sample(a.rows, len(a.rows))
+    (path := tmp_path / f"again.{form}").write_text(
+        "".join(export.record_lines([(a, shuffled)], form))
+    )
+    (again,) = probedeck.import_file(path, store=store.path)
+    for measure, by in itertools.product(MEASURES, ([], ["level"])):
+        expected = [interval(row) for row in first.report(by, measure=measure)]
+        pane = LiveFigures(a, by, measure)
+        table, chart = chart_across([a], by, {}, measure, "bars", None)
+        marks = [marks[0] for marks in chart.series.values()]
+        assert [[mark.value, mark.low, mark.high] for mark in marks] == expected
+        for rows in (
+            again.report(by, measure=measure),
+            table.rows,
+            [r for r in side_by_side([b, a], by, None, measure).rows if r["run"] == first.id],
+            report([b, a], by, {"model": ["a"]}, measure=measure).rows,
+            list(pane.groups.values()) if by else [pane.total],
+        ):
+            assert [[row["value"], row["ci_low"], row["ci_high"]] for row in rows] == expected
+
+        found = second.compare(first, by, measure=measure)
+        expected = [
+            pytest.approx([r["difference"], r["ci_low"], r["ci_high"], r["p"]]) for r in found
+        ]
+        rows = second.compare(again, by, measure=measure)
+        assert [[r["difference"], r["ci_low"], r["ci_high"], r["p"]] for r in rows] == expected
+        for run in (first, again):
+            rows = run.compare(second, by, measure=measure)
+            ends = [[r[n] and -r[n] for n in ("difference", "ci_high", "ci_low")] for r in rows]
+            assert [[*own, row["p"]] for own, row in zip(ends, rows, strict=True)] == expected
+        rows = [r for r in side_by_side([a, b], by, None, measure, True).rows if "against" in r]
+        names = "difference", "difference_low", "difference_high", "p"
+        assert [[row[name] for name in names] for row in rows] == expected
+        others = [[Trial(b, a, measure).pairing.figures()]] if not by else []
+        if measure in MEASURES[:2]:
+            others.append(report([a, b], by, measure=measure, contrast=["model"]).rows)
+        for rows in others:
+            assert [[r["value"], r["ci_low"], r["ci_high"], r["p"]] for r in rows] == expected
+
+    (whole,) = first.report()
+    (fit,) = probedeck.regress(first, "correct ~ 1", family="linear", store=store.path)
+    assert fit["estimate"] == pytest.approx(whole["accuracy"])
+    tidy = again.frame("item").dropna(subset="correct")
+    weights = tidy.get("sample_weight", 1 + 0 * tidy.repeat)
+    assert (tidy.correct * weights).sum() / weights.sum() == pytest.approx(whole["accuracy"])
+
+
+@pytest.fixture
+def imported(store, tmp_path):
+    def make(rows, **options):
+        path = write_rows(tmp_path / "r.jsonl", rows)
+        return probedeck.import_file(path, store=store.path, **options)[0]
+
+    return make
+
+
+def said(n, right, **more):
+    row = {"id": n, "prompt": f"Who? {n}", "options": ["Ann", "Bob"], "gold": "Ann"}
+    return row | {"output": {True: "Ann", False: "Bob", None: "Hm."}[right]} | more
+
+
+def test_repeats_are_one_item_with_no_flag(imported):
+    run = imported([said(n, n < 7, repeat=r) for n in range(10) for r in range(20)])
+    (found,) = run.report(chance=True)
+    assert (round(found["ci_low"], 2), round(found["ci_high"], 2)) == (0.34, 0.91)
+    assert found["p_chance"] > 0.2
+
+
+def test_an_item_without_a_gold_is_in_no_comparison(imported):
+    first, second = (
+        imported([said(n, right, gold="Ann" if n < 4 else None) for n in range(8)])
+        for right in (True, False)
+    )
+    (found,) = first.compare(second)
+    assert (found["pairs"], found["first_accuracy"], found["difference"]) == (4, 1, 1)
+
+
+def test_a_table_shows_the_figures_that_its_difference_is_of(imported, store):
+    first = imported([said(n, n < 5, model="a") for n in range(10)])
+    second = imported([said(n, None if n < 4 else n < 8, model="b") for n in range(10)])
+    runs = [open_results(store, run.id) for run in (first, second)]
+    table = side_by_side(runs, [], tests=runs[0])
+    row = list(csv.DictReader(io.StringIO(table.render("csv"))))[1]
+    shown = [float(row[name]) for name in ("first_mean", "second_mean", "difference")]
+    assert shown == pytest.approx([4 / 6, 1 / 6, 3 / 6])
+
+
+def test_the_interval_of_a_share_stays_between_0_and_1(imported):
+    rows = [said(n, True, scores={"Ann": -0.01, "Bob": b}) for n, b in enumerate([-9, -9, -1])]
+    (found,) = imported(rows).report(measure="share('Ann')")
+    assert 0 < found["ci_low"] < found["value"] < found["ci_high"] == 1
+
+
+def test_an_empty_cell_is_no_value(imported):
+    cells = ["x", "y", None, "NA", "y"]
+    run = imported([said(n, True, factors={"tag": cell}) for n, cell in enumerate(cells)])
+    (found,) = run.report(measure="tag != 'x'")
+    assert (found["value"], found["missing"]) == (pytest.approx(2 / 3), 2)
+    assert run.report(measure="tag is missing")[0]["value"] == 0.4
+
+
+def test_conditions_are_compared_within_each_factor_that_they_do_not_name(imported, tmp_path):
+    (tmp_path / "rows.csv").write_text("n\n1\n2\n")
+    text = """options = ["a", "b"]
+item_by = ["n"]
+[data]
+file = "rows.csv"
+[factors]
+negated = [false, true]
+truth = [false, true]
+[templates]
+t = "{{ n }} {{ negated }} {{ truth }}"
+"""
+    (study := tmp_path / "s.toml").write_text(text)
+    gains = {(False, True): 5, (True, True): -1}
+    rows = [
+        item | {"scores": {"a": gains.get((f["negated"], f["truth"]), 0) - 9, "b": -1}}
+        for item in probedeck.items(study)
+        for f in [item["factors"]]
+    ]
+    run, test = imported(rows, study=str(study)), "logp('a', truth=true) > logp('a', truth=false)"
+    (found,) = run.report(measure=test)
+    assert (found["value"], found["n"], found["clusters"]) == (0.5, 4, 2)
+    assert [group["value"] for group in run.report("negated", measure=test)] == [1, 0]
+    with pytest.raises(InputError, match="differ in truth"):
+        run.report("truth", measure=test)
+
+    study.write_text(f"{text}[measures]\nlater = \"logp('a') + 9\"\n")
+    assert run.frame("item").later.sum() == 8
+    assert probedeck.regress(run, "later ~ 1")[0]["estimate"] == pytest.approx(1)
