@@ -142,8 +142,9 @@ def test_repeats_are_one_item_with_no_flag(imported):
 
 
 def test_an_item_without_a_gold_is_in_no_comparison(imported):
+    ours = {"factors": {}, "answer": None, "override": None}
     first, second = (
-        imported([said(n, right, gold="Ann" if n < 4 else None) for n in range(8)])
+        imported([said(n, right, gold="Ann" if n < 4 else None, **ours) for n in range(8)])
         for right in (True, False)
     )
     (found,) = first.compare(second)
