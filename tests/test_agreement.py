@@ -26,8 +26,8 @@ def random_study(chance, folder):
     """Rows in unequal strata, which may be crossed with conditions and with two orders."""
     size, story = chance.randint(12, 30), chance.random() < 0.3
     rows = [
-        f"{n},{n // 2},{'ab'[n // 2 % 4 == 0]},{chance.choice(['Ann', 'Bob'])},{chance.random():.2f}"
-        for n in range(size)
+        f"{n},{n // 2},{'ab'[n // 2 % 4 == 0]},{who},{chance.random():.2f}"
+        for n, who in enumerate(chance.choices(["Ann", "Bob"], k=size))
     ]
     (folder / "rows.csv").write_text("\n".join(["n,story,level,who,weight", *rows]))
     top, factors = ['item_by = ["story"]'] * story, []
