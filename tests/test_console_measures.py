@@ -1,5 +1,6 @@
 """Measures in the real app, driven by key presses."""
 
+import re
 from random import Random
 
 import pytest
@@ -146,7 +147,11 @@ async def test_one_key_regroups_and_one_sorts(store, tmp_path):
         await user.does("g", "end", "space", "enter", sees="Columns or formulas")
         await user.types("bin(sise, 6)\r", sees="Did you mean")
         await user.types("\x15bin(size, 6), size > 2\r", sees="by bin(size, 6) × size > 2")
-        await user.types("/len(output) > 2 size=11\r", sees="size=11 · 5 ·")
+        await user.types("aReport\r", sees="S sort")
+        await user.types("SSS", sees="Table by acc.")
+        shares = [float(each) for each in re.findall(r"(?:true|false) +([\d.]+)%", user.screen())]
+        assert len(shares) == 3 and shares == sorted(shares, reverse=True)
+        await user.types("q/len(output) > 2 size=11\r", sees="size=11 · 5 ·")
 
 
 @journey

@@ -70,12 +70,14 @@ class Trial:
         if "coverage" in now:
             text += f", coverage {level(then['coverage'])} → {level(now['coverage'])}"
         paired, both = self.pairing.figures(), "answered" if "coverage" in now else "with a value"
+        if paired["difference"] is None and "mean" not in now:  # A mode may be a text.
+            return f"{text}."
         if paired["difference"] is None:
             return (
                 f"{text}. No item was {'answered' if 'coverage' in now else 'measured'} both times."
             )
         text += f". Paired: {change(paired['difference'])}"
-        text += " points" if now["unit"] == "share" else ""
+        text += " points" if now["unit"] in ("share", "change") else ""
         if paired["ci_low"] is not None:
             text += f" (95% {change(paired['ci_low'])} to {change(paired['ci_high'])})"
         return f"{text} on {paired['pairs']:,} {both} both times."
@@ -115,6 +117,8 @@ def _brief(unit: str, is_change: bool = False) -> Callable[[float | None], str]:
 
 def in_words(row: Figures) -> str:
     level = _brief(row["unit"])
+    if row["value"] is None and row["n"]:
+        return f"{row['measure']} has no value on these {row['n']:,} records."
     if row["value"] is None:
         lacks = "an answer" if "coverage" in row else f"a value of {row['measure']}"
         return f"0 of {row['missing'] + row['errors']:,} items have {lacks}."

@@ -33,7 +33,7 @@ def _unquoted(text: str) -> str:
     return _QUOTED.sub(lambda found: found[1] or found[2] or "", text)
 
 
-def _split(query: str) -> tuple[Where, str]:
+def split_query(query: str) -> tuple[Where, str]:
     """The NAME=LEVELS filters, and the rest."""
     terms, depth = list[str](), 0
     for found in _TERM.finditer(query):
@@ -67,7 +67,7 @@ def search(query: str, results: Results) -> list[Row]:
     formula may stand in place of the words.
 
     Where a column is called `rule`, say, ours is `.rule`."""
-    (where, rest), rows, measures = _split(query), results.rows, Measures(results)
+    (where, rest), rows, measures = split_query(query), results.rows, Measures(results)
     if _is_formula(rest, measures):
         where[rest], rest = ["true"], ""
     columns = rows[0].columns if rows else {}

@@ -1,6 +1,7 @@
 """The command line inside the console: the line that `:` opens, and forms made from parsers."""
 
 import io
+import re
 import shlex
 import sys
 import threading
@@ -19,6 +20,7 @@ from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.cli.commands import GROUP_OF, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
+from probedeck.engine.analysis.search import split_query
 from probedeck.engine.runs.finding import listed
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.studyfile import built_in_names
@@ -201,6 +203,14 @@ def _field(store: Store, action: Action, value: str) -> Field:
     return Field(value, " · ".join(filter(None, hints)) or str(action.metavar or ""), complete)
 
 
+def _filters(text: str) -> list[str]:
+    """As in a search, so that a formula needs no quotes."""
+    where, formula = split_query(text)
+    clauses = [f"{name}={levels}" for name, own in where.items() for levels in own]
+    is_quoted = re.fullmatch(r"""'[^']*'|"[^"]*\"""", formula)
+    return [*clauses, *filter(None, [formula[1:-1] if is_quoted else formula])]
+
+
 def _field_words(action: Action, text: str) -> list[str]:
     """What the command line would be given for this field."""
     label, choices = _label(action), _choices(action)
@@ -209,7 +219,9 @@ def _field_words(action: Action, text: str) -> list[str]:
             raise InputError(f"Fill in {label}.")
         return []
     several = isinstance(action, _AppendAction) or action.nargs in ("+", "*")
-    values = split(text) if several else [expanduser(text)]
+    values = (
+        _filters(text) if action.dest == "where" else split(text) if several else [expanduser(text)]
+    )
     for value in values:
         try:
             typed = action.type(value) if callable(action.type) else value

@@ -22,7 +22,7 @@ from probedeck.console.app.shell.session import Session, SessionChanged
 from probedeck.console.app.shell.slow_link import MeteredDriver
 from probedeck.console.app.shell.typeahead import TypeAhead
 from probedeck.console.app.widgets.dialogs import Confirm, Dialog, question, typed_path
-from probedeck.console.app.widgets.text_panes import Pager, fitted
+from probedeck.console.app.widgets.text_panes import Pager, fitted, sortable, sorted_by
 from probedeck.console.text import plain, visible
 from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.engine.core.spec import spec_of
@@ -263,10 +263,23 @@ class Shell(App[None]):
         copy, save = partial(self.copy, text), partial(self.offer_to_save, file, write or text)
         self.push_screen(Pager(title, content, width, copy=copy, save=save, **more))
 
-    def show_table(self, table: Table, **more: Callable[[], object]) -> None:
-        content, width = fitted(table, self.size.width, may_turn=table.long is not None)
-        title, write = "Table (saves as .md, .csv or .tex)", partial(save_table, table)
-        self.show(title, content, table.render("markdown"), "table.md", write, width, **more)
+    def show_table(self, table: Table, order: int = 0, **more: Callable[[], object]) -> None:
+        """`order` counts the times that the user has asked for the next column to sort by."""
+        columns, shown, title = sortable(table), table, "Table"
+        if place := order % (len(columns) + 1):
+            shown, title = (
+                sorted_by(table, columns[place - 1]),
+                f"Table by {columns[place - 1].title}",
+            )
+
+        def sort() -> None:
+            self.pop_screen()
+            self.show_table(table, order + 1, **more)
+
+        content, width = fitted(shown, self.size.width, may_turn=table.long is not None)
+        title, write = f"{title} (saves as .md, .csv or .tex)", partial(save_table, shown)
+        keys = more | {"sort": sort} if columns else more
+        self.show(title, content, shown.render("markdown"), "table.md", write, width, **keys)
 
     def copy(self, text: str) -> None:
         self.copy_to_clipboard(text)

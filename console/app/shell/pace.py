@@ -17,6 +17,10 @@ class Pace:
         """What has stopped changing need not wait."""
         return time.monotonic() >= self._due_at or (not live and self._due_at < math.inf)
 
+    @property
+    def is_slow(self) -> bool:
+        return self._took > 0.2
+
     @contextmanager
     def working(self) -> Iterator[None]:
         self._due_at, start = math.inf, time.monotonic()

@@ -21,6 +21,8 @@ CLOSED_AFTER = 0.5
 """A widget that is removed never answers."""
 PATIENCE = 2.0
 """An escape after this long means giving up. An earlier one was typed ahead."""
+PAUSE = 0.5
+"""Without a key for this long, the user is probably reading."""
 WORD_KEYS = ("\x1bb", "\x1bf", "\x1b\x7f")
 """What alt and an arrow or backspace send, to move or delete by words."""
 
@@ -44,7 +46,7 @@ class TypeAhead:
         self._app = app
         self._waiting: asyncio.Queue[events.Event] = asyncio.Queue()
         self._passing: events.Event | None = None
-        self._holds = 0
+        self._holds, self._typed_at = 0, 0.0
         self._escapable: tuple[float, asyncio.Future[Any]] | None = None
         self._free = asyncio.Event()
         self._free.set()
@@ -52,6 +54,10 @@ class TypeAhead:
     @property
     def idle(self) -> bool:
         return self._waiting.empty() and self._passing is None
+
+    @property
+    def has_paused(self) -> bool:
+        return time.monotonic() > self._typed_at + PAUSE
 
     @property
     def is_held(self) -> bool:
@@ -62,6 +68,7 @@ class TypeAhead:
         typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
         if not typed or event is self._passing or getattr(event, "key", "") == "ctrl+q":
             return True
+        self._typed_at = time.monotonic()
         escapable = self._escapable if getattr(event, "key", "") == "escape" else None
         if escapable and time.monotonic() > escapable[0]:
             while not self._waiting.empty():  # They were meant for what will now not come.

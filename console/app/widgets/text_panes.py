@@ -1,5 +1,6 @@
 """Text to read: a scrolling pane, one that can be searched, and a dialog around that."""
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable
@@ -19,10 +20,12 @@ from textual.strip import Strip
 from probedeck.console.app.widgets.dialogs import Dialog, question
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import draw_table, plain
-from probedeck.engine.analysis.render.table import Column, Table
+from probedeck.engine.analysis.render.table import Column, Figures, Table
+from probedeck.engine.measures.table import natural_order
 from probedeck.prompts.item import spell
 
 WIDEST = 120
+_FIGURE = re.compile(r"[-+]?\d[\d,]*(\.\d+)?(e[-+]\d+)?")
 _FOUND = Style(reverse=True, bold=True, underline=True)
 
 
@@ -143,6 +146,28 @@ def fitted(table: Table, room: int, may_turn: bool) -> tuple[RenderableType, int
     return Group(draw_table(shown), Constrain(notes, room)), _width(shown)
 
 
+def sortable(table: Table) -> list[Column]:
+    """The columns whose cells differ, but for the ends of intervals."""
+    own = (each for each in table.columns if not each.path[-1].endswith(("ci_low", "ci_high")))
+    return [each for each in own if len(set(map(each.text, table.rows))) > 1]
+
+
+def sorted_by(table: Table, column: Column) -> Table:
+    """Names go up, and figures down. The overall rows come last."""
+    is_name = column is table.columns[0] or column.path[0] in ("factors", "model")
+
+    def place(row: Figures) -> tuple[object, ...]:
+        value, text = column.value(row), column.text(row)
+        if not isinstance(value, int | float):  # A cell of several figures starts with its own.
+            found = _FIGURE.match(text)
+            value = float(found[0].replace(",", "")) if found else None
+        is_overall = bool(row.get("overall")) or table.columns[0].text(row) == "all"
+        size = -math.inf if is_name or value is None else value
+        return is_overall, -size, natural_order([text.casefold()])
+
+    return replace(table, rows=sorted(table.rows, key=place))
+
+
 def _width(table: Table) -> int:
     titles = [column.title for column in table.columns]
     columns = zip(titles, *table.cells(), strict=True)
@@ -178,13 +203,15 @@ class Pager(Dialog[None]):
         Binding("y", "keep('copy')"),
         Binding("w", "keep('save')"),
         Binding("e", "keep('edit')"),
+        Binding("S", "keep('sort')"),
     ]
 
     def __init__(
         self, title: str, content: RenderableType, width: int = 0, **keeping: Callable[[], object]
     ) -> None:
-        """`keeping` has the functions that `copy`, `save` and `edit` it, if that can be done."""
+        """`keeping` has the functions that `copy`, `save`, `edit` and `sort` it, if any."""
         keys = " · y copy · w save" * bool(keeping) + " · e edit" * ("edit" in keeping)
+        keys += " · S sort" * ("sort" in keeping)
         super().__init__(title, f"↑↓←→ scroll · / find{keys} · esc")
         self._keeping = keeping
         self._reader = Reader("reader", content=content, least_width=width)

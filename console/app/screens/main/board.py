@@ -105,7 +105,9 @@ class Board(Vertical):
         return self.query_one(".shown").id or ""
 
     def show(self, figures: LiveFigures | None) -> None:
-        self.figures, self._pace = figures, Pace()
+        if figures is None or figures.results is not self.results:
+            self._pace = Pace()
+        self.figures = figures
         if figures:
             self._columns = columns_for(figures)
         self._show_figures(None)
@@ -153,7 +155,8 @@ class Board(Vertical):
         if not (figures := self.figures):
             return
         live = figures.results.state.live
-        if figures.is_behind and self._pace.allows(live):
+        would_hinder = self._pace.is_slow and not self.app.typeahead.has_paused
+        if figures.is_behind and self._pace.allows(live) and not would_hinder:
             self._recount(figures, self._pace)
         if self._edits != figures.results.edits:
             self.redraw(self._is_following and live)
