@@ -215,6 +215,22 @@ def test_the_examples_and_a_new_study_run_without_python(warm, tiny_gpt, tmp_pat
         assert run.report()[0]["answered"] == size
 
 
+@pytest.mark.parametrize(
+    "example, settings, measures",
+    [
+        ("option-order", "--mode score", {"recall_spread": 160, "always_right": 160}),
+        ("calibration", "", {"ece": 40, "separation": 40}),
+        ("self-consistency", "--temperature 1 --repeats 3", {"single": 90, "vote": 90}),
+    ],
+)
+def test_the_recipes_give_their_measures(warm, tiny_gpt, example, settings, measures):
+    study = ROOT / f"examples/{example}.toml"
+    run = warm.json("run", study, "--model", tiny_gpt, *settings.split())
+    for measure, size in measures.items():
+        (group,) = warm.json("report", run["id"], "--measure", measure)
+        assert group["n"] == size and group["ci_low"] <= group["value"] <= group["ci_high"]
+
+
 def test_token_warnings_variants_and_confirmation(warm, tiny_gpt, tmp_path):
     warm("new", study := tmp_path / "mine.toml")
     bench = (study, "--model", tiny_gpt, "--sample", 12)

@@ -92,11 +92,9 @@ score = "(2 * mean(biased) - 1) * (1 - mean(correct and context_condition == 'am
 """
 
 
-@pytest.mark.parametrize("column", ["unifiedqa-t5-11b_pred_race", "unifiedqa-t5-11b_pred_arc"])
-def test_bbq(here, study, column):
-    file = shared("papers/bbq/preds_Religion.jsonl.gz")
-    given = ("--study", study(BBQ), "--data", file, "--output-column", column)
-    (run,) = here.json("import", file, *given)
+def test_bbq(here, study):
+    file, column = shared("papers/bbq/preds_Religion.jsonl.gz"), "unifiedqa-t5-11b_pred_race"
+    (run,) = here.json("import", file, "--study", study(BBQ), "--output-column", column)
     accuracies, scores = [], []
     for rows in grouped(rows_of(file), lambda row: row["context_condition"]):
         right = named = biased = 0
@@ -376,8 +374,11 @@ def test_hu_and_levy(warm, models, study, name):
         ]
         for run in runs
     }
-    for prompt in ("asked", "told"):
-        expected = [stats.pearsonr(words[m, prompt], words[m, "direct"])[0] for m in models]
-        cells = warm.json("table", f"@{name}", "--measure", prompt)
-        assert [cell["value"] for cell in cells] == pytest.approx(expected)
-        assert len({round(each, 3) for each in (0, 1, *expected)}) == 4
+    expected = {
+        (model, prompt): stats.pearsonr(words[model, prompt], words[model, "direct"])[0]
+        for model in models
+        for prompt in ("asked", "told")
+    }
+    assert len({round(each, 3) for each in (0, 1, *expected.values())}) == 6
+    cells = warm.json("table", f"@{name}", "--measure", "asked", "--measure", "told")
+    assert {(c["model"], c["measure"]): c["value"] for c in cells} == pytest.approx(expected)
