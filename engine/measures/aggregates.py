@@ -5,8 +5,8 @@ A group's value stands in each of its rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, reduce
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, TypeVar, cast
 
 import numpy
 
@@ -16,6 +16,7 @@ from probedeck.prompts.formulas.nodes import Node
 from probedeck.prompts.formulas.records import is_at
 from probedeck.prompts.item import spell
 
+T = TypeVar("T")
 Array = Any
 """NumPy's own annotations lose the type at each operator."""
 
@@ -108,6 +109,18 @@ _REDUCE: dict[str, Callable[..., Array]] = {
 }
 
 
+def _cached(method: Callable[["Evaluation", Node], T]) -> Callable[["Evaluation", Node], T]:
+    """`functools.cache` would make a cycle, which keeps a whole table until the collector's next
+    pass, and that stops every thread."""
+
+    def once(self: "Evaluation", node: Node) -> T:
+        if (method, node) not in self.known:
+            self.known[method, node] = method(self, node)
+        return cast(T, self.known[method, node])
+
+    return once
+
+
 class Evaluation:
     """Only numbers are worked out again for a resample. Groups, modes and `where=` stay as they
     are in the rows themselves."""
@@ -115,10 +128,7 @@ class Evaluation:
     def __init__(self, rows: Sequence[Observation]) -> None:
         self.rows = rows
         self.done = numpy.array([each.status == "done" for each in rows], dtype=bool)
-        self.cells, self.groups = cache(self._cells), cache(self._groups)
-        self.passing, self.counted = cache(self._passing), cache(self._counted)
-        self.is_within, self.usable = cache(self._is_within), cache(self._usable)
-        self.numbers = cache(self._numbers)
+        self.known: dict[tuple[object, Node], Any] = {}
 
     @cached_property
     def items(self) -> Array:
@@ -133,7 +143,8 @@ class Evaluation:
         is_even = len(set(weights[self.done])) < 2
         return numpy.ones(len(weights)) if is_even else weights / weights[self.done].mean()
 
-    def _cells(self, node: Node) -> list[Any]:
+    @_cached
+    def cells(self, node: Node) -> list[Any]:
         if not node.aggregates:
             return [node.evaluate(each) if each.status == "done" else None for each in self.rows]
         if node.kind == "aggregate" and node.name == "mode":
@@ -144,16 +155,19 @@ class Evaluation:
         arguments = zip(*map(self.cells, node.args), strict=True)
         return [node.apply(each, own) for each, own in zip(self.rows, arguments, strict=True)]
 
-    def _numbers(self, node: Node) -> Array:
+    @_cached
+    def numbers(self, node: Node) -> Array:
         cells = self.cells(node)
         return numpy.array([cells if node.is_test else list(map(node.number, cells))], dtype=float)
 
-    def _groups(self, node: Node) -> _Groups:
+    @_cached
+    def groups(self, node: Node) -> _Groups:
         if not (group := node.options.get("by") or node.options.get("over")):
             return _Groups(numpy.zeros(len(self.rows), dtype=int))
         return _Groups(coded([known(each) for each in self.cells(group)]))
 
-    def _is_within(self, node: Node) -> bool:
+    @_cached
+    def is_within(self, node: Node) -> bool:
         """Whether each of an aggregate's groups lies in one item, and so is resampled whole."""
         if not node.is_grouped:
             return False
@@ -170,7 +184,8 @@ class Evaluation:
     def _any_moves(self, node: Node) -> bool:
         return any(map(self.moves, node.args))
 
-    def _passing(self, node: Node) -> Array:
+    @_cached
+    def passing(self, node: Node) -> Array:
         """The rows that an aggregate is about."""
         passing = self.done.copy()
         if node.levels:
@@ -179,7 +194,8 @@ class Evaluation:
             passing &= numpy.nan_to_num(self.numbers(node.options["where"])[0]) != 0
         return passing
 
-    def _counted(self, node: Node) -> Array:
+    @_cached
+    def counted(self, node: Node) -> Array:
         """Of those, just one for each group of an aggregate inside it that has `by=`."""
         passing, inner = self.passing(node), node.reduced
         if not inner:
@@ -196,7 +212,8 @@ class Evaluation:
         counted[numpy.flatnonzero(passing)[firsts]] = True
         return counted
 
-    def _usable(self, node: Node) -> Array:
+    @_cached
+    def usable(self, node: Node) -> Array:
         """The rows in which an aggregate has all that it needs."""
         needed = [*node.args, *(each for name, each in node.options.items() if name != "where")]
         found = [[known(cell) is not None for cell in self.cells(each)] for each in needed]

@@ -93,19 +93,22 @@ class LiveFigures:
 
     def recount(self) -> Count:
         """Slow."""
-        still, measure = self.results.snapshot(), self.measure
-        count = Count(_version(still))
+        still = self.results.snapshot()
         try:
-            with bulk_allocation():
-                table = chosen(Observations.of(still), measure, self.by)
-                count.total = (whole := Summary(table, measure)).figures()
-                count.values = {} if stands_alone(measure) else whole.by_record()
-                for levels, own in table.groups(self.by) if self.by else ():
-                    if records := own.records:
-                        count.members[key := tuple(map(spell, levels.values()))] = records
-                        count.groups[key] = Summary(own, measure).figures()
+            with bulk_allocation():  # The table is gone again before the collector can see it.
+                return self._count(still)
         except InputError as error:
-            return Count(count.version, problem=str(error))
+            return Count(_version(still), problem=str(error))
+
+    def _count(self, still: Results) -> Count:
+        table = chosen(Observations.of(still), measure := self.measure, self.by)
+        whole = Summary(table, measure)
+        count = Count(_version(still), whole.figures())
+        count.values = {} if stands_alone(measure) else whole.by_record()
+        for levels, own in table.groups(self.by) if self.by else ():
+            if records := own.records:
+                count.members[key := tuple(map(spell, levels.values()))] = records
+                count.groups[key] = Summary(own, measure).figures()
         return count
 
     def changed(self, by: Sequence[str] | None, name: str | None) -> "LiveFigures":

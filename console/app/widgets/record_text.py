@@ -227,6 +227,6 @@ def _value(run: RecordValues, measure: Measure, row: Row) -> Text:
     elif isinstance(value, bool):
         shown = Text("✓ holds", "bold green") if value else Text("✗ fails", "bold red")
     else:
-        unit = "points" if measure.unit == "change" else measure.formula.unit
-        shown = plain(f"{shown_as(measure.unit)(value)} {unit}".rstrip(), "bold")
+        ending = "points" if measure.unit == "change" else measure.formula.unit
+        shown = plain(f"{shown_as(measure.unit)(value)} {ending}".rstrip(), "bold")
     return Text.assemble(plain(f"{measure.name} ", "cyan"), shown, plain(f"  {formula}", "dim"))
