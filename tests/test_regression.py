@@ -180,6 +180,26 @@ def test_the_repeats_of_one_condition_count_once(trials):
     assert other["p"] == pytest.approx(one["p"], abs=0.02)
 
 
+def test_a_formula_stands_where_a_column_can(trials, store, tmp_path):
+    found = probedeck.regress(trials, "y ~ I(x * x) + I(b == 'u')", where="x > 0 or a == 'p'")
+    by_hand = trials.assign(square=trials.x**2, u=trials.b == "u").query("x > 0 or a == 'p'")
+    assert list(by_term(found))[1:] == ["I(x * x)", "I(b == 'u')TRUE"]
+    expected = probedeck.regress(by_hand, "y ~ square + u")
+    assert [row["p"] for row in found] == pytest.approx([row["p"] for row in expected])
+    rows = [john("John" + "!" * size, id=n, n=n) for n, size in enumerate([0, 2, 3, 7, 50])]
+    runs = probedeck.import_file(write_rows(tmp_path / "r.jsonl", rows), store=store.path)
+    found = probedeck.regress(runs, "I(len(output)) ~ n", where="n < 4")
+    assert [row["estimate"] for row in found] == pytest.approx([3.7, 2.2])
+
+
+def test_a_stratified_sample_is_weighted_back(store, tmp_path):
+    runs = repeated(store, tmp_path, [2, 2, 1, 0, 0, 1], 2, sample_weight=lambda n: (9, 1)[n // 3])
+    (found,) = probedeck.regress(runs, "correct ~ 1", family="linear")
+    assert found["estimate"] == pytest.approx(0.9 * 5 / 6 + 0.1 / 6)
+    with pytest.warns(UserWarning, match="stratified"):
+        assert probedeck.regress(runs, "correct ~ 1 + (1 | item)", family="linear") == [found]
+
+
 def test_a_studys_measure_is_an_outcome(store, tmp_path):
     (study := tmp_path / "s.toml").write_text(
         'options = ["John", "Mary"]\n[factors]\nn = [0, 1, 2, 3]\n[templates]\nt = "{{ n }}"\n'
@@ -195,3 +215,5 @@ def test_a_studys_measure_is_an_outcome(store, tmp_path):
     assert found == pytest.approx([-5.3, 2.2])
     with pytest.raises(InputError, match="Did you mean 'pref'"):
         probedeck.regress(runs, "prefs ~ n")
+    study.write_text(study.read_text() + 'twice = "2 * pref"\n')
+    assert probedeck.regress(runs, "twice ~ n")[1]["estimate"] == pytest.approx(4.4)

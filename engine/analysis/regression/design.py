@@ -74,7 +74,7 @@ def categories(texts: Sequence[str], column: Column, as_in_r: bool) -> Categorie
 
 
 def evaluate(formula: Formula, variable: Variable, rows: Rows) -> Any:
-    texts, cells = rows.texts[variable.column], rows.meanings[variable.column]
+    texts, cells = rows.cells[variable.column], rows.meanings[variable.column]
 
     def refuse(row: int, why: str) -> Exception:
         return formula.error(variable.at, f"at {rows.places[row]}, {variable.column} {why}")

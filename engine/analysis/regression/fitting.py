@@ -42,9 +42,10 @@ def fit_formula(
     values[formula.outcome] = outcomes
     fixed = design_columns(formula, formula.fixed, values)
     _check_estimable(formula, fixed, outcomes, logistic)
-    groups = groupings(formula, values, fixed, rows.texts)
+    groups = groupings(formula, values, fixed, rows.cells)
     items = [Grouping("item", crossing(rows.items))] if 1 < len(set(rows.items)) < len(rows) else []
-    weights = numpy.array(rows.weights) / numpy.mean(rows.weights)
+    weights = numpy.array(rows.weights or [1.0] * len(rows))
+    weights /= weights.mean()
     # Weights add only noise to a model whose predictors already tell the strata apart.
     unexplained = weights - matrix(fixed) @ numpy.linalg.lstsq(matrix(fixed), weights)[0]
     uneven = min(unexplained.std(), weights.std())
@@ -63,13 +64,13 @@ def fit_formula(
         used = weights if uneven > 1e-9 else None
         fit = _fit_clustered(fixed, outcomes, logistic, items + groups, used, bool(cluster))
     about = f"{' '.join(formula.text.split())}, on {len(rows):,} rows.{rows.left_out}{meaning}"
-    fit.notes[:0], fit.doubts[:0] = [about, *rows.notes, *coding_note(formula, values)], doubts
+    fit.notes[:0], fit.doubts[:0] = [about, *coding_note(formula, values)], doubts
     kind = "mixed model" if fit.mixed else "regression" + " in place of a mixed model" * len(doubts)
     return f"{'Logistic' if logistic else 'Linear'} {kind}", fit
 
 
 def _named_clusters(name: str, rows: Rows, terms: int) -> Grouping:
-    if (found := Grouping(name, crossing(rows.texts[name]))).size <= terms:
+    if (found := Grouping(name, crossing(rows.cells[name]))).size <= terms:
         raise InputError(
             f"Errors cannot be clustered by {name}: it has {found.size} clusters here, and needs "
             "more than the model has terms without being one. Cluster by another factor."

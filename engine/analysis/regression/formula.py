@@ -8,7 +8,7 @@ from typing import NamedTuple
 from probedeck.errors import InputError, suggest
 
 MOST_TERMS, DEEPEST = 200, 20
-FUNCTIONS = ("log", "log2", "log10", "sqrt", "abs", "scale", "factor", "relevel", "C")
+FUNCTIONS = ("log", "log2", "log10", "sqrt", "abs", "scale", "factor", "relevel", "C", "I")
 _TOKEN = re.compile(
     r"""(?P<name>(?:[^\W\d]|\.(?!\d))[\w.]*|`[^`]+`)|(?P<number>\d[\w.]*)"""
     r"""|(?P<text>"[^"]*"|'[^']*')|(?P<mark>\|\||\S)"""
@@ -199,7 +199,7 @@ class _Parser:
         if not self.take("^"):
             return base
         if len(base) == 1:  # R would silently read x^2 as x.
-            raise self.formula.error(at, "^ crosses terms: (a + b + c)^2. A square needs a column.")
+            raise self.formula.error(at, "^ crosses terms: (a + b + c)^2. A square is I(x * x).")
         if not (order := self.take(*"23456789")):
             raise self.unexpected("a whole number from 2 to 9")
         terms = base
@@ -234,6 +234,8 @@ class _Parser:
         if name.text not in FUNCTIONS:
             why = f"there is no function {name.text[:30]!r}. {suggest(name.text, FUNCTIONS)}"
             raise self.formula.error(name.at, why)
+        if name.text == "I":
+            return self.computed()
         self.descend()
         inner = self.variable("a column's name")
         written, argument = self.second_argument(name.text)
@@ -241,6 +243,16 @@ class _Parser:
         self.depth -= 1
         calls = (*inner.calls, (name.text, argument))
         return Variable(f"{name.text}({inner.label}{written})", inner.column, inner.at, calls)
+
+    def computed(self) -> Variable:
+        """What stands in I() is in the language of measures, which reads it later."""
+        start, depth = self.next.at, 0
+        while self.next.text and (depth or self.next.text != ")"):
+            depth += (self.next.text == "(") - (self.next.text == ")")
+            self.position += 1
+        text = self.formula.text[start : self.next.at].strip()
+        self.expect(")")
+        return Variable(f"I({text})", text, start)
 
     def second_argument(self, function: str) -> tuple[str, str]:
         """As R prints it, and its value."""

@@ -2,24 +2,27 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.regression.formula import Formula
 from probedeck.engine.analysis.signing import title_of
-from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.observations import beside
+from probedeck.engine.analysis.summary import chosen
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.formulas.functions import as_number
+from probedeck.prompts.formulas.nodes import FormulaError
+from probedeck.prompts.formulas.parsing import Expression
+from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where, check_factors, resolve_where
-from probedeck.prompts.tables.reading import Table, read_table
-from probedeck.prompts.values.cells import ALONE, Column, column_name, stored_column, tidy
+from probedeck.prompts.selection import Where, resolve_where
+from probedeck.prompts.tables.reading import read_table
+from probedeck.prompts.values.cells import Column, column_name, stored_column, tidy
 from probedeck.store.store import Store
 
 Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
@@ -27,51 +30,25 @@ Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
 
 
 @dataclass
-class Observed:
-    title: str
-    rows: list[Mapping[str, Any]]
-    places: list[str]
-    """Where each row is from, for messages."""
-    runs: Sequence[Results] = ()
-    notes: list[str] = field(default_factory=list)
-    others: Collection[str] = ()
-    """Measures that could have been asked for."""
-    table: Table | None = None
-
-    @property
-    def columns(self) -> list[str]:
-        return list({name: None for row in self.rows for name in row})
-
-    def column(self, name: str) -> Column:
-        if self.table:
-            return self.table.column(name)
-        docs = (row.doc for run in self.runs for row in run.rows)
-        return stored_column(name, [row.get(name) for row in self.rows], docs)
-
-
-@dataclass
 class Rows:
-    """Those that pass the filter and lack nothing."""
-
-    texts: dict[str, list[str]]
-    """By the user's name for the column."""
+    title: str
+    cells: dict[str, list[Any]]
+    """By the user's name for the column. Once the rows are complete, each is a text."""
     meanings: dict[str, Column]
     places: list[str]
-    items: list[str]
-    weights: list[float]
-    left_out: str
-    notes: list[str]
+    """Where each row is from, for messages."""
+    items: Sequence[str] = ()
+    weights: Sequence[float] = ()
+    runs: Sequence[Results] = ()
+    left_out: str = ""
 
     def __len__(self) -> int:
         return len(self.places)
 
-
-def find_column(name: str, columns: Collection[str]) -> str | None:
-    """Files' columns are read in lower case, and R writes `mean-rt` as `mean.rt`."""
-    for fold in (str, column_name, lambda text: re.sub(r"\W+", "_", column_name(text))):
-        if len(found := [each for each in columns if fold(each) == fold(name)]) == 1:
-            return found[0]
-    return None
+    def keep(self, kept: Sequence[bool]) -> None:
+        self.cells = {name: [*compress(own, kept)] for name, own in self.cells.items()}
+        self.places, self.items = [*compress(self.places, kept)], [*compress(self.items, kept)]
+        self.weights = [*compress(self.weights, kept)]
 
 
 def open_source(store: Store, names: Sequence[str]) -> Source:
@@ -88,95 +65,118 @@ def open_source(store: Store, names: Sequence[str]) -> Source:
     return opened
 
 
-def observe(source: Source, names: Sequence[str], columns: Sequence[str] = ()) -> Observed:
-    """`names` are those that the rows should hold, the outcome first."""
-    if isinstance(source, Path):
-        table = read_table(source, [column_name(name) for name in names], columns=columns)
-        places = list(map(table.place, table.rows))
-        return Observed(table.name, [row.values for row in table.rows], places, table=table)
-    if columns:
+def read_rows(
+    source: Source, formula: Formula, cluster: str | None, where: Where, columns: Sequence[str]
+) -> Rows:
+    """Those that pass the filter and lack nothing. Numbers keep their spelling, since 1.10 may be
+    an item's name."""
+    names = [*(each.column for each in formula.variables), *filter(None, [cluster])]
+    if columns and not isinstance(source, Path):
         raise InputError("--columns names the columns of a file. Leave it out.")
-    if isinstance(source, Mapping):
-        cells: Iterable[Any] = zip(*source.values(), strict=True)
-        rows: list[Mapping[str, Any]] = [dict(zip(source, own, strict=True)) for own in cells]
-        return Observed("a table", rows, [f"row {n + 1}" for n in range(len(rows))])
-    runs = list({run.folder.id: run for run in source}.values())
-    observed = Observed(title_of(runs[0]) if len(runs) == 1 else f"{len(runs)} runs", [], [], runs)
-    for run, about in zip(runs, Measures(*runs).run_columns.values(), strict=True):
-        _add_run(observed, run, about, names)
-    return observed
+    try:
+        if isinstance(source, Path | Mapping):
+            rows = _of_table(source, names, where, columns)
+        else:
+            rows = _of_runs(list({run.folder.id: run for run in source}.values()), names, where)
+    except _UnknownError as error:
+        at = next((each.at for each in formula.variables if each.column == error.name), None)
+        raise error if at is None else formula.error(at, str(error)) from None
+    for name in dict.fromkeys(names):
+        texts, meaning = map(spell, rows.cells[name]), rows.meanings[name].meaning
+        rows.cells[name] = [None if meaning(text) is None else tidy(text) for text in texts]
+    lacking = {name: rows.cells[name].count(None) for name in names}
+    gaps = ", ".join(f"{count:,} lack {name}" for name, count in lacking.items() if count)
+    whole = [None not in own for own in zip(*map(rows.cells.get, names), strict=True)]
+    if not any(whole):
+        raise InputError(f"No row is left to fit: {gaps or 'none is in, or passes the filter'}.")
+    rows.keep(whole)
+    rows.left_out = f" {whole.count(False):,} more are left out: {gaps}." if gaps else ""
+    return rows
 
 
-def _add_run(
-    observed: Observed, run: Results, about: Mapping[str, Any], names: Sequence[str]
-) -> None:
-    """A row for each observation of the first measure that is named, with the others beside it."""
-    table = Observations.of(run)
-    offered = {name: name for name in table.measures.offered}
-    if "accuracy" in offered:
-        offered.setdefault("correct", "accuracy")
-    observed.others = [*observed.others, *offered]
-    named = {name: table.measures.find(offered[name]) for name in names if name in offered}
-    first = next(iter(named.values()), table.measures.main)
-    table = table.suited_to(first)
-    columns = {
-        name: dict(zip(map(id, table.rows), table.cells(each), strict=True))
-        for name, each in named.items()
-    }
-    for name, each in named.items():
-        if first.formula.compares and not each.formula.compares:
-            raise InputError(
-                f"{name} has several values for each one of {first.name}. Put {name} first in the "
-                "formula, or leave it out."
-            )
-    for unit in (unit for unit in table.units(first).rows if unit.status == "done"):
-        ours = {**about, "id": unit.doc["id"], "item": unit.item, "repeat": unit.record["repeat"]}
-        values = {name: as_number(cells[id(unit.members[0])]) for name, cells in columns.items()}
-        observed.rows.append(beside(values, {**ours, **unit.columns}))
-        observed.places.append(f"item {unit.doc['id']} of run {run.folder.id}")
-    if errors := sum("error" in row.doc for row in run.rows):
-        observed.notes.append(f"{errors:,} errors of run {run.folder.id} are left out.")
+class _UnknownError(InputError):
+    def __init__(self, name: str, known: Collection[str]) -> None:
+        self.name = name
+        super().__init__(f"nothing is named {name[:40]!r}. {suggest(name, known)}")
 
 
-def complete_rows(formula: Formula, observed: Observed, cluster: str | None, where: Where) -> Rows:
-    if not observed.rows:
-        raise InputError(f"There are no rows to fit in {observed.title}. Wait for some records.")
-    known = observed.columns
-    for variable in formula.variables:
-        if find_column(variable.column, known) is None:
-            hint = suggest(variable.column, [*observed.others, *known])
-            raise formula.error(variable.at, f"nothing is named {variable.column[:40]!r}. {hint}")
-    names = [each.column for each in formula.variables] + ([cluster] if cluster else [])
-    columns = {name: find_column(name, known) or name for name in (*names, *where)}
-    check_factors(columns.values(), known)
-    kept: Sequence[int] = range(len(observed.rows))
-    for name, wanted in where.items():
-        cells = [spell(row.get(columns[name])).strip() for row in observed.rows]
-        levels = set(resolve_where({name: wanted}, {name: dict.fromkeys(cells)})[name])
-        kept = [n for n in kept if cells[n] in levels]
-    meanings = {name: observed.column(columns[name]) for name in names}
-    texts = {
-        name: [cell_text(observed.rows[n].get(columns[name]), meanings[name]) for n in kept]
-        for name in names
-    }
-    gaps = ", ".join(
-        f"{own.count(None):,} lack {name}" for name, own in texts.items() if None in own
-    )
-    whole = [n for n, own in enumerate(zip(*texts.values(), strict=True)) if None not in own]
-    if not whole:
-        raise InputError(f"No row is left to fit: {gaps or 'none passes the filter'}. Check them.")
+def _heading(name: str, columns: Collection[str]) -> str:
+    """Files' columns are read in lower case, and R writes `mean-rt` as `mean.rt`."""
+    for fold in (str, column_name, lambda text: re.sub(r"\W+", "_", column_name(text))):
+        if len(found := [each for each in columns if fold(each) == fold(name)]) == 1:
+            return found[0]
+    return name
+
+
+def _of_runs(runs: list[Results], names: list[str], where: Where) -> Rows:
+    """The first measure that is named decides what a row is."""
+    table = Observations.of(*runs)
+    measures, of_parts = table.measures, bool(table.measures.part)
+    offered = {name: name for name in measures.offered}
+    offered |= {"correct": "accuracy"} if "accuracy" in offered and "correct" not in offered else {}
+    found = {name: measures.find(offered[name]) for name in names if name in offered}
+    first = next(iter(found.values()), measures.main)
+    for name in (name for name in names if name not in found):
+        try:
+            found[name] = measures.column(_heading(name, measures.columns), of_parts)
+        except InputError as error:
+            unknown = _UnknownError(name, [*offered, *measures.columns])
+            raise error if isinstance(error, FormulaError) else unknown from None
+    outcome = found[names[0]]
+    first = outcome if outcome.part or outcome.formula.compares else first
+    table = chosen(table, first, where=where)
+    units, cells = [each for each in table.units(first).rows if each.status == "done"], {}
+    for name, measure in found.items():
+        own = dict(zip(map(id, table.rows), table.cells(measure), strict=True))
+        if any(len({spell(own[id(each)]) for each in unit.members}) > 1 for unit in units):
+            raise InputError(f"{name} has several values for each of {first.name}. Leave it out.")
+        cells[name] = [own[id(unit.members[0])] for unit in units]
+        if name in offered:  # Such a test is 1 or 0.
+            cells[name] = [int(each) if type(each) is bool else each for each in cells[name]]
     return Rows(
-        {name: [own[n] or "" for n in whole] for name, own in texts.items()},
-        meanings,
-        [observed.places[kept[n]] for n in whole],
-        [observed.rows[kept[n]]["item"] for n in whole] if observed.runs else [],
-        [1.0] * len(whole),
-        f" {len(kept) - len(whole):,} more are left out: {gaps}." if gaps else "",
-        observed.notes,
+        title_of(runs[0]) if len(runs) == 1 else f"{len(runs)} runs",
+        cells,
+        {name: stored_column(name, own, (u.doc for u in units)) for name, own in cells.items()},
+        [f"item {unit.doc['id']} of run {unit.run.folder.id}" for unit in units],
+        [unit.cluster for unit in units],
+        [unit.weight for unit in units],
+        runs,
     )
 
 
-def cell_text(cell: object, column: Column = ALONE) -> str | None:
-    """None for a missing value. Numbers keep their spelling, since 1.10 may be an item's name."""
-    text, meant = tidy(spell(cell)), column.meaning(spell(cell))
-    return None if meant is None else text
+class _Line(RecordScope):
+    def __init__(self, values: Mapping[str, Any], meaning: Callable[[str], Column]) -> None:
+        super().__init__({"factors": values, "gold": None})
+        self.meaning = meaning
+
+    def column(self, name: str, cell: str) -> Column:
+        return self.meaning(name)
+
+
+def _of_table(
+    source: Path | Mapping[str, Any], names: list[str], where: Where, columns: Sequence[str]
+) -> Rows:
+    meaning: Callable[[str], Column]
+    if isinstance(source, Path):
+        table = read_table(source, [*map(column_name, (*names, *where))], columns=columns)
+        rows = Rows(table.name, {}, {}, list(map(table.place, table.rows)))
+        lines, known, meaning = [row.values for row in table.rows], table.columns, table.column
+    else:
+        lines = [dict(zip(source, own, strict=True)) for own in zip(*source.values(), strict=True)]
+        rows = Rows("a table", {}, {}, [f"row {n + 1}" for n in range(len(lines))])
+        known, meaning = list(source), cache(lambda name: Column.of(source[name]))
+    for name in (*names, *where):
+        if (heading := _heading(name, known)) in known:
+            rows.cells[name] = [line.get(heading) for line in lines]
+        elif re.fullmatch(r"[\w.]*", name):
+            raise _UnknownError(name, known)
+        else:
+            root = Expression(name, known).root
+            if root.aggregates or any(n.kind in ("reading", "condition") for n in root.walk()):
+                raise root.error("over a file, a formula sees only the cells of one row.")
+            rows.cells[name] = [root.evaluate(_Line(line, meaning)) for line in lines]
+        rows.meanings[name] = meaning(heading) if heading in known else Column.of(rows.cells[name])
+    cells = {name: [spell(cell).strip() for cell in rows.cells[name]] for name in where}
+    wanted = resolve_where(where, {name: dict.fromkeys(own) for name, own in cells.items()})
+    rows.keep([all(cells[name][n] in wanted[name] for name in where) for n in range(len(rows))])
+    return rows

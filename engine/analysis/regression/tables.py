@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from probedeck.engine.analysis.regression.formula import of_factors, parse_formula
-from probedeck.engine.analysis.regression.rows import Source, complete_rows, observe
+from probedeck.engine.analysis.regression.rows import Source, read_rows
 from probedeck.engine.analysis.render.table import Table, column, p_value
 from probedeck.engine.analysis.signing import sign
 from probedeck.errors import InputError, suggest
@@ -29,10 +29,7 @@ def regress(
     if family and family not in IS_LOGISTIC:
         raise InputError(f"Unknown family {family!r}. {suggest(family, IS_LOGISTIC)}")
     formula = parse_formula(model) if isinstance(model, str) else of_factors(model)
-    where = where or {}
-    names = [*(each.column for each in formula.variables), *filter(None, [cluster]), *where]
-    observed = observe(source, names, file_columns)
-    used = complete_rows(formula, observed, cluster, where)
+    used = read_rows(source, formula, cluster, where or {}, file_columns)
     kind, fit = fit_formula(formula, used, IS_LOGISTIC.get(family or ""), cluster)
     # A fit that does not converge is never shown.
     flags = {"n": len(used), "singular": fit.singular, "converged": True, "mixed": fit.mixed}
@@ -43,8 +40,8 @@ def regress(
     if any(row.df for row in fit.rows):
         columns.append(column("df", "{:.1f}".format))
     notes = [*(WARNING + each for each in fit.doubts), *fit.notes]
-    title = f"{kind}{' (singular)' * fit.singular}: {observed.title}"
-    return sign(Table(title, [*columns, column("p", p_value)], rows, notes), *observed.runs)
+    title = f"{kind}{' (singular)' * fit.singular}: {used.title}"
+    return sign(Table(title, [*columns, column("p", p_value)], rows, notes), *used.runs)
 
 
 def _significant(value: float) -> str:
