@@ -159,29 +159,63 @@ def fisher(found: Estimate) -> Estimate:
 
 
 def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> Estimate:
-    """With the percentiles of a statistic over seeded resamples of the items, widened as t is over
+    """With an interval from seeded resamples of the items. It spans the percentile interval and
+    Efron's BCa, since with few items each misses where the other holds, and is widened as t is over
     the normal (Hesterberg, 2015). `of_draws` gets a line for each resample, with the times that
     each item is in it."""
     import numpy
-    from scipy.special import ndtr, stdtrit
+    from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
     if found.value is None or (size := found.clusters) < 2:
         return found
     total = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _ROWS_IN_ALL // rows))
-    step, random, parts = max(1, _ROWS_AT_ONCE // rows), numpy.random.default_rng(0), []
-    for lines in (min(step, total - start) for start in range(0, total, step)):
-        picks = random.integers(size, size=(lines, size)) + size * numpy.arange(lines)[:, None]
-        drawn = numpy.bincount(picks.ravel(), minlength=lines * size).reshape(lines, size)
-        parts.append(numpy.broadcast_to(of_draws(drawn.astype(float)), lines))
-    values = numpy.concatenate(parts)
-    values = values[~numpy.isnan(values)]
+    step, random = max(1, _ROWS_AT_ONCE // rows), numpy.random.default_rng(0)
+
+    def over(count: int, times: Callable[[Any], Any]) -> Any:
+        batches = numpy.split(numpy.arange(count)[:, None], range(step, count, step))
+        parts = [numpy.broadcast_to(of_draws(1.0 * times(each)), len(each)) for each in batches]
+        return (joined := numpy.concatenate(parts))[~numpy.isnan(joined)]
+
+    def drawn(lines: Any) -> Any:
+        picks = random.integers(size, size=(len(lines), size)) + size * (lines - lines[0])
+        return numpy.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
+
+    values = over(total, drawn)
     if len(values) < total / 2 or numpy.ptp(values) <= 1e-12 * abs(found.value):
         return found  # The resamples say nothing of its error.
-    tail = float(ndtr(-stdtrit(size - 1, 0.975) * math.sqrt(size / (size - 1))))
-    low, high = map(float, numpy.quantile(values, [tail, 1 - tail]))
-    beyond = int(min((values <= 0).sum(), (values >= 0).sum()))
-    p = min(1.0, (beyond + 1) / (len(values) + 1) * 0.05 / max(tail, 1e-300))
-    return found._replace(ci_low=min(low, found.value), ci_high=max(high, found.value), p=p)
+    folds = random.permutation(size) % min(size, total // 10)
+    skew, df = _shape(over(folds.max() + 1, lambda lines: folds != lines), size)
+
+    def score(point: float) -> float:
+        """Where it lies among the resamples, on the normal scale. Ties count half."""
+        near = 1e-12 * numpy.ptp(values)
+        below = (values < point - near).sum() + (values <= point + near).sum()
+        return float(ndtri((below / 2 + 0.5) / (len(values) + 1)))
+
+    bias, widening = score(found.value), math.sqrt(size / (size - 1))
+
+    def ends(z: float) -> list[float]:
+        corrected = [bias + (bias + own) / max(1 - skew * (bias + own), 0.01) for own in (-z, z)]
+        return [found.value, *numpy.quantile(values, ndtr([-z, z, *corrected])).tolist()]
+
+    # p is the level at which the interval would just reach 0.
+    short, long = 0.0, 8.0
+    while long - short > 1e-3:
+        reached = min(own := ends(middle := (short + long) / 2)) <= 0 <= max(own)
+        short, long = (short, middle) if reached else (middle, long)
+    p = max(2 * float(stdtr(df, -short / widening)), 2 / (len(values) + 1))
+    own = ends(float(stdtrit(df, 0.975)) * widening)
+    return found._replace(ci_low=min(own), ci_high=max(own), p=p)
+
+
+def _shape(left_out: Any, items: int) -> tuple[float, float]:
+    """BCa's acceleration, and Satterthwaite's degrees of freedom, from a statistic's values as
+    each part of the items is left out. If a few items carry it, it has few degrees of freedom."""
+    if len(left_out) < 2 or not (length := math.hypot(*(pulls := left_out.mean() - left_out))):
+        return 0.0, items - 1
+    pulls = pulls / length
+    unsteadiness = (pulls**4).sum() - 3 / len(pulls) + 2 / items
+    return float((pulls**3).sum() / 6), min(items - 1, 2 / max(float(unsteadiness), 1e-12))
 
 
 def add_holm(groups: Sequence[Figures]) -> None:
