@@ -172,9 +172,9 @@ def share(outcomes: list[bool | None]) -> float:
     return fmean(each for each in outcomes if each is not None)
 
 
-def main(draws: str = "10", sizes: str = "30,100,10", pattern: str = "") -> None:
+def main(draws: str = "15", sizes: str = "30,100,10", pattern: str = "") -> None:
     print(f"{'Percent':42} items   all  none  " + ", ".join(DESIGNS))
-    for items, (trials, times) in product(map(int, sizes.split(",")), ((QUICK, 10), (SLOW, 1))):
+    for items, (trials, times) in product(map(int, sizes.split(",")), ((QUICK, 3), (SLOW, 1))):
         asked = {name: trial for name, trial in trials.items() if re.search(pattern, name)}
         for name, own in simulate(asked, items, int(draws) * times).items():
             pooled = [each for outcomes in own.values() for each in outcomes]

@@ -64,34 +64,41 @@ def mean_by_item(
     sample size, with t for the few items there are. A single item's variance cannot be known."""
     if not values:
         return Estimate(0, 0)
-    n, size, is_even = len(values), len(set(items)), len(set(weights)) < 2
+    n, size = len(values), len(set(items))
     binary = is_rate and set(values) <= {0, 1}
-    if binary and is_even and size == n:
+    if binary and size == n and len(set(weights)) < 2:
         return Estimate(n, size, sum(values) / n, *wilson(sum(values), n))
     from scipy.special import stdtr, stdtrit
 
-    weights = [1.0] * n if is_even else weights
-    total = math.fsum(weights)
-    mean = (
-        fmean(values, weights)
-        if is_rate
-        else math.fsum(v * (w / total) for v, w in zip(values, weights, strict=True))
-    )
+    mean, error, worth, df = _by_item(values, items, weights, is_rate)
     if size < 2:
         return Estimate(n, size, mean)
-    residuals: dict[Hashable, float] = defaultdict(float)
-    for item, value, weight in zip(items, values, weights, strict=True):
-        residuals[item] += (value - mean) * (weight / total)
-    error = math.hypot(*residuals.values()) * math.sqrt(size / (size - 1))
-    t = float(stdtrit(size - 1, 0.975))
+    t = float(stdtrit(size - 1 if binary else df, 0.975))
     if binary:
-        most = total**2 / math.fsum(weight**2 for weight in weights)
-        worth = mean * (1 - mean) / max(error**2, 1e-300) if 0 < mean < 1 else size * most / n
-        return Estimate(n, size, mean, *wilson(mean * min(worth, most), min(worth, most), t))
+        return Estimate(n, size, mean, *wilson(mean * worth, worth, t))
     varies = error > 1e-14 * max(map(abs, values))  # Or else the error is only that of rounding.
-    p = 2 * float(stdtr(size - 1, -abs(mean) / error)) if varies else None
+    p = 2 * float(stdtr(df, -abs(mean) / error)) if varies else None
     found = Estimate(n, size, mean, mean - t * error, mean + t * error, p)
     return within(found, 0, 1) if is_rate else found
+
+
+def _by_item(
+    values: Sequence[float], items: Sequence[Hashable], weights: Sequence[float], is_rate: bool
+) -> tuple[float, float, float, float]:
+    """The mean, its error, how many independent trials a rate is worth, and the degrees of
+    freedom, which are fewer where some items weigh much more than the rest."""
+    n, heaviest = len(values), max(weights, default=1)
+    weights = [weight / heaviest for weight in weights] or [1.0] * n
+    total, residuals = math.fsum(weights), defaultdict[Hashable, float](float)
+    shares = (value * (weight / total) for value, weight in zip(values, weights, strict=True))
+    mean = fmean(values, weights) if is_rate else math.fsum(shares)
+    for item, value, weight in zip(items, values, weights, strict=True):
+        residuals[item] += (value - mean) * (weight / total)
+    size, most = len(residuals), total**2 / math.fsum(weight**2 for weight in weights)
+    error = math.hypot(*residuals.values()) * math.sqrt(size / max(1, size - 1))
+    worth = mean * (1 - mean) / max(error * error, 1e-300) if 0 < mean < 1 else size * most / n
+    evenness = (total**2 / most) ** 2 / math.fsum(weight**4 for weight in weights) / n
+    return mean, error, min(worth, most), max(1, size * evenness - 1)
 
 
 def within(found: Estimate, least: float, most: float) -> Estimate:
@@ -133,16 +140,17 @@ def tested(
 def p_against(
     rate: float, values: Sequence[float], items: Sequence[Hashable], weights: Sequence[float]
 ) -> float | None:
-    """Two-sided: exact for independent values that are true or false, and else a t test by item."""
+    """Two-sided, for values that are true or false: exact if they are independent, and else the
+    score test that agrees with their interval."""
+    from scipy.special import stdtr
     from scipy.stats import binomtest
 
-    mean = mean_by_item([value - rate for value in values], items, weights=weights)
-    is_simple = mean.clusters == mean.n and len(set(weights)) < 2
-    if is_simple or (mean.p is None and mean.clusters > 1):
-        return float(
-            binomtest(round((mean.value + rate) * mean.clusters), mean.clusters, rate).pvalue
-        )
-    return mean.p
+    if (size := len(set(items))) == len(values) > 0 and len(set(weights)) < 2:
+        return float(binomtest(round(sum(values)), size, rate).pvalue)
+    if size < 2 or rate == 1:
+        return None
+    mean, _, worth, _ = _by_item(values, items, weights, True)
+    return 2 * float(stdtr(size - 1, -abs(mean - rate) * math.sqrt(worth / rate / (1 - rate))))
 
 
 def fisher(found: Estimate) -> Estimate:
