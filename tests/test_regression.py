@@ -193,7 +193,12 @@ def test_a_formula_stands_where_a_column_can(trials, store, tmp_path):
 
 
 def test_a_stratified_sample_is_weighted_back(store, tmp_path):
-    runs = repeated(store, tmp_path, [2, 2, 1, 0, 0, 1], 2, sample_weight=lambda n: (9, 1)[n // 3])
+    rows = [
+        john(answer, id=n // 2, repeat=n % 2, sample_weight=(9, 1)[n // 6])
+        | {"answer": answer, "factors": {}, "override": None}
+        for n, answer in enumerate(["John"] * 5 + ["Mary"] * 6 + ["John"])
+    ]
+    runs = probedeck.import_file(write_rows(tmp_path / "r.jsonl", rows), store=store.path)
     (found,) = probedeck.regress(runs, "correct ~ 1", family="linear")
     assert found["estimate"] == pytest.approx(0.9 * 5 / 6 + 0.1 / 6)
     with pytest.warns(UserWarning, match="stratified"):
