@@ -181,7 +181,7 @@ def test_the_repeats_of_one_condition_count_once(trials):
 
 
 def test_a_formula_stands_where_a_column_can(trials, store, tmp_path):
-    found = probedeck.regress(trials, "y ~ I(x * x) + I(b == 'u')", where="x > 0 or a == 'p'")
+    found = probedeck.regress(trials, "y ~ I(x * x) + I(b == 'u')", where="X > 0 or a == 'p'")
     by_hand = trials.assign(square=trials.x**2, u=trials.b == "u").query("x > 0 or a == 'p'")
     assert list(by_term(found))[1:] == ["I(x * x)", "I(b == 'u')TRUE"]
     expected = probedeck.regress(by_hand, "y ~ square + u")

@@ -22,6 +22,7 @@ from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, resolve_where
 from probedeck.prompts.tables.reading import read_table
+from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import Column, column_name, stored_column, tidy
 from probedeck.store.store import Store
 
@@ -144,15 +145,6 @@ def _of_runs(runs: list[Results], names: list[str], where: Where) -> Rows:
     )
 
 
-class _Line(RecordScope):
-    def __init__(self, values: Mapping[str, Any], meaning: Callable[[str], Column]) -> None:
-        super().__init__({"factors": values, "gold": None})
-        self.meaning = meaning
-
-    def column(self, name: str, cell: str) -> Column:
-        return self.meaning(name)
-
-
 def _of_table(
     source: Path | Mapping[str, Any], names: list[str], where: Where, columns: Sequence[str]
 ) -> Rows:
@@ -171,12 +163,22 @@ def _of_table(
         elif re.fullmatch(r"[\w.]*", name):
             raise _UnknownError(name, known)
         else:
-            root = Expression(name, known).root
-            if root.aggregates or any(n.kind in ("reading", "condition") for n in root.walk()):
-                raise root.error("over a file, a formula sees only the cells of one row.")
-            rows.cells[name] = [root.evaluate(_Line(line, meaning)) for line in lines]
+            formula = Expression(name, known, checked=False)
+            if any(n.kind in ("aggregate", "reading", "condition") for n in formula.root.walk()):
+                raise formula.root.error("over a file, a formula sees only the cells of one row.")
+            used = {each: _heading(each, known) for each in formula.names if " " not in each}
+            for each in (each for each in used if used[each] not in known):
+                raise _UnknownError(each, known)
+            cells = (
+                {n: _typed(line.get(h), meaning(h)) for n, h in used.items()} for line in lines
+            )
+            rows.cells[name] = [formula.root.evaluate(RecordScope({"factors": c})) for c in cells]
         rows.meanings[name] = meaning(heading) if heading in known else Column.of(rows.cells[name])
-    cells = {name: [spell(cell).strip() for cell in rows.cells[name]] for name in where}
-    wanted = resolve_where(where, {name: dict.fromkeys(own) for name, own in cells.items()})
-    rows.keep([all(cells[name][n] in wanted[name] for name in where) for n in range(len(rows))])
+    texts = {name: [spell(cell).strip() for cell in rows.cells[name]] for name in where}
+    wanted = resolve_where(where, {name: dict.fromkeys(own) for name, own in texts.items()})
+    rows.keep([all(texts[name][n] in wanted[name] for name in where) for n in range(len(rows))])
     return rows
+
+
+def _typed(cell: object, column: Column) -> object:
+    return Typed(cell, column) if isinstance(cell, str) else cell
