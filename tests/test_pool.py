@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from families import save_family
+from pretended import pretended_gpus
 from probedeck.engine.backends.local.fast import attention
 from probedeck.engine.backends.local.fast.pool import Pool
 from probedeck.engine.backends.local.fast.reading import read
@@ -73,6 +74,20 @@ def test_the_ends_of_the_texts_that_were_used_longest_ago_give_way():
     assert (len(pool), model.computed) == (25, 31)
     lease = pool.lease(pool.follow(old, []))
     assert not numpy.isin(pool.take(25), lease.slots).any()
+
+
+def test_a_gpus_free_memory_decides_how_many_replies_are_written_at_once(tiny_gpt):
+    def most_at_once(free, **settings):
+        with pretended_gpus(free=free):
+            local, counts = Local(tiny_gpt, device="cuda:0", dtype="fp32", **settings), []
+            local.backend.path.model.lm_head.register_forward_hook(
+                lambda _, __, logits: counts.append(logits.shape[1])
+            )
+            assert all("output" in each for each in local.ask([*map(str, range(300))]))
+        return max(counts)
+
+    assert 128 < most_at_once(50 << 20) < most_at_once(1 << 30) == 300
+    assert most_at_once(1 << 30, batch_size=100) == 100
 
 
 class Transfers(TorchFunctionMode):

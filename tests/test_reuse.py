@@ -170,11 +170,12 @@ def test_ended_replies_are_replaced_and_wait_if_memory_is_short(tmp_path, monkey
     room = 200 * fast.backend.path.pool.token_bytes / triepath.FOR_KEYS
     fast.backend.path.give_way()
     monkeypatch.setattr(continuous, "HEADROOM", 1)
-    monkeypatch.setattr(triepath, "spare_memory", lambda _: room)
+    pool = fast.backend.path.pool
+    monkeypatch.setattr(triepath, "spare_memory", lambda _: room - len(pool) * pool.token_bytes)
     begun, begin = [], continuous.Decoder.begin
     monkeypatch.setattr(continuous.Decoder, "begin", lambda *a: (begun.extend(a[1]), begin(*a)))
     assert_same_text(fast.ask(prompts, **drawn), expected)
-    assert len(begun) > len(prompts) and len(fast.backend.path.pool) <= 200
+    assert len(begun) > len(prompts) and 0 < len(pool) <= 200
 
 
 def test_a_text_that_goes_on_from_a_reply_costs_only_its_new_tokens(tmp_path):

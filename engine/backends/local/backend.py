@@ -303,7 +303,7 @@ class LocalBackend:
         writing = Writing(limit, settings.temperature, until_settled, on_token, path.margin)
         paused_with, paused = self._paused
         begun = paused if paused_with == writing else []
-        return running.Writer(path, self._size, writing, len(requests), begun)
+        return running.Writer(path, self._size, writing, begun)
 
     def _work(
         self, runner: running.Runner, goes_on: Callable[[], bool], redone: bool = False

@@ -7,12 +7,13 @@ from probedeck.engine.backends.local.fast.continuous import Decoder
 from probedeck.engine.backends.local.fast.triepath import TriePath
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing, written
 from probedeck.engine.backends.local.inference.passages import PassageScorer
-from probedeck.engine.backends.local.inference.plain import PlainPath
+from probedeck.engine.backends.local.inference.plain import SHORT, PlainPath
 from probedeck.engine.backends.local.inference.scoring import score, scored
 from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request, Responses
 from probedeck.engine.core.records import Response
+from probedeck.engine.core.settings import Settings
 
 FIRST_WINDOW = 128
 FIRST_PATIENCE = 8
@@ -141,7 +142,6 @@ class Writer(Runner):
         path: PlainPath,
         size: BatchSize,
         writing: Writing,
-        items: int,
         paused: list[Generation],
     ) -> None:
         """Replies that were `paused` go on from where they were, should their prompts come."""
@@ -196,8 +196,16 @@ class Writer(Runner):
             answered[key] = _with_input(each.prompt, written(path.tokenizer, dtype, each))
         return answered
 
+    def _most_replies(self) -> int:
+        """As many as a batch has room for short items, unless the user has asked for few, or
+        memory has run out at every size. The decoder admits no more than have room for keys."""
+        size = self._size.now
+        if size == 1 or self._size.most < Settings.batch_size:
+            return size
+        return max(size, self._path.room(size).scored // SHORT)
+
     def _begin_or_step(self, decoder: Decoder, batch: list[Encoded]) -> list[Generation]:
-        busy, size = len(decoder.writing), self._size.now
+        busy, size = len(decoder.writing), self._most_replies()
         if batch and size - busy >= min(len(batch), max(1, size // REFILL)):
             waiting = [
                 self._begun.get(e.request.key) or Generation(e) for e in batch[: size - busy]
