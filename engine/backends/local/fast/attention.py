@@ -58,11 +58,9 @@ def attend(query: Any, keys: Any, values: Any, slots: Any, mask: Any, rule: Rule
         for each in (keys, values)
     )
     fused = rule.cap is None and _fuses(query.device, query.dtype, size, value.shape[3])
-    output, weight = (_fused if fused else _unfused)(query, key, value, mask, rule)
-    return Attended(
-        output.reshape(parts, heads, count, -1).transpose(1, 2).flatten(0, 1),
-        weight.reshape(parts, heads, count).transpose(1, 2).flatten(0, 1),
-    )
+    found = (_fused if fused else _unfused)(query, key, value, mask, rule)
+    output, weight = (each.unflatten(2, (sharing, count)).movedim(3, 1) for each in found)
+    return Attended(output.reshape(parts * count, heads, -1), weight.reshape(-1, heads))
 
 
 def _reads_in_place(keys: Any) -> bool:

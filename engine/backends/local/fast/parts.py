@@ -17,7 +17,7 @@ from probedeck.engine.backends.local.fast.pool import Pool
 
 SEGMENT, WIDEST_SEGMENT = 32, 384
 """In queries and in keys. Neighbours see nearly the same keys, so few are masked."""
-SHORTEST_TRUNKS = 256, 64, 32
+SHORTEST_TRUNKS = 512, 256, 128, 64, 32
 """Long ones are sought first, so that a text is not cut into many."""
 WORTH_A_TRUNK = 512
 """The keys that segments no longer have to read."""

@@ -94,7 +94,8 @@ class Pool:
 
     def _grow(self, size: int) -> None:
         if size > self._capacity:
-            capacity = max(size, min(2 * size, self.most if self.leases else self.limit))
+            for_replies = min(2 * size, self.most) if self.leases else 0
+            capacity = max(size, min(4 * size, self.limit), for_replies)
             for layer, old in self.layers.items():
                 keys, values = self.layers[layer] = _empty_like(old, capacity)
                 keys[:, : len(self)], values[:, : len(self)] = (t[:, : len(self)] for t in old)
