@@ -22,6 +22,7 @@ from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup.page import write_up
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
@@ -72,11 +73,12 @@ def report_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> None:
         runs, where = shared.open_all(a), parse_where(a.where)
+        seen = Observations.of(*runs, item_by=a.on)
         if a.errors and len(a.measures) > 1:
             raise InputError("--errors has columns of its own. Leave out --measure.")
 
         def make(measure: str | None, by: By) -> Table:
-            return report(runs, by or (), where, a.cluster, a.chance, measure, a.contrast, a.on)
+            return report(seen, by or (), where, a.cluster, a.chance, measure, a.contrast)
 
         table = _tabulated(a, make, *runs)
         show_table(a, error_table(table) if a.errors else table)

@@ -59,7 +59,7 @@ _CHANCE_NOTE = (
 
 
 def report(
-    runs: Results | Sequence[Results],
+    source: Results | Observations,
     by: Sequence[str] = (),
     where: Where | None = None,
     cluster: str | None = None,
@@ -68,9 +68,10 @@ def report(
     contrast: Sequence[str] = (),
     on: Sequence[str] = (),
 ) -> Table:
-    """Of the study's own measure, unless another is named. Several runs are taken together."""
-    runs = [runs] if isinstance(runs, Results) else runs
-    table = Observations.of(*runs, item_by=on)
+    """Of the study's own measure, unless another is named. Observations may be of several runs,
+    and have their items already."""
+    table = Observations.of(source, item_by=on) if isinstance(source, Results) else source
+    runs = table.measures.runs
     found, cluster = table.measures.find(measure), cluster or None
     is_plain = found.against_gold and not contrast
     if chance and not is_plain:
