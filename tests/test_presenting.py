@@ -171,7 +171,7 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         await user.types(f"w\x15{tmp_path}/t.tex\r", sees="Saved")
         assert "\\label{tab:a}" in (tmp_path / "t.tex").read_text()
         await user.does("escape")
-        assert "e edit" not in user.screen()
+        assert "saves as" not in user.screen()
         analyses.figure(user.app, folders)
         await user.sees("e edit")
         await user.types("e" + "\t" * 7 + "conf\treliability\r", sees="mean conf")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from rich.console import Console, RenderableType
 
@@ -61,9 +61,11 @@ def show(arguments: Namespace, value: object, text: str) -> None:
 
 def style_of(arguments: Namespace) -> Style:
     """One for a command, so that it knows which names the figure has used."""
-    given = {each.name: getattr(arguments, each.name, None) for each in fields(Style)}
-    style = Style(**given | {"rename": dict(given["rename"] or ())})
-    return cast(Style, vars(arguments).setdefault("style", style))
+    given: dict[str, Any] = {
+        each.name: getattr(arguments, each.name, None) for each in fields(Style)
+    }
+    given["rename"] = dict(given["rename"] or ())
+    return cast(Style, vars(arguments).setdefault("style", Style(**given)))
 
 
 def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from probedeck.engine.analysis.render.table import Column, Figures, Table, count, p_value
 from probedeck.engine.analysis.summary import group_label, number
@@ -74,7 +75,7 @@ def by_measure(table: Table) -> Table:
     lines: dict[object, Figures] = {}
     for name, own in gathered(table.rows, (row["measure"] for row in table.rows)).items():
         for row, cell in zip(own, _cells(own)[0], strict=True):
-            about = {"model": labels.get(row.get("run", "")), "factors": row["factors"]}
+            about: Figures = {"model": labels.get(row.get("run", "")), "factors": row["factors"]}
             lines.setdefault(repr(about), about).setdefault("of", {})[name] = row | {"cell": cell}
         unit = {"share": "%", "change": "points"}.get(own[0]["unit"], own[0]["unit"])
         unit = "points" if unit == "%" and "p" in own[0] and not labels else unit
@@ -99,8 +100,9 @@ def _runs_title(table: Table) -> str:
 
 def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
     """Each row's figures as one cell, and a note on how to read those."""
-    prefix = "cluster_" * any("cluster_ci_low" in row for row in rows)
-    ends = [[row.get(prefix + end, row[end]) for end in ("ci_low", "ci_high")] for row in rows]
+    ends: list[list[Any]] = [
+        [row.get(f"cluster_{end}", row[end]) for end in ("ci_low", "ci_high")] for row in rows
+    ]
     # In whole percentages, a narrow interval might not hold its own value.
     digits = int(any(low is not None and high - low < 0.05 for low, high in ends))
     cells = []

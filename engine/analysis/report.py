@@ -59,7 +59,7 @@ _CHANCE_NOTE = (
 
 
 def report(
-    source: Results | Observations,
+    source: Results | Sequence[Results] | Observations,
     by: Sequence[str] = (),
     where: Where | None = None,
     cluster: str | None = None,
@@ -68,9 +68,9 @@ def report(
     contrast: Sequence[str] = (),
     on: Sequence[str] = (),
 ) -> Table:
-    """Of the study's own measure, unless another is named. Observations may be of several runs,
-    and have their items already."""
-    table = Observations.of(source, item_by=on) if isinstance(source, Results) else source
+    """Of the study's own measure, unless another is named. Several runs are taken together."""
+    source = [source] if isinstance(source, Results) else source
+    table = source if isinstance(source, Observations) else Observations.of(*source, item_by=on)
     runs = table.measures.runs
     found, cluster = table.measures.find(measure), cluster or None
     is_plain = found.against_gold and not contrast
