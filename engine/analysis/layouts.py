@@ -117,9 +117,8 @@ def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
         if "against" in row and row["p_holm"] is not None and row["p_holm"] < SIGNIFICANT:
             text += " ↑" if row["difference"] > 0 else " ↓"
         cells.append(text)
-    units = {row["unit"] for row in rows}
     kinds = {"share": "Figures are percentages.", "change": "Figures are percentage points."}
-    said = [kinds.get(units.pop())] if len({row["measure"] for row in rows}) == 1 else []
+    said = [kinds.get(rows[0]["unit"])] if len({row["measure"] for row in rows}) == 1 else []
     if any(low is not None for low, _ in ends):
         said.append("Brackets hold 95% intervals.")
     if any(row["value"] is not None and row.get("coverage", 1) < 1 for row in rows):
@@ -131,7 +130,7 @@ def _references(table: Table, labels: dict[str, str]) -> list[str]:
     tested: dict[str, dict[str, None]] = {}
     rows = [row for row in table.rows if "against" in row and row["p_holm"] is not None]
     for row in rows:
-        reference = labels.get(row["against"], row["reference"])
+        reference = labels.get(row["against"]) or row["reference"]
         tested.setdefault(reference, {})[labels[row["run"]]] = None
     whom = "; ".join(f"{reference} for {' and '.join(runs)}" for reference, runs in tested.items())
     whom = next(iter(tested)) if len(tested) == 1 else f"its reference: {whom}"
