@@ -60,12 +60,12 @@ def rows_of(path):
 
 
 def exported(cli, *runs):
-    return [json.loads(line) for line in cli("export", *runs).stdout.splitlines()]
+    return CliHere(cli.store).lines("export", *runs)
 
 
 def figures(cli, run, measure, by=""):
     """Each group's value, in the order of the groups."""
-    groups = cli.json("report", run, "--measure", measure, "--by", by)
+    groups = CliHere(cli.store).json("report", run, "--measure", measure, "--by", by)
     assert all(group["ci_low"] < group["ci_high"] for group in groups)
     return [group["value"] for group in groups]
 
@@ -361,7 +361,7 @@ def test_hu_and_levy(warm, models, study, name):
             good, bad = (record["scores"][option] for option in record["options"])
             return good - bad
         tokens = zip(record["surprisals"]["text"], record["offsets"], strict=True)
-        start = len(record["prompt"]) - len(record["notes"]["continuation"])
+        start = len(record["prompt"]) - len(" " + record["notes"]["continuation"])
         return -sum(bits for (_, bits), (_, end) in tokens if end > start)
 
     given = ["--data", shared(f"papers/hu-levy/{name}.csv"), "--sample", 20]
@@ -380,5 +380,5 @@ def test_hu_and_levy(warm, models, study, name):
         for prompt in ("asked", "told")
     }
     assert len({round(each, 3) for each in (0, 1, *expected.values())}) == 6
-    cells = warm.json("table", f"@{name}", "--measure", "asked", "--measure", "told")
+    cells = CliHere(warm.store).json("table", f"@{name}", "--measure", "asked", "--measure", "told")
     assert {(c["model"], c["measure"]): c["value"] for c in cells} == pytest.approx(expected)
