@@ -44,6 +44,11 @@ CORRECTED = {
     "*/sent": "a user's own server was trusted to be unchanged, and is now asked some again",
     "*. paper */runs/[34]": "proto-roles had a lower limit than the one that this line gives",
     "items pronouns.toml*--sample*/json": "a sample took some conditions of a row, and not all",
+    "report sampled/*/ci_*": "an item's repeats counted as independent",
+    "*wide*chance*/ci_*": "so did its two orders",
+    "*wide*chance*/p_chance": "so did its two orders",
+    "report gridded*/ci_*": "so did the rewrites of one pair, and the sample was not weighted back",
+    "report gridded*/metrics/*": "a stratified sample was not weighted back",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"

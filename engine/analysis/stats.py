@@ -2,7 +2,7 @@
 wait the seconds that importing statsmodels takes; tests hold them against it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -125,11 +125,12 @@ def tested(
     mean = mean_by_item([one - other for one, other in pairs], items, weights=weights)
     if not are_rates:
         return mean
-    cells = Counter(pairs)
-    table = [cells[1, 1], cells[1, 0], cells[0, 1], cells[0, 0]]
-    is_simple = mean.clusters == mean.n and len(set(weights)) < 2
+    cells = ((min(a, b), max(a - b, 0), max(b - a, 0), 1 - max(a, b)) for a, b in pairs)
+    table = list(map(sum, zip(*cells, strict=True)))
+    is_simple = mean.clusters == mean.n > 0 and len(set(weights)) < 2
+    is_simple &= all(value in (0, 1) for pair in pairs for value in pair)
     # Items that all change alike give t no error, and are then counted as one pair each.
-    if (is_simple or (mean.p is None and mean.clusters > 1)) and sum(table) == mean.n > 0:
+    if is_simple or (mean.p is None and mean.clusters > 1):
         shares = [each * mean.clusters / mean.n for each in table]
         low, high = paired_difference(*shares)
         p = mcnemar_p(round(shares[1]), round(shares[2]))

@@ -13,7 +13,7 @@ from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.item import StoredItem, label_of
 from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
-from probedeck.prompts.study.sampling import totals
+from probedeck.prompts.study.sampling import stand_for, totals
 from probedeck.store.run import RunFolder
 
 
@@ -55,29 +55,27 @@ class RunItems:
         those that are in also stand for the rest of their stratum."""
         if len(self.rows) >= self.state.items or self.spec.kind != "run":
             return self._planned_weights(docs)
-        planned, taken = self._planned, self._weight_in
+        (planned, sizes), taken = self._planned, self._weight_in
         for row in self.rows[self._weighed :]:
             if known := planned.get(row.doc["id"]):
                 taken[known[0]] += known[1]
         self._weighed = len(self.rows)
-        own = (planned.get(doc["id"], (None, 1.0, 1.0)) for doc in docs)
-        return [weight * whole / taken.get(stratum, whole) for stratum, weight, whole in own]
+        times, own = stand_for(sizes, taken), (planned.get(d["id"], (None, 1.0)) for d in docs)
+        return [weight * times.get(stratum, 1) for stratum, weight in own]
 
     def _planned_weights(self, docs: Sequence[StoredItem]) -> list[float]:
         old = self._old_weights
         return [doc.get("sample_weight") or old.get(doc["id"], 1.0) for doc in docs]
 
     @cached_property
-    def _planned(self) -> dict[str, tuple[object, float, float]]:
-        """By id: its stratum, its weight, and the weight of all its stratum's records."""
+    def _planned(self) -> tuple[dict[str, tuple[object, float]], dict[object, float]]:
+        """Each id's stratum and weight, and the weight of all of each stratum's records."""
         spec, docs = self.spec, self.items
         names = spec.stratify_by or (spec.group_by if spec.role == "rerun" else [])
         strata = [repr(stratum_of(doc["factors"], names)) for doc in docs]
-        whole = totals(weighed := list(zip(strata, self._planned_weights(docs), strict=True)))
-        return {
-            doc["id"]: (stratum, weight, whole[stratum] * spec.settings.repeats)
-            for doc, (stratum, weight) in zip(docs, weighed, strict=True)
-        }
+        weighed = list(zip(strata, self._planned_weights(docs), strict=True))
+        sizes = totals((stratum, weight * spec.settings.repeats) for stratum, weight in weighed)
+        return {doc["id"]: own for doc, own in zip(docs, weighed, strict=True)}, sizes
 
     def _lacks(self, field: str) -> bool:
         """Runs of the first releases have neither item keys nor weights."""

@@ -19,7 +19,7 @@ from probedeck.prompts.selection import (
     stratum_of,
 )
 from probedeck.prompts.study.design import Design
-from probedeck.prompts.study.sampling import ROW, WEIGHT, Cell, Cells
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Cell, Cells, stand_for
 from probedeck.prompts.tables.dataset import Data
 
 
@@ -64,7 +64,7 @@ class Crossing:
         taken = Counter(stratum_of(cell, strata) for cell in drawn.values())
         sizes = {own: self.size(_within(where, strata, own)) for own in taken}
         scale = max(1, max(sizes.values()) // 10**100)  # Or a weight's square would overflow.
-        weights = {own: sizes[own] / (scale * n) for own, n in taken.items()}
+        weights = stand_for({own: size / scale for own, size in sizes.items()}, taken)
         return {k: cell | {WEIGHT: weights[stratum_of(cell, strata)]} for k, cell in drawn.items()}
 
     def _stream(self, stratum: Where, seed: int) -> Iterator[tuple[str, Cell]]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
@@ -16,6 +16,7 @@ from probedeck.prompts.selection import (
     stratum_of,
 )
 
+K = TypeVar("K")
 Cell = dict[str, Any]
 """One level of each factor, and the columns of a data row if the study has data."""
 Cells = dict[str, Cell]
@@ -40,6 +41,16 @@ def totals(weighed: Iterable[tuple[object, float]]) -> dict[object, float]:
     found: dict[object, float] = defaultdict(float)
     for stratum, weight in weighed:
         found[stratum] += weight
+    return found
+
+
+def stand_for(sizes: Mapping[K, float], taken: Mapping[K, float]) -> dict[K, float]:
+    """How many of its stratum each one that was taken stands for. Strata of one size share their
+    weight, since only chance gives one of them an item more than another."""
+    found = {}
+    for alike in grouped(sizes, lambda stratum: f"{sizes[stratum]:.9g}").values():
+        if part := sum(taken.get(stratum, 0) for stratum in alike):
+            found |= dict.fromkeys(alike, sum(sizes[stratum] for stratum in alike) / part)
     return found
 
 
@@ -78,9 +89,9 @@ class Population:
         if self._sizes is None:
             self._sizes = totals(self._weight(key) for unit in self._units for key in unit)
         own = {key: self._weight(key) for key in keys if key in self._cells}
-        taken = totals(own.values())
+        times = stand_for(self._sizes, totals(own.values()))
         return {
-            key: self._cells[key] | {WEIGHT: weight * self._sizes[stratum] / taken[stratum]}
+            key: self._cells[key] | {WEIGHT: weight * times[stratum]}
             for key, (stratum, weight) in own.items()
         }
 
