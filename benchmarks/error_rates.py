@@ -3,6 +3,7 @@
 PYTHONPATH=tests python benchmarks/error_rates.py [DRAWS [ITEMS,ITEMS [PATTERN]]]
 
 Each draw fills two imported runs with new answers, and asks `report`, `compare` and `regress`.
+The manual's figures are those of `15 30` and `7 10,100`.
 """
 
 import re
