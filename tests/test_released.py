@@ -47,6 +47,7 @@ CORRECTED = {
     "report sampled/*/ci_*": "an item's repeats counted as independent",
     "*wide*chance*/ci_*": "so did its two orders",
     "*wide*chance*/p_chance": "so did its two orders",
+    "*wide*chance*/cluster_ci_*": "clusters of one record had another interval than items of one",
     "report gridded*/ci_*": "so did the rewrites of one pair, and the sample was not weighted back",
     "report gridded*/metrics/*": "a stratified sample was not weighted back",
     "*. paper */files": "it has gained the write-up",
