@@ -93,7 +93,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
     assert found == {
         (model, source): accuracy
         for model, accuracy in (("openai:first", "1.0"), ("openai:other", "0.5"))
-        for source in ("web", "邮件")
+        for source in ("web", "邮件", "all")
     }
     assert "versions-tried:3" in cli.json("runs")[0]["signature"]
 
@@ -302,7 +302,7 @@ async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path,
     async with console(store.path, size=SMALL) as user:
         await user.types("h\t")
         await user.pilot.press("t", "D")
-        await user.sees("tabulating (esc gives up)")
+        await user.sees("working it out (esc gives up)")
         await user.types(ESC, sees="? help")
         finished.set()
         await user.types("s", sees="Sort by")
