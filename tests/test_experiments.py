@@ -59,7 +59,7 @@ def test_an_experiment_resumes_grows_and_goes_on_past_a_failure(cli, server, joh
     again = cli.json("run", study, *served(server, "b", "a", "c"), *both)
     assert ids(again)[:4] == ids(first) and {r["status"] for r in again} == {"done"}
     assert ids(cli.json("runs", "@sizes")) == ids(again) == ids(cli.json("wait", "@sizes"))
-    assert "is 6 runs" in cli.refuses("report", "@sizes")
+    assert [row["accuracy"] for row in cli.json("report", "@sizes", "--by", "model")] == [1, 0, 0]
     assert "Did you mean '@sizes'" in cli.refuses("table", "@size")
 
     rows = cli.json("table", "@sizes", "--by", "")
