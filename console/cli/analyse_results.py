@@ -179,6 +179,7 @@ def table_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> None:
         is_experiment = any(name.startswith("@") for name in a.runs)
+        is_experiment |= len(a.runs) == 1 and shared.names_a_set(a)
         if a.against and a.tests is False:
             raise InputError("--against asks for tests. Drop it, or --no-tests.")
         if a.layout == "wide" and a.json:

@@ -72,7 +72,7 @@ def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> Non
     """Commands with the options of `add_table` can also restyle it and save it."""
     form, path = getattr(arguments, "format", None), None
     rows = table.rows
-    if has_options := hasattr(arguments, "format"):
+    if has_options := hasattr(arguments, "rename"):
         table, path = presented(table, style_of(arguments), is_wide), arguments.output
         if getattr(arguments, "layout", None) == "wide":
             table.long = None  # Even for CSV.

@@ -1,6 +1,7 @@
 """Tables, figures and tests: of several runs together, and of the run on the main screen."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
+from probedeck.prompts.formulas.records import is_judged
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, parse_names, parse_where
 from probedeck.store.run import RunFolder
@@ -103,7 +105,7 @@ async def _view(
     if edits:
         fields = {name: Field(typed.get(name, ""), hint) for name, hint in hints.items()}
         typed |= zip(fields, await _fill_in(app, "Edit", fields), strict=True)
-    show = await app.compute(partial(viewer, typed), "working it out")
+    show = await app.compute(partial(viewer, typed), "tabulating")
     if edits:
         await app.pop_screen()
     show(edit=partial(_view, app, viewer, hints, typed, True))
@@ -115,7 +117,10 @@ def _view_table(
     def viewer(typed: Typed) -> Callable[..., None]:
         measures, by, style = _asked(typed)
         found = tabulated(maker(_where(typed.get("where", ""))), measures, by, None)
-        return partial(app.show_table, presented(found, style, is_wide))
+        shown = presented(found, style, is_wide)
+        long = shown.long or shown  # As from a command, CSV has no overall row.
+        shown.long = replace(long, rows=[row for row in long.rows if not row.get("overall")])
+        return partial(app.show_table, shown)
 
     hints = _OF_ANY | {"where": WHERE} | ({} if is_wide else {"by": "columns or formulas"})
     _view(app, viewer, hints, {"by": ", ".join(by or ()), "measures": measure or ""})
@@ -192,13 +197,13 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     suits = {
         "Report": True,
         "Heuristics": item.kind != "passage",
-        "Against chance, with bounds": has_gold,
+        "Against chance, with bounds": is_judged(row.doc),
         "Clustered intervals": True,
         "Bias by position and name": has_gold and item.options,
         "Regression": True,
         "Kinds of error (free text)": has_gold and item.kind == "text",
         "Figure": True,
-        "Reliability curve": has_gold and row.doc.get("scores"),
+        "Reliability curve": is_judged(row.doc) and row.doc.get("scores"),
         "Paired difference or interaction": True,
         "Correlate, with a scatter plot": True,
         "Conditions by region": item.regions,

@@ -276,7 +276,8 @@ class Shell(App[None]):
             self.pop_screen()
             self.show_table(table, order + 1, **more)
 
-        content, width = fitted(shown, self.size.width, may_turn=table.long is not None)
+        is_wide = (table.long or table).columns != table.columns
+        content, width = fitted(shown, self.size.width, may_turn=is_wide)
         title, write = f"{title} (saves as .md, .csv or .tex)", partial(save_table, shown)
         keys = more | {"sort": sort} if columns else more
         self.show(title, content, shown.render("markdown"), "table.md", write, width, **keys)
