@@ -22,7 +22,7 @@ def paper_command(parser: ArgumentParser) -> Action:
     shared.add_model(parser, several=True)
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     parser.add_argument("--data", metavar="DIR", help="UDS, for the proto-role experiment")
-    parser.add_argument("--sample", type=int, metavar="N", help="items of each study")
+    parser.add_argument("--sample", type=int, metavar="N", help="prompts of each study")
     add_experiment(parser, "paper")
 
     def act(a: Namespace) -> int:

@@ -1,5 +1,6 @@
 """The whole control paper on a list of models: its runs, tables and figures."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -40,7 +41,9 @@ def plan(
     parts = {}
     for name, template in _PARTS:
         study = load_study(name, data if name == "proto-roles" else None)
-        parts[name, template] = plan_study(study, Selection(template, sample=sample), models[0])
+        # A row of proto-roles comes with every number of shots.
+        size = sample and math.ceil(sample / (study.design.size() if study.data else 1))
+        parts[name, template] = plan_study(study, Selection(template, sample=size), models[0])
     if sample:
         # The primed items of the same sample, or the two experiments would have no pairs.
         wanted = [item.factors for item in parts["control", "paper"].items]
