@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.item import Factors, Value, spell
+from probedeck.prompts.item import Factors, Value, distinct, spell
 
 Where = dict[str, list[str]]
 Levels = Mapping[str, Collection[Value]]
@@ -89,6 +89,13 @@ def resolve_where(where: Where, levels: Levels) -> Where:
                     raise InputError(f"{name} has no level {value!r}. {suggest(value, known)}")
                 resolved[name].append(level)
     return resolved
+
+
+def at_levels(column: str, wanted: list[str], cells: Sequence[Any], is_test: bool) -> list[bool]:
+    """Whether each of a column's cells passes a filter, which is checked against them."""
+    held = [True, False] if is_test else distinct(cell for cell in cells if cell is not None)
+    levels = set(resolve_where({column: wanted}, {column: held})[column]) if cells else ()
+    return [spell(cell) in levels for cell in cells]
 
 
 def matches(factors: Factors, where: Where) -> bool:

@@ -10,6 +10,7 @@ import pytest
 
 import probedeck
 from probedeck.engine.analysis import export
+from probedeck.engine.analysis.report import report
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.finetune import plan_items
@@ -80,7 +81,7 @@ def as_released(plan):
         for item in plan.items[::-1]
     ]
     assert not any(name in item.to_doc() for item in items for name in OF_DESIGN)
-    return replace(plan, items=items)
+    return replace(plan, spec=replace(plan.spec, probedeck="0.2.0"), items=items)
 
 
 def design_of(results):
@@ -205,7 +206,9 @@ def test_a_run_of_an_earlier_release_is_recounted_and_not_done_again(made, store
     assert design_of(old) == design_of(ran(store, plan))
     rerun = ran(store, as_released(plan_rerun(old, Selection(sample=4), MODEL)))
     assert accuracy(rerun) == pytest.approx(0.9) and sizes(rerun) == {6: 4}
+    assert "count equally" not in " ".join(report(old).notes + report(rerun).notes)
     (tmp_path / "d.jsonl").unlink()
+    assert all("count equally" in report(Results(r.folder)).notes[-1] for r in (old, rerun))
     assert sizes(Results(old.folder)) == {6: 12} and accuracy(Results(old.folder)) == 0.5
 
 
@@ -317,3 +320,32 @@ def test_a_study_says_what_is_correct(store, tmp_path, form, level):
     out.write_text("".join(export.lines(export.tidy([results], level), form) if level else whole))
     back = Results(*import_file(store, out))
     assert [row.verdict for row in back.rows] == [verdict for *_, verdict in cases]
+
+
+@pytest.mark.parametrize(
+    "correct, mode, problem",
+    [
+        ("item", "generate", "belongs in gold"),
+        ("answer[0] == 'y'", "generate", "only a list"),
+        ("matches(output, find('(', '.'))", "generate", "pattern|expression"),
+        ("'yes' in output", "score", "Use --mode generate"),
+        ("logp(gold) > -1", "generate", "Use --mode score"),
+    ],
+)
+def test_a_formula_that_could_judge_no_reply_is_refused(made, correct, mode, problem):
+    with pytest.raises(InputError, match=problem):
+        study = made(f'correct = "{correct}"')
+        fitted(plan_study(study, Selection(sample=2), replace(MODEL, mode=mode)))
+
+
+def test_a_report_counts_the_replies_that_correct_cannot_use(made, store):
+    study = made('''correct = "find(output, '.$') > 3"''')
+    run = ran(store, plan_study(study, Selection(sample=6), MODEL))
+    assert "6 replies count as unanswered because" in (notes := " ".join(report(run).notes))
+    assert "a number is needed" in notes
+
+
+def test_a_finetune_takes_the_items_of_item_by_whole(made):
+    held = parse_where(["level=hard"])
+    plan = plan_items(made('item_by = ["item"]'), Selection(sample=3), held, {}, MODEL)
+    assert list(Counter(item.notes["item"] for item in plan.items).values()) == [2, 2, 2]

@@ -50,6 +50,16 @@ def _remarks(results: Results) -> Iterator[str]:
     left = {"still pending": state.pending, "ended in an error": state.errors}
     if said := " and ".join(f"{size:,} {what}" for what, size in left.items() if size):
         yield f"The figures leave out some items ({said})."
+    if results.lacks_weights:
+        yield (
+            "This sample's strata count equally, and not by their sizes, because what it was "
+            "taken from has changed or is not here."
+        )
+    if results.spec.correct and (problems := [row.problem for row in results.rows if row.problem]):
+        yield (
+            f"{len(problems):,} replies count as unanswered because the formula for correct "
+            f"cannot use them. Of the first, it says: {problems[0]}"
+        )
     if results.actions and (overridden := sum(row.overridden for row in results.rows)):
         yield f"{overridden:,} decisions were overridden in review."
     if results.reader and (read := sum(r.by_reader and not r.overridden for r in results.rows)):

@@ -15,8 +15,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection, Where, resolve_where
 from probedeck.prompts.study.rules import Rules
-from probedeck.prompts.study.sampling import ROW, WEIGHT, Population
-from probedeck.prompts.study.selecting import passing
+from probedeck.prompts.study.sampling import WEIGHT
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.examples import (
     Example,
@@ -89,24 +88,17 @@ def plan_items(
     selection = replace(selection, seed=selection.seed + 1)
     whole = plan_study(study, replace(selection, sample=None), replace(settings, bos=study.bos))
     cells = study.select(replace(selection, sample=None))
-    held = passing(study, cells, hold_out)
+    held = study.passing(cells, hold_out)
     by_id = {item.id: item for item in whole.items}
     others = {key: cell for key, cell in cells.items() if key not in held and by_id[key].gold}
     if not (held and others):
         missing = "with a gold to train on" if held else "to test on"
         raise InputError(f"That leaves no item {missing}. Change --hold-out or --where.")
-    together = [ROW] if study.samples_rows else []
-    held, others = (
-        Population(own, study.stratify_by, together).take(selection.sample)
-        for own in (held, others)
-    )
-    tests = [replace(by_id[key], sample_weight=c.get(WEIGHT, 1.0)) for key, c in held.items()]
-    seen = [example_of(by_id[key]) for key in others]
-    named = (
-        resolve_where(hold_out, study.levels)
-        if hold_out.keys() <= study.levels.keys()
-        else hold_out
-    )
+    taken = study.among(held).take(selection.sample) | study.among(others).take(selection.sample)
+    tests = [replace(by_id[k], sample_weight=taken[k].get(WEIGHT, 1.0)) for k in held if k in taken]
+    seen = [example_of(by_id[key]) for key in others if key in taken]
+    factors = {name: own for name, own in hold_out.items() if name in study.levels}
+    named = hold_out | resolve_where(factors, study.levels)
     held_out = ";".join(f"{name}={','.join(levels)}" for name, levels in named.items())
     spec = replace(
         whole.spec,

@@ -1,7 +1,7 @@
 """Plans: runs that are described in full, but not yet stored."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,14 +14,14 @@ from probedeck.engine.runs.recounting import data_digest, population_of
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_RECORDS
-from probedeck.prompts.item import Item
-from probedeck.prompts.selection import (
-    Selection,
-)
+from probedeck.prompts.formulas.parsing import parsed
+from probedeck.prompts.item import Item, spell
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.definition import Wording
 from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.measures import SECTIONS
 from probedeck.prompts.study.sampling import WEIGHT
-from probedeck.prompts.study.study import Study, Wording
+from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.examples import Example
 from probedeck.store.cache import digest
@@ -145,7 +145,7 @@ def _left_behind(old: RunSpec) -> list[str]:
     return [warning] if lost else []
 
 
-def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
+def fit_settings(spec: RunSpec, items: Sequence[Item]) -> Settings:
     """Checked settings, with what they leave open taken from the study."""
     settings, kinds = spec.settings, {item.kind for item in items}
     if spec.source and settings.bos == "auto" and settings.provider == "local":
@@ -155,6 +155,7 @@ def fit_settings(spec: RunSpec, items: Iterable[Item]) -> Settings:
     _check_passages(settings, "passage" in kinds)
     if kinds & {"text", "number"} and settings.mode == "score":
         raise InputError("Free-text items have no options to score. Use --mode generate.")
+    _check_correct({spell(item.details.get("correct")) for item in items}, settings.mode)
     if settings.until and "text" in kinds:
         raise InputError("Only a choice or a number can be settled. Leave out --until.")
     settings = settings.checked()
@@ -188,6 +189,16 @@ def usual_limit(spec: RunSpec, chats: bool) -> int:
     # A finetune's limit follows from the targets that it was taught.
     stated = spec.recipe or (spec.source and "max_new_tokens" in spec.source.parse())
     return max(CHAT_TOKENS, spec.max_new_tokens) if chats and not stated else spec.max_new_tokens
+
+
+def _check_correct(formulas: Iterable[str], mode: str) -> None:
+    """In the wrong mode, no record would have a verdict."""
+    nodes = [node for text in formulas if text for node in parsed(text).root.walk()]
+    names, readings = ({n.name for n in nodes if n.kind == kind} for kind in ("name", "reading"))
+    if mode != "score" and readings & {"logp", "log_odds", "tokens"}:
+        raise InputError("`correct` reads the options' scores. Use --mode score.")
+    if mode == "score" and not readings and names & {"output", "model_output"}:
+        raise InputError("`correct` reads the output, and scores have none. Use --mode generate.")
 
 
 def _check_passages(settings: Settings, passages: bool) -> None:

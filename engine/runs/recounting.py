@@ -9,9 +9,9 @@ from typing import Any
 from probedeck.engine.core.spec import RunSpec
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import StoredItem, columns_of, item_id, spell
-from probedeck.prompts.selection import Selection, balanced_order, grouped, parse_where, stratum_of
+from probedeck.prompts.selection import Selection, grouped, parse_where, stratum_of
 from probedeck.prompts.study.filtering import Filter
-from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, row_by_row
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, in_order
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.values.cells import PLACE
@@ -42,12 +42,11 @@ def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selectio
         for doc in docs
     }
     between = [name for name in strata if not (by_row and name in crossed)]
-    order = (row_by_row if by_row else balanced_order)(cells, between, selection.seed)
-    golds = {key: offered[key] for key in order if selection.balance}
+    cells = in_order(cells, between, selection.seed, by_row)
+    golds = {key: offered[key] for key in cells if selection.balance}
     if any(gold is None for _, gold in golds.values()):
         raise InputError("These items have no gold to balance. Leave out --balance.")
-    together = item_by or ([ROW] if by_row else [])
-    return Population({key: cells[key] for key in order}, strata, together, golds)
+    return Population(cells, strata, item_by or [ROW] * by_row, golds)
 
 
 def _study(spec: RunSpec) -> Study:
@@ -78,8 +77,8 @@ def item_keys(spec: RunSpec, top: Mapping[str, Any], docs: Sequence[StoredItem])
 
 def sample_weights(
     spec: RunSpec, docs: Sequence[StoredItem], taken_from: Sequence[StoredItem] = ()
-) -> dict[str, float]:
-    """By id, or none if the data has changed. A rerun's items were `taken_from` another run's."""
+) -> dict[str, float] | None:
+    """By id, or None without the same data. A rerun's items were `taken_from` another run's."""
     selection = spec.selection or Selection()
     with suppress(ProbedeckError):
         if taken_from:
@@ -89,7 +88,7 @@ def sample_weights(
             selection = replace(selection, where=selection.where | held_out)
             whole = study.population(selection, whole_rows=False)
         else:
-            return {}
+            return None
         if len(cells := whole.weighed([doc["id"] for doc in docs])) == len(docs):
             return {key: cell[WEIGHT] for key, cell in cells.items()}
-    return {}
+    return None

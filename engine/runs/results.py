@@ -1,6 +1,5 @@
 """A run as its readers see it: records with their decisions and overrides. Needs no engine."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
@@ -95,7 +94,8 @@ class Row:
         self.reading = self.ruled
         """That and a second reader's opinion combined, which a person's override outranks."""
         self.override: Override | None = None
-        self._judged: tuple[str | None, str, bool | None] | None = None
+        self._judged: tuple[str | None, str, bool | None, str | None] | None = None
+        """An answer and a match, with their verdict or what stood in its way."""
 
     @property
     def slot(self) -> Slot:
@@ -135,10 +135,15 @@ class Row:
             return "unanswered" if answer is None and "offsets" not in doc else "measured"
         if self._judged is None or self._judged[:2] != (answer, self.match):
             try:
-                self._judged = answer, self.match, judge(doc, answer, self.match)
-            except FormulaError:  # It cannot use this reply, as when it needs a number.
-                self._judged = answer, self.match, None
+                self._judged = answer, self.match, judge(doc, answer, self.match), None
+            except FormulaError as error:
+                self._judged = answer, self.match, None, error.problem
         return _VERDICTS[self._judged[2]]
+
+    @property
+    def problem(self) -> str | None:
+        """Why the formula for `correct` cannot use the reply, as when it needs a number."""
+        return self._judged[3] if self.verdict == "unanswered" and self._judged else None
 
 
 class Results(RunItems):
@@ -195,7 +200,6 @@ class Results(RunItems):
         """For another thread to read while this one grows. It must not be refreshed."""
         still = copy(self)
         still.rows, still.by_slot = [*self.rows], self.by_slot.copy()
-        still._weighed, still._weight_in = 0, defaultdict(float)
         if len(still.rows) < still.state.items and self.spec.kind == "run":
             still.items = self.items  # They are then read only once.
         return still

@@ -1,6 +1,5 @@
 """A run's items: which of its records are about one item, and how much each stands for."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -26,8 +25,8 @@ class RunItems:
         self.folder, self.spec, self.state = folder, spec_of(folder), folder.state()
         self.rows: Sequence[_Row] = []
         """One for each slot that has a record. `Results` adds them."""
-        self._weighed, self._weight_in = 0, defaultdict[object, float](float)
-        """How many rows have been counted, and their weight in each stratum."""
+        self._times = -1, dict[object, float]()
+        """For so many rows, how many of its stratum each stands for."""
 
     @cached_property
     def items(self) -> list[StoredItem]:
@@ -55,16 +54,23 @@ class RunItems:
         those that are in also stand for the rest of their stratum."""
         if len(self.rows) >= self.state.items or self.spec.kind != "run":
             return self._planned_weights(docs)
-        (planned, sizes), taken = self._planned, self._weight_in
-        for row in self.rows[self._weighed :]:
-            if known := planned.get(row.doc["id"]):
-                taken[known[0]] += known[1]
-        self._weighed = len(self.rows)
-        times, own = stand_for(sizes, taken), (planned.get(d["id"], (None, 1.0)) for d in docs)
-        return [weight * times.get(stratum, 1) for stratum, weight in own]
+        planned, sizes = self._planned
+        if self._times[0] != len(self.rows):
+            taken = totals(filter(None, (planned.get(row.doc["id"]) for row in self.rows)))
+            self._times = len(self.rows), stand_for(sizes, taken)
+        own = (planned.get(doc["id"], (None, 1.0)) for doc in docs)
+        return [weight * self._times[1].get(stratum, 1) for stratum, weight in own]
+
+    @property
+    def lacks_weights(self) -> bool:
+        """Whether it is an earlier release's stratified sample, which cannot be counted again."""
+        is_old = self.spec.probedeck.startswith(("0.1.", "0.2."))
+        if not is_old or self._old_weights is not None:
+            return False
+        return len({stratum for stratum, _ in self._planned[0].values()}) > 1
 
     def _planned_weights(self, docs: Sequence[StoredItem]) -> list[float]:
-        old = self._old_weights
+        old = self._old_weights or {}
         return [doc.get("sample_weight") or old.get(doc["id"], 1.0) for doc in docs]
 
     @cached_property
@@ -91,7 +97,7 @@ class RunItems:
         return {}
 
     @cached_property
-    def _old_weights(self) -> dict[str, float]:
+    def _old_weights(self) -> dict[str, float] | None:
         spec = self.spec
         other = spec.origin.of if spec.origin and spec.role == "rerun" else None
         sample = spec.selection.sample if spec.selection else None
@@ -106,10 +112,11 @@ class RunItems:
             if other and other.isalnum():  # An id from a bundle may be anything.
                 its = spec_of(folder := RunFolder(self.folder.path.with_name(other)))
                 is_earlier = its.created < spec.created or its.role != "rerun"
-                if is_earlier and (sample or its.kind != "import"):
-                    docs = type(self)(folder).for_rerun()
-                    return recounting.sample_weights(spec, self.items, docs)
-        return {}
+                if its.kind == "import" and not sample:
+                    return {}
+                if is_earlier and not (earlier := type(self)(folder)).lacks_weights:
+                    return recounting.sample_weights(spec, self.items, earlier.for_rerun())
+        return None
 
     def for_rerun(self) -> list[StoredItem]:
         """Its items, with the keys and weights that an earlier release did not store."""

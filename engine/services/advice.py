@@ -12,9 +12,11 @@ from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
+from probedeck.prompts.study.definition import Wording
 from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.item_checks import find_slips
-from probedeck.prompts.study.study import Cell, Study, Wording
+from probedeck.prompts.study.sampling import Cell
+from probedeck.prompts.study.study import Study
 
 CHECKED_ITEMS = 120
 IMBALANCE = 0.15

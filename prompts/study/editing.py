@@ -11,8 +11,9 @@ from typing import Any
 
 from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
+from probedeck.prompts.study.definition import Wording
 from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
-from probedeck.prompts.study.study import Study, Wording
+from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.templates.rendering import Template
 from probedeck.saving import save

@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas.nodes import FormulaError, Node
 from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.formulas.records import RecordScope
-from probedeck.prompts.item import StoredItem, columns_of, distinct, label_of, spell
-from probedeck.prompts.selection import Where, resolve_where
+from probedeck.prompts.item import StoredItem, columns_of, distinct, label_of
+from probedeck.prompts.selection import Where, at_levels, check_factors
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.measures import formula_texts
 from probedeck.prompts.values.cells import Column, stored_column, stored_heading
@@ -36,13 +35,11 @@ class Filter:
             return stored_column(name, cells, docs)
 
         scopes = [_Scope(doc, meaning, self._item_by) for doc in docs]
-        kept = [True] * len(docs)
-        for text, root, wanted in self._tests:
-            cells = [root.evaluate(scope) for scope in scopes]
-            held = [True, False] if root.is_test else distinct(c for c in cells if c is not None)
-            levels = set(resolve_where({text: wanted}, {text: held})[text])
-            kept = [keep and spell(cell) in levels for keep, cell in zip(kept, cells, strict=True)]
-        return [doc for doc, keep in zip(docs, kept, strict=True) if keep]
+        passes = [
+            at_levels(text, wanted, [root.evaluate(scope) for scope in scopes], root.is_test)
+            for text, root, wanted in self._tests
+        ]
+        return [doc for doc, *own in zip(docs, *passes, strict=True) if all(own)]
 
 
 class _Scope(RecordScope):
@@ -64,7 +61,7 @@ def _read(text: str, columns: Collection[str], measures: Mapping[str, str]) -> N
         root = Expression(text, columns, measures).root
     except FormulaError:
         if re.fullmatch(r"[\w.-]*", text):
-            raise InputError(f"Unknown factor {text!r}. {suggest(text, columns)}") from None
+            check_factors([text], columns)
         raise
     for node in root.walk():
         name = str(node.name).removeprefix("factor_")

@@ -1,13 +1,14 @@
 """A study's formulas: its `[measures]`, its `[predictions]`, and what it calls `correct`."""
 
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from probedeck.prompts.files.toml_source import KeyPath, Source
-from probedeck.prompts.formulas.nodes import FormulaError
-from probedeck.prompts.formulas.parsing import OF_A_RUN, Expression
+from probedeck.prompts.formulas.nodes import FormulaError, Node
+from probedeck.prompts.formulas.parsing import OF_A_RUN, Expression, parsed
 from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import Item, Value
 
@@ -64,10 +65,11 @@ class Formulas:
         return formulas
 
     @cached_property
-    def names(self) -> list[str]:
-        """The columns that they need."""
-        named = {name for each in self.all.values() for name in each.names}
-        return sorted(named | {name.removeprefix("factor_") for name in named})
+    def names(self) -> set[str]:
+        """The columns that they need, also as `correct` spells them."""
+        formulas = [*self.all.values(), *([parsed(self.correct)] if self.correct else ())]
+        named = {name for each in formulas for name in each.names}
+        return named | {name.removeprefix("factor_") for name in named}
 
     @property
     def correct(self) -> str | None:
@@ -79,8 +81,19 @@ class Formulas:
         for path, formula in self.all.items():
             try:
                 formula.root.evaluate(RecordScope(item.to_doc()))
+                if path == ("correct",):
+                    _try_replies(formula.root, item)
             except FormulaError as error:
                 raise self.source.error(path, str(error)) from None
+
+
+def _try_replies(correct: Node, item: Item) -> None:
+    """A formula that can use no reply at all would leave every record unanswered."""
+    replies = [(answer, output) for answer in item.options or ["0"] for output in (answer, "0")]
+    for tried, (answer, output) in enumerate(replies, 1):
+        with suppress(FormulaError) if tried < len(replies) else nullcontext():
+            correct.evaluate(RecordScope({**item.to_doc(), "output": output}, answer))
+            return
 
 
 def _check_use(key: object, formula: Expression, columns: Collection[str]) -> None:
@@ -88,8 +101,11 @@ def _check_use(key: object, formula: Expression, columns: Collection[str]) -> No
     if key == "predictions" and (not root.is_test or root.aggregates):
         raise root.error("a prediction is true or false of each item. Compare with < or >.")
     if key == "correct":
-        if not root.is_test and root.kind != "name":
-            raise root.error("write a test, such as norm(gold) in norm(output).")
+        if not root.is_test:
+            raise root.error(
+                "write a test, such as norm(gold) in norm(output). A column of right answers "
+                "belongs in gold."
+            )
         for node in root.walk():
             is_of_a_run = node.kind == "name" and node.name in {*OF_A_RUN, "item"} - {*columns}
             if is_of_a_run or node.kind in ("aggregate", "condition"):

@@ -1,7 +1,8 @@
 """Samples: the order in which items are taken, and how much of the whole each stands for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -30,11 +31,11 @@ def check_sample(sample: int | None) -> None:
         raise InputError("A sample needs at least one item.")
 
 
-def row_by_row(cells: Cells, strata: Sequence[str], seed: int) -> list[str]:
-    """The ids, in an order of their rows that no factor crossed with those has a say in."""
-    rows = grouped(cells, lambda key: cells[key].get(ROW, key))
+def in_order(cells: Cells, strata: Sequence[str], seed: int, by_row: bool) -> Cells:
+    """`by_row`, in an order of their rows that no factor crossed with those has a say in."""
+    rows = grouped(cells, lambda key: cells[key].get(ROW, key) if by_row else key)
     order = balanced_order({row: cells[keys[0]] for row, keys in rows.items()}, strata, seed)
-    return [key for row in order for key in rows[row]]
+    return {key: cells[key] for row in order for key in rows[row]}
 
 
 def totals(weighed: Iterable[tuple[object, float]]) -> dict[object, float]:
@@ -66,34 +67,32 @@ class Population:
         golds: Mapping[str, Offered] | None = None,
     ) -> None:
         self._cells, self._strata = ordered, strata
-        self._golds = (
-            dict(zip(golds, gold_classes(list(golds.values())), strict=True)) if golds else {}
-        )
+        classes = gold_classes([*golds.values()]) if golds else ()
+        self._golds = dict(zip(golds or (), classes, strict=True))
         units = _conditions(ordered, together, strata) if together else [[key] for key in ordered]
         self._units = _even_golds(units, self._golds) if golds else units
-        self._sizes: dict[object, float] | None = None
 
-    def take(self, sample: int | None, without: Collection[str] = ()) -> Cells:
+    def take(self, sample: int | None, without: Set[str] = frozenset()) -> Cells:
         """The first so many, of those with no id among `without`."""
         check_sample(sample)
-        fresh = (unit for unit in self._units if not any(key in without for key in unit))
-        units = list(
-            islice(fresh if without else self._units, sample and min(sample, len(self._units)))
-        )
+        fresh = (unit for unit in self._units if without.isdisjoint(unit))
+        units = list(islice(fresh, sample and min(sample, len(self._units))))
         keys = [key for unit in units for key in unit]
         is_whole = len(units) == len(self._units)
         return {key: self._cells[key] for key in keys} if is_whole else self.weighed(keys)
 
     def weighed(self, keys: Collection[str]) -> Cells:
         """These cells, with weights by which each stratum counts as much as it does in all."""
-        if self._sizes is None:
-            self._sizes = totals(self._weight(key) for unit in self._units for key in unit)
         own = {key: self._weight(key) for key in keys if key in self._cells}
         times = stand_for(self._sizes, totals(own.values()))
         return {
             key: self._cells[key] | {WEIGHT: weight * times[stratum]}
             for key, (stratum, weight) in own.items()
         }
+
+    @cached_property
+    def _sizes(self) -> dict[object, float]:
+        return totals(self._weight(key) for unit in self._units for key in unit)
 
     def _weight(self, key: str) -> tuple[object, float]:
         """With its stratum, of which the gold is a part, or weights would undo the balance."""

@@ -9,8 +9,9 @@ from pathlib import Path
 from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import spell
+from probedeck.prompts.study.definition import AS_LISTED
 from probedeck.prompts.study.editing import create_file
-from probedeck.prompts.study.study import AS_LISTED, Study
+from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study, parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Table, read_table

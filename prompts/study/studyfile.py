@@ -13,10 +13,11 @@ from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.golds import is_tolerance
 from probedeck.prompts.item import Kind
 from probedeck.prompts.study.data import DATA_KEYS, read_data
+from probedeck.prompts.study.definition import AS_LISTED, Wording
 from probedeck.prompts.study.design import Design, read_design
 from probedeck.prompts.study.measures import SECTIONS, Formulas
 from probedeck.prompts.study.rules import Rules, read_rules
-from probedeck.prompts.study.study import AS_LISTED, Study, Wording
+from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
 from probedeck.prompts.values.cells import column_name

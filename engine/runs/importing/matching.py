@@ -9,7 +9,8 @@ from probedeck.engine.runs.importing.entries import Entry
 from probedeck.errors import InputError
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.selection import Selection, grouped
-from probedeck.prompts.study.study import Cell, Study
+from probedeck.prompts.study.sampling import Cell
+from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import Places, built_in_names, parse_study, read_source
 from probedeck.prompts.values.cells import PLACE, meaning
 

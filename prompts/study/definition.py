@@ -1,0 +1,299 @@
+"""What a study file says, and the item that this makes of one cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.toml_source import Source
+from probedeck.prompts.golds import grading_details
+from probedeck.prompts.item import Item, Kind, Value, distinct, item_id, spell
+from probedeck.prompts.passages import join_regions
+from probedeck.prompts.study.design import Design, plain
+from probedeck.prompts.study.measures import Formulas
+from probedeck.prompts.study.rules import Rules
+from probedeck.prompts.study.sampling import ROW, WEIGHT, Cell
+from probedeck.prompts.tables.dataset import Data
+from probedeck.prompts.templates.rendering import Template
+from probedeck.prompts.values.as_typed import Typed, as_cell
+from probedeck.prompts.values.cells import (
+    MISSING,
+    PLACE,
+    Column,
+    comma_details,
+    mean_the_same,
+    parse_options,
+    parse_texts,
+)
+
+AS_LISTED = "options_as_listed"
+"""A template's name for the options before they are counterbalanced."""
+
+
+def _place(cell: Mapping[str, Any]) -> str:
+    return str(cell.get(PLACE) or f"{cell!r:.200}")
+
+
+@dataclass
+class Wording:
+    """One of a study's named templates."""
+
+    prompt: Template
+    system: Template | None = None
+    restore: str | None = None
+    """The column that maps words of the output back to whole phrases."""
+    reverse_options: bool = False
+    regions: str | None = None
+    """The column that holds a passage's regions, if it is not the study's."""
+
+
+@dataclass
+class Definition:
+    source: Source
+    name: str
+    description: str
+    kind: Kind
+    design: Design
+    data: Data | None
+    data_path: str | None
+    encoding: str | None
+    """Of the data, if the user stated it apart from the study file."""
+    constants: dict[str, Any]
+    variables: dict[str, Template]
+    templates: dict[str, Wording]
+    options: list[Template] | str
+    """Templates, or the name of the column that lists the options."""
+    counterbalance: str | None
+    gold: Template | None
+    also_accept: list[Template] | str
+    """Templates, or the name of the column that lists the other golds."""
+    tolerance: str | None
+    label: Template | None
+    heuristics: dict[str, Template]
+    balance_by: list[str]
+    group_by: list[str]
+    stratify_by: list[str]
+    max_new_tokens: int
+    rules: Rules
+    finetune: dict[str, Any]
+    formulas: Formulas
+    regions: dict[str, Template] | str
+    """Templates by name, or the name of the column that holds the texts by name."""
+    scale: dict[str, float]
+    baseline: Template | None
+    item_by: list[str]
+    """The factors that tell one item from another, where each comes in several conditions."""
+    bos: str
+
+    @cached_property
+    def levels(self) -> dict[str, list[Value]]:
+        rows = self.data.rows.values() if self.data else ()
+        return {
+            name: distinct(row[name] for row in rows)
+            for name in (self.data.factors if self.data else ())
+        } | {name: factor.levels for name, factor in self.design.factors.items()}
+
+    @property
+    def names(self) -> list[str]:
+        """Everything that a template can name."""
+        columns = self.data.names if self.data else []
+        own = ["options", AS_LISTED, "gold"] if self.gold else ["options", AS_LISTED]
+        parts = (columns, self.design.factors, self.constants, self.variables, own)
+        return list(dict.fromkeys(name for part in parts for name in part))
+
+    @cached_property
+    def _noted(self) -> list[str]:
+        """What an item keeps beside its factors, so that tables can use it after the run."""
+        columns = self.data.columns if self.data and self.reads_table else []
+        kept = dict.fromkeys([*columns, *(n for n in self.names if n in self.formulas.names)])
+        return [name for name in kept if name not in (*self.levels, "options", "gold")]
+
+    def _notes(self, cell: Cell, context: Mapping[str, Any]) -> dict[str, Any]:
+        """Nested data may be large, so it stays only where a formula names it."""
+        notes = {}
+        for name in self._noted:
+            value = cell.get(name, context[name])
+            parts = value if isinstance(value, list) and name != self.options else [value]
+            if name in self.formulas.names or all(isinstance(each, Value) for each in parts):
+                notes[name] = plain(value)
+        return notes
+
+    @property
+    def reads_table(self) -> bool:
+        """Whether the data is a user's table, and not a corpus with a reader of its own."""
+        return bool(self.data and self.data.meanings)
+
+    @property
+    def needs_scores(self) -> bool:
+        """If so, it runs in score mode unless the user says otherwise."""
+        measures = self.formulas.all.values()
+        if self.options and not self.gold and not measures:
+            return True  # Its tables show the options' shares, or a rating.
+        return self.kind in ("pair", "passage") or any(each.needs_scores for each in measures)
+
+    def template_name(self, name: str | None) -> str:
+        """The given name, checked, or else the study's first template."""
+        if name is None:
+            return next(iter(self.templates))
+        if name not in self.templates:
+            raise InputError(
+                f"{self.name} has no template {name!r}. {suggest(name, self.templates)}"
+            )
+        return name
+
+    def item_key(self, cell: Cell) -> str | None:
+        """What the cell shares with the rest of its row, or else with its other orders."""
+        if self.data or not self.counterbalance:
+            return cell.get(ROW)
+        first = self.design.factors[self.counterbalance].levels_in(cell)[0]
+        if spell(first) == spell(cell[self.counterbalance]):
+            return None  # The others take its id.
+        return item_id({name: cell[name] for name in self.levels} | {self.counterbalance: first})
+
+    def item(self, key: str, cell: Cell, wording: Wording) -> Item:
+        context = self.context(cell, wording.reverse_options)
+        details = dict(cell["details"]) if isinstance(cell.get("details"), dict) else {}
+        details |= self.grading(context)
+        meanings = self.data.meanings if self.data else {}
+        golds = [meanings[name] for name in self._gold_names if name in meanings]
+        details |= comma_details(meanings, cell, golds if self.kind == "number" else ())
+        if others := details.get("also_accept"):
+            details["also_accept"] = [self._as_option(o, context["options"], cell) for o in others]
+        if wording.restore:
+            details["restore"] = cell[wording.restore]
+        prompt, regions = join_regions(
+            wording.prompt.render(context), self.region_texts(context, wording)
+        )
+        if self.kind == "passage" and not prompt.strip():
+            raise self.source.error((), f"a passage has no text, in {_place(cell)}.")
+        item = Item(
+            key,
+            prompt,
+            list(context["options"]),
+            context["gold"],
+            {name: plain(cell[name]) for name in self.levels},
+            self.kind,
+            self.label.render(context) if self.label else None,
+            wording.system.render(context) if wording.system else None,
+            details,
+            regions,
+            self._scale(context["options"]),
+            self._notes(cell, context),
+            self.baseline.render(context) if self.baseline else None,
+            item_key=self.item_key(cell),
+            sample_weight=cell.get(WEIGHT, 1.0),
+        )
+        if self.reads_table:  # The file may change or go, so the item holds what depends on it.
+            item.predicts = self.predictions(cell, item.options)
+        self.formulas.check(item)
+        return item
+
+    def grading(self, context: dict[str, Any]) -> dict[str, Any]:
+        """What else is right, for an item's details."""
+        context = self._for_golds(context)
+        try:
+            if isinstance(self.also_accept, str):
+                others = parse_texts(context[self.also_accept])
+            else:
+                others = [each.render(context).strip() for each in self.also_accept]
+                others = [text for text in others if text not in MISSING]
+            details = grading_details(self.kind, context["gold"], others, self.tolerance)
+        except ValueError as error:
+            raise self.source.error(("gold",), str(error)) from None
+        return details | {"correct": text} if (text := self.formulas.correct) else details
+
+    def region_texts(self, context: Mapping[str, Any], wording: Wording) -> dict[str, str]:
+        if not isinstance(regions := wording.regions or self.regions, str):
+            return {name: region.render(context) for name, region in regions.items()}
+        texts = context[regions]
+        if not isinstance(texts, dict) or not all(isinstance(t, str) for t in texts.values()):
+            raise self.source.error(
+                ("regions",), f"the column must map names to texts, and it has {texts!r:.60}."
+            )
+        return texts
+
+    def _scale(self, options: tuple[str, ...]) -> dict[str, float]:
+        if not self.scale:
+            return {}
+        if missing := [option for option in options if option not in self.scale]:
+            raise self.source.error(("scale",), f"give the option {missing[0]!r} a number too.")
+        return {option: self.scale[option] for option in options}
+
+    def predictions(self, cell: Cell, options: Sequence[str] = ()) -> dict[str, str]:
+        """Each heuristic's answer, given the options in this order if they were reordered."""
+        if not self.heuristics:
+            return {}
+        context = self.context(cell) | ({"options": tuple(options)} if options else {})
+        return {name: rule.render(context).strip() for name, rule in self.heuristics.items()}
+
+    def context(self, cell: Mapping[str, Any], reverse_options: bool = False) -> dict[str, Any]:
+        context = {**self.constants, **cell, **(self.data.typed_cells(cell) if self.data else {})}
+        for name, variable in self.variables.items():
+            context[name] = as_cell(variable.render(context), (context[n] for n in variable.names))
+        options = self._options(context)
+        context.setdefault(AS_LISTED, tuple(options))
+        turn = cell[self.counterbalance] if self.counterbalance else 0
+        if turn is True:
+            options.reverse()
+        elif turn:
+            options = options[turn % len(options) :] + options[: turn % len(options)]
+        context["options"] = tuple(options)
+        gold = self.gold.render(self._for_golds(context)).strip() if self.gold else None
+        context["gold"] = None if gold is None else self._as_option(gold, options, cell)
+        if reverse_options:
+            context["options"] = tuple(reversed(options))
+        return context
+
+    def _as_option(self, gold: str, options: Sequence[str], cell: Mapping[str, Any]) -> str:
+        if not options or gold in options:
+            return gold
+        same = [option for option in options if mean_the_same(option.casefold(), gold.casefold())]
+        if len(same) != 1:
+            problem = f"{gold!r} is not one of the options {list(options)}, in {_place(cell)}."
+            raise self.source.error(("gold",), problem)
+        return same[0]
+
+    @cached_property
+    def _gold_names(self) -> set[str]:
+        """What the golds are made from, directly or through variables."""
+        others = self.also_accept
+        names = {others} if isinstance(others, str) else {n for t in others for n in t.names}
+        names.update(self.gold.names if self.gold else ())
+        for name, variable in reversed(self.variables.items()):
+            names.update(variable.names if name in names else ())
+        return names
+
+    def _for_golds(self, context: dict[str, Any]) -> dict[str, Any]:
+        """A gold stays with its option when those are reordered, unless it allows for that
+        itself. A number is spelled so that it means the same without its column."""
+        changed = {}
+        if self.counterbalance and self.counterbalance not in self._gold_names:
+            changed["options"] = context[AS_LISTED]
+        for name in self._gold_names if self.kind == "number" else ():
+            cell = context.get(name)
+            if isinstance(cell, Typed) and cell.column.comma != "thousands":
+                try:
+                    changed[name] = Typed(cell.column.plain(cell), Column(cell.column.kind))
+                except ValueError as error:
+                    raise InputError(f"{_place(context)}: {name} has {error}") from None
+        return context | changed if changed else context
+
+    def _options(self, context: Mapping[str, Any]) -> list[str]:
+        if isinstance(self.options, str):
+            listed = context[self.options]
+        else:
+            listed = [option.render(context) for option in self.options]
+            while len(listed) > 2 and not listed[-1].strip():  # A row may have fewer options.
+                listed.pop()
+        try:
+            options = parse_options(listed)
+            if not options and self.kind in ("choice", "pair"):
+                raise ValueError(listed)
+        except ValueError:
+            raise self.source.error(
+                ("options",),
+                f"an item needs two or more different options, and {context.get(PLACE, 'one')} "
+                f"has {listed!r}.",
+            ) from None
+        return options
