@@ -16,7 +16,7 @@ from driving import console, journey
 from probedeck.console.app.screens import analyses
 from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
-from probedeck.engine.analysis.render.figure import render
+from probedeck.engine.analysis.render.figure import render, save_chart
 from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.runs.importing.importer import import_file
@@ -175,3 +175,37 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         analyses.figure(user.app, folders)
         await user.sees("e edit")
         await user.types("e" + "\t" * 7 + "conf\treliability\r", sees="mean conf")
+
+
+def test_a_level_called_all_is_quoted_only_beside_the_overall_row(store, tmp_path):
+    rows = [john(id=str(n), g=level) for n, level in enumerate(["all", "some"])]
+    (run,) = probedeck.import_file(write_rows(tmp_path / "a.jsonl", rows), store=store.path)
+    for overall, levels in ((None, ["all", "some"]), (True, ["“all”", "some", "all"])):
+        run.report("g", overall=overall, output=(path := tmp_path / "t.csv"))
+        assert [row["g"] for row in csv.DictReader(path.read_text().splitlines())] == levels
+
+
+def test_the_overall_row_names_its_own_test(store, tmp_path):
+    rows = [
+        john(["John", "Mary"][n % (g + m) == 1], id=f"{n}{g}", model=str(m), g=g, noun=n)
+        for n in range(12)
+        for g in (1, 2)
+        for m in (1, 2)
+    ]
+    one, two = probedeck.import_file(write_rows(tmp_path / "a.jsonl", rows), store=store.path)
+    one.compare(two, "g", on="noun", output=(path := tmp_path / "t.md"))
+    of_groups, overall = path.read_text().split("Overall: ", 1)
+    assert "McNemar" in of_groups and "McNemar" not in overall and "averaged, over g" in overall
+
+
+def test_a_correlation_takes_the_users_name_for_its_model(say):
+    assert "· Uno: accuracy" in say("correlate", "ONE", "--with", "conf", "--rename", "one", "Uno")
+
+
+def test_figures_that_would_mislead_or_not_compile_are_refused(runs, tmp_path):
+    with pytest.raises(InputError, match="has no confidence"):
+        chart_across(runs, None, {}, kind="reliability")
+    with pytest.raises(InputError, match="nothing to draw"):
+        chart_across(runs, ["g"], {"conf > 1": ["true"]})
+    with pytest.raises(InputError, match="with % in its name"):
+        save_chart(chart_across(runs, None, {})[1], tmp_path / "95%.tex")

@@ -349,3 +349,9 @@ def test_a_finetune_takes_the_items_of_item_by_whole(made):
     held = parse_where(["level=hard"])
     plan = plan_items(made('item_by = ["item"]'), Selection(sample=3), held, {}, MODEL)
     assert list(Counter(item.notes["item"] for item in plan.items).values()) == [2, 2, 2]
+
+
+def test_a_sample_that_took_everything_is_not_counted_again(made, store):
+    study = made(sections=CROSSED)
+    whole = ran(store, plan_study(study, Selection(sample=200, balance=True), MODEL))
+    assert {weight for _, weight in design_of(whole).values()} == {1.0}

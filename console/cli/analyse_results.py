@@ -37,8 +37,8 @@ def _show_chart(arguments: Namespace, chart: Chart) -> None:
         say(f"Wrote {path}" + f" and {path.with_suffix('.pdf')}" * (path.suffix == ".tex") + ".")
         arguments.output = None
     if not (arguments.json or arguments.format):
-        for text in filter(None, [style.title]):
-            draw(plain(text, "bold"))
+        if style.title:
+            draw(plain(style.title, "bold"))
         draw(draw_chart(chart, shutil.get_terminal_size().columns))
 
 

@@ -64,14 +64,13 @@ def style_of(arguments: Namespace) -> Style:
     given: dict[str, Any] = {
         each.name: getattr(arguments, each.name, None) for each in fields(Style)
     }
-    given["rename"] = dict(given["rename"] or ())
+    given["rename"] = dict(arguments.rename)
     return cast(Style, vars(arguments).setdefault("style", Style(**given)))
 
 
 def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> None:
     """Commands with the options of `add_table` can also restyle it and save it."""
-    form, path = getattr(arguments, "format", None), None
-    rows = table.rows
+    form, path, rows = getattr(arguments, "format", None), None, table.rows
     if has_options := hasattr(arguments, "rename"):
         table, path = presented(table, style_of(arguments), is_wide), arguments.output
         if getattr(arguments, "layout", None) == "wide":

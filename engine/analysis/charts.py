@@ -24,6 +24,7 @@ from probedeck.prompts.selection import Where
 
 MOST_BARS = 8
 """For one run. More groups than this cannot be told apart by pattern, and make a heat map."""
+_CONFIDENCE = "share(answer)"
 _OWN_AXES = ("parameters", "checkpoint")
 _NUMBERS = re.compile(r"[-+\d.eE ]*,[^(]*|[-+\d. ][-+\d.eE ]*")
 
@@ -85,7 +86,12 @@ def chart_across(
     if kind and kind not in (*KINDS, RELIABILITY):
         raise InputError(f"Unknown kind of figure {kind!r}. {suggest(kind, [*KINDS, RELIABILITY])}")
     if kind == RELIABILITY:
-        over = over or "share(answer)"
+        if not over and not all(any("scores" in row.doc for row in run.rows) for run in runs):
+            raise InputError(
+                "Without the options' scores, an answer has no confidence. Run with --mode score, "
+                "or name a column of probabilities with --over."
+            )
+        over = over or _CONFIDENCE
         over = over if binned(over) else f"bin({over}, 0.1)"
     elif kind and over:
         raise InputError("--over draws a curve. Drop it, or --kind.")
@@ -94,27 +100,31 @@ def chart_across(
     is_own = over in _OWN_AXES or _NUMBERS.fullmatch(over or "")
     if is_factor := bool(over and (over in Measures(runs[0]).columns or not is_own)):
         by = list(dict.fromkeys([*(by or ()), str(over)]))
+    found = binned(over or "")
 
     def make(measure: str | None, by: By) -> Table:
         table = side_by_side(runs, by, where, measure)
-        if found := binned(over or ""):
+        if found:
             _place_in_bins(table, runs, where, found[0])
         return table
 
     table = tabulated(make, measures, by, overall)
-    with (style := style or Style()).checked():
-        shown = style.applied(table)
-        if not over:
-            return table, KINDS[kind](shown) if kind else usual_chart(shown)
+    if not table.rows:
+        raise InputError("There is nothing to draw. Loosen the filter.")
+    shown = (style := style or Style()).applied(table)
+    if not over:
+        chart = KINDS[kind](shown) if kind else usual_chart(shown)
+    else:
         chart = curve(shown, style.name(over) if is_factor else over)
-        if found := binned(over):
-            usual = "confidence" if found[0] == "share(answer)" else found[0]
+        if found:
+            usual = "confidence" if found[0] == _CONFIDENCE else found[0]
             label = style.name(over, found[0], usual)
             chart.x = Axis(f"mean {usual}" if label == usual else label)
         elif not is_factor:
             chart.x = chart.x._replace(label=style.name(chart.x.label or "x", chart.x.label))
         chart.series = _renamed(chart.series, style)
-    return table, _reliability(chart) if kind else chart
+    style.warn_of_unused()
+    return table, _reliability(chart) if kind == RELIABILITY else chart
 
 
 def _renamed(series: dict[str, list[Mark]], style: Style) -> dict[str, list[Mark]]:

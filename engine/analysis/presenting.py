@@ -76,17 +76,10 @@ def tabulated(make: Maker, measures: Sequence[str], by: By, overall: bool | None
 def _of_one(make: Maker, measure: str | None, by: By, overall: bool | None) -> Table:
     name, formula = named(measure) if measure else (None, None)
     table = make(formula, by)
-    if overall is not False and (grouped := {r.get("run") for r in table.rows if r["factors"]}):
+    if overall is not False and any(row["factors"] for row in table.rows):
         # Some measures have no value but within groups.
         with suppress(InputError) if overall is None else nullcontext():
-            whole = [
-                r | {"overall": True} for r in make(formula, []).rows if r.get("run") in grouped
-            ]
-            if overall or len(whole) < sum(bool(row["factors"]) for row in table.rows):
-                runs = list({row.get("run"): None for row in table.rows})
-                table.rows = sorted([*table.rows, *whole], key=lambda r: runs.index(r.get("run")))
-                if sum(row.get("p_holm") is not None for row in whole) > 1:
-                    table.notes.append("The overall figures' tests are corrected apart.")
+            _add_overall(table, make(formula, []), bool(overall))
     if name and formula and name != formula:
         table.rows = [row | {"measure": name} for row in table.rows]
         table.title = " · ".join(name if p == formula else p for p in table.title.split(" · "))
@@ -97,10 +90,22 @@ def _of_one(make: Maker, measure: str | None, by: By, overall: bool | None) -> T
     return table
 
 
+def _add_overall(table: Table, whole: Table, always: bool) -> None:
+    """Groups taken together may need another test or interval, which their own notes then name."""
+    grouped = [row.get("run") for row in table.rows if row["factors"]]
+    rows = [row | {"overall": True} for row in whole.rows if row.get("run") in grouped]
+    if always or len(rows) < len(grouped):
+        runs = [row.get("run") for row in table.rows]
+        table.rows = sorted([*table.rows, *rows], key=lambda row: runs.index(row.get("run")))
+        table.notes += [f"Overall: {note}" for note in whole.notes if note not in table.notes]
+        if any(row.get("p_holm") is not None for row in rows):
+            table.notes.append("Overall tests are corrected apart from the groups'.")
+
+
 def presented(table: Table, style: Style | None = None, is_wide: bool = False) -> Table:
     """Several measures get a column each. `is_wide` is for a table of several runs."""
-    with (style := style or Style()).checked():
-        long = style.applied(table)
-        if len({row.get("measure") for row in long.rows}) > 1:
-            return replace(by_measure(long), long=long)
-        return replace(wide(long), long=long) if is_wide else long
+    long = (style := style or Style()).applied(table)
+    style.warn_of_unused()
+    if len({row.get("measure") for row in long.rows}) > 1:
+        return replace(by_measure(long), long=long)
+    return replace(wide(long), long=long) if is_wide else long

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from probedeck.engine.core.records import Record
-from probedeck.engine.core.spec import spec_of
+from probedeck.engine.core.spec import CHECKPOINTS, spec_of
 from probedeck.engine.runs import recounting
 from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.item import StoredItem, label_of
@@ -14,6 +14,9 @@ from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import stand_for, totals
 from probedeck.store.run import RunFolder
+
+_RELEASES = ("0.1.", "0.2.")
+"""Those whose runs have neither item keys nor weights."""
 
 
 class _Row(Protocol):
@@ -64,8 +67,7 @@ class RunItems:
     @property
     def lacks_weights(self) -> bool:
         """Whether it is an earlier release's stratified sample, which cannot be counted again."""
-        is_old = self.spec.probedeck.startswith(("0.1.", "0.2."))
-        if not is_old or self._old_weights is not None:
+        if not self.spec.probedeck.startswith(_RELEASES) or self._old_weights is not None:
             return False
         return len({stratum for stratum, _ in self._planned[0].values()}) > 1
 
@@ -84,10 +86,13 @@ class RunItems:
         return {doc["id"]: own for doc, own in zip(docs, weighed, strict=True)}, sizes
 
     def _lacks(self, field: str) -> bool:
-        """Runs of the first releases have neither item keys nor weights."""
-        if self.spec.kind == "finetune" or any(field in row.doc for row in self.rows):
-            return False
-        return not any(field in doc for doc in self.items)
+        """An evaluation has the items that its finetune stored, perhaps in an earlier release."""
+        may_be_old = self.spec.probedeck.startswith(_RELEASES) or self.spec.role in CHECKPOINTS
+        return (
+            may_be_old
+            and self.spec.kind != "finetune"
+            and not any(field in doc for doc in self.items)
+        )
 
     @cached_property
     def _old_keys(self) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Tables, figures and tests: of several runs together, and of the run on the main screen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +37,7 @@ from probedeck.prompts.selection import Where, parse_names, parse_where
 from probedeck.store.run import RunFolder
 
 WHERE = "FACTOR=LEVEL; FACTOR=LEVEL,LEVEL"
+_BY = "factors to group by"
 _OF_ANY = {
     "by": "columns or formulas to group by; default: the study's",
     "measures": "names, formulas or NAME=FORMULA, with commas between them",
@@ -45,12 +45,18 @@ _OF_ANY = {
     "title": "",
     "caption": "in place of the notes",
     "LaTeX label": "such as tab:main",
+    "where": WHERE,
 }
 _OF_FIGURES = {
-    "where": WHERE,
     "over": "for a curve: a column, a formula, parameters or checkpoint",
     "kind": f"bars, heat or {RELIABILITY}",
     "size": "in inches, such as 3.3x2.5",
+}
+_CONTRAST = {
+    "contrast": "a factor with two levels; two for their interaction",
+    "by": _BY,
+    "where": WHERE,
+    "on": "the columns that make an item, if the study does not say",
 }
 Typed = dict[str, str]
 """By the field's label."""
@@ -62,8 +68,9 @@ def _where(text: str) -> Where:
     return parse_where(filter(str.strip, text.split(";")))
 
 
-async def _fill_in(app: Shell, title: str, fields: dict[str, Field]) -> list[str]:
-    """What was typed, in the order of the fields."""
+async def _fill_in(app: Shell, title: str, hints: dict[str, str], /, **given: str) -> list[str]:
+    """What was typed, in the order of the fields. Those that are `given` start with a text."""
+    fields = {name: Field(given.get(name, ""), hint) for name, hint in hints.items()}
     return await app.ask(Form(title, fields, lambda typed: [t.strip() for t in typed.values()]))
 
 
@@ -87,14 +94,15 @@ def opened(app: Shell, folders: Sequence[RunFolder]) -> list[Results]:
     return [open_results(app.session.store, folder) for folder in folders]
 
 
-def _asked(typed: Typed) -> tuple[list[str], By, Style]:
-    """The measures, the grouping and the style."""
+def _asked(typed: Typed) -> tuple[list[str], By, Where, Style]:
+    """The measures, the grouping, the filter and the style."""
     pairs = [pair.split("->", 1) for pair in typed.get("rename", "").split(";") if pair.strip()]
     if any(len(pair) < 2 for pair in pairs):
         raise InputError("Write each new name as OLD -> NEW, with semicolons between them.")
     texts = (typed.get(name) or None for name in ("title", "caption", "LaTeX label", "size"))
     style = Style({old.strip(): new.strip() for old, new in pairs}, *texts)
-    return parse_names(typed.get("measures", "")), parse_names(typed.get("by", "")) or None, style
+    measures, by, where = (typed.get(name, "") for name in ("measures", "by", "where"))
+    return parse_names(measures), parse_names(by) or None, _where(where), style
 
 
 @flow
@@ -103,8 +111,7 @@ async def _view(
 ) -> None:
     """Show it, with a key that changes its fields. They keep even what was refused."""
     if edits:
-        fields = {name: Field(typed.get(name, ""), hint) for name, hint in hints.items()}
-        typed |= zip(fields, await _fill_in(app, "Edit", fields), strict=True)
+        typed |= zip(hints, await _fill_in(app, "Edit", hints, **typed), strict=True)
     show = await app.compute(partial(viewer, typed), "tabulating")
     if edits:
         await app.pop_screen()
@@ -112,18 +119,14 @@ async def _view(
 
 
 def _view_table(
-    app: Shell, maker: Callable[[Where], Maker], by: By, measure: str | None, is_wide: bool = False
+    app: Shell, maker: Callable[[Where], Maker], typed: Typed, is_wide: bool = False
 ) -> None:
     def viewer(typed: Typed) -> Callable[..., None]:
-        measures, by, style = _asked(typed)
-        found = tabulated(maker(_where(typed.get("where", ""))), measures, by, None)
-        shown = presented(found, style, is_wide)
-        long = shown.long or shown  # As from a command, CSV has no overall row.
-        shown.long = replace(long, rows=[row for row in long.rows if not row.get("overall")])
-        return partial(app.show_table, shown)
+        measures, by, where, style = _asked(typed)
+        found = tabulated(maker(where), measures, by, None)
+        return partial(app.show_table, presented(found, style, is_wide))
 
-    hints = _OF_ANY | {"where": WHERE} | ({} if is_wide else {"by": "columns or formulas"})
-    _view(app, viewer, hints, {"by": ", ".join(by or ()), "measures": measure or ""})
+    _view(app, viewer, _OF_ANY | ({} if is_wide else {"by": "columns or formulas"}), typed)
 
 
 def table(app: Shell, folders: Sequence[RunFolder]) -> None:
@@ -133,24 +136,17 @@ def table(app: Shell, folders: Sequence[RunFolder]) -> None:
         runs = opened(app, folders)
         return lambda measure, by: side_by_side(runs, by, where, measure, tests=True)
 
-    _view_table(app, maker, None, None, is_wide=True)
+    _view_table(app, maker, {}, is_wide=True)
 
 
-def figure(
-    app: Shell,
-    folders: Sequence[RunFolder],
-    by: By = None,
-    measure: str | None = None,
-    kind: str = "",
-) -> None:
+def figure(app: Shell, folders: Sequence[RunFolder], **typed: str) -> None:
     def viewer(typed: Typed) -> Callable[..., None]:
-        (measures, by, style), where = _asked(typed), _where(typed.get("where", ""))
+        measures, by, where, style = _asked(typed)
         kind, over = (typed.get(name) or None for name in ("kind", "over"))
         runs = opened(app, folders)
         found, chart = chart_across(runs, by, where, measures, kind, over, style=style)
         return partial(_show_chart, app, "Figure", chart, found, style)
 
-    typed = {"by": ", ".join(by or ()), "measures": measure or "", "kind": kind}
     _view(app, viewer, _OF_ANY | _OF_FIGURES, typed)
 
 
@@ -161,37 +157,34 @@ def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
 @flow
 async def paired_test(app: Shell, first: RunFolder, second: RunFolder) -> None:
     shared = [name for name in spec_of(first).group_by if name in spec_of(second).group_by]
-    fields = {
-        "by": Field(", ".join(shared[:1]), "factors to group by"),
-        "pair on": Field("", "the item's id, unless you name factors"),
-        "where first": Field("", WHERE),
-        "where second": Field("", WHERE),
-    }
-    by, on, where_first, where_second = await _fill_in(app, "Paired test", fields)
+    hints = {"by": _BY, "pair on": "the item's id, unless you name factors"}
+    hints |= {"where first": WHERE, "where second": WHERE}
+    typed = await _fill_in(app, "Paired test", hints, by="".join(shared[:1]))
+    by, on, where_first, where_second = typed
 
     def maker(both: Where) -> Maker:
         one, other = opened(app, [first, second])
         wheres = both | _where(where_first), both | _where(where_second)
         return lambda measure, by: compare(one, other, by or (), wheres, parse_names(on), measure)
 
-    _view_table(app, maker, parse_names(by), None)
+    _view_table(app, maker, {"by": by})
 
 
 @flow
 async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     """Offer what suits the run on show, grouped as it is. `row` is the chosen record."""
-    folder, by, measure = shown.results.folder, shown.by, app.session.measure
+    folder, by, measure = shown.results.folder, shown.by, app.session.measure or ""
 
     async def tabulate(make: Callable[[Results], Table]) -> None:
         # Opened anew, because the main screen's own copy grows while the table is worked out.
         app.show_table(await app.compute(lambda: make(Results(folder)), "working it out"))
 
-    def view(by: By, measure: str | None, **options: Any) -> None:
+    def view(by: str, measure: str, where: str = "", **options: Any) -> None:
         def maker(where: Where) -> Maker:
             run = Results(folder)
             return lambda own, by: report(run, by or (), where, measure=own, **options)
 
-        _view_table(app, maker, by, measure)
+        _view_table(app, maker, {"by": by, "measures": measure, "where": where})
 
     item, has_gold = row.item, row.item.gold is not None
     suits = {
@@ -211,16 +204,16 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     title = "Analyse (for several runs, mark them under h)"
     match name := await app.ask(Picker(title, filter(suits.get, suits))):
         case "Report":
-            view(by, measure)
+            view(", ".join(by), measure)
         case "Heuristics":
-            (where,) = await _fill_in(app, name, {"where": Field("", WHERE)})
+            (where,) = await _fill_in(app, name, {"where": WHERE})
             await tabulate(lambda run: heuristics(run, _where(where)))
         case "Against chance, with bounds":
-            view(by, None, chance=True)
+            view(", ".join(by), "", chance=True)
         case "Clustered intervals":
-            fields = {"by": Field(", ".join(by[:-1])), "cluster": Field("".join(by[-1:]))}
-            groups, cluster = await _fill_in(app, name, fields)
-            view(parse_names(groups), measure, cluster=cluster)
+            usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:])}
+            groups, cluster = await _fill_in(app, name, dict.fromkeys(usual, ""), **usual)
+            view(groups, measure, cluster=cluster)
         case "Bias by position and name":
             await tabulate(bias)
         case "Regression":
@@ -228,11 +221,12 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
         case "Kinds of error (free text)":
             await tabulate(lambda run: error_table(report(run, by)))
         case "Figure":
-            figure(app, [folder], by[:1], measure)
+            figure(app, [folder], by="".join(by[:1]), measures=measure)
         case "Reliability curve":
             figure(app, [folder], kind=RELIABILITY)
         case "Paired difference or interaction":
-            await tabulate(await _contrast(app, measure))
+            contrast, groups, where, on = await _fill_in(app, "Contrast", _CONTRAST)
+            view(groups, measure, where, contrast=parse_names(contrast), on=parse_names(on))
         case "Correlate, with a scatter plot":
             await _correlate(app, folder, measure)
         case "Conditions by region":
@@ -242,41 +236,20 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
 async def _regression(app: Shell, shown: LiveFigures) -> Callable[[Results], Table]:
     factor = ", ".join(shown.by[:1])
     usual = factor if shown.measure.against_gold else f"{shown.measure.name} ~ {factor or 1}"
-    fields = {
-        "factors": Field(usual, "factors, or correct ~ a*b + (1|item)"),
-        "cluster": Field("", "a factor, or item"),
-    }
-    model, cluster = await _fill_in(app, "Regression", fields)
+    hints = {"factors": "factors, or correct ~ a*b + (1|item)", "cluster": "a factor, or item"}
+    model, cluster = await _fill_in(app, "Regression", hints, factors=usual)
     asked = model if "~" in model else parse_names(model)
     return lambda run: regress([run], asked, cluster=cluster or None)
 
 
-async def _contrast(app: Shell, measure: str | None) -> Callable[[Results], Table]:
-    fields = {
-        "contrast": Field("", "a factor with two levels; two for their interaction"),
-        "by": Field("", "factors to group by"),
-        "where": Field("", WHERE),
-        "on": Field("", "the columns that make an item, if the study does not say"),
+async def _correlate(app: Shell, folder: RunFolder, measure: str) -> None:
+    hints = {
+        "with": "a column of the data, another run, or FILE:COLUMN",
+        "measure": "a name or a formula; default: the study's",
+        "on": "columns to join by, or to average within",
+        "by": _BY,
     }
-    contrast, by, where, on = await _fill_in(app, "Contrast", fields)
-    return lambda run: report(
-        run,
-        parse_names(by),
-        _where(where),
-        measure=measure,
-        contrast=parse_names(contrast),
-        on=parse_names(on),
-    )
-
-
-async def _correlate(app: Shell, folder: RunFolder, measure: str | None) -> None:
-    fields = {
-        "with": Field("", "a column of the data, another run, or FILE:COLUMN"),
-        "measure": Field(measure or "", "a name or a formula; default: the study's"),
-        "on": Field("", "columns to join by, or to average within"),
-        "by": Field("", "factors to group by"),
-    }
-    other, name, on, by = await _fill_in(app, "Correlate", fields)
+    other, name, on, by = await _fill_in(app, "Correlate", hints, measure=measure)
 
     def work() -> tuple[Chart, Table]:
         found = correlate(Results(folder), other, name or None, parse_names(by), on=parse_names(on))

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Callable
@@ -33,7 +34,9 @@ def save_chart(chart: Chart, path: Path, style: Style | None = None) -> None:
     """A .tex file is a float with the caption, for a PDF that is saved beside it."""
     style, suffix = style or Style(), path.suffix.lower()
     if suffix == ".tex":
-        picture = path.with_suffix(".pdf")
+        if odd := re.search(r"[%#{}\\^~$&]", path.name):
+            raise InputError(f"LaTeX cannot include a file with {odd[0]} in its name. Drop that.")
+        save_chart(chart, picture := path.with_suffix(".pdf"), Style(size=style.size))
         title = style.title or chart.y.label[:1].upper() + chart.y.label[1:]
         said = Table(
             title, [], [], [*_key(chart), *chart.notes], [], style.caption, style.latex_label
@@ -42,7 +45,6 @@ def save_chart(chart: Chart, path: Path, style: Style | None = None) -> None:
         lines += [r"% Needs \usepackage{graphicx}", r"\begin{figure}", r"\centering"]
         lines += [rf"\includegraphics{{{picture.name}}}", *latex_caption(said), "\\end{figure}\n"]
         save(path, "\n".join(lines))
-        save_chart(chart, picture, Style(size=style.inches))
     elif suffix in PICTURES:
         save(path, render(chart, suffix[1:], style), "with a backup")
     else:
@@ -111,14 +113,9 @@ def _letter() -> float:
     return _LETTER * float(matplotlib.rcParams["font.size"]) / 9
 
 
-def _inches(figure: Any) -> tuple[float, float]:
-    width, height = figure.figure.get_size_inches()
-    return width, height
-
-
 def _name_places(figure: Any, axes: Any, places: list[str | float]) -> None:
     """Level where each name has room, on several lines if need be, and else slanted."""
-    room = max(1, int((_inches(figure)[0] - 0.8) / max(1, len(places)) / _letter()))
+    room = max(1, int((figure.figure.get_size_inches()[0] - 0.8) / max(1, len(places)) / _letter()))
     lines = [textwrap.wrap(one_line(str(x)), room, break_long_words=False) for x in places]
     if all(len(own) <= 3 and max(map(len, own), default=0) <= room for own in lines):
         axes.set_xticks(range(len(places)), ["\n".join(own) for own in lines])
@@ -214,7 +211,8 @@ def _spread_out(axes: Any, numbers: list[float]) -> bool:
 def _finish(figure: Any, axes: Any, chart: Chart, handles: dict[str, Any], partial: bool) -> None:
     if list(handles) in (["all"], [""]):
         handles = {}
-    (width, height), title = _inches(figure), _name(chart.legend, 60) if handles else None
+    width, height = figure.figure.get_size_inches()
+    title = _name(chart.legend, 60) if handles else None
     names = [_name(name, int((width - 0.7) / _letter())) for name in handles]
     shown = list(handles.values())
     if lines := [axes.axhline(y, **_GUIDE) for y in chart.chance]:
@@ -263,7 +261,7 @@ def _heat(figure: Any, chart: Chart) -> None:
     axes.invert_yaxis()
     title = f"{chart.y.label}, in percent" if chart.is_share else chart.y.label
     title += "; in brackets, percentage answered" if partial else ""
-    shrink = min(1, 3 / _inches(figure)[1])
+    shrink = min(1, 3 / figure.figure.get_size_inches()[1])
     bar = figure.colorbar(image, label=_name(title, 32), shrink=shrink, aspect=20)
     axes.set_ylabel(_name(chart.legend, 40))
     if chart.is_share:

@@ -1,8 +1,8 @@
 """The user's own names, title, caption and size, for any table or figure."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from probedeck.engine.analysis.render.table import Column, Figures, Table
@@ -11,6 +11,7 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import parse_names
 
 INCHES = 1, 40
+_PART_OF_TITLE = re.compile(r"(?:^|(?<= [·−] )|(?<=: )).+?(?= [·−] |: |$)")
 
 
 def binned(formula: str) -> tuple[str, float] | None:
@@ -20,6 +21,17 @@ def binned(formula: str) -> tuple[str, float] | None:
             inner, width = parse_names(found[1])
             return inner, float(width)
     return None
+
+
+def _inches(size: str | tuple[float, float]) -> tuple[float, float]:
+    with suppress(ValueError, TypeError):
+        width, height = map(float, re.split("[x×,]", size) if isinstance(size, str) else size)
+        if all(INCHES[0] <= side <= INCHES[1] for side in (width, height)):
+            return width, height
+    raise InputError(
+        f"Cannot draw at the size {size!r}. Give a width and a height of {INCHES[0]} to "
+        f"{INCHES[1]} inches, as in 3.3x2.5."
+    )
 
 
 @dataclass
@@ -36,29 +48,15 @@ class Style:
         self._met: dict[str, None] = {}
         if self.latex_label and not re.fullmatch(r"[\w:./+-]+", self.latex_label, re.ASCII):
             raise InputError(f"LaTeX cannot take the label {self.latex_label!r}. Try tab:main.")
-
-    @property
-    def inches(self) -> tuple[float, float] | None:
-        if not (size := self.size):
-            return None
-        with suppress(ValueError, TypeError):
-            width, height = map(float, re.split("[x×,]", size) if isinstance(size, str) else size)
-            if all(INCHES[0] <= side <= INCHES[1] for side in (width, height)):
-                return width, height
-        raise InputError(
-            f"Cannot draw at the size {size!r}. Give a width and a height of {INCHES[0]} to "
-            f"{INCHES[1]} inches, as in 3.3x2.5."
-        )
+        self.inches = _inches(self.size) if self.size else None
 
     def name(self, *spellings: str) -> str:
         """The user's name for the first of these that has one, or else the last."""
         self._met |= dict.fromkeys(spellings)
         return next((self.rename[s] for s in spellings if s in self.rename), spellings[-1])
 
-    @contextmanager
-    def checked(self) -> Iterator[None]:
-        """Warns of a name that nothing in the block had, which may be mistyped."""
-        yield
+    def warn_of_unused(self) -> None:
+        """A name that nothing has had so far may be mistyped."""
         for old in (old for old in self.rename if old not in self._met):
             warn_user(f"Nothing here is called {old!r}. {suggest(old, filter(None, self._met))}")
 
@@ -66,15 +64,14 @@ class Style:
         """For showing. Rows that have no group stand under `all`."""
         words = [each.path[0] for each in table.columns if each.show is spell]
         factors = [each.path[1] for each in table.columns if each.path[0] == "factors"]
-        rows = [self._row(row, words, factors) for row in table.rows]
+        has_all = any(row.get("factors") == {} for row in table.rows)
+        rows = [self._row(row, words, factors, has_all) for row in table.rows]
         for key in ("factors", "measure"):
             before, after = ({repr(row.get(key)) for row in own} for own in (table.rows, rows))
             if len(after) < len(before) or len({*map(self.name, factors)}) < len(factors):
                 raise InputError("Two groups or measures would have one name. Rename one of them.")
-        parts = re.split("( · | − )", table.title)
-        title = "".join(
-            self.name(p.lower(), p) if p == "Accuracy" else self._model(p) for p in parts
-        )
+        title = _PART_OF_TITLE.sub(lambda found: self._model(found[0]), table.title)
+        title = self.name("accuracy", title) if title == "Accuracy" else title
         # A note about one run or measure begins with its name.
         halves = (note.partition(": ") for note in table.notes)
         notes = [(self._model(a) if colon else a) + colon + b for a, colon, b in halves]
@@ -97,22 +94,22 @@ class Style:
         path = ("factors", title) if column.path[0] == "factors" else column.path
         return replace(column, title=title, path=path)
 
-    def _row(self, row: Figures, words: list[str], factors: list[str]) -> Figures:
+    def _row(self, row: Figures, words: list[str], factors: list[str], has_all: bool) -> Figures:
         keys = (key for key in (*words, "measure", "reference") if key not in ("against", "unit"))
         own: Figures = {k: self._model(row[k]) for k in keys if isinstance(row.get(k), str)}
         if "run" in row and "model" in row:
             own["model"] = self.name(row["run"], own.get("model", "")) or None
             own["is_renamed"] = own["model"] != row["model"]
         if factors and "factors" in row:
-            levels = {self.name(f): self._level(f, v) for f, v in row["factors"].items()}
+            levels = {self.name(f): self._level(f, v, has_all) for f, v in row["factors"].items()}
             own["factors"] = levels or {self.name(factors[0]): self.name("all")}
         return row | own
 
-    def _level(self, factor: str, level: object) -> object:
+    def _level(self, factor: str, level: object, has_all: bool) -> object:
         text = spell(level)
         if isinstance(level, int | float) and (found := binned(factor)):
             text = f"{level * found[1]:g}–{(level + 1) * found[1]:g}"
-        elif text == "all":
+        elif text == "all" and has_all:
             text = "“all”"  # It is not the row of all groups.
         text = self.name(f"{factor}={spell(level)}", spell(level), self._model(text))
         return level if text == spell(level) else text
