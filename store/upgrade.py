@@ -60,8 +60,11 @@ def _one_origin(old: Doc) -> Doc:
 
 
 def _plain_settings(old: Doc) -> Doc:
-    """Settings held secrets as they were typed, and two choices that have been retired."""
+    """Settings held secrets as they were typed, two choices that have been retired, and a batch
+    size even where none was given."""
     settings = {n: v for n, v in old["settings"].items() if n not in ("sampler", "products")}
+    if settings.get("batch_size") == 128:
+        del settings["batch_size"]
     return old | {"settings": settings | hide(settings)[0]}
 
 

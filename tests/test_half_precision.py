@@ -2,6 +2,7 @@
 
 import json
 import math
+import weakref
 from dataclasses import replace
 
 import peft
@@ -17,6 +18,7 @@ from probedeck.engine.backends.local.inference.scoring import too_close
 from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.core.backend import Request
 from probedeck.engine.extraction.scoring import likeliest
+from probedeck.errors import DeviceError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from support import underway
@@ -275,3 +277,57 @@ def test_real_weights_keep_the_fast_path_and_fp32s_answers(request, model, dtype
     for own, exact in zip(*found, strict=True):
         same = likeliest(own, "sum").answer == likeliest(exact, "sum").answer
         assert same or (own["near_tie"] and dtype != "half")
+
+
+def refusing(monkeypatch, refuses):
+    """Memory runs out for the scoring that `refuses` picks. Gives the sizes that were tried."""
+    sizes = []
+
+    def limited(path, probes, size):
+        if refuses(path, size):
+            sizes.append(size)
+            assert len(sizes) < 20, "It tries for ever."
+            raise torch.OutOfMemoryError
+        return log_probabilities(path, probes, size)
+
+    monkeypatch.setattr(loaded.rounding, "log_probabilities", limited)
+    return sizes
+
+
+def test_measuring_takes_smaller_batches_when_memory_runs_out(torn, monkeypatch):
+    local = Local(torn, mode="score", dtype="half")
+    sizes = refusing(monkeypatch, lambda path, size: size > 32)
+    assert all("scores" in each for each in local.ask(control(4)))
+    assert sizes[-1] == 64 and local.backend.settled["rounding"]["against"] == "fp32"
+
+
+def test_a_named_precision_runs_where_fp32_has_no_room(torn, monkeypatch):
+    named, half = (Local(torn, mode="score", dtype=each) for each in ("fp16", "half"))
+    wide = {each.backend.model.wide_path for each in (named, half)}
+    refusing(monkeypatch, lambda path, size: path in wide)
+    assert all("scores" in each for each in named.ask(control(4)))
+    assert named.backend.settled["rounding"]["against"] == "itself" and not named.warnings
+    with pytest.raises(DeviceError, match="--dtype bf16"):
+        half.ask(control(4))
+
+
+def test_the_weights_that_overflowed_are_freed_before_others_load(tmp_path, monkeypatch):
+    folder = save_model(tmp_path, "llama", initializer_range=0.02)
+    resave(folder, change=lambda model: model.model.embed_tokens.weight.mul_(1e7))
+    local, held = Local(folder, dtype="half"), []
+    first = weakref.ref(local.backend.path.model)
+    monkeypatch.setattr(hardware, "check_fit", lambda *_: held.append(first() is not None))
+    local.ask(["Who left?"])
+    assert local.backend.settled["dtype"] == "bf16" and held == [False]
+
+
+def test_widening_casts_only_the_embeddings_that_are_read(tmp_path):
+    folder = resave(save_model(tmp_path, "llama"), torch.bfloat16)
+    model = Local(folder, dtype="half").backend.model
+    wide = model.wide_path
+    table = model.path.model.get_input_embeddings()
+    with torch.profiler.profile(profile_memory=True) as profile, wide.arithmetic():
+        found = table(torch.tensor([[3, 5]]))
+    exact = hf.AutoModelForCausalLM.from_pretrained(folder).get_input_embeddings()
+    assert torch.equal(found[0], exact.weight[[3, 5]].float())
+    assert max(each.cpu_memory_usage for each in profile.events()) <= found.nbytes

@@ -87,7 +87,17 @@ def test_a_gpus_free_memory_decides_how_many_replies_are_written_at_once(tiny_gp
         return max(counts)
 
     assert 128 < most_at_once(50 << 20) < most_at_once(1 << 30) == 300
-    assert most_at_once(1 << 30, batch_size=100) == 100
+    assert [most_at_once(1 << 30, batch_size=n) for n in (100, 128, 200)] == [100, 128, 200]
+
+
+def test_the_room_that_replies_took_is_given_back_when_they_end(tiny_gpt):
+    local = Local(tiny_gpt, max_new_tokens=20)
+    local.backend.path.pool.limit = 300
+    local.ask(["Who left?"])
+    assert 0 < (kept := local.backend.path.pool).capacity <= 300
+    local.ask([f"{n} came" for n in range(60)])
+    assert kept.capacity > 600 and local.backend.path.pool.capacity == 0
+    assert local.backend.path.pool.limit == 300
 
 
 class Transfers(TorchFunctionMode):

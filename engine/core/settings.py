@@ -19,6 +19,7 @@ CONFIG_FILES = ("config.json", "adapter_config.json")
 """One of these marks a folder as a model or as an adapter."""
 CHAT_TOKENS = 1024
 """For a chat model's reply, unless the user or the study gives a limit."""
+BATCH_SIZE = 128
 MEASURED = ("half", "fp16", "bf16")
 """The dtypes whose rounding error is measured for each run."""
 TOLERABLE_ERROR = 0.02
@@ -94,7 +95,12 @@ class Settings(Declared):
         "token", "what a masked model hides", ("token", "within-word"), mode="score"
     )
     until: str | None = _local(None, "stop at a plain answer", ("settled",), mode="generate")
-    batch_size: int = _local(128, "at most", effect="work", lenient=True)
+    batch_size: int | None = _local(
+        None,
+        f"most items at once; default: {BATCH_SIZE}, and more replies on a GPU",
+        effect="work",
+        lenient=True,
+    )
     # --plain is how a user checks the fast path, so it must never be given that path's results.
     fast: bool = _local(True, "share no computation", flag="--plain", lenient=True, label=None)
 

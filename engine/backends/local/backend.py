@@ -84,10 +84,10 @@ class LocalBackend:
             self.channel.warn(precision.OVERFLOWS)
         if quantized:
             self.channel.describe(quantized=quantized)
-        if quantized == "bitsandbytes-8bit" and settings.batch_size > 1:
+        if quantized == "bitsandbytes-8bit" and (settings.fast or self._size.most > 1):
             self.channel.warn(
                 "In 8 bits, an item's result depends on the others in its batch. To avoid that, "
-                "use --batch-size 1 with --no-cache."
+                "use --batch-size 1 with --plain and --no-cache."
             )
         self.channel.describe(parameters=checkpoint.weigh()["parameters"])
         return checkpoint.identity(dtype, device) | how_asked | {"adds_bos": bool(self.encoder.bos)}
@@ -132,8 +132,9 @@ class LocalBackend:
             probes = probes_of([e for e in encoded if not e.problem], self.checkpoint.kind)
             if not probes:  # Nothing shows that half precision would do.
                 return {"dtype": "fp32", "half": True} if wanted == "half" else {"dtype": dtype}
-            measure = partial(self.model.measure, probes, dtype)
-            while not (found := hardware.if_it_fits(measure, self._size.now)):
+            while not (
+                found := hardware.if_it_fits(self.model.measure, probes, dtype, self._size.now)
+            ):
                 self._make_room()
             self.channel.activity(None)
             self.channel.describe(measuring_seconds=round(time.perf_counter() - start, 2))
@@ -177,14 +178,15 @@ class LocalBackend:
             path=self.path.name,
             kernel=self.path.kernel,
             no_fast_path=why_plain,
-            batch_size=settings.batch_size,
+            batch_size=self._size.most,
         )
 
     def _trial(self) -> str:
         (prompt,) = self.encoder.encode([Request("", TRIAL_QUESTION, [])], scoring=False)
         if prompt.text not in self._trials:
-            with torch.inference_mode(), self.path.arithmetic():
-                (reply,) = self.path.write([prompt], Writing(TRIAL_TOKENS))
+            path = self.model.truest_path  # fp16 may overflow, and nothing is measured yet.
+            with torch.inference_mode(), path.arithmetic():
+                (reply,) = path.write([prompt], Writing(TRIAL_TOKENS))
             self._trials[prompt.text] = self.checkpoint.tokenizer.decode(reply.tokens)
         return self._trials[prompt.text]
 
@@ -280,6 +282,9 @@ class LocalBackend:
         yield from self._told(work(lambda: runner.is_busy))
         if isinstance(runner, running.Writer) and runner.unfinished:
             self._paused = runner.writing, runner.unfinished
+        elif self.path.shed():
+            del runner
+            hardware.release_memory()
 
     def _told(self, batches: Iterator[Responses]) -> Iterator[Responses]:
         for answered in filter(None, batches):
@@ -340,7 +345,7 @@ class LocalBackend:
         if size.now == 1:
             raise DeviceError(
                 "Out of memory even with one item at a time. Free the device and resume, or "
-                "start again with --dtype half, --quantize or a smaller model."
+                "start again with --dtype bf16, --quantize or a smaller model."
             )
         size.shrink()
         if size.now < lowest:

@@ -26,7 +26,7 @@ class LoadedModel:
         """`exact` says that fp32's results can be had from these weights, and `half` that they
         are wanted."""
         self._checkpoint, self._model, self._fast = checkpoint, model, fast
-        self.exact, self._half, self._in_fp32 = exact, half, False
+        self._exact, self._half, self._in_fp32 = exact, half, False
         self._kernels = ExitStack()
         self.settled: ModelFacts = {}
         """For the latest run. A single answer outside any run keeps to it."""
@@ -91,20 +91,20 @@ class LoadedModel:
 
     def measure(self, probes: list[Encoded], dtype: str, size: int) -> Rounding:
         self._compute_in_fp32(False)
-        self.keep_to({})
-        errors = rounding.log_probabilities(self.path, probes, size)
-        if self.exact:
-            errors -= rounding.log_probabilities(self.wide_path, probes, size)
-        else:
+        own, other = rounding.log_probabilities(self.path, probes, size), None
+        if self._exact:
+            other = hardware.if_it_fits(rounding.log_probabilities, self.wide_path, probes, size)
+            self.wide_path.give_way()  # Most runs never need these keys again.
+            # A precision that the user has named must run even where fp32 has no room.
+            if other is None and (self._half or size > 1):
+                raise MemoryError
+        against = "itself" if other is None else "fp32"
+        if other is None:
             # In other batches too, since 8 bits make an item depend on its batch.
-            errors -= rounding.nudged_log_probabilities(self.path, probes, min(size, 4))
-        errors = errors.abs()
-        found = Rounding(
-            dtype=dtype,
-            against="fp32" if self.exact else "itself",
-            tokens=len(errors),
-            margin=rounding.margin_of(errors),
-        )
+            other = rounding.nudged_log_probabilities(self.path, probes, min(size, 4))
+        errors = (own - other).abs()
+        margin = rounding.margin_of(errors)
+        found = Rounding(dtype=dtype, against=against, tokens=len(errors), margin=margin)
         if errors.isfinite().all():
             found["mean"] = rounding.brief(errors.mean())
             found["largest"] = rounding.brief(errors.max())

@@ -13,7 +13,7 @@ from probedeck.engine.backends.local.model.precision import computing_dtype
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request, Responses
 from probedeck.engine.core.records import Response
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.settings import BATCH_SIZE
 
 FIRST_WINDOW = 128
 FIRST_PATIENCE = 8
@@ -24,8 +24,9 @@ REFILL = 8
 class BatchSize:
     """Halved when memory runs out, and doubled again after a stretch without trouble."""
 
-    def __init__(self, most: int) -> None:
-        self.most = self.now = self.lowest = most
+    def __init__(self, given: int | None) -> None:
+        self.given = given
+        self.most = self.now = self.lowest = given or BATCH_SIZE
         self._patience, self._successes = FIRST_PATIENCE, 0
         self._has_grown = False
 
@@ -197,10 +198,10 @@ class Writer(Runner):
         return answered
 
     def _most_replies(self) -> int:
-        """As many as a batch has room for short items, unless the user has asked for few, or
+        """As many as a batch has room for short items, unless the user has set a limit, or
         memory has run out at every size. The decoder admits no more than have room for keys."""
         size = self._size.now
-        if size == 1 or self._size.most < Settings.batch_size:
+        if size == 1 or self._size.given:
             return size
         return max(size, self._path.room(size).scored // SHORT)
 

@@ -43,7 +43,7 @@ class Pool:
         """Where in those each kept slot is listed."""
         self._used = numpy.zeros(0, numpy.int64)
         """When each slot was last used, or 0 if its token is not kept."""
-        self._now, self._capacity = _TICK, 0
+        self._now, self.capacity = _TICK, 0
 
     def __len__(self) -> int:
         return len(self._used)
@@ -93,19 +93,19 @@ class Pool:
         return slots
 
     def _grow(self, size: int) -> None:
-        if size > self._capacity:
+        if size > self.capacity:
             for_replies = min(2 * size, self.most) if self.leases else 0
             capacity = max(size, min(4 * size, self.limit), for_replies)
             for layer, old in self.layers.items():
                 keys, values = self.layers[layer] = _empty_like(old, capacity)
                 keys[:, : len(self)], values[:, : len(self)] = (t[:, : len(self)] for t in old)
-            self._capacity = capacity
+            self.capacity = capacity
         self._used = numpy.pad(self._used, (0, size - len(self)))
 
     def write(self, layer: int, slots: Any, key: Any, value: Any) -> tuple[Any, Any]:
         """Store a layer's keys and values, each [heads, tokens, size], and return all it has."""
         if layer not in self.layers:
-            self.layers[layer] = _empty_like((key, value), self._capacity)
+            self.layers[layer] = _empty_like((key, value), self.capacity)
             own = sum(each[:, 0].nbytes for pair in self.layers.values() for each in pair)
             self.token_bytes = max(self.token_bytes, own)
         keys, values = self.layers[layer]

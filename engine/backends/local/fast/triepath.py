@@ -66,6 +66,13 @@ class TriePath(PlainPath):
         kept, self.pool = self.pool.limit, Pool(self.pool.token_bytes)
         return kept > 0
 
+    def shed(self) -> bool:
+        if self.pool.capacity <= (limit := self.pool.limit):
+            return False
+        self.give_way()
+        self.pool.limit = limit
+        return True
+
     def batches(self, window: list[Encoded], size: int, limit: int = 0) -> list[list[Encoded]]:
         """Neighbours in the order of their tokens, who share the most. A prefix counts once."""
         near = sorted((e for e in window if self.reaches([e], limit)), key=_first_branch)

@@ -146,6 +146,10 @@ class PlainPath:
         """Drop what is kept from batch to batch. True if less will be kept from now on."""
         return False
 
+    def shed(self) -> bool:
+        """Give back the room that replies took, now that they have ended. True if there was any."""
+        return False
+
     def plan(self, window: list[Encoded], size: int, limit: int) -> list[list[Encoded]]:
         """Batches in which no item can change another's result. `limit` is 0 for scoring."""
         groups: dict[int | None, list[Encoded]] = {}

@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from probedeck.engine.backends.devices import gibibytes
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.settings import BATCH_SIZE
 from probedeck.errors import DeviceError, InputError
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
@@ -101,7 +101,7 @@ class Room(NamedTuple):
 
 def batch_room(model: Any, size: int) -> Room:
     """A `size` below the default shrinks it, as is needed once memory has run out."""
-    config, scale = model.config.get_text_config(), size / Settings.batch_size
+    config, scale = model.config.get_text_config(), size / BATCH_SIZE
     spare = FOR_A_BATCH * spare_memory(model) * min(1, scale)
     # One layer's widest moment, and every layer's keys and values.
     numbers = 32 + 2 * getattr(config, "num_hidden_layers", 32)

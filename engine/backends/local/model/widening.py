@@ -34,6 +34,11 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
             return self._wide(function(*args))
         if name in _READS_NO_NUMBERS:
             return function(*args, **kwargs or {})
+        if function is torch.nn.functional.embedding:  # A few rows, of the largest matrix.
+            ids, table, *others = args
+            own = self._own.get(table, table)
+            rows = function(ids.to(own.device), own, *others, **kwargs or {})
+            return rows.to(table.device, torch.float32)
         return function(*self._wide(args), **{k: self._wide(v) for k, v in (kwargs or {}).items()})
 
     def _wide(self, value: Any) -> Any:

@@ -31,7 +31,7 @@ from probedeck.engine.backends.local.selftest.outcome import (
 )
 from probedeck.engine.core.backend import Channel, Event, Request, all_answers
 from probedeck.engine.core.records import Response
-from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.settings import BATCH_SIZE, Settings
 from probedeck.version import __version__
 
 COMPARED = 24
@@ -181,7 +181,7 @@ def out_of_memory(model: str, device: str) -> str:
     for mebibytes in (48, 24, 12):
         with _only_room_for(mebibytes << 20, device):
             found = loaded.answer(many, "score")
-        if (size := loaded.said("batch_size")) < loaded.settings.batch_size:
+        if (size := loaded.said("batch_size")) < BATCH_SIZE:
             score_gap(found, expected, ALLOWED["fp32"])
             return f"with {mebibytes} MiB left, the batch shrank to {size} and gave the same scores"
     return f"{NOT_RUN}memory did not run out even with {mebibytes} MiB left."

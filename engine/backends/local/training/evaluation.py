@@ -41,7 +41,7 @@ class LiveBackend(LocalBackend):
     def load(self, settings: Settings) -> None:
         self.adopt(self._model)
         self.model.keep_to(self.settled)
-        self.channel.describe(path=self.path.name, batch_size=settings.batch_size)
+        self.channel.describe(path=self.path.name, batch_size=self._size.most)
 
 
 class Validator:

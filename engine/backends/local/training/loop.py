@@ -66,7 +66,7 @@ def _train(
     checkpoint = Checkpoint(Source(settings.model, settings.revision), channel)
     weights.check_trainable(checkpoint, recipe, settings)
     # A target holds no thinking, so a reasoning model learns to answer without it.
-    settings = replace(settings, thinking="off", device=device, batch_size=Settings.batch_size)
+    settings = replace(settings, thinking="off", device=device, batch_size=None)
     usual_score = "bleu" if checkpoint.kind == "seq2seq" else "loss"
     recipe = replace(recipe, select=recipe.select or usual_score)
     vocabulary = len(checkpoint.tokenizer)
