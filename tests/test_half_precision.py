@@ -1,9 +1,11 @@
 """--dtype half: the measured error, the choice of precision, and fp32's answers."""
 
+import asyncio
 import json
 import math
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -18,7 +20,8 @@ from probedeck.engine.backends.local.inference.scoring import too_close
 from probedeck.engine.backends.local.model import hardware
 from probedeck.engine.core.backend import Request
 from probedeck.engine.extraction.scoring import likeliest
-from probedeck.errors import DeviceError
+from probedeck.engine.process.answering import AnswerJob
+from probedeck.errors import DeviceError, ProbedeckError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from support import underway
@@ -230,6 +233,19 @@ def test_a_run_records_shows_and_caches_its_precision(warm, torn, rough):
     assert any("--dtype half gives fp32's answers" in text for text in obeyed["warnings"])
 
 
+def test_half_does_not_resume_where_fp32_cannot_be_had(warm, torn):
+    options = ("--sample", 22, "--mode", "score", "--dtype", "half")
+    run = warm.json("run", "control", "--model", torn, *options)
+    job, backend = AnswerJob(warm.folder(run), {}, None), Local(torn).backend
+
+    async def ask(op, requests):
+        with pretended_gpus():
+            return backend.identify(replace(job.settings, device="cuda:0+cpu"))
+
+    with pytest.raises(ProbedeckError, match="dtype half is now fp16"):
+        asyncio.run(job._identify(SimpleNamespace(ask=ask)))
+
+
 def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
     options = ("--sample", 2200, "--mode", "score", "--dtype", "half", "--batch-size", 2)
     options += ("--device", "cpu:0,1")
@@ -298,7 +314,7 @@ def test_measuring_takes_smaller_batches_when_memory_runs_out(torn, monkeypatch)
     local = Local(torn, mode="score", dtype="half")
     sizes = refusing(monkeypatch, lambda path, size: size > 32)
     assert all("scores" in each for each in local.ask(control(4)))
-    assert sizes[-1] == 64 and local.backend.settled["rounding"]["against"] == "fp32"
+    assert 64 in sizes and local.backend.settled["rounding"]["against"] == "fp32"
 
 
 def test_a_named_precision_runs_where_fp32_has_no_room(torn, monkeypatch):

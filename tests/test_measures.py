@@ -266,3 +266,22 @@ def test_variants_of_a_passage_keep_its_regions(tmp_path):
     assert len(changed) > 3
     for (item,) in changed.values():
         assert [item.prompt[start:end] for start, end in item.regions.values()] == ["Go: 1", "now"]
+
+
+@pytest.mark.parametrize("correct", ["", "correct = \"answer == 'a'\""])
+def test_the_scoring_rule_matters_where_a_formula_says_what_is_correct(
+    warm, tiny_gpt, tmp_path, correct
+):
+    study = tmp_path / "ruled.toml"
+    study.write_text(f"""
+options = ["a", "somebody who was not there at all"]
+{correct}
+[factors]
+n = {[str(n) for n in range(24)]}
+[templates]
+plain = "Who told {{{{ n }}}}?"
+[measures]
+lead = "logp('a')"
+""")
+    run = warm.json("run", study, "--model", tiny_gpt, "--mode", "score")
+    assert any("answers would change" in text for text in run["warnings"]) == bool(correct)

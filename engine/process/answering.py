@@ -65,7 +65,8 @@ class AnswerJob(RunJob):
         self._sample: list[Request] = []
         self._failed_before: set[Slot] = set()
         self._extractor, self._sensitivity = Extractor(), Sensitivity("sum")
-        self._answers_matter = not (self.spec.source and "measures" in self.spec.source.parse())
+        has_measures = self.spec.source and "measures" in self.spec.source.parse()
+        self._answers_matter = bool(self.spec.correct) or not has_measures
 
     def can_use_another_worker(self, working: int) -> bool:
         left = self._backlog.unclaimed if self._backlog else self.state.items - self.state.completed
@@ -167,13 +168,14 @@ class AnswerJob(RunJob):
         began_with = self.state.model.copy() if self.state.completed else {}
         if began_with.get("source") == "hub":
             self.settings = replace(self.settings, revision=began_with["revision"])
+        if "half" in began_with or "rounding" in began_with:
+            kept = {n: v for n, v in began_with.items() if n in ("dtype", "half", "rounding")}
+            self._precision = cast(ModelFacts, kept)
+        if "half" in began_with:  # A worker that cannot have fp32's results names another dtype.
+            began_with["dtype"] = "half"
         if "dtype" in began_with:
-            dtype = "half" if began_with.get("half") else began_with["dtype"]
-            self.settings = replace(self.settings, dtype=dtype)
+            self.settings = replace(self.settings, dtype=began_with["dtype"])
         identity = await assignment.ask("identify", self._examples)
-        if identity.get("dtype") in MEASURED:
-            await self._settle_precision(assignment, identity, began_with)
-            identity["dtype"] = self._precision["dtype"]
         for name in _MUST_NOT_CHANGE:
             if began_with and began_with.get(name) != identity.get(name):
                 raise ProbedeckError(
@@ -192,20 +194,17 @@ class AnswerJob(RunJob):
                 f"This worker's {name} is {identity[name]}, and the run's is {first.get(name)}. "
                 "Make them the same."
             )
+        if identity.get("dtype") in MEASURED:
+            await self._settle_precision(assignment, identity)
         self.state.model.update(identity | self._precision)
-        return first
+        return first | {"dtype": self._precision["dtype"]} if self._precision else first
 
-    async def _settle_precision(
-        self, assignment: Assignment, identity: ModelFacts, began_with: ModelFacts
-    ) -> None:
+    async def _settle_precision(self, assignment: Assignment, identity: ModelFacts) -> None:
         """Once for a run. The cache keeps it too, so that a rerun need not load the model."""
         rule = self._extractor.rules.scoring
         if self.settings.mode == "score":  # The study may have chosen it.
             self.settings = replace(self.settings, scoring=rule)
-        if "half" in began_with or "rounding" in began_with:
-            kept = {n: v for n, v in began_with.items() if n in ("dtype", "half", "rounding")}
-            self._precision = cast(ModelFacts, kept)
-        elif identity["dtype"] == "half" and rule == "pmi":
+        if not self._precision and identity["dtype"] == "half" and rule == "pmi":
             # A close call shows only beside the neutral prompt's scores, which come apart.
             self._precision = {"dtype": "fp32", "half": True}
         if self._precision:

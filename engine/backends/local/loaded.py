@@ -96,7 +96,7 @@ class LoadedModel:
             other = hardware.if_it_fits(rounding.log_probabilities, self.wide_path, probes, size)
             self.wide_path.give_way()  # Most runs never need these keys again.
             # A precision that the user has named must run even where fp32 has no room.
-            if other is None and (self._half or size > 1):
+            if other is None and self._half:
                 raise MemoryError
         against = "itself" if other is None else "fp32"
         if other is None:
