@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from families import save_family
 from pretended import pretended_gpus
-from probedeck.engine.backends.local.fast import attention
+from probedeck.engine.backends.local.fast import attention, triepath
 from probedeck.engine.backends.local.fast.pool import Pool
 from probedeck.engine.backends.local.fast.reading import read
 from probedeck.engine.backends.local.inference.decoding import Generation, Writing
@@ -90,7 +90,8 @@ def test_a_gpus_free_memory_decides_how_many_replies_are_written_at_once(tiny_gp
     assert [most_at_once(1 << 30, batch_size=n) for n in (100, 128, 200)] == [100, 128, 200]
 
 
-def test_the_room_that_replies_took_is_given_back_when_they_end(tiny_gpt):
+def test_the_room_that_replies_took_is_given_back_when_they_end(tiny_gpt, monkeypatch):
+    monkeypatch.setattr(triepath, "WORTH_SHEDDING", 0)
     local = Local(tiny_gpt, max_new_tokens=20)
     local.backend.path.pool.limit = 300
     local.ask(["Who left?"])

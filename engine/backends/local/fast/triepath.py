@@ -22,6 +22,8 @@ from probedeck.engine.core.nested_options import shared_length
 
 FOR_KEYS = 0.5
 """The share of the memory that the weights leave which the pool may take."""
+WORTH_SHEDDING = 1 << 28
+"""In bytes. The prefix cache goes with them."""
 KEPT_PER_NEW = 4
 """Kept tokens cost little, but may have given way by the time that their batch runs."""
 
@@ -67,7 +69,8 @@ class TriePath(PlainPath):
         return kept > 0
 
     def shed(self) -> bool:
-        if self.pool.capacity <= (limit := self.pool.limit):
+        limit = self.pool.limit
+        if (self.pool.capacity - limit) * self.pool.token_bytes <= WORTH_SHEDDING:
             return False
         self.give_way()
         self.pool.limit = limit
