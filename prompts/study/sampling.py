@@ -48,7 +48,7 @@ def totals(weighed: Iterable[tuple[object, float]]) -> dict[object, float]:
 def stand_for(sizes: Mapping[K, float], taken: Mapping[K, float]) -> dict[K, float]:
     """How many of its stratum each one that was taken stands for. Strata of one size share their
     weight, since only chance gives one of them an item more than another."""
-    found = {}
+    found: dict[K, float] = {}
     for alike in grouped(sizes, lambda stratum: f"{sizes[stratum]:.9g}").values():
         if part := sum(taken.get(stratum, 0) for stratum in alike):
             found |= dict.fromkeys(alike, sum(sizes[stratum] for stratum in alike) / part)
