@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.item import Factors, Value, distinct, spell
+from probedeck.prompts.item import Factors, Value, spell
 
 Where = dict[str, list[str]]
 Levels = Mapping[str, Collection[Value]]
@@ -91,13 +91,6 @@ def resolve_where(where: Where, levels: Levels) -> Where:
     return resolved
 
 
-def at_levels(column: str, wanted: list[str], cells: Sequence[Any], is_test: bool) -> list[bool]:
-    """Whether each of a column's cells passes a filter, which is checked against them."""
-    held = [True, False] if is_test else distinct(cell for cell in cells if cell is not None)
-    levels = set(resolve_where({column: wanted}, {column: held})[column]) if cells else ()
-    return [spell(cell) in levels for cell in cells]
-
-
 def matches(factors: Factors, where: Where) -> bool:
     return all(spell(factors.get(name)) in values for name, values in where.items())
 
@@ -123,10 +116,12 @@ def stratum_of(factors: Factors, names: Sequence[str]) -> tuple[str, ...]:
     return tuple([spell(factors.get(name)) for name in names])
 
 
-def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped(values: Iterable[T], key: Callable[[T], K] | Iterable[K]) -> dict[K, list[T]]:
+    """By a function of each value, or by keys that are given in the values' order."""
     groups: dict[K, list[T]] = defaultdict(list)
-    for value in values:
-        groups[key(value)].append(value)
+    keyed = ((v, key(v)) for v in values) if callable(key) else zip(values, key, strict=True)
+    for value, own in keyed:
+        groups[own].append(value)
     return groups
 
 

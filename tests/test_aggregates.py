@@ -77,8 +77,17 @@ EXPECTED = {
     "sd(mean(correct, by=item))": lambda f: f.groupby("item").right.mean().std(),
     "sd(mean(correct, by=gold))": lambda f: f.groupby("gold").right.mean().std(),
     "sd(count(by=bin(size, 5)))": lambda f: f.groupby(f["size"] // 5).size().std(),
-    "median(sd(conf, by=[topic, gold]))": lambda f: (
-        f.groupby(["topic", "gold"]).conf.std().median()
+    "median(sd(conf, by=[topic, size > 5]))": lambda f: (
+        f.groupby(["topic", f["size"] > 5]).conf.std().median()
+    ),
+    "mean(conf, where=conf > mean(conf))": lambda f: f.conf[f.conf > f.conf.mean()].mean(),
+    "sum(conf, where=correct or conf > mean(conf))": lambda f: f.conf[
+        (f.right == 1) | (f.conf > f.conf.mean())
+    ].sum(),
+    "mean(answer is not missing and correct)": lambda f: (f.right == 1).mean(),
+    "mean(correct or answer is missing)": lambda f: (f.right != 0).mean(),
+    "count(sd(conf, by=[answer, repeat])) + mean(conf)": lambda f: (
+        (f[f.said != ""].groupby(["said", "repeat"]).size() > 1).sum() + f.conf.mean()
     ),
     "mean(conf > median(conf, over=topic))": lambda f: (
         f.conf > f.groupby("topic").conf.transform("median")
@@ -100,7 +109,8 @@ def test_an_aggregate_has_its_value_in_the_data_and_in_a_resample(made, formula)
         assert group["value"] == pytest.approx(EXPECTED[formula](own))
     table = Observations.of(results)
     drawn = numpy.random.default_rng(1).multinomial(ITEMS, [1 / ITEMS] * ITEMS, 3)
-    resampled = Summary(table, table.measures.find(formula)).resampled(drawn.astype(float))
+    summary = Summary(table, table.measures.find(formula))
+    resampled = summary.evaluation.values(summary.node, drawn.astype(float))[:, 0]
     for times, value in zip(drawn, resampled, strict=True):
         copies = [
             own.assign(item=f"{name} {n}")
@@ -126,6 +136,28 @@ def test_a_mean_has_the_same_interval_however_it_is_spelled(made):
     assert len({(each["mean"], each["ci_low"], each["ci_high"]) for each in found}) == 1
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "mean(mode(answer, over=size) == gold)",
+        "mean(bin(mean(conf, over=size), 0.1))",
+        "sd(mean(correct, by=size if size > 7 else item))",
+    ],
+)
+def test_groups_of_items_that_cannot_be_resampled_get_an_interval_only_as_clusters(made, formula):
+    (plain,), (clustered,) = (made[0].report(measure=formula, cluster=c) for c in (None, "size"))
+    assert plain["value"] == pytest.approx(clustered["value"])
+    assert plain["ci_low"] is None
+    assert clustered["ci_low"] < clustered["value"] < clustered["ci_high"]
+
+
+@pytest.mark.parametrize("formula", ["sd(mean(size < 2, by=bin(size, 2)))", "median(size > 2)"])
+def test_a_figure_that_hardly_varies_gets_no_interval(made, formula):
+    """The first changes only in a resample that lacks a group."""
+    (found,) = made[0].report(measure=formula)
+    assert (found["value"] > 0, found["ci_low"]) == (True, None)
+
+
 def test_a_mode_may_be_a_word_and_is_missing_in_a_tie(made):
     run, frame, _ = made
     (found,) = run.report(measure="mode(answer)")
@@ -143,6 +175,10 @@ def test_a_mode_may_be_a_word_and_is_missing_in_a_tie(made):
         ("sd(correct, topic='w')", "no level 'w'", 0),
         ("any(mean(conf) for a in options)", "about one record", 0),
         ("matches(output, '(')", "not a regular expression", 0),
+        ("len([[options]])", "may hold none", 4),
+        ("conf * 1e305", "too large", 0),
+        ("size == 0x" + "f" * 3900, "too large", 8),
+        ("sd(conf(repeat=0) - conf(repeat=1), repeat=0)", "repeat differs", 0),
         ("any(any(" * 5 + "false" + " for a in [1, 2, 3, 4, 5, 6])" * 10, "turns", 32),
     ],
 )

@@ -81,7 +81,7 @@ def test_commands_agree_on_a_random_design(seed, store, tmp_path, monkeypatch):
     for measure, by in itertools.product(MEASURES, ([], ["level"])):
         expected = [interval(row) for row in first.report(by, measure=measure)]
         pane = LiveFigures(a, by, measure)
-        table, chart = chart_across([a], by, {}, measure, "bars", None)
+        table, chart = chart_across([a], by, {}, [measure], "bars", None)
         marks = [marks[0] for marks in chart.series.values()]
         assert [[mark.value, mark.low, mark.high] for mark in marks] == expected
         for rows in (
@@ -204,3 +204,74 @@ t = "{{ n }} {{ negated }} {{ truth }}"
     study.write_text(f"{text}[measures]\nlater = \"logp('a') + 9\"\n")
     assert run.frame("item").later.sum() == 8
     assert probedeck.regress(run, "later ~ 1")[0]["estimate"] == pytest.approx(1)
+
+
+@pytest.fixture
+def crossed(imported, tmp_path):
+    """Makes runs of six rows in two orders. Each answer is right in just one of two repeats."""
+    (tmp_path / "rows.csv").write_text("n,tag,flag\n1,x,yes\n2,,no\n3,y,yes\n4,,no\n5,x,no\n6,y,no")
+    (study := tmp_path / "s.toml").write_text("""options = ["Ann", "Bob"]
+gold = "Ann"
+counterbalance = "swapped"
+[data]
+file = "rows.csv"
+key = ["n"]
+[factors]
+swapped = [false, true]
+[templates]
+t = "{{ n }} {{ swapped }} {{ tag }} {{ flag }}"
+[measures]
+both = "correct(swapped=true) and correct(swapped=false)"
+""")
+
+    def make(step=1):
+        rows = [
+            {"id": item["id"], "repeat": n, "output": "Ann" if right else "Bob"}
+            for item in sorted(probedeck.items(study), key=lambda item: item["prompt"])[::step]
+            for n in range(2)
+            for right in [bool(n) == (item["factors"]["swapped"] or item["prompt"] < "3")]
+        ]
+        return imported(rows, study=str(study))
+
+    return make
+
+
+def test_truths_and_texts_of_conditions_are_compared_repeat_by_repeat(crossed):
+    run, same = crossed(), "answer(swapped=true) == answer(swapped=false)"
+    found = run.report(measure=["both", same, "correct(swapped=true) > correct(swapped=false)"])
+    assert [row["value"] for row in found] == pytest.approx([1 / 6, 2 / 6, 0])
+
+
+def test_a_value_for_each_item_is_paired_whatever_the_order_of_the_records(crossed):
+    (found,) = crossed().compare(crossed(-1), measure="mean(max(correct, by=item))")
+    assert (found["pairs"], found["unpaired"]) == (6, 0)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_an_export_brings_its_study_s_measures(crossed, store, tmp_path, form):
+    results = open_results(store, (run := crossed()).id)
+    lines = export.record_lines([(results, results.rows)], form)
+    (path := tmp_path / f"again.{form}").write_text("".join(lines))
+    (again,) = probedeck.import_file(path, store=store.path)
+    assert again.report(measure="both") == run.report(measure="both")
+
+
+@pytest.mark.parametrize(
+    "where, kept", [("n == 2 or tag == 'x'", [1, 2, 5]), ("flag", [1, 3]), ("tag != 'x'", [3, 6])]
+)
+def test_a_filter_takes_the_same_rows_of_a_study_a_run_and_a_file(crossed, tmp_path, where, kept):
+    mean = pytest.approx(sum(kept) / len(kept))
+    assert crossed().report(where=where, measure="n")[0]["value"] == mean
+    assert len(probedeck.items(tmp_path / "s.toml", where=where)) == 2 * len(kept)
+    assert probedeck.regress(tmp_path / "rows.csv", "n ~ 1", where=where)[0]["estimate"] == mean
+
+
+def test_a_cluster_changes_no_value_of_a_weighted_sample(imported):
+    ours = {"answer": None, "override": None}
+    rows = [
+        said(n, n % 3 == 0, factors={"verb": n // 2}, sample_weight=1 + n, **ours) for n in range(8)
+    ]
+    run, expected = imported(rows), (1 / 3 + 4 / 7 + 0 + 7 / 15) / 4
+    for cluster in (None, "verb"):
+        (found,) = run.report(measure="mean(mean(correct, by=verb))", cluster=cluster)
+        assert found["value"] == pytest.approx(expected)

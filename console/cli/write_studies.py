@@ -9,11 +9,11 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, print_json, say, show
 from probedeck.console.text import draw_table, one_line
 from probedeck.engine.analysis.render.table import Table, column, count, factor_columns
-from probedeck.engine.measures.table import gathered, natural_order
+from probedeck.engine.measures.table import natural_order
 from probedeck.engine.services.advice import check_template
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Selection
+from probedeck.prompts.selection import Selection, grouped
 from probedeck.prompts.study.editing import STARTER, create_file
 from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
@@ -94,7 +94,7 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         found = check_template(study, wording, selection, thorough=True)
         warnings += [f"Template {name}: {each}" for each in found]
-    sets = gathered(items, (tuple(spell(item.factors[name]) for name in by) for item in items))
+    sets = grouped(items, (tuple(spell(item.factors[name]) for name in by) for item in items))
     groups = [
         {"factors": {name: sets[key][0].factors[name] for name in by}, "items": len(sets[key])}
         for key in sorted(sets, key=natural_order)

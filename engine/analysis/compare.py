@@ -82,7 +82,7 @@ def _test_of_rates(found: Sequence[tuple[object, Pairing]]) -> str:
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:
     pairs = [pair for pairing in found for pair in pairing.pairs]
     points = (point.rows for pair in pairs for point in (pair.first, pair.second))
-    if several := [rows for rows in points if len(rows) > 1]:
+    if found and found[0].are_means and (several := [rows for rows in points if len(rows) > 1]):
         factors = [*several[0][0].doc["factors"], "repeat"]
         over = [
             n for n in factors if any(len({spell(e.level(n)) for e in own}) > 1 for own in several)

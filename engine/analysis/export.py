@@ -133,12 +133,16 @@ def record_lines(chosen: Sequence[tuple[Results, Iterable[Row]]], form: str) -> 
     """Some rows of each of several runs, as one file that import reads back whole."""
     runs = [results for results, _ in chosen]
     make = _with_measures if form == "jsonl" else partial(flattened, for_import=True)
-    docs = (
-        doc | {"model": model}
-        for model, (results, rows) in zip(_models(runs), chosen, strict=True)
-        for doc in make(results, rows)
-    )
-    return _lines(docs, form, record_cell)
+
+    def docs() -> Rows:
+        for model, (results, rows) in zip(_models(runs), chosen, strict=True):
+            formulas = Measures(results).for_export
+            for doc in make(results, rows):
+                if formulas:
+                    doc["details"] = doc.get("details", {}) | {"formulas": formulas}
+                yield doc | {"model": model}
+
+    return _lines(docs(), form, record_cell)
 
 
 def _lines(rows: Iterable[Figures], form: str, cell: Callable[[object], str]) -> Iterator[str]:

@@ -10,10 +10,11 @@ from probedeck.engine.analysis.render.table import Column, Figures, column, inte
 from probedeck.engine.analysis.summary import Summary, ratio, weighted
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.observations import Observation
-from probedeck.engine.measures.table import GroupLevels, Observations, gathered, natural_order
+from probedeck.engine.measures.table import GroupLevels, Observations, natural_order
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.item import StoredItem, spell
+from probedeck.prompts.selection import grouped
 
 Line = list[Row | None]
 """One item's record in each run."""
@@ -64,10 +65,17 @@ def points_of(
         *(summary.values() if of_means else ((e, 0) for e in summary.rows if e.status == "done")),
         *((each, None) for each in summary.rows if each.status == "error"),
     ]
+    if of_means and not on and summary.node.reduced:
+        # Any of its records may stand for a group, but both runs must choose the same one.
+        groups = [Measure("", each.options["by"]) for each in summary.node.reduced]
+        rows = sorted(summary.rows, key=lambda each: (each.doc[name], each.part or 0))
+        sets = grouped(rows, table.only(rows).keys(groups)).values()
+        firsts = {id(each): own[0] for own in sets for each in own}
+        seen = [(firsts[id(each)], value) for each, value in seen]
     table = table.only(each for each, _ in seen)
     keys: Sequence[Hashable] = table.keys(on) if on else [(e.doc[name], e.part) for e in table.rows]
     found = {}
-    for key, own in gathered(seen, keys).items():
+    for key, own in grouped(seen, keys).items():
         known = [value for _, value in own if value is not None]
         rows = [each for each, _ in own]
         cluster = rows[0].cluster if len({each.cluster for each in rows}) == 1 else f"\n{key}"
@@ -164,9 +172,11 @@ class Pairing:
             both.append(Summary(table, measure))
         first, second = both
         found = stats.Estimate(len(whole), len({pair.cluster for pair in whole}))
-        if isinstance(first.value, float) and isinstance(second.value, float):
+        if all(type(each.value) in (int, float) for each in both):
+            found = found._replace(value=first.value - second.value)
+        if first.can_resample and second.can_resample:
             found = stats.bootstrapped(
-                found._replace(value=first.value - second.value),
+                found,
                 lambda drawn: first.resampled(drawn) - second.resampled(drawn),
                 len(first.rows) + len(second.rows),
             )
@@ -184,7 +194,7 @@ def pairings(
     split = []
     for side, names in zip((first, second), own, strict=True):
         groups = list(side.table.groups(names))
-        split.append(gathered(groups, (tuple(spell(g[n]) for n in shared) for g, _ in groups)))
+        split.append(grouped(groups, (tuple(spell(g[n]) for n in shared) for g, _ in groups)))
     found = [
         ({name: (theirs | ours).get(name) for name in by}, one, other)
         for key in split[0] | split[1]

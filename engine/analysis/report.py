@@ -122,10 +122,17 @@ def interval_notes(
     """What a reader needs, to know what the figures in these rows are of."""
     notes, unit = [], cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
     is_fishers = measure.formula.name == "corr" and all(r["clusters"] == r["n"] for r in rows)
-    if not is_fishers and any("mean" not in row and row["ci_low"] is not None for row in rows):
+    drawn = [row for row in rows if "mean" not in row and type(row["value"]) is float]
+    if not is_fishers and any(row["ci_low"] is not None for row in drawn):
         notes.append(f"Intervals come from resampling whole {unit}s.")
-    elif any(row["clusters"] < row["n"] for row in rows):
+    elif any(row["clusters"] < row["n"] and row["ci_low"] is not None for row in rows):
         notes.append(f"Intervals are clustered by {unit}.")
+    if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
+        notes.append(
+            "A figure has no interval if it hardly varies between resamples, if its by= groups "
+            "have too few items, or if it votes across items. To resample whole groups, give "
+            "report --cluster."
+        )
     if len({each.weight for each in table.rows if each.status == "done"}) > 1:
         notes.append("Each stratum is weighted by its size in the whole study.")
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):

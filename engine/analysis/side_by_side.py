@@ -25,12 +25,12 @@ from probedeck.engine.analysis.summary import (
     usual_grouping,
 )
 from probedeck.engine.measures.catalogue import Measure, Measures
-from probedeck.engine.measures.table import Observations, gathered
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.signature import choices
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where
+from probedeck.prompts.selection import Where, grouped
 
 _HARMLESS = (
     *("model", "template", "mode", "base", "probedeck"),
@@ -87,7 +87,7 @@ def side_by_side(
         return _Entry(about, Side(chosen(table, own, where=where), own))
 
     keys = [repr([about.get(n) for n in kept]) if pooled else about["run"] for about in abouts]
-    entries = list(map(entry, gathered(zip(runs, abouts, strict=True), keys).values()))
+    entries = list(map(entry, grouped(zip(runs, abouts, strict=True), keys).values()))
     references: Iterable[_Entry | None] = _likest_earlier(entries) if tests else repeat(None)
     if isinstance(tests, Results):
         inside = [own for own in entries if tests.folder.id in own.about["run"].split(",")]

@@ -214,6 +214,8 @@ def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> 
         short, long = (short, middle) if reached else (middle, long)
     p = max(2 * float(stdtr(df, -short / widening)), 2 / (len(values) + 1))
     own = ends(float(stdtrit(df, 0.975)) * widening)
+    if max(own) - min(own) <= 1e-12 * numpy.ptp(values):
+        return found  # Nearly all of them agree, as with the median of a few whole numbers.
     return found._replace(ci_low=min(own), ci_high=max(own), p=p)
 
 

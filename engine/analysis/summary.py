@@ -52,7 +52,7 @@ class Summary:
     def _is_direct(self) -> bool:
         """Whether it is one aggregate of values that each belong to one item."""
         node, evaluation = self.node, self.evaluation
-        is_fixed = node.kind == "aggregate" and not any(map(evaluation.moves, node.args))
+        is_fixed = node.kind == "aggregate" and not any(map(evaluation.moves, node.children))
         return is_fixed and all(map(evaluation.is_within, node.reduced))
 
     @property
@@ -88,14 +88,20 @@ class Summary:
         """Of a mean."""
         (values, rows, _), inner = self.known, self.node.args[0]
         items, weights = [each.cluster for each in rows], [each.weight for each in rows]
-        if inner.name == "Sub" and all(side.scale == "rate" for side in inner.args):
+        if self.node.reduced and (self.evaluation.weights_in(self.node) == 1).all():
+            weights = []
+        if inner.scale == "change" and all(side.scale == "rate" for side in inner.args):
             sides = zip(*([value for _, value in self.values(s)] for s in inner.args), strict=True)
             pairs = [(a, b) for a, b in sides if a is not None and b is not None]
             return stats.tested(pairs, items, True, weights)
         return stats.mean_by_item(values, items, inner.scale == "rate", weights)
 
+    @property
+    def can_resample(self) -> bool:
+        return not isinstance(self.value, bool) and self.evaluation.can_resample(self.node)
+
     def resampled(self, drawn: Any) -> Any:
-        return self.evaluation.values(self.node, drawn)[:, 0]
+        return self.evaluation.resampled(self.node, drawn)
 
     @cached_property
     def value(self) -> Any:
@@ -111,7 +117,7 @@ class Summary:
             used &= evaluation.counted(self.node)
         found = Estimate(int(used.sum()), len(set(items[used].tolist())), self.value)
         is_even = len(set(evaluation.weights[used].tolist())) < 2
-        if self.value is None or self.node.name == "mode":
+        if self.value is None or not self.can_resample:
             return found, int(lacking.sum())
         if self.node.name == "corr" and self._is_direct and found.n == found.clusters and is_even:
             return stats.fisher(found), int(lacking.sum())

@@ -19,6 +19,11 @@ from probedeck.prompts.item import spell
 T = TypeVar("T")
 Array = Any
 """NumPy's own annotations lose the type at each operator."""
+FEW_GROUPS = 0.1
+"""The share of the `by=` groups that a resample may lack, and that may have only one item."""
+LARGEST = 1e300
+"""Sums and differences of larger numbers would overflow."""
+_LIST = "function", "List"
 
 
 def coded(labels: Sequence[object]) -> Array:
@@ -122,8 +127,7 @@ def _cached(method: Callable[["Evaluation", Node], T]) -> Callable[["Evaluation"
 
 
 class Evaluation:
-    """Only numbers are worked out again for a resample. Groups, modes and `where=` stay as they
-    are in the rows themselves."""
+    """Only numbers and tests are worked out again for a resample."""
 
     def __init__(self, rows: Sequence[Observation]) -> None:
         self.rows = rows
@@ -158,41 +162,90 @@ class Evaluation:
     @_cached
     def numbers(self, node: Node) -> Array:
         cells = self.cells(node)
-        return numpy.array([cells if node.is_test else list(map(node.number, cells))], dtype=float)
+        found = numpy.array([cells if node.is_test else list(map(node.number, cells))], dtype=float)
+        if (abs(found) > LARGEST).any():
+            raise node.error("this gives numbers too large to work with. Take their log.")
+        return found
 
     @_cached
     def groups(self, node: Node) -> _Groups:
-        if not (group := node.options.get("by") or node.options.get("over")):
+        if not (group := node.group):
             return _Groups(numpy.zeros(len(self.rows), dtype=int))
         return _Groups(coded([known(each) for each in self.cells(group)]))
 
     @_cached
     def is_within(self, node: Node) -> bool:
         """Whether each of an aggregate's groups lies in one item, and so is resampled whole."""
-        if not node.is_grouped:
-            return False
-        codes, items = self.groups(node).codes[self.done], self.items[self.done]
-        return len(numpy.unique(codes * len(self.rows) + items)) == len(numpy.unique(codes))
+        return node.is_grouped and bool((self._items_in(node, self.items) == 1).all())
 
+    def _items_in(self, node: Node, items: Array) -> Array:
+        """How many each of an aggregate's groups has."""
+        kept, size = self.passing(node) & self.placed(node), len(self.rows)
+        pairs = numpy.unique(self.groups(node).codes[kept] * size + items[kept])
+        return numpy.unique(pairs // max(1, size), return_counts=True)[1]
+
+    @_cached
+    def weights_in(self, node: Node) -> Array:
+        """One item's records count equally, and so do groups of several items. Clusters are of no
+        account here, since they must change no value."""
+        if (self.weights == 1).all():
+            return self.weights
+        items = coded([each.item for each in self.rows])
+        own, *inner = (
+            each.is_grouped and (self._items_in(each, items) == 1).all()
+            for each in (node, *node.reduced)
+        )
+        return numpy.ones(len(self.rows)) if own or not all(inner) else self.weights
+
+    @_cached
     def moves(self, node: Node) -> bool:
         """Whether a resample of the items can change a row's value."""
-        if node.kind == "aggregate":
-            return node.name != "mode" and (not self.is_within(node) or self._any_moves(node))
-        is_numeric = node.for_arrays or node.kind == "if" or node.name in ("Eq", "Spelled")
-        return bool(is_numeric) and node.aggregates and self._any_moves(node)
+        is_across = node.kind == "aggregate" and not self.is_within(node)
+        return is_across or (node.aggregates and any(map(self.moves, node.children)))
 
-    def _any_moves(self, node: Node) -> bool:
-        return any(map(self.moves, node.args))
+    def can_resample(self, whole: Node) -> bool:
+        """Not if a text or a group would have to be worked out again, or if `by=` groups have
+        one item, and so could not vary. The interval would be far too narrow."""
+        for node in filter(self.moves, whole.walk()):
+            if node.kind != "aggregate":
+                if not (node.for_arrays or node.kind == "if" or node.name in ("Eq", "Spelled")):
+                    return False
+            elif node.name == "mode" or (node.group and self.moves(node.group)):
+                return False
+        return all(
+            (self._items_in(n, self.items) < 2).mean() <= FEW_GROUPS for n in self._by(whole)
+        )
+
+    @_cached
+    def _by(self, whole: Node) -> list[Node]:
+        """The aggregates in it whose `by=` groups are so small that a resample could lose one."""
+        across = (n for n in whole.walk() if "by" in n.options and not self.is_within(n))
+        return [node for node in across if self._items_in(node, self.items).min() < 20]
+
+    def resampled(self, whole: Node, drawn: Array) -> Array:
+        """Missing in a resample that lacks groups, since that would be another statistic."""
+        found = self.values(whole, drawn)[:, 0]
+        for node in self._by(whole):
+            groups, kept = self.groups(node), (self.passing(node) & self.placed(node))[None]
+            sizes = groups.total((drawn[:, self.items] * kept)[:, groups.order])
+            lost = (sizes == 0)[:, groups.total(kept[:, groups.order])[0] > 0].mean(axis=1)
+            found = numpy.where(lost > FEW_GROUPS, numpy.nan, found)
+        return found
 
     @_cached
     def passing(self, node: Node) -> Array:
         """The rows that an aggregate is about."""
-        passing = self.done.copy()
-        if node.levels:
-            passing &= [is_at(each, node.levels) for each in self.rows]
-        if "where" in node.options:
-            passing &= numpy.nan_to_num(self.numbers(node.options["where"])[0]) != 0
-        return passing
+        if "where" not in node.options:
+            return self._at_levels(node)
+        return self._at_levels(node) & (abs(self.numbers(node.options["where"])[0]) > 0)
+
+    @_cached
+    def _at_levels(self, node: Node) -> Array:
+        if not node.levels:
+            return self.done
+        with node.blamed():
+            found = [each.status == "done" and is_at(each, node.levels) for each in self.rows]
+        return numpy.array(found, dtype=bool)
 
     @_cached
     def counted(self, node: Node) -> Array:
@@ -215,8 +268,17 @@ class Evaluation:
     @_cached
     def usable(self, node: Node) -> Array:
         """The rows in which an aggregate has all that it needs."""
-        needed = [*node.args, *(each for name, each in node.options.items() if name != "where")]
-        found = [[known(cell) is not None for cell in self.cells(each)] for each in needed]
+        return self.placed(node) & self._known(node.args)
+
+    @_cached
+    def placed(self, node: Node) -> Array:
+        """The rows that are in one of its groups."""
+        if not (group := node.group):
+            return self.done
+        return self._known(group.args if (group.kind, group.name) == _LIST else [group])
+
+    def _known(self, nodes: Sequence[Node]) -> Array:
+        found = [[known(cell) is not None for cell in self.cells(each)] for each in nodes]
         return numpy.array([self.done, *found], dtype=bool).all(axis=0)
 
     def _modes(self, node: Node) -> list[Any]:
@@ -225,7 +287,7 @@ class Evaluation:
         for row in numpy.flatnonzero(self.counted(node) & self.usable(node)).tolist():
             first.setdefault(name := spell(cells[row]), cells[row])
             own = votes.setdefault(codes[row], defaultdict(float))
-            own[name] += 1 if self.is_within(node) else self.weights[row]
+            own[name] += self.weights_in(node)[row]
         winners = {}
         for code, own in votes.items():
             most = max(own.values())
@@ -259,12 +321,16 @@ class Evaluation:
         order, is_within = groups.order, self.is_within(node)
         times = numpy.ones((1, size)) if drawn is None or is_within else drawn[:, self.items[order]]
         is_there = groups.total(times * self.done[order]) > 0
-        weights = numpy.ones(size) if is_within else self.weights[order]
-        if not all(map(self.is_within, node.reduced)):  # Such groups count once, and equally.
-            times, weights = numpy.ones((1, size)), numpy.ones(size)
-        counted, usable = self.counted(node)[order], self.usable(node)[order]
-        kept, arguments = (counted & usable)[None], []
-        for each in node.args if node.name != "count" or self._any_moves(node) else ():
+        if not all(map(self.is_within, node.reduced)):  # Such groups count once.
+            times = numpy.ones((1, size))
+        counted, where = self.counted(node)[None], node.options.get("where")
+        if where and self.moves(where) and not node.reduced:
+            counted = self._at_levels(node) & (abs(self.values(where, drawn)) > 0)
+        counted, weights = counted[:, order], self.weights_in(node)[order]
+        kept, arguments = counted & self.usable(node)[order], []
+        for each in node.args:
+            if node.name == "count" and (drawn is None or not self.moves(each)):
+                continue  # It may be of texts.
             values = self.values(each, drawn)
             values = numpy.broadcast_to(values, (len(values), size))[:, order]
             kept = kept & ~numpy.isnan(values)
@@ -273,6 +339,6 @@ class Evaluation:
         with numpy.errstate(all="ignore"), node.blamed():
             found = _REDUCE[node.name](groups, times, times * weights, *arguments)
         if node.name == "sum":  # Of no rows it is 0, but of rows without values it is not known.
-            is_there &= (groups.total(kept[:1]) > 0) | (groups.total(counted[None]) == 0)
+            is_there = is_there & ((groups.total(kept) > 0) | (groups.total(counted) == 0))
         found = numpy.where(is_there & numpy.isfinite(found), found, numpy.nan)
         return found[:, groups.codes] if node.is_grouped else found

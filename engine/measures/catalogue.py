@@ -15,7 +15,7 @@ from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas.nodes import FormulaError, Levels, Node
 from probedeck.prompts.formulas.parsing import OF_A_RUN, Expression, limited, parsed
 from probedeck.prompts.formulas.records import RecordScope, is_judged, predictions_of
-from probedeck.prompts.item import Item, StoredItem, Value, distinct
+from probedeck.prompts.item import Item, StoredItem, Value, distinct, spell
 from probedeck.prompts.study.measures import BUILT_IN, SECTIONS, formula_texts
 from probedeck.prompts.study.studyfile import read_source
 from probedeck.prompts.values.cells import Column, stored_column, stored_heading
@@ -149,8 +149,24 @@ class Measures:
         return {name: found[name] for name in sorted(found, key=lambda name: (len(name), name))}
 
     @cached_property
+    def _stated(self) -> Sequence[dict[str, str]]:
+        """An export that was imported without its study brings the study's formulas."""
+        held = self._first.get("details", {}).get("formulas")
+        if self.results.spec.source or not isinstance(held, dict):
+            return _stated(self.results.spec.source)
+        found = (own if isinstance(own := held.get(each), dict) else {} for each in SECTIONS)
+        return [{name: spell(text) for name, text in own.items()} for own in found]
+
+    @property
+    def for_export(self) -> dict[str, dict[str, str]]:
+        measures, predictions = self._stated
+        added = {name: text for name, text in self._added.items() if name in self.declared}
+        found = zip(SECTIONS, (measures | added, predictions), strict=True)
+        return {section: texts for section, texts in found if texts}
+
+    @cached_property
     def _declared(self) -> dict[str, str]:
-        measures, predictions = _stated(self.results.spec.source)
+        measures, predictions = self._stated
         found = measures | predictions
         for name in self._own_predictions:
             found.setdefault(name, f"holds({name!r})")
@@ -172,7 +188,7 @@ class Measures:
     def _texts(self) -> dict[str, str]:
         """The formula of each measure that is on offer, with the main one first."""
         found: dict[str, str] = {}
-        stated = _stated(self.results.spec.source)[1]
+        stated = self._stated[1]
         if has_gold := any(map(is_judged, self._items or [self._first])):
             found["accuracy"] = "model_correct"
         elif stated or self._own_predictions:
@@ -223,7 +239,7 @@ class Measures:
     @property
     def needs_scores(self) -> bool:
         """As for the run's study."""
-        measures, predictions = _stated(self.results.spec.source)
+        measures, predictions = self._stated
         texts = [*(measures | predictions).values()]
         texts += filter(None, [self._first.get("details", {}).get("correct")])
         return any(self._parsed("", text, checked=False).needs_scores for text in texts)

@@ -3,7 +3,7 @@ that are the conditions of one item."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from probedeck.engine.measures.catalogue import Measures, Part
 from probedeck.engine.runs.results import Results, Row, columns_of
@@ -154,7 +154,8 @@ def records_of(measures: Measures, run: Results) -> list[Observation]:
     docs: list[StoredItem] = [row.doc for row in rows if row]
     if len(rows) < run.state.items and run.spec.kind == "run":
         repeats = range(run.spec.settings.repeats)
-        docs += [d for d in run.items for n in repeats if (d["id"], n) not in run.by_slot]
+        slots = ((d, n) for d in run.items for n in repeats if (d["id"], n) not in run.by_slot)
+        docs += [cast(StoredItem, doc | {"repeat": n}) if n else doc for doc, n in slots]
         rows += [None] * (len(docs) - len(rows))
     each = zip(docs, rows, run.items_of(docs), run.weights_of(docs), strict=True)
     return [Observation(measures, run, doc, row, item, weight) for doc, row, item, weight in each]

@@ -1,11 +1,12 @@
 """The table of observations, from which every figure is worked out."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from itertools import starmap
+from typing import Any
 
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.measures.observations import Observation, Unit, records_of, spelled
@@ -15,22 +16,15 @@ from probedeck.prompts.formulas.functions import as_number, known
 from probedeck.prompts.formulas.nodes import Levels
 from probedeck.prompts.formulas.parsing import OF_A_RUN
 from probedeck.prompts.formulas.records import is_at
-from probedeck.prompts.item import Value, distinct, spell
-from probedeck.prompts.selection import Where, resolve_where
+from probedeck.prompts.item import Value, spell
+from probedeck.prompts.selection import Where, grouped
+from probedeck.prompts.study.filtering import taken
 from probedeck.store.appendonly import bulk_allocation
 from probedeck.store.run import Slot
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 GroupLevels = dict[str, Value | None]
 _Key = Callable[[Observation], tuple[str, ...]]
-
-
-def gathered(things: Iterable[T], keys: Iterable[K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for each, key in zip(things, keys, strict=True):
-        groups.setdefault(key, []).append(each)
-    return groups
+gathered = grouped
 
 
 def natural_order(levels: Iterable[object]) -> list[tuple[int, float, str]]:
@@ -114,7 +108,7 @@ class Observations:
         own = {id(m): value for unit, value in zip(rows, values, strict=True) for m in unit.members}
         return [own.get(id(each)) for each in self.rows]
 
-    def keys(self, columns: Sequence[str]) -> list[tuple[str, ...]]:
+    def keys(self, columns: Sequence[str | Measure]) -> list[tuple[str, ...]]:
         """Python holds 1, 1.0 and True to be equal, but they are three levels."""
         spellings = [[v if type(v) is str else spell(v) for v in self.cells(c)] for c in columns]
         return list(zip(*spellings, strict=True)) if columns else [()] * len(self)
@@ -122,14 +116,13 @@ class Observations:
     def where(self, where: Where | None) -> "Observations":
         if not where:
             return self
-        kept = [True] * len(self)
-        for text, wanted in where.items():
-            column = self.measures.column(text, self.of_parts)
-            cells, is_test = self.cells(column), column.formula.is_test
-            held = [True, False] if is_test else distinct(c for c in cells if c is not None)
-            levels = set(resolve_where({text: wanted}, {text: held})[text]) if cells else set()
-            kept = [keep and spell(cell) in levels for keep, cell in zip(kept, cells, strict=True)]
-        return self.only(each for each, keep in zip(self.rows, kept, strict=True) if keep)
+
+        def test(text: str, wanted: list[str]) -> list[bool]:
+            own = self.measures.column(text, self.of_parts)
+            return taken(text, own.formula, wanted, lambda n: self.cells(replace(own, formula=n)))
+
+        tests = zip(self.rows, *starmap(test, where.items()), strict=True)
+        return self.only(each for each, *kept in tests if all(kept))
 
     def groups(self, by: Sequence[str]) -> Iterator[tuple[GroupLevels, "Observations"]]:
         """In order. With no `by` there is always one."""
@@ -138,7 +131,7 @@ class Observations:
             return
         columns = [self.cells(name) for name in by]
         spellings = [[v if type(v) is str else spell(v) for v in cells] for cells in columns]
-        places = gathered(range(len(self)), zip(*spellings, strict=True))
+        places = grouped(range(len(self)), zip(*spellings, strict=True))
         for key in sorted(places, key=natural_order):
             own = self.only(map(self.rows.__getitem__, places[key]))
             levels = {
@@ -159,13 +152,16 @@ class Observations:
         """The sets of rows within which the measure compares conditions."""
         if (name := repr(measure.conditions)) not in self._unit_keys:
             self._unit_keys[name] = self._unit_key(measure)
-        return list(gathered(self.rows, map(self._unit_keys[name], self.rows)).values())
+        keys: Iterable[object] = map(self._unit_keys[name], self.rows)
+        if measure.formula.pairs_repeats and "repeat" not in measure.crossed:
+            keys = zip(keys, (each.record.get("repeat", 0) for each in self.rows), strict=True)
+        return list(grouped(self.rows, keys).values())
 
     def _unit_key(self, measure: Measure) -> _Key:
         """An item, and each other factor that does not set the compared conditions apart."""
         conditions, crossed = measure.conditions, measure.crossed
         rows = [each for each in self.design if _met([each], conditions)]
-        items = gathered(rows, (each.item for each in rows)).values()
+        items = grouped(rows, (each.item for each in rows)).values()
         is_within = all(
             any(len({spell(each.level(name)) for each in own}) > 1 for own in items)
             for name in crossed
@@ -182,15 +178,15 @@ class Observations:
         def whole(*more: str) -> int:
             """How many units would keep all their conditions."""
             found = 0
-            for own in gathered(rows, map(key, rows)).values():
-                split, met = gathered(own, (spelled(e, more) for e in own)), _met(own, conditions)
+            for own in grouped(rows, map(key, rows)).values():
+                split, met = grouped(own, (spelled(e, more) for e in own)), _met(own, conditions)
                 found += sum(_met(part, conditions) == met for part in split.values())
             return found
 
         of_runs = [name for name in OF_A_RUN if len(self.measures.runs) > 1 and name not in crossed]
         for name in (name for name in (*others, *of_runs, "id") if name not in names):
             names = [*names, name] if whole(name) >= whole() else names
-        cells = gathered(rows, (key(each) + spelled(each, crossed) for each in rows)).values()
+        cells = grouped(rows, (key(each) + spelled(each, crossed) for each in rows)).values()
         is_crowded = any(len({each.doc["id"] for each in own}) > 1 for own in cells)
         # A difference of means is the mean of the differences, but a test of means is not.
         if is_crowded and (measure.formula.is_test or not (is_within or self.item_by)):

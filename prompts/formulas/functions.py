@@ -88,6 +88,13 @@ def _element(whole: object, place: object) -> Any:
     return whole[int(index)]
 
 
+def _list(*values: object) -> list[object]:
+    # Else loops could double a list at each turn.
+    if any(isinstance(x, list) for each in values if isinstance(each, list) for x in each):
+        raise ValueError("a list may hold lists, but those may hold none.")
+    return list(values)
+
+
 def _position(part: object, whole: object) -> int | None:
     """Counted from 0, as elements are."""
     if not isinstance(whole, list):
@@ -187,8 +194,9 @@ OPERATORS = {
     "Eq": Function(equal, (2,), None, True),
     "Spelled": Function(lambda one, other: equal(one, other, True), (2,), None, True),
     "Missing": Function(lambda value: known(value) is None, (1,), None, True),
+    "Holds": Function(lambda value: bool(as_number(value)), (1,), None, True, "nan_to_num"),
     "In": Function(_contains, (2,), known, True),
-    "List": Function(lambda *values: list(values), range(10_000), None),
+    "List": Function(_list, range(10_000), None),
     "Element": Function(_element, (2,), known),
 }
 """By the names that Python's parser has for them, where it has any."""

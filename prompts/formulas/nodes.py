@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal, Protocol
@@ -85,9 +85,28 @@ class Node:
         is_own = self.kind == "condition" or (self.kind, self.name) == ("reading", "holds")
         return is_own or any(child.compares for child in self.children)
 
+    @cached_property
+    def pairs_repeats(self) -> bool:
+        """Whether it takes a condition's truth or text, for which no mean can stand."""
+        is_numeric = self.kind != "if" and (self.kind != "function" or bool(self.for_arrays))
+        takes_means = is_numeric and not self.for_arrays.startswith("logical")
+        return any(
+            each.pairs_repeats
+            or (each.kind == "condition" and not takes_means and not each.args[0].is_score)
+            for each in self.children
+        )
+
+    @property
+    def is_score(self) -> bool:
+        return not self.is_test and any(each.kind == "reading" for each in self.walk())
+
     @property
     def is_grouped(self) -> bool:
-        return "by" in self.options or "over" in self.options
+        return self.group is not None
+
+    @property
+    def group(self) -> "Node | None":
+        return self.options.get("by") or self.options.get("over")
 
     @cached_property
     def is_of_all(self) -> bool:
@@ -121,8 +140,10 @@ class Node:
                 return isinstance(self.name, bool | None)
             case "if":
                 return all(branch.is_test for branch in self.args[1:])
-            case "name" | "reading":
-                return self.name in ("model_correct", "accepted", "holds")
+            case "name":
+                return bool(self.name == "model_correct")
+            case "reading":
+                return self.name in ("accepted", "holds")
         return self.kind == "loop"
 
     @cached_property
@@ -174,6 +195,15 @@ class Node:
             return as_number(value)
         except ValueError as error:
             raise self.error(str(error)) from None
+
+    def as_filter(self) -> "Node":
+        """It takes a record if one side of an `or` holds, though the other be missing."""
+        if self.kind == "if":
+            return replace(self, args=(self.args[0], *(each.as_filter() for each in self.args[1:])))
+        if self.kind != "function" or self.name not in ("And", "Or"):
+            return self
+        sides = (replace(self, name="Holds", args=(each.as_filter(),)) for each in self.args)
+        return replace(self, args=tuple(sides))
 
     def apply(self, scope: Scope, values: Sequence[Any]) -> Any:
         """The value of a function, a reading or an `if`, given those of its arguments."""

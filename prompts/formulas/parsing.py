@@ -88,6 +88,22 @@ def _unconditioned(node: Node) -> Iterator[Node]:
         yield from _unconditioned(child)
 
 
+def _guarded(joined: Node) -> Node:
+    """A test for `missing` settles the `and` or `or` that it is in, if it can. Else the very
+    records that it asks about would be left out."""
+    yes, no = (replace(joined, kind="constant", name=each, args=()) for each in (True, False))
+    for side in joined.args:
+        test = side.args[0] if (side.kind, side.name) == ("function", "Not") else side
+        if (test.kind, test.name) == ("function", "Missing"):
+            neutral = no if joined.name == "Or" else yes
+            rest = _guarded(
+                replace(joined, args=tuple(neutral if n is side else n for n in joined.args))
+            )
+            branches = (yes, rest) if joined.name == "Or" else (rest, no)
+            return replace(joined, kind="if", name="", args=(side, *branches))
+    return joined
+
+
 def limited(node: Node, levels: Levels) -> Node:
     """The same in one condition: an item's value there, or an aggregate of the records there."""
     if not node.aggregates:
@@ -153,6 +169,8 @@ class _Parser:
     def _build(self, tree: ast.expr) -> Node:
         operator = type(getattr(tree, "op", None)).__name__
         match tree:
+            case ast.Constant(int() as constant) if constant.bit_length() > 1000:
+                raise self.error(tree, "this number is too large.")
             case ast.Constant(str() | int() | float() as constant):
                 return self.node(tree, "constant", constant)
             case ast.Name():
@@ -166,7 +184,7 @@ class _Parser:
             case ast.UnaryOp(_, operand) if operator in OPERATORS:
                 return self.function(tree, operator, operand)
             case ast.BoolOp(_, values):
-                return self.function(tree, operator, *values)
+                return _guarded(self.function(tree, operator, *values))
             case ast.Compare(left, [test], [right]):
                 return self.comparison(tree, type(test).__name__, left, right)
             case ast.Compare():
@@ -269,6 +287,8 @@ class _Parser:
             raise self.error(at, f"{name} takes {wanted}, not {size} arguments.")
         if is_aggregate:
             options = {each.arg: self.build(each.value) for each in grouping}
+            if "where" in options:
+                options["where"] = options["where"].as_filter()
             if "by" in options and "over" in options:
                 raise self.error(at, "give by= for a value for each group, or over=, not both.")
             args = map(self.build, at.args)
@@ -286,10 +306,10 @@ class _Parser:
 
     def level(self, keyword: ast.keyword) -> tuple[str, str]:
         match keyword:
-            case ast.keyword(str(factor), ast.Constant(str() | int() | float() as level)):
-                return factor, spell(level)
+            case ast.keyword(str(factor), ast.Constant(str() | int() | float())):
+                return factor, spell(self.build(keyword.value).name)
             case ast.keyword(str(factor), ast.UnaryOp(ast.USub(), ast.Constant(int() | float()))):
-                return factor, ast.unparse(keyword.value)
+                return factor, f"-{self.build(keyword.value).args[0].name}"
             case ast.keyword(str(factor), ast.Name("true" | "false" as truth)):
                 return factor, truth
         raise self.error(keyword, "write a condition as factor='level'.")

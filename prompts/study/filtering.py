@@ -9,8 +9,8 @@ from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas.nodes import FormulaError, Node
 from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.formulas.records import RecordScope
-from probedeck.prompts.item import StoredItem, columns_of, distinct, label_of
-from probedeck.prompts.selection import Where, at_levels, check_factors
+from probedeck.prompts.item import StoredItem, columns_of, distinct, label_of, spell
+from probedeck.prompts.selection import Where, check_factors, resolve_where
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.measures import formula_texts
 from probedeck.prompts.values.cells import Column, stored_column, stored_heading
@@ -35,11 +35,23 @@ class Filter:
             return stored_column(name, cells, docs)
 
         scopes = [_Scope(doc, meaning, self._item_by) for doc in docs]
-        passes = [
-            at_levels(text, wanted, [root.evaluate(scope) for scope in scopes], root.is_test)
-            for text, root, wanted in self._tests
-        ]
-        return [doc for doc, *own in zip(docs, *passes, strict=True) if all(own)]
+        tests = [taken(*test, lambda n: list(map(n.evaluate, scopes))) for test in self._tests]
+        return [doc for doc, *kept in zip(docs, *tests, strict=True) if all(kept)]
+
+
+def taken(
+    text: str, root: Node, wanted: list[str], cells_of: Callable[[Node], Sequence[Any]]
+) -> list[bool]:
+    """Which rows one clause of a filter takes."""
+    is_bare = wanted == ["true"]
+    if not (cells := cells_of(root.as_filter() if is_bare else root)):
+        return []
+    held = [True, False] if root.is_test else distinct(c for c in cells if c is not None)
+    if is_bare and (column := Column.of(held)).kind == "truth":  # It may say yes and no.
+        levels = {spell(each) for each in held if column.meaning(each) is True}
+    else:
+        levels = set(resolve_where({text: wanted}, {text: held})[text])
+    return [spell(cell) in levels for cell in cells]
 
 
 class _Scope(RecordScope):

@@ -16,11 +16,12 @@ from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
-from probedeck.prompts.formulas.nodes import FormulaError
+from probedeck.prompts.formulas.nodes import FormulaError, Node
 from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where, resolve_where
+from probedeck.prompts.selection import Where
+from probedeck.prompts.study.filtering import taken
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import Column, column_name, stored_column, tidy
@@ -157,26 +158,35 @@ def _of_table(
         lines = [dict(zip(source, own, strict=True)) for own in zip(*source.values(), strict=True)]
         rows = Rows("a table", {}, {}, [f"row {n + 1}" for n in range(len(lines))])
         known, meaning = list(source), cache(lambda name: Column.of(source[name]))
-    for name in (*names, *where):
+
+    def read(name: str) -> Node:
         if (heading := _heading(name, known)) in known:
-            rows.cells[name] = [line.get(heading) for line in lines]
-        elif re.fullmatch(r"[\w.]*", name):
+            return Node("name", heading, name, 0)
+        if re.fullmatch(r"[\w.]*", name):
             raise _UnknownError(name, known)
-        else:
-            formula = Expression(name, known, checked=False)
-            if any(n.kind in ("aggregate", "reading", "condition") for n in formula.root.walk()):
-                raise formula.root.error("over a file, a formula sees only the cells of one row.")
-            used = {each: _heading(each, known) for each in formula.names if " " not in each}
-            for each in (each for each in used if used[each] not in known):
-                raise _UnknownError(each, known)
-            cells = (
-                {n: _typed(line.get(h), meaning(h)) for n, h in used.items()} for line in lines
-            )
-            rows.cells[name] = [formula.root.evaluate(RecordScope({"factors": c})) for c in cells]
+        root = Expression(name, known, checked=False).root
+        if any(n.kind in ("aggregate", "reading", "condition") for n in root.walk()):
+            raise root.error("over a file, a formula sees only the cells of one row.")
+        return root
+
+    def cells_of(root: Node) -> list[Any]:
+        if root.kind == "name" and root.name in known:
+            return [line.get(root.name) for line in lines]
+        named = (n.name for n in root.walk() if n.kind == "name" and not n.name.startswith("each "))
+        used = {each: _heading(each, known) for each in named}
+        for each in (each for each in used if used[each] not in known):
+            raise _UnknownError(each, known)
+        cells = ({n: _typed(line.get(h), meaning(h)) for n, h in used.items()} for line in lines)
+        return [root.evaluate(RecordScope({"factors": own})) for own in cells]
+
+    def texts_of(root: Node) -> list[str]:
+        return [spell(cell).strip() for cell in cells_of(root)]
+
+    for name in names:
+        rows.cells[name], heading = cells_of(read(name)), _heading(name, known)
         rows.meanings[name] = meaning(heading) if heading in known else Column.of(rows.cells[name])
-    texts = {name: [spell(cell).strip() for cell in rows.cells[name]] for name in where}
-    wanted = resolve_where(where, {name: dict.fromkeys(own) for name, own in texts.items()})
-    rows.keep([all(texts[name][n] in wanted[name] for name in where) for n in range(len(rows))])
+    tests = [taken(name, read(name), wanted, texts_of) for name, wanted in where.items()]
+    rows.keep([all(kept) for _, *kept in zip(lines, *tests, strict=True)])
     return rows
 
 
