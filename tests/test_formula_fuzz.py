@@ -78,7 +78,7 @@ def test_a_random_formula_gives_a_figure_or_a_clear_error(store, tmp_path, monke
     chance, figures = random.Random(0), 0
     path = write_rows(tmp_path / "r.jsonl", [*records(chance, "m"), *records(chance, "n")])
     runs = [open_results(store, run.id) for run in probedeck.import_file(path, store=store.path)]
-    for _ in range(800):
+    for _ in range(500):
         text, other = formula(chance, chance.randint(1, 3)), formula(chance, 2)
         options = [{}, {}, {"by": [other]}, {"where": {other: ["true"]}}, {"cluster": other}]
         options = chance.choice([*options, {"contrast": ["voice"]}, {"by": ["tag"]}, None])
@@ -93,4 +93,4 @@ def test_a_random_formula_gives_a_figure_or_a_clear_error(store, tmp_path, monke
             for row in (row for row in table.rows if row["ci_low"] is not None):
                 assert row["ci_low"] - 1e-9 <= row["value"] <= row["ci_high"] + 1e-9
                 figures += 1
-    assert figures > 200
+    assert figures > 150

@@ -212,9 +212,8 @@ class Evaluation:
                     return False
             elif node.name == "mode" or (node.group and self.moves(node.group)):
                 return False
-        return all(
-            (self._items_in(n, self.items) < 2).mean() <= FEW_GROUPS for n in self._by(whole)
-        )
+        sizes = (self._items_in(node, self.items) for node in self._by(whole))
+        return all((own < 2).mean() <= FEW_GROUPS for own in sizes)
 
     @_cached
     def _by(self, whole: Node) -> list[Node]:

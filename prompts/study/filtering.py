@@ -43,14 +43,9 @@ def taken(
     text: str, root: Node, wanted: list[str], cells_of: Callable[[Node], Sequence[Any]]
 ) -> list[bool]:
     """Which rows one clause of a filter takes."""
-    is_bare = wanted == ["true"]
-    if not (cells := cells_of(root.as_filter() if is_bare else root)):
-        return []
+    cells = cells_of(root.as_filter() if wanted == ["true"] else root)
     held = [True, False] if root.is_test else distinct(c for c in cells if c is not None)
-    if is_bare and (column := Column.of(held)).kind == "truth":  # It may say yes and no.
-        levels = {spell(each) for each in held if column.meaning(each) is True}
-    else:
-        levels = set(resolve_where({text: wanted}, {text: held})[text])
+    levels = set(resolve_where({text: wanted}, {text: held})[text]) if cells else ()
     return [spell(cell) in levels for cell in cells]
 
 
