@@ -80,7 +80,7 @@ def test_commands_agree_on_a_random_design(seed, store, tmp_path, monkeypatch):
     (again,) = probedeck.import_file(path, store=store.path)
     for measure, by in itertools.product(MEASURES, ([], ["level"])):
         expected = [interval(row) for row in first.report(by, measure=measure)]
-        pane = LiveFigures(a, by, measure)
+        pane = LiveFigures(a, by, measure).recount()
         table, chart = chart_across([a], by, {}, [measure] if measure else [], "bars", None)
         marks = [marks[0] for marks in chart.series.values()]
         assert [[mark.value, mark.low, mark.high] for mark in marks] == expected

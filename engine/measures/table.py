@@ -192,7 +192,8 @@ class Observations:
         if is_crowded and (measure.formula.is_test or not (is_within or self.item_by)):
             raise InputError(
                 f"The factors do not tell which records {measure.name} should compare. Name the "
-                "columns that make an item with --on, or with item_by in the study."
+                "columns that make an item with --on, or with item_by in the study. To compare "
+                "different items, write mean(x, FACTOR='B') - mean(x, FACTOR='A')."
             )
         return key
 
