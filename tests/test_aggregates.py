@@ -151,9 +151,15 @@ def test_groups_of_items_that_cannot_be_resampled_get_an_interval_only_as_cluste
     assert clustered["ci_low"] < clustered["value"] < clustered["ci_high"]
 
 
-@pytest.mark.parametrize("formula", ["sd(mean(size < 2, by=bin(size, 2)))", "median(size > 2)"])
-def test_a_figure_that_hardly_varies_gets_no_interval(made, formula):
-    """The first changes only in a resample that lacks a group."""
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "sd(mean(size < 2, by=bin(size, 2)))",  # It changes only as a resample loses a group.
+        "median(size > 2)",
+        "count(sd(conf, by=[size, repeat]))",
+    ],
+)
+def test_a_figure_that_resamples_say_nothing_of_gets_no_interval(made, formula):
     (found,) = made[0].report(measure=formula)
     assert (found["value"] > 0, found["ci_low"]) == (True, None)
 

@@ -9,6 +9,7 @@ import pytest
 
 import probedeck
 from probedeck.console.app.widgets.live_figures import LiveFigures
+from probedeck.console.app.widgets.record_values import RecordValues
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.report import report
@@ -113,8 +114,9 @@ def test_commands_agree_on_a_random_design(seed, store, tmp_path, monkeypatch):
             assert [[r["value"], r["ci_low"], r["ci_high"], r["p"]] for r in rows] == expected
 
     (whole,) = first.report()
-    (fit,) = probedeck.regress(first, "correct ~ 1", family="linear", store=store.path)
-    assert fit["estimate"] == pytest.approx(whole["accuracy"])
+    if whole["accuracy"] < 1:  # Else there is nothing to fit.
+        (fit,) = probedeck.regress(first, "correct ~ 1", family="linear", store=store.path)
+        assert fit["estimate"] == pytest.approx(whole["accuracy"])
     tidy = again.frame("item").dropna(subset="correct")
     weights = tidy.get("sample_weight", 1 + 0 * tidy.repeat)
     assert (tidy.correct * weights).sum() / weights.sum() == pytest.approx(whole["accuracy"])
@@ -240,6 +242,13 @@ def test_truths_and_texts_of_conditions_are_compared_repeat_by_repeat(crossed):
     run, same = crossed(), "answer(swapped=true) == answer(swapped=false)"
     found = run.report(measure=["both", same, "correct(swapped=true) > correct(swapped=false)"])
     assert [row["value"] for row in found] == pytest.approx([1 / 6, 2 / 6, 0])
+
+
+def test_the_console_compares_a_record_with_its_own_repeat(crossed, store):
+    values = RecordValues(results := open_results(store, crossed().id))
+    both = values.measures.find("both")
+    held = [row for row in results.rows if both.formula.evaluate(values.unit(row, both))]
+    assert [row.doc["repeat"] for row in held] == [1] * 4
 
 
 def test_a_value_for_each_item_is_paired_whatever_the_order_of_the_records(crossed):

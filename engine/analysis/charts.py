@@ -16,11 +16,11 @@ from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.signing import sign
 from probedeck.engine.analysis.summary import Summary, chosen, group_label, summaries
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.table import Observations, gathered
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import spell
-from probedeck.prompts.selection import Where
+from probedeck.prompts.selection import Where, grouped
 
 MOST_BARS = 8
 """For one run. More groups than this cannot be told apart by pattern, and make a heat map."""
@@ -137,7 +137,7 @@ def _place_in_bins(table: Table, runs: Sequence[Results], where: Where, x: str) 
     """Gives each row the mean of `x`, over the records that its own figure is of."""
     if lacking := next((row for row in table.rows if row["missing"] and "mean" in row), None):
         where = where | {f"({lacking['measure']}) is not missing": ["true"]}
-    for ids, rows in gathered(table.rows, (row["run"] for row in table.rows)).items():
+    for ids, rows in grouped(table.rows, (row["run"] for row in table.rows)).items():
         own = Observations.of(*(run for run in runs if run.folder.id in ids.split(",")))
         found = summaries(own, own.measures.find(x), list(rows[0]["factors"]), where)
         means = {repr(row["factors"]): row["value"] for row in found}

@@ -53,7 +53,9 @@ def compare(
     notes = [*definition(own), f"Differences are first − second, paired by {key}."]
     if any(row["missing"] or row["unpaired"] for row in rows):
         notes.append("All figures are of the pairs that have both values.")
-    if not all(pairing.are_means for _, pairing in found):
+    if all(row["p"] is None for row in rows):
+        notes.append("There is no p, since the pairs are too few or do not vary enough.")
+    elif not all(pairing.are_means for _, pairing in found):
         notes.append("The interval and p come from resampling whole items.")
     elif own.unit == "share" and all(row["clusters"] == row["n"] for row in rows):
         notes.append(f"p is from {_test_of_rates(found)}.")

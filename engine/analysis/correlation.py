@@ -266,7 +266,7 @@ def _table(own: Side, groups: Groups, by: Sequence[str]) -> Table:
     if any(row["r"] is None for row in rows):
         notes.append("A correlation needs three points, and values that vary.")
     if missing := sum(row["missing"] for row in rows):
-        notes.append(f"{missing:,} points lack one of their two values, and are left out.")
+        notes.append(f"Points that lack one of their two values are left out: {missing:,}.")
     columns = [column(name, number, heading) for name, heading in headings.items()]
     counts = [column(name, count) for name in ("n", "missing")]
     return Table("", [*factor_columns(by), *columns, *counts], rows, notes)

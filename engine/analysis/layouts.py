@@ -6,7 +6,7 @@ from typing import Any
 
 from probedeck.engine.analysis.render.table import Column, Figures, Table, count, p_value
 from probedeck.engine.analysis.summary import group_label, number
-from probedeck.engine.measures.table import gathered
+from probedeck.prompts.selection import grouped
 
 SIGNIFICANT = 0.05
 DESIGN = ("study", "template", "mode")
@@ -73,7 +73,7 @@ def by_measure(table: Table) -> Table:
     factors = [each for each in table.columns if each.path[0] == "factors"]
     columns = [*([Column(_runs_title(table), ("model",))] if labels else []), *factors]
     lines: dict[object, Figures] = {}
-    for name, own in gathered(table.rows, (row["measure"] for row in table.rows)).items():
+    for name, own in grouped(table.rows, (row["measure"] for row in table.rows)).items():
         for row, cell in zip(own, _cells(own)[0], strict=True):
             about: Figures = {"model": labels.get(row.get("run", "")), "factors": row["factors"]}
             lines.setdefault(repr(about), about).setdefault("of", {})[name] = row | {"cell": cell}

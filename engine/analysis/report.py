@@ -126,7 +126,8 @@ def interval_notes(
     if not is_fishers and any(row["ci_low"] is not None for row in drawn):
         notes.append(f"Intervals come from resampling whole {unit}s.")
     elif any(row["clusters"] < row["n"] and row["ci_low"] is not None for row in rows):
-        notes.append(f"Intervals are clustered by {unit}.")
+        which = "The second intervals" if "cluster_ci_low" in rows[0] else "Intervals"
+        notes.append(f"{which} are clustered by {unit}.")
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
         notes.append(
             "A figure has no interval if it hardly varies between resamples, if its by= groups "

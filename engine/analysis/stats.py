@@ -192,12 +192,15 @@ def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> 
     values = over(total, drawn)
     if len(values) < total / 2 or numpy.ptp(values) <= 1e-12 * abs(found.value):
         return found  # The resamples say nothing of its error.
+    near = 1e-12 * numpy.ptp(values)
+    if not values.min() - near <= found.value <= values.max() + near:
+        return found  # They show only its bias, as with the sd of many small groups' means.
+    values[abs(values) < near] = 0  # Or else rounding would decide whether 0 is reached.
     folds = random.permutation(size) % min(size, total // 10)
     skew, df = _shape(over(folds.max() + 1, lambda lines: folds != lines), size)
 
     def score(point: float) -> float:
         """Where it lies among the resamples, on the normal scale. Ties count half."""
-        near = 1e-12 * numpy.ptp(values)
         below = (values < point - near).sum() + (values <= point + near).sum()
         return float(ndtri((below / 2 + 0.5) / (len(values) + 1)))
 
@@ -214,7 +217,7 @@ def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> 
         short, long = (short, middle) if reached else (middle, long)
     p = max(2 * float(stdtr(df, -short / widening)), 2 / (len(values) + 1))
     own = ends(float(stdtrit(df, 0.975)) * widening)
-    if max(own) - min(own) <= 1e-12 * numpy.ptp(values):
+    if max(own) - min(own) <= near:
         return found  # Nearly all of them agree, as with the median of a few whole numbers.
     return found._replace(ci_low=min(own), ci_high=max(own), p=p)
 

@@ -46,6 +46,10 @@ class Measure:
         return list({name: None for levels in self.conditions for name in levels})
 
     @property
+    def pairs_repeats(self) -> bool:
+        return self.formula.pairs_repeats and "repeat" not in self.crossed
+
+    @property
     def unit(self) -> str:
         """A `share` or a `change` in one, or else `nats`, `bits` or nothing."""
         return {"rate": "share", "change": "change"}.get(self.formula.scale, self.formula.unit)

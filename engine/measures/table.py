@@ -24,7 +24,6 @@ from probedeck.store.run import Slot
 
 GroupLevels = dict[str, Value | None]
 _Key = Callable[[Observation], tuple[str, ...]]
-gathered = grouped
 
 
 def natural_order(levels: Iterable[object]) -> list[tuple[int, float, str]]:
@@ -153,7 +152,7 @@ class Observations:
         if (name := repr(measure.conditions)) not in self._unit_keys:
             self._unit_keys[name] = self._unit_key(measure)
         keys: Iterable[object] = map(self._unit_keys[name], self.rows)
-        if measure.formula.pairs_repeats and "repeat" not in measure.crossed:
+        if measure.pairs_repeats:
             keys = zip(keys, (each.record.get("repeat", 0) for each in self.rows), strict=True)
         return list(grouped(self.rows, keys).values())
 

@@ -36,7 +36,7 @@ class RecordValues:
         return Observations.of(self.results.snapshot())
 
     def _compared_with(self, measure: Measure) -> dict[str, list[Observation]]:
-        if (name := repr(measure.conditions)) not in self._compared:
+        if (name := repr([measure.conditions, measure.pairs_repeats])) not in self._compared:
             sets = self._design.compared(measure) if measure.formula.compares else []
             self._compared[name] = {each.doc["id"]: own for own in sets for each in own}
         return self._compared[name]
@@ -52,6 +52,7 @@ class RecordValues:
         docs, repeats = dict[Slot, StoredItem](), range(self.results.spec.settings.repeats)
         for each in self._compared_with(measure).get(row.doc["id"], ()):
             slots = [each.row.slot] if each.row else [(each.doc["id"], n) for n in repeats]
+            slots = [(each.doc["id"], row.doc["repeat"])] if measure.pairs_repeats else slots
             docs |= dict.fromkeys(slots, each.doc)
         now = [self.observed(doc, self.results.by_slot.get(slot)) for slot, doc in docs.items()]
         return next(iter(self._design.only(now).units(measure).rows), None)
