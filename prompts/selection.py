@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.item import Factors, Value, spell
-from probedeck.prompts.values.cells import Column
 
 Where = dict[str, list[str]]
 Levels = Mapping[str, Collection[Value]]
@@ -19,6 +18,7 @@ Offered = tuple[Sequence[str], str | None]
 """An item's options and its gold."""
 T = TypeVar("T")
 K = TypeVar("K")
+_TRUTHS = {"yes": "true", "no": "false"}
 _MARKS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|[=<>!]=(?=.)|[][(),=]""")
 
 
@@ -86,16 +86,11 @@ def resolve_where(where: Where, levels: Levels) -> Where:
             # A level may itself hold a comma.
             for value in [text] if text in known else map(str.strip, text.split(",")):
                 level = value if value in known else folded.get(value.casefold())
-                if not (found := _meaning_truth(value, known) if level is None else [level]):
+                alike = [each for each in known if _TRUTHS.get(each.casefold()) == value]
+                if not (found := alike if level is None else [level]):
                     raise InputError(f"{name} has no level {value!r}. {suggest(value, known)}")
                 resolved[name] += found
     return resolved
-
-
-def _meaning_truth(value: str, levels: Collection[str]) -> list[str]:
-    """A column may say yes and no for true and false."""
-    column = Column.of(levels)
-    return [n for n in levels if column.kind == "truth" and spell(column.meaning(n)) == value]
 
 
 def matches(factors: Factors, where: Where) -> bool:
