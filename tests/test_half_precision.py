@@ -331,6 +331,8 @@ def test_the_weights_that_overflowed_are_freed_before_others_load(tmp_path, monk
     folder = save_model(tmp_path, "llama", initializer_range=0.02)
     resave(folder, change=lambda model: model.model.embed_tokens.weight.mul_(1e7))
     local, held = Local(folder, dtype="half"), []
+    # How a chat model thinks is tried out before anything is measured.
+    assert local.backend._trial() == Local(folder).backend._trial() != ""
     first = weakref.ref(local.backend.path.model)
     monkeypatch.setattr(hardware, "check_fit", lambda *_: held.append(first() is not None))
     local.ask(["Who left?"])

@@ -289,3 +289,11 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
         await user.types("y", sees="now has these rules")
     assert [row.answer for row in Results(results.folder).rows] == ["John", *["Mary"] * 6]
     assert load_rules(str(path)).aliases == {"Mary": ["Banana"], "John": ["promiser"]}
+
+
+def test_a_local_model_reads_records_whatever_their_ids(desk, tmp_path, tiny_gpt):
+    cli, _ = desk
+    settle(imported(Store(cli.store), tmp_path))
+    cli("reextract", "last", "--reader", tiny_gpt)
+    states = [run.saved_state() for run in Store(cli.store).runs()]
+    assert any(each.completed for each in states if each.model.get("name") == tiny_gpt)

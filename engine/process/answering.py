@@ -156,10 +156,8 @@ class AnswerJob(RunJob):
         backlog = Backlog(items, latest.keys() - self._failed_before, self.settings)
         if self.settings.provider == "local":
             self._examples = telling_examples(items)
-            # The longest too, since errors grow with length.
-            self._sample = self._examples[:1] + [
-                request_of(e, e.id) for e in items[:MEASURED_ITEMS]
-            ]
+            first = [request_of(each, digest(each.id)) for each in items[:MEASURED_ITEMS]]
+            self._sample = self._examples[:1] + first  # The longest, since errors grow with length.
         if unused := caveats.unused_options(self.spec.settings):
             self.warn(unused)
         return backlog
