@@ -70,7 +70,8 @@ def markdown(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 def as_published(rows: Iterable[Row], gold: bool = True) -> list[Row]:
     """The rows with the authors' answers, and with their gold too unless `gold` is false."""
     changed = []
-    for row in map(copy, rows):
+    for original in rows:
+        row = Row(original.doc, original.match)
         notes = row.doc.get("notes", row.factors)
         row.reading = {**row.reading, "answer": notes.get("published_answer")}
         if gold and "published_gold" in notes:
@@ -301,7 +302,7 @@ def fresh(store: Store) -> dict[str, str]:
     names = [cells[0] for cells in control.cells()]
     effects = []
     for plain, primed in zip(of("control"), of("control-primed"), strict=True):
-        for order in map(str, primed.levels()["primes"]):
+        for order in sorted(map(str, primed.levels()["primes"])):
             wheres = {"primes": [order]}, {}
             effects += compare(primed, plain, ["construction"], wheres, list(plain.levels())).rows
     add_holm(effects)
