@@ -19,6 +19,7 @@ from probedeck.store.store import Store
 from support import JOHN, Cli
 
 FORMS = ("{}", " {}.", "The answer is {}", "{}\nQuestion: Who came?", "I cannot say.")
+ECE = "mean(abs(mean(correct, over=bin(conf, 0.1)) - mean(conf, over=bin(conf, 0.1))))"
 STUDY = f"""options = ["John", "Mary"]
 gold = "John"
 [factors]
@@ -50,11 +51,18 @@ def many_records(folder: Path, count: int) -> str:
         for number, item in enumerate(islice(cycle(load_study("control").items()), count)):
             output = FORMS[number % 5].format(item.options[number % 2])
             row = item.to_doc() | {"id": number, "prompt": f"{number}. {item.prompt}"}
-            print(json.dumps(row | {"output": output, "label": None}), file=file)
+            conf = number * 0.618 % 1
+            print(json.dumps(row | {"output": output, "label": None, "conf": conf}), file=file)
     figures = []
-    for words in ("import", path), ("report", "last", "--by=construction,verb"), ("export", "last"):
+    commands = {
+        "import": ("import", path),
+        "report": ("report", "last", "--by=construction,verb"),
+        "bootstrap": ("report", "last", "--by=construction,verb", f"--measure={ECE}"),
+        "export": ("export", "last"),
+    }
+    for name, words in commands.items():
         cost = measure(cli, *words)
-        figures.append(f"{words[0]} {cost.seconds:.1f} s, {cost.megabytes:,.0f} MB")
+        figures.append(f"{name} {cost.seconds:.1f} s, {cost.megabytes:,.0f} MB")
     return f"{count:,} records, {path.stat().st_size >> 20} MB: {'; '.join(figures)}"
 
 

@@ -78,7 +78,10 @@ def test_each_measure_and_the_overall_row_have_the_figures_of_their_own_command(
     table = csv.DictReader(
         io.StringIO(say(*command.split(), "--by", "g", *both, "--format", "csv"))
     )
-    assert [float(row["value"]) for row in table] == [row["value"] for row in alone]
+    lines = list(table)
+    for key, ending in (("value", ""), ("ci_low", "_ci_low")):
+        found = [float(line[name + ending]) for name in ("accuracy", "spread") for line in lines]
+        assert found == [row[key] for row in alone]
 
 
 def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from probedeck.engine.analysis.layouts import DESIGN, by_measure, wide
 from probedeck.engine.analysis.render.style import Style
-from probedeck.engine.analysis.render.table import Table, column, count, p_value
+from probedeck.engine.analysis.render.table import Column, Figures, Table, column, count, p_value
 from probedeck.engine.analysis.summary import number, usual_grouping
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
@@ -107,5 +107,21 @@ def presented(table: Table, style: Style | None = None, is_wide: bool = False) -
     long = (style := style or Style()).applied(table)
     style.warn_of_unused()
     if len({row.get("measure") for row in long.rows}) > 1:
-        return replace(by_measure(long), long=long)
+        return replace(by_measure(long), long=_unrounded(long))
     return replace(wide(long), long=long) if is_wide else long
+
+
+def _unrounded(table: Table) -> Table:
+    """For CSV: each measure's value under its name, and its other figures after that."""
+    columns = [each for each in table.columns if each.path[0] in _KEYS]
+    figures = [each.path[0] for each in table.columns if each.path[0] not in (*_KEYS, "measure")]
+    lines: dict[str, Figures] = {}
+    for row in table.rows:
+        line = lines.setdefault(repr([row.get("run"), row["factors"]]), row | {"of": {}})
+        line["of"][row["measure"]] = row
+    for name in dict.fromkeys(row["measure"] for row in table.rows):
+        own = [key for key in figures if any(key in r for r in table.rows if r["measure"] == name)]
+        for key in sorted(own, key=lambda key: key != "value"):
+            heading = name if key == "value" else f"{name}_{key}"
+            columns.append(Column(heading, ("of", name, key), heading=heading))
+    return replace(table, columns=columns, rows=list(lines.values()))

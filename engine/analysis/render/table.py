@@ -61,6 +61,8 @@ class Column:
     path: tuple[str, ...]
     """Where the value lies in a row."""
     show: Callable[[Any], str] = spell
+    heading: str = ""
+    """In CSV, if that is not its path."""
     in_words: str | None = None
     """The key of what people are shown, where the value is an id."""
 
@@ -151,7 +153,7 @@ def _csv(table: Table) -> str:
     """Unrounded. Notes and signatures are columns, so that the file stays a rectangle."""
     extras = {"notes": " ".join(table.notes), "signature": " ; ".join(table.signatures)}
     extras = {name: text for name, text in extras.items() if text}
-    header = ["_".join(part for part in each.path if part != "factors") for each in table.columns]
+    header = [c.heading or "_".join(p for p in c.path if p != "factors") for c in table.columns]
     rows = [[*(each.value(row) for each in table.columns), *extras.values()] for row in table.rows]
     return "".join(csv_lines([[*header, *extras], *rows], record_cell))
 
