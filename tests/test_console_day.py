@@ -302,7 +302,7 @@ async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path,
     async with console(store.path, size=SMALL) as user:
         await user.types("h\t")
         await user.pilot.press("t", "D")
-        await user.sees("working it out (esc gives up)")
+        await user.sees("tabulating (esc gives up)")
         await user.types(ESC, sees="? help")
         finished.set()
         await user.types("s", sees="Sort by")

@@ -13,6 +13,7 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.core.textmetrics import restore, unigram_bleu
+from probedeck.engine.measures.observations import Observation
 from probedeck.engine.papers.constituency import conditions, describe_training
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora.constituency.corpus import lemma_of, read_corpus
@@ -246,7 +247,8 @@ def test_kinds_of_error():
     locative = prediction(
         "omar heaped wet straw into the cart.", Rewrite(OMAR, "IN", BASE, "LOC", BASE), target="LOC"
     )
-    scores = freetext.metrics([prediction("mara lent it.", clefting), locative, prediction(None)])
+    rows = [prediction("mara lent it.", clefting), locative, prediction(None)]
+    scores = freetext.metrics([Observation(None, None, row.doc, row, "", 1) for row in rows])
     assert (
         scores["errors"]["first_word_copied"]
         == scores["errors"]["preposition_blind_exact_match"]

@@ -107,7 +107,7 @@ def test_a_study_adds_cue_words(cli, tmp_path):
     assert cli.lines("export", "last")[0]["answer"] is None
     cli("reextract", "last", "--study", rules)
     assert cli.lines("export", "last")[0]["answer"] == "Apple"
-    assert "|cues:" in cli("report", "last").stdout
+    assert "|cues:" in cli("report", "last", "--format=csv").stdout
     assert cli.json("reextract", "last", "--dry-run")["changed"] == 0
 
 

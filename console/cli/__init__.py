@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FileWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv), argv is None)
         sys.stdout.flush()
         return status
     except ProbedeckError as error:
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
-def _dispatch(argv: list[str]) -> int:
+def _dispatch(argv: list[str], owns_process: bool) -> int:
     before = ["", *argv]
     words = [
         i for i, a in enumerate(argv) if not a.startswith("-") and before[i] not in _TAKES_VALUE
@@ -53,7 +53,7 @@ def _dispatch(argv: list[str]) -> int:
     if not words or argv[words[0]] not in GROUP_OF:
         return _open_console(argv, argv[words[0]] if words else None)
     parser, action = parser_for(command := argv.pop(words[0]))
-    if GROUP_OF[command] == "analyse_results":
+    if owns_process and GROUP_OF[command] == "analyse_results":
         # These keep what they read until they end, so collecting would only double their time.
         gc.disable()
         atexit.register(gc.freeze)

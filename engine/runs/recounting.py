@@ -4,6 +4,7 @@ which has neither item keys nor sample weights."""
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from probedeck.engine.core.spec import RunSpec
@@ -49,9 +50,15 @@ def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selectio
     return Population(cells, strata, item_by or [ROW] * by_row, golds)
 
 
+_of_factors = lru_cache(maxsize=8)(parse_study)
+"""No file can change such a study, so an experiment's runs need it counted only once."""
+
+
 def _study(spec: RunSpec) -> Study:
     if not spec.source or (spec.unbundled and "data" in spec.source.parse()):
         raise InputError("A bundle's paths are a stranger's, and are never read.")
+    if "data" not in spec.source.parse():
+        return _of_factors(spec.source)
     return parse_study(spec.source, spec.data, spec.encoding)
 
 
