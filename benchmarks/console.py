@@ -69,6 +69,7 @@ def live(store: Path) -> None:
         records = Store(store).runs()[-1].table("records").after()
         print("and with a bootstrapped measure:", key_times(terminal, records))
         terminal.type("p", sees="paused")
+        terminal.type("Maccuracy\r", sees="Accuracy by")
         terminal.type("e", sees="stop typing")
         terminal.type("\x14", sees="coverage")
         tries = []

@@ -179,6 +179,7 @@ class Pairing:
                 found,
                 lambda drawn: first.resampled(drawn) - second.resampled(drawn),
                 len(first.rows) + len(second.rows),
+                sum(len(each.rows[0].run.rows) for each in both),
             )
         return first.value, second.value, found
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from probedeck.engine.analysis.render.table import Figures
 
 Z = 1.959963984540054
-MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 400
-_ROWS_IN_ALL, _ROWS_AT_ONCE = 40_000_000, 500_000
+MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 200
+_ROWS_IN_ALL, _ROWS_AT_ONCE = 10_000_000, 500_000
 """They bound a bootstrap's time, and its memory."""
 
 
@@ -167,17 +167,19 @@ def fisher(found: Estimate) -> Estimate:
     )
 
 
-def bootstrapped(found: Estimate, of_draws: Callable[[Any], Any], rows: int) -> Estimate:
+def bootstrapped(
+    found: Estimate, of_draws: Callable[[Any], Any], rows: int, of_run: int
+) -> Estimate:
     """With an interval from seeded resamples of the items. It spans the percentile interval and
     Efron's BCa, since with few items each misses where the other holds, and is widened as t is over
     the normal (Hesterberg, 2015). `of_draws` gets a line for each resample, with the times that
-    each item is in it."""
+    each item is in it. The `rows` are a part of so many `of_run`, whose groups share the time."""
     import numpy
     from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
     if found.value is None or (size := found.clusters) < 2:
         return found
-    total = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _ROWS_IN_ALL // rows))
+    total = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _ROWS_IN_ALL // max(rows, of_run)))
     step, random = max(1, _ROWS_AT_ONCE // rows), numpy.random.default_rng(0)
 
     def over(count: int, times: Callable[[Any], Any]) -> Any:

@@ -122,7 +122,9 @@ class Summary:
         if self.node.name == "corr" and self._is_direct and found.n == found.clusters and is_even:
             return stats.fisher(found), int(lacking.sum())
         drawing = found._replace(clusters=int(items[done].max()) + 1)
-        drawn = stats.bootstrapped(drawing, self.resampled, len(self.rows))
+        drawn = stats.bootstrapped(
+            drawing, self.resampled, len(self.rows), len(self.rows[0].run.rows)
+        )
         return drawn._replace(clusters=found.clusters), int(lacking.sum())
 
     def figures(self, with_p: bool = False) -> Figures:
