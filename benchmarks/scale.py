@@ -74,7 +74,7 @@ def many_runs(folder: Path, count: int) -> dict[str, Cost]:
 
 
 parts = sys.argv[1:] or ["records", "runs"]
-for count in (10_000, 100_000, 1_000_000) if "records" in parts else ():
+for count in (10_000, 100_000) if "records" in parts else ():
     with tempfile.TemporaryDirectory() as folder:
         print(many_records(Path(folder), count), flush=True)
 if "runs" in parts:
