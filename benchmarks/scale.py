@@ -1,4 +1,4 @@
-"""How the user's commands grow: with one run's records, up to a million, and with a store's runs.
+"""How the user's commands grow: with one run's records, and with a store's runs.
 
 PYTHONPATH=tests python benchmarks/scale.py [records|runs]
 """
