@@ -179,6 +179,7 @@ def test_imports_with_one_id_for_two_questions_are_not_paired_unsaid(imported, s
     assert "1 pairs share an id but not a prompt" in " ".join(table.notes)
 
 
+@pytest.mark.slow
 def test_the_papers_tables_count_a_repeated_item_once(store, tmp_path):
     models = [Settings(name, temperature=1, repeats=3) for name in ("first", "second")]
     done, random, shares = [], numpy.random.default_rng(0), {}

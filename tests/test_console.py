@@ -215,6 +215,7 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
     assert len({record["id"] for record in records}) == len(records)
 
 
+@pytest.mark.slow
 def test_on_a_real_terminal_a_finetune_with_loader_workers_is_watched(cli, tmp_path):
     rows = [{"input": f"Who told {n}", "target": f"by {n}"} for n in range(40)]
     write_rows(tmp_path / "task.jsonl", rows)

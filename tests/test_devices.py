@@ -74,6 +74,7 @@ def workers(cli):
     return {each["device"]: each["pid"] for each in Engine(Store(cli.store)).status()["workers"]}
 
 
+@pytest.mark.slow
 def test_a_split_run_survives_a_lost_worker_and_jobs_run_one_on_each_device(cli, warm, tiny_gpt):
     command = ("run", "control", "--model", tiny_gpt, *SLOW)
     first, second, third = (
@@ -103,6 +104,7 @@ def test_a_split_run_survives_a_lost_worker_and_jobs_run_one_on_each_device(cli,
     assert cli.json("wait", doomed["id"], status=1)["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_fit_is_refused_without_its_weights(warm, tmp_path):
     sizes = {"hidden_size": 32768, "intermediate_size": 131072, "num_hidden_layers": 80}
     hf.LlamaConfig(**sizes, vocab_size=512).save_pretrained(tmp_path)

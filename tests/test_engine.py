@@ -94,6 +94,7 @@ def test_ctrl_c_pauses_and_says_how_to_resume(warm, tiny_gpt):
     assert f"probedeck resume {run['id']}" in err
 
 
+@pytest.mark.slow
 def test_killing_the_worker_and_then_the_supervisor_loses_and_repeats_nothing(cli, tiny_gpt):
     run = cli.json("run", "control", "--model", tiny_gpt, "--sample", 600, *SLOW, "--detach")
     underway(cli, run)
@@ -173,6 +174,7 @@ def test_two_clients_start_one_private_engine_on_a_long_path(cli, tmp_path, serv
     assert {run["status"] for run in cli.json("runs")} == {"paused"} and not path.exists()
 
 
+@pytest.mark.slow
 def test_unknown_gated_and_unreachable_models(cli, server, tmp_path):
     cli.environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub")}
     for code, status, message in (

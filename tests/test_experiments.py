@@ -37,6 +37,7 @@ def ids(runs):
     return [run["id"] for run in runs]
 
 
+@pytest.mark.slow
 def test_an_experiment_resumes_grows_and_goes_on_past_a_failure(cli, server, john_study, tmp_path):
     study, broken = john_study(6), {"b"}
     server.respond = lambda body: (

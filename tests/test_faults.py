@@ -40,6 +40,7 @@ def test_a_kill_during_a_checkpoint(tmp_path):
     assert mishaps.kill_checkpoints(tmp_path, random.Random(0), 1, model).total() == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk(tmp_path):
     in_namespace("m", mishaps.fill_the_disk, tmp_path)
 
@@ -47,6 +48,7 @@ def test_a_full_disk(tmp_path):
 @pytest.mark.parametrize(
     "mishap", [mishaps.move_and_copy, mishaps.share_with_another_machine, mishaps.crowd]
 )
+@pytest.mark.slow
 def test_a_store_that_is_moved_copied_or_shared(tmp_path, mishap):
     mishap(tmp_path)
 

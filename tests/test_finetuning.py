@@ -228,6 +228,7 @@ def test_a_probe_thinks_and_rounds_as_the_training_does(store, task, tiny_gpt):
     assert ["near_tie" in each for each in found] == [gap < margin for gap in gaps]
 
 
+@pytest.mark.slow
 def test_it_learns_and_a_paused_and_killed_training_matches_an_uninterrupted_one(warm, task):
     cli, headless = warm, task[0].with_suffix(".tsv")
     rows = map(json.loads, task[0].read_text().splitlines())
@@ -501,6 +502,7 @@ def test_a_file_alone_is_tested_on_inputs_that_neither_train_nor_validate(tmp_pa
     assert [item.prompt for item in plan.items] == ["sing"] and "validation" in plan.spec.caveat
 
 
+@pytest.mark.slow
 def test_probes_are_ordinary_runs_and_neither_they_nor_a_kill_change_an_adapter(warm, chat_model):
     cli = warm
     command = ("finetune", "control", "--model", chat_model, "--hold-out", "verb=promised")

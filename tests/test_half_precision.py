@@ -246,6 +246,7 @@ def test_half_does_not_resume_where_fp32_cannot_be_had(warm, torn):
         asyncio.run(job._identify(SimpleNamespace(ask=ask)))
 
 
+@pytest.mark.slow
 def test_a_resumed_and_split_run_keeps_to_what_was_measured(cli, torn):
     options = ("--sample", 2200, "--mode", "score", "--dtype", "half", "--batch-size", 2)
     options += ("--device", "cpu:0,1")

@@ -152,6 +152,7 @@ def test_quantised_weights_are_smaller_as_forecast_and_score_alike(
         Local(str(tmp_path), quantize="4bit")
 
 
+@pytest.mark.slow
 def test_fit_counts_quantisation(warm, tmp_path):
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
     config = hf.LlamaConfig(**sizes, num_attention_heads=64, num_key_value_heads=8)
