@@ -174,7 +174,7 @@ class Pairing:
         found = stats.Estimate(len(whole), len({pair.cluster for pair in whole}))
         if all(type(each.value) in (int, float) for each in both):
             found = found._replace(value=first.value - second.value)
-        if first.can_resample and second.can_resample:
+        if found.value is not None and first.can_resample and second.can_resample:
             found = stats.bootstrapped(
                 found,
                 lambda drawn: first.resampled(drawn) - second.resampled(drawn),
