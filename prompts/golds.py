@@ -68,8 +68,13 @@ def is_near(answer: str, gold: str, tolerance: str = "0") -> bool:
     return abs(given - wanted) <= allowed or answer == spell_number(wanted)
 
 
+def exact_match(output: str, reference: str) -> bool:
+    """Equal word for word. Only the amount of white space is ignored."""
+    return output.split() == reference.split()
+
+
 def same_text(one: str, other: str, match: str) -> bool:
-    return one.split() == other.split() if match == "exact" else norm(one) == norm(other)
+    return exact_match(one, other) if match == "exact" else norm(one) == norm(other)
 
 
 def is_accepted(item: Mapping[str, Any], answer: str, match: str) -> bool:

@@ -5,11 +5,12 @@ import signal
 import pytest
 from hypothesis import settings
 
+import probedeck
 from forked import ForkedCli
 from loopback import Server
 from probedeck.engine.backends.devices import devices
 from probedeck.store.store import Store
-from support import JOHN, ROOT, command_line
+from support import JOHN, ROOT, command_line, write_rows
 
 # Tiny models gain nothing from threads, and spinning ones starve the other test process.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -85,6 +86,15 @@ def warm(tmp_path_factory):
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def imported(store, tmp_path):
+    def make(rows, **options):
+        path = write_rows(tmp_path / "r.jsonl", rows)
+        return probedeck.import_file(path, store=store.path, **options)[0]
+
+    return make
 
 
 @pytest.fixture(scope="session")

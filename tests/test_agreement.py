@@ -122,15 +122,6 @@ def test_commands_agree_on_a_random_design(seed, store, tmp_path, monkeypatch):
     assert (tidy.correct * weights).sum() / weights.sum() == pytest.approx(whole["accuracy"])
 
 
-@pytest.fixture
-def imported(store, tmp_path):
-    def make(rows, **options):
-        path = write_rows(tmp_path / "r.jsonl", rows)
-        return probedeck.import_file(path, store=store.path, **options)[0]
-
-    return make
-
-
 def said(n, right, **more):
     row = {"id": n, "prompt": f"Who? {n}", "options": ["Ann", "Bob"], "gold": "Ann"}
     return row | {"output": {True: "Ann", False: "Bob", None: "Hm."}[right]} | more

@@ -22,7 +22,7 @@ from probedeck.engine.papers import control
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError
-from support import john, write_rows
+from support import john
 
 STUDY = """
 options = ["he", "she"]
@@ -41,15 +41,6 @@ pref = "logp('he') - logp('she')"
 effect = "logp('he', voice='active') > logp('he', voice='Passive')"
 """
 NOUNS = ["1.1", "1.2", "1.3", "1.4", "1.5", "1.10"]
-
-
-@pytest.fixture
-def imported(store, tmp_path):
-    def make(rows, **options):
-        path = write_rows(tmp_path / "r.jsonl", rows)
-        return probedeck.import_file(path, store=store.path, **options)[0]
-
-    return make
 
 
 @pytest.fixture

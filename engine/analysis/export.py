@@ -108,11 +108,12 @@ def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> lis
     theirs = {name for each in map(Measures, runs) for name in (*each.columns, *each.declared)}
     names = [ours if short in theirs else short for ours, short in TIDY_NAMES.items()]
     for results in runs:
-        about = abouts[results.folder.id]
+        about, docs = abouts[results.folder.id], [row.doc for row in results.rows]
+        each = zip(results.items_of(docs), results.weights_of(docs), strict=True)
+        designs = dict(zip(results.rows, each, strict=True))
         values = values_by_record(results) if level == "item" else {}
         for row, own in parts(results, level, where):
-            design = [*results.items_of([row.doc]), *results.weights_of([row.doc])]
-            keys = about | {"id": row.doc["id"], **dict(zip(names, design, strict=True))}
+            keys = about | {"id": row.doc["id"], **dict(zip(names, designs[row], strict=True))}
             keys["repeat"] = row.doc["repeat"]
             measures = values.get(row.slot, {})
             found.append(dict.fromkeys(keys) | beside(keys | measures, own))

@@ -12,11 +12,11 @@ from rapidfuzz.distance import Levenshtein
 
 from probedeck.engine.analysis.render.table import Figures
 from probedeck.engine.analysis.summary import ratio
-from probedeck.engine.core.textmetrics import exact_match, spaced, unigram_bleu
+from probedeck.engine.core.textmetrics import spaced, unigram_bleu
 from probedeck.engine.measures.observations import Observation
 from probedeck.engine.runs.results import Row
 from probedeck.prompts.corpora import own_mistakes
-from probedeck.prompts.golds import golds_of, same_text
+from probedeck.prompts.golds import exact_match, golds_of, same_text
 
 ERROR_KINDS = ("copied", "first-word-copied", "repetition")
 

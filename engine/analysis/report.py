@@ -24,6 +24,7 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.formulas.nodes import Node
 from probedeck.prompts.formulas.parsing import limited
+from probedeck.prompts.formulas.records import states_correct
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
@@ -113,7 +114,7 @@ def report(
 
 def _is_a_rewrite(row: Row) -> bool:
     """Whether its closeness to the gold says more than the verdict does."""
-    return row.item.kind == "text" and "correct" not in row.doc.get("details", ())
+    return row.item.kind == "text" and not states_correct(row.doc)
 
 
 def interval_notes(
@@ -201,7 +202,7 @@ def chance_level(rows: Sequence[Row]) -> float | None:
     """Undefined for free text, and where items differ in the share of options that is right."""
     shares = {
         None
-        if row.doc["gold"] is None or "correct" in row.doc.get("details", ())
+        if row.doc["gold"] is None or states_correct(row.doc)
         else ratio(len(golds_of(row.doc)), len(row.doc["options"]))
         for row in rows
     }

@@ -18,11 +18,6 @@ def restore(text: str, phrases: Mapping[str, str]) -> str:
     return re.sub(r"[\w'-]+", lambda word: phrases.get(word[0], word[0]), text)
 
 
-def exact_match(output: str, reference: str) -> bool:
-    """Equal word for word. Only the amount of white space is ignored."""
-    return output.split() == reference.split()
-
-
 def unigram_bleu(output: str, reference: str) -> float:
     """The constituency study's BLEU: unigrams only, unsmoothed, × 100."""
     made, wanted = output.split(), reference.split()

@@ -33,9 +33,14 @@ def known_scores(record: Mapping[str, Any]) -> dict[str, float | None]:
     return {option: bound - math.log(2) if s is None else s for option, s in scores.items()}
 
 
+def states_correct(item: Mapping[str, Any]) -> bool:
+    """Whether a formula says what is correct for it."""
+    return "correct" in item.get("details", ())
+
+
 def is_judged(item: Mapping[str, Any]) -> bool:
     """Whether it has a gold, or else a formula that says what is correct."""
-    return item["gold"] is not None or "correct" in item.get("details", ())
+    return item["gold"] is not None or states_correct(item)
 
 
 def judge(record: Mapping[str, Any], answer: str | None, match: str) -> bool | None:

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError
-from probedeck.prompts.golds import value_of
+from probedeck.prompts.golds import exact_match, value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Cells, Row, Table
 from probedeck.prompts.tables.roles import groups_rows

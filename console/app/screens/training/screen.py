@@ -23,12 +23,12 @@ from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain
 from probedeck.console.token_views import word_diff
 from probedeck.engine.analysis.training_history import groups_of
-from probedeck.engine.core.textmetrics import exact_match
 from probedeck.engine.runs.finding import evaluations
 from probedeck.engine.runs.finetune import settings_for_use
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.golds import exact_match
 from probedeck.store.run import RunFolder, Status
 
 WINDOWS = (1, 5, 20, 100)

@@ -16,8 +16,9 @@ from probedeck.engine.backends.local.training.examples import TrainingExample, r
 from probedeck.engine.backends.local.training.step import Trainer, count_labels, summed_loss
 from probedeck.engine.core.backend import Channel, all_answers
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.textmetrics import chrf, exact_match, restore, unigram_bleu
+from probedeck.engine.core.textmetrics import chrf, restore, unigram_bleu
 from probedeck.errors import ProbedeckError
+from probedeck.prompts.golds import exact_match
 from probedeck.prompts.selection import shuffled
 from probedeck.store.run import ModelFacts
 

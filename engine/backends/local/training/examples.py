@@ -12,8 +12,8 @@ from probedeck.engine.backends.local.training.step import IGNORED, Features
 from probedeck.engine.core.backend import Channel, Request
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.textmetrics import exact_match
 from probedeck.errors import InputError, ProbedeckError
+from probedeck.prompts.golds import exact_match
 from probedeck.prompts.item import Item
 from probedeck.prompts.tables.examples import Example, example_of
 from probedeck.store.run import ModelFacts, RunFolder
