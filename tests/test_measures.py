@@ -14,13 +14,13 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction.scoring import Sensitivity, likeliest
 from probedeck.engine.runs.backlog import Backlog
 from probedeck.engine.runs.finding import open_results
-from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
 from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.study.variants import variants
 from probedeck.store.store import Store
 from support import write_rows
 from tiny import Local

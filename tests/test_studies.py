@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probedeck.engine.services.advice import check_template
-from probedeck.engine.services.workbench import variants
 from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, Draft
 from probedeck.prompts.study.studyfile import load_study, parse_study
+from probedeck.prompts.study.variants import variants
 from support import ROOT, shared
 
 CONTROL = load_study("control")

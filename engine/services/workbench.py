@@ -1,6 +1,5 @@
 """Trying drafts of a template on a fixed sample, ahead of any long run."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,16 +22,15 @@ from probedeck.engine.services import advice, runs
 from probedeck.engine.services.launch import Approve, launch
 from probedeck.engine.services.pruning import draft_of, past_of
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.conversation import opening, texts_of, with_opening
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
-from probedeck.prompts.passages import join_regions
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import Draft, create_file, save_edited
 from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.turns import Wording
+from probedeck.prompts.study.variants import variants
 from probedeck.store.cache import digest
 from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
 from probedeck.store.run import RunFolder, RunState
@@ -41,18 +39,6 @@ from probedeck.store.store import Store
 SAMPLE = 60
 POLL_SECONDS = 0.01
 DRAFT_SUFFIX = "-draft"
-_LABEL = re.compile(r"^([^\W\d][\w ]{0,20}):( |$)", re.M)
-_CHANGES: dict[str, Callable[[str], str]] = {
-    "blank lines between lines": lambda text: re.sub(r"\n+", "\n\n", text),
-    "all on one line": lambda text: re.sub(r"\n+", " ", text),
-    "a dash after labels": lambda text: _LABEL.sub(r"\1 -\2", text),
-    "a line break after labels": lambda text: _LABEL.sub(r"\1:\n", text),
-    "two spaces after labels": lambda text: _LABEL.sub(r"\1:\2\2", text),
-    "a space at the end": lambda text: text.rstrip(" ") + " ",
-    "no space at the end": lambda text: text.rstrip(" "),
-    "LABELS IN CAPITALS": lambda text: _LABEL.sub(lambda label: label[0].upper(), text),
-    "labels in lower case": lambda text: _LABEL.sub(lambda label: label[0].lower(), text),
-}
 
 
 def _history_name(study: Study, template: str) -> str:
@@ -235,31 +221,3 @@ class Workbench:
             if (state := runs.wait(folder, self.on_state, POLL_SECONDS)).status != "done":
                 raise ProbedeckError(state.reason or f"The try was {state.status}.")
         return [Results(folder) for folder in folders]
-
-
-def _changed(item: Item, change: Callable[[str], str]) -> Item:
-    """Of a passage, only the context before its regions is the template's to change."""
-    if item.kind != "passage":
-        return with_opening(item, change(opening(item.to_doc())))
-    first = min((start for start, _ in item.regions.values()), default=0)
-    if not (context := item.prompt[:first].rstrip(" ")).strip():
-        return item
-    texts = {
-        name: item.prompt[start - 1 if item.prompt[:start].endswith(" ") else start : end]
-        for name, (start, end) in item.regions.items()
-    }
-    prompt, regions = join_regions(change(context), texts)
-    return replace(item, prompt=prompt, regions=regions)
-
-
-def variants(study: Study, wording: Wording, cells: dict[str, Cell]) -> dict[str, list[Item]]:
-    """The items under each change of format that alters them. Changes apply to the rendered
-    prompts, so they cannot break a template."""
-    items = [study.item(key, cell, wording) for key, cell in cells.items()]
-    changed = {
-        name: [_changed(item, change) for item in items] for name, change in _CHANGES.items()
-    }
-    flipped = replace(wording, reverse_options=True)
-    changed["options in reverse order"] = [study.item(k, c, flipped) for k, c in cells.items()]
-    prompts = list(map(texts_of, items))
-    return {name: own for name, own in changed.items() if list(map(texts_of, own)) != prompts}
