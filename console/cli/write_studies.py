@@ -15,10 +15,11 @@ from probedeck.errors import InputError
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection, grouped
-from probedeck.prompts.study.editing import STARTER, create_file
+from probedeck.prompts.study.editing import STARTER
 from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.study.studyfile import built_in_names, load_study, study_path
+from probedeck.prompts.study.studyfile import built_in_names, load_study, read_source
+from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import UNSTATED, Stated, assign_roles
 
@@ -55,8 +56,8 @@ def new_command(parser: ArgumentParser) -> Action:
         elif stated_of(a).flags() or (a.gold, a.factors) != (None, None):
             raise InputError("--gold, --factors and the like describe a table. Add --data TABLE.")
         else:
-            origin = study_path(a.origin) if a.origin else STARTER
-            create_file(a.file, origin.read_text(encoding="utf-8"))
+            origin = read_source(a.origin or str(STARTER))
+            write_study(a.file, origin.text, origin)
             study = load_study(str(a.file.absolute()))
         say(f"Wrote {a.file}. Open it with: probedeck {a.file}")
         _show_design(a, study, Selection())

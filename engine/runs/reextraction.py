@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_u
 from probedeck.engine.runs.review import append
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.formulas.records import judge
-from probedeck.prompts.study.editing import save_rules
+from probedeck.prompts.study.editing import with_rules
 from probedeck.prompts.study.rules import Rules
-from probedeck.prompts.study.studyfile import BUILT_IN, load_rules
+from probedeck.prompts.study.studyfile import BUILT_IN, load_rules, read_source
+from probedeck.prompts.study.writing import save_edited
 from probedeck.store.files import timestamp
 from probedeck.store.store import Store
 from probedeck.version import __version__
@@ -199,7 +201,8 @@ def preview_sharing(store: Store, results: Results) -> Sharing:
 
 
 def share(sharing: Sharing) -> None:
-    save_rules(Path(sharing.file), sharing.rules)
+    spec, edit = sharing.plans[0][0].spec, partial(with_rules, rules=sharing.rules)
+    save_edited(read_source(sharing.file), edit, spec.data, spec.encoding)
     for results, plan in sharing.plans:
         apply_reextraction(results, plan)
 

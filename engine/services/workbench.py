@@ -25,12 +25,13 @@ from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.editing import Draft, create_file, save_edited
+from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.turns import Wording
 from probedeck.prompts.study.variants import variants
+from probedeck.prompts.study.writing import save_edited
 from probedeck.store.cache import digest
 from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
 from probedeck.store.run import RunFolder, RunState
@@ -108,10 +109,7 @@ class Workbench:
         def written(source: Source) -> str:
             return draft.written(source, self.saved, self.template, name)
 
-        if copy:
-            create_file(copy, written(old.source))
-        else:
-            save_edited(Path(old.source.name), written, "The draft is kept.")
+        save_edited(old.source, written, old.data_path, old.encoding, copy)
         study = load_study(str(copy or old.source.name), old.data_path, old.encoding)
         if (heir := _history_name(study, name)) != self.name and (self.tries or self.past.items):
             # A new name does not make the versions untried.

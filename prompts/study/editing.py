@@ -1,7 +1,6 @@
 """Drafts of a template, and writing them to study files with comments and layout kept."""
 
 import tomllib
-from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, fields, replace
@@ -16,15 +15,10 @@ from probedeck.prompts.study.demonstrations import by_template
 from probedeck.prompts.study.rules import RULE_NAMES, Rules, read_rules
 from probedeck.prompts.study.script import script_of, turns_in
 from probedeck.prompts.study.study import Study
-from probedeck.prompts.study.studyfile import read_source, reworded
+from probedeck.prompts.study.studyfile import reworded
 from probedeck.prompts.study.turns import SPOKEN, Wording
-from probedeck.saving import save
 
 STARTER = Path(__file__).with_name("starter.toml")
-
-
-def create_file(path: Path, text: str) -> None:
-    save(path, text, "nothing")
 
 
 def with_rules(source: Source, rules: Rules) -> str:
@@ -45,21 +39,6 @@ def with_rules(source: Source, rules: Rules) -> str:
             name, value = ("disable", disabled) if usual else ("rules", value)
         section[name] = value
     return str(tomlkit.dumps(document))
-
-
-def save_rules(path: Path, rules: Rules) -> None:
-    save_edited(path, lambda source: with_rules(source, rules), "The run keeps its rules.")
-
-
-def save_edited(path: Path, edit: Callable[[Source], str], comfort: str) -> None:
-    # Read afresh, so that an edit made elsewhere in the meantime is kept.
-    source = read_source(str(path))
-    source.parse()
-    edited = edit(source)
-    try:
-        save(path, edited, "anything")
-    except InputError as error:
-        raise InputError(f"{error} {comfort}") from None
 
 
 def _section(name: str, value: object) -> str:
@@ -144,13 +123,10 @@ class Draft:
         document: Any = tomlkit.parse(text)
         old = source.parse().get("templates", {}).get(template)
         keys = {k: v for k, v in old.items() if k not in SPOKEN} if isinstance(old, dict) else {}
-        # Under a new name they become the template's own, so that the others stay as they are.
-        if "demonstrations" in changed and (name != template or "demonstrations" in keys):
+        if "demonstrations" in changed:  # They become its own, so that the others' stay.
             keys["demonstrations"] = self.shown
-        elif changed.pop("demonstrations", None) is not None:
-            document.pop("demonstrations", None)
-            if self.shown:
-                document["demonstrations"] = tomlkit.parse(self.demonstrations)["demonstrations"]
+            if not self.shown and "demonstrations" not in document:
+                del keys["demonstrations"]
         if name != template or changed.keys() - {"extraction"}:
             kept = Draft.of(source, template, "").system
             system = self.system if name != template or "system" in changed else kept
@@ -215,6 +191,17 @@ def _on_its_lines(text: str) -> Any:
     return text
 
 
+def _inline(value: Any) -> Any:
+    """tomlkit would give a table a [heading], which an inline or dotted template cannot hold."""
+    import tomlkit
+
+    if type(value) not in (dict, list):
+        return value
+    holder = tomlkit.array()
+    holder.append(value)
+    return holder[0]
+
+
 def _set_template(templates: Any, name: str, keys: dict[str, Any]) -> None:
     """A template is a bare text unless it has more than a prompt."""
     import tomlkit
@@ -222,11 +209,11 @@ def _set_template(templates: Any, name: str, keys: dict[str, Any]) -> None:
     if isinstance(own := templates.get(name), dict):
         for key in own.keys() - keys.keys():
             del own[key]
-        own.update({key: value for key, value in keys.items() if own.get(key) != value})
+        own.update({k: _inline(value) for k, value in keys.items() if own.get(k) != value})
     elif list(keys) != ["prompt"]:
         # A [table] would move behind the bare ones, and the first template is the default.
         templates[name] = inline = tomlkit.inline_table()
-        inline.update(keys)
+        inline.update({key: _inline(value) for key, value in keys.items()})
     else:
         templates[name] = keys["prompt"]
 

@@ -10,9 +10,9 @@ from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import spell
 from probedeck.prompts.study.definition import AS_LISTED
-from probedeck.prompts.study.editing import create_file
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study, parse_study
+from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.tables.roles import NAMES, Roles, Stated
@@ -115,5 +115,5 @@ def create_study(path: Path, data: Path, roles: Roles, stated: Stated) -> tuple[
     # The copy comes first, so that no study is left without its data.
     if copy and not copy.exists() and not os.path.lexists(path):
         save(copy, table.read_bytes(), "nothing")
-    create_file(path, text)
+    write_study(path, text)
     return load_study(str(path.absolute())), copy

@@ -57,7 +57,7 @@ async def _confirm_changes(app: Shell, path: Path, name: str, draft: Draft) -> N
     turns = [] if old is None else [turn for _, turn in listed_turns(source, (), old)]
     stored = Draft.of(source, name, script_of(turns) if turns else draft.prompt)
     if old is None:
-        stored = replace(stored, system=draft.system)
+        stored = replace(draft, extraction=stored.extraction)
     if draft.changes(stored):
         what = f"the template {name}" if old is not None else "what all templates share"
         await app.ask(Confirm(f"Overwrite {what} in {path.name}?", differences(stored, draft)))
