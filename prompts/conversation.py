@@ -66,19 +66,6 @@ def opening(doc: Mapping[str, Any]) -> str:
     return str((next(iter(doc["turns"].values())) if "turns" in doc else doc)["prompt"])
 
 
-def with_opening(item: Item, prompt: str) -> Item:
-    """With that prompt in place of its own, in every turn."""
-    turns = turns_of(item.to_doc())
-    place = len(turns[0].get("earlier", ()))
-    for turn in turns:
-        if len(earlier := turn.get("earlier", [])) == place:
-            turn["prompt"] = prompt
-        else:
-            turn["earlier"] = [*earlier[:place], {"role": "user", "content": prompt}]
-            turn["earlier"] += earlier[place + 1 :]
-    return Item.from_doc(turns.pop() | {"turns": {each["turn"]: own_part(each) for each in turns}})
-
-
 def filled(doc: Mapping[str, Any], said: Mapping[str, str]) -> dict[str, Any]:
     """One turn of an item, with these texts for its marks. What is put in stays as it is."""
 

@@ -241,7 +241,9 @@ def test_token_warnings_variants_and_confirmation(warm, tiny_gpt, tmp_path):
     assert (
         "token-limit" in [each["code"] for each in seen["warnings"]] and 0 < seen["option_mass"] < 1
     )
-    assert len(warm.json("variants", *bench, "--mode", "score")) == 10
+    assert (
+        len(warm.json("variants", *bench, "--mode", "score", "--wording", "Choose => Pick")) == 19
+    )
     (tmp_path / "draft").write_text("{{ statement }} {{ question }}\n")
     for extra in ((), ("--confirm",)):
         warm("try", *bench, "--draft", tmp_path / "draft", *extra)

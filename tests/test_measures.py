@@ -18,9 +18,6 @@ from probedeck.errors import InputError
 from probedeck.prompts.formulas.parsing import Expression
 from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import Item
-from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.studyfile import load_study
-from probedeck.prompts.study.variants import variants
 from probedeck.store.store import Store
 from support import write_rows
 from tiny import Local
@@ -257,17 +254,6 @@ def test_the_ceiling_is_what_a_perfect_model_reaches():
     reached = stats.pearsonr(truth, ratings.mean(axis=1))[0]
     assert ceiling(ratings.tolist())["ceiling"] == pytest.approx(reached, abs=0.02)
     assert ceiling([[n, n] for n in range(9)])["ceiling"] is None
-
-
-def test_variants_of_a_passage_keep_its_regions(tmp_path):
-    text = '[factors]\nn = [1, 2]\n[regions]\na = "Go: {{ n }}"\nb = "now"\n'
-    text += '[templates]\nt = "Note: x\\nSo:"'
-    (path := tmp_path / "passage.toml").write_text(text)
-    study = load_study(str(path))
-    changed = variants(study, study.templates["t"], study.select(Selection(where={"n": ["1"]})))
-    assert len(changed) > 3
-    for (item,) in changed.values():
-        assert [item.prompt[start:end] for start, end in item.regions.values()] == ["Go: 1", "now"]
 
 
 @pytest.mark.parametrize("correct", ["", "correct = \"answer == 'a'\""])

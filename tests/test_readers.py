@@ -366,9 +366,7 @@ def test_levels_that_look_alike_are_pointed_out(tmp_path, level):
 def drafted(tmp_path, john_study, monkeypatch, server):
     def read(content):
         texts = []
-        monkeypatch.setattr(
-            try_prompts.Workbench, "robustness", lambda _, d: texts.append(d.prompt)
-        )
+        monkeypatch.setattr(try_prompts, "robustness", lambda _, d, __: texts.append(d.prompt))
         monkeypatch.setattr(try_prompts, "show_table", lambda *_: None)
         draft = write(tmp_path, {"draft.txt": content}) / "draft.txt"
         words = ["variants", john_study(), "--model", "openai:m", "--draft", draft]

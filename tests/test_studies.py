@@ -14,7 +14,6 @@ from probedeck.prompts.item import item_id
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import STARTER, Draft
 from probedeck.prompts.study.studyfile import load_study, parse_study
-from probedeck.prompts.study.variants import variants
 from support import ROOT, shared
 
 CONTROL = load_study("control")
@@ -286,16 +285,3 @@ def test_warnings_and_their_fixes():
     assert findings(CONTROL, None, skewed)["unbalanced-gold"].selection == {"balance": True}
     balanced = CONTROL.items(Selection(where=skewed.where, balance=True))
     assert Counter(item.options.index(item.gold) for item in balanced) == {0: 300, 1: 300}
-
-
-def test_variants_keep_items_and_words():
-    cells = CONTROL.select(Selection(where={"format": ["long"]}, sample=4))
-    plain = [CONTROL.item(key, cell, CONTROL.templates["paper"]) for key, cell in cells.items()]
-    changed = variants(CONTROL, CONTROL.templates["paper"], cells)
-    assert len(changed) == 9 and "no space at the end" not in changed
-    for items in changed.values():
-        for new, old in zip(items, plain, strict=True):
-            assert (new.id, new.gold) == (old.id, old.gold) and new.prompt != old.prompt
-            assert sorted(filter(str.isalpha, new.prompt.lower())) == sorted(
-                filter(str.isalpha, old.prompt.lower())
-            )

@@ -14,6 +14,7 @@ from probedeck.console.text import plural
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.services import advice
 from probedeck.engine.services.advice import diagnose
+from probedeck.engine.services.varying import WORDING, robustness
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.files.text import read_typed
 from probedeck.prompts.item import Item
@@ -82,10 +83,11 @@ def variants_command(parser: ArgumentParser) -> Action:
     """It runs them on a sample, and shows the spread."""
     _add_bench(parser)
     shared.add_measure(parser)
+    parser.add_argument("--wording", action="append", default=[], help=WORDING)
 
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):
-            table = bench.robustness(draft)
+            table = robustness(bench, draft, arguments.wording)
         show_table(arguments, table)
 
     return act

@@ -148,7 +148,9 @@ def under_variants(own: Results, others: Mapping[str, Results], measure_name: st
     level, notes = shown_as(measure.unit), [] if measure.against_gold else [f"{measure.described}."]
     if spread := [row["value"] for row in (first, *rows) if isinstance(row["value"], float)]:
         what = "Accuracy" if measure.is_accuracy else "It"
-        notes.append(f"{what} ranges from {level(min(spread))} to {level(max(spread))}.")
+        low, high, unit = min(spread), max(spread), " points" * (measure.unit == "share")
+        width = shown_as(measure.unit, difference=True)(high - low).lstrip("+")
+        notes.append(f"{what} ranges from {level(low)} to {level(high)} (spread {width}{unit}).")
     if rows and moved(rows[0]) > EQUAL_WITHIN:
         what = "the number of right answers" if measure.is_accuracy else "it"
         notes.append(f"The change that moves {what} most: {rows[0]['change']}.")

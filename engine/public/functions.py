@@ -31,6 +31,8 @@ from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment
 from probedeck.engine.services.forecast import forecast
 from probedeck.engine.services.launch import launch
+from probedeck.engine.services.varying import robustness
+from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError, suggest
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import Places, load_study
@@ -116,6 +118,31 @@ def experiment(
     folders = launch_experiment(opened, name, foreseen, approver(yes))
     begun = Experiment(list(map(Run, folders)))
     return begun if detach else begun.wait()
+
+
+def variants(
+    study: FilePath,
+    model: FilePath,
+    *,
+    wordings: Sequence[str] = (),
+    measure: str | None = None,
+    template: str | None = None,
+    data: Places = None,
+    encoding: str | None = None,
+    where: Filter = None,
+    sample: int | None = None,
+    seed: int = 0,
+    store: FilePath | None = None,
+    yes: bool = False,
+    **settings: Any,
+) -> list[Row]:
+    """Run a sample under each variant of the template, and under the `wordings`, and wait."""
+    selection = Selection(template, where_of(where), sample, seed)
+    loaded = load_study(os.fspath(study), data, encoding)
+    chosen = settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
+    bench = Workbench(Store(store), loaded, selection, chosen, approver(yes))
+    bench.measure, listed = measure, [wordings] if isinstance(wordings, str) else wordings
+    return robustness(bench, bench.saved, listed).rows
 
 
 def surprisal(

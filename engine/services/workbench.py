@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.analysis.rewording import Trial, under_variants
+from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.cache_keys import request_of
@@ -30,7 +30,6 @@ from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.turns import Wording
-from probedeck.prompts.study.variants import variants
 from probedeck.prompts.study.writing import save_edited
 from probedeck.store.cache import digest
 from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
@@ -157,26 +156,25 @@ class Workbench:
 
     def _against(self, draft: Draft, rival: Draft, cells: dict[str, Cell], role: str) -> Trial:
         tried = [draft] if rival.meaning == draft.meaning else [rival, draft]
-        folders = self._start([self._plan(each, cells, role) for each in tried])
+        folders = self._start([self.plan(each, cells, role) for each in tried])
         self.on_start(Trial(Results(folders[-1]), Results(folders[0]), self.measure))
         mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
         finished = self._wait(folders)
         return Trial(finished[-1], finished[0], self.measure)
 
     def robustness(self, draft: Draft) -> Table:
-        cells = self.cells()
-        base, changed = self._plan(draft, cells, "variant"), variants(*self.applied(draft), cells)
-        own, *others = self._finish([base, *(replace(base, items=i) for i in changed.values())])
-        return under_variants(own, dict(zip(changed, others, strict=True)), self.measure)
+        from probedeck.engine.services.varying import robustness
+
+        return robustness(self, draft)
 
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
-        plan = self._plan(draft, self.cells(), "rival")
+        plan = self.plan(draft, self.cells(), "rival")
         plans = [plan.on(self.settings.for_model(model)) for model in models]
-        return side_by_side(self._finish(plans), self.study.group_by[:1], measure=self.measure)
+        return side_by_side(self.finish(plans), self.study.group_by[:1], measure=self.measure)
 
     def full_plan(self, draft: Draft) -> Plan:
         selection = replace(self.selection, sample=None)
-        plan, tried = self._plan(draft, self.study.select(selection)), len(self.versions())
+        plan, tried = self.plan(draft, self.study.select(selection)), len(self.versions())
         spec = replace(plan.spec, selection=selection, versions_tried=tried or None)
         return replace(plan, spec=spec)
 
@@ -193,7 +191,7 @@ class Workbench:
         seen = Engine(self.store).ask("inspect", settings, requests)
         return seen, list(advice.check_tokens(seen["tokenization"], wording, settings))
 
-    def _plan(self, draft: Draft, cells: dict[str, Cell], role: str | None = None) -> Plan:
+    def plan(self, draft: Draft, cells: dict[str, Cell], role: str | None = None) -> Plan:
         study, wording = self.applied(draft)
         name = self.template + ("" if draft.meaning == self.saved.meaning else DRAFT_SUFFIX)
         spec = replace(
@@ -205,7 +203,7 @@ class Workbench:
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         return Plan(spec, items)
 
-    def _finish(self, plans: Sequence[Plan]) -> list[Results]:
+    def finish(self, plans: Sequence[Plan]) -> list[Results]:
         return self._wait(self._start(plans))
 
     def _start(self, plans: Sequence[Plan]) -> list[RunFolder]:

@@ -257,7 +257,7 @@ class Definition:
         wording = wording or next(iter(self.templates.values()))
         shown = {} if "demonstrations" in cell else {"demonstrations": self._shown(cell, wording)}
         typed = self.data.typed_cells(cell) if self.data else {}
-        return self._derived(shown | cell | typed, cell, wording.reverse_options)
+        return self._derived(shown | cell | typed, cell, wording)
 
     def _drawn(self, cell: Cell, wording: Wording) -> list[Any]:
         """The rows that it is shown, none of which says all that it or its other conditions do."""
@@ -267,7 +267,7 @@ class Definition:
         columns = self.data.columns if self.data else []
         names = self.item_by or columns or [name for name in self.levels if name not in apart]
         item = item_id({name: cell.get(name) for name in names})
-        named = self._behind([*wording.texts, self.options, wording.regions or self.regions])
+        named = self.behind([*wording.texts, self.options, wording.regions or self.regions])
         asked = [name for name in columns if named & {name, template_name(name)}]
         own = [words(row, asked) for row in self._rows_by_item.get(item, [cell]) if asked]
         return table.draw(cell, item, lambda r: not any(w and w <= words(r, asked) for w in own))
@@ -287,11 +287,11 @@ class Definition:
         for row in rows:
             context = {"demonstrations": [], **levels, **row, **data.typed_cells(row)}
             with suppress(KeyError):
-                context = self._derived(dict(context), levels | row, wording.reverse_options)
+                context = self._derived(dict(context), levels | row, wording)
             shown.append({n: v for n, v in context.items() if n not in (PLACE, AS_TYPED)})
         return shown
 
-    def _derived(self, context: Cell, cell: Cell, reverse_options: bool) -> dict[str, Any]:
+    def _derived(self, context: Cell, cell: Cell, wording: Wording) -> dict[str, Any]:
         for name, variable in self.variables.items():
             context[name] = as_cell(variable.render(context), (context[n] for n in variable.names))
         options = self._options(context)
@@ -304,8 +304,11 @@ class Definition:
         context["options"] = tuple(options)
         gold = self.gold.render(self._for_golds(context)).strip() if self.gold else None
         context["gold"] = None if gold is None else self._as_option(gold, options, cell)
-        if reverse_options:
-            context["options"] = tuple(reversed(options))
+        if set(options) == wording.renamed.keys() != set():
+            context["options"] = tuple(wording.renamed[each] for each in options)
+            context["gold"] = wording.renamed.get(context["gold"])
+        if wording.reverse_options:
+            context["options"] = context["options"][::-1]
         return context
 
     def _as_option(self, gold: str, options: Sequence[str], cell: Mapping[str, Any]) -> str:
@@ -319,14 +322,14 @@ class Definition:
 
     @cached_property
     def _gold_names(self) -> set[str]:
-        return self._behind([self.gold, self.also_accept])
+        return self.behind([self.gold, self.also_accept])
 
-    def _behind(self, parts: Iterable[Any]) -> set[str]:
+    def behind(self, parts: Iterable[Any]) -> set[str]:
         """What some templates or columns are made from, directly or through variables."""
         names = set[str]()
         for part in parts:
             if isinstance(part, list | dict):
-                names |= self._behind(part.values() if isinstance(part, dict) else part)
+                names |= self.behind(part.values() if isinstance(part, dict) else part)
             elif part:
                 names.update([part] if isinstance(part, str) else part.names)
         for name, variable in reversed(self.variables.items()):

@@ -38,6 +38,8 @@ class Demonstrations:
     order: str | None = None
     draw_by: list[str] = field(default_factory=list)
     balance_by: list[str] = field(default_factory=list)
+    reorder: int = 0
+    """A variant's order, on top of the study's own."""
 
     @cached_property
     def strata(self) -> dict[tuple[str, ...], list[Any]]:
@@ -60,7 +62,7 @@ class Demonstrations:
             # Mixed again, since labels that take turns would predict the item's own.
             places = sorted(range(len(rows)), key=lambda n: shuffle_key(seed, (levels, n)))
             taken = (rows[place] for place in places)
-        return _ordered(list(taken), cell[self.order] if self.order else 0)
+        return _ordered(_ordered(list(taken), cell[self.order] if self.order else 0), self.reorder)
 
 
 def _stream(rows: Sequence[Any], seed: int, *salt: object) -> Iterator[Any]:

@@ -68,6 +68,8 @@ class Wording:
     restore: str | None = None
     """The column that maps words of the output back to whole phrases."""
     reverse_options: bool = False
+    renamed: dict[str, str] = field(default_factory=dict)
+    """What takes the place of each option, where the options are labels."""
     regions: str | None = None
     """The column that holds a passage's regions, if it is not the study's."""
     demonstrations: Demonstrations | None = None

@@ -1,53 +1,127 @@
-"""A study's items under changes of format and wording."""
+"""A prompt under changes of layout, case, labels, order and wording."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from probedeck.prompts.conversation import opening, texts_of, with_opening
+from probedeck.errors import InputError
+from probedeck.prompts.conversation import texts_of
 from probedeck.prompts.item import Item
-from probedeck.prompts.passages import join_regions
-from probedeck.prompts.study.sampling import Cell
+from probedeck.prompts.study import own_words
+from probedeck.prompts.study.own_words import FIELD, SENTENCE, VALUE, Change, Mask, Version
+from probedeck.prompts.study.relabelling import STYLES, Options
+from probedeck.prompts.study.sampling import Cells
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.turns import Wording
 
-_LABEL = re.compile(r"^([^\W\d][\w ]{0,20}):( |$)", re.M)
-_CHANGES: dict[str, Callable[[str], str]] = {
-    "blank lines between lines": lambda text: re.sub(r"\n+", "\n\n", text),
-    "all on one line": lambda text: re.sub(r"\n+", " ", text),
-    "a dash after labels": lambda text: _LABEL.sub(r"\1 -\2", text),
-    "a line break after labels": lambda text: _LABEL.sub(r"\1:\n", text),
-    "two spaces after labels": lambda text: _LABEL.sub(r"\1:\2\2", text),
+ARROW = "=>"
+_OTHER_FIELD = {"Question": "Q", "Answer": "A", "Q": "Question", "A": "Answer"}
+_SENTENCE_END = rf"(?:(?<=\w\w\w[.?!])|(?<=[{VALUE}][.?!])|(?<=[{SENTENCE}])) +(?=\S)"
+_LAYOUTS: dict[str, Change] = {
+    "blank lines between lines": partial(re.sub, r"\n+", "\n\n"),
+    "all on one line": partial(re.sub, r"\n+", " "),
+    "a line for each sentence": partial(re.sub, _SENTENCE_END, "\n"),
+    "a dash after labels": partial(FIELD.sub, r"\1 -\2"),
+    "a line break after labels": partial(FIELD.sub, r"\1:\n"),
+    "two spaces after labels": partial(FIELD.sub, r"\1:\2\2"),
+    "Q: for Question:, or back": lambda text: (
+        text
+        if "B:" in text
+        else FIELD.sub(lambda m: f"{_OTHER_FIELD.get(m[1], m[1])}:{m[2]}", text)
+    ),
+}
+_ENDINGS: dict[str, Change] = {
     "a space at the end": lambda text: text.rstrip(" ") + " ",
     "no space at the end": lambda text: text.rstrip(" "),
-    "LABELS IN CAPITALS": lambda text: _LABEL.sub(lambda label: label[0].upper(), text),
-    "labels in lower case": lambda text: _LABEL.sub(lambda label: label[0].lower(), text),
+    "a line break at the end": lambda text: text.rstrip() + "\n",
 }
 
 
-def _changed(item: Item, change: Callable[[str], str]) -> Item:
-    """Of a passage, only the context before its regions is the template's to change."""
-    if item.kind != "passage":
-        return with_opening(item, change(opening(item.to_doc())))
-    first = min((start for start, _ in item.regions.values()), default=0)
-    if not (context := item.prompt[:first].rstrip(" ")).strip():
-        return item
-    texts = {
-        name: item.prompt[start - 1 if item.prompt[:start].endswith(" ") else start : end]
-        for name, (start, end) in item.regions.items()
-    }
-    prompt, regions = join_regions(change(context), texts)
-    return replace(item, prompt=prompt, regions=regions)
+def _cases(kept: Sequence[str]) -> Iterator[tuple[str, Change]]:
+    """Answers, the labels of options and special tokens keep their case."""
+    words = "".join(rf"|(?<!\w){re.escape(each)}(?!\w)" for each in kept)
+    pattern = re.compile(
+        rf"(<[^<>\s]*>|\[/?[A-Z]+\]|\b[B-Hb-h]\b|\b[Aa](?=[.),/]| or ){words})|\w+"
+    )
+    for name, case in (("IN CAPITALS", str.upper), ("in lower case", str.lower)):
+        change = partial(pattern.sub, lambda m, case=case: m[1] or case(m[0]))
+        yield f"{case('labels')} {name}", partial(FIELD.sub, lambda m, to=change: to(m[0]))
+        yield f"{case('all')} {name}", change
 
 
-def variants(study: Study, wording: Wording, cells: dict[str, Cell]) -> dict[str, list[Item]]:
-    """The items under each change of format that alters them. Changes apply to the rendered
-    prompts, so they cannot break a template."""
-    items = [study.item(key, cell, wording) for key, cell in cells.items()]
-    changed = {
-        name: [_changed(item, change) for item in items] for name, change in _CHANGES.items()
-    }
-    flipped = replace(wording, reverse_options=True)
-    changed["options in reverse order"] = [study.item(k, c, flipped) for k, c in cells.items()]
-    prompts = list(map(texts_of, items))
-    return {name: own for name, own in changed.items() if list(map(texts_of, own)) != prompts}
+def _phrases(mask: Mask, texts: Sequence[str], listed: str) -> Iterator[tuple[str, Change]]:
+    """From `OLD => NEW | NEWER`."""
+    old, _, others = mask.hide(listed.replace("\\n", "\n")).partition(ARROW)
+    phrase = re.compile(rf"(?:(?<!\w)|(?=\W)){re.escape(old := old.strip(' '))}(?:(?!\w)|(?<=\W))")
+    spelled = mask.around(lambda text: text.replace("\n", "\\n"))
+    if not old or not any(phrase.search(mask.hide(text)) for text in texts):
+        raise InputError(
+            f"The template's own words do not have {spelled(old)!r}. Copy a phrase from it as it "
+            "is written, case and all. The data are never changed."
+        )
+    for new in (each.strip(" ") for each in others.split("|")):
+        yield spelled(f"{old} → {new or 'nothing'}"), partial(phrase.sub, new.replace("\\", r"\\"))
+
+
+class Variants:
+    def __init__(self, study: Study, wording: Wording, cells: Cells, measure: str | None = None):
+        self.study, self.wording, self.cells = study, wording, cells
+        self.items = self._items(study, wording)
+        context = study.context(next(iter(cells.values())), wording)
+        ending = (n for n, v in context.items() if isinstance(v, str) and v.endswith((*".?!",)))
+        self._mask = Mask(frozenset(ending))
+        self._options = Options(study, wording, self.items, context["demonstrations"])
+        self.obstacle = self._options.obstacle(measure) if study.kind == "choice" else None
+        """Why the options keep their labels, if they must."""
+
+    def _items(self, study: Study, wording: Wording) -> list[Item]:
+        return [study.item(key, cell, wording) for key, cell in self.cells.items()]
+
+    def _reworded(self, change: Change) -> Version:
+        study, wording = own_words.rewritten(self.study, self.wording, self._mask.around(change))
+        # A base model that writes on will use the new words.
+        stops = [change(each) for each in study.rules.stop if re.search(r"\w", each)]
+        stops = [*dict.fromkeys([*study.rules.stop, *filter(str.strip, stops)])]
+        study.rules = replace(study.rules, stop=stops)
+        return study, wording
+
+    def _usual(self) -> Iterator[tuple[str, Version | None]]:
+        study, wording, options = self.study, self.wording, self._options
+        kept = {each for item in self.items for each in (*item.options, item.gold) if each}
+        kept |= set(re.findall(r"\w\w+", " ".join(study.rules.patterns)))
+        for name, change in (*_LAYOUTS.items(), *_cases(sorted(kept, key=len, reverse=True))):
+            yield name, self._reworded(change)
+        endings = {} if any(text.has_slot for text in wording.texts) else dict(_ENDINGS)
+        fields = (FIELD.search(self._mask.hide(t)) for t in own_words.sources(study, wording))
+        is_asked = endings and study.kind not in ("pair", "passage")
+        if is_asked and "demonstrations" not in wording.prompt.names and not any(fields):
+            endings["between Question: and Answer:"] = "Question: {}\nAnswer:".format
+        for name, change in endings.items():
+            yield name, own_words.rewritten(study, wording, change, users_only=True)
+        for style, series in STYLES.items() if study.kind == "choice" and not self.obstacle else ():
+            yield f"options as {' '.join(map(style.format, series[:2]))}", options.labelled(style)
+        if not (self.obstacle and (options.labels or options.shown)):
+            yield "options in reverse order", options.reversed()
+        if shown := wording.demonstrations:
+            for name, order in (("in reverse order", True), ("shuffled", 1), ("shuffled again", 2)):
+                mixed = replace(wording, demonstrations=replace(shown, reorder=order))
+                yield f"examples {name}", (study, mixed)
+
+    def all(self, phrases: Sequence[str] = ()) -> dict[str, Version]:
+        """The user's alternatives, and each usual change that gives prompts of its own."""
+        texts = own_words.sources(self.study, self.wording)
+        changes = [each for listed in phrases for each in _phrases(self._mask, texts, listed)]
+        found, seen = (
+            {name: self._reworded(change) for name, change in changes},
+            [_said(self.items)],
+        )
+        for name, version in self._usual():
+            if version and (said := _said(self._items(*version))) not in seen:
+                found[name] = version
+                seen.append(said)
+        return found
+
+
+def _said(items: Sequence[Item]) -> list[list[str]]:
+    return [texts_of(item) for item in items]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         run,
         runs,
         surprisal,
+        variants,
     )
     from probedeck.engine.public.results import Experiment, Run
 
@@ -33,6 +34,7 @@ __all__ = [
     "run",
     "runs",
     "surprisal",
+    "variants",
 ]
 
 

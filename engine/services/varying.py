@@ -1,0 +1,45 @@
+"""Running a draft beside its variants, to see how much of a finding is the prompt's."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.rewording import under_variants
+from probedeck.engine.runs.planning import Plan
+from probedeck.engine.services.workbench import Workbench
+from probedeck.errors import InputError, suggest
+from probedeck.prompts.files.text import read_typed
+from probedeck.prompts.study.editing import Draft
+from probedeck.prompts.study.own_words import Version
+from probedeck.prompts.study.variants import ARROW, Variants
+
+WORDING = f"'OLD {ARROW} NEW | NEWER' for a phrase, or another template's name, file or text"
+
+
+def _whole(bench: Workbench, draft: Draft, wording: str) -> Version:
+    if wording in bench.study.templates:
+        return bench.study, bench.study.templates[wording]
+    if os.path.isfile(wording):
+        text = read_typed(Path(wording)).removesuffix("\n")
+    elif "{{" not in (text := wording.replace("\\n", "\n")):
+        hint = suggest(wording, bench.study.templates)
+        raise InputError(f"{wording!r} is no wording. Give {WORDING}. {hint}")
+    return bench.applied(replace(draft, prompt=text))
+
+
+def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> Table:
+    cells = bench.cells()
+    varied = Variants(*bench.applied(draft), cells, bench.measure)
+    versions = {each: _whole(bench, draft, each) for each in wordings if ARROW not in each}
+    versions |= varied.all([each for each in wordings if ARROW in each])
+    plans = [base := bench.plan(draft, cells, "variant")]
+    for study, wording in versions.values():
+        spec = replace(base.spec, rules=study.rules, template_text=wording.script)
+        plans.append(Plan(spec, [study.item(key, cell, wording) for key, cell in cells.items()]))
+    first, *others = bench.finish(plans)
+    table = under_variants(first, dict(zip(versions, others, strict=True)), bench.measure)
+    if varied.obstacle:
+        table.notes.append(f"The options kept their labels, because {varied.obstacle}.")
+    return table

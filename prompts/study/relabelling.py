@@ -1,0 +1,127 @@
+"""A prompt's options under other labels, or in reverse order, with golds that follow them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from probedeck.prompts.item import Item, spell
+from probedeck.prompts.study.own_words import Mask, Version, rewritten, sources
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.turns import Wording
+
+STYLES = {"{}.": "ABCDEFGHIJ", "{})": "123456789", "({})": "abcdefghij"}
+_PLACES = {label: place for own in STYLES.values() for place, label in enumerate(own)}
+_LABEL = "[A-Ja-j1-9]"
+_ENTRY = re.compile(rf"(?<![\w'\"])\(?({_LABEL})[.):] +(\{{\{{[^{{}}]*\}}\}}|[^\n{{:]+$)", re.M)
+_LOOP = re.compile(
+    r"(\{%-? *for (\w+) in (?!demonstrations)([\w.]+) *-?%\}\s*)"
+    r"(\(?\{\{[^{}]*loop\.index[^{}]*\}\}[.):] +)?(?:- )?(?=\{\{ *\2 *\}\})"
+)
+_SEVERAL = re.compile(rf"\b[Aa1](?:\)?(?:,? or |,? and |, |/|-| to )\(?{_LABEL}\b)+")
+_STRAY = re.compile(rf"\b[B-H]\b|(?::|\bis|^) *\(?{_LABEL}\)?\.?$", re.M)
+
+
+@dataclass
+class Options:
+    study: Study
+    wording: Wording
+    items: Sequence[Item]
+    shown: Sequence[Any]
+    """An item's demonstrations."""
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The options, if they are themselves labels."""
+        options = self.items[0].options
+        is_series = any(options == list(own[: len(options)]) for own in STYLES.values())
+        return options if is_series and all(i.options == options for i in self.items) else []
+
+    def _lists(self, text: str) -> Iterator[list[re.Match[str]]]:
+        runs: list[list[re.Match[str]]] = [[]]
+        for entry in filter(self._is_option, _ENTRY.finditer(text)):
+            if not (place := _PLACES[entry[1]]):
+                runs.append([])
+            if place == len(runs[-1]):
+                runs[-1].append(entry)
+        return (run for run in reversed(runs) if len(run) > 1)
+
+    def _is_option(self, entry: re.Match[str]) -> bool:
+        stated = [] if isinstance(self.study.options, str) else self.study.options
+        printed = re.sub(r"\s|\w+\.(?=\w)", "", entry[2])
+        is_stated = printed in [each.text.replace(" ", "") for each in stated]
+        return entry[1] in self.labels or "options" in printed or is_stated
+
+    def _is_their_loop(self, loop: re.Match[str]) -> bool:
+        return bool(loop[4]) if self.labels else loop[3].endswith("options")
+
+    def obstacle(self, measure: str | None) -> str | None:
+        """What would go on using the old labels, and so make right answers wrong."""
+        study, texts = self.study, sources(self.study, self.wording)
+        source, table = "\n".join(texts), self.wording.demonstrations
+        for row in self.shown:
+            if self.labels and not isinstance(row, dict):
+                return "the examples are typed with their labels"
+            for name, value in row.items() if isinstance(row, dict) else ():
+                is_fixed = name != "gold" or not (table and table.data and "options" in row)
+                if is_fixed and f".{name}" in source and spell(value).strip("(). ") in _PLACES:
+                    return f"the examples print the label that is typed in {name}"
+        rest = Mask().hide(_SEVERAL.sub("", _ENTRY.sub(r"\2", source)))
+        if (
+            _STRAY.search(rest)
+            or ".index(" in source
+            or any(t.question for t in self.wording.turns)
+        ):
+            return "the template uses a label outside its list of options"
+        formulas = " ".join([measure or "", *(each.text for each in study.formulas.all.values())])
+        columns = study.behind([study.gold]) & set(re.findall(r"\w+", formulas)) - {"gold"}
+        rules = study.also_accept, study.scale, study.rules.patterns, study.rules.aliases
+        if self.labels and (columns or any(rules) or re.search(rf"['\"] ?{_LABEL}['\"]", formulas)):
+            return "the study's measures or rules name the labels"
+        return None
+
+    def labelled(self, style: str) -> Version | None:
+        series = STYLES[style]
+
+        def in_loop(loop: re.Match[str]) -> str:
+            label = style.format(f"{{{{ '{series}'[loop.index0] }}}}")
+            return f"{loop[1]}{label} " if self._is_their_loop(loop) else loop[0]
+
+        def several(found: re.Match[str]) -> str:
+            is_ours = found[0][0] == (self.labels or "A")[0]
+            return (
+                re.sub(r"\b\w\b", lambda m: series[_PLACES[m[0]]], found[0])
+                if is_ours
+                else found[0]
+            )
+
+        def change(text: str) -> str:
+            for entry in [each for run in self._lists(text) for each in reversed(run)]:
+                label = style.format(series[_PLACES[entry[1]]])
+                text = f"{text[: entry.start()]}{label} {text[entry.start(2) :]}"
+            return _LOOP.sub(in_loop, Mask().around(lambda own: _SEVERAL.sub(several, own))(text))
+
+        text = "\n".join(sources(self.study, self.wording))
+        is_listed = any(self._lists(text)) or any(map(self._is_their_loop, _LOOP.finditer(text)))
+        if not is_listed or any(len(item.options) > len(series) for item in self.items):
+            return None
+        study, wording = rewritten(self.study, self.wording, change)
+        return study, replace(wording, renamed=dict(zip(self.labels, series, strict=False)))
+
+    def reversed(self) -> Version | None:
+        sizes = {len(item.options) for item in self.items}
+
+        def change(text: str) -> str:
+            for run in self._lists(text):
+                is_whole = sizes == {len(run)} and "{%" not in text[run[0].start() : run[-1].end()]
+                if is_whole and "options" not in run[0][2]:
+                    for entry, other in zip(reversed(run), run, strict=True):
+                        text = text[: entry.start(2)] + other[2] + text[entry.end(2) :]
+            return text
+
+        if self.labels and all(change(t) == t for t in sources(self.study, self.wording)):
+            return None
+        study, wording = rewritten(self.study, self.wording, change)
+        renamed = dict(zip(self.labels, reversed(self.labels), strict=True))
+        return study, replace(wording, reverse_options=True, renamed=renamed)
