@@ -118,7 +118,7 @@ def large(folder: Path) -> None:
         whole = seconds(lambda: terminal.type("\r", sees="record 71"))
         print(f"and opens whole in {whole:.2f} s")
         terminal.type("0", sees="(overridden)")
-        terminal.type("q", sees="Extraction")
+        terminal.type("\x1b", sees="Extraction")
         print("a key just after a correction:", key_times(terminal, rows, 20))
 
 

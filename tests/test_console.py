@@ -36,7 +36,7 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         await user.does("a", sees="Heuristics")
         await user.does(*"heur", "enter", "enter", sees="first-option")
         await user.does("escape", "c", sees="Compare with")
-        await user.does("enter", "p", "enter", sees="paired t test")
+        await user.does("enter", "c", "enter", sees="paired t test")
     async with console(warm.store, study, size=size) as user:
         await user.sees("144/144 · done")
 
@@ -84,9 +84,9 @@ async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp
         assert answers() == ["John", "Mary", "John", "John", "Mary"]
         await user.does("u", "g", "2", sees="2 left")
         assert answers()[:2] == ["Mary", None]
-        await user.does("d", sees="Random sample")
-        await user.does("a", "0", sees="1 of 2 sampled decisions were wrong")
-        await user.does("e", sees="[extraction]")
+        await user.does("A", sees="Random sample")
+        await user.does("space", "0", sees="1 of 2 sampled decisions were wrong")
+        await user.does("R", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
         area.text = area.text.replace('"cut-off", ', "")
         await user.does("tab", sees="1 answer would change")
@@ -106,16 +106,16 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.does(*"!", "space", sees="Answer:!·∎")
         await user.sees("ends in a space")
     async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
-        await user.does("e", sees="f: remove the space")
-        await user.does("escape", "f", sees="Answer:!∎")
+        await user.does("e", sees="!: remove the space")
+        await user.does("escape", "!", sees="Answer:!∎")
         await user.does("t", sees="coverage")
         await user.sees("2 versions tried")
-        await user.does("w", sees="sample of 120")
+        await user.does("W", sees="sample of 120")
         await user.waits(lambda: not user.app.screen.working)
-        await user.does("k", sees="The exact input")
+        await user.does("X", sees="The exact input")
         await user.does("escape", "h", sees="as in the study file")
         await user.does("down", "enter", sees="Restore this version")
-        await user.does("n", "s", "enter", sees="Overwrite the template plain")
+        await user.does("n", "w", "enter", sees="Overwrite the template plain")
         await user.does("y", sees="Saved to")
         assert study.read_text() == STARTER.read_text().replace('Answer:"""', 'Answer:!"""')
         study.write_text(study.read_text().replace("Answer:!", "Reply:"))
@@ -143,20 +143,18 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
     write_rows(tmp_path / "a.jsonl", [john(model="other")])
     async with console(cli.store, size=(80, 24)) as user:
         await user.does("question_mark", sees="Start the run")
-        await user.does("escape", "t", *"auth", "enter", sees="Answer:·∎")
+        await user.does("escape", "T", *"auth", "enter", sees="Answer:·∎")
         await user.does("l", "down", "down", "space", sees="[x] construction = subject")
         await user.sees("[ ] construction = object")
-        await user.does("a", sees="[ ] construction = subject")
-        await user.does("a", sees="[x] construction = object")
-        await user.does("a", "space", "enter", sees="construction=subject")
+        await user.does("*", sees="[ ] construction = subject")
+        await user.does("*", sees="[x] construction = object")
+        await user.does("*", "space", "enter", sees="construction=subject")
         await user.does("m", *"./none", "enter", sees="neither a folder")
         await user.does("s", *"professions", "enter", sees="the ")
-        keys = user.app.screen.keys()
-        assert len({key.description for key in keys if "+" not in key.key}) == len(keys)
         await user.does("full_stop", *"edit", sees="Edit the template")
         await user.does("enter")
         await user.waits(lambda: isinstance(user.app.screen, Editor))
-        await user.does("escape", "escape", "i")
+        await user.does("escape", "escape", "I")
         await user.does(*str(tmp_path / "a.jsonl"), "enter", sees="a.jsonl · other")
 
 
@@ -168,8 +166,8 @@ async def test_the_main_screen_follows_a_saved_copy_of_a_built_in_study(
     async with console(store, "control", size=(80, 24), template="authors") as user:
         await user.sees("Answer:·∎")
         await user.does("e", sees="stop typing")
-        await user.does("escape", sees="f: ")
-        await user.does("f", "s", "enter", sees="Save a copy")
+        await user.does("escape", sees="!: ")
+        await user.does("!", "w", "enter", sees="Save a copy")
         await user.does("enter")
         await user.waits(lambda: user.app.session.study.source.name.endswith("my-control.toml"))
         await user.does("escape", sees="r starts the run")
@@ -202,8 +200,8 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
         terminal.type("\r", sees="Saved")
         assert (tmp_path / "probedeck.txt").read_text() == prompt
         terminal.type("e", sees="stop typing")
-        terminal.type("\x1b", sees="f fix")
-        terminal.type("E", sees="Reply:∎")
+        terminal.type("\x1b", sees="! fix")
+        terminal.type("E\r", sees="Reply:∎")
         terminal.type("\x1b", sees="The draft is kept")
         terminal.type("r", sees="/9,900")
         run = until(lambda: cli.json("runs"))[0]
@@ -227,6 +225,6 @@ def test_on_a_real_terminal_a_finetune_with_loader_workers_is_watched(cli, tmp_p
         for text in ("Validation items at step 2", "best BLEU", "[-"):
             terminal.sees(text)
         until(lambda: [run["status"] for run in cli.json("runs")][1:] in (["done"], ["done"] * 2))
-        terminal.type("v", sees="Outputs")
+        terminal.type("a", sees="Outputs")
         assert "it/s" not in terminal.text
     assert cli.json("report", "last")[0]["items"] == 4

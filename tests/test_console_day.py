@@ -70,11 +70,11 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("\r\r", sees="Choose one of: bad, good.")
         await user.types(TRY, sees="12 of 12 unread, most often “Let me think about” (12)")
         assert "? Let me think about" in user.screen()
-        await user.sees("f: a longer limit or score mode")
+        await user.sees("!: a longer limit or score mode")
         await user.types(f"\tOne word.{TRY}", sees="most often “Meh” (6)")
         assert re.search(r"item +before +now +read as +gold", user.screen())
-        await user.types(f"{ESC}fas bad\r", sees="coverage 42% → 92%")
-        await user.types(f"s{CLEAR}brief\r", sees="Overwrite what all templates share")
+        await user.types(f"{ESC}!as bad\r", sees="coverage 42% → 92%")
+        await user.types(f"w{CLEAR}brief\r", sees="Overwrite what all templates share")
         await user.types("y", sees="Saved to")
         await user.types("r", sees="12/12 · done")
         await user.types("f", sees="«good or bad»")
@@ -83,7 +83,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.sees("12/12 · done")
         await user.types("h  c", sees="they disagree on 6 of 12")
         await user.types("d", sees="6 disagreements")
-        await user.types(f"tw{CLEAR}t.csv\r", sees="Saved t.csv")
+        await user.types(f"aw{CLEAR}t.csv\r", sees="Saved t.csv")
     study = tomllib.loads(Path("reviews.toml").read_text())
     assert list(study["templates"]) == ["plain", "brief"]
     assert study["templates"]["brief"]["system"] == "One word."
@@ -123,8 +123,8 @@ async def test_an_unsaved_draft_is_what_the_next_model_gets_and_pruning_forgets_
 ):
     study = john_study(70)
     async with console(cli.store, study, "openai:first", SMALL) as user:
-        await user.types('e\t\t[[demonstrations]]\rq = "Who sang?"', sees="f: list them before it")
-        await user.types(f"{ESC}f", sees="Q: Who sang?")
+        await user.types('e\t\t[[demonstrations]]\rq = "Who sang?"', sees="!: list them before it")
+        await user.types(f"{ESC}!", sees="Q: Who sang?")
         await user.types("t", sees="2 versions tried")
         await user.sees("Paired")
         await user.types(":prune --days 0\r", sees="Delete the records of 2")
@@ -144,7 +144,7 @@ async def test_an_unsaved_draft_is_what_the_next_model_gets_and_pruning_forgets_
 @journey
 async def test_several_models_and_templates_make_an_experiment(cli, john_study):
     async with console(cli.store, john_study(3), size=SMALL) as user:
-        await user.types("mopenai:a\topenai:b\rt\t\t\r", sees="r starts 4 runs")
+        await user.types("mopenai:a\topenai:b\rT\t\t\r", sees="r starts 4 runs")
         await user.types("r\r", sees="Start @john?")
         await user.types("y", sees="4 marked")
         await user.sees("4 of 4 runs done")
@@ -185,7 +185,7 @@ async def test_a_record_is_read_whole_searched_and_overridden(store, tmp_path):
         await user.sees("✗ John promised")
         await user.types("\r", sees="line 0 of the reply")
         assert "Secretly" not in user.screen() and "gold John" in user.screen()
-        await user.types("t", sees="Secretly Mary.")
+        await user.types("z", sees="Secretly Mary.")
         await user.types("/line 77\r", sees="match 1 of 1")
         assert "line 77 of" in user.screen()
         await user.types("1", sees="John (overridden)")
@@ -203,8 +203,8 @@ async def test_the_runs_table_filters_names_sorts_and_deletes_the_open_run(store
         await user.types("hflan", sees="filter: flan")
         assert "gpt2" not in user.screen()
         await user.types("\r", sees="rows.jsonl · flan")
-        await user.types("h\tnpilot\r", sees="pilot gpt2")
-        await user.types("sacc\r", sees="Runs by accuracy")
+        await user.types("h\tNpilot\r", sees="pilot gpt2")
+        await user.types("Sacc\r", sees="Runs by accuracy")
         await user.waits(lambda: re.search(r"flan.*100%.*\n.*gpt2.* 0%", user.screen()))
         await user.types("/flan\tD", sees="Delete 1 run?")
         await user.types("y", sees="0 runs")
@@ -220,8 +220,8 @@ async def test_deleting_an_experiment_spares_the_runs_of_another(store, tmp_path
         run.join(name, f"{run.id} own")
     own.save_state(replace(own.state(), status="paused"))
     async with console(store.path, size=SMALL) as user:
-        await user.types("hown\te", sees="r resume")
-        await user.types("b", sees="new.zip")
+        await user.types("hown\t@", sees="r resume")
+        await user.types("B", sees="new.zip")
         await user.types(f"{ESC}D", sees="Kept for another experiment: 1 run.")
         await user.types("y", sees="0 runs")
     assert [(run.id, [*run.experiments]) for run in store.runs()] == [(shared.id, ["old"])]
@@ -234,7 +234,7 @@ async def test_the_queue_is_reordered(warm, tiny_gpt):
     try:
         async with console(warm.store, size=SMALL) as user:
             await user.types(f"h{third}\t", sees="queued 2")
-            await user.types("+", sees="queued 1")
+            await user.types("K", sees="queued 1")
             assert Engine(Store(warm.store)).queue() == [third, second]
     finally:
         warm("cancel", first, second, third)
@@ -248,10 +248,10 @@ async def test_commands_complete_and_are_remembered_and_so_are_forms(store, tmp_
         await user.types(f"\rw{CLEAR}t.csv\r", sees="Saved")
         assert next(csv.DictReader(Path("t.csv").read_text().splitlines()))["accuracy"] == "1.0"
         await user.types(f"{ESC}:report --nope\r", sees="--help.")
-        await user.types("Tabsent.csv", sees="max-steps")
+        await user.types("Fabsent.csv", sees="max-steps")
         await user.types("\r", sees="absent.csv")
     async with console(store.path, size=SMALL) as user:
-        await user.types("T", sees="absent.csv")
+        await user.types("F", sees="absent.csv")
         await user.does("escape", "colon", "up", "up", "up", sees="probedeck table last")
 
 
@@ -301,11 +301,11 @@ async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path,
     monkeypatch.setattr(typeahead, "PATIENCE", 0)
     async with console(store.path, size=SMALL) as user:
         await user.types("h\t")
-        await user.pilot.press("t", "D")
+        await user.pilot.press("a", "D")
         await user.sees("tabulating (esc gives up)")
         await user.types(ESC, sees="? help")
         finished.set()
-        await user.types("s", sees="Sort by")
+        await user.types("S", sees="Sort by")
 
 
 @journey
@@ -331,7 +331,7 @@ async def test_keys_wait_for_the_palette_and_for_a_run_to_start(store, john_stud
 
     monkeypatch.setattr(session, "launch", launch)
     async with console(store.path, john_study(3), "openai:m", SMALL) as user:
-        await user.types(".opt\r2\r.theme\rnord\rrx", sees="Cancel this run?")
+        await user.types(".sett\r2\r.theme\rnord\rrx", sees="Cancel this run?")
         assert (user.app.session.results.state.items, user.app.theme) == (2, "nord")
 
 

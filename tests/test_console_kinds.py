@@ -60,7 +60,7 @@ async def test_an_audit_hides_the_gold_of_a_free_text(store, tmp_path):
     async with console(store.path, size=SMALL) as user:
         await user.types("3x", sees="[-Lima-] {+Cusco+}")
         assert "Cancel" not in user.screen()
-        await user.types("fd", sees="read as: Cusco")
+        await user.types("fA", sees="read as: Cusco")
         assert "Lima" not in user.screen()
 
 
@@ -71,7 +71,7 @@ async def test_minimal_pairs_show_the_words_that_differ(store):
         await user.sees("read as")
         assert re.search(r"…(laugh|is|are)\S* -1.0  …(laugh|is|are)\S* -2.0", user.screen())
         await user.types(f"e{ESC}", sees="No prompt.")
-        await user.types("z", sees="head.plural")
+        await user.types("$", sees="head.plural")
         assert "_identity" not in user.screen()
 
 
@@ -139,7 +139,7 @@ async def test_two_reasons_for_score_mode_make_one_fix(store, john_study):
         finding = Finding("shared-first-token", "Shared.", "score whole options", settings=scoring)
         editor.advice.warn_of_tokens(editor.area.draft, [finding])
         editor.advice.diagnosed(Diagnosis("Unread.", [Remedy("scores", "score them", scoring)]))
-        await user.types("f", sees="score them")
+        await user.types("!", sees="score them")
         assert user.screen().count("score whole options") == 1  # In the warning alone.
 
 
@@ -154,5 +154,5 @@ async def test_the_variables_are_a_studys_columns_and_fields_alone(store, tmp_pa
     )
     async with console(store.path, study, "gpt2") as user:
         await user.does("e", sees="Who bought")
-        await user.does("escape", "z", sees="Variables")
+        await user.does("escape", "$", sees="Variables")
         assert "verb.past" in user.screen() and "price." not in user.screen()

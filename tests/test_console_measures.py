@@ -151,7 +151,7 @@ async def test_one_key_regroups_and_one_sorts(store, tmp_path):
         await user.types("SSS", sees="Table by acc.")
         shares = [float(each) for each in re.findall(r"(?:true|false) +([\d.]+)%", user.screen())]
         assert len(shares) == 3 and shares == sorted(shares, reverse=True)
-        await user.types("q/len(output) > 2 size=11\r", sees="size=11 · 5 ·")
+        await user.types("\x1b/len(output) > 2 size=11\r", sees="size=11 · 5 ·")
 
 
 @journey

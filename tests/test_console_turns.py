@@ -34,21 +34,21 @@ def study(tmp_path, monkeypatch, server):
 async def test_turns_are_added_moved_removed_tried_corrected_and_saved(cli, server, study):
     server.respond = lambda body: said("Mary" if prompt_of(body) == "Sure?" else "John")
     async with console(cli.store, study, "openai:m", SMALL) as user:
-        await user.types(f"e{ESC}aanother\rSure?", sees="⟦first.output⟧")
+        await user.types(f"e{ESC}+another\rSure?", sees="⟦first.output⟧")
         area = user.app.screen.area
         script = "@@ user\nWho {{ verb }}?\n@@ model first\n@@ user\nSure?\n@@ model second"
         assert area.text == script
-        await user.types(f"{ESC}+", sees="follows another user's turn")
-        await user.types("->d", sees="at @@ user")
+        await user.types(f"{ESC}K", sees="follows another user's turn")
+        await user.types("J>D", sees="at @@ user")
         assert area.text == script.removesuffix("\n@@ model second")
-        await user.types(f"areply, which\r{ESC}<", sees="at @@ user")
+        await user.types(f"+reply, which\r{ESC}<", sees="at @@ user")
         assert area.text == script + "\n"
         await user.types("t", sees="100% → 0%")
         assert "Who told?" in user.screen() and "Who asked?" in user.screen()
         await user.types("\r", sees="first ✓ correct")
         assert "▸second ✗ wrong" in user.screen()
         await user.types("\t2", sees="▸first ✗ wrong  read as Mary (overridden)")
-        await user.types(f"{ESC}s{CLEAR}sure\r", sees="Saved to")
+        await user.types(f"{ESC}w{CLEAR}sure\r", sees="Saved to")
     asked = [[each["content"] for each in body["messages"]] for body in server.requests]
     assert ["Who told?", "John", "Sure?"] in asked
     assert tomllib.loads(study.read_text())["templates"]["sure"]["turns"] == [
@@ -73,12 +73,12 @@ async def test_the_playground_carries_on_and_gives_the_editor_a_template(
     study.write_text(STUDY.replace(ASK, template))
     async with console(cli.store, study, "openai:m", SMALL) as user:
         await user.types("P\r", sees="Jo∎")
-        await user.types("\tOops\r")
+        await user.types("\x0eOops\r")
         await user.waits(lambda: user.screen().count("Jo∎") == 2)
         await user.types(f"{ESC}u", sees="Oops")
-        await user.types(f"{{{{ Sure?{ESC}pIt is\t\r", sees="It is Jo∎")
+        await user.types(f"{{{{ Sure?{ESC}+reply\rIt is\t\r", sees="It is Jo∎")
         await user.types(f"{ESC}e", sees="@@ model second")
-        await user.types(f"{ESC}s{CLEAR}sure\r", sees="Saved to")
+        await user.types(f"{ESC}w{CLEAR}sure\r", sees="Saved to")
     texts = [each["content"] for each in server.requests[-1]["messages"]]
     assert texts[1:] == [" Jo", "{{ Sure?", "It is"]
     items = list(load_study(str(study)).items(Selection(template="sure")))

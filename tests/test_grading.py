@@ -143,7 +143,7 @@ async def test_a_number_is_typed_in_review_for_one_record(store, tmp_path):
     async with console(store.path) as user:
         await user.sees("2/2")
         await user.does("f", sees="2 or 9")
-        await user.does("o", *"x", "enter", sees="is not a number")
+        await user.does("i", *"x", "enter", sees="is not a number")
         await user.does("backspace", *"4/2", "enter", sees="4 or 9")
     assert [row.answer for row in Results(find_run(store, "last")).rows] == ["2", None]
 

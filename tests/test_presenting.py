@@ -169,7 +169,7 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         folders = [run.folder for run in runs]
         analyses.table(user.app, folders)
         await user.sees("e edit")
-        await user.types(f"eg\taccuracy, {SPREAD}\tone -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
+        await user.types(f"og\taccuracy, {SPREAD}\tone -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
         assert re.search(r"Uno +all", user.screen())
         await user.types(f"w\x15{tmp_path}/t.tex\r", sees="Saved")
         assert "\\label{tab:a}" in (tmp_path / "t.tex").read_text()
@@ -177,7 +177,7 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         assert "saves as" not in user.screen()
         analyses.figure(user.app, folders)
         await user.sees("e edit")
-        await user.types("e" + "\t" * 7 + "conf\treliability\r", sees="mean conf")
+        await user.types("o" + "\t" * 7 + "conf\treliability\r", sees="mean conf")
 
 
 def test_a_level_called_all_is_quoted_only_beside_the_overall_row(store, tmp_path):

@@ -275,13 +275,13 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
     settle(results)
     async with console(cli.store, size=(80, 24)) as user:
         await user.sees("7/7")
-        await user.types("fr", sees="7 unread or doubtful outputs")
+        await user.types("fm", sees="7 unread or doubtful outputs")
         await user.types(f"openai:third\r{server.url}\r", sees="1 answer would change")
-        await user.types("ydd", sees="of the reader's decisions")
+        await user.types("yAA", sees="of the reader's decisions")
         await user.sees("Read by openai:third, which replied: John")
-        await user.types("a", sees="Audit of the second reader: 0 of 1")
-        await user.types("q", sees="†John")
-        await user.types("fe", sees="[extraction]")
+        await user.types(" ", sees="Audit of the second reader: 0 of 1")
+        await user.types("\x1b", sees="†John")
+        await user.types("fR", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
         area.text = '[extraction]\naliases = { Mary = ["Banana"], John = ["promiser"] }'
         await user.types("\t", sees="The second reader has not beaten these rules")

@@ -308,7 +308,7 @@ async def test_a_near_miss_is_settled_in_review(store, tmp_path):
     async with console(store.path) as user:
         await user.sees("5/5")
         await user.does("f", sees="It is Paris, France")
-        await user.does("o", *"paris", "enter", sees="Pariis")
+        await user.does("i", *"paris", "enter", sees="Pariis")
     assert list(run.frame()["correct"]) == [True, True, True, False, False]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rich.console import Group
 from rich.table import Table as RichTable
@@ -19,10 +19,11 @@ from textual.app import App
 from textual.binding import Binding
 from textual.screen import Screen
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.screens.main.studies import is_table, study_from_table
 from probedeck.console.app.shell.app import Shell, flow
-from probedeck.console.app.shell.page import Page, key_name
+from probedeck.console.app.shell.page import Page
 from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
 from probedeck.console.app.widgets.dialogs import Picker, typed_path
 from probedeck.console.app.widgets.text_panes import Pager
@@ -44,11 +45,11 @@ class ProbedeckApp(Shell):
     TITLE = "probedeck"
     CSS_PATH = "application.tcss"
     BINDINGS = [
-        Binding("P,f2", "playground", "playground", tooltip="Put any text to the model (or F2)"),
-        Binding("colon", "command", "command", key_display=":", tooltip="Any probedeck command"),
-        Binding("question_mark", "help", "help", key_display="?", tooltip="This screen's keys"),
-        Binding("full_stop", "command_palette", "palette", key_display=".", tooltip="Find a key"),
-        Binding("C", "change_theme", "theme", tooltip="Change the colours"),
+        Key.PLAYGROUND.bind("playground", "Put any text to the model (or F2)"),
+        Key.COMMAND.bind("command", "Any probedeck command"),
+        Key.HELP.bind("help", "This screen's keys"),
+        Key.PALETTE.bind("command_palette", "Find an action by its name"),
+        Key.THEME.bind("change_theme", "Change the colours"),
     ]
 
     def __init__(
@@ -92,10 +93,13 @@ class ProbedeckApp(Shell):
             self._open_latest_run({"store"})
 
     def _keys(self, page: Page) -> list[tuple[Binding, Screen[Any] | App[None]]]:
-        own = page.keys()
-        named = set(map(key_name, own))
-        shared = (b for b in self.BINDINGS if isinstance(b, Binding) and key_name(b) not in named)
-        return [*((binding, page) for binding in own), *((binding, self) for binding in shared)]
+        """The first binding of each meaning, with its owner."""
+        found: dict[str | None, tuple[Binding, Screen[Any] | App[None]]] = {}
+        for binding in page.keys():  # noqa: SIM118
+            found.setdefault(binding.id, (binding, page))
+        for binding in cast(list[Binding], self.BINDINGS):
+            found.setdefault(binding.id, (binding, self))
+        return list(found.values())
 
     @flow
     async def action_command_palette(self) -> None:
@@ -103,7 +107,7 @@ class ProbedeckApp(Shell):
         if not isinstance(page := self.screen, Page):
             return
         known = {binding.description: (binding, owner) for binding, owner in self._keys(page)}
-        choices = {n: f"{n:<15} {key_name(b):<6} {b.tooltip}" for n, (b, _) in known.items()}
+        choices = {n: f"{n:<15} {b.key_display:<6} {b.tooltip}" for n, (b, _) in known.items()}
         binding, owner = known[await self.ask(Picker("Action", choices))]
         await self.run_action(binding.action, owner)
 
@@ -117,7 +121,7 @@ class ProbedeckApp(Shell):
         keys = RichTable.grid(padding=(0, 2))
         for binding, _ in self._keys(page):
             does = binding.tooltip or binding.description
-            keys.add_row(Text(key_name(binding), "bold cyan"), Text(does))
+            keys.add_row(Text(binding.key_display or "", "bold cyan"), Text(does))
         self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
 
     def action_command(self) -> None:

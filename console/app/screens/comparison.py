@@ -7,9 +7,9 @@ from itertools import compress
 from rich.table import Table
 from rich.text import Text
 from textual import on
-from textual.binding import Binding
 from textual.widget import Widget
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
@@ -97,15 +97,15 @@ class Comparison(Page):
     AUTO_FOCUS = "#grid"
     HELP = "A line for each item and a column for each run."
     BINDINGS = [
-        Binding("d", "disagreements", "disagreements", tooltip="Only where answers differ, or all"),
-        Binding("enter", "record", "record", tooltip="The chosen run's record in full"),
-        Binding("t", "table", "table", tooltip="These runs' figures, to read or save"),
-        Binding("p", "test", "paired test", tooltip="The first run against the chosen one"),
-        Binding("right,l", "column(1)", "run", key_display="←→", priority=True),
-        Binding("escape,q", "back", "back", tooltip="Clear the search, or go back"),
-        Binding("slash", "search", "search", key_display="/", tooltip="Search the chosen run"),
-        Binding("g", "figure", "figure", tooltip="These runs' figures as a chart"),
-        Binding("left,h", "column(-1)", "previous run", key_display="←", show=False, priority=True),
+        Key.DIFFERENCES.bind("disagreements", "Only where answers differ, or all"),
+        Key.OPEN.bind("record", "The chosen run's record in full"),
+        Key.ANALYSE.bind("table", "These runs' figures, to read or save", "table"),
+        Key.COMPARE.bind("test", "The first run against the chosen one", "paired test"),
+        Key.RIGHT.bind("column(1)", label="next run", priority=True),
+        Key.BACK.bind("back", "Clear the search, or go back"),
+        Key.SEARCH.bind("search", "Search the chosen run"),
+        Key.CHART.bind("figure", "These runs' figures as a chart"),
+        Key.LEFT.bind("column(-1)", label="previous run", show=False, priority=True),
     ]
 
     def __init__(self, runs: list[Results], lines: list[Line]) -> None:

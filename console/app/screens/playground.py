@@ -7,10 +7,10 @@ from functools import partial
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import events, on
-from textual.binding import Binding
 from textual.message import Message
 from textual.widget import Widget
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.editor.screen import Editor
 from probedeck.console.app.screens.main.studies import open_editor
 from probedeck.console.app.shell.app import flow
@@ -33,7 +33,7 @@ from probedeck.engine.services.playground import (
 from probedeck.errors import InputError
 
 KEPT = 20
-_ENDINGS = {"length": "cut off at the limit: o raises it", None: "stopped"}
+_ENDINGS = {"length": f"cut off at the limit: {Key.SETTINGS} raises it", None: "stopped"}
 
 
 class Prompt(Area):
@@ -68,28 +68,27 @@ def _exchange(answer: Answer) -> RenderableType:
 class PlaygroundScreen(Page):
     AUTO_FOCUS = "Prompt"
     HELP = (
-        "A prompt stands alone, or after tab carries on from the last answer, which ↳ marks. It "
-        "goes ahead of a long run, and nothing is stored."
+        f"A prompt stands alone, or after {Key.CONVERSE} carries on from the last answer, which ↳ "
+        "marks. It goes ahead of a long run, and nothing is stored."
     )
     WHILE_TYPING = [
-        Binding("enter", "send", "send"),
-        Binding("ctrl+j", "", "new line"),
-        Binding("tab", "converse", "conversation"),
-        Binding("escape", "leave", "stop typing, for more"),
+        Key.OPEN.bind("send", label="send"),
+        Key.NEW_LINE.bind(""),
+        Key.CONVERSE.bind("converse"),
+        Key.BACK.bind("leave", label="stop typing, for more"),
     ]
     BINDINGS = [
-        Binding("i", "write", "type", tooltip="Type a prompt"),
-        Binding("enter", "send", "send again", tooltip="Send the prompt again"),
-        Binding("m", "model", "model", tooltip="Another model, or a finetune's checkpoint"),
-        Binding("e", "template", "as template", tooltip="Open the conversation in the editor"),
-        Binding("u", "take_back", "take back", tooltip="Drop the last exchange, to ask again"),
-        Binding("o", "options", "options", tooltip="The limit, temperature and so on"),
-        Binding("s", "system", "system", tooltip="The system prompt"),
-        Binding("p", "prefill", "prefill", tooltip="Start the next reply for the model"),
-        Binding("tab", "converse", "conversation", priority=True, tooltip="Carry on, or stop that"),
-        Binding("t", "tokens", "tokens", tooltip="The prompt's tokens, and what may come next"),
-        Binding("escape", "leave", "back", tooltip="Stop the model, stop typing, or go back"),
-        Binding("y", "copy", "copy", tooltip="Copy the last answer"),
+        Key.TYPE.bind("write", "Type a prompt"),
+        Key.OPEN.bind("send", "Send the prompt again", "send again"),
+        Key.MODEL.bind("model", "Another model, or a finetune's checkpoint"),
+        Key.EDIT.bind("template", "Open the conversation in the editor, as a template"),
+        Key.UNDO.bind("take_back", "Drop the last exchange, to ask again"),
+        Key.SETTINGS.bind("options", "The limit, temperature and so on"),
+        Key.ADD.bind("add", "Set a system prompt, or start the next reply for the model"),
+        Key.CONVERSE.bind("converse", "Carry on from the last answer, or stop that", priority=True),
+        Key.TOKENS.bind("tokens", "The prompt's exact tokens, and what may come next"),
+        Key.BACK.bind("leave", "Stop the model, stop typing, or go back"),
+        Key.COPY.bind("copy", "Copy the last answer"),
     ]
 
     def __init__(self, start: Start) -> None:
@@ -184,8 +183,13 @@ class PlaygroundScreen(Page):
             self.area.select_all()
 
     @flow
-    async def action_prefill(self) -> None:
-        self.prefill = await self.app.ask(TextForm("The reply starts", self.prefill, str))
+    async def action_add(self) -> None:
+        parts, ask = {"system": "System prompt", "prefill": "The reply starts"}, self.app.ask
+        part = await ask(Picker("Add", parts))
+        if part == "system":
+            self.system = await ask(TextForm(parts[part], self.system or "", str)) or None
+        else:
+            self.prefill = await ask(TextForm(parts[part], self.prefill, str))
         self._use(self.settings)
 
     @flow
@@ -230,11 +234,6 @@ class PlaygroundScreen(Page):
         of_scores = [n for n, each in Settings.declared().items() if not each.fits_mode("generate")]
         form = options_form(self.settings, None, ("sample", "mode", "repeats", "until", *of_scores))
         self._use((await self.app.ask(form))[0])
-
-    @flow
-    async def action_system(self) -> None:
-        self.system = await self.app.ask(TextForm("System prompt", self.system or "", str)) or None
-        self._use(self.settings)
 
     @flow
     async def action_tokens(self) -> None:

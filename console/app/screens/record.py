@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 from rich.rule import Rule
 from rich.text import Text
-from textual.binding import Binding
 from textual.widget import Widget
 
+from probedeck.console.app.keys import Key, numbered
 from probedeck.console.app.shell.app import flow
 from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.widgets import record_text
@@ -52,7 +52,10 @@ def _news(before: Row, row: Row) -> list[RenderableType]:
     else:  # The same reply goes on.
         said = before.doc.get("prefill", "") + before.doc.get("output", "")
         text = row.doc.get("prefill", "").removeprefix(said)
-    return [_heading("Then", "p unfolds all that it read"), record_text.exact(text, whole=True)]
+    return [
+        _heading("Then", f"{Key.ZOOM} unfolds all that it read"),
+        record_text.exact(text, whole=True),
+    ]
 
 
 def _summary(row: Row, chosen: bool) -> Text:
@@ -74,26 +77,26 @@ class RecordScreen(Page):
         "it is for the turn that ▸ marks."
     )
     BINDINGS = [
-        Binding("escape,q", "dismiss", "back"),
-        Binding("right,l", "step(1)", "next", key_display="←→", priority=True, tooltip="The next"),
-        Binding("tab", "turn", "next turn", priority=True, tooltip="Choose the turn to override"),
-        Binding("o", "override", "override", tooltip="Say what the answer is"),
-        Binding("slash", "focused.search", "find", key_display="/", tooltip="Find; then n and N"),
-        Binding("t", "fold('thinking')", "thinking", tooltip="Unfold or fold the thinking"),
-        Binding("p", "fold('prompt')", "prompt", tooltip="Unfold or fold a long prompt"),
-        Binding("u", "clear", "undo", tooltip="Take this record's override back"),
-        Binding("1", "option(0)", "that option", key_display="1-9", tooltip="Override with it"),
-        Binding("0", "no_answer", "no answer", tooltip="The output answers nothing"),
-        Binding("y", "copy", "copy", tooltip="Copy the output"),
-        Binding("w", "save", "save", tooltip="Save the output to a file"),
-        Binding("left,h", "step(-1)", "previous", key_display="←", show=False, priority=True),
-        *((str(number + 1), f"option({number})") for number in range(1, 9)),
+        Key.BACK.bind("dismiss"),
+        Key.RIGHT.bind("step(1)", "The next record", "next", priority=True),
+        Key.LEFT.bind("step(-1)", "The previous record", "previous", show=False, priority=True),
+        Key.NEXT.bind("step(1)", "The next match, or else record", "next match", show=False),
+        Key.PREVIOUS.bind("step(-1)", "The previous one", "previous match", show=False),
+        *numbered("option", "The answer is that option", "correct"),
+        Key.NONE.bind("no_answer", "The output answers nothing"),
+        Key.TYPE.bind("override", "Type what the answer is"),
+        Key.UNDO.bind("clear", "Take this record's override back"),
+        Key.PART.bind("turn", "Choose the turn to override", "next turn", priority=True),
+        Key.SEARCH.bind("focused.search", "Find text"),
+        Key.ZOOM.bind("fold", "Unfold or fold a long prompt, and the thinking", "unfold"),
+        Key.COPY.bind("copy", "Copy the output"),
+        Key.SAVE.bind("save", "Save the output to a file"),
     ]
 
     def __init__(self, entries: Sequence[tuple[Results, Row]], index: int) -> None:
         super().__init__()
         self.entries, self.index = entries, index
-        self._unfolded: set[str] = set()
+        self._unfolded = False
         self._turn = -1
 
     def body(self) -> Iterable[Widget]:
@@ -115,15 +118,15 @@ class RecordScreen(Page):
         """The chosen turn, on which the keys act."""
         return self.turns[self._turn % len(self.turns)]
 
-    def idle_keys(self) -> set[str]:
+    def idle_keys(self) -> set[Key]:
         row, turns = self.row, self.turns
+        is_long = turns[1:] or _ending(_given(row)) != _given(row)
         useful = {
-            "t": any(split_thinking(each.doc)[0] for each in turns),
-            "p": turns[1:] or _ending(_given(row)) != _given(row),
-            "tab": turns[1:],
-            "u": row.override,
-            "1": _has_answer(row) and row.doc["options"],
-            **dict.fromkeys("o0", _has_answer(row)),
+            Key.ZOOM: is_long or split_thinking(row.doc)[0],
+            Key.PART: turns[1:],
+            Key.UNDO: row.override,
+            Key.NUMBERED: _has_answer(row) and row.doc["options"],
+            **dict.fromkeys((Key.TYPE, Key.NONE), _has_answer(row)),
         }
         return {key for key, heeded in useful.items() if not heeded}
 
@@ -142,8 +145,7 @@ class RecordScreen(Page):
         self.notice.set([*lines, plain(options, "cyan")] if options else lines)
         parts: list[RenderableType] = []
         for before, turn in zip([None, *turns], turns, strict=False):
-            folded = "prompt" not in self._unfolded
-            parts += _news(before, turn) if before and folded else self._prompt(turn)
+            parts += _news(before, turn) if before and not self._unfolded else self._prompt(turn)
             parts += self._output(results, turn)
         factors = "  ".join(f"{name}={spell(level)}" for name, level in row.factors.items())
         self.query_one(Reader).show(Group(*parts, plain(factors, "dim")))
@@ -155,18 +157,21 @@ class RecordScreen(Page):
         parts: list[RenderableType] = []
         if doc.get("system") and not doc.get("model_input"):
             parts += [_heading("System prompt"), record_text.exact(doc["system"], whole=True)]
-        if "prompt" in self._unfolded or ending == prompt:
+        if self._unfolded or ending == prompt:
             return [*parts, _heading("Prompt"), record_text.exact(prompt, whole=True)]
-        note = f"the end only: p unfolds {plural(len(prompt) - len(ending), 'more character')}"
+        hidden = plural(len(prompt) - len(ending), "more character")
+        note = f"the end only: {Key.ZOOM} unfolds {hidden}"
         return [*parts, _heading("Prompt", note), record_text.exact(ending)]
 
     def _output(self, results: Results, row: Row) -> list[RenderableType]:
         doc, parts = row.doc, list[RenderableType]()
         thinking, reply = split_thinking(doc)
-        if thinking and "thinking" in self._unfolded:
-            parts += [_heading("Thinking", "t folds it"), plain(thinking, "italic")]
+        if thinking and self._unfolded:
+            parts += [_heading("Thinking", f"{Key.ZOOM} folds it"), plain(thinking, "italic")]
         elif thinking:
-            parts.append(_heading("Thinking", f"t unfolds {plural(len(thinking.split()), 'word')}"))
+            parts.append(
+                _heading("Thinking", f"{Key.ZOOM} unfolds {plural(len(thinking.split()), 'word')}")
+            )
         if "output" in doc:
             start = len(doc["output"]) - len(reply)
             output = record_text.marked_output(doc["output"], results.decision(row), start)
@@ -183,8 +188,8 @@ class RecordScreen(Page):
         self._turn += 1
         self._show()
 
-    def action_fold(self, part: str) -> None:
-        self._unfolded ^= {part}
+    def action_fold(self) -> None:
+        self._unfolded = not self._unfolded
         self._show()
 
     def _overridable(self) -> Row:

@@ -8,10 +8,10 @@ import tomlkit
 from rich.console import Group as Stack
 from rich.text import Text
 from textual import on
-from textual.binding import Binding
 from textual.containers import Container
 from textual.widget import Widget
 
+from probedeck.console.app.keys import Key, numbered
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
@@ -44,25 +44,24 @@ class Review(Page):
         "Outputs are grouped by shape: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
         "other words. Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩.\n"
         "An audit draws from the decisions that the extractor was sure of, one at a time. If "
-        "the run has a second reader, d again draws from that reader's decisions alone."
+        f"the run has a second reader, {Key.AUDIT} again draws from that reader's decisions alone."
     )
     BINDINGS = [
-        Binding("a", "accept", "accept", tooltip="Accept the extractor's decision"),
-        Binding("1", "correct(0)", "correct", key_display="1-9", tooltip="It is that option"),
-        Binding("0", "no_answer", "no answer", tooltip="The output answers nothing"),
-        Binding("o", "type", "other", tooltip="Type the answer: a number, a text or an option"),
-        Binding("s", "skip", "skip", tooltip="Leave it, and go on"),
-        Binding("g", "scope", "group/one", tooltip="Act on whole groups, or on single records"),
-        Binding("u", "undo", "undo", tooltip="Take back the last action"),
-        Binding("d", "audit", "audit", tooltip="Audit a random sample of accepted decisions"),
-        Binding("e", "rules", "rules", tooltip="Change the rules, and see what would change"),
-        Binding("r", "reader", "reader", tooltip="Have a model read what the rules left"),
-        Binding("slash", "search", "search", key_display="/", tooltip="Review what a search finds"),
-        Binding("n,right", "step(1)", "next in group", tooltip="The group's next record"),
-        Binding("b,left", "step(-1)", "previous in group", show=False),
-        Binding("enter", "focused.choose", "record", tooltip="The record in full"),
-        Binding("escape,q", "back", "back", tooltip="Clear the search, or go back"),
-        *((str(number + 1), f"correct({number})") for number in range(1, 9)),
+        Key.MARK.bind("accept", "Mark the answer as rightly read", "accept"),
+        *numbered("correct", "The answer is that option", "correct"),
+        Key.NONE.bind("no_answer", "The output answers nothing"),
+        Key.TYPE.bind("type", "Type the answer: a number, a text or an option"),
+        Key.SKIP.bind("skip", "Leave it, and go on"),
+        Key.UNDO.bind("undo", "Take back the last action"),
+        Key.GROUP.bind("scope", "Act on whole groups, or on single records", "group/one"),
+        Key.AUDIT.bind("audit", "Audit a random sample of accepted decisions"),
+        Key.RULES.bind("rules", "Change the rules, and see what would change"),
+        Key.MODEL.bind("reader", "Have a model read what the rules left", "second reader"),
+        Key.SEARCH.bind("search", "Review what a search finds"),
+        Key.NEXT.bind("step(1)", "The group's next record", "next in group"),
+        Key.PREVIOUS.bind("step(-1)", label="previous in group", show=False),
+        Key.OPEN.bind("focused.choose", "The record in full"),
+        Key.BACK.bind("back", "Clear the search, or go back"),
     ]
 
     def __init__(self, results: Results) -> None:
@@ -98,7 +97,7 @@ class Review(Page):
             return
         groups = await self.app.prepare(partial(self._grouped, self.results.turn_rows), "grouping")
         self.groups, self._member, self._acted_at = groups, 0, []
-        self.lines.empty = " Nothing to review. d audits the rest."
+        self.lines.empty = f" Nothing to review. {Key.AUDIT} audits the rest."
         unsettled = (index for index, group in enumerate(groups) if not group.rows[0].override)
         self.lines.show(len(groups), next(unsettled, 0))
         self._show()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
 from probedeck.errors import InputError
 from probedeck.prompts.study.studyfile import BUILT_IN
@@ -35,7 +36,9 @@ def edit_text(app: App[None], text: str, suffix: str) -> str:
 
 def edit_study(app: Shell) -> None:
     if (path := app.session.study_file) is None:
-        raise InputError("This run has no study file. Choose a study with s.")
+        raise InputError(f"This run has no study file. Choose a study with {Key.STUDY}.")
     if Path(path).parent == BUILT_IN:
-        raise InputError("Built-in studies stay as they are. In the editor, s saves a copy.")
+        raise InputError(
+            f"Built-in studies stay as they are. In the editor, {Key.SAVE} saves a copy."
+        )
     edit_file(app, path)

@@ -13,6 +13,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.session import Session, lost_weights
 from probedeck.console.app.shell.slow_link import BUDGET, refresh_seconds
@@ -69,7 +70,7 @@ class StatusBar(Widget):
         sample = f"sample of {selection.sample:,}" if selection.sample else None
         place = None if session.settings.device == "auto" else session.settings.device
         runs = session.run_count
-        start = f"r starts {runs} runs" if runs > 1 else "r starts the run"
+        start = f"{Key.RUN} starts " + (f"{runs} runs" if runs > 1 else "the run")
         self.set(
             [what, model_names, templates, session.settings.mode, place, sample, filters], start
         )
@@ -101,7 +102,7 @@ class Notice(Static):
     def show_state(self, state: RunState, *caveats: str | None) -> None:
         lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], *caveats] if text]
         if state.reason:
-            reason = state.reason if state.bad_input else f"{state.reason} r resumes."
+            reason = state.reason if state.bad_input else f"{state.reason} {Key.RUN} resumes."
             lines.insert(0, plain(reason, "bold red"))
         self.set(lines)
 
@@ -131,21 +132,16 @@ class Start(NamedTuple):
         return cls(request_of(item, "0"), settings, draft, item.turn)
 
 
-def key_name(binding: Binding) -> str:
-    return binding.key_display or binding.key.partition(",")[0].replace("escape", "esc")
-
-
 def _hint(binding: Binding) -> Text:
-    return Text.assemble(" ", (key_name(binding), "bold cyan"), f" {binding.description} ")
+    return Text.assemble(" ", (binding.key_display or "", "bold cyan"), f" {binding.description} ")
 
 
-def idle_controls(states: Sequence[RunState]) -> set[str]:
+def idle_controls(states: Sequence[RunState]) -> set[Key]:
     """Of the keys that pause, resume and cancel, those that none of these runs would heed."""
     unended = [state for state in states if state.status not in ("done", "cancelled")]
     live = [state.live for state in unended]
-    return {
-        key for key, heeded in (("p", any(live)), ("r", not all(live)), ("x", live)) if not heeded
-    }
+    heeded = {Key.PAUSE: any(live), Key.RUN: not all(live), Key.CANCEL: bool(live)}
+    return {key for key in heeded if not heeded[key]}
 
 
 class KeyBar(Widget):
@@ -153,11 +149,11 @@ class KeyBar(Widget):
 
     def render(self) -> Text:
         page = cast(Page, self.screen)
-        idle = page.idle_keys()
-        shown = [each for each in page.keys() if each.show and each.key not in idle]  # noqa: SIM118
+        idle = {key.name for key in page.idle_keys()}
+        shown = [each for each in page.keys() if each.show and each.id not in idle]  # noqa: SIM118
         leaving = [each for each in shown if each.description in ("back", "quit")]
         parts = [_hint(binding) for binding in shown if binding not in leaving]
-        helping = [] if page.typing else [Binding("?", "", "help")]
+        helping = [] if page.typing else [Key.HELP.bind("")]
         ending = Text("").join(map(_hint, [*leaving, *helping]))
         ending.rstrip()
         if page.app.busy:
@@ -214,7 +210,7 @@ class Page(Screen[None]):
     async def halt(self, run: RunFolder, status: Status, kind: str, what_stays: str) -> None:
         """Pause it, or ask and cancel it."""
         if status == "cancelled":
-            if "x" in self.idle_keys():
+            if Key.CANCEL in self.idle_keys():
                 return
             text = Text(f"It cannot be resumed. {what_stays}")
             await self.app.ask(Confirm(f"Cancel this {kind}?", text))
@@ -225,7 +221,7 @@ class Page(Screen[None]):
             return self.WHILE_TYPING
         return [binding for binding in self.BINDINGS if isinstance(binding, Binding)]
 
-    def idle_keys(self) -> set[str]:
+    def idle_keys(self) -> set[Key]:
         """Those that would do nothing now. The line of keys has room for few, and omits them."""
         return set()
 

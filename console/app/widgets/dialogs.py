@@ -17,6 +17,7 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static, TextArea
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.text import one_line, plain, visible
 from probedeck.errors import ProbedeckError
@@ -59,7 +60,7 @@ def complete_path(before: str) -> list[str]:
 
 
 class Field(Input):
-    BINDINGS = [Binding("tab", "complete", show=False)]
+    BINDINGS = [Key.PART.bind("complete")]
 
     @dataclass
     class Offered(Message):
@@ -94,7 +95,7 @@ class Area(TextArea):
 
 
 class Dialog(ModalScreen[T]):
-    BINDINGS = [Binding("escape", "dismiss", "close")]
+    BINDINGS = [Key.BACK.bind("dismiss")]
 
     def __init__(self, title: str, hint: str) -> None:
         super().__init__()
@@ -128,7 +129,7 @@ class Dialog(ModalScreen[T]):
 class _Narrowing(Dialog[T]):
     """A list that is narrowed by typing. With `free`, what is typed is a choice too."""
 
-    BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
+    BINDINGS = [Key.UP.while_typing("move(-1)"), Key.DOWN.while_typing("move(1)")]
     KEYS = "↑↓ enter esc"
 
     def __init__(self, title: str, choices: Choices, free: bool = False) -> None:
@@ -179,7 +180,7 @@ class Picker(_Narrowing[str]):
 class SeveralPicker(_Narrowing[list[str]]):
     """Enter takes the marked choices, and the one under the cursor if it has just been typed."""
 
-    BINDINGS = [Binding("tab", "mark", priority=True)]
+    BINDINGS = [Key.PART.while_typing("mark")]
     KEYS = "tab marks several · enter"
 
     def _line(self, value: str) -> Text:
@@ -204,13 +205,13 @@ class SeveralPicker(_Narrowing[list[str]]):
 
 class Checklist(Dialog[list[str]]):
     BINDINGS = [
-        Binding("enter", "done", priority=True),
-        Binding("space", "tick"),
-        Binding("a", "tick_all"),
+        Key.OPEN.bind("done", priority=True),
+        Key.MARK.bind("tick"),
+        Key.MARK_ALL.bind("tick_all"),
     ]
 
     def __init__(self, title: str, choices: Choices, ticked: Iterable[str]) -> None:
-        super().__init__(title, "space toggles · a all or none · enter applies · esc")
+        super().__init__(title, f"space toggles · {Key.MARK_ALL} all or none · enter applies · esc")
         self._choices = list(_labelled(choices).items())
         self._ticked = set(ticked).intersection(dict(self._choices))
         self._lines = Lines(self._line, "choices", " Nothing here.")
@@ -244,10 +245,7 @@ class Form(Dialog[T]):
     """Labelled fields, which `read` turns into a value or refuses."""
 
     AUTO_FOCUS = "Field"
-    BINDINGS = [
-        Binding("up", "move(-1)", priority=True),
-        Binding("down", "move(1)", priority=True),
-    ]
+    BINDINGS = [Key.UP.while_typing("move(-1)"), Key.DOWN.while_typing("move(1)")]
 
     def __init__(
         self,
@@ -295,7 +293,7 @@ def question(title: str, value: str = "", note: str = "", path: bool = False) ->
 
 
 class TextForm(Dialog[T]):
-    BINDINGS = [Binding("tab", "done", priority=True)]
+    BINDINGS = [Key.PART.while_typing("done")]
 
     def __init__(self, title: str, text: str, read: Callable[[str], T]) -> None:
         super().__init__(title, "tab goes on · esc")
@@ -309,6 +307,8 @@ class TextForm(Dialog[T]):
 
 
 class Confirm(Dialog[bool]):
+    """Its y and n are typed answers to a question, and so not in the table of keys."""
+
     BINDINGS = [Binding("y", "dismiss(True)"), Binding("n", "dismiss(False)")]
 
     def __init__(self, title: str, text: RenderableType) -> None:

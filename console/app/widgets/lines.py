@@ -7,13 +7,13 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.binding import Binding
 from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from probedeck.console.app.keys import Key
 from probedeck.console.text import one_line
 from probedeck.errors import InputError
 
@@ -43,13 +43,13 @@ def widest(texts: Iterable[str], least: int, most: int) -> int:
 class Lines(ScrollView, can_focus=True):
     COMPONENT_CLASSES = {"lines--cursor"}
     BINDINGS = [
-        Binding("up,k", "move(-1)", "up", show=False),
-        Binding("down,j", "move(1)", "down", show=False),
-        Binding("pageup", "page(-1)", "page up", show=False),
-        Binding("pagedown", "page(1)", "page down", show=False),
-        Binding("home", "move(-1000000000)", "first", show=False),
-        Binding("end", "move(1000000000)", "last", show=False),
-        Binding("enter", "choose", "open", show=False),
+        Key.UP.bind("move(-1)"),
+        Key.DOWN.bind("move(1)"),
+        Key.PAGE_UP.bind("page(-1)"),
+        Key.PAGE_DOWN.bind("page(1)"),
+        Key.FIRST.bind("move(-1000000000)"),
+        Key.LAST.bind("move(1000000000)"),
+        Key.OPEN.bind("choose"),
     ]
 
     @dataclass

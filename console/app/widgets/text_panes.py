@@ -12,11 +12,11 @@ from rich.console import Group, RenderableType
 from rich.constrain import Constrain
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets.dialogs import Dialog, question
 from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import draw_table, plain
@@ -34,7 +34,7 @@ class TextPane(ScrollView, can_focus=True):
 
     A Static would lay the whole screen out again at each update, which is most of a key's delay."""
 
-    BINDINGS = [Binding("j", "scroll_down", show=False), Binding("k", "scroll_up", show=False)]
+    BINDINGS = [Key.DOWN.bind("scroll_down"), Key.UP.bind("scroll_up")]
 
     def __init__(
         self, id: str, title: str = "", content: RenderableType = "", least_width: int = 0
@@ -108,13 +108,14 @@ class Reader(TextPane):
     """A pane that can be searched."""
 
     BINDINGS = [
-        Binding("slash", "search", "search", key_display="/", tooltip="Find text"),
-        Binding("n", "match(1)", "next match", show=False),
-        Binding("N", "match(-1)", "previous match", show=False),
-        Binding("space", "page_down", "page down", show=False),
-        Binding("g", "scroll_home", "top", show=False),
-        Binding("G", "scroll_end", "bottom", show=False),
+        Key.SEARCH.bind("search"),
+        Key.NEXT.bind("match(1)"),
+        Key.PREVIOUS.bind("match(-1)"),
     ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Without matches, next and previous are the screen's."""
+        return action != "match" or bool(self._starts)
 
     def action_search(self) -> None:
         def search(query: str | None) -> None:
@@ -123,7 +124,8 @@ class Reader(TextPane):
             if query:
                 self.action_match(1)
 
-        self.app.push_screen(question("Find", note="n and N step through the matches."), search)
+        note = f"{Key.NEXT} and {Key.PREVIOUS} step through the matches."
+        self.app.push_screen(question("Find", note=note), search)
 
     def action_match(self, step: int) -> None:
         if not self._starts:
@@ -198,21 +200,15 @@ def compact(table: Table) -> Table:
 
 
 class Pager(Dialog[None]):
-    BINDINGS = [
-        Binding("q", "dismiss"),
-        Binding("y", "keep('copy')"),
-        Binding("w", "keep('save')"),
-        Binding("e", "keep('edit')"),
-        Binding("S", "keep('sort')"),
-    ]
+    WAYS = {"copy": Key.COPY, "save": Key.SAVE, "edit": Key.SETTINGS, "sort": Key.SORT}
+    BINDINGS = [key.bind(f"keep('{way}')") for way, key in WAYS.items()]
 
     def __init__(
         self, title: str, content: RenderableType, width: int = 0, **keeping: Callable[[], object]
     ) -> None:
         """`keeping` has the functions that `copy`, `save`, `edit` and `sort` it, if any."""
-        keys = " · y copy · w save" * bool(keeping) + " · e edit" * ("edit" in keeping)
-        keys += " · S sort" * ("sort" in keeping)
-        super().__init__(title, f"↑↓←→ scroll · / find{keys} · esc")
+        keys = "".join(f" · {key} {key.label}" for way, key in self.WAYS.items() if way in keeping)
+        super().__init__(title, f"↑↓←→ scroll · {Key.SEARCH} find{keys} · esc")
         self._keeping = keeping
         self._reader = Reader("reader", content=content, least_width=width)
         self._reader.remove_class("pane")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import Notice
 from probedeck.console.app.widgets.dialogs import Picker
@@ -49,7 +50,7 @@ class Advice(Notice):
         said += [(each.message, each.remedy if each.fixable else "") for each in self.findings]
         self.set(
             [
-                plain(f"⚠ {text}", "yellow") + plain(fix and f" f: {fix}", "bold")
+                plain(f"⚠ {text}", "yellow") + plain(fix and f" {Key.FIX}: {fix}", "bold")
                 for text, fix in said
             ]
         )

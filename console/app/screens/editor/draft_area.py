@@ -6,6 +6,7 @@ from dataclasses import replace
 from rich.table import Table
 from rich.text import Text
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Area
 from probedeck.console.text import one_line, plain
@@ -17,7 +18,8 @@ from probedeck.prompts.study.script import HEADER, Block, blocks_of, joined, unu
 from probedeck.prompts.values.as_typed import Typed
 
 _EXAMPLES = {
-    "prompt": "No prompt. Type a context for the options or regions, which esc and F edit.",
+    "prompt": "No prompt. Type a context for the options or regions, which are in the study file "
+    f"(esc, then {Key.EXTERNAL}).",
     "system": "No system prompt. Type one, such as: Answer in one word.",
     "demonstrations": 'None yet. For each:\n[[demonstrations]]\nquestion = "…"\nanswer = "…"\n\n'
     'Or from a table:\n[demonstrations]\nfile = "dev.csv"\ncount = 5',

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from textual import on
-from textual.binding import Binding
 from textual.containers import Container
 from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.editor import saving
 from probedeck.console.app.screens.editor.advice import Advice
 from probedeck.console.app.screens.editor.draft_area import NEW_TURNS, DraftArea, names_view
@@ -52,40 +52,38 @@ class Editor(Page):
         "begins each turn. Text under the model's line is the start of its reply."
     )
     WHILE_TYPING = [
-        Binding("ctrl+t", "try", "try"),
-        Binding("tab", "next", "next part"),
-        Binding("escape", "leave", "stop typing, to fix, save or run"),
+        Key.TRY.while_typing("try"),
+        Key.PART.bind("next", label="next part"),
+        Key.BACK.bind("leave", label="stop typing, to fix, save or run"),
     ]
     BINDINGS = [
-        Binding("t", "try", "try", tooltip="Try it on the sample, against the version before"),
-        Binding("f", "fix", "fix", tooltip="Fix unread outputs, or a warning"),
-        Binding("i,e", "write", "edit", tooltip="Type in the draft"),
-        Binding("enter", "record", "record", tooltip="The chosen output in full"),
-        Binding("s", "save", "save", tooltip="Save to the study file, under any name"),
-        Binding("r", "promote", "run", tooltip="Run the draft on every item"),
-        Binding("a", "add_turn", "add turn", tooltip="Add a turn after the cursor's"),
-        Binding("m", "model", "model", tooltip="Another model; or several, on the same items"),
-        Binding("escape", "leave", "back", tooltip="Leave the draft, and then the editor"),
-        Binding("k", "tokens", "tokens", priority=True, tooltip="Tokens, and what may come next"),
-        Binding("w", "widen", "widen", tooltip="Double the sample and try again"),
-        Binding("g", "groups", "by group", tooltip="The last try's figures for each group"),
-        Binding("c", "confirm", "confirm", tooltip="Against the first version, on untried items"),
-        Binding("h", "versions", "versions", tooltip="Tried versions: diff and restore"),
-        Binding("v", "variants", "variants", tooltip="Does the finding survive rewording?"),
-        Binding("o", "options", "options", tooltip="Mode, limit, temperature and so on"),
-        Binding("x", "app.playground", "playground", tooltip="Put this or any prompt to the model"),
-        Binding("E", "external", "$EDITOR", tooltip="Edit this part of the draft in $EDITOR"),
-        Binding("F", "edit_file", "study file", tooltip="Open the whole study file in $EDITOR"),
-        Binding("n", "step(1)", "next item", tooltip="Preview the next item"),
-        Binding("b", "step(-1)", "previous item", show=False),
-        Binding("d", "remove_turn", "remove turn", tooltip="Remove the cursor's turn"),
-        Binding(">", "choose_turn(1)", "next turn", tooltip="Put the cursor in the next turn"),
-        Binding("<", "choose_turn(-1)", "previous turn", show=False),
-        Binding("+", "move_turn(-1)", "move turn up", tooltip="Move the cursor's turn up"),
-        Binding("-", "move_turn(1)", "move turn down", show=False),
-        Binding("z", "names", "variables", show=False, tooltip="What a template can name"),
-        Binding("tab", "next", "next", show=False, priority=True, tooltip="The next part, or pane"),
-        Binding("ctrl+t", "try", "try while typing", show=False, priority=True),
+        Key.TRY.bind("try", "Try it on the sample, against the version before"),
+        Key.FIX.bind("fix", "Fix a warning, or outputs in which no answer was found"),
+        Key.TYPE.bind("write", "Type in the draft"),
+        Key.OPEN.bind("record", "The chosen output in full"),
+        Key.SAVE.bind("save", "Save to the study file, under any name"),
+        Key.RUN.bind("promote", "Run the draft on every item"),
+        Key.HISTORY.bind("versions", "Tried versions: diff and restore"),
+        Key.MODEL.bind("model", "Another model; or several, on the same items"),
+        Key.BACK.bind("leave", "Leave the draft, and then the editor"),
+        Key.EDIT.bind("write", "Type in the draft", show=False),
+        Key.TOKENS.bind("tokens", "The exact tokens, and what may come next"),
+        Key.WIDEN.bind("widen", "Double the sample and try again"),
+        Key.GROUP.bind("groups", "The last try's figures for each group", "by group"),
+        Key.COMPARE.bind("confirm", "Against the first version, on untried items"),
+        Key.VARIANTS.bind("variants", "Does the finding survive rewording?"),
+        Key.SETTINGS.bind("options", "Mode, limit, temperature and so on"),
+        Key.EXTERNAL.bind("external", "Open this part, or the study file, in $EDITOR"),
+        Key.NEXT.bind("step(1)", "Preview the next item", "next item"),
+        Key.PREVIOUS.bind("step(-1)", label="previous item", show=False),
+        Key.ADD.bind("add_turn", "Add a turn after the cursor's", "add turn"),
+        Key.DELETE.bind("remove_turn", "Remove the cursor's turn", "remove turn"),
+        Key.SKIP.bind("choose_turn(1)", "Put the cursor in the next turn", "next turn"),
+        Key.SKIP_BACK.bind("choose_turn(-1)", label="previous turn", show=False),
+        Key.MOVE_UP.bind("move_turn(-1)", "Move the cursor's turn up"),
+        Key.MOVE_DOWN.bind("move_turn(1)", "Move it down", show=False),
+        Key.VARIABLES.bind("names", "What a template can name", show=False),
+        Key.PART.bind("next", "The next part, or pane", show=False, priority=True),
     ]
 
     def __init__(self, bench: Workbench) -> None:
@@ -149,7 +147,7 @@ class Editor(Page):
         same = draft.meaning == bench.saved.meaning if bench.is_sound(draft) else False
         if bench.saved != old.saved and not same:
             self.app.tell(
-                "The study file changed. Your draft is kept; h offers the file's version."
+                f"The study file changed. Your draft is kept; {Key.HISTORY} offers the file's."
             )
         self.area.set_draft(bench.saved if same else draft)
 
@@ -314,7 +312,7 @@ class Editor(Page):
     @flow
     async def action_groups(self) -> None:
         if self.tried.trial is None or self.working:
-            raise InputError("There is no finished try yet. t tries the draft.")
+            raise InputError(f"There is no finished try yet. {Key.TRY} tries the draft.")
         self.app.show_table(await self.app.compute(self.tried.trial.table, "working it out"))
 
     @flow
@@ -367,11 +365,13 @@ class Editor(Page):
     def action_names(self) -> None:
         self.app.push_screen(Pager("Variables", names_view(self.bench)))
 
-    def action_external(self) -> None:
+    @flow
+    async def action_external(self) -> None:
+        choices = {"part": f"This part of the draft: {self.area.part}", "file": "The study file"}
+        if await self.app.ask(Picker("Open in $EDITOR", choices)) == "file":
+            external_editor.edit_study(self.app)
+            return
         part = self.area.part
         suffix = ".jinja" if part in PARTS[:2] else ".toml"
         text = external_editor.edit_text(self.app, self.area.text, suffix)
         self.area.set_draft(replace(self.area.draft, **{part: text}))
-
-    def action_edit_file(self) -> None:
-        external_editor.edit_study(self.app)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import partial
 
 from textual import on
-from textual.binding import Binding
 from textual.widget import Widget
 
+from probedeck.console.app.keys import Key, numbered
 from probedeck.console.app.screens.main import run_setup, studies
 from probedeck.console.app.screens.main.board import PANES, Board
 from probedeck.console.app.screens.record import RecordScreen
@@ -52,57 +52,40 @@ class MainScreen(Page):
         "surprisal; [ and ] regroup it, and S sorts it. Runs go on after you quit."
     )
     BINDINGS = [
-        Binding("r", "do('run')", "run", tooltip="Start the run, or resume it"),
-        Binding("p", "halt('paused')", "pause", tooltip="Pause the run"),
-        Binding("enter", "record", "record", tooltip="The record in full, to read or override"),
-        Binding("s", "do('study')", "study", tooltip="Choose a study, or make one from a table"),
-        Binding("e", "do('edit')", "edit", tooltip="Edit the template and try it"),
-        Binding("m", "do('model')", "model", tooltip="Choose the model, or several"),
-        Binding("f", "review", "review", tooltip="Review the doubtful decisions"),
-        Binding("h", "runs", "runs", tooltip="All runs: open, compare, tabulate, name and delete"),
-        Binding("c", "compare", "compare", tooltip="Compare this run with others, item by item"),
-        Binding("a", "analyse", "analyse", tooltip="Tables, heuristics and figures"),
-        Binding("P", "app.playground", "playground", tooltip="Put any text to the model (or F2)"),
-        Binding("t", "do('template')", "template", tooltip="Choose the template, or several"),
-        Binding("l", "do('levels')", "levels", tooltip="Choose factor levels"),
-        Binding("o", "do('options')", "options", tooltip="Sample, mode, dtype, decoding, server"),
-        Binding("slash", "search", "search", key_display="/", tooltip="Filter the outputs"),
-        Binding("q", "app.quit", "quit", tooltip="Quit; runs go on"),
-        Binding("escape", "back", "back", tooltip="Show all outputs, or return to the finetune"),
-        Binding("E", "edit_file", "$EDITOR", show=False, tooltip="Open the study file in $EDITOR"),
-        Binding("v", "verdict", "verdict", show=False, tooltip="Show each verdict in turn"),
-        Binding("g", "group", "group by", show=False, tooltip="Choose columns or a formula"),
-        Binding(
-            "right_square_bracket",
-            "regroup(1)",
-            "next grouping",
-            key_display="]",
-            show=False,
-            tooltip="Group the figures by the next column",
-        ),
-        Binding(
-            "left_square_bracket",
-            "regroup(-1)",
-            "prior grouping",
-            key_display="[",
-            show=False,
-            tooltip="Group them by the one before",
-        ),
-        Binding("S", "sort", "sort", show=False, tooltip="Sort the groups in the next order"),
-        Binding("M", "measure", "measure", show=False, tooltip="Another measure, or a formula"),
-        Binding("d", "do('device')", "device", show=False, tooltip="Devices and free memory"),
-        Binding("n", "step(1)", "next item", show=False, tooltip="The next item or output"),
-        Binding("b", "step(-1)", "previous item", show=False, tooltip="The previous one"),
-        Binding("y", "copy", "copy", show=False, tooltip="Copy the output, or pane 1's prompt"),
-        Binding("w", "save", "save", show=False, tooltip="Save that text to a file"),
-        Binding("x", "halt('cancelled')", "cancel", show=False, tooltip="Cancel the run for good"),
-        Binding("i", "form('import')", "import", show=False, tooltip="Import a file of outputs"),
-        Binding("T", "form('finetune')", "finetune", show=False, tooltip="Start a finetune"),
-        *(
-            Binding(str(number), f"pane('{name}')", f"{title} pane", show=False)
-            for number, (name, title) in enumerate(PANES.items(), 1)
-        ),
-        Binding("tab", "next_pane", "next pane", show=False),
+        Key.RUN.bind("do('run')", "Start the run, or resume it"),
+        Key.PAUSE.bind("halt('paused')", "Pause the run"),
+        Key.OPEN.bind("record", "The output in full, to read or correct"),
+        Key.STUDY.bind("do('study')", "Choose a study, or make one from a table"),
+        Key.EDIT.bind("do('edit')", "Edit the template and try it"),
+        Key.MODEL.bind("do('model')", "Choose the model, or several"),
+        Key.REVIEW.bind("review", "Review the answers that were hard to read"),
+        Key.HISTORY.bind("runs", "All runs: open, compare, tabulate, name and delete"),
+        Key.COMPARE.bind("compare", "Compare this run with others, item by item"),
+        Key.ANALYSE.bind("analyse", "Tables, heuristics and figures"),
+        Key.PLAYGROUND.bind("app.playground", "Put any text to the model (or F2)"),
+        Key.TEMPLATE.bind("do('template')", "Choose the template, or several"),
+        Key.LEVELS.bind("do('levels')", "Choose factor levels"),
+        Key.SETTINGS.bind("do('options')", "Sample, mode, dtype, decoding, server"),
+        Key.SEARCH.bind("search", "Filter the outputs"),
+        Key.QUIT.bind("app.quit", "Quit; runs go on"),
+        Key.BACK.bind("back", "Show all outputs, or return to the finetune"),
+        Key.EXTERNAL.bind("edit_file", "Open the study file in $EDITOR", show=False),
+        Key.VERDICT.bind("verdict", "Show each verdict in turn", show=False),
+        Key.GROUP.bind("group", "Choose columns or a formula", show=False),
+        Key.NEXT_GROUPING.bind("regroup(1)", "Group the figures by the next column", show=False),
+        Key.PRIOR_GROUPING.bind("regroup(-1)", "Group them by the one before", show=False),
+        Key.SORT.bind("sort", "Sort the groups in the next order", show=False),
+        Key.MEASURE.bind("measure", "Another measure, or a formula", show=False),
+        Key.DEVICE.bind("do('device')", "Devices and free memory", show=False),
+        Key.NEXT.bind("step(1)", "The next item or output", show=False),
+        Key.PREVIOUS.bind("step(-1)", "The previous one", show=False),
+        Key.COPY.bind("copy", "Copy the output, or pane 1's prompt", show=False),
+        Key.SAVE.bind("save", "Save that text to a file", show=False),
+        Key.CANCEL.bind("halt('cancelled')", "Cancel the run for good", show=False),
+        Key.IMPORT.bind("form('import')", "Import a file of outputs", show=False),
+        Key.FINETUNE.bind("form('finetune')", "Start a finetune", show=False),
+        *numbered("pane", "Go to that pane", "pane", len(PANES)),
+        Key.PART.bind("next_pane", show=False),
     ]
 
     def __init__(self) -> None:
@@ -128,12 +111,12 @@ class MainScreen(Page):
     def on_session_changed(self) -> None:
         self.reload()
 
-    def idle_keys(self) -> set[str]:
+    def idle_keys(self) -> set[Key]:
         results = self.results
-        idle = idle_controls([results.state]) if results else {"p"}
+        idle = idle_controls([results.state]) if results else {Key.PAUSE}
         if not (results and results.rows):
-            idle |= {"enter", "f", "c", "a", "slash"}
-        return idle if self.app.way_back else idle | {"escape"}
+            idle |= {Key.OPEN, Key.REVIEW, Key.COMPARE, Key.ANALYSE, Key.SEARCH}
+        return idle if self.app.way_back else idle | {Key.BACK}
 
     @property
     def results(self) -> Results | None:
@@ -207,8 +190,8 @@ class MainScreen(Page):
         item = await self.background(partial(self.session.preview, self._preview_index))
         self.board.preview(item)
 
-    def action_pane(self, name: str) -> None:
-        self.board.turn_to(name)
+    def action_pane(self, position: int) -> None:
+        self.board.turn_to(list(PANES)[position])
 
     def action_next_pane(self) -> None:
         names = list(PANES)

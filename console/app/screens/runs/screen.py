@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from rich.text import Text
 from textual import events, on
-from textual.binding import Binding
 from textual.widget import Widget
 from textual.widgets import Static
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands import call
 from probedeck.console.app.screens.comparison import open_comparison
@@ -69,33 +70,32 @@ class RunsScreen(Page):
         "measure. ! marks a run with errors."
     )
     BINDINGS = [
-        Binding("enter", "focused.choose", "open", tooltip="Open the run"),
-        Binding("space", "mark", "mark", tooltip="Mark the run, or unmark it"),
-        Binding("p", "halt('paused')", "pause", tooltip="Pause"),
-        Binding("r", "resume", "resume", tooltip="Resume"),
-        Binding("c", "compare", "compare", tooltip="The marked runs, item by item"),
-        Binding("t", "table", "table", tooltip="Their figures, to read or save"),
-        Binding("n", "name", "name", tooltip="Name the run"),
-        Binding("D", "delete", "delete", tooltip="Delete for good"),
-        Binding("slash", "filter", "filter", key_display="/", tooltip="Type to filter"),
-        Binding("escape,q", "back", "back", tooltip="Clear the filter, or go back"),
-        Binding("S,s", "sort", "sort", tooltip="Sort by another column"),
-        Binding("a", "mark_all", "mark all", tooltip="Mark all that the filter shows, or none"),
-        Binding("e", "mark_experiment", "experiment", tooltip="Mark the runs of its experiment"),
-        Binding("w", "write_up", "write up", tooltip="One HTML page for a co-author"),
-        Binding("g", "figure", "figure", tooltip="Their figures as a chart"),
-        Binding("x", "halt('cancelled')", "cancel", tooltip="Cancel for good"),
-        Binding("plus", "move(-1)", "sooner", key_display="+", tooltip="Move up the queue"),
-        Binding("minus", "move(1)", "later", key_display="-", tooltip="Move down the queue"),
-        Binding("b", "bundle", "bundle", tooltip="Put them in one file for a colleague"),
-        Binding("X", "prune", "prune", tooltip="Delete the records of the editor's old tries"),
+        Key.OPEN.bind("focused.choose", "Open the run"),
+        Key.MARK.bind("mark", "Mark the run, or unmark it"),
+        Key.PAUSE.bind("halt('paused')", "Pause"),
+        Key.RUN.bind("resume", "Resume", "resume"),
+        Key.COMPARE.bind("compare", "The marked runs, item by item"),
+        Key.ANALYSE.bind("table", "Their figures, to read or save", "table"),
+        Key.CHART.bind("figure", "Their figures as a chart"),
+        Key.NOTE.bind("name", "Name the run"),
+        Key.DELETE.bind("delete", "Delete for good"),
+        Key.SEARCH.bind("filter", "Type to filter", "filter"),
+        Key.BACK.bind("back", "Clear the filter, or go back"),
+        Key.SORT.bind("sort", "Sort by another column"),
+        Key.MARK_ALL.bind("mark_all", "Mark all that the filter shows, or none"),
+        Key.MARK_EXPERIMENT.bind("mark_experiment", "Mark the runs of its experiment"),
+        Key.SAVE.bind("write_up", "One HTML page for a co-author", "write up"),
+        Key.CANCEL.bind("halt('cancelled')", "Cancel for good"),
+        Key.MOVE_UP.bind("move(-1)", "Move up the queue", "sooner"),
+        Key.MOVE_DOWN.bind("move(1)", "Move down the queue", "later"),
+        Key.BUNDLE.bind("bundle", "Put them in one file for a colleague"),
     ]
     WHILE_TYPING = [
-        Binding("a", "", "to filter", key_display="type"),
-        Binding("enter", "", "open"),
-        Binding("space", "", "mark"),
-        Binding("down", "", "for the other keys", key_display="↑↓ tab"),
-        Binding("escape", "", "back"),
+        replace(Key.SEARCH.bind("", label="to filter"), key_display="type"),
+        Key.OPEN.bind(""),
+        Key.MARK.bind(""),
+        Key.DOWN.while_typing("", "for the other keys"),
+        Key.BACK.bind(""),
     ]
 
     def __init__(self, marked: Sequence[RunFolder] = ()) -> None:
@@ -122,7 +122,7 @@ class RunsScreen(Page):
     def typing(self) -> bool:
         return self.list.typing
 
-    def idle_keys(self) -> set[str]:
+    def idle_keys(self) -> set[Key]:
         return idle_controls([entry.state for entry in self._marked_or_current()])
 
     @flow
@@ -284,9 +284,6 @@ class RunsScreen(Page):
         ids, usual = [folder.id for folder in self.folders], f"{self.experiment or 'runs'}.zip"
         path = await self.app.ask(question("Save the bundle as", usual, path=True))
         call(self.app, ["bundle", *ids, f"--output={path}"])
-
-    def action_prune(self) -> None:
-        call(self.app, ["prune"])
 
     async def _confirm(self, verb: str, folders: list[RunFolder], warning: str) -> None:
         ids = {folder.id for folder in folders}

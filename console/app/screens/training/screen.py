@@ -7,11 +7,11 @@ from functools import partial
 
 from rich.table import Table
 from rich.text import Text
-from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widget import Widget
 from textual.widgets import Static
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.training import curves
 from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import StepChart, flowed
@@ -71,24 +71,24 @@ class Training(Page):
         "enter opens that step's probe as a run."
     )
     BINDINGS = [
-        Binding("b", "step(-1)", "earlier", tooltip="Look at an earlier step"),
-        Binding("n", "step(1)", "later", tooltip="Look at a later step"),
-        Binding("enter", "open_probe", "probe", tooltip="Open this step's probe as a run"),
-        Binding("c", "chart", "chart", tooltip="Draw the next quantity beside the loss"),
-        Binding("p", "halt('paused')", "pause", tooltip="Save a checkpoint and pause"),
-        Binding("r", "resume", "resume", tooltip="Go on from the last checkpoint"),
-        Binding("f", "finish", "finish", tooltip="End the training now, and evaluate it"),
-        Binding("o", "overlay", "overlay", tooltip="Draw other finetunes' curves over these"),
-        Binding("v", "evaluation", "test", tooltip="Browse the best checkpoint's test results"),
-        Binding("e", "example", "example", tooltip="One example, and which tokens carry the loss"),
-        Binding("i", "settings", "settings", tooltip="How this finetune was set up"),
-        Binding("escape,q", "dismiss", "back"),
-        Binding("x", "halt('cancelled')", "cancel", tooltip="Cancel the finetune for good"),
-        Binding("l", "log", "log", tooltip="Put the loss on a log scale, or back"),
-        Binding("s", "smooth", "smooth", tooltip="Average the loss over more steps"),
-        Binding("z", "zoom", "zoom", tooltip="Give each chart the whole screen in turn"),
-        Binding("m", "measure", "measure", tooltip="Choose the probe's measure"),
-        Binding("g", "group", "group", tooltip="Choose the probe's groups"),
+        Key.PREVIOUS.bind("step(-1)", "Look at an earlier step", "earlier"),
+        Key.NEXT.bind("step(1)", "Look at a later step", "later"),
+        Key.OPEN.bind("open_probe", "Open this step's probe as a run", "probe"),
+        Key.CHART.bind("chart", "Draw the next quantity beside the loss"),
+        Key.PAUSE.bind("halt('paused')", "Save a checkpoint and pause"),
+        Key.RUN.bind("resume", "Go on from the last checkpoint", "resume"),
+        Key.FINISH.bind("finish", "End the training now, and evaluate it"),
+        Key.ANALYSE.bind("evaluation", "Browse the best checkpoint's test results", "results"),
+        Key.COMPARE.bind("overlay", "Draw other finetunes' curves over these"),
+        Key.TOKENS.bind("example", "One example, and which tokens carry the loss"),
+        Key.SETTINGS.bind("settings", "How this finetune was set up"),
+        Key.BACK.bind("dismiss"),
+        Key.CANCEL.bind("halt('cancelled')", "Cancel the finetune for good"),
+        Key.LOG_SCALE.bind("log", "Put the loss on a log scale, or back"),
+        Key.SMOOTH.bind("smooth", "Average the loss over more steps"),
+        Key.ZOOM.bind("zoom", "Give each chart the whole screen in turn"),
+        Key.MEASURE.bind("measure", "Choose the probe's measure"),
+        Key.GROUP.bind("group", "Choose the probe's groups"),
     ]
 
     def __init__(self, courses: list[Course], step: int | None = None, subject: int = 0) -> None:
@@ -115,10 +115,12 @@ class Training(Page):
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
 
-    def idle_keys(self) -> set[str]:
+    def idle_keys(self) -> set[Key]:
         own = self._own
-        idle = idle_controls([own.state]) | (set() if own.probes else {"enter", "m", "g"})
-        return idle | {"f" if own.state.status == "done" else "v"}
+        idle = idle_controls([own.state]) | (
+            set() if own.probes else {Key.OPEN, Key.MEASURE, Key.GROUP}
+        )
+        return idle | {Key.FINISH if own.state.status == "done" else Key.ANALYSE}
 
     def _tick(self) -> None:
         try:
@@ -267,7 +269,7 @@ class Training(Page):
             self.app.tell("The evaluation starts when training ends.")
 
     def action_halt(self, status: Status) -> None:
-        self.halt(self.folder, status, "finetune", "f can still evaluate it.")
+        self.halt(self.folder, status, "finetune", f"{Key.FINISH} can still evaluate it.")
 
     @flow
     async def action_finish(self) -> None:
