@@ -24,8 +24,8 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
     (study := tmp_path / f"mine{size[0]}.toml").write_text(STARTER.read_text())
     async with console(warm.store, study, tiny_gpt, size) as user:
         await user.sees("Answer:∎")
-        await user.does("o", sees="max_new_tokens")
-        await user.does("down", "ctrl+u", *"score", "enter", sees="score")
+        await user.does("o", sees="max-new-tokens")
+        await user.does("down", *"score", "enter", sees="score")
         await user.does("r", sees="144/144 · done")
         await user.does("4", sees="24 of 24")
         await user.does("down", "2", sees="opposite older · 24")

@@ -248,8 +248,9 @@ async def test_commands_complete_and_are_remembered_and_so_are_forms(store, tmp_
         await user.types(f"\rw{CLEAR}t.csv\r", sees="Saved")
         assert next(csv.DictReader(Path("t.csv").read_text().splitlines()))["accuracy"] == "1.0"
         await user.types(f"{ESC}:report --nope\r", sees="--help.")
-        await user.types("Fabsent.csv", sees="max-steps")
-        await user.types("\r", sees="absent.csv")
+        await user.types("F", sees="hold-out")
+        await user.types(f"{CLEAR}absent.csv\r", sees="Cannot read absent.csv")
+        assert user.app.screen.values["source"] == "absent.csv" and "test " in user.screen()
     async with console(store.path, size=SMALL) as user:
         await user.types("F", sees="absent.csv")
         await user.does("escape", "colon", "up", "up", "up", sees="probedeck table last")
@@ -278,19 +279,6 @@ async def test_the_playground_opens_anywhere_with_the_prompt_on_show(cli, server
         await user.waits(lambda: user.screen().count("Hm.") == 2)
     prompts = [request["messages"][0]["content"] for request in server.requests]
     assert prompts == ["0. " + john()["prompt"], "Hello"]
-
-
-@journey
-async def test_the_options_are_those_of_run(store, john_study):
-    async with console(store.path, john_study(), "openai:m", SMALL) as user:
-        await user.types("o", sees="max_new_tokens")
-        fields = user.app.screen.fields
-        assert "dtype" not in fields
-        fields["request_fields"].value, fields["cache"].value = "top_k=20 tag='a b'", "no"
-        await user.types("\ro\r")  # What the form shows reads back the same.
-        settings = user.app.session.settings
-        assert (settings.request_fields, settings.cache) == ({"top_k": 20, "tag": "a b"}, False)
-        await user.types("omany\r", sees="sample must be a number")
 
 
 @journey

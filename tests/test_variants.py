@@ -54,7 +54,7 @@ def vary(tmp_path):
         study = load_study(str(path))
         cells = study.select(Selection())
         varied = Variants(study, next(iter(study.templates.values())), cells, measure)
-        versions = varied.all(phrases)
+        versions = varied.usual() | varied.phrased(phrases)
         items = {
             name: [own.item(key, cell, wording) for key, cell in cells.items()]
             for name, (own, wording) in versions.items()
@@ -158,7 +158,7 @@ def test_a_passage_keeps_its_regions(vary):
 def test_the_control_studys_sentences_are_its_data():
     study = load_study("control")
     cells = study.select(Selection(where={"format": ["long"]}, sample=2))
-    for own, wording in Variants(study, study.templates["paper"], cells).all().values():
+    for own, wording in Variants(study, study.templates["paper"], cells).usual().values():
         for key, cell in cells.items():
             context, item = study.context(cell), own.item(key, cell, wording)
             assert context["sentence"] in item.prompt and item.gold == context["gold"]

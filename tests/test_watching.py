@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import probedeck
-from probedeck.console.app.screens.commands import _field_words
+from probedeck.console.app.widgets.flag_form import _words
 from probedeck.console.cli.commands import parser_for
 from probedeck.engine.backends.local.training import loop
 from probedeck.engine.core.backend import Channel
@@ -92,8 +92,8 @@ def test_held_out_items_are_decoded_and_last_finds_the_history(cli, rows, tiny_g
 def test_the_forms_probes_need_no_quotes():
     (probe,) = (each for each in parser_for("finetune")[0]._actions if each.dest == "probe")
     expected = ["--probe=control --sample 8", "--probe=blimp"]
-    assert _field_words(probe, "control --sample 8; blimp") == expected
-    assert _field_words(probe, "'control --sample 8' blimp") == expected
+    assert _words("probe", probe, "control --sample 8; blimp") == expected
+    assert _words("probe", probe, "'control --sample 8' blimp") == expected
 
 
 @pytest.mark.slow

@@ -29,11 +29,15 @@ def _whole(bench: Workbench, draft: Draft, wording: str) -> Version:
     return bench.applied(replace(draft, prompt=text))
 
 
-def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> Table:
-    cells = bench.cells()
-    varied = Variants(*bench.applied(draft), cells, bench.measure)
+def listed(bench: Workbench, draft: Draft, wordings: Sequence[str]) -> dict[str, Version]:
+    varied = Variants(*bench.applied(draft), bench.cells())
     versions = {each: _whole(bench, draft, each) for each in wordings if ARROW not in each}
-    versions |= varied.all([each for each in wordings if ARROW in each])
+    return versions | varied.phrased([each for each in wordings if ARROW in each])
+
+
+def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> Table:
+    varied = Variants(*bench.applied(draft), cells := bench.cells(), bench.measure)
+    versions = listed(bench, draft, wordings) | varied.usual()
     plans = [base := bench.plan(draft, cells, "variant")]
     for study, wording in versions.values():
         spec = replace(base.spec, rules=study.rules, template_text=wording.script)

@@ -86,7 +86,7 @@ class Variants:
         study.rules = replace(study.rules, stop=stops)
         return study, wording
 
-    def _usual(self) -> Iterator[tuple[str, Version | None]]:
+    def _changes(self) -> Iterator[tuple[str, Version | None]]:
         study, wording, options = self.study, self.wording, self._options
         kept = {each for item in self.items for each in (*item.options, item.gold) if each}
         kept |= set(re.findall(r"\w\w+", " ".join(study.rules.patterns)))
@@ -108,15 +108,15 @@ class Variants:
                 mixed = replace(wording, demonstrations=replace(shown, reorder=order))
                 yield f"examples {name}", (study, mixed)
 
-    def all(self, phrases: Sequence[str] = ()) -> dict[str, Version]:
-        """The user's alternatives, and each usual change that gives prompts of its own."""
+    def phrased(self, phrases: Sequence[str]) -> dict[str, Version]:
         texts = own_words.sources(self.study, self.wording)
-        changes = [each for listed in phrases for each in _phrases(self._mask, texts, listed)]
-        found, seen = (
-            {name: self._reworded(change) for name, change in changes},
-            [_said(self.items)],
-        )
-        for name, version in self._usual():
+        changes = (each for listed in phrases for each in _phrases(self._mask, texts, listed))
+        return {name: self._reworded(change) for name, change in changes}
+
+    def usual(self) -> dict[str, Version]:
+        """Each change that gives prompts of its own."""
+        found, seen = {}, [_said(self.items)]
+        for name, version in self._changes():
             if version and (said := _said(self._items(*version))) not in seen:
                 found[name] = version
                 seen.append(said)

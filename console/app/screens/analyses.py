@@ -1,6 +1,6 @@
 """Tables, figures and tests: of several runs together, and of the run on the main screen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,19 @@ from rich.console import Group
 from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell, flow
+from probedeck.console.app.widgets.choice import Choice
 from probedeck.console.app.widgets.dialogs import Field, Form, Picker
 from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.plots import draw_chart
 from probedeck.console.text import draw_table
-from probedeck.engine.analysis.charts import RELIABILITY, chart_across, region_chart, scatter_chart
+from probedeck.engine.analysis.charts import (
+    KINDS,
+    RELIABILITY,
+    chart_across,
+    region_chart,
+    scatter_chart,
+)
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import bias, heuristics
@@ -47,9 +54,9 @@ _OF_ANY = {
     "LaTeX label": "such as tab:main",
     "where": WHERE,
 }
-_OF_FIGURES = {
+_OF_FIGURES: dict[str, str | list[str]] = {
     "over": "for a curve: a column, a formula, parameters or checkpoint",
-    "kind": f"bars, heat or {RELIABILITY}",
+    "kind": ["", *KINDS, RELIABILITY],
     "size": "in inches, such as 3.3x2.5",
 }
 _CONTRAST = {
@@ -58,6 +65,8 @@ _CONTRAST = {
     "where": WHERE,
     "on": "the columns that make an item, if the study does not say",
 }
+Hints = Mapping[str, str | list[str]]
+"""By label, what a field takes, or its choices."""
 Typed = dict[str, str]
 """By the field's label."""
 Viewer = Callable[[Typed], Callable[..., None]]
@@ -68,9 +77,13 @@ def _where(text: str) -> Where:
     return parse_where(filter(str.strip, text.split(";")))
 
 
-async def _fill_in(app: Shell, title: str, hints: dict[str, str], /, **given: str) -> list[str]:
+def _field(value: str, hint: str | list[str]) -> Field | Choice:
+    return Field(value, hint) if isinstance(hint, str) else Choice(value, "", lambda _: hint)
+
+
+async def _fill_in(app: Shell, title: str, hints: Hints, /, **given: str) -> list[str]:
     """What was typed, in the order of the fields. Those that are `given` start with a text."""
-    fields = {name: Field(given.get(name, ""), hint) for name, hint in hints.items()}
+    fields = {name: _field(given.get(name, ""), hint) for name, hint in hints.items()}
     return await app.ask(Form(title, fields, lambda typed: [t.strip() for t in typed.values()]))
 
 
@@ -107,7 +120,7 @@ def _asked(typed: Typed) -> tuple[list[str], By, Where, Style]:
 
 @flow
 async def _view(
-    app: Shell, viewer: Viewer, hints: dict[str, str], typed: Typed, edits: bool = False
+    app: Shell, viewer: Viewer, hints: Hints, typed: Typed, edits: bool = False
 ) -> None:
     """Show it, with a key that changes its fields. They keep even what was refused."""
     if edits:
@@ -212,7 +225,8 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
             view(", ".join(by), "", chance=True)
         case "Clustered intervals":
             usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:])}
-            groups, cluster = await _fill_in(app, name, dict.fromkeys(usual, ""), **usual)
+            hints: Hints = {"by": _BY, "cluster": list(shown.results.levels())}
+            groups, cluster = await _fill_in(app, name, hints, **usual)
             view(groups, measure, cluster=cluster)
         case "Bias by position and name":
             await tabulate(bias)
@@ -236,7 +250,8 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
 async def _regression(app: Shell, shown: LiveFigures) -> Callable[[Results], Table]:
     factor = ", ".join(shown.by[:1])
     usual = factor if shown.measure.against_gold else f"{shown.measure.name} ~ {factor or 1}"
-    hints = {"factors": "factors, or correct ~ a*b + (1|item)", "cluster": "a factor, or item"}
+    clusters = ["", "item", *shown.results.levels()]
+    hints: Hints = {"factors": "factors, or correct ~ a*b + (1|item)", "cluster": clusters}
     model, cluster = await _fill_in(app, "Regression", hints, factors=usual)
     asked = model if "~" in model else parse_names(model)
     return lambda run: regress([run], asked, cluster=cluster or None)

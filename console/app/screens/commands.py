@@ -1,13 +1,11 @@
-"""The command line inside the console: the line that `:` opens, and forms made from parsers."""
+"""The command line inside the console, which `:` opens."""
 
 import io
-import re
 import shlex
 import sys
 import threading
-from argparse import SUPPRESS, Action, Namespace, _AppendAction
+from argparse import Namespace
 from functools import partial
-from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,11 @@ from rich.cells import cell_len
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.dialogs import Field, Form, complete_path
+from probedeck.console.app.widgets.flag_form import split
 from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.cli.commands import GROUP_OF, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
-from probedeck.engine.analysis.search import split_query
 from probedeck.engine.runs.finding import listed
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.study.studyfile import built_in_names
@@ -31,7 +29,6 @@ NAMES = sorted(GROUP_OF)
 LONGEST_SHOWN = 200_000
 REMEMBERED = 200
 _RUNS = ("run", "runs", "first", "second")
-_THE_CONSOLES_OWN = ("help", "store", "json", "detach", "yes")
 
 
 class _OwnStream(threading.local):
@@ -63,8 +60,7 @@ def _prepared(words: list[str], store: Path) -> tuple[Any, Namespace]:
     return action, arguments
 
 
-@flow
-async def call(app: Shell, words: list[str]) -> None:
+async def carry_out(app: Shell, words: list[str]) -> None:
     """Call a command's function in this process, and show what it hands over."""
     streams, origin = _own_streams(), app.screen
     listener = Listener(lambda question: app.agrees(question, printed()[-2000:]))
@@ -107,11 +103,7 @@ async def call(app: Shell, words: list[str]) -> None:
         app.tell(shown[:1000])
 
 
-def split(text: str) -> list[str]:
-    try:
-        return [expanduser(word) for word in shlex.split(text)]
-    except ValueError as error:
-        raise InputError(f"{error}. Close it.") from None
+call = flow(carry_out)
 
 
 def values_for(store: Store, name: str, before: str) -> list[str]:
@@ -142,11 +134,11 @@ def complete(store: Store, before: str) -> list[str]:
     return values_for(store, wanted[0].dest if wanted else "", before)
 
 
-def remember_and_call(app: Shell, words: list[str]) -> None:
+async def remember_and_call(app: Shell, words: list[str]) -> None:
     line = shlex.join(words)
     others = [each for each in recall("commands").get("history", []) if each != line]
     retain("commands", {"history": [*others, line][-REMEMBERED:]})
-    call(app, words)
+    await carry_out(app, words)
 
 
 def _line_words(typed: dict[str, str]) -> list[str]:
@@ -177,81 +169,4 @@ class CommandLine(Form[list[str]]):
 
 @flow
 async def ask_command(app: Shell) -> None:
-    remember_and_call(app, await app.ask(CommandLine(app.session.store)))
-
-
-def _label(action: Action) -> str:
-    return action.option_strings[0].lstrip("-") if action.option_strings else action.dest
-
-
-def _choices(action: Action) -> list[str]:
-    return ["yes", "no"] if action.nargs == 0 else list(map(str, action.choices or ()))
-
-
-def _field(store: Store, action: Action, value: str) -> Field:
-    choices = _choices(action)
-
-    def complete(before: str) -> list[str]:
-        if choices or not before or action.type in (int, float):
-            return [
-                each for each in choices if before and each.startswith(before) and each != before
-            ]
-        found = [each.rstrip() for each in values_for(store, action.dest, before)]
-        return [] if found == [before] else found
-
-    hints = ["required" if action.required else "", action.help, " | ".join(choices)]
-    return Field(value, " · ".join(filter(None, hints)) or str(action.metavar or ""), complete)
-
-
-def _filters(text: str) -> list[str]:
-    """As in a search, so that a formula needs no quotes."""
-    where, formula = split_query(text)
-    clauses = [f"{name}={levels}" for name, own in where.items() for levels in own]
-    is_quoted = re.fullmatch(r"""'[^']*'|"[^"]*\"""", formula)
-    return [*clauses, *filter(None, [formula[1:-1] if is_quoted else formula])]
-
-
-def _probes(text: str) -> list[str]:
-    """Each as it stands, with semicolons between them, unless they are in a shell's quotes."""
-    if text[0] in "'\"":
-        return split(text)
-    return [expanduser(each.strip()) for each in text.split(";") if each.strip()]
-
-
-def _field_words(action: Action, text: str) -> list[str]:
-    """What the command line would be given for this field."""
-    label, choices = _label(action), _choices(action)
-    if not text:
-        if action.required:
-            raise InputError(f"Fill in {label}.")
-        return []
-    several = isinstance(action, _AppendAction) or action.nargs in ("+", "*")
-    own = {"where": _filters, "probe": _probes}.get(action.dest)
-    values = own(text) if own else split(text) if several else [expanduser(text)]
-    for value in values:
-        try:
-            typed = action.type(value) if callable(action.type) else value
-        except ValueError:
-            raise InputError(f"{label} must be a number, not {value!r}.") from None
-        if choices and str(typed) not in choices:
-            raise InputError(f"Unknown {label} {value!r}. {suggest(value, choices)}")
-    if action.nargs == 0:
-        return [action.option_strings[0]] if text == "yes" else []
-    return [f"{action.option_strings[0]}={v}" if action.option_strings else v for v in values]
-
-
-@flow
-async def open_form(app: Shell, command: str, first_time: dict[str, str]) -> None:
-    """It opens with the values last used."""
-    parser, store = parser_for(command)[0], app.session.store
-    actions = [a for a in parser._actions if a.dest not in _THE_CONSOLES_OWN and a.help != SUPPRESS]
-    actions.sort(key=lambda action: not action.required)
-    last = recall(f"{command}-form") or first_time
-
-    def read(typed: dict[str, str]) -> list[str]:
-        retain(f"{command}-form", dict(typed))
-        return [command, *(w for a in actions for w in _field_words(a, typed[_label(a)].strip()))]
-
-    fields = {_label(a): _field(store, a, str(last.get(_label(a), ""))) for a in actions}
-    title = f"{command}: {(parser.description or '').partition('.')[0]}"
-    remember_and_call(app, await app.ask(Form(title, fields, read)))
+    await remember_and_call(app, await app.ask(CommandLine(app.session.store)))

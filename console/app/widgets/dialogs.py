@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static, TextArea
 
 from probedeck.console.app.keys import Key
+from probedeck.console.app.widgets.choice import Choice, Fold
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.text import one_line, plain, visible
 from probedeck.errors import ProbedeckError
@@ -244,36 +245,67 @@ class Checklist(Dialog[list[str]]):
 class Form(Dialog[T]):
     """Labelled fields, which `read` turns into a value or refuses."""
 
-    AUTO_FOCUS = "Field"
+    AUTO_FOCUS = "Field, Choice"
     BINDINGS = [Key.UP.while_typing("move(-1)"), Key.DOWN.while_typing("move(1)")]
 
     def __init__(
         self,
         title: str,
-        fields: Mapping[str, str | Field],
+        fields: Mapping[str, str | Field | Choice],
         read: Callable[[dict[str, str]], T],
         note: str = "",
+        main: Callable[[dict[str, str]], Collection[str]] = dict,
     ) -> None:
-        super().__init__(title, ("↑↓ · " if len(fields) > 1 else "") + "enter applies · esc")
+        """`main` names the fields that matter, given all values. The others are folded."""
         self.fields = {k: Field(v) if isinstance(v, str) else v for k, v in fields.items()}
-        self._read, self._note = read, note
+        keys = "↑↓ · " * (len(fields) > 1)
+        keys += "←→ choose · " * any(isinstance(each, Choice) for each in fields.values())
+        super().__init__(title, f"{keys}enter applies · esc")
+        self._read, self._note, self._main = read, note, main
+        self._rows, self._fold = dict[str, Horizontal](), Fold()
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {label: field.value for label, field in self.fields.items()}
 
     def body(self) -> ComposeResult:
         width = max(map(len, self.fields))
-        with VerticalScroll(id="fields", can_focus=False):
-            for label, field in self.fields.items():
-                yield Horizontal(
-                    Static(Text(f"{label:<{width}} "), classes="label"), field, classes="field"
-                )
+        for label, field in self.fields.items():
+            name = Static(Text(f"{label:<{width}} "), classes="label")
+            self._rows[label] = Horizontal(name, field, classes="field")
+        yield VerticalScroll(*self._rows.values(), self._fold, id="fields", can_focus=False)
         yield Static(id="note")
+        self._refold()
 
-    def _say(self, text: str) -> None:
+    @on(Input.Changed)
+    @on(Choice.Changed)
+    def _refold(self) -> None:
+        shown = self._main(self.values)
+        for label, row in self._rows.items():
+            row.display = label in shown or self.fields[label].has_focus
+        folded = [label for label, row in self._rows.items() if not row.display]
+        self._fold.update(Text(f"▸ {len(folded)} more: {', '.join(folded)}"))
+        self._fold.display = bool(folded)
+
+    def action_unfold(self) -> None:
+        first = next(label for label, row in self._rows.items() if not row.display)
+        self._main = dict
+        self.set_focus(self.fields[first])
+        self._refold()
+
+    def _say(self, text: str, choices: Text | None = None) -> None:
         note = self.query_one("#note", Static)
-        note.update(plain(text or self._note, "dim"))
-        note.display = bool(text or self._note)
+        lines = [each for each in (choices, plain(text or self._note, "dim")) if each]
+        note.update(Text("\n").join(lines))
+        note.display = bool(lines)
 
-    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        self._say(event.widget.placeholder if isinstance(event.widget, Field) else "")
+    @on(events.DescendantFocus)
+    @on(Choice.Changed)
+    def _describe(self) -> None:
+        if isinstance(field := self.focused, Choice):
+            self._say(field.placeholder, field.listed())
+        else:
+            self._say(field.placeholder if isinstance(field, Field) else "enter shows them all")
 
     @on(Field.Offered)
     def _offer(self, event: Field.Offered) -> None:
@@ -283,8 +315,8 @@ class Form(Dialog[T]):
         self.focus_next() if step > 0 else self.focus_previous()
 
     @on(Input.Submitted)
-    def _submit(self) -> None:
-        self.attempt(lambda: self._read({label: f.value for label, f in self.fields.items()}))
+    def action_submit(self) -> None:
+        self.attempt(lambda: self._read(self.values))
 
 
 def question(title: str, value: str = "", note: str = "", path: bool = False) -> Form[str]:

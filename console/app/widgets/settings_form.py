@@ -1,55 +1,47 @@
-"""The form of a model's options, with a row for each setting that applies to the model."""
+"""The form of the settings that apply to a model."""
 
 import shlex
-from collections.abc import Collection
-from typing import Any
+from argparse import ArgumentParser
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from probedeck.console.app.widgets.dialogs import Field, Form
+from probedeck.console.app.widgets.dialogs import Form
+from probedeck.console.app.widgets.flag_form import flag_form
+from probedeck.console.cli.arguments import add_settings, given
 from probedeck.engine.backends.api import providers
-from probedeck.engine.core.declaration import Setting, parse_fields, spell_fields
+from probedeck.engine.core.declaration import Setting, spell_fields
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import InputError, suggest
-from probedeck.prompts.item import spell
 
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _SAMPLE = Setting(None, "this many items; default: all", name="sample", kind=int, flag="--sample")
-
-
-def _value(row: Setting, text: str) -> Any:
-    if not text:
-        return row.default
-    if row.kind is bool:
-        if text.lower() not in _TRUTH:
-            raise InputError(f"{row.name} is true or false. {suggest(text, _TRUTH)}")
-        return _TRUTH[text.lower()]
-    try:
-        return parse_fields(shlex.split(text)) if row.kind is dict else row.kind(text)
-    except ValueError:
-        wanted = "NAME=VALUE with its quotes closed" if row.kind is dict else "a number"
-        raise InputError(f"{row.name} must be {wanted}, not {text!r}.") from None
+_MAIN = ("sample", "mode", "max_new_tokens", "temperature", "scoring")
+_MAIN_FOR = {True: ("chat", "dtype"), False: ("base_url", "budget")}
+"""By whether the model is local."""
 
 
 def options_form(
     settings: Settings, sample: int | None, without: Collection[str] = ()
 ) -> Form[tuple[Settings, int | None]]:
-    rows = [
-        each
+    rows = {
+        each.name: each
         for each in (_SAMPLE, *settings.declared().values())
         # The device has a picker of its own.
         if each.flag and settings.suits(each) and each.name not in ("device", *without)
-    ]
-    now: dict[str, Any] = vars(settings) | {"sample": sample}
+    }
+    add_settings(parser := ArgumentParser(add_help=False), rows.values())
+    values = {"mode": settings.mode, "sample": str(sample or "")}
+    for each, value in settings.changed():
+        text = shlex.join(spell_fields(value)) if each.kind is dict else str(value)
+        values[str(each.flag)[2:]] = "yes" if each.kind is bool else text
 
-    def read(typed: dict[str, str]) -> tuple[Settings, int | None]:
-        values = now | {row.name: _value(row, typed[row.name].strip()) for row in rows}
-        chosen = values.pop("sample")
-        return Settings(**values).checked(), chosen
+    def main(typed: Mapping[str, str]) -> list[str]:
+        mode = typed.get("mode", settings.mode)
+        own = (rows[n] for n in (*_MAIN, *_MAIN_FOR[settings.provider == "local"]) if n in rows)
+        return [str(each.flag)[2:] for each in own if each.fits_mode(mode)]
 
-    def field(row: Setting) -> Field:
-        value = now[row.name]
-        choices = providers.modes(settings) if row.name == "mode" else row.choices
-        hint = ["true | false"] if row.kind is bool else [" | ".join(choices), row.described]
-        text = shlex.join(spell_fields(value)) if isinstance(value, dict) else spell(value)
-        return Field(text, " · ".join(filter(None, hint)))
+    def read(words: list[str]) -> tuple[Settings, int | None]:
+        changed = given(parser.parse_args(words), rows.values())
+        size = changed.pop("sample", None)
+        return replace(settings.without(lambda each: each.name in rows), **changed).checked(), size
 
-    return Form("Options (empty means the default)", {row.name: field(row) for row in rows}, read)
+    offers = {"mode": lambda _: providers.modes(settings)}
+    return flag_form("Settings", parser._actions, values, main, read, offers)

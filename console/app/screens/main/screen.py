@@ -286,14 +286,9 @@ class MainScreen(Page):
         analyse(self.app, shown, self.board.row or shown.results.rows[0])
 
     def action_form(self, command: str) -> None:
-        from probedeck.console.app.screens.commands import open_form
+        from probedeck.console.app.screens.command_forms import open_form
 
-        study, first_time = self.session.study, {}
-        if command == "finetune":
-            first_time = {"source": "", "model": "google-t5/t5-small"}
-            if study.finetune:
-                first_time |= {"source": study.name, "target": "DO", "data": study.data_path or ""}
-        open_form(self.app, command, first_time)
+        open_form(self.app, command)
 
     def action_edit_file(self) -> None:
         edit_study(self.app)
