@@ -1,1 +1,1 @@
-"""Runs, records, overrides and the response cache, as append-only TinyDB databases."""
+"""Runs, records, corrections and the response cache, as append-only TinyDB databases."""

@@ -121,7 +121,7 @@ class AppendStorage(Storage):
         return {TinyDB.default_table_name: self.documents}
 
     def write(self, data: dict[str, dict[str, Any]]) -> NoReturn:
-        raise StoreError("Stored documents are never changed. Use an override to correct one.")
+        raise StoreError("Stored documents are never changed. Correct an answer in review.")
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -43,21 +43,23 @@ _SHAPES: dict[str, _Shape] = {
 }
 
 
-def write_bundle(runs: Sequence[RunFolder], path: Path) -> None:
+def write_bundle(
+    runs: Sequence[RunFolder], path: Path, corrections: Callable[[RunFolder], list[Doc]]
+) -> None:
     # A bundle that is in the way may be the only copy of its runs.
     with (
         saving(path, "nothing") as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
     ):
-        entries = [_pack(run, zipped) for run in runs]
+        entries = [_pack(run, zipped, corrections(run)) for run in runs]
         zipped.writestr(_MANIFEST, orjson.dumps({"format": FORMAT, "runs": entries}))
 
 
-def _pack(run: RunFolder, archive: zipfile.ZipFile) -> Doc:
+def _pack(run: RunFolder, archive: zipfile.ZipFile, corrections: list[Doc]) -> Doc:
     """Write a run's tables, and return its entry in the manifest."""
     state, lines = run.state(), {}
     for name in get_args(TableName):
-        documents = run.table(name).after()
+        documents = corrections if name == "overrides" else run.table(name).after()
         with archive.open(f"{run.id}/{name}.jsonl", "w", force_zip64=True) as file:
             file.writelines(encode(documents))
         lines[name] = len(documents)

@@ -159,6 +159,13 @@ class RunFolder:
             return stored if stored.pop("format", None) else upgrade.description(stored)
 
     @property
+    def created(self) -> str:
+        """Empty if its description is damaged."""
+        with suppress(StoreError):
+            return str(self.description.get("created", ""))
+        return ""
+
+    @property
     def execution(self) -> Doc:
         """The device, batch size and the like, if the run was taken up again with others."""
         path = self.path / "execution.json"

@@ -48,7 +48,7 @@ class Store:
 
     def runs(self) -> list[RunFolder]:
         """Every run, oldest first. One whose description is damaged sorts first."""
-        return sorted(self._folders(), key=_created)
+        return sorted(self._folders(), key=lambda run: run.created)
 
     def check_writable(self) -> None:
         write_json(self._marker, read_json(self._marker))
@@ -120,13 +120,6 @@ class Store:
         with run.table("records", writable=True), writing(run.path):
             hidden = run.path.rename(run.path.with_name(f".{run.id}"))
         shutil.rmtree(hidden, ignore_errors=True)
-
-
-def _created(run: RunFolder) -> str:
-    try:
-        return str(run.description.get("created", ""))
-    except StoreError:
-        return ""
 
 
 def recent_stores() -> list[Store]:

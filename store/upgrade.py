@@ -173,6 +173,11 @@ def try_upgrade(store: Path) -> None:
         _upgrade(store, patience=0.0)
 
 
+def is_current(store: Path) -> bool:
+    """Whether a reader may save what it has worked out."""
+    return read_json(store / MARKER)["format"] == FORMAT and _is_writable(store / MARKER)
+
+
 def require_upgrade(store: Path) -> None:
     """Before writing what an earlier probedeck would misread."""
     try:

@@ -15,6 +15,7 @@ from probedeck.engine.runs.finding import summary, with_parts
 from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.importing.matching import study_for
+from probedeck.engine.runs.review import carried
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
@@ -91,7 +92,7 @@ def bundle_command(parser: ArgumentParser) -> Action:
         finetunes = [run for run in named if spec_of(run).kind == "finetune"]
         probed = [point.run for run in finetunes for point in points(store, run)]
         chosen = with_parts(store, [*named, *probed])
-        write_bundle(chosen, arguments.output)
+        write_bundle(chosen, arguments.output, carried)
         done = {"output": str(arguments.output), "runs": [run.id for run in chosen]}
         show(arguments, done, f"Wrote {len(chosen)} runs to {arguments.output}.")
 

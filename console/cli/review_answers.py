@@ -10,10 +10,9 @@ from probedeck.console.cli.output import confirm, print_json, say, show, show_ta
 from probedeck.console.cli.waiting import follow
 from probedeck.console.cli.write_studies import add_stated, stated_of
 from probedeck.console.text import one_line, plural
-from probedeck.engine.analysis.render.table import Table, column, count
+from probedeck.engine.analysis.reviewing import review_table
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.measures.table import Observations
-from probedeck.engine.runs import export_format, reextraction, review, secondreader
+from probedeck.engine.runs import reextraction, review, secondreader
 from probedeck.engine.runs.importing.importer import extract_file
 from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.results import Results
@@ -46,13 +45,14 @@ def extract_command(parser: ArgumentParser) -> Action:
 
 
 def override_command(parser: ArgumentParser) -> Action:
+    """It holds for the same output to the same prompt in every run of the store."""
     shared.add_run(parser)
     parser.add_argument("item", nargs="?", help="an id or its start; ID.NAME is a turn")
     parser.add_argument("answer", nargs="?", help="an option, or `none` for no answer")
     parser.add_argument("--no-answer", action="store_true", help="even if an option is called None")
     parser.add_argument("--note", default="")
     parser.add_argument("--repeat", type=int, metavar="N", help="which of the item's records")
-    parser.add_argument("--undo", action="store_true", help="the item's override, else the latest")
+    parser.add_argument("--undo", action="store_true", help="the item's, else the latest")
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
@@ -83,7 +83,7 @@ def override_command(parser: ArgumentParser) -> Action:
 
 
 def review_command(parser: ArgumentParser) -> Action:
-    """They are grouped by shape, largest group first."""
+    """They are grouped by wording, largest group first."""
     shared.add_run(parser)
     shared.add_table(parser, by=False)
     parser.add_argument(
@@ -93,41 +93,14 @@ def review_command(parser: ArgumentParser) -> Action:
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
-        if arguments.reader and not results.reader:
-            raise InputError("This run has no second reader. `reextract --reader` gives it one.")
-        if (arguments.audit or 0) < 0:
-            raise InputError("An audit needs at least one decision. Give --audit 1 or more.")
-        selected = Observations.of(results).where(parse_where(arguments.where)).records
-        turns = (turn for row in selected for turn in row.all_turns)
-        chosen = dict.fromkeys(row for row in turns if row.by_reader or not arguments.reader)
-        if arguments.audit:
-            sampled = [row for row in review.audit_order(results) if row in chosen][
-                : arguments.audit
-            ]
-            rows = [export_format.exported(results, row) | {"id": row.slot[0]} for row in sampled]
-            columns = [column("id"), column("answer"), column("output")]
-            table = Table("Decisions to audit", columns, rows)
-        else:
-            doubtful = review.doubtful(list(chosen))
-            rows = [
-                {
-                    "records": len(g.rows),
-                    "rule": g.rule,
-                    "shape": g.shape,
-                    "ids": [r.slot[0] for r in g.rows],
-                }
-                for g in review.group_by_shape(doubtful, results.rows, results.extractor)
-            ]
-            columns = [column("records", count), column("rule"), column("shape")]
-            notes = [] if rows else ["None is left. --audit N samples the others."]
-            table = Table("Doubtful decisions", columns, rows, notes)
-        show_table(arguments, table)
+        where = parse_where(arguments.where)
+        show_table(arguments, review_table(results, where, arguments.audit, arguments.reader))
 
     return act
 
 
 def reextract_command(parser: ArgumentParser) -> Action:
-    """It takes the study file's present rules. Overrides stay."""
+    """It takes the study file's present rules. Corrections stay."""
     shared.add_run(parser)
     parser.add_argument("--study", help="take the [extraction] rules from this file instead")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
@@ -135,9 +108,7 @@ def reextract_command(parser: ArgumentParser) -> Action:
         "--share", action="store_true", help="give this run's rules to its study and other runs"
     )
     parser.add_argument("--no-reader", action="store_true", help="drop a second reader's decisions")
-    parser.add_argument(
-        "--reader", metavar="MODEL", help="reads what the rules leave unread or doubtful"
-    )
+    parser.add_argument("--reader", metavar="MODEL", help="reads the doubtful outputs again")
     shared.add_model_options(parser)
     return _reextract
 

@@ -7,7 +7,7 @@ from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.runs.results import Results, is_unsettled
-from probedeck.engine.runs.review import AUDIT_NOTE
+from probedeck.engine.runs.review import describe_disputes, is_audited
 from probedeck.engine.runs.signature import signature
 from probedeck.store.cache import digest
 
@@ -38,7 +38,8 @@ def names_of(runs: Sequence[Results]) -> list[str]:
 def sign(table: Table, *runs: Results) -> Table:
     runs = tuple({run.folder.id: run for run in runs}.values())
     for results, name in zip(runs, names_of(runs), strict=True):
-        table.signatures.append(signature(results.folder, results.state))
+        corrected = f"|corrected:{count}" if (count := results.corrected) else ""
+        table.signatures.append(signature(results.folder, results.state) + corrected)
         notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results)]
         table.notes += [n for n in (results.spec.caveat, *notes) if n and n not in table.notes]
     table.notes += filter(None, [_unlike_reading(runs)])
@@ -61,8 +62,10 @@ def _remarks(results: Results) -> Iterator[str]:
             f"{len(problems):,} replies count as unanswered because the formula for correct "
             f"cannot use them. Of the first, it says: {problems[0]}"
         )
-    if results.actions and (overridden := sum(row.overridden for row in rows)):
-        yield f"{overridden:,} decisions were overridden in review."
+    if count := results.corrected:
+        yield f"{count:,} {'answer was' if count == 1 else 'answers were'} corrected in review."
+    if results.disputed:
+        yield describe_disputes(results)
     if results.reader and (read := sum(row.by_reader and not row.overridden for row in rows)):
         yield f"{read:,} decisions were made by a second reader, {results.reader['model']}."
     if state.model.get("products"):
@@ -90,9 +93,7 @@ def _unlike_reading(runs: Sequence[Results]) -> str | None:
 
 def describe_audits(results: Results) -> list[str]:
     """The error rates of the rules and of the second reader, which are sampled apart."""
-    if not results.actions:
-        return []
-    audited = [r for r in results.turn_rows if r.override and r.override["note"] == AUDIT_NOTE]
+    audited = list(filter(is_audited, results.checked))
     ruled = [row for row in audited if not row.by_reader]
     if results.folder.table_path("opinions").exists():
         # The others were sampled as decisions of a reader that has been dropped since.

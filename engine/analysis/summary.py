@@ -151,7 +151,7 @@ class Summary:
         strict = None
         if coverage is not None and len(answered) == len(judged):
             strict = (found.value or 0) * coverage
-        corrected = (each.row for each in self.rows if each.run.actions and each.row)
+        corrected = (each.row for each in self.rows if each.run.checked and each.row)
         return {
             "items": len(judged) + len(others),
             "answered": len(answered),

@@ -19,6 +19,7 @@ from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.reviewing import review_table
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.training_history import history_table
 from probedeck.engine.analysis.writeup.page import write_up
@@ -32,7 +33,7 @@ from probedeck.engine.public.arguments import (
     settings_of,
     where_of,
 )
-from probedeck.engine.runs import reextraction
+from probedeck.engine.runs import reextraction, review
 from probedeck.engine.runs.finding import find_run, find_runs, open_results, summary, with_parts
 from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
@@ -122,6 +123,27 @@ class Run:
 
     def heuristics(self, where: Filter = None) -> list[Row]:
         return heuristics(self._results(), where_of(where)).rows
+
+    def review(
+        self, where: Filter = None, *, audit: int | None = None, reader: bool = False
+    ) -> list[Row]:
+        return review_table(self._results(), where_of(where), audit, reader).rows
+
+    def override(
+        self, item: str, answer: str | None, note: str = "", *, repeat: int | None = None
+    ) -> None:
+        """Correct this output in every run of the store. None says that it has no answer."""
+        row = review.find_row(results := self._results(), item, repeat)
+        given = None if answer is None else review.parse_answer(row, str(answer))
+        review.override(results, [(row, given)], note)
+
+    def undo(self, item: str | None = None, *, repeat: int | None = None) -> None:
+        """Take back an item's correction, or else the latest that holds in this run."""
+        results = self._results()
+        if item is None:
+            review.undo(results)
+        else:
+            review.clear(results, [review.find_row(results, item, repeat)])
 
     def reextract(
         self,

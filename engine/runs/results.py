@@ -1,14 +1,17 @@
-"""A run as its readers see it: records with their decisions and overrides. Needs no engine."""
+"""A run as its readers see it: records with their decisions and corrections. Needs no engine."""
 
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.records import Opinion, Override, Reading, Record
 from probedeck.engine.core.spec import READER, spec_of
 from probedeck.engine.extraction import Decision, Extractor
+from probedeck.engine.runs.corrections import Standing, output_key, prompt_mark
 from probedeck.engine.runs.run_items import RunItems
 from probedeck.engine.runs.run_items import whole_items as whole_items
 from probedeck.prompts.conversation import earlier_slot, turn_of
@@ -18,10 +21,11 @@ from probedeck.prompts.item import Factors, Item, Value, levels_of
 from probedeck.prompts.item import columns_of as columns_of
 from probedeck.prompts.study.rules import Rules
 from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.corrections import Correction, Corrections, corrections_of, origin
 from probedeck.store.run import RunFolder, Slot, TableName
 
-# What is written first is read last, so that no correction precedes its record.
-_READ_ORDER: tuple[TableName, ...] = ("overrides", "opinions", "readings", "records")
+# What is written first is read last, so that no reading precedes its record.
+_READ_ORDER: tuple[TableName, ...] = ("opinions", "readings", "records")
 _VERDICTS = {True: "correct", False: "wrong", None: "unanswered"}
 
 
@@ -38,18 +42,6 @@ class Opinions(TypedDict, total=False):
 
     reader: Reader | None
     answers: Sequence[tuple[str, int, Opinion]]
-
-
-class Action(TypedDict, total=False):
-    """A line of the overrides table, so that a group's correction is whole or absent."""
-
-    key: str
-    time: str
-    note: str
-    answers: Sequence[tuple[str, int, str | None]]
-    cleared: Sequence[Slot]
-    undo: str
-    """The key of the action that this takes back."""
 
 
 def current_rules(folder: RunFolder, fixes: bool = True) -> Rules:
@@ -105,7 +97,7 @@ class Row:
         """What the rules read."""
         self.opinion: Opinion | None = None
         self.reading = self.ruled
-        """That and a second reader's opinion combined, which a person's override outranks."""
+        """That and a second reader's opinion combined, which a person's correction outranks."""
         self.override: Override | None = None
         self._judged: tuple[object, bool | None, str | None] | None = None
         """The answers and the match, with their verdict or what stood in its way."""
@@ -172,7 +164,7 @@ class Row:
 class Results(RunItems):
     rows: list[Row]
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, with_corrections: bool = True) -> None:
         super().__init__(folder)
         self.by_slot: dict[Slot, Row] = {}
         self.extractor = Extractor(self.spec.rules)
@@ -181,8 +173,15 @@ class Results(RunItems):
         self.reader: Reader | None = None
         self.edits = 0
         """Counts the changes to rows already listed, after which views must start afresh."""
-        self.actions: list[Action] = []
-        """The overrides in force, as they were made, oldest first."""
+        self.checked: dict[Row, Correction] = {}
+        """The rows that a person has corrected, accepted or cleared, in this run or another."""
+        self.disputed: set[Row] = set()
+        """Those whose output came with another correction in another run."""
+        self._with_corrections = with_corrections
+        self._by_prompt: dict[str, list[Row]] = {}
+        self._mended: list[Row] = []
+        self._matched: tuple[Corrections | None, str, int, int] = None, "", 0, 0
+        """The table and the scoring rule, and how many of its changes and of the rows were seen."""
         self._tables = {name: folder.table(name) for name in _READ_ORDER}
         self._seen = dict.fromkeys(self._tables, 0)
         self.refresh()
@@ -202,6 +201,11 @@ class Results(RunItems):
         return list(self.by_slot.values())
 
     @property
+    def corrected(self) -> int:
+        """How many answers a person has changed."""
+        return sum(row.overridden for row in self.checked)
+
+    @property
     def mode(self) -> str:
         """That of the records, which is the last turn's."""
         return next(reversed(self.spec.modes.values()), self.spec.settings.mode)
@@ -210,7 +214,7 @@ class Results(RunItems):
         """Take in whatever has been stored since the last call. True if there was anything."""
         before = self.state, len(self.rows), self.edits
         self.state = self.folder.state()
-        overrides, opinions, readings, records = map(self._news, _READ_ORDER)
+        opinions, readings, records = map(self._news, _READ_ORDER)
         with bulk_allocation():
             for doc in records:
                 self._add(Row(doc, self.extractor.rules.match))
@@ -224,15 +228,18 @@ class Results(RunItems):
                     row.ruled, row.reading = changed, combined(changed, row.opinion)
         if opinions:
             self._adopt(opinions[-1])
-        for action in overrides:
-            self._apply(action)
-        self.edits += len(readings) + len(opinions) + len(overrides)
+        self.edits += len(readings) + len(opinions)
+        if self._with_corrections:
+            (table := corrections_of(self.folder)).refresh(self.folder, output_keys)
+            with table.lock, bulk_allocation():
+                self._correct(table)
         return before != (self.state, len(self.rows), self.edits)
 
     def snapshot(self) -> "Results":
         """For another thread to read while this one grows. It must not be refreshed."""
         still = copy(self)
         still.rows, still.by_slot = [*self.rows], self.by_slot.copy()
+        still.checked, still.disputed = self.checked.copy(), self.disputed.copy()
         if len(still.rows) < still.state.items and self.spec.kind == "run":
             still.items = self.items  # They are then read only once.
         return still
@@ -249,6 +256,7 @@ class Results(RunItems):
         if known is not row and "error" in known.doc:
             known.doc, known.ruled, known.reading = row.doc, row.ruled, row.reading
             self.edits += 1
+            self._mended.append(known)
         elif known is row and not row.is_earlier:
             self.rows.append(row)
 
@@ -260,21 +268,31 @@ class Results(RunItems):
             row.opinion = given.get(row.slot)
             row.reading = combined(row.ruled, row.opinion)
 
-    def _apply(self, action: Action) -> None:
-        if "undo" not in action:
-            self.actions.append(action)
-            replay = [action]
-        else:
-            self.actions = replay = [old for old in self.actions if old["key"] != action["undo"]]
-            for known in self.by_slot.values():
-                known.override = None
-        for each in replay:
-            for item_id, repeat, answer in each["answers"]:
-                if row := self.by_slot.get((item_id, repeat)):
-                    row.override = {"answer": answer, "time": each["time"], "note": each["note"]}
-            for item_id, repeat in each.get("cleared", ()):
-                if row := self.by_slot.get((item_id, repeat)):
-                    row.override = None
+    def _correct(self, table: Corrections) -> None:
+        """Only rows that are new, or whose prompt has a changed correction, are looked at."""
+        known, scoring, seen, listed = self._matched
+        rows, self._mended = self._mended, []
+        if known is not table or scoring != self.extractor.rules.scoring:
+            scoring, rows, seen = self.extractor.rules.scoring, [*self.checked], 0
+        if not table.changes and not rows:
+            return
+        for mark in {output.partition("-")[0] for output in table.changes[seen:]}:
+            rows += self._by_prompt.get(mark, ())
+        old = set(rows)
+        for row in islice(self.by_slot.values(), listed, None):
+            self._by_prompt.setdefault(mark := prompt_mark(row.doc), []).append(row)
+            if mark in table.marks:
+                rows.append(row)
+        self._matched = table, scoring, len(table.changes), len(self.by_slot)
+        standing = cache(lambda output: Standing(table.by_output.get(output, ())))
+        run = origin(self.folder)
+        for row in (row for row in rows if "error" not in row.doc):
+            own, before = standing(output_key(row.doc, scoring)), row.override
+            made, row.override = own.at(run, row.slot)
+            self.edits += row in old and before != row.override
+            self.checked.pop(row, None)
+            self.checked |= {row: made} if made else {}
+            (self.disputed.add if own.is_disputed else self.disputed.discard)(row)
 
     def own(self, rules: Rules) -> Rules:
         """A file's rules as this run would hold them. Its scoring rule stands in no file."""
@@ -289,3 +307,9 @@ class Results(RunItems):
         is_whole = len(self.rows) >= self.state.items or self.spec.kind != "run"
         docs = [*(row.doc for row in self.rows), *(() if is_whole else self.items)]
         return levels_of(doc["factors"] for doc in docs)
+
+
+def output_keys(folder: RunFolder) -> dict[Slot, str]:
+    run = Results(folder, with_corrections=False)
+    scoring = run.extractor.rules.scoring
+    return {row.slot: output_key(row.doc, scoring) for row in run.turn_rows}

@@ -1,30 +1,20 @@
-"""Reviewing decisions: which to look at, in groups of like outputs, and overriding them."""
+"""Reviewing decisions: which to look at, in groups of like outputs, and correcting them."""
 
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from probedeck.engine.extraction import Extractor
-from probedeck.engine.runs.results import Action, Results, Row
-from probedeck.errors import InputError, suggest
+from probedeck.engine.runs.corrections import AUDIT_NOTE, output_key
+from probedeck.engine.runs.results import Results, Row, output_keys
+from probedeck.errors import InputError, suggest, warn_user
 from probedeck.prompts.formulas.records import is_judged
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.selection import shuffle_key
 from probedeck.prompts.values.numerals import spell_number
-from probedeck.store.files import timestamp
-from probedeck.store.run import TableName
-
-
-def new_action(
-    answers: Sequence[tuple[str, int, str | None]], note: str, time: str | None = None
-) -> Action:
-    return {
-        "key": secrets.token_hex(6),
-        "time": time or timestamp(),
-        "note": note,
-        "answers": answers,
-    }
+from probedeck.store.corrections import corrections_of, new_action, origin
+from probedeck.store.files import Doc
+from probedeck.store.run import RunFolder, TableName
 
 
 def append(results: Results, table: TableName, document: Mapping[str, object]) -> None:
@@ -33,25 +23,69 @@ def append(results: Results, table: TableName, document: Mapping[str, object]) -
     results.refresh()
 
 
-def override(results: Results, answers: Sequence[tuple[Row, str | None]], note: str = "") -> None:
-    """Fix these rows' answers. Giving the extractor's own answer accepts it."""
+def override(
+    results: Results, answers: Sequence[tuple[Row, str | None]], note: str = "", **flags: bool
+) -> str:
+    """Correct these outputs in every run, and return the action's key. Giving the rules' own
+    answer accepts it."""
     if any(row.ruled["rule"] == "unasked" for row, _ in answers):
         raise InputError("This turn was never asked. Mend the rules for the earlier one, and run.")
-    append(results, "overrides", new_action([(*row.slot, answer) for row, answer in answers], note))
+    scoring = results.extractor.rules.scoring
+    given = [(output_key(row.doc, scoring), *row.slot, answer) for row, answer in answers]
+    return _add(results, new_action(given, note) | {"run": origin(results.folder)} | flags)
 
 
 def clear(results: Results, rows: Sequence[Row]) -> None:
-    append(results, "overrides", new_action([], "") | {"cleared": [row.slot for row in rows]})
+    override(results, [(row, None) for row in rows], clears=True)
 
 
-def undo(results: Results) -> int:
-    """Take back the latest action, and return how many records it had touched."""
+def undo(results: Results, key: str | None = None) -> int:
+    """Take back this action, or the latest that holds here, and count the records it touched."""
     results.refresh()
-    if not results.actions:
+    if not (last := max(results.checked.values(), key=lambda made: made.number, default=None)):
         return 0
-    last = results.actions[-1]
-    append(results, "overrides", {"time": timestamp(), "undo": last["key"]})
-    return len(last["answers"]) + len(last.get("cleared", ()))
+    key = key or last.action
+    touched = sum(made.action == key for made in results.checked.values())
+    _add(results, new_action([], "") | {"undo": key})
+    return touched
+
+
+def _add(results: Results, action: Doc) -> str:
+    results.refresh()  # What runs have brought is saved first.
+    corrections_of(results.folder).add(action)
+    results.refresh()
+    return str(action["key"])
+
+
+def carried(run: RunFolder) -> list[Doc]:
+    """For a bundle: the corrections of this run's outputs, with nothing of any other run."""
+    actions: dict[object, Doc] = {}
+    for row, made in sorted(Results(run).checked.items(), key=lambda pair: pair[1].number):
+        if row.override:
+            action = new_action([], note := row.override["note"], made.time)
+            actions.setdefault((made.action, note), action)["answers"] += [(*row.slot, row.answer)]
+    return list(actions.values())
+
+
+def announce(added: Sequence[RunFolder]) -> None:
+    """Take in the corrections that new runs came with, and tell where they meet the store's."""
+    for run in added:
+        (table := corrections_of(run)).refresh(run, output_keys)
+        if not table.marks:
+            continue
+        results = Results(run)
+        if results.disputed:
+            warn_user(f"Run {run.id}: {describe_disputes(results)}")
+        checked = results.checked.items()
+        if others := sum(row.overridden and made.place[0] != origin(run) for row, made in checked):
+            warn_user(f"Run {run.id}: other runs' corrections change {others:,} of its answers.")
+
+
+def describe_disputes(results: Results) -> str:
+    return (
+        f"Another run came with a different correction for {len(results.disputed):,} of these "
+        "outputs, and each run keeps its own. `review` lists them: a new correction holds in all."
+    )
 
 
 def find_row(results: Results, item: str, repeat: int | None) -> Row:
@@ -97,12 +131,20 @@ def doubtful(rows: Sequence[Row]) -> list[Row]:
     return [r for r in rows if r.reading["doubtful"] and not r.override and not _is_reasoning(r)]
 
 
+def to_check(results: Results, rows: Sequence[Row]) -> tuple[list[Row], int]:
+    """Those of the rows that are left for a person, and how many doubtful ones are checked."""
+    disputed = [row for row in rows if row in results.disputed]
+    done = (row for row in rows if row.override and row not in results.disputed)
+    return doubtful(rows) + disputed, sum(row.reading["doubtful"] for row in done)
+
+
 def _is_reasoning(row: Row) -> bool:
     """Free text that only leads up to a later turn, and has no answer to get right."""
     return row.is_earlier and row.doc.get("kind") == "text" and not is_judged(row.doc)
 
 
-AUDIT_NOTE = "audit"
+def is_audited(row: Row) -> bool:
+    return row.override is not None and row.override["note"] == AUDIT_NOTE
 
 
 def audit_order(results: Results) -> list[Row]:
@@ -134,6 +176,10 @@ class Group:
     roles: list[list[str]] = field(default_factory=list)
     """For each row, its options in the order of the shape's X, Y, …, which is how a correction
     of one row carries over to the others."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [row.slot[0] for row in self.rows]
 
     def symbol(self, example: Row, option: str) -> str:
         """What stands for this option of the row in the shape, if the shape has it."""

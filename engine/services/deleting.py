@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from probedeck.engine.core.spec import READER, RunSpec
 from probedeck.engine.runs.finding import described, experiments, find_runs
 from probedeck.engine.runs.planning import model_files
+from probedeck.engine.runs.results import output_keys
 from probedeck.engine.services.experiments import is_own
 from probedeck.errors import InputError, StoreError
+from probedeck.store.corrections import corrections_of
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -49,6 +51,8 @@ class Deletion:
             if [run.id for run in now.doomed] != [run.id for run in self.doomed]:
                 raise InputError("The runs have just changed, so none was deleted. Ask again.")
             for run in (*now.parts, *now.doomed):
+                with suppress(StoreError):  # What it came with may count in other runs.
+                    corrections_of(run).refresh(run, output_keys)
                 store.delete(run)
             for run in now.spared:
                 for name in now.experiments:

@@ -89,7 +89,7 @@ def _enrol(
     if outdated:
         warn_user(
             f"These runs take the place of {', '.join(outdated)} in @{name}. The older ones stay "
-            "in the store, and their overrides and second readers do not carry over. To keep both "
+            "in the store, and their second readers do not carry over. To keep both "
             "in view, choose another --name."
         )
 

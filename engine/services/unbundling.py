@@ -13,6 +13,7 @@ from probedeck.engine.core.spec import RunSpec, spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.review import announce
 from probedeck.errors import warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS, pattern_problem
 from probedeck.prompts.item import Item
@@ -29,6 +30,7 @@ def unbundle(store: Store, path: Path) -> list[RunFolder]:
             f"The store already had an experiment @{name}, and the bundle's runs have joined it. "
             "To keep them apart, delete them and use another --store."
         )
+    announce(added)
     return added
 
 

@@ -218,8 +218,8 @@ def _reading(runs: Sequence[Results]) -> list[str]:
         if results.reader:
             decided = sum(row.by_reader and not row.overridden for row in results.turn_rows)
             parts.append(f"for {results.label}, {results.reader['model']} decided {decided:,}")
-    if overridden := sum(row.overridden for row in rows):
-        parts.append(f"{overridden:,} readings were overridden in review")
+    if corrected := sum(results.corrected for results in runs):
+        parts.append(f"{corrected:,} of the answers were corrected in review")
     if written:
         unread = sum(row.answer is None for row in written)
         parts.append(f"{unread:,} of {len(written):,} outputs were left with no answer")

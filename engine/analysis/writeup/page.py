@@ -200,7 +200,7 @@ def _said(label: str, row: Row, value: str) -> dict[str, str | None]:
         parts = regions_of(doc).values() if doc.get("regions") else words_of(doc)
         scores = [(part.text, part.bits) for part in parts]
     scored = "\n".join(f"{'unknown' if v is None else f'{v:.3f}'}  {name}" for name, v in scores)
-    how = "overridden" if row.overridden else row.reading["rule"]
+    how = "corrected" if row.overridden else row.reading["rule"]
     return {
         "run": label,
         "value": value,

@@ -75,8 +75,8 @@ def _afterwards(results: Results) -> Iterator[str]:
         yield f"# Then the rules were changed to {json.dumps(asdict(now))}"
     if results.reader:
         yield from _reader(results, results.reader, start, note)
-    if overridden := sum(row.overridden for row in results.rows):
-        yield f"# Then {overridden:,} decisions were overridden in review"
+    if results.corrected:
+        yield f"# Then {results.corrected:,} of the answers were corrected in review"
 
 
 def _reader(results: Results, about: Reader, start: str, note: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from probedeck.engine.runs.importing.logs import LOGGED, Batch
 from probedeck.engine.runs.importing.matching import Matcher, known_study
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
-from probedeck.engine.runs.review import new_action
+from probedeck.engine.runs.review import announce
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.conversation import earlier_slot, own_part
 from probedeck.prompts.corpora import control
@@ -29,6 +29,7 @@ from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.tables.roles import NAMES, UNSTATED, Stated
 from probedeck.prompts.values.cells import lookalikes
 from probedeck.store.appendonly import bulk_allocation
+from probedeck.store.corrections import new_action
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.staging import Staging
 from probedeck.store.store import Store
@@ -134,6 +135,7 @@ def import_file(
     with store.adding() as staging:
         for batch, own in zip(batches, entries, strict=True):
             _stage_batch(staging, batch, own, study, dedupe, flags)
+    announce(staging.runs)
     return staging.runs
 
 
@@ -283,7 +285,7 @@ def _stage(
 ) -> None:
     slots = list(_turns(entries))
     overrides = [
-        dict(new_action([(name, repeat, given.answer)], given.note, given.time))
+        new_action([(name, repeat, given.answer)], given.note, given.time)
         for name, repeat, turn in slots
         if (given := turn.override)
     ]

@@ -24,12 +24,13 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, ProbedeckError
+from probedeck.store import corrections
 from probedeck.store.run import RunFolder, RunState, TableName
 from probedeck.store.store import Store
 
 _COLOURS = {"done": "green", "running": "cyan", "queued": "cyan", "failed": "red"}
 NOTICEABLE = 100 << 20
-_COUNTED: tuple[TableName, ...] = ("records", "readings", "overrides")
+_COUNTED: tuple[TableName, ...] = ("records", "readings", "opinions")
 
 
 class Figures(NamedTuple):
@@ -154,7 +155,8 @@ class Listing:
 
     def _count(self, entry: Entry) -> None:
         folder = entry.folder
-        sizes = [p.stat().st_size for p in map(folder.table_path, _COUNTED) if p.exists()]
+        paths = [*map(folder.table_path, _COUNTED), self.store.path / corrections.TABLE]
+        sizes = [path.stat().st_size for path in paths if path.exists()]
         if folder.id not in self._figures or self._figures[folder.id][0] != sizes:
             results = self._growing.pop(folder.id, None) or Results(folder)
             results.refresh()
