@@ -44,7 +44,9 @@ _SHAPES: dict[str, _Shape] = {
 
 
 def write_bundle(
-    runs: Sequence[RunFolder], path: Path, corrections: Callable[[RunFolder], list[Doc]]
+    runs: Sequence[RunFolder],
+    path: Path,
+    corrections: Callable[[RunFolder], list[Doc]] = lambda run: run.table("overrides").after(),
 ) -> None:
     # A bundle that is in the way may be the only copy of its runs.
     with (

@@ -21,6 +21,7 @@ from probedeck.engine.process.client import Engine
 from probedeck.engine.runs import finetune
 from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.results import Results
+from probedeck.store.appendonly import AppendDB
 from probedeck.store.store import Store
 from support import Cli, command_line, gone, in_namespace, john, underway, until, write_rows
 from terminal import Terminal
@@ -29,6 +30,7 @@ OVERRIDER = """
 import itertools, sys
 from probedeck.engine.runs import results
 from probedeck.engine.runs import review
+from probedeck.store.appendonly import AppendDB
 from probedeck.store.store import Store
 run = results.Results(Store(sys.argv[1]).runs()[-1])
 for n in itertools.count():
@@ -149,7 +151,8 @@ def kill_overrides(path, chance, kills):
         client.kill()
         shown = 1 + len(client.communicate()[0].split())
         results = Results(cli.folder(run))
-        notes = [a["note"] for a in results.actions if a["note"].startswith(f"{number} ")]
+        actions = AppendDB(cli.store / "corrections.jsonl").after()
+        notes = [a["note"] for a in actions if a["note"].startswith(f"{number} ")]
         assert notes == [f"{number} {n}" for n in range(len(notes))] and len(notes) >= shown
         assert {row.override["note"] for row in results.rows} == {notes[-1]}
     return Counter(client=kills)
@@ -238,7 +241,7 @@ def share_with_another_machine(path):
         run = cli.json("run", "control", *model, "--detach")
         underway(cli, run)
         in_namespace("u", visit_from_another_machine, cli.store)
-        assert cli.json("report", "last")[0]["overridden"] <= 1 and Results(cli.folder(run)).actions
+        assert cli.json("report", "last")[0]["overridden"] <= 1 and Results(cli.folder(run)).checked
         address = json.loads((cli.store / "engine.json").read_text())
         shown = cli.records(run)
         os.kill(address["pid"], signal.SIGKILL)
@@ -267,5 +270,5 @@ def crowd(path):
             until(lambda: one.read(0) or other.read(0) or state().status == "done")
             one.sees("done"), other.sees("done")
         assert [client.communicate() and client.returncode for client in clients] == [0] * 5
-        assert len(Results(cli.folder(run)).actions) == 4 and len(cli.json("runs")) == 1
+        assert len(Results(cli.folder(run)).checked) == 4 and len(cli.json("runs")) == 1
         check(cli, run, shown, whole=True)
