@@ -50,6 +50,9 @@ CORRECTED = {
     "*wide*chance*/cluster_ci_*": "clusters of one record had another interval than items of one",
     "report gridded*/ci_*": "so did the rewrites of one pair, and the sample was not weighted back",
     "report gridded*/metrics/*": "a stratified sample was not weighted back",
+    "7. export last/json/1/*": "a correction did not reach the same output in a later import",
+    "8. override last b *before": "a correction did not reach the same output in a later import",
+    "12. report imported/*": "a later correction of that output was not the one to be undone",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"

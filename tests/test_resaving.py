@@ -59,7 +59,7 @@ def test_the_round_trip(tmp_path_factory, name, options, levels, picks, scored, 
     store, answers = Store(folder / "store"), options or ["4", "12"]
     rows = [
         john([*answers, "", None][said], id=f"i{n}", options=options, gold=answers[gold])
-        | {"factors": {"f": levels[level]}, "model": "m"}
+        | {"factors": {"f": levels[level]}, "model": "m", "prompt": f"Question {n}"}
         for n, (gold, said, level) in enumerate(picks)
     ]
     if scored and options:

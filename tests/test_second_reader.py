@@ -61,6 +61,7 @@ def desk(tmp_path_factory):
 
 def imported(store, path, rows=None, study=None):
     rows = rows or [john(output, id=name, secret="hush") for name, output in OUTPUTS.items()]
+    (store.path / "corrections.jsonl").unlink(missing_ok=True)  # The tests share a store.
     (run,) = import_file(store, write_rows(path / "outputs.jsonl", rows), study, False)
     return Results(run)
 
