@@ -86,6 +86,8 @@ def progress_text(state: RunState) -> str:
         parts.append(f"${state.spent:.4f}" + (f" of ${state.budget:g}" if state.budget else ""))
     if state.activity or state.status != "running":
         parts.append(one_line(state.activity or state.status))
+    elif state.pending and state.completed + state.errors <= state.cached:
+        parts.append("waiting for the model's first results")
     return " · ".join(parts)
 
 
@@ -97,7 +99,10 @@ def overall_progress(states: Sequence[RunState]) -> tuple[int, int, str]:
     ended += [f"{n} {status}" for status, n in counts.items() if status not in LIVE]
     spent = sum(state.spent for state in states)
     cost = f" · ${spent:.4f}" if spent else ""
-    return done, total, f"{', '.join(ended)} · {done:,}/{total:,}{cost}"
+    waits = (
+        [] if counts["running"] else [f" · {one_line(s.activity)}" for s in states if s.activity]
+    )
+    return done, total, f"{', '.join(ended)} · {done:,}/{total:,}{cost}{''.join(waits[:1])}"
 
 
 def draw_table(table: Table) -> RenderableType:

@@ -18,7 +18,7 @@ from loopback import said
 from probedeck.console.app.screens import analyses, commands
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.shell import session, slow_link, typeahead
-from probedeck.console.app.widgets.record_columns import Labels
+from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import listed
@@ -236,6 +236,8 @@ async def test_the_queue_is_reordered(warm, tiny_gpt):
             await user.types(f"h{third}\t", sees="queued 2")
             await user.types("K", sees="queued 1")
             assert Engine(Store(warm.store)).queue() == [third, second]
+            await user.sees(f"queued behind run {first}")
+            assert warm.folder({"id": second}).state().activity.startswith("queued behind run")
     finally:
         warm("cancel", first, second, third)
 

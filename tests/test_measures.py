@@ -155,7 +155,7 @@ def test_each_scoring_rule_can_choose_another_option():
     sensitivity = Sensitivity("sum")
     for each in [response] * 5 + [{"scores": {"a": -1, "b": -2}}] * 15:
         sensitivity.add(each)
-    assert "25% by token, 25% by char, 25% by pmi" in sensitivity.warning
+    assert sensitivity.warning.count("25% with") == 3 and "character (char)" in sensitivity.warning
 
 
 def test_a_record_waits_for_its_baseline_in_whichever_order_they_come():

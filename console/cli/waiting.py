@@ -20,6 +20,7 @@ from probedeck.console.text import (
     progress_text,
     visible,
 )
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import evaluations, experiments, summary, with_parts
@@ -113,6 +114,7 @@ def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
     """A bar for the whole, and one for each run that is on a device."""
     states = {run.id: run.state() for run in folders}
     bars: dict[str, Meter] = {}
+    labels = _labels(folders)
     with meter("all runs") as whole:
         while True:
             for run in folders:
@@ -120,7 +122,7 @@ def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
                     states[run.id] = run.state()
                 state = states[run.id]
                 if state.status == "running":
-                    bars[run.id] = bars.get(run.id) or whole.beside(_label(run, state))
+                    bars[run.id] = bars.get(run.id) or whole.beside(labels[run.id])
                     bars[run.id].show_state(state)
                 elif run.id in bars:
                     bars.pop(run.id).close()
@@ -134,10 +136,13 @@ def _follow_together(arguments: Namespace, folders: Sequence[RunFolder]) -> int:
     return max((_explain(arguments, run, states[run.id]) for run in folders), default=0)
 
 
-def _label(run: RunFolder, state: RunState) -> str:
-    spec = spec_of(run)
-    model = Model.of(spec, state).label.rpartition("/")[2]
-    return one_line(f"{model} {spec.template or spec.study}")
+def _labels(folders: Sequence[RunFolder]) -> dict[str, str]:
+    specs = {run.id: spec_of(run) for run in folders}
+    models = {run: Model.of(spec, RunState()).label for run, spec in specs.items()}
+    short = short_models(models.values())
+    return {
+        run: one_line(f"{short[models[run]]} {s.template or s.study}") for run, s in specs.items()
+    }
 
 
 def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.render.table import Column, Figures, Table, count, p_value
 from probedeck.engine.analysis.summary import group_label, number
 from probedeck.prompts.selection import grouped
@@ -27,14 +28,10 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
     if along:
         pattern = {"parameters": _SIZE, "checkpoint": STEP}.get(along, re.compile(".+"))
         models = {run: pattern.sub("", model) for run, model in models.items()}
-    for kept in (1, 2, 3):
-        short = {
-            run: model if runs[run].get("is_renamed") else "/".join(model.split("/")[-kept:])
-            for run, model in models.items()
-        }
-        if len(set(short.values())) == len(set(models.values())):
-            models = short
-            break
+    short = short_models(models.values())
+    models = {
+        run: each if runs[run].get("is_renamed") else short[each] for run, each in models.items()
+    }
     parts = [k for k in DESIGN if len({row[k] for row in runs.values()}) > 1] + ["setting"]
     is_one_model = len(set(models.values())) == 1
     labels, taken = dict[str, str](), set[str]()

@@ -109,10 +109,15 @@ class Sensitivity:
     @property
     def warning(self) -> str | None:
         shares = {rule: count / self._seen for rule, count in self._changed.items()}
-        many = [f"{share:.0%} by {rule}" for rule, share in shares.items() if share >= MANY_ANSWERS]
+        many = [
+            f"{share:.0%} with {RULES[rule]} ({rule})"
+            for rule, share in shares.items()
+            if share >= MANY_ANSWERS
+        ]
         if self._seen < ENOUGH_RECORDS or not many:
             return None
         return (
-            f"Options were scored by {self.rule}, and many answers would change: "
-            f"{', '.join(many)}. `probedeck reextract RUN --scoring RULE --dry-run` lists them."
+            f"Options were ranked by their {RULES[self.rule]}. Many answers would change under "
+            f"another rule: {'; '.join(many)}. "
+            "`probedeck reextract RUN --scoring RULE --dry-run` lists them."
         )

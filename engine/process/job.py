@@ -29,6 +29,8 @@ SAVE_EVERY_SECONDS = 0.2
 class Job(ABC):
     """Something that waits in the queue for a worker."""
 
+    title = "a question to a model"
+    """What those that wait behind it call it."""
     urgent = False
     """Goes ahead of other jobs."""
     goes_next = False
@@ -50,6 +52,7 @@ class Job(ABC):
         self.worked_on: set[Place] = set()
         self.needs_whole_device = False
         """It has failed beside a job that shares its device."""
+        self.waits_for: str | None = None
         self.finished = False
         self.halt_as: Status | None = None
         self.error: ProbedeckError | None = None
@@ -85,8 +88,8 @@ class Job(ABC):
     @abstractmethod
     def end(self, status: Status, error: ProbedeckError | None = None) -> None: ...
 
-    @abstractmethod
-    def show(self, status: Status) -> None: ...
+    def show(self, status: Status) -> None:  # noqa: B027
+        """For a job that has a state to keep."""
 
     def fail(self, error: ProbedeckError) -> None:
         if isinstance(error, Paused):
@@ -102,7 +105,7 @@ class RunJob(Job):
         self.folder, self.spec = folder, spec_of(folder)
         if self.spec.unbundled:
             raise InputError(f"Run {folder.id} came from a bundle, and is never resumed.")
-        self.state = folder.saved_state()
+        self.state, self.title = folder.saved_state(), f"{self.spec.kind} {folder.id}"
         super().__init__(as_last_taken_up(folder), environment)
         if shared := self.state.budget_shared:
             # They take turns, so that each knows what the others have spent. Their keys may differ.
@@ -250,10 +253,6 @@ class InspectJob(Job):
         self._assignment = assignment
         self.reply = {"value": await assignment.ask(self._task.op, self._task.requests)}
         return True
-
-    def show(self, status: Status) -> None:
-        if status == "queued":
-            self.on_event({"activity": "waiting for the device"})
 
     def on_event(self, event: Event) -> None:
         if self._follower and not self._follower.is_closing():

@@ -4,7 +4,7 @@ import asyncio
 import time
 import traceback
 
-from probedeck.engine.core.device_choice import Place
+from probedeck.engine.core.device_choice import NO_DEVICE, Place
 from probedeck.engine.process.job import Assignment, Job
 from probedeck.engine.process.pool import WorkerPool, idle_seconds
 from probedeck.engine.process.protocol import WorkerLost
@@ -15,6 +15,7 @@ RAY_ATTEMPTS = 3
 """A cluster can replace a lost worker on another node. A device here would fail again."""
 NEXT_TRY_SECONDS = 20.0
 """How long a finetune waits for another try, which then finds its model loaded."""
+EXPLAINED = 8
 
 
 def _rank(job: Job) -> tuple[bool, bool]:
@@ -89,11 +90,27 @@ class Scheduler:
                 awaited.update(each for place in places for each in job.physical(place).devices)
                 if job.urgent:
                     self._make_way(job, places)
+        self._explain_waits()
+
+    def _explain_waits(self) -> None:
+        """Only the first few are told behind which job, or each turn would rewrite every state."""
+        busy = {each.job for each in self._assignments}
+        for place, job in enumerate(job for job in self.jobs if not (job in busy or job.is_ending)):
+            ahead = [each for each in self._assignments if job.devices & {*each.physical.devices}]
+            reason = "queued behind other runs"
+            if ahead and place < EXPLAINED:
+                held = ahead[0].place
+                on = "" if held.kind in (NO_DEVICE, "auto") else f" on {held}"
+                reason = f"queued behind {ahead[0].job.title}{on}"
+            if reason != job.waits_for:
+                job.waits_for = reason
+                job.on_event({"activity": reason})
 
     def _offer(self, job: Job, place: Place, is_beside: bool = False) -> None:
         working = len(self._assignments_of(job))
         if not working:
             job.show("running")
+            job.waits_for = None
         # One that has this job's model loaded is worth calling back for any work at all.
         elif not job.can_use_another_worker(0 if place in job.worked_on else working):
             return
@@ -135,6 +152,8 @@ class Scheduler:
         job, physical, failure = assignment.job, assignment.physical, None
         slot = _beside(physical) if assignment.is_beside else physical
         try:
+            if not (self.pool.is_warm(slot) or self._assignments_of(job)[1:]):
+                job.on_event({"activity": "starting a worker process"})
             assignment.worker = await self.pool.take(
                 slot, assignment.environment, job.settings.model, fresh=job.own_process
             )

@@ -121,6 +121,7 @@ class Worker:
         if settings.provider != "local":
             from probedeck.engine.backends.api.backend import ApiBackend
 
+            self._channel.activity(None)
             return ApiBackend(self._channel)
         with self._starting_torch():
             from probedeck.engine.backends.local.backend import LocalBackend
@@ -130,7 +131,7 @@ class Worker:
     @contextmanager
     def _starting_torch(self) -> Iterator[None]:
         """Its modules stay for good, and the collector's passes over them would cost a second."""
-        self._channel.activity("starting torch")
+        self._channel.activity("importing torch")
         with bulk_allocation():
             yield
             if self._backend is None:  # A model must stay collectable.

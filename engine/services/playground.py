@@ -43,7 +43,7 @@ class Answer:
     response: Response = field(default_factory=Response)
     """`output` and perhaps `thinking`, and at the end `finish` or `error`."""
     tokens: int = 0
-    activity: str | None = "starting"
+    activity: str | None = "starting the engine"
     warnings: list[str] = field(default_factory=list)
     stop: threading.Event = field(default_factory=threading.Event)
 

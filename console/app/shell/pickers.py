@@ -9,8 +9,8 @@ from typing import TypeVar
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Checklist, question
 from probedeck.console.app.widgets.live_figures import Found
-from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import progress_text, short_path
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.core.model import Model
 from probedeck.engine.runs.finding import described, listed
@@ -33,17 +33,19 @@ def run_choices(store: Store, kinds: tuple[str, ...], study: str = "") -> dict[s
     for run, spec in reversed(listed(store)):
         with suppress(ProbedeckError):
             if spec.kind in kinds:
-                state = run.state()
-                parts = [
-                    spec.study,
-                    "finetune" if spec.kind == "finetune" else spec.template or spec.kind,
-                    *(["scored"] if spec.settings.mode == "score" else []),
-                    run.name or short_model(Model.of(spec, state).label),
-                    progress_text(replace(state, activity=None, rate=None)),
-                ]
-                place = spec.study != study, not state.live
-                found.append((place, run.id, f"{run.id}  {' · '.join(parts)}"))
-    return {run_id: label for _, run_id, label in sorted(found, key=lambda entry: entry[0])}
+                found.append((run, spec, state := run.state(), Model.of(spec, state).label))
+    found.sort(key=lambda each: (each[1].study != study, not each[2].live))
+    models, choices = short_models(model for *_, model in found), {}
+    for run, spec, state, model in found:
+        parts = [
+            spec.study,
+            "finetune" if spec.kind == "finetune" else spec.template or spec.kind,
+            *(["scored"] if spec.settings.mode == "score" else []),
+            run.name or models[model],
+            progress_text(replace(state, activity=None, rate=None)),
+        ]
+        choices[run.id] = f"{run.id}  {' · '.join(parts)}"
+    return choices
 
 
 def model_choices(store: Store) -> dict[str, str]:

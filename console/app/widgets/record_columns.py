@@ -1,66 +1,28 @@
 """Records as lines of a table: the item, what the model said, how that was read, and the gold."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby, islice
+from itertools import islice
 
 from rich.text import Text
 
-from probedeck.console.app.widgets.dialogs import shared_start
-from probedeck.console.app.widgets.lines import cell, table_line, widest
+from probedeck.console.app.widgets.item_labels import COMPARED, SAMPLED
+from probedeck.console.app.widgets.item_labels import Labels as Labels
+from probedeck.console.app.widgets.lines import table_line, widest
 from probedeck.console.app.widgets.record_text import MARKS, said
-from probedeck.console.text import one_line, short_path
+from probedeck.console.text import one_line
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.core.nested_options import shared_length
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.thinking import marks_in
 from probedeck.engine.runs.results import Results, Row
-from probedeck.prompts.conversation import opening
 from probedeck.prompts.item import StoredItem
 from probedeck.prompts.passages import words_of
 
-SAMPLED = 200
-LONGEST_ITEM = 600
 LONGEST_ANSWER = 14
-WORTH_CUTTING = 16
-"""A shorter shared start or end, such as "Is the", helps more than it hides."""
 
 
 def short_model(label: str) -> str:
-    """Without the organisation, or the folder's ancestors."""
-    return short_path(label) if label.startswith("/") else re.sub(r"^[\w.-]+/", "", label)
-
-
-class Labels:
-    """A line for each item: the study's label, or else the part of its prompt that differs."""
-
-    def __init__(self, docs: Sequence[StoredItem]) -> None:
-        prompts = {opening(doc) for doc in docs[:SAMPLED] if not doc.get("label")}
-        self._prompts = len(prompts)
-        self._times = Counter(each for prompt in prompts for each in set(prompt.splitlines()))
-        own = [self._own_lines(prompt) for prompt in prompts] if len(prompts) > 1 else []
-        start = re.sub(r"\w{0,20}$", "", shared_start(own), flags=re.ASCII)
-        end = re.sub(r"^\w{0,20}", "", shared_start([t[::-1] for t in own])[::-1], flags=re.ASCII)
-        self._start = start if len(start) > WORTH_CUTTING else start[: start.rfind(":") + 1]
-        self._end = end if len(end) > WORTH_CUTTING else ""
-
-    def _own_lines(self, prompt: str, last_block: bool = False) -> str:
-        """Instructions and demonstrations recur in more prompts than an item's own lines do."""
-        lines = [each for each in prompt.splitlines() if each.strip()]
-        rarest = min((self._times[each] for each in lines), default=0)
-        most = max(rarest, min(2 * rarest + 1, self._prompts - 1))
-        blocks = [" ".join(b) for own, b in groupby(lines, lambda t: self._times[t] <= most) if own]
-        return " ".join(blocks[-1:] if last_block else blocks)
-
-    def of(self, doc: StoredItem, width: int) -> Text:
-        text = doc.get("label")
-        if not text:
-            whole = self._own_lines(opening(doc))
-            text = whole.removeprefix(self._start).removesuffix(self._end).strip() or whole
-            if len(text) > LONGEST_ITEM:  # A passage, or demonstrations that vary, come first.
-                last = self._own_lines(opening(doc), last_block=True)
-                text = last if len(last) <= LONGEST_ITEM else "…" + last[1 - width :]
-        return cell(one_line(text or " | ".join(doc["options"]) or doc["gold"] or ""), width)
+    return short_models([label])[label]
 
 
 def brief(doc: StoredItem, answer: str | None) -> str:
@@ -139,18 +101,23 @@ class OutputColumns:
     def __init__(self, results: Results) -> None:
         self.results = results
         self._sampled = -1
+        self._labels: Labels
         self.catch_up()
 
     def catch_up(self) -> None:
-        """The widths and labels come from the first records, and so stay put after those."""
-        if self._sampled == (count := min(SAMPLED, len(self.results.rows))):
+        """The widths come from the first records, and so stay put after those."""
+        known, rows = self._sampled, self.results.rows[:COMPARED]
+        if known == len(rows):
             return
-        self._sampled, docs = count, [row.doc for row in self.results.rows[:count]]
+        self._sampled, docs = len(rows), [row.doc for row in rows]
+        if known >= SAMPLED:
+            self._labels.add(docs[known:])
+            return
         self._labels, self._answer = Labels(docs), answer_width(docs)
         self._gold = gold_width(docs, self._answer or 30)
         if not self._answer and 0 < self._gold <= LONGEST_ANSWER:
             self._answer = max(7, self._gold)  # A number or a word, read from a longer reply.
-        self._output = widest((wrote(self.results, r) for r in self.results.rows[:count]), 8, 200)
+        self._output = widest((wrote(self.results, r) for r in rows[:SAMPLED]), 8, 200)
 
     def _widths(self, width: int) -> list[int]:
         gold, rule = min(self._gold, width // 4), 13 if width > 110 else 0
@@ -160,7 +127,9 @@ class OutputColumns:
 
     def header(self, width: int) -> Text:
         output = "scores" if self.results.mode == "score" else "output"
-        return table_line(["", "item", output, "read as", "gold", "rule"], self._widths(width))
+        widths = self._widths(width)
+        item = self._labels.header(widths[1])
+        return table_line(["", item, output, "read as", "gold", "rule"], widths)
 
     def line(self, row: Row, width: int) -> Text:
         widths = self._widths(width)

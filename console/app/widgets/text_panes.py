@@ -18,8 +18,8 @@ from textual.strip import Strip
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets.dialogs import Dialog, question
-from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import draw_table, plain
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.render.table import Column, Figures, Table
 from probedeck.engine.measures.table import natural_order
 from probedeck.prompts.item import spell
@@ -191,8 +191,9 @@ def compact(table: Table) -> Table:
         values = {column.text(row) for row in table.rows}
         if column.show is spell and len(values) == 1 < len(table.rows):
             shared += [f"{column.title} {value}" for value in values if value]
-        elif column.path == ("model",) and len(set(map(short_model, values))) == len(values):
-            short = [row | {"model": short_model(row["model"])} for row in table.rows]
+        elif column.path == ("model",):
+            names = short_models(row["model"] or "" for row in table.rows)
+            short = [row | {"model": names[row["model"] or ""]} for row in table.rows]
             table, columns = replace(table, rows=short), [*columns, column]
         else:
             columns.append(column)

@@ -208,7 +208,7 @@ class Dispatcher:
         if (lasting or exhausted) and request is HARMLESS:
             self.ending = self.ending or Paused(
                 f"The server fails every request ({text}). Put it right and resume, or start "
-                "again with other options."
+                "again with other settings."
             )
             return
         if lasting or exhausted:

@@ -131,7 +131,7 @@ class LocalBackend:
         preflight.check_kind(self.encoder, sample[0])
         while True:
             self.load(settings)
-            self.channel.activity("measuring the rounding error")
+            self.channel.activity("checking the precision")
             start, dtype = time.perf_counter(), self._dtype()
             encoded = self.encoder.encode(sample, settings.mode == "score")
             probes = probes_of([e for e in encoded if not e.problem], self.checkpoint.kind)

@@ -3,10 +3,10 @@
 from rich.text import Text
 
 from probedeck.console.app.widgets.figure_lines import of_a_record
-from probedeck.console.app.widgets.lines import Lines, table_line
+from probedeck.console.app.widgets.item_labels import SAMPLED, Labels
+from probedeck.console.app.widgets.lines import Lines, table_line, widest
 from probedeck.console.app.widgets.record_columns import (
     LONGEST_ANSWER,
-    Labels,
     answer_width,
     brief,
     gold_width,
@@ -41,6 +41,7 @@ class TrialList(Lines):
         self.border_title = "Outputs"
         self.trial: Trial | None = None
         self.entries: list[Entry] = []
+        self._labels = Labels([])
         self._values: dict[Slot, tuple[float | None, float | None]] = {}
         """Each item's measure before and now, once a try that is not about accuracy has ended."""
 
@@ -71,6 +72,7 @@ class TrialList(Lines):
 
         self.begin(trial)
         self._values = trial.values
+        self._list(trial)
         self.entries.sort(key=order)
         if self._values and not trial.is_alone:
             self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
@@ -86,6 +88,10 @@ class TrialList(Lines):
             for doc in trial.draft.items
             for n in repeats
         ]
+        said = (
+            wrote(run, row) for run in (trial.previous, trial.draft) for row in run.rows[:SAMPLED]
+        )
+        self._output = widest(said, 8, 200) + (7 if self._values else 2)
         self.entries.sort(key=lambda entry: not (entry[1] or entry[2]))  # Batches go by length.
 
     def records(self) -> tuple[list[tuple[Results, Row]], int]:
@@ -98,13 +104,17 @@ class TrialList(Lines):
     def _widths(self, width: int) -> list[int]:
         rest = width - sum(each + 1 for each in (self._answer, self._gold) if each)
         if self.trial and self.trial.is_alone:
-            return [rest * 9 // 20 - 1, 0, rest - rest * 9 // 20, self._answer, self._gold]
-        before, now = rest * 5 // 20, rest * 7 // 20
+            now = min(rest * 11 // 20, self._output)
+            return [rest - now - 1, 0, now, self._answer, self._gold]
+        before, now = min(rest // 4, self._output), min(rest * 7 // 20, self._output)
         return [rest - before - now - 2, before, now, self._answer, self._gold]
 
     def _titles(self, width: int) -> Text:
         now = "output" if self.trial and self.trial.is_alone else "now"
-        return table_line(["item", "before", now, "read as", "gold"], self._widths(width))
+        widths = self._widths(width)
+        return table_line(
+            [self._labels.header(widths[0]), "before", now, "read as", "gold"], widths
+        )
 
     def _line(self, index: int, width: int) -> Text:
         assert self.trial is not None

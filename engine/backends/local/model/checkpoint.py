@@ -229,7 +229,7 @@ class Checkpoint:
         if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
             options["attn_implementation"] = "eager"  # SDPA drops the cap without a word.
         precision.keep_fp32_whole()
-        self._channel.activity("loading the model")
+        self._channel.activity("loading the weights")
         with _progress(self._channel) as bar, explaining(self.name):
             model, report = self._auto_class.from_pretrained(
                 dtype=precision.DTYPES[dtype], tqdm_class=bar, output_loading_info=True, **options
@@ -273,7 +273,7 @@ def _progress(channel: Channel) -> Iterator[Any]:
             if self.total and self.unit == "B":
                 channel.activity(f"downloading {self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
             elif self.total and "Loading" in self.desc:
-                channel.activity(f"loading the model, {self.n / self.total:.0%}")
+                channel.activity(f"loading the weights, {self.n / self.total:.0%}")
 
     transformers.logging.set_tqdm_hook(lambda _, arguments, options: Bar(*arguments, **options))
     try:

@@ -1,0 +1,122 @@
+"""An item on one line, such that it can be told from the others: its factors, and its own words."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from probedeck.console.app.widgets.lines import table_line, widest
+from probedeck.console.text import one_line, visible
+from probedeck.engine.analysis.naming import excerpt
+from probedeck.prompts.conversation import opening
+from probedeck.prompts.item import StoredItem, spell
+
+SAMPLED = 200
+"""So many items set the columns."""
+COMPARED = 2000
+LONGEST_ITEM = 600
+LONGEST_LEVEL = 12
+LEAST_TEXT = 20
+WORTH_CUTTING = 16
+"""A shorter shared start, such as "Is the", helps more than it hides."""
+_WORD = re.compile(r"[^\W\u2e80-\uffff]+\s*|\S\s*")
+
+
+def _level(doc: StoredItem, name: str) -> str:
+    return one_line(spell(doc["factors"].get(name)))
+
+
+class Labels:
+    def __init__(self, docs: Sequence[StoredItem]) -> None:
+        sample = docs[:SAMPLED]
+        prompts = {opening(doc) for doc in sample if not doc.get("label")}
+        self._prompts = len(prompts)
+        self._times = Counter(each for prompt in prompts for each in set(prompt.splitlines()))
+        self._cuts = True
+        self._cuts = len(set(map(self._own_lines, prompts))) == len(prompts)
+        self._columns = self._factor_columns(sample)
+        self._texts: list[str] = []
+        self._excerpt = lru_cache(512)(self._telling_words)
+        self.add(docs[:COMPARED])
+
+    def add(self, docs: Sequence[StoredItem]) -> None:
+        """More items that a label must differ from."""
+        self._texts = sorted({*self._texts, *map(self._text, docs)})
+        self._excerpt.cache_clear()
+
+    @staticmethod
+    def _factor_columns(docs: Sequence[StoredItem]) -> dict[str, int]:
+        """The widths of those that vary and that no label spells out, fewest levels first."""
+        found = []
+        for name in docs[0]["factors"] if docs else ():
+            levels = {_level(doc, name) for doc in docs}
+            is_spelt = all(_level(doc, name) in (doc.get("label") or "") for doc in docs)
+            cut = {level[: LONGEST_LEVEL - 1] for level in levels}
+            if len(cut) == len(levels) > 1 and not is_spelt:
+                found.append((len(levels), name, widest(levels, min(len(name), 6), LONGEST_LEVEL)))
+        return {name: width for _, name, width in sorted(found, key=lambda each: each[0])}
+
+    def _own_lines(self, prompt: str) -> str:
+        """Instructions and demonstrations come first, and recur in more prompts than an item's."""
+        lines = [each for each in prompt.splitlines() if each.strip()]
+        lines = [each for each in lines if self._times[each] < self._prompts] or lines
+        if not (self._cuts and lines):
+            return " ".join(lines)
+        most = 2 * min(self._times[each] for each in lines) + 1
+        rare = [n for n, each in enumerate(lines) if self._times[each] <= most]
+        starts = [n for n in rare if n - 1 not in rare]
+        text = " ".join(lines[starts[0] :])
+        return text if len(text) <= LONGEST_ITEM else " ".join(lines[starts[-1] :])
+
+    def _text(self, doc: StoredItem) -> str:
+        text = doc.get("label") or self._own_lines(opening(doc))
+        return (text or " | ".join(doc["options"]) or doc["gold"] or "").strip()
+
+    def _forks(self, words: list[str]) -> set[int]:
+        """The words at which some of the texts that began as this one does go another way."""
+        forks, texts, start = set(), self._texts, ""
+        low, high = 0, len(texts)
+        for place, word in enumerate(words):
+            start, before = start + word, high - low
+            low = bisect_left(texts, start, low, high)
+            high = bisect_right(texts, start + "\U0010ffff", low, high)
+            if high - low < before:
+                forks.add(place)
+            if high - low < 2:
+                break
+        return forks or {0}
+
+    def _telling_words(self, text: str, width: int) -> str:
+        if not (words := _WORD.findall(text)):
+            return ""
+        forks = self._forks(words)
+        shared = "".join(words[: min(forks)])
+        if len(shared) > WORTH_CUTTING or shared.rstrip().endswith(":"):
+            words, forks = words[min(forks) :], {fork - min(forks) for fork in forks}
+        if cell_len(text := "".join(words)) > width:
+            text = excerpt(words, forks, width, cell_len)
+        return visible(text).replace("\n", "↵")
+
+    def _fitting(self, width: int) -> dict[str, int]:
+        room, fitting = min(width // 2, width - LEAST_TEXT), {}
+        for name, own in self._columns.items():
+            if own < room:
+                fitting[name], room = own, room - own - 1
+        return fitting
+
+    def header(self, width: int) -> Text:
+        columns = self._fitting(width)
+        rest = width - sum(columns.values()) - len(columns)
+        return table_line([*map(one_line, columns), "item"], [*columns.values(), rest])
+
+    def of(self, doc: StoredItem, width: int) -> Text:
+        columns = self._fitting(width)
+        rest = max(1, width - sum(columns.values()) - len(columns))
+        levels = [Text(_level(doc, name), "cyan") for name in columns]
+        return table_line(
+            [*levels, self._excerpt(self._text(doc), rest)], [*columns.values(), rest]
+        )
