@@ -18,7 +18,6 @@ from loopback import said
 from probedeck.console.app.screens import analyses, commands
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.shell import session, slow_link, typeahead
-from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import listed
@@ -331,16 +330,6 @@ async def test_a_fault_of_ours_is_logged_and_owned(store, tmp_path, monkeypatch)
     async with console(store.path) as user:
         await user.types("h", sees="This is a fault in probedeck")
     assert "1 / 0" in (tmp_path / "state/probedeck/console.log").read_text()
-
-
-@pytest.mark.parametrize("separator", ["\n", " "])
-def test_a_label_is_the_part_of_the_prompt_that_differs(separator):
-    shots = [f"Question: Is demonstration {n} true? Answer: yes" for n in range(3)]
-    docs = [
-        {"prompt": separator.join([*shots, f"Question: {animal} fly?", "Reply with yes or no:"])}
-        for animal in ("Do bats", "Can pigs", "Might owls")
-    ]
-    assert Labels(docs).of(docs[1], 30).plain.startswith("Can pigs")
 
 
 def test_redraws_wait_for_what_a_slow_link_still_carries(monkeypatch):

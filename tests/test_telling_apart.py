@@ -44,6 +44,16 @@ def test_stories_that_begin_alike_differ_in_a_narrow_column(separator, with_fact
         assert shown[0].split()[:2] == ["true", "belief"]
 
 
+@pytest.mark.parametrize("separator", ["\n", " "])
+def test_demonstrations_are_no_part_of_a_label(separator):
+    shots = [f"Question: Is demonstration {n} true? Answer: yes" for n in range(3)]
+    docs = [
+        doc(separator.join([*shots, f"Question: {animal} fly?", "Reply with yes or no:"]))
+        for animal in ("Do bats", "Can pigs", "Might owls")
+    ]
+    assert Labels(docs).of(docs[1], 30).plain.startswith("Can pigs")
+
+
 @given(st.lists(st.text("ab \n约", min_size=1, max_size=30), min_size=1), st.integers(1, 60))
 def test_a_label_fills_its_column_whatever_the_prompts(prompts, width):
     docs = [doc(prompt, side=n % 2) for n, prompt in enumerate(prompts)]
