@@ -38,7 +38,7 @@ def save_draft(store: Store, name: str, parts: dict[str, str]) -> None:
 class Past:
     """What was tried in tries that are gone. It still counts against a finding."""
 
-    versions: list[dict[str, str]] = field(default_factory=list)
+    versions: list[Doc] = field(default_factory=list)
     items: list[str] = field(default_factory=list)
 
 

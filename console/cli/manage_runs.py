@@ -12,8 +12,8 @@ from probedeck.engine.analysis.render.table import Table, column, count
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import summary
 from probedeck.engine.services import runs
-from probedeck.engine.services.deleting import plan_deletion
-from probedeck.engine.services.pruning import old_tries, prune
+from probedeck.engine.services.deleting import old_tries, plan_deletion
+from probedeck.engine.services.history import History
 from probedeck.errors import InputError, StoreError
 from probedeck.store.run import Status
 from probedeck.store.store import Store
@@ -28,8 +28,18 @@ def runs_command(parser: ArgumentParser) -> Action:
         "runs", nargs="*", default=[], metavar="RUN", help="only these, such as @NAME"
     )
     parser.add_argument("--all", action="store_true", help="with quick tries and second readers")
+    parser.add_argument(
+        "--history", metavar="STUDY", help="its tries and runs, labelled by what changed"
+    )
 
     def act(arguments: Namespace) -> int:
+        if arguments.history:
+            history = History.of(Store(arguments.store), arguments.history)
+            columns = [column(key) for key in ("id", "label", "status")]
+            columns += [column("items", count), column("note")]
+            notes = [history.caution] if history.caution else []
+            show_table(arguments, Table(f"History of {history.study}", columns, history.rows(), notes))
+            return 0
         rows, status = [], 0
         for run in shared.find_runs(arguments) or Store(arguments.store).runs():
             try:
@@ -43,6 +53,7 @@ def runs_command(parser: ArgumentParser) -> Action:
         if any("experiments" in row for row in rows):
             columns.append(column("experiments", lambda names: " ".join(f"@{n}" for n in names)))
         columns.append(column("created", _local_time))
+        columns += [column("note")] if any("note" in row for row in rows) else []
         show_table(arguments, Table("Runs", columns, rows))
         return status
 
@@ -92,14 +103,14 @@ def cancel_command(parser: ArgumentParser) -> Action:
 def name_command(parser: ArgumentParser) -> Action:
     """The name stands for its model in tables, and for its id in commands."""
     shared.add_run(parser)
-    parser.add_argument("name", help="an empty one removes the name")
+    parser.add_argument("name", nargs="?", help="an empty one removes the name")
+    parser.add_argument("--note", metavar="TEXT", help="a remark, which the history shows")
 
     def act(arguments: Namespace) -> None:
+        if arguments.name is arguments.note is None:
+            raise InputError("Give a name, or --note TEXT.")
         run = shared.find_run(arguments)
-        others = (each for each in Store(arguments.store).runs() if each.id != run.id)
-        if arguments.name == "last" or any(arguments.name in (o.id, o.name) for o in others):
-            raise InputError(f"The name {arguments.name!r} is taken. Choose another.")
-        run.rename(arguments.name)
+        runs.annotate(Store(arguments.store), run, arguments.name, arguments.note)
         show_runs(arguments, [run])
 
     return act
@@ -134,8 +145,8 @@ def prune_command(parser: ArgumentParser) -> Action:
         store = Store(arguments.store)
         if tries := old_tries(store, arguments.days):
             confirm(f"Delete the records of {len(tries):,} of the editor's tries?", arguments.yes)
-            prune(store, tries)
+            plan_deletion(store, tries).carry_out(store)
         text = f"Pruned {len(tries):,}." if tries else "No try is that old. See --days."
-        show(arguments, {"pruned": [run.id for run in tries]}, text)
+        show(arguments, {"pruned": tries}, text)
 
     return act

@@ -270,15 +270,22 @@ def from_other_data(first: Results, second: Results, a: StoredItem, b: StoredIte
     return len(wordings) == 1 and first.spec.template_text is not None
 
 
+def keyed(run: Results, field: Literal["id", "prompt"]) -> dict[tuple[str, int], Row]:
+    """By their item, and their place among its repeats."""
+    found, times = {}, Counter[str]()
+    for row in sorted(run.rows, key=lambda each: each.doc["repeat"]):
+        times[name := row.doc[field]] += 1
+        found[name, times[name]] = row
+    return found
+
+
 def align(runs: Sequence[Results]) -> list[Line]:
     """Records share a line where `compare` would pair them. Repeats go in their order."""
     field = id_field(*runs)
     found: dict[tuple[str, int], list[Line]] = {}
     for place, run in enumerate(runs):
-        times = Counter[str]()
-        for row in sorted(run.rows, key=lambda each: each.doc["repeat"]):
-            times[name := row.doc[field]] += 1
-            lines = found.setdefault((name, times[name]), [])
+        for key, row in keyed(run, field).items():
+            lines = found.setdefault(key, [])
             line = next((each for each in lines if _belongs(runs, each, run, row)), None)
             if line is None:
                 line = [None for _ in runs]

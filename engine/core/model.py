@@ -38,3 +38,12 @@ def distinct_labels(models: Sequence[Model]) -> dict[Model, str]:
         detail = model.base_url or (model.revision or "")[:7]
         labels[model] = f"{model.label} [{detail}]" if shared and detail else model.label
     return labels
+
+
+def distinct_wordings(specs: Sequence[RunSpec]) -> list[str | None]:
+    """Templates' names, with the version where a template was edited between the runs."""
+    texts = Counter(key[:2] for key in {(s.study, s.wording, s.template_text) for s in specs})
+    return [
+        f"{s.wording} v{s.version}" if s.version and texts[s.study, s.wording] > 1 else s.wording
+        for s in specs
+    ]

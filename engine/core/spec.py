@@ -20,6 +20,8 @@ MARKER = "probedeck.done"
 FINISH = "finish.json"
 """In a finetune's folder, it ends the training at the present step."""
 READER = "reader"
+DRAFT_SUFFIX = "-draft"
+"""After the name of a template whose edits are not in the study file."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class RunSpec:
     template_text: str | None = None
     modes: dict[str, str] = field(default_factory=dict)
     """Of each of the model's turns by name, if the template states them."""
+    version: int | None = None
+    """The number of its prompt and settings in its study's history."""
     versions_tried: int | None = None
     selection: Selection | None = None
     group_by: list[str] = field(default_factory=list)
@@ -84,6 +88,17 @@ class RunSpec:
     @property
     def role(self) -> str | None:
         return self.origin.role if self.origin else None
+
+    @property
+    def saved_template(self) -> str | None:
+        """Its template's name in the study file."""
+        return self.template and self.template.removesuffix(DRAFT_SUFFIX)
+
+    @property
+    def wording(self) -> str | None:
+        """What tables call its template. All drafts of one have the same name."""
+        is_draft = self.version and self.template != self.saved_template
+        return f"v{self.version}" if is_draft else self.template
 
     @property
     def is_try(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from probedeck.engine.core.model import distinct_labels
+from probedeck.engine.core.model import distinct_labels, distinct_wordings
 from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.toml_source import Source
@@ -101,10 +101,11 @@ class Measures:
     def run_columns(self) -> dict[str, dict[str, str | None]]:
         """By each run's id, what OF_A_RUN names."""
         labels = distinct_labels([run.model for run in self.runs])
+        templates = distinct_wordings([run.spec for run in self.runs])
         return {
             run.folder.id: {"run": run.folder.id, "model": run.folder.name or labels[run.model]}
-            | {"template": run.spec.template}
-            for run in self.runs
+            | {"template": template}
+            for run, template in zip(self.runs, templates, strict=True)
         }
 
     @cached_property

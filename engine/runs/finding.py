@@ -147,6 +147,8 @@ def summary(run: RunFolder, state: RunState | None = None) -> dict[str, Any]:
         "model_seconds": state.model_seconds,
         "signature": signature(run, state),
     }
+    if note := run.note:
+        shown["note"] = note
     if run.experiments:
         shown["experiments"] = list(run.experiments)
     if spec.kind == "finetune":

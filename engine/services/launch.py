@@ -10,6 +10,7 @@ from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.planning import Plan, create, fitted
 from probedeck.engine.runs.results import current_rules, taken_rules
 from probedeck.engine.runs.spending import Estimate, cap, estimates
+from probedeck.engine.services.history import Stored, numbered
 from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.item import OF_DESIGN, Value
@@ -22,7 +23,6 @@ Approve = Callable[[list[Estimate]], None]
 """Raises unless the user agrees to spend this much."""
 Enrol = Callable[[list[RunFolder], set[str]], None]
 """Is given the runs, and the ids of the new ones, before any other command can take them up."""
-Stored = tuple[RunFolder, RunSpec]
 
 
 def launch(
@@ -53,7 +53,8 @@ def launch(
             run or next(_done_before(plan, meanwhile), None)
             for plan, run in zip(plans, earlier, strict=True)
         ]
-        runs = [run or create(store, plan) for plan, run in zip(plans, earlier, strict=True)]
+        fresh = numbered(store, [plan for plan, run in zip(plans, earlier, strict=True) if not run])
+        runs = [run or create(store, next(fresh)) for run in earlier]
         new = [run for run, old in zip(runs, earlier, strict=True) if not old]
         try:
             if budgets := [b for plan in plans if (b := plan.spec.settings.budget) is not None]:

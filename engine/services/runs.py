@@ -63,6 +63,16 @@ def halt(store: Store, run: RunFolder, status: Status) -> None:
             run.save_state(replace(state, status=status, reason=None))
 
 
+def annotate(store: Store, run: RunFolder, name: str | None, note: str | None) -> None:
+    """None leaves either as it is, and an empty text removes it."""
+    if name is not None and name != (run.name or ""):
+        if name == "last" or any(name in (o.id, o.name) for o in store.runs() if o.id != run.id):
+            raise InputError(f"The name {name!r} is taken. Choose another.")
+        run.rename(name)
+    if note is not None:
+        run.set_note(note)
+
+
 def finish(store: Store, run: RunFolder) -> RunFolder:
     """End a finetune at its present step, or else at its last checkpoint, and evaluate it."""
     state = (run := finetune_of(store, run)).state()

@@ -1,0 +1,172 @@
+"""Items by versions and models. Only the columns in view are read from the store."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from rich.text import Text
+
+from probedeck.console.app.screens.history.listing import Figures
+from probedeck.console.app.widgets.lines import Lines, table_line
+from probedeck.console.app.widgets.record_columns import (
+    SAMPLED,
+    Labels,
+    brief,
+    gold_width,
+    outcome,
+    short_model,
+)
+from probedeck.console.text import one_line, plain, plural
+from probedeck.engine.analysis.pairing import from_other_data, id_field, keyed
+from probedeck.engine.runs.results import Results, Row
+from probedeck.engine.services.history import Entry
+from probedeck.errors import ProbedeckError
+from probedeck.store.run import RunFolder, Slot
+
+NARROWEST, WIDEST = 13, 30
+Place = tuple[str, int]
+
+
+class Column:
+    """A run as it was at one moment. Slow to make."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.stamp = results, _stamp(results)
+        order = {doc["id"]: place for place, doc in enumerate(results.items)}
+        self.rows = sorted(results.rows, key=lambda row: (order.get(row.doc["id"], 0), row.slot[1]))
+        self.figures, docs = Figures.of(results), results.items[:SAMPLED]
+        self.labels, self.gold = Labels(docs), gold_width(docs, 10)
+        self.answered = sum(row.verdict not in ("unanswered", "error") for row in self.rows)
+        self._indexes: dict[str, tuple[dict[Place, Row], dict[Slot, Place]]] = {}
+        self._index("id")
+
+    def _index(self, field: Literal["id", "prompt"]) -> tuple[dict[Place, Row], dict[Slot, Place]]:
+        if field not in self._indexes:
+            rows = keyed(self.results, field)
+            self._indexes[field] = rows, {row.slot: place for place, row in rows.items()}
+        return self._indexes[field]
+
+    def partner(self, other: "Column", row: Row) -> Row | None:
+        """The record that `compare` would pair with that one of the other's."""
+        field = id_field(self.results, other.results)
+        own = self._index(field)[0].get(other._index(field)[1].get(row.slot, ("", 0)))
+        is_other = own and from_other_data(self.results, other.results, own.doc, row.doc)
+        return None if is_other else own
+
+    def head(self) -> Text:
+        state, count = self.results.state, len(self.rows)
+        if not count:
+            return Text(state.status, "cyan" if state.live else "yellow")
+        answered = f"{self.answered:,}/" * (self.answered < count)
+        size = f" of {answered}{count:,}" + "…" * bool(state.pending)
+        return Text.assemble((self.figures.shown, "bold"), (size, "yellow" if answered else "dim"))
+
+
+def _stamp(results: Results) -> object:
+    return len(results.rows), results.edits, results.state.status
+
+
+def read_column(folder: RunFolder, known: Column | str | None) -> Column | str:
+    """Or why it cannot be read."""
+    try:
+        if not isinstance(known, Column):
+            return Column(Results(folder))
+        known.results.refresh()
+        return known if known.stamp == _stamp(known.results) else Column(known.results)
+    except ProbedeckError as error:
+        return str(error)
+
+
+class Grid(Lines):
+    """Its lines are the items of the chosen column."""
+
+    def __init__(self, marked: list[str]) -> None:
+        super().__init__(self._line, "grid", header=self._header, header_lines=3)
+        self.marked = marked
+        self.entries: list[Entry] = []
+        self.columns: dict[str, Column | str] = {}
+        self.chosen = self._first = 0
+        self.rows: list[Row] = []
+        self.kept: tuple[str, set[Slot]] | None = None
+        """Which items are shown, in words and by their slots, unless all are."""
+        self.lead: Column | None = None
+        """The last chosen column that had records."""
+
+    @property
+    def entry(self) -> Entry | None:
+        return self.entries[self.chosen] if self.entries else None
+
+    @property
+    def row(self) -> Row | None:
+        return self.rows[self.cursor] if self.rows else None
+
+    def column(self, entry: Entry | None) -> Column | None:
+        found = self.columns.get(entry.folder.id) if entry and entry.folder else None
+        return found if isinstance(found, Column) else None
+
+    def record(self, entry: Entry | None, row: Row | None) -> Row | None:
+        column = self.column(entry)
+        return column.partner(self.lead, row) if column and self.lead and row else None
+
+    def take(self, entries: Sequence[Entry], wanted: str | None) -> None:
+        """The run with the id `wanted` is chosen. Else the same place, or at first the last."""
+        ids = [entry.folder and entry.folder.id for entry in entries]
+        place = self.chosen if self.entries else len(ids)
+        self.entries = list(entries)
+        self.choose(ids.index(wanted) if wanted and wanted in ids else place)
+
+    def choose(self, place: int) -> None:
+        self.chosen = max(0, min(place, len(self.entries) - 1))
+        column, at = self.column(self.entry), self.row and self.row.slot
+        self.lead = column if column and (column.rows or not self.lead) else self.lead
+        rows = self.lead.rows if self.lead and self.entries else []
+        self.rows = [row for row in rows if row.slot in self.kept[1]] if self.kept else rows
+        cursor = None
+        if at and not (self.cursor < len(self.rows) and self.rows[self.cursor].slot == at):
+            cursor = next((n for n, row in enumerate(self.rows) if row.slot == at), 0)
+        self.border_title = plain(plural(len(self.rows), "item") + (self.kept or ("",))[0])
+        self.show(len(self.rows), cursor)
+        view = self.in_view()
+        left, right = view.start, len(self.entries) - view.stop
+        more = [f"← {left} more"] * bool(left) + [f"{right} more →"] * bool(right)
+        self.border_subtitle = " · ".join(more)
+
+    def in_view(self) -> range:
+        room = (self.size.width or self.app.size.width - 2) * 3 // 4
+        count = max(1, min(len(self.entries), room // (NARROWEST + 1)))
+        first = max(self.chosen - count + 1, min(self._first, self.chosen))
+        self._first = max(0, min(first, len(self.entries) - count))
+        return range(self._first, min(self._first + count, len(self.entries)))
+
+    def _widths(self, width: int) -> list[int]:
+        count, gold = len(self.in_view()), self.lead.gold if self.lead else 0
+        each = min(WIDEST, max(NARROWEST, width // 2 // max(1, count)))
+        rest = width - count * (each + 1)
+        gold = gold if rest - gold > 24 else 0
+        return [rest - gold - bool(gold), gold, *[each] * count]
+
+    def _head(self, place: int) -> tuple[Text, Text, Text]:
+        entry = self.entries[place]
+        folder, column = entry.folder, self.column(entry)
+        mark = ("●", "magenta") if folder and folder.id in self.marked else ""
+        title = entry.title if place != self.chosen else f"[{entry.title}]"
+        top = Text.assemble(mark, title, " ", (one_line(entry.change), "not bold"))
+        top.stylize("cyan" if place == self.chosen else "")
+        figure = Text("deleted" if not folder else "!" if folder.id in self.columns else "…", "dim")
+        model = Text(one_line(entry.name or short_model(entry.model)), "not bold")
+        return top, model, column.head() if column else figure
+
+    def _header(self, width: int) -> Text:
+        heads = zip(*map(self._head, self.in_view()), strict=True)
+        lines = zip((("", ""), ("", ""), ("item", "gold")), heads, strict=False)
+        return Text("\n").join(table_line([*own, *h], self._widths(width)) for own, h in lines)
+
+    def _line(self, index: int, width: int) -> Text:
+        assert self.lead
+        row, widths, cells = self.rows[index], self._widths(width), list[Text]()
+        for place in self.in_view():
+            column = self.column(entry := self.entries[place])
+            cells.append(outcome(column.results, self.record(entry, row)) if column else Text())
+            if place == self.chosen and index == self.cursor:
+                cells[-1].stylize("reverse")
+        label, gold = self.lead.labels.of(row.doc, widths[0]), brief(row.doc, row.doc["gold"])
+        return table_line([label, gold, *cells], widths)

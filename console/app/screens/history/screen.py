@@ -1,0 +1,391 @@
+"""The history screen: what each version and model said to each item, and every run's state."""
+
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+
+from rich.text import Text
+from textual import on
+from textual.widget import Widget
+from textual.widgets import Static
+
+from probedeck.console.app.keys import Key
+from probedeck.console.app.screens import analyses
+from probedeck.console.app.screens.history import actions
+from probedeck.console.app.screens.history.about import about
+from probedeck.console.app.screens.history.grid import Column, Grid, read_column
+from probedeck.console.app.screens.history.listing import ORDERS, Listing, device_lines
+from probedeck.console.app.screens.history.run_list import RunList
+from probedeck.console.app.screens.record import RecordScreen
+from probedeck.console.app.screens.review import Review
+from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.pace import Pace
+from probedeck.console.app.shell.page import Page, idle_controls
+from probedeck.console.app.shell.pickers import ask_search
+from probedeck.console.app.widgets.dialogs import Picker, question
+from probedeck.console.app.widgets.lines import Lines
+from probedeck.console.app.widgets.text_panes import TextPane
+from probedeck.console.text import plain, plural
+from probedeck.engine.analysis.pairing import align, disagree
+from probedeck.engine.runs.finding import described, experiments
+from probedeck.engine.services.history import Entry, History
+from probedeck.errors import InputError
+from probedeck.store.run import RunFolder, RunState, Slot, Status
+
+DEVICE_SECONDS = 10
+
+
+class HistoryScreen(Page):
+    AUTO_FOCUS = ""
+    HELP = (
+        "The grid has a column for each try and run of this study, oldest first, and a line for "
+        "each item of the chosen column. A head such as 68% of 57/60 says that 57 of 60 items were "
+        f"answered, and 68% of those rightly. {Key.PART} turns to the list of all runs. Keys act "
+        "on the marked runs, or else on the chosen one."
+    )
+    BINDINGS = [
+        Key.MARK.bind("mark", "Mark the run, or unmark it"),
+        Key.COMPARE.bind("compare", "The paired test of two marked runs, or with the one before"),
+        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table, figure"),
+        Key.EDIT.bind("edit", "Take this version and its settings to the editor", "edit"),
+        Key.MODEL.bind("model", "Put it to another model"),
+        Key.RUN.bind("run", "Run a tried version on every item, or resume"),
+        Key.PAUSE.bind("halt('paused')", "Pause"),
+        Key.NOTE.bind("note", "Write a note on it, or name it", "note"),
+        Key.OPEN.bind("focused.choose", "The output in full; in the list, open the run"),
+        Key.DIFFERENCES.bind("differences", "Only the items whose answers differ, or all"),
+        Key.PART.bind("turn", "Turn between the grid and the list", "all runs", priority=True),
+        Key.REVIEW.bind("review", "Review its doubtful answers"),
+        Key.BACK.bind("back", "Show all again, or go back"),
+        Key.RIGHT.bind("step(1)", label="next column", priority=True),
+        Key.LEFT.bind("step(-1)", label="previous column", show=False, priority=True),
+        Key.SKIP.bind("step(10)", label="ten columns on", show=False),
+        Key.SKIP_BACK.bind("step(-10)", label="ten columns back", show=False),
+        Key.SEARCH.bind("search", "Search the chosen column, or filter the list"),
+        Key.ZOOM.bind("zoom", "This version's whole prompt, with its changes", "whole prompt"),
+        Key.SORT.bind("sort", "Sort the list by another column"),
+        Key.MARK_ALL.bind("mark_all", "Mark all that are shown, or none"),
+        Key.MARK_EXPERIMENT.bind("mark_experiment", "Mark the runs of its experiment"),
+        Key.CANCEL.bind("halt('cancelled')", "Cancel for good"),
+        Key.MOVE_UP.bind("move(-1)", "Move up the queue", "sooner"),
+        Key.MOVE_DOWN.bind("move(1)", "Move down the queue", "later"),
+        Key.BUNDLE.bind("bundle", "Put them in one file for a colleague"),
+        Key.DELETE.bind("delete", "Delete for good"),
+    ]
+
+    def __init__(self, marked: Sequence[RunFolder] = (), lists: bool = False) -> None:
+        super().__init__()
+        self.marked = [folder.id for folder in marked]
+        self.grid, self.list = Grid(self.marked), RunList(self.marked)
+        self.history: History | None = None
+        self._listing, self._lists = Listing(self.session.store), lists
+        self._read_at: object = None
+        """The store's runs and the marks when the history was last read."""
+        self._loading, self._pace = False, Pace()
+
+    def body(self) -> Iterable[Widget]:
+        return self.grid, TextPane("about"), self.list, self.notice, Static(id="devices")
+
+    def on_mount(self) -> None:
+        self._open()
+        self.follow(self._tick, 1.0)
+        self.follow(self._show_devices, DEVICE_SECONDS)
+
+    def on_screen_resume(self) -> None:
+        if self.history:
+            self._tick()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self.action_step, 0)
+
+    @flow
+    async def _open(self) -> None:
+        with self.app.typeahead.held():
+            await self._read(self.marked[-1] if self.marked else None)
+            await self._turn(self._lists or not self.grid.entries)
+
+    async def _read(self, wanted: str | None = None) -> None:
+        """The study's history, and after it any other runs that are marked."""
+        session, marked = self.session, list(self.marked)
+        store, shown = session.store, session.results
+
+        def read() -> tuple[History, list[Entry]]:
+            study = (shown.spec.study, shown.spec.source) if shown else None
+            history = History(store, *study or (session.study.name, session.study.source))
+            known = {entry.folder.id for entry in history.entries if entry.folder}
+            others = store.find_each(n for n in marked if n in ids and n not in known)
+            extra = [Entry(r, s, None) for r, s in described(others) if s.kind != "finetune"]
+            return history, [*history.entries, *extra]
+
+        self._read_at = ids = store.ids()
+        self.history, entries = await self.background(read)
+        chosen = self.grid.entry and self.grid.entry.folder
+        self.grid.take(entries, wanted or (chosen.id if chosen else None))
+        if self._lists:
+            self.list.take(await self.background(partial(self._listing.entries, False)))
+
+    async def _turn(self, lists: bool) -> None:
+        self._lists = lists
+        self.set_class(lists, "listing")
+        self.set_focus(self.list if lists else self.grid)
+        if lists:
+            self.list.take(await self.background(partial(self._listing.entries, False)))
+            self._show_devices()
+        elif (entry := self.grid.entry) and entry.folder:
+            await self._read_columns([entry.folder])
+        self._show()
+        self._tick()
+
+    async def _read_columns(self, folders: Sequence[RunFolder]) -> None:
+        known = self.grid.columns
+        now = await self.background(lambda: {f.id: read_column(f, known.get(f.id)) for f in folders})
+        if any(column != known.get(name) for name, column in now.items()):
+            known |= now
+            self.grid.choose(self.grid.chosen)
+
+    def _in_view(self, unread: bool = False) -> list[RunFolder]:
+        folders = (self.grid.entries[place].folder for place in self.grid.in_view())
+        return [f for f in folders if f and not (unread and f.id in self.grid.columns)]
+
+    @flow
+    async def _tick(self, refreshes: bool = True) -> None:
+        if self._loading:
+            return
+        self._loading = True
+        try:
+            if refreshes and self.session.store.ids() != self._read_at:
+                await self._read()
+            is_due = refreshes and self._pace.allows(any(s.live for s in self._states()))
+            with self._pace.working() if is_due else nullcontext():
+                if self._lists:
+                    self.list.take(await self.background(partial(self._listing.entries, is_due)))
+                elif is_due:
+                    await self._read_columns(self._in_view())
+            while not self._lists and (unread := self._in_view(unread=True)):
+                await self._read_columns(unread[-1:])
+            self._show()
+        finally:
+            self._loading = False
+
+    def _states(self, ids: Sequence[str] | None = None) -> list[RunState]:
+        """Of the runs that have been read."""
+        columns = self.grid.columns.items()
+        states = {name: c.results.state for name, c in columns if isinstance(c, Column)}
+        states = {e.folder.id: e.state for e in self.list.entries} if self._lists else states
+        return [states[name] for name in (states if ids is None else ids) if name in states]
+
+    @flow
+    async def _show_devices(self) -> None:
+        if self._lists:
+            lines = await self.background(device_lines)
+            self.query_one("#devices", Static).update(Text("\n").join(lines))
+
+    @on(Lines.Moved)
+    def _show(self) -> None:
+        if not (history := self.history):
+            return
+        marks = f"{len(self.marked)} marked · " * bool(self.marked)
+        if self._lists:
+            self.status.set(["All runs", str(self.session.store.path)], f"{marks}{Key.PART}: grid")
+            self.notice.set(self.list.remarks())
+        else:
+            hint = f"{Key.LEFT}{Key.RIGHT} choose a column · {Key.PART}: all runs"
+            self.status.set(["History", history.study], marks + hint)
+            self.notice.set([plain(f"⚠ {history.caution}", "yellow")] if history.caution else [])
+            pane = self.query_one("#about", TextPane)
+            pane.border_title, content = about(self.grid)
+            pane.show(content)
+        self.key_bar.refresh()
+
+    def idle_keys(self) -> set[Key]:
+        states = self._states(self._ids())
+        idle = idle_controls(states) | {Key.PART}
+        if self._lists:
+            return idle | {Key.EDIT, Key.MODEL, Key.DIFFERENCES, Key.RIGHT, Key.ZOOM, Key.REVIEW}
+        return (idle - {Key.RUN} if any(e.is_sample for e in self._entries()) else idle) | {Key.SORT}
+
+    @property
+    def _current(self) -> RunFolder | None:
+        entry = self.list.entry if self._lists else self.grid.entry
+        return entry.folder if entry else None
+
+    @property
+    def current(self) -> RunFolder:
+        if not self._current:
+            raise InputError("There is no run here to act on.")
+        return self._current
+
+    def _ids(self) -> list[str]:
+        return self.marked or ([self._current.id] if self._current else [])
+
+    @property
+    def folders(self) -> list[RunFolder]:
+        return self.session.store.find_each(self.marked) or [self.current]
+
+    def _entries(self, ids: Sequence[str] = ()) -> list[Entry]:
+        """The marked ones, or else the chosen one, whose run may have been deleted."""
+        if self.grid.entry and not (ids or self.marked or self._lists):
+            return [self.grid.entry]
+        known = {entry.folder.id: entry for entry in self.grid.entries if entry.folder}
+        return [known[name] for name in ids or self._ids() if name in known]
+
+    def _chosen_column(self) -> Column:
+        if self._lists or not (column := self.grid.column(self.grid.entry)) or not column.rows:
+            raise InputError("Choose a column of the grid that has outputs.")
+        return column
+
+    @flow
+    async def _act(self, action: Awaitable[list[RunFolder] | None]) -> None:
+        """Then show what it did, and go to the last run that it started."""
+        if started := await action:
+            self.marked.clear()
+        with self.app.typeahead.held():
+            await self._read(started[-1].id if started else None)
+            await self._turn(self._lists)
+
+    @flow
+    async def action_turn(self) -> None:
+        with self.app.typeahead.held():
+            await self._read(self.marked[-1] if self.marked else None)
+            await self._turn(not self._lists)
+
+    def action_step(self, step: int) -> None:
+        if not self._lists and self.history:
+            self.grid.choose(self.grid.chosen + step)
+            self._show()
+            if self._in_view(unread=True):
+                self._tick(refreshes=False)
+
+    def _mark(self, ids: Iterable[str]) -> None:
+        self.marked[:] = ids
+        self.list.arrange()
+        self.grid.choose(self.grid.chosen)
+        self._show()
+
+    def action_mark(self) -> None:
+        name = self.current.id
+        self._mark([n for n in self.marked if n != name] + [name] * (name not in self.marked))
+        if self._lists:
+            self.list.action_move(1)
+
+    def action_mark_all(self) -> None:
+        shown = (e.folder for e in (self.list.shown if self._lists else self.grid.entries))
+        self._mark([] if self.marked else [folder.id for folder in shown if folder])
+
+    def action_mark_experiment(self) -> None:
+        if not (names := list(self.current.experiments)):
+            raise InputError("This run is in no experiment. Several models or templates make one.")
+        self._mark([folder.id for folder in experiments(self.session.store)[names[-1]]])
+
+    @on(Lines.Chosen)
+    @flow
+    async def _enter(self) -> None:
+        if self._lists:
+            self.app.open_run(self.current)
+            return
+        with self.app.typeahead.held():
+            await self._read_columns([self.current])
+        grid, results = self.grid, self._chosen_column().results
+        self.app.push_screen(RecordScreen([(results, row) for row in grid.rows], grid.cursor))
+
+    def action_review(self) -> None:
+        self.app.push_screen(Review(self._chosen_column().results))
+
+    def action_zoom(self) -> None:
+        title, content = about(self.grid, whole=True)
+        version = self.grid.entry and self.grid.entry.version
+        self.app.show(title.plain, content, version.draft.prompt if version else "")
+
+    def _keep(self, kept: tuple[str, set[Slot]] | None) -> None:
+        self.grid.kept = kept
+        self.action_step(0)
+
+    @flow
+    async def action_differences(self) -> None:
+        if self._lists:
+            with self.app.typeahead.held():
+                await self._read(self.marked[-1] if self.marked else None)
+                await self._turn(False)
+        elif self.grid.kept:
+            return self._keep(None)
+        every = [entry.folder for entry in self.grid.entries if entry.folder]
+        folders = self.folders if len(self.marked) > 1 else every
+
+        def differing() -> set[Slot]:
+            lines = filter(disagree, align(analyses.opened(self.app, folders)))
+            return {row.slot for line in lines for row in line if row}
+
+        among = plural(len(folders), "marked column" if len(self.marked) > 1 else "column")
+        self._keep((f" on which {among} differ", await self.app.compute(differing, "comparing")))
+
+    @flow
+    async def action_search(self) -> None:
+        if self._lists:
+            note = "Words of a model, a name, a study, a state or an @experiment"
+            self.list.filter = await self.app.ask(question("Filter", self.list.filter, note))
+            self.list.arrange()
+        else:
+            found = await ask_search(self.app, "", self._chosen_column().results)
+            self._keep((f" · {found.query}", {r.slot for r in found.rows}) if found.query else None)
+
+    def action_back(self) -> None:
+        if self._lists and self.list.filter:
+            self.list.filter = ""
+            self.list.arrange()
+        elif self.grid.kept and not self._lists:
+            self._keep(None)
+        else:
+            self.dismiss()
+
+    @flow
+    async def action_sort(self) -> None:
+        if self._lists:
+            self.list.order = await self.app.ask(Picker("Sort by", list(ORDERS)))
+            self.list.arrange()
+
+    def action_compare(self) -> None:
+        """The later one less the earlier."""
+        ids = self.marked if len(self.marked) > 1 else [*self.marked, self.current.id]
+        if len(set(ids)) == 1 and not self._lists:
+            earlier = [e.folder.id for e in self.grid.entries[: self.grid.chosen] if e.folder]
+            ids = [*earlier[-1:], ids[0]]
+        if len(set(ids)) != 2:
+            raise InputError(f"Mark two with {Key.MARK}. For more, {Key.ANALYSE} gives a table.")
+        both = sorted(described(self.session.store.find_each(ids)), key=lambda e: e[1].created)
+        names = [entry.full_name for entry in self._entries([run.id for run, _ in both[::-1]])]
+        title = " − ".join(names) if len(set(names)) == 2 else ""
+        analyses.paired_test(self.app, both[1][0], both[0][0], title)
+
+    def action_analyse(self) -> None:
+        assert self.history
+        analyses.analyse_several(self.app, self.folders, self.history, self.session.study)
+
+    @flow
+    async def action_edit(self) -> None:
+        if not (entries := self._entries([self.current.id]) if self._lists else [self.grid.entry]):
+            raise InputError(f"That run is of another study. {Key.OPEN} opens it.")
+        if entries[0]:
+            await actions.edit(self.app, entries[0])
+
+    def action_run(self) -> None:
+        folders = self.folders if self._ids() else []
+        self._act(actions.run(self.app, self._entries(), folders))
+
+    def action_model(self) -> None:
+        self._act(actions.put_to_models(self.app, self._entries()))
+
+    def action_note(self) -> None:
+        titles = [entry.full_name for entry in self._entries([self.current.id])]
+        self._act(actions.annotate(self.app, self.current, *titles or [f"Run {self.current.id}"]))
+
+    def action_halt(self, status: Status) -> None:
+        self._act(actions.halt(self.app, self.folders, status))
+
+    def action_delete(self) -> None:
+        self._act(actions.delete(self.app, self.folders, self.marked))
+
+    def action_move(self, step: int) -> None:
+        self._act(actions.move(self.app, self.current, step))
+
+    def action_bundle(self) -> None:
+        self._act(actions.bundle(self.app, self.folders))

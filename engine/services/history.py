@@ -1,0 +1,214 @@
+"""A study's history: its tries and runs in order, each labelled by what changed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from probedeck.engine.core.model import Model
+from probedeck.engine.core.spec import READER, RunSpec
+from probedeck.engine.runs.finding import described, summary
+from probedeck.engine.runs.planning import Plan
+from probedeck.engine.services.versions import Version
+from probedeck.errors import ProbedeckError
+from probedeck.prompts.files.toml_source import Source
+from probedeck.prompts.selection import Selection, grouped
+from probedeck.prompts.study.editing import Draft
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.store.cache import digest
+from probedeck.store.drafts import Past, add_to_past, load_past
+from probedeck.store.run import RunFolder, RunState
+from probedeck.store.store import Store
+
+Stored = tuple[RunFolder, RunSpec]
+
+
+@dataclass(eq=False)
+class Entry:
+    folder: RunFolder | None
+    spec: RunSpec | None
+    """Both are None for a version whose tries have been deleted."""
+    version: Version | None
+    """None where the prompts came from no template, as an import's do."""
+    number: int | None = None
+    before: "Entry | None" = None
+    """For a version's first entry, the one that it is a change from."""
+    change: str = ""
+
+    @property
+    def model(self) -> str:
+        return Model.of(self.spec, RunState()).label if self.spec else ""
+
+    @property
+    def title(self) -> str:
+        return f"v{self.number}" if self.number else self.spec.kind if self.spec else ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.title}{': ' if self.before else ' '}{self.change}".strip()
+
+
+def is_entry(spec: RunSpec) -> bool:
+    return spec.kind != "finetune" and spec.role not in (READER, "probe", "variant")
+
+
+def _version_of(spec: RunSpec) -> Version | None:
+    return Version.of(spec) if spec.kind == "run" and spec.template_text is not None else None
+
+
+class History:
+    def __init__(
+        self, store: Store, study: str, source: Source | None, stored: Iterable[Stored] = ()
+    ) -> None:
+        """A run belongs by its study's name or file, so either may change. `stored` saves reading
+        the store's runs again."""
+        self.study = study
+        self.runs = [
+            (run, spec)
+            for run, spec in stored or described(store.runs())
+            if spec.study == study or (source and spec.source and spec.source.name == source.name)
+        ]
+        self.pasts = [load_past(store, name) for name in self._past_names(source)]
+        self.entries: list[Entry] = []
+        for run, spec in self.runs:
+            with suppress(ProbedeckError):  # The study of a bundled run may be anything.
+                if is_entry(spec):
+                    self.entries.append(Entry(run, spec, _version_of(spec), spec.version))
+        self.numbers: dict[str, int] = {}
+        self._number(list(self._deleted()))
+        self._label()
+
+    @classmethod
+    def of(cls, store: Store, study: str) -> "History":
+        """By a study's name or file."""
+        if (found := cls(store, study, None)).runs:
+            return cls(store, study, found.runs[-1][1].source)
+        loaded = load_study(study)
+        return cls(store, loaded.name, loaded.source)
+
+    def _past_names(self, source: Source | None) -> list[str]:
+        """Release 0.2 kept a past for each template of a study's file."""
+        templates = source.parse().get("templates", ()) if source else ()
+        names = [digest([source.name, each]) for each in templates if source]
+        names += [spec.origin.of for _, spec in self.runs if spec.origin and spec.is_try]
+        studies = [self.study, *(spec.study for _, spec in self.runs)]
+        return [*filter(str.isalnum, dict.fromkeys(names)), *map(digest, dict.fromkeys(studies))]
+
+    def _deleted(self) -> Iterator[Entry]:
+        known = [entry.version for entry in self.entries if entry.version]
+        keys, drafts = {each.key for each in known}, {each.draft.meaning for each in known}
+        for parts in (dict(parts) for past in self.pasts for parts in past.versions):
+            number, *rest = (parts.pop(name, {}) for name in ("number", "settings", "design"))
+            version = Version(Draft(**parts), *rest)
+            # Release 0.2 kept only the draft, and of stored tries too.
+            if not (version.key in keys if number else version.draft.meaning in drafts):
+                keys.add(version.key)
+                drafts.add(version.draft.meaning)
+                yield Entry(None, None, version, number or None)
+
+    def _number(self, deleted: list[Entry]) -> None:
+        """A run keeps the number that it was stored with. An earlier release's takes the first
+        that is free, as does a colleague's whose number is in use here."""
+        every, taken = [*deleted, *self.entries], set[int]()
+        free = (n for n in range(1, 2 * len(every) + 1) if n not in taken)
+        for entry in sorted(every, key=lambda e: (not e.number, bool(e.spec and e.spec.unbundled))):
+            if entry.version:
+                if entry.version.key not in self.numbers:
+                    own = entry.number if type(entry.number) is int else None
+                    taken.add(number := own if own and own not in taken else next(free))
+                    self.numbers[entry.version.key] = number
+                entry.number = self.numbers[entry.version.key]
+        for gone in deleted:
+            later = (n for n, e in enumerate(self.entries) if (e.number or 0) > (gone.number or 0))
+            self.entries.insert(next(later, len(self.entries)), gone)
+
+    def _label(self) -> None:
+        latest: dict[int | None, Entry] = {}
+        last = None
+        for entry in self.entries:
+            if entry.version and last and last.version and entry.number not in latest:
+                entry.before, own = last, entry.version.changes(last.version)
+                entry.change = ", ".join([*own, *_circumstances(entry, last)])
+            elif entry.number in latest and entry.version:
+                entry.change = ", ".join(_circumstances(entry, latest[entry.number])) or "again"
+            else:
+                entry.change = f"on {entry.model}" if entry.spec else ""
+            latest[entry.number], last = entry, entry if entry.version else last
+
+    @property
+    def tried(self) -> int:
+        """How many versions there have been. Deleting or leaving out an earlier one hides none."""
+        return max(self.numbers.values(), default=0)
+
+    @property
+    def caution(self) -> str:
+        if self.tried < 2:
+            return ""
+        return f"You tried {self.tried} versions, so the best score is probably too high."
+
+    def seen(self) -> set[str]:
+        """The ids of the items that any try has touched."""
+        tries = (run for run, spec in self.runs if spec.is_try)
+        return {*_item_ids(tries), *(each for past in self.pasts for each in past.items)}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """As --json prints them."""
+        return [
+            {"version": entry.number, "label": entry.label, "note": None}
+            | (summary(entry.folder) if entry.folder else {"id": None, "status": "deleted"})
+            for entry in self.entries
+        ]
+
+
+def _item_ids(runs: Iterable[RunFolder]) -> Iterator[str]:
+    for run in runs:
+        with suppress(ProbedeckError):  # It is damaged, or has just been deleted.
+            yield from (doc["id"] for doc in run.table("items").after())
+
+
+def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:
+    """How its model and its items differ."""
+    if not ((spec := entry.spec) and old.spec):
+        return
+    if entry.model != old.model:
+        yield f"on {entry.model}"
+    own, was = (each.selection or Selection() for each in (spec, old.spec))
+    if spec.role == "confirm":
+        yield "on untried items"
+    elif not spec.is_try and (old.spec.is_try or own.sample != was.sample):
+        yield f"on {own.sample:,} items" if own.sample else "on every item"
+    elif own.sample and own.sample != was.sample and old.spec.is_try:
+        yield f"on {own.sample:,} items"
+    if own.where != was.where:
+        yield " ".join(f"{k}={','.join(v)}" for k, v in own.where.items()) or "all levels"
+    if own.balance != was.balance:
+        yield "balanced" if own.balance else "not balanced"
+    if own.seed != was.seed:
+        yield f"seed {own.seed}"
+
+
+def numbered(store: Store, plans: Sequence[Plan]) -> Iterator[Plan]:
+    """With their versions' numbers. The store must be held alone until they are in it."""
+    histories, stored = dict[str, History](), list[Stored]()
+    for plan in plans:
+        if is_entry(spec := plan.spec) and (version := _version_of(spec)):
+            if spec.study not in histories:
+                stored = stored or list(described(store.runs()))
+                histories[spec.study] = History(store, spec.study, spec.source, stored)
+            history = histories[spec.study]
+            spec = replace(spec, version=history.numbers.setdefault(version.key, history.tried + 1))
+        yield replace(plan, spec=spec)
+
+
+def remember_tries(store: Store, going: Iterable[RunFolder]) -> None:
+    """Before they are deleted, since what was tried still counts against a finding."""
+    tries = [(run, spec) for run, spec in described(going) if spec.is_try]
+    for study, own in grouped(tries, (spec.study for _, spec in tries)).items():
+        ids, history = {run.id for run, _ in own}, History(store, study, own[-1][1].source)
+        versions = [
+            asdict(e.version.draft)
+            | {"number": e.number, "settings": e.version.settings, "design": e.version.design}
+            for e in history.entries
+            if e.version and e.folder and e.folder.id in ids
+        ]
+        add_to_past(store, digest(study), Past(versions, [*_item_ids(run for run, _ in own)]))
