@@ -49,13 +49,17 @@ def draw_tokens(seen: Mapping[str, Any]) -> RenderableType:
     return Group(*parts)
 
 
-def word_diff(wanted: str, made: str) -> Text:
-    """`made`, with [-missing-] and {+surplus+} words marked so that it reads without colour."""
+def word_diff(wanted: str, made: str, context: int | None = None) -> Text:
+    """`made`, with [-missing-] and {+surplus+} words marked so that it reads without colour. With
+    a `context`, only so many words stand on each side of a change."""
     old, new = one_line(wanted, 4000).split(" "), one_line(made, 4000).split(" ")
     parts = []
     for tag, a, b, c, d in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if tag == "equal":
-            parts.append(Text(" ".join(old[a:b])))
+            same = old[a:b]
+            if context and len(same) > 2 * context:
+                same = [*same[: context if a else 0], "…", *same[-context:] * (b < len(old))]
+            parts.append(Text(" ".join(same)))
             continue
         if b > a:
             parts.append(Text(f"[-{' '.join(old[a:b]) or '·'}-]", "red"))

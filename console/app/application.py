@@ -135,11 +135,12 @@ class ProbedeckApp(Shell):
         if isinstance(page := self.screen, Page) and not isinstance(page, PlaygroundScreen):
             self.push_screen(PlaygroundScreen(page.playground_start()))
 
-    def show_runs(self, marked: Sequence[RunFolder] = ()) -> None:
-        from probedeck.console.app.screens.runs.screen import RunsScreen
+    def show_history(self, marked: Sequence[RunFolder] = (), lists: bool = False) -> None:
+        from probedeck.console.app.screens.history.screen import HistoryScreen
 
-        self.go_home()
-        self.push_screen(RunsScreen(marked))
+        if any(isinstance(screen, HistoryScreen) for screen in self.screen_stack):
+            self.go_home()
+        self.push_screen(HistoryScreen(marked, lists))
 
     def open_training(self, folder: RunFolder) -> None:
         from probedeck.console.app.screens.training.screen import open_training

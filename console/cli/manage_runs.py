@@ -38,7 +38,9 @@ def runs_command(parser: ArgumentParser) -> Action:
             columns = [column(key) for key in ("id", "label", "status")]
             columns += [column("items", count), column("note")]
             notes = [history.caution] if history.caution else []
-            show_table(arguments, Table(f"History of {history.study}", columns, history.rows(), notes))
+            show_table(
+                arguments, Table(f"History of {history.study}", columns, history.rows(), notes)
+            )
             return 0
         rows, status = [], 0
         for run in shared.find_runs(arguments) or Store(arguments.store).runs():

@@ -73,7 +73,7 @@ def try_command(parser: ArgumentParser) -> Action:
                 if found := diagnose(trial.draft):
                     offer = f" Try {found.offer}." if found.offer else ""
                     table.notes.append(found.message + offer)
-                table.notes.append(f"{plural(len(bench.versions()), 'version')} tried.")
+                table.notes.append(f"{plural(bench.history.tried, 'version')} tried.")
         show_table(arguments, table)
 
     return act

@@ -30,6 +30,7 @@ from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment
 from probedeck.engine.services.forecast import forecast
+from probedeck.engine.services.history import History
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.varying import robustness
 from probedeck.engine.services.workbench import Workbench
@@ -208,6 +209,11 @@ def _launched(store: FilePath | None, plan: Plan, detach: bool, yes: bool = Fals
 
 def runs(store: FilePath | None = None) -> list[Run]:
     return [Run(folder) for folder, _ in listed(Store(store))]
+
+
+def history(study: FilePath, store: FilePath | None = None) -> list[Row]:
+    """A study's tries and runs, labelled by what changed."""
+    return History.of(Store(store), os.fspath(study)).rows()
 
 
 def open_run(name: str = "last", store: FilePath | None = None) -> Run:

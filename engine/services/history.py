@@ -34,6 +34,14 @@ class Entry:
     before: "Entry | None" = None
     """For a version's first entry, the one that it is a change from."""
     change: str = ""
+    name: str | None = None
+    note: str | None = None
+
+    @property
+    def is_sample(self) -> bool:
+        return (
+            not self.spec or self.spec.is_try or bool((self.spec.selection or Selection()).sample)
+        )
 
     @property
     def model(self) -> str:
@@ -42,6 +50,10 @@ class Entry:
     @property
     def title(self) -> str:
         return f"v{self.number}" if self.number else self.spec.kind if self.spec else ""
+
+    @property
+    def full_name(self) -> str:
+        return " on ".join(filter(None, [self.title, self.name or self.model]))
 
     @property
     def label(self) -> str:
@@ -73,7 +85,8 @@ class History:
         for run, spec in self.runs:
             with suppress(ProbedeckError):  # The study of a bundled run may be anything.
                 if is_entry(spec):
-                    self.entries.append(Entry(run, spec, _version_of(spec), spec.version))
+                    self.entries.append(entry := Entry(run, spec, _version_of(spec), spec.version))
+                    entry.name, entry.note = run.name, run.note
         self.numbers: dict[str, int] = {}
         self._number(list(self._deleted()))
         self._label()
@@ -145,6 +158,9 @@ class History:
         if self.tried < 2:
             return ""
         return f"You tried {self.tried} versions, so the best score is probably too high."
+
+    def title_of(self, run: RunFolder) -> str:
+        return next((e.title for e in self.entries if e.folder and e.folder.id == run.id), run.id)
 
     def seen(self) -> set[str]:
         """The ids of the items that any try has touched."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.cache_keys import request_of
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import Origin, spec_of
+from probedeck.engine.core.spec import DRAFT_SUFFIX, Origin
+from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.conversations import rehearsed, turn_settings
-from probedeck.engine.runs.finding import described
-from probedeck.engine.runs.planning import Plan, describe, fit_settings
+from probedeck.engine.runs.planning import Plan, describe, fit_settings, fitted
 from probedeck.engine.runs.recounting import draw_mark
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import advice, runs
+from probedeck.engine.services.history import Entry, History
 from probedeck.engine.services.launch import Approve, launch
-from probedeck.engine.services.pruning import draft_of, past_of
+from probedeck.engine.services.versions import Version
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
@@ -32,17 +34,12 @@ from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.turns import Wording
 from probedeck.prompts.study.writing import save_edited
 from probedeck.store.cache import digest
-from probedeck.store.drafts import add_to_past, load_draft, load_past, save_draft
+from probedeck.store.drafts import load_draft, save_draft
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
 SAMPLE = 60
 POLL_SECONDS = 0.01
-DRAFT_SUFFIX = "-draft"
-
-
-def _history_name(study: Study, template: str) -> str:
-    return digest([study.source.name, template])
 
 
 class Workbench:
@@ -65,13 +62,8 @@ class Workbench:
         text = study.templates[self.template].script
         self.saved = Draft.of(study.source, self.template, text)
         self.sample = selection.sample or SAMPLE
-        self.name = _history_name(study, self.template)
-        self.past = load_past(store, self.name)
-        self.tries = {
-            run.id: (run, spec)
-            for run, spec in described(store.runs())
-            if spec.origin and spec.origin.of == self.name
-        }
+        self.name = digest([study.source.name, self.template])
+        """Under which the draft is kept."""
         self._applied: tuple[Draft, tuple[Study, Wording]] | None = None
 
     def kept_draft(self) -> Draft:
@@ -110,41 +102,98 @@ class Workbench:
 
         save_edited(old.source, written, old.data_path, old.encoding, copy)
         study = load_study(str(copy or old.source.name), old.data_path, old.encoding)
-        if (heir := _history_name(study, name)) != self.name and (self.tries or self.past.items):
-            # A new name does not make the versions untried.
-            for past in (self.past, past_of(run for run, _ in self.tries.values())):
-                add_to_past(self.store, heir, past)
         self.keep(self.saved)
         return study
 
-    def _tried(self) -> list[tuple[Draft, RunFolder | None]]:
-        kept = [(draft_of(spec), run) for run, spec in self.tries.values() if spec.role == "try"]
-        return [*((Draft(**parts), None) for parts in self.past.versions), *kept]
+    @cached_property
+    def history(self) -> History:
+        """As it was when this bench last started something."""
+        return History(self.store, self.study.name, self.study.source)
 
-    def versions(self) -> list[tuple[Draft, RunFolder | None]]:
-        """Each version that was tried, with its latest try, in the order they were first tried."""
-        return list({draft.meaning: (draft, run) for draft, run in self._tried()}.values())
+    def _reread(self) -> History:
+        self.history = History(self.store, self.study.name, self.study.source)
+        return self.history
 
-    def previous(self, draft: Draft) -> Draft:
-        tried = [each for each, _ in self._tried()]
-        same = [each.meaning == draft.meaning for each in tried]
+    def at(self, entry: Entry) -> "Workbench":
+        """With the template, the items, the model and the settings of a version's entry."""
+        assert entry.version
+        spec, study, draft = entry.spec, self.study, entry.version.draft
+        drafts = {n: Draft.of(study.source, n, own.script) for n, own in study.templates.items()}
+        names = [spec and spec.saved_template, self.template, *drafts]
+        saved_as = (n for n in names if n in drafts and drafts[n].meaning == draft.meaning)
+        template = next(saved_as, names[0] if names[0] in drafts else self.template)
+        own = spec.selection if spec and spec.selection else self.selection
+        model = spec.settings if spec and not spec.unbundled else self.settings
+        selection = replace(own, template=template, sample=None)
+        other = Workbench(self.store, study, selection, entry.version.on(model), self.approve)
+        other.sample, other.measure = own.sample or SAMPLE, self.measure
+        other.history = self.history
+        return other
+
+    def run_again(self, entries: Sequence[Entry], models: Sequence[str] = ()) -> list[RunFolder]:
+        """Their versions on every item, or else on the same items with these models."""
+        plans = []
+        for entry in entries:
+            assert entry.version
+            own, draft = self.at(entry), entry.version.draft
+            if models and entry.is_sample:
+                plan = own.plan(draft, own.cells(), "try")
+            else:
+                plan = own.full_plan(draft)
+            plans += [plan.on(own.settings.for_model(model)) for model in models] or [plan]
+        return self._start(plans)
+
+    def _earlier_tries(self, plan: Plan) -> list[Entry]:
+        """Of other versions on this model, which a draft can be set against."""
+        key, model = Version.of(fitted(plan).spec).key, self.settings.checked().model
+        tries = [
+            entry
+            for entry in self._reread().entries
+            if entry.version
+            if not entry.spec or (entry.spec.role == "try" and entry.spec.settings.model == model)
+        ]
+        same = [entry.number == self.history.numbers.get(key) for entry in tries]
         # A draft that is tried again, say on a wider sample, keeps the rival it first had.
         end = same.index(True) if same[-1:] == [True] else len(same)
-        earlier = (tried[n] for n in reversed(range(end)) if not same[n])
-        return next(filter(self.is_sound, earlier), self.saved)
+        return [entry for entry, is_same in zip(tries[:end], same, strict=False) if not is_same]
+
+    def _as_tried(self, entry: Entry, cells: dict[str, Cell], role: str) -> Plan | None:
+        """With its own settings, which later changes leave alone."""
+        assert entry.version
+        if not self.is_sound(entry.version.draft):
+            return None
+        # Of the first releases' deleted tries, only the draft is known.
+        settings = entry.version.on(self.settings) if entry.version.design else self.settings
+        return self.plan(entry.version.draft, cells, role).on(settings)
+
+    def _saved_plan(self, draft: Draft, cells: dict[str, Cell], role: str) -> Plan | None:
+        return None if draft.meaning == self.saved.meaning else self.plan(self.saved, cells, role)
 
     def try_draft(self, draft: Draft) -> Trial:
-        return self._against(draft, self.previous(draft), self.cells(), "try")
+        """Against the version before, which is run only if it has not had these items."""
+        plan = self.plan(draft, cells := self.cells(), "try")
+        if not (earlier := self._earlier_tries(plan)):
+            is_first = not any(not e.spec or e.spec.is_try for e in self.history.entries)
+            return self._against(plan, self._saved_plan(draft, cells, "try") if is_first else None)
+        last = earlier[-1]
+        assert last.version
+        if (run := last.folder) and last.spec and last.spec.data_digest == plan.spec.data_digest:
+            ids = {doc["id"] for doc in run.table("items").after()}
+            if ids == cells.keys() and run.state().status == "done":
+                return self._against(plan, run)
+        is_alike = last.version.design in ({}, Version.of(plan.spec).design)
+        return self._against(plan, self._as_tried(last, cells, "try") if is_alike else None)
 
     def confirm(self, draft: Draft) -> Trial:
         """Against the first version, on items that no try or confirmation has touched."""
-        kept = past_of(run for run, _ in self.tries.values() if run.path.exists())
-        seen = {*kept.items, *load_past(self.store, self.name).items}
+        seen = self._reread().seen()
         wide = self.study.population(replace(self.selection, sample=len(seen) + self.sample))
         if not (fresh := wide.take(self.sample, without=seen)):
             raise InputError("Every item has been tried on, so none is left to confirm with.")
-        first = next((each for each, _ in self._tried()), self.saved)
-        return self._against(draft, first, fresh, "confirm")
+        tried = (e for e in self.history.entries if e.version and (not e.spec or e.spec.is_try))
+        first = next(filter(None, (self._as_tried(e, fresh, "confirm") for e in tried)), None)
+        plan = self.plan(draft, fresh, "confirm")
+        return self._against(plan, first or self._saved_plan(draft, fresh, "confirm"))
 
     @property
     def size(self) -> int:
@@ -154,27 +203,38 @@ class Workbench:
     def cells(self) -> dict[str, Cell]:
         return self.study.select(replace(self.selection, sample=self.sample))
 
-    def _against(self, draft: Draft, rival: Draft, cells: dict[str, Cell], role: str) -> Trial:
-        tried = [draft] if rival.meaning == draft.meaning else [rival, draft]
-        folders = self._start([self.plan(each, cells, role) for each in tried])
+    def _against(self, plan: Plan, rival: Plan | RunFolder | None) -> Trial:
+        if isinstance(rival, Plan):
+            are_one = len({Version.of(fitted(each).spec).key for each in (plan, rival)}) == 1
+            folders = self._start([plan] if are_one else [rival, plan])
+        else:
+            folders = [*filter(None, [rival]), *self._start([plan])]
         self.on_start(Trial(Results(folders[-1]), Results(folders[0]), self.measure))
         mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
         finished = self._wait(folders)
-        return Trial(finished[-1], finished[0], self.measure)
+        trial = Trial(finished[-1], finished[0], self.measure)
+        try:
+            Measures(trial.previous).find(trial.measure.name)
+        except InputError:  # It reads scores, say, and the version before wrote its answers.
+            return Trial(finished[-1], finished[-1], self.measure)
+        return trial
 
     def robustness(self, draft: Draft) -> Table:
         from probedeck.engine.services.varying import robustness
 
         return robustness(self, draft)
 
+    def start_on(self, draft: Draft, models: Sequence[str]) -> list[RunFolder]:
+        plan = self.plan(draft, self.cells(), "try")
+        return self._start([plan.on(self.settings.for_model(model)) for model in models])
+
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
-        plan = self.plan(draft, self.cells(), "rival")
-        plans = [plan.on(self.settings.for_model(model)) for model in models]
-        return side_by_side(self.finish(plans), self.study.group_by[:1], measure=self.measure)
+        finished = self._wait(self.start_on(draft, models))
+        return side_by_side(finished, self.study.group_by[:1], measure=self.measure)
 
     def full_plan(self, draft: Draft) -> Plan:
         selection = replace(self.selection, sample=None)
-        plan, tried = self.plan(draft, self.study.select(selection)), len(self.versions())
+        plan, tried = self.plan(draft, self.study.select(selection)), self._reread().tried
         spec = replace(plan.spec, selection=selection, versions_tried=tried or None)
         return replace(plan, spec=spec)
 
@@ -196,7 +256,7 @@ class Workbench:
         name = self.template + ("" if draft.meaning == self.saved.meaning else DRAFT_SUFFIX)
         spec = replace(
             describe(study, self.settings, name, wording),
-            selection=self.selection,
+            selection=replace(self.selection, sample=len(cells)),
             demonstrations=draw_mark(wording.demonstrations, self.selection.seed),
             origin=Origin(role, self.name) if role else None,
         )
@@ -208,8 +268,7 @@ class Workbench:
 
     def _start(self, plans: Sequence[Plan]) -> list[RunFolder]:
         folders = launch(self.store, plans, self.approve, reuse=True)
-        # A new dictionary, since the console's thread may be reading the old one.
-        self.tries = self.tries | {run.id: (run, spec_of(run)) for run in folders}
+        self._reread()
         return folders
 
     def _wait(self, folders: list[RunFolder]) -> list[Results]:

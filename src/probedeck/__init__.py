@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from probedeck.engine.public.functions import (
         experiment,
         finetune,
+        history,
         import_file,
         items,
         open_run,
@@ -27,6 +28,7 @@ __all__ = [
     "__version__",
     "experiment",
     "finetune",
+    "history",
     "import_file",
     "items",
     "open_run",

@@ -17,7 +17,7 @@ from probedeck.console.app.widgets.text_panes import Reader
 from probedeck.console.text import one_line, plain, plural
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.services.pruning import draft_of
+from probedeck.engine.services.versions import draft_of
 from probedeck.errors import InputError
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.item import spell

@@ -111,7 +111,8 @@ class Shell(App[None]):
 
     # Other screens
 
-    def show_runs(self, marked: Sequence[RunFolder] = ()) -> None:
+    def show_history(self, marked: Sequence[RunFolder] = (), lists: bool = False) -> None:
+        """On its grid, or with `lists` on its list of all runs."""
         raise NotImplementedError
 
     def open_training(self, folder: RunFolder) -> None:

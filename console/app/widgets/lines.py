@@ -72,11 +72,12 @@ class Lines(ScrollView, can_focus=True):
         id: str,
         empty: str = "",
         header: Callable[[int], Text] | None = None,
+        header_lines: int = 1,
     ) -> None:
         """`draw` gives the line at an index, and `header` the columns' titles, for a width."""
         super().__init__(id=id, classes="pane")
         self.draw, self.empty, self._header = draw, empty, header
-        self._top = int(header is not None)
+        self._top = header_lines if header else 0
         self.count = self.cursor = 0
         self._strips: LRUCache[tuple[int, int, bool], Strip] = LRUCache(256)
 
@@ -131,7 +132,7 @@ class Lines(ScrollView, can_focus=True):
         self._strips.clear()
 
     def render_line(self, y: int) -> Strip:
-        index = y + self.scroll_offset.y - self._top if y >= self._top else -1
+        index = y + self.scroll_offset.y - self._top if y >= self._top else y - self._top
         key = index, self.scrollable_content_region.width, index == self.cursor
         if key not in self._strips:
             self._strips[key] = self._strip(*key)
@@ -146,8 +147,9 @@ class Lines(ScrollView, can_focus=True):
     def _strip(self, index: int, width: int, chosen: bool) -> Strip:
         style = self.rich_style
         if index < 0:
-            line = Text(" ") + (self._header(width - 1) if self._header and self.count else "")
-            line.stylize("bold")
+            line = Text(" ", "bold")
+            if self._header and (self.count or not self.empty):
+                line += self._header(width - 1).split(allow_blank=True)[index]
         elif index >= self.count:
             line = Text(self.empty if index == 0 else "", "dim")
         else:

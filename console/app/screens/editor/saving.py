@@ -1,4 +1,4 @@
-"""Saving a draft to the study file, and going back to a version that was tried."""
+"""Saving a draft to the study file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +7,8 @@ from rich.console import Group
 from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell
-from probedeck.console.app.widgets.dialogs import Confirm, Picker, question, typed_path
+from probedeck.console.app.widgets.dialogs import Confirm, question, typed_path
 from probedeck.console.token_views import word_diff
-from probedeck.engine.analysis.compare import side
-from probedeck.engine.analysis.rewording import in_words
-from probedeck.engine.analysis.summary import Summary
-from probedeck.engine.runs.results import Results
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
 from probedeck.prompts.study.editing import Draft
@@ -61,31 +57,3 @@ async def _confirm_changes(app: Shell, path: Path, name: str, draft: Draft) -> N
     if draft.changes(stored):
         what = f"the template {name}" if old is not None else "what all templates share"
         await app.ask(Confirm(f"Overwrite {what} in {path.name}?", differences(stored, draft)))
-
-
-async def choose_version(app: Shell, bench: Workbench, draft: Draft) -> Draft:
-    drafts, choices = {"file": bench.saved}, {"file": "as in the study file"}
-
-    def list_versions() -> None:
-        for number, (version, folder) in enumerate(bench.versions(), 1):
-            result = "records gone"
-            if folder and folder.path.exists():
-                result = _outcome(Results(folder), bench.measure)
-            drafts[str(number)] = version
-            choices[str(number)] = f"{number}. {result}  …{version.prompt[-32:]}∎"
-
-    await app.prepare(list_versions)
-    chosen = drafts[await app.ask(Picker("Versions", choices))]
-    title = "Restore this version? Its changes from the draft:"
-    await app.ask(Confirm(title, differences(draft, chosen)))
-    return chosen
-
-
-def _outcome(results: Results, name: str | None) -> str:
-    try:
-        found = Summary(*side(results, name)).figures()
-    except InputError:  # An earlier try may have been in another mode.
-        found = Summary(*side(results, None)).figures()
-    if "coverage" not in found:
-        return in_words(found)
-    return "{correct} right of {answered} answered, of {items}".format(**found)

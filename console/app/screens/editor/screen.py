@@ -1,6 +1,6 @@
 """The editor screen: change a template, and see within seconds whether it mattered."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from probedeck.console.app.screens.editor.advice import Advice
 from probedeck.console.app.screens.editor.draft_area import NEW_TURNS, DraftArea, names_view
 from probedeck.console.app.screens.editor.trial import TrialList, judged
 from probedeck.console.app.screens.record import RecordScreen
+from probedeck.console.app.screens.review import Review
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
 from probedeck.console.app.shell.page import Page, Start
@@ -26,17 +27,15 @@ from probedeck.console.app.widgets.dialogs import Confirm, Picker, SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.text_panes import Pager, TextPane
-from probedeck.console.plots import draw_chart
 from probedeck.console.text import plain, plural
 from probedeck.console.token_views import draw_tokens
-from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import PARTS, Draft
-from probedeck.store.run import RunState
+from probedeck.store.run import RunFolder, RunState
 
 T = TypeVar("T")
 SETTLE_SECONDS = 0.3
@@ -58,15 +57,17 @@ class Editor(Page):
     ]
     BINDINGS = [
         Key.TRY.bind("try", "Try it on the sample, against the version before"),
+        Key.HISTORY.bind("history", "Every version's outputs, to compare or to go back to one"),
         Key.FIX.bind("fix", "Fix a warning, or outputs in which no answer was found"),
         Key.TYPE.bind("write", "Type in the draft"),
         Key.OPEN.bind("record", "The chosen output in full"),
         Key.SAVE.bind("save", "Save to the study file, under any name"),
         Key.RUN.bind("promote", "Run the draft on every item"),
-        Key.HISTORY.bind("versions", "Tried versions: diff and restore"),
         Key.MODEL.bind("model", "Another model; or several, on the same items"),
         Key.BACK.bind("leave", "Leave the draft, and then the editor"),
         Key.EDIT.bind("write", "Type in the draft", show=False),
+        Key.REVIEW.bind("review", "Review the try's doubtful answers"),
+        Key.UNDO.bind("revert", "Go back to the study file's version", "as saved"),
         Key.TOKENS.bind("tokens", "The exact tokens, and what may come next"),
         Key.WIDEN.bind("widen", "Double the sample and try again"),
         Key.GROUP.bind("groups", "The last try's figures for each group", "by group"),
@@ -86,9 +87,9 @@ class Editor(Page):
         Key.PART.bind("next", "The next part, or pane", show=False, priority=True),
     ]
 
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: Workbench, draft: Draft | None = None) -> None:
         super().__init__()
-        self.bench, self.area = bench, DraftArea(bench.kept_draft())
+        self.bench, self.area = bench, DraftArea(draft or bench.kept_draft())
         self.tried, self.advice = TrialList(), Advice()
         self.item: Item | None = None
         self.working: str | RunState = ""
@@ -127,7 +128,6 @@ class Editor(Page):
         self._show_status()
         # Keys are held while our own save is half done, and that is no change from outside.
         if not self.app.typeahead.is_held and self.session.study_was_saved():
-            self.session.results = None
             self._reopen()
 
     @flow
@@ -147,7 +147,7 @@ class Editor(Page):
         same = draft.meaning == bench.saved.meaning if bench.is_sound(draft) else False
         if bench.saved != old.saved and not same:
             self.app.tell(
-                f"The study file changed. Your draft is kept; {Key.HISTORY} offers the file's."
+                f"The study file changed. Your draft is kept; {Key.UNDO} takes the file's."
             )
         self.area.set_draft(bench.saved if same else draft)
 
@@ -161,7 +161,7 @@ class Editor(Page):
 
     def _show_status(self) -> None:
         bench = self.bench
-        idle = f"sample of {bench.size} · {plural(len(bench.versions()), 'version')} tried"
+        idle = f"sample of {bench.size} · {plural(bench.history.tried, 'version')} tried"
         parts = bench.template, bench.settings.model, bench.settings.mode
         self.status.set(parts, self.working or idle)
 
@@ -285,7 +285,9 @@ class Editor(Page):
         self._show_outputs(True)
         trial, headline = await self._work(lambda: judged(job(draft)))
         self.tried.finish(trial)
-        line.update(plain(heading + headline, "bold"))
+        now, before = (bench.history.title_of(run.folder) for run in (trial.draft, trial.previous))
+        which = now if trial.is_alone else f"{before} → {now}"
+        line.update(plain(f"{which}{heading}: {headline}", "bold"))
         line.display = True
         self.advice.diagnosed(diagnose(trial.draft))
         if bench.settings.provider == "local" and item:
@@ -301,7 +303,7 @@ class Editor(Page):
         self.action_try()
 
     def action_confirm(self) -> None:
-        self._try(self.bench.confirm, "Against the first version, on untried items: ")
+        self._try(self.bench.confirm, ", on untried items")
 
     @on(Lines.Chosen)
     def action_record(self) -> None:
@@ -309,11 +311,14 @@ class Editor(Page):
         if entries:
             self.app.push_screen(RecordScreen(entries, index))
 
-    @flow
-    async def action_groups(self) -> None:
+    def _finished(self) -> Trial:
         if self.tried.trial is None or self.working:
             raise InputError(f"There is no finished try yet. {Key.TRY} tries the draft.")
-        self.app.show_table(await self.app.compute(self.tried.trial.table, "working it out"))
+        return self.tried.trial
+
+    @flow
+    async def action_groups(self) -> None:
+        self.app.show_table(await self.app.compute(self._finished().table, "working it out"))
 
     @flow
     async def action_variants(self) -> None:
@@ -334,8 +339,8 @@ class Editor(Page):
         if len(names) == 1:
             self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
         else:
-            table = await self._work(partial(self.bench.rivals, self.area.draft, names))
-            self.app.push_screen(Pager("On the same items", draw_chart(usual_chart(table), 70)))
+            start = partial(self.bench.start_on, self.area.draft, names)
+            self.action_history(await self.app.carry_out(start, "starting"))
 
     @flow
     async def action_options(self) -> None:
@@ -358,9 +363,18 @@ class Editor(Page):
         await saving.save(self.app, self.bench, self.area.draft)
         self._reopen()
 
+    def action_history(self, marked: Sequence[RunFolder] = ()) -> None:
+        self.bench.keep(self.area.draft)
+        self.app.show_history(marked)
+
     @flow
-    async def action_versions(self) -> None:
-        self.area.set_draft(await saving.choose_version(self.app, self.bench, self.area.draft))
+    async def action_revert(self) -> None:
+        changes = saving.differences(self.area.draft, self.bench.saved)
+        await self.app.ask(Confirm("Go back to the study file's version?", changes))
+        self.area.set_draft(self.bench.saved)
+
+    def action_review(self) -> None:
+        self.app.push_screen(Review(self._finished().draft))
 
     def action_names(self) -> None:
         self.app.push_screen(Pager("Variables", names_view(self.bench)))

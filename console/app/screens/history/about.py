@@ -41,4 +41,6 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
                 lines.append(Text(f"{part}: ", "dim") + word_diff(was, now, context))
     measure = column and column.figures.measure
     parts = [entry.full_name, entry.spec and entry.spec.settings.mode, measure]
-    return plain(" · ".join(filter(None, [*parts, entry.folder and entry.folder.id]))), Group(*lines)
+    return plain(" · ".join(filter(None, [*parts, entry.folder and entry.folder.id]))), Group(
+        *lines
+    )

@@ -8,7 +8,7 @@ from rich.text import Text
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.commands import call
 from probedeck.console.app.screens.editor.saving import differences
-from probedeck.console.app.screens.main.studies import open_editor
+from probedeck.console.app.screens.editor.screen import Editor
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets.dialogs import Confirm, Field, Form, SeveralPicker, question
@@ -26,7 +26,7 @@ from probedeck.store.run import RunFolder, Status
 def _bench(app: Shell, entries: Sequence[Entry]) -> Workbench:
     bench = app.session.workbench(app.approve)
     own = {entry.version and entry.version.key for entry in bench.history.entries}
-    if not all(entry.version and entry.version.key in own for entry in entries):
+    if not (entries and all(entry.version and entry.version.key in own for entry in entries)):
         raise InputError(
             f"That is no version of the open study. Open it with {Key.OPEN} in the list of runs."
         )
@@ -45,10 +45,14 @@ async def edit(app: Shell, entry: Entry) -> None:
     app.go_home()
     session.settings, session.selection = bench.settings, bench.selection
     session.results = session.prompts_from = None
-    await open_editor(app, restored=(bench, draft))
+    await app.visit(Editor(bench, draft))
+    if session.results is None:
+        app.session_changed()
 
 
-async def run(app: Shell, entries: Sequence[Entry], folders: Sequence[RunFolder]) -> list[RunFolder]:
+async def run(
+    app: Shell, entries: Sequence[Entry], folders: Sequence[RunFolder]
+) -> list[RunFolder]:
     """Resume what has stopped. If all has ended, run the versions on every item."""
     states = [folder.state() for folder in folders]
     if any(state.completed < state.items and state.status != "cancelled" for state in states):
@@ -102,7 +106,9 @@ async def _confirm(app: Shell, verb: str, folders: Sequence[RunFolder], warning:
 
 async def halt(app: Shell, folders: Sequence[RunFolder], status: Status) -> None:
     if status == "cancelled":
-        await _confirm(app, "Cancel", folders, "A cancelled run cannot be resumed. Its records stay.")
+        await _confirm(
+            app, "Cancel", folders, "A cancelled run cannot be resumed. Its records stay."
+        )
     await app.background(partial(runs.halt_all, app.session.store, folders, status), "stopping")
 
 

@@ -37,6 +37,7 @@ DEVICE_SECONDS = 10
 
 class HistoryScreen(Page):
     AUTO_FOCUS = ""
+    CSS_PATH = "history.tcss"
     HELP = (
         "The grid has a column for each try and run of this study, oldest first, and a line for "
         "each item of the chosen column. A head such as 68% of 57/60 says that 57 of 60 items were "
@@ -138,7 +139,9 @@ class HistoryScreen(Page):
 
     async def _read_columns(self, folders: Sequence[RunFolder]) -> None:
         known = self.grid.columns
-        now = await self.background(lambda: {f.id: read_column(f, known.get(f.id)) for f in folders})
+        now = await self.background(
+            lambda: {f.id: read_column(f, known.get(f.id)) for f in folders}
+        )
         if any(column != known.get(name) for name, column in now.items()):
             known |= now
             self.grid.choose(self.grid.chosen)
@@ -202,7 +205,9 @@ class HistoryScreen(Page):
         idle = idle_controls(states) | {Key.PART}
         if self._lists:
             return idle | {Key.EDIT, Key.MODEL, Key.DIFFERENCES, Key.RIGHT, Key.ZOOM, Key.REVIEW}
-        return (idle - {Key.RUN} if any(e.is_sample for e in self._entries()) else idle) | {Key.SORT}
+        return (idle - {Key.RUN} if any(e.is_sample for e in self._entries()) else idle) | {
+            Key.SORT
+        }
 
     @property
     def _current(self) -> RunFolder | None:
