@@ -6,20 +6,29 @@ from functools import partial
 from rich.text import Text
 
 from probedeck.console.app.keys import Key
+from probedeck.console.app.screens import analyses
 from probedeck.console.app.screens.commands import call
 from probedeck.console.app.screens.editor.saving import differences
 from probedeck.console.app.screens.editor.screen import Editor
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
-from probedeck.console.app.widgets.dialogs import Confirm, Field, Form, SeveralPicker, question
+from probedeck.console.app.widgets.dialogs import (
+    Confirm,
+    Field,
+    Form,
+    Picker,
+    SeveralPicker,
+    question,
+)
 from probedeck.console.text import one_line, plural
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described, experiments
 from probedeck.engine.services import runs
 from probedeck.engine.services.deleting import plan_deletion
-from probedeck.engine.services.history import Entry
+from probedeck.engine.services.history import Entry, History
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
+from probedeck.prompts.study.editing import Draft
 from probedeck.store.run import RunFolder, Status
 
 
@@ -67,6 +76,31 @@ async def put_to_models(app: Shell, entries: Sequence[Entry]) -> list[RunFolder]
     bench = await app.prepare(partial(_bench, app, entries))
     models = await app.ask(SeveralPicker(MODEL_TITLE, model_choices(bench.store), free=True))
     return await app.carry_out(partial(bench.run_again, entries, models), "starting")
+
+
+async def analyse(app: Shell, folders: Sequence[RunFolder], history: History) -> None:
+    ids, study = {folder.id for folder in folders}, app.session.study
+    entries = [entry for entry in history.entries if entry.folder and entry.folder.id in ids]
+    # A draft that has been saved since goes by its template's name.
+    saved = {Draft.of(study.source, n, t.script).meaning: n for n, t in study.templates.items()}
+    names = {
+        entry.title: saved[entry.version.draft.meaning]
+        for entry in entries
+        if entry.version and entry.version.draft.meaning in saved
+        if entry.spec and entry.spec.wording == entry.title
+    }
+    typed = {"rename": "; ".join(f"{old} -> {new}" for old, new in names.items())}
+    notes = [f"{entry.full_name}: {entry.note}" for entry in entries if entry.note]
+    if entries and history.tried > 1:
+        notes.append(f"{history.tried} versions of the prompt and its settings were tried.")
+    title = f"Of {plural(len(folders), 'run')} ({Key.MARK} marks others)"
+    match await app.ask(Picker(title, ["Table", "Figure", "Write-up, as one HTML page"])):
+        case "Table":
+            analyses.table(app, folders, notes, **typed)
+        case "Figure":
+            analyses.figure(app, folders, **typed)
+        case _:
+            analyses.write_up(app, folders)
 
 
 async def annotate(app: Shell, folder: RunFolder, title: str) -> None:

@@ -101,9 +101,9 @@ class HistoryScreen(Page):
 
     @flow
     async def _open(self) -> None:
-        with self.app.typeahead.held():
-            await self._read(self.marked[-1] if self.marked else None)
-            await self._turn(self._lists or not self.grid.entries)
+        await self._renew(self._lists, *self.marked[-1:])
+        if not self.grid.entries:
+            await self._renew(True)
 
     async def _read(self, wanted: str | None = None) -> None:
         """The study's history, and after it any other runs that are marked."""
@@ -122,19 +122,20 @@ class HistoryScreen(Page):
         self.history, entries = await self.background(read)
         chosen = self.grid.entry and self.grid.entry.folder
         self.grid.take(entries, wanted or (chosen.id if chosen else None))
-        if self._lists:
-            self.list.take(await self.background(partial(self._listing.entries, False)))
 
-    async def _turn(self, lists: bool) -> None:
-        self._lists = lists
-        self.set_class(lists, "listing")
-        self.set_focus(self.list if lists else self.grid)
-        if lists:
-            self.list.take(await self.background(partial(self._listing.entries, False)))
-            self._show_devices()
-        elif (entry := self.grid.entry) and entry.folder:
-            await self._read_columns([entry.folder])
+    async def _renew(self, lists: bool, wanted: str | None = None) -> None:
+        """Show the list, or the grid at the run that is `wanted`. Keys wait for it."""
+        with self.app.typeahead.held():
+            await self._read(wanted)
+            if lists:
+                self.list.take(await self.background(partial(self._listing.entries, False)))
+            elif (entry := self.grid.entry) and entry.folder:
+                await self._read_columns([entry.folder])
+            self._lists = lists
+            self.set_class(lists, "listing")
+            self.set_focus(self.list if lists else self.grid)
         self._show()
+        self._show_devices()
         self._tick()
 
     async def _read_columns(self, folders: Sequence[RunFolder]) -> None:
@@ -244,15 +245,11 @@ class HistoryScreen(Page):
         """Then show what it did, and go to the last run that it started."""
         if started := await action:
             self.marked.clear()
-        with self.app.typeahead.held():
-            await self._read(started[-1].id if started else None)
-            await self._turn(self._lists)
+        await self._renew(self._lists, started[-1].id if started else None)
 
     @flow
     async def action_turn(self) -> None:
-        with self.app.typeahead.held():
-            await self._read(self.marked[-1] if self.marked else None)
-            await self._turn(not self._lists)
+        await self._renew(not self._lists, *self.marked[-1:])
 
     def action_step(self, step: int) -> None:
         if not self._lists and self.history:
@@ -288,8 +285,7 @@ class HistoryScreen(Page):
         if self._lists:
             self.app.open_run(self.current)
             return
-        with self.app.typeahead.held():
-            await self._read_columns([self.current])
+        await self._renew(False)
         grid, results = self.grid, self._chosen_column().results
         self.app.push_screen(RecordScreen([(results, row) for row in grid.rows], grid.cursor))
 
@@ -308,11 +304,10 @@ class HistoryScreen(Page):
     @flow
     async def action_differences(self) -> None:
         if self._lists:
-            with self.app.typeahead.held():
-                await self._read(self.marked[-1] if self.marked else None)
-                await self._turn(False)
+            await self._renew(False, *self.marked[-1:])
         elif self.grid.kept:
-            return self._keep(None)
+            self._keep(None)
+            return
         every = [entry.folder for entry in self.grid.entries if entry.folder]
         folders = self.folders if len(self.marked) > 1 else every
 
@@ -363,7 +358,7 @@ class HistoryScreen(Page):
 
     def action_analyse(self) -> None:
         assert self.history
-        analyses.analyse_several(self.app, self.folders, self.history, self.session.study)
+        self._act(actions.analyse(self.app, self.folders, self.history))
 
     @flow
     async def action_edit(self) -> None:
