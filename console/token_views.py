@@ -49,7 +49,7 @@ def draw_tokens(seen: Mapping[str, Any]) -> RenderableType:
     return Group(*parts)
 
 
-def word_diff(wanted: str, made: str, context: int | None = None) -> Text:
+def word_diff(wanted: str, made: str, *, context: int | None = None) -> Text:
     """`made`, with [-missing-] and {+surplus+} words marked so that it reads without colour. With
     a `context`, only so many words stand on each side of a change."""
     old, new = one_line(wanted, 4000).split(" "), one_line(made, 4000).split(" ")

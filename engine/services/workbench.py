@@ -219,11 +219,6 @@ class Workbench:
             return Trial(finished[-1], finished[-1], self.measure)
         return trial
 
-    def robustness(self, draft: Draft) -> Table:
-        from probedeck.engine.services.varying import robustness
-
-        return robustness(self, draft)
-
     def start_on(self, draft: Draft, models: Sequence[str]) -> list[RunFolder]:
         plan = self.plan(draft, self.cells(), "try")
         return self._start([plan.on(self.settings.for_model(model)) for model in models])

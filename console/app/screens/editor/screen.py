@@ -32,6 +32,8 @@ from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.workbench import Workbench
+from probedeck.engine.services.varying import robustness
+from probedeck.console.app.widgets.variants_form import variants_form
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import PARTS, Draft
@@ -322,7 +324,9 @@ class Editor(Page):
 
     @flow
     async def action_variants(self) -> None:
-        self.app.show_table(await self._work(partial(self.bench.robustness, self.area.draft)))
+        draft = self.area.draft
+        wordings = await self.app.ask(variants_form(self.bench, draft))
+        self.app.show_table(await self._work(partial(robustness, self.bench, draft, wordings)))
 
     @flow
     async def action_tokens(self) -> None:

@@ -38,9 +38,8 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
             was, now = (getattr(each, part).replace("\n", " \n ") for each in (old, new))
             if was != now or (now and (whole or part == "prompt")):
                 context = None if whole or was == now else CONTEXT
-                lines.append(Text(f"{part}: ", "dim") + word_diff(was, now, context))
-    measure = column and column.figures.measure
-    parts = [entry.full_name, entry.spec and entry.spec.settings.mode, measure]
-    return plain(" · ".join(filter(None, [*parts, entry.folder and entry.folder.id]))), Group(
-        *lines
-    )
+                lines.append(Text(f"{part}: ", "dim") + word_diff(was, now, context=context))
+    title = [entry.full_name]
+    if column:
+        title += [column.results.mode, column.figures.measure, column.results.folder.id]
+    return plain(" · ".join(filter(None, title))), Group(*lines)

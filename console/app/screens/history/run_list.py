@@ -28,9 +28,9 @@ class RunList(Lines):
 
         if not entries or gist(entries) != gist(self.entries):
             self.entries, self._columns = entries, RunColumns(entries)
-            self.arrange()
+            self.sift()
 
-    def arrange(self) -> None:
+    def sift(self) -> None:
         kept = self.entry and self.entry.folder.id
         found = (entry for entry in self.entries if entry.matches(self.filter))
         self.shown = sorted(found, key=ORDERS[self.order])

@@ -260,7 +260,7 @@ class HistoryScreen(Page):
 
     def _mark(self, ids: Iterable[str]) -> None:
         self.marked[:] = ids
-        self.list.arrange()
+        self.list.sift()
         self.grid.choose(self.grid.chosen)
         self._show()
 
@@ -323,7 +323,7 @@ class HistoryScreen(Page):
         if self._lists:
             note = "Words of a model, a name, a study, a state or an @experiment"
             self.list.filter = await self.app.ask(question("Filter", self.list.filter, note))
-            self.list.arrange()
+            self.list.sift()
         else:
             found = await ask_search(self.app, "", self._chosen_column().results)
             self._keep((f" · {found.query}", {r.slot for r in found.rows}) if found.query else None)
@@ -331,7 +331,7 @@ class HistoryScreen(Page):
     def action_back(self) -> None:
         if self._lists and self.list.filter:
             self.list.filter = ""
-            self.list.arrange()
+            self.list.sift()
         elif self.grid.kept and not self._lists:
             self._keep(None)
         else:
@@ -341,7 +341,7 @@ class HistoryScreen(Page):
     async def action_sort(self) -> None:
         if self._lists:
             self.list.order = await self.app.ask(Picker("Sort by", list(ORDERS)))
-            self.list.arrange()
+            self.list.sift()
 
     def action_compare(self) -> None:
         """The later one less the earlier."""
