@@ -156,8 +156,8 @@ class Grid(Lines):
         return top, model, column.head() if column else figure
 
     def _header(self, width: int) -> Text:
-        heads = zip(*map(self._head, self.in_view()), strict=True)
-        lines = zip((("", ""), ("", ""), ("item", "gold")), heads, strict=False)
+        heads = ([head[n] for head in map(self._head, self.in_view())] for n in range(3))
+        lines = zip((("", ""), ("", ""), ("item", "gold")), heads, strict=True)
         return Text("\n").join(table_line([*own, *h], self._widths(width)) for own, h in lines)
 
     def _line(self, index: int, width: int) -> Text:
