@@ -182,14 +182,24 @@ class RunFolder:
         return None
 
     def checked_name(self) -> str | None:
-        path = self.path / "name.json"
-        name = read_json(path).get("name") if path.exists() else ""
-        if not isinstance(name, str):
-            raise damaged(path)
-        return name or None
+        return self._text("name")
 
     def rename(self, name: str) -> None:
         write_json(self.path / "name.json", {"name": name})
+
+    @property
+    def note(self) -> str | None:
+        return self._text("note")
+
+    def set_note(self, note: str) -> None:
+        write_json(self.path / "note.json", {"note": note})
+
+    def _text(self, kind: str) -> str | None:
+        path = self.path / f"{kind}.json"
+        text = read_json(path).get(kind) if path.exists() else ""
+        if not isinstance(text, str):
+            raise damaged(path)
+        return text or None
 
     @property
     def experiments(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 from crowd import commands_on_a_crowd
-from probedeck.console.app.screens.runs.listing import Listing
+from probedeck.console.app.screens.history.listing import Listing
 from probedeck.console.cli import main
 from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.core.settings import Settings

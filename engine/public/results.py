@@ -37,7 +37,7 @@ from probedeck.engine.runs import reextraction, review
 from probedeck.engine.runs.finding import find_run, find_runs, open_results, summary, with_parts
 from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.runs import finish, halt_all, wait
+from probedeck.engine.services.runs import annotate, finish, halt_all, wait
 from probedeck.engine.services.secondreading import read_again
 from probedeck.errors import InputError, suggest, warn_user
 from probedeck.store.run import RunFolder
@@ -62,6 +62,11 @@ class Run:
 
     def summary(self) -> Row:
         return summary(self._folder)
+
+    def name(self, name: str | None = None, *, note: str | None = None) -> "Run":
+        """Give it a name, a note or both. An empty text removes either."""
+        annotate(self._store, self._folder, name, note)
+        return self
 
     def wait(self) -> "Run":
         """What the command would warn of becomes a Python warning."""

@@ -223,7 +223,7 @@ def diagnose(results: Results) -> Diagnosis | None:
         which = f"most often {shown} ({times})" if times > 1 else f"such as {shown}"
         alike = [row for row in unread if _gist(results, row) == text]
         remedies = [*_aliases(text, alike), *_settings(results, unread)]
-        return Diagnosis(f"{len(unread)} of {count} unread, {which}.", remedies)
+        return Diagnosis(f"No answer found in {len(unread)} of {count} outputs, {which}.", remedies)
     if (share := _share_of_options(rows)) is not None and share < LEAST_SHARE:
         message = (
             f"The options hold {share:.1%} of the model's probability, so their scores say little. "
@@ -275,5 +275,7 @@ def _settings(results: Results, unread: list[Row]) -> list[Remedy]:
         remedies.append(Remedy("a longer limit", action, {"max_new_tokens": limit}))
     can_score = "score" in providers.modes(settings) and not results.spec.modes
     if can_score and all(row.doc["options"] for row in results.rows):
-        remedies.append(Remedy("score mode", "score the options, so nothing is unread", SCORING))
+        remedies.append(
+            Remedy("score mode", "score the options, so that every item gets an answer", SCORING)
+        )
     return remedies

@@ -1,18 +1,23 @@
 """Deleting runs and experiments: only what is named, and nothing that another run needs."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from probedeck.engine.core.spec import READER, RunSpec
 from probedeck.engine.runs.finding import described, experiments, find_runs
 from probedeck.engine.runs.planning import model_files
 from probedeck.engine.runs.results import output_keys
 from probedeck.engine.services.experiments import is_own
+from probedeck.engine.services.history import remember_tries
 from probedeck.errors import InputError, StoreError
 from probedeck.store.corrections import corrections_of
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
+
+DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Deletion:
             now = plan_deletion(store, self.names)  # The question may have stood open for long.
             if [run.id for run in now.doomed] != [run.id for run in self.doomed]:
                 raise InputError("The runs have just changed, so none was deleted. Ask again.")
+            remember_tries(store, now.doomed)
             for run in (*now.parts, *now.doomed):
                 with suppress(StoreError):  # What it came with may count in other runs.
                     corrections_of(run).refresh(run, output_keys)
@@ -82,6 +88,18 @@ def plan_deletion(store: Store, names: Sequence[str]) -> Deletion:
         [run for key, run in runs.items() if key not in doomed and key not in parts],
         going,
     )
+
+
+def old_tries(store: Store, days: float) -> list[str]:
+    """The ids of those that have neither a name nor a note."""
+    if not days >= 0:
+        raise InputError("--days must be a number from 0 up.")
+    return [
+        run.id
+        for run, spec in described(store.runs())
+        if spec.is_try and not (run.name or run.note or run.state().live)
+        if datetime.fromisoformat(spec.created).timestamp() <= time.time() - days * DAY
+    ]
 
 
 def _goes_with(run: RunFolder, going: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from probedeck.engine.core.model import Model
@@ -33,7 +34,7 @@ class Entry:
     number: int | None = None
     before: "Entry | None" = None
     """For a version's first entry, the one that it is a change from."""
-    change: str = ""
+    changes: Sequence[str] = ()
     name: str | None = None
     note: str | None = None
 
@@ -43,7 +44,7 @@ class Entry:
             not self.spec or self.spec.is_try or bool((self.spec.selection or Selection()).sample)
         )
 
-    @property
+    @cached_property
     def model(self) -> str:
         return Model.of(self.spec, RunState()).label if self.spec else ""
 
@@ -57,7 +58,7 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.title}{': ' if self.before else ' '}{self.change}".strip()
+        return f"{self.title}{': ' if self.before else ' '}{', '.join(self.changes)}".strip()
 
 
 def is_entry(spec: RunSpec) -> bool:
@@ -136,17 +137,20 @@ class History:
             self.entries.insert(next(later, len(self.entries)), gone)
 
     def _label(self) -> None:
-        latest: dict[int | None, Entry] = {}
-        last = None
+        """A new version is set against the last one, and another run of it against its own."""
+        earlier, last = dict[int | None, list[Entry]](), None
         for entry in self.entries:
-            if entry.version and last and last.version and entry.number not in latest:
-                entry.before, own = last, entry.version.changes(last.version)
-                entry.change = ", ".join([*own, *_circumstances(entry, last)])
-            elif entry.number in latest and entry.version:
-                entry.change = ", ".join(_circumstances(entry, latest[entry.number])) or "again"
-            else:
-                entry.change = f"on {entry.model}" if entry.spec else ""
-            latest[entry.number], last = entry, entry if entry.version else last
+            own = earlier.setdefault(entry.number, [])
+            if entry.version and own:
+                old = next((each for each in own[::-1] if each.model == entry.model), own[-1])
+                entry.changes = [*_circumstances(entry, old)] or ["again"]
+            elif entry.version and last and last.version:
+                entry.before = last
+                entry.changes = [*entry.version.changes(last.version), *_circumstances(entry, last)]
+            elif entry.spec:
+                entry.changes = [f"on {entry.model}"]
+            own.append(entry)
+            last = entry if entry.version else last
 
     @property
     def tried(self) -> int:
@@ -190,11 +194,11 @@ def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:
         yield f"on {entry.model}"
     own, was = (each.selection or Selection() for each in (spec, old.spec))
     if spec.role == "confirm":
-        yield "on untried items"
+        yield "untried items"
     elif not spec.is_try and (old.spec.is_try or own.sample != was.sample):
-        yield f"on {own.sample:,} items" if own.sample else "on every item"
+        yield f"sample of {own.sample:,}" if own.sample else "all items"
     elif own.sample and own.sample != was.sample and old.spec.is_try:
-        yield f"on {own.sample:,} items"
+        yield f"sample of {own.sample:,}"
     if own.where != was.where:
         yield " ".join(f"{k}={','.join(v)}" for k, v in own.where.items()) or "all levels"
     if own.balance != was.balance:

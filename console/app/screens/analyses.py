@@ -1,6 +1,7 @@
 """Tables, figures and tests: of several runs together, and of the run on the main screen."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,6 @@ from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup import page
-from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.results import Results, Row
@@ -58,6 +58,12 @@ _OF_FIGURES: dict[str, str | list[str]] = {
     "over": "for a curve: a column, a formula, parameters or checkpoint",
     "kind": ["", *KINDS, RELIABILITY],
     "size": "in inches, such as 3.3x2.5",
+}
+_OF_ONE = _OF_ANY | {"by": "columns or formulas"}
+_OF_PAIRS = _OF_ONE | {
+    "pair on": "the item's id, unless you name factors",
+    "where first": WHERE,
+    "where second": WHERE,
 }
 _CONTRAST = {
     "contrast": "a factor with two levels; two for their interaction",
@@ -132,24 +138,33 @@ async def _view(
 
 
 def _view_table(
-    app: Shell, maker: Callable[[Where], Maker], typed: Typed, is_wide: bool = False
+    app: Shell,
+    maker: Callable[[Where], Maker],
+    typed: Typed,
+    hints: Typed = _OF_ONE,
+    is_wide: bool = False,
 ) -> None:
     def viewer(typed: Typed) -> Callable[..., None]:
         measures, by, where, style = _asked(typed)
         found = tabulated(maker(where), measures, by, None)
         return partial(app.show_table, presented(found, style, is_wide))
 
-    _view(app, viewer, _OF_ANY | ({} if is_wide else {"by": "columns or formulas"}), typed)
+    _view(app, viewer, hints, typed)
 
 
-def table(app: Shell, folders: Sequence[RunFolder]) -> None:
+def table(app: Shell, folders: Sequence[RunFolder], notes: Sequence[str], **typed: str) -> None:
     """Runs by conditions, each tested against the first with the same items."""
 
     def maker(where: Where) -> Maker:
         runs = opened(app, folders)
-        return lambda measure, by: side_by_side(runs, by, where, measure, tests=True)
 
-    _view_table(app, maker, {}, is_wide=True)
+        def make(measure: str | None, by: By) -> Table:
+            found = side_by_side(runs, by, where, measure, tests=True)
+            return replace(found, notes=[*found.notes, *notes])
+
+        return make
+
+    _view_table(app, maker, typed, _OF_ANY, is_wide=True)
 
 
 def figure(app: Shell, folders: Sequence[RunFolder], **typed: str) -> None:
@@ -167,20 +182,16 @@ def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
     app.offer_to_save("writeup.html", lambda path: page.write_up(opened(app, folders), path))
 
 
-@flow
-async def paired_test(app: Shell, first: RunFolder, second: RunFolder) -> None:
-    shared = [name for name in spec_of(first).group_by if name in spec_of(second).group_by]
-    hints = {"by": _BY, "pair on": "the item's id, unless you name factors"}
-    hints |= {"where first": WHERE, "where second": WHERE}
-    typed = await _fill_in(app, "Paired test", hints, by="".join(shared[:1]))
-    by, on, where_first, where_second = typed
+def paired_test(app: Shell, first: RunFolder, second: RunFolder, title: str) -> None:
+    typed = {"title": title}
 
     def maker(both: Where) -> Maker:
         one, other = opened(app, [first, second])
-        wheres = both | _where(where_first), both | _where(where_second)
-        return lambda measure, by: compare(one, other, by or (), wheres, parse_names(on), measure)
+        ones, others = (both | _where(typed.get(f"where {n}", "")) for n in ("first", "second"))
+        on = parse_names(typed.get("pair on", ""))
+        return lambda measure, by: compare(one, other, by or (), (ones, others), on, measure)
 
-    _view_table(app, maker, {"by": by})
+    _view_table(app, maker, typed, _OF_PAIRS)
 
 
 @flow

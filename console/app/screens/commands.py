@@ -90,7 +90,7 @@ async def carry_out(app: Shell, words: list[str]) -> None:
     # Whoever has gone on to something else is only told.
     opens = app.screen is origin and words[0] not in ("name", "pause", "cancel")
     if opens and len(listener.runs) > 1:
-        app.show_runs(listener.runs)
+        app.show_history(listener.runs, lists=True)
     elif opens and listener.runs:
         app.open_run(listener.runs[0])
     for table in reversed(listener.tables):

@@ -27,13 +27,13 @@ from probedeck.console.app.widgets.dialogs import Confirm, Picker, SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.text_panes import Pager, TextPane
+from probedeck.console.app.widgets.variants_form import variants_form
 from probedeck.console.text import plain, plural
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.services.advice import diagnose
-from probedeck.engine.services.workbench import Workbench
 from probedeck.engine.services.varying import robustness
-from probedeck.console.app.widgets.variants_form import variants_form
+from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import PARTS, Draft
@@ -268,7 +268,7 @@ class Editor(Page):
     async def _work(self, job: Callable[[], T]) -> T:
         """One thing at a time with the model, with its progress in the status bar."""
         self._check_idle()
-        self.working = "working…"
+        self.working = "starting the engine"
         self._show_status()
         try:
             return await self.background(job)

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.history.grid import Grid
-from probedeck.console.app.widgets.record_columns import marked, wrote
+from probedeck.console.app.widgets.record_columns import brief, marked, wrote
 from probedeck.console.text import one_line, plain, progress_text
 from probedeck.console.token_views import word_diff
 from probedeck.prompts.study.editing import PARTS
@@ -20,7 +20,7 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
         return Text(), Group(Text("Nothing of this study has been tried or run yet."))
     lines, column = [plain(entry.label, "bold")], grid.column(entry)
     if entry.note:
-        lines.append(Text("note: ", "dim") + plain(entry.note))
+        lines.append(Text.assemble(("note: ", "dim"), plain(entry.note)))
     if not entry.folder:
         lines.append(Text(f"Its outputs were deleted. {Key.EDIT} takes it to the editor.", "dim"))
     elif isinstance(problem := grid.columns.get(entry.folder.id), str):
@@ -30,7 +30,8 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
     elif column and column.figures.problem:
         lines.append(plain(column.figures.problem, "yellow"))
     if column and not whole and (row := grid.record(entry, grid.row)):
-        lines.append(marked(row, one_line(wrote(column.results, row), 200)))
+        gold = f"gold {one_line(brief(row.doc, row.doc['gold']), 30)}  " * bool(row.doc["gold"])
+        lines.append(Text.assemble((gold, "dim"), marked(row, wrote(column.results, row)[:200])))
         lines[-1].truncate(max(20, grid.size.width - 3), overflow="ellipsis")
     if new := entry.version and entry.version.draft:
         old = entry.before.version.draft if entry.before and entry.before.version else new
@@ -38,7 +39,9 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
             was, now = (getattr(each, part).replace("\n", " \n ") for each in (old, new))
             if was != now or (now and (whole or part == "prompt")):
                 context = None if whole or was == now else CONTEXT
-                lines.append(Text(f"{part}: ", "dim") + word_diff(was, now, context=context))
+                lines.append(
+                    Text.assemble((f"{part}: ", "dim"), word_diff(was, now, context=context))
+                )
     title = [entry.full_name]
     if column:
         title += [column.results.mode, column.figures.measure, column.results.folder.id]

@@ -6,16 +6,16 @@ from typing import Literal
 from rich.text import Text
 
 from probedeck.console.app.screens.history.listing import Figures
+from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.console.app.widgets.lines import Lines, table_line
 from probedeck.console.app.widgets.record_columns import (
     SAMPLED,
-    Labels,
     brief,
     gold_width,
     outcome,
-    short_model,
 )
 from probedeck.console.text import one_line, plain, plural
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.pairing import from_other_data, id_field, keyed
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services.history import Entry
@@ -144,21 +144,29 @@ class Grid(Lines):
         gold = gold if rest - gold > 24 else 0
         return [rest - gold - bool(gold), gold, *[each] * count]
 
-    def _head(self, place: int) -> tuple[Text, Text, Text]:
+    def _head(self, place: int, models: dict[str, str]) -> tuple[Text, Text, Text]:
         entry = self.entries[place]
         folder, column = entry.folder, self.column(entry)
         mark = ("●", "magenta") if folder and folder.id in self.marked else ""
+        change = ", ".join(each for each in entry.changes if each != f"on {entry.model}")
         title = entry.title if place != self.chosen else f"[{entry.title}]"
-        top = Text.assemble(mark, title, " ", (one_line(entry.change), "not bold"))
+        top = Text.assemble(mark, title, " ", (one_line(change), "not bold"))
         top.stylize("cyan" if place == self.chosen else "")
         figure = Text("deleted" if not folder else "!" if folder.id in self.columns else "…", "dim")
-        model = Text(one_line(entry.name or short_model(entry.model)), "not bold")
+        model = Text(one_line(entry.name or models[entry.model]), "not bold")
         return top, model, column.head() if column else figure
 
     def _header(self, width: int) -> Text:
-        heads = ([head[n] for head in map(self._head, self.in_view())] for n in range(3))
-        lines = zip((("", ""), ("", ""), ("item", "gold")), heads, strict=True)
-        return Text("\n").join(table_line([*own, *h], self._widths(width)) for own, h in lines)
+        widths, view = self._widths(width), self.in_view()
+        models = short_models((self.entries[place].model for place in view), widths[-1])
+        heads = [self._head(place, models) for place in view]
+        corner = (
+            ("", ""),
+            ("", ""),
+            (self.lead.labels.header(widths[0]) if self.lead else "", "gold"),
+        )
+        lines = ([*own, *(head[n] for head in heads)] for n, own in enumerate(corner))
+        return Text("\n").join(table_line(line, widths) for line in lines)
 
     def _line(self, index: int, width: int) -> Text:
         assert self.lead

@@ -47,7 +47,7 @@ class HistoryScreen(Page):
     BINDINGS = [
         Key.MARK.bind("mark", "Mark the run, or unmark it"),
         Key.COMPARE.bind("compare", "The paired test of two marked runs, or with the one before"),
-        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table, figure"),
+        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table"),
         Key.EDIT.bind("edit", "Take this version and its settings to the editor", "edit"),
         Key.MODEL.bind("model", "Put it to another model"),
         Key.RUN.bind("run", "Run a tried version on every item, or resume"),
@@ -81,7 +81,7 @@ class HistoryScreen(Page):
         self.history: History | None = None
         self._listing, self._lists = Listing(self.session.store), lists
         self._read_at: object = None
-        """The store's runs and the marks when the history was last read."""
+        """The store's runs when the history was last read."""
         self._loading, self._pace = False, Pace()
 
     def body(self) -> Iterable[Widget]:
@@ -119,6 +119,7 @@ class HistoryScreen(Page):
             return history, [*history.entries, *extra]
 
         self._read_at = ids = store.ids()
+        self.marked[:] = [name for name in marked if name in ids]
         self.history, entries = await self.background(read)
         chosen = self.grid.entry and self.grid.entry.folder
         self.grid.take(entries, wanted or (chosen.id if chosen else None))
@@ -195,7 +196,9 @@ class HistoryScreen(Page):
         else:
             hint = f"{Key.LEFT}{Key.RIGHT} choose a column · {Key.PART}: all runs"
             self.status.set(["History", history.study], marks + hint)
-            self.notice.set([plain(f"⚠ {history.caution}", "yellow")] if history.caution else [])
+            test = f"To test one on new items, press {Key.EDIT} and then {Key.COMPARE}."
+            caution = plain(f"⚠ {history.caution} {test}", "yellow")
+            self.notice.set([caution] if history.caution else [])
             pane = self.query_one("#about", TextPane)
             pane.border_title, content = about(self.grid)
             pane.show(content)
@@ -226,7 +229,10 @@ class HistoryScreen(Page):
 
     @property
     def folders(self) -> list[RunFolder]:
-        return self.session.store.find_each(self.marked) or [self.current]
+        """A table follows the grid's order, or in the list the order of marking."""
+        places = {e.folder.id: n for n, e in enumerate(self.grid.entries) if e.folder}
+        ids = self.marked if self._lists else sorted(self.marked, key=lambda n: places.get(n, 0))
+        return self.session.store.find_each(ids) or [self.current]
 
     def _entries(self, ids: Sequence[str] = ()) -> list[Entry]:
         """The marked ones, or else the chosen one, whose run may have been deleted."""

@@ -105,4 +105,4 @@ async def _run_experiment(app: Shell) -> None:
     foreseen = await app.compute(lambda: forecast(store, session.plans()), "sizing up the models")
     await app.ask(Confirm(f"Start @{name}?", draw_table(compact(foreseen.table))))
     start = partial(launch_experiment, store, name, foreseen, app.approve)
-    app.show_runs(await app.carry_out(start, STARTING))
+    app.show_history(await app.carry_out(start, STARTING), lists=True)

@@ -22,7 +22,7 @@ from probedeck.console.app.widgets.live_figures import Found, LiveFigures
 from probedeck.engine.analysis.search import VERDICTS
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.pruning import draft_of
+from probedeck.engine.services.versions import draft_of
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.study.editing import Draft
 from probedeck.store.run import Status
@@ -59,8 +59,8 @@ class MainScreen(Page):
         Key.EDIT.bind("do('edit')", "Edit the template and try it"),
         Key.MODEL.bind("do('model')", "Choose the model, or several"),
         Key.REVIEW.bind("review", "Review the answers that were hard to read"),
-        Key.HISTORY.bind("runs", "All runs: open, compare, tabulate, name and delete"),
-        Key.COMPARE.bind("compare", "Compare this run with others, item by item"),
+        Key.HISTORY.bind("runs", "Every try and run: compare them, and save tables and figures"),
+        Key.COMPARE.bind("compare", "Mark this run in the history, to compare it with another"),
         Key.ANALYSE.bind("analyse", "Tables, heuristics and figures"),
         Key.PLAYGROUND.bind("app.playground", "Put any text to the model (or F2)"),
         Key.TEMPLATE.bind("do('template')", "Choose the template, or several"),
@@ -272,12 +272,10 @@ class MainScreen(Page):
             self.board.redraw()
 
     def action_runs(self) -> None:
-        self.app.show_runs()
+        self.app.show_history()
 
     def action_compare(self) -> None:
-        from probedeck.console.app.screens.comparison import compare_with
-
-        compare_with(self.app, self.board.shown.results.folder)
+        self.app.show_history([self.board.shown.results.folder])
 
     def action_analyse(self) -> None:
         from probedeck.console.app.screens.analyses import analyse

@@ -13,8 +13,8 @@ from rich.text import Text
 from probedeck.console.app.widgets.dialogs import has_words
 from probedeck.console.app.widgets.figure_lines import short
 from probedeck.console.app.widgets.lines import table_line, widest
-from probedeck.console.app.widgets.record_columns import short_model
 from probedeck.console.text import duration, one_line
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.summary import Summary, ratio
 from probedeck.engine.backends.devices import devices, gibibytes, users
 from probedeck.engine.core.model import Model
@@ -65,11 +65,12 @@ class Figures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Listed:
     folder: RunFolder
     spec: RunSpec
     state: RunState
     name: str | None
+    note: str | None
     place: int | None
     """In the queue, from 0."""
     experiments: dict[str, str]
@@ -87,7 +88,7 @@ class Entry:
     @property
     def what(self) -> str:
         spec = self.spec
-        own = spec.template if spec.kind == "run" else spec.kind
+        own = spec.wording if spec.kind == "run" else spec.kind
         if spec.recipe and spec.recipe.lora:
             own = f"LoRA {spec.recipe.lora} {own}"
         what = "/".join(filter(None, [spec.study, own]))
@@ -106,7 +107,7 @@ class Entry:
         return has_words(" ".join(filter(None, parts)), query)
 
 
-ORDERS: dict[str, Callable[[Entry], tuple[object, ...]]] = {
+ORDERS: dict[str, Callable[[Listed], tuple[object, ...]]] = {
     "age": lambda e: (not e.state.live, -1 if e.place is None else e.place),
     "accuracy": lambda e: (e.figures.value is None, e.figures.measure, -(e.figures.value or 0)),
     "coverage": lambda e: (e.figures.coverage is None, -(e.figures.coverage or 0)),
@@ -116,12 +117,12 @@ ORDERS: dict[str, Callable[[Entry], tuple[object, ...]]] = {
 }
 
 
-def _newest_first(entries: list[Entry]) -> list[Entry]:
+def _newest_first(entries: list[Listed]) -> list[Listed]:
     """An experiment's runs stay together, in the order in which they were queued."""
     oldest_first = sorted(entries, key=lambda entry: entry.created)
     newest = {name: entry.created for entry in oldest_first for name in entry.experiments}
 
-    def order(entry: Entry) -> tuple[float, str]:
+    def order(entry: Listed) -> tuple[float, str]:
         places = ((-newest[name], place) for name, place in entry.experiments.items())
         return min(places, default=(-entry.created, ""))
 
@@ -134,7 +135,7 @@ class Listing:
         self._figures: dict[str, tuple[list[int], Figures]] = {}
         self._growing: dict[str, Results] = {}
 
-    def entries(self, count: bool) -> list[Entry]:
+    def entries(self, count: bool) -> list[Listed]:
         """Without `count`, records are not read, and figures may be absent."""
         queue, found = list[str](), []
         with suppress(ProbedeckError):  # The engine is on another machine.
@@ -143,9 +144,8 @@ class Listing:
             with suppress(ProbedeckError):  # It is being deleted, or is for `doctor` to name.
                 if spec.is_listed and spec.role != "probe":  # Those are on the training screen.
                     place = queue.index(folder.id) if folder.id in queue else None
-                    entry = Entry(
-                        folder, spec, folder.state(), folder.name, place, folder.experiments
-                    )
+                    own = folder.state(), folder.name, folder.note, place, folder.experiments
+                    entry = Listed(folder, spec, *own)
                     found.append(entry)
                     if count and spec.kind != "finetune":
                         self._count(entry)
@@ -153,7 +153,7 @@ class Listing:
                         found[-1] = replace(entry, figures=known[1])
         return _newest_first(found)
 
-    def _count(self, entry: Entry) -> None:
+    def _count(self, entry: Listed) -> None:
         folder = entry.folder
         paths = [*map(folder.table_path, _COUNTED), self.store.path / corrections.TABLE]
         sizes = [path.stat().st_size for path in paths if path.exists()]
@@ -176,20 +176,21 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.0%}"
 
 
-def _title(entry: Entry) -> Text:
-    model = one_line(short_model(entry.model))
+def _title(entry: Listed, models: dict[str, str]) -> Text:
+    model = one_line(models[entry.model])
     return Text.assemble((one_line(entry.name), "bold"), f" {model}") if entry.name else Text(model)
 
 
-def _progress(entry: Entry) -> str:
+def _progress(entry: Listed) -> str:
     state = entry.state
     done = f"{state.completed:,}" + ("" if state.completed == state.items else f"/{state.items:,}")
     return f"{done}!" if state.errors else done
 
 
 class RunColumns:
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._title = widest((_title(each).plain for each in entries), 5, 60)
+    def __init__(self, entries: Sequence[Listed]) -> None:
+        self._models = short_models(each.model for each in entries)
+        self._title = widest((_title(each, self._models).plain for each in entries), 5, 60)
         self._what = widest((each.what for each in entries), 5, 50)
         self._experiment = widest((each.experiment for each in entries), 0, 20)
         self._state = widest((each.status for each in entries), 5, 11)
@@ -212,14 +213,14 @@ class RunColumns:
         value = "value" if self._measure else "acc."
         return table_line([*titles, "", value, "cover"], self._widths(width))
 
-    def line(self, entry: Entry, marked: bool, width: int) -> Text:
+    def line(self, entry: Listed, marked: bool, width: int) -> Text:
         left, figures = entry.state.seconds_left, entry.figures
         cells: list[str | Text] = [
             Text("●" if marked else "", "bold magenta"),
             Text(entry.folder.id, "dim"),
             Text(age(time.time() - entry.created), "dim"),
             one_line(entry.experiment),
-            _title(entry),
+            _title(entry, self._models),
             one_line(entry.what),
             Text(entry.status, _COLOURS.get(entry.state.status, "yellow")),
             _progress(entry),
