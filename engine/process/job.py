@@ -88,8 +88,9 @@ class Job(ABC):
     @abstractmethod
     def end(self, status: Status, error: ProbedeckError | None = None) -> None: ...
 
-    def show(self, status: Status) -> None:  # noqa: B027
-        """For a job that has a state to keep."""
+    def show(self, status: Status, activity: str | None = None) -> None:
+        if activity:
+            self.on_event({"activity": activity})
 
     def fail(self, error: ProbedeckError) -> None:
         if isinstance(error, Paused):
@@ -152,8 +153,8 @@ class RunJob(Job):
         with suppress(StoreError):
             self.folder.save_state(self.state)
 
-    def show(self, status: Status) -> None:
-        self.state.status, self.state.activity, self.state.rate = status, None, None
+    def show(self, status: Status, activity: str | None = None) -> None:
+        self.state.status, self.state.activity, self.state.rate = status, activity, None
         self._progress.clear()
         self._save()
 

@@ -35,7 +35,6 @@ class Scheduler:
         self._assignments: dict[Assignment, asyncio.Task[None]] = {}
 
     def add(self, job: Job) -> None:
-        job.show("queued")
         # Inserted, not sorted, so that an order which the user has chosen stays.
         behind = (i for i, other in enumerate(self.jobs) if _rank(other) > _rank(job))
         self.jobs.insert(next(behind, len(self.jobs)), job)
@@ -93,7 +92,8 @@ class Scheduler:
         self._explain_waits()
 
     def _explain_waits(self) -> None:
-        """Only the first few are told behind which job, or each turn would rewrite every state."""
+        """Mark as queued those without a worker. Only the first few are told behind which job, or
+        each turn would rewrite every state."""
         busy = {each.job for each in self._assignments}
         for place, job in enumerate(job for job in self.jobs if not (job in busy or job.is_ending)):
             ahead = [each for each in self._assignments if job.devices & {*each.physical.devices}]
@@ -104,12 +104,14 @@ class Scheduler:
                 reason = f"queued behind {ahead[0].job.title}{on}"
             if reason != job.waits_for:
                 job.waits_for = reason
-                job.on_event({"activity": reason})
+                job.show("queued", reason)
 
     def _offer(self, job: Job, place: Place, is_beside: bool = False) -> None:
         working = len(self._assignments_of(job))
         if not working:
-            job.show("running")
+            physical = job.physical(place)
+            is_warm = self.pool.is_warm(_beside(physical) if is_beside else physical)
+            job.show("running", None if is_warm else "starting a worker process")
             job.waits_for = None
         # One that has this job's model loaded is worth calling back for any work at all.
         elif not job.can_use_another_worker(0 if place in job.worked_on else working):
@@ -152,8 +154,6 @@ class Scheduler:
         job, physical, failure = assignment.job, assignment.physical, None
         slot = _beside(physical) if assignment.is_beside else physical
         try:
-            if not (self.pool.is_warm(slot) or self._assignments_of(job)[1:]):
-                job.on_event({"activity": "starting a worker process"})
             assignment.worker = await self.pool.take(
                 slot, assignment.environment, job.settings.model, fresh=job.own_process
             )
@@ -198,10 +198,7 @@ class Scheduler:
         if job.is_ending:
             for assignment in assignments:
                 assignment.stop(at_once=True)
-        if assignments:
-            return
-        if not job.is_ending:
-            job.show("queued")
+        if assignments or not job.is_ending:
             return
         self.jobs.remove(job)
         if job.error:

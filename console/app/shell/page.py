@@ -151,7 +151,7 @@ class KeyBar(Widget):
         page = cast(Page, self.screen)
         idle = {key.name for key in page.idle_keys()}
         shown = [each for each in page.keys() if each.show and each.id not in idle]  # noqa: SIM118
-        leaving = [each for each in shown if each.description in ("back", "quit")]
+        leaving = [each for each in shown if each.description in (Key.BACK.label, Key.QUIT.label)]
         parts = [_hint(binding) for binding in shown if binding not in leaving]
         helping = [] if page.typing else [Key.HELP.bind("")]
         ending = Text("").join(map(_hint, [*leaving, *helping]))
