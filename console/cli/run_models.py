@@ -8,7 +8,7 @@ from pathlib import Path
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, say, show_table, write
-from probedeck.console.cli.waiting import follow, see_through
+from probedeck.console.cli.waiting import follow, meter, see_through
 from probedeck.console.text import draw_table
 from probedeck.engine.analysis import export
 from probedeck.engine.measures.catalogue import Measures
@@ -46,7 +46,9 @@ def begin(arguments: Namespace, plans: Sequence[Plan], experiment: str | None) -
     if experiment is None:
         return launch(store, plans, shared.approver(arguments))
     name = checked_name(experiment if arguments.name is None else arguments.name)
-    foreseen = forecast(store, plans)
+    with meter(f"@{name}") as shown:
+        shown.update(0, None, "reading what each model needs")
+        foreseen = forecast(store, plans)
     if arguments.dry_run:
         show_table(arguments, foreseen.table)
         return []

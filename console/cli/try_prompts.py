@@ -46,11 +46,11 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
         draft = replace(draft, prompt=read_typed(arguments.draft).removesuffix("\n"))
     rivals = map(bench.settings.for_model, getattr(arguments, "against", None) or ())
     # A live bar would hide the question about money.
-    if any(each.provider != "local" for each in (bench.settings, *rivals)):
-        yield bench, draft
-        return
-    with meter("trying") as shown:
+    is_local = all(each.provider == "local" for each in (bench.settings, *rivals))
+    with meter("trying", as_bar=is_local) as shown:
         bench.on_state = shown.show_state
+        if is_local:
+            shown.update(0, None, "starting the engine, and loading the model")
         yield bench, draft
 
 

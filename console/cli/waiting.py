@@ -71,12 +71,12 @@ class Meter:
 
 
 @contextmanager
-def meter(label: str) -> Iterator[Meter]:
+def meter(label: str, as_bar: bool = True) -> Iterator[Meter]:
     progress = Progress(
         BarColumn(20),
         TextColumn("{task.description}", markup=False),
         console=Console(stderr=True, markup=False, highlight=False),
-        disable=not sys.stderr.isatty(),
+        disable=not (as_bar and sys.stderr.isatty()),
         transient=True,
         refresh_per_second=4,
         redirect_stdout=False,
