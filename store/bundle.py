@@ -1,17 +1,18 @@
-"""Runs in one zip file. Reading one trusts nothing in it: no path is taken from the file."""
+"""Runs and their studies' data in one zip file. Reading one trusts nothing in it."""
 
 import codecs
 import re
+import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, Any, get_args
+from typing import IO, Any, NamedTuple, get_args
 
 import orjson
 
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, StoreError
 from probedeck.saving import saving
 from probedeck.store.appendonly import encode
 from probedeck.store.files import Doc
@@ -24,6 +25,7 @@ LARGEST_BUNDLE = 16 << 30
 LARGEST_TABLE = 2 << 30
 LONGEST_LINE = 256 << 20
 _MANIFEST = "probedeck-bundle.json"
+_FILES = ("files/*", "*/files/*")
 _Open = Callable[[str], IO[bytes]]
 """Opens a member, by its name in a bundle as we wrote it."""
 _Shape = dict[str, Any]
@@ -43,10 +45,30 @@ _SHAPES: dict[str, _Shape] = {
 }
 
 
+class Inputs(NamedTuple):
+    """What a run's study reads, by names that start from the study's folder."""
+
+    files: dict[str, str]
+    """The path of each."""
+    data: list[str]
+    """The files, folders and globs that were given in place of the study's own."""
+
+
+class Bundle(NamedTuple):
+    entries: dict[str, Doc]
+    """Of the manifest, by their runs' ids."""
+    members: _Open
+
+    def read(self, member: str) -> bytes:
+        with self.members(member) as file:
+            return file.read()
+
+
 def write_bundle(
     runs: Sequence[RunFolder],
     path: Path,
     corrections: Callable[[RunFolder], list[Doc]] = lambda run: run.table("overrides").after(),
+    inputs: Mapping[str, Inputs] = {},
 ) -> None:
     # A bundle that is in the way may be the only copy of its runs.
     with (
@@ -54,6 +76,14 @@ def write_bundle(
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
     ):
         entries = [_pack(run, zipped, corrections(run)) for run in runs]
+        paths = dict.fromkeys(path for each in inputs.values() for path in each.files.values())
+        members = {path: f"files/{n}-{Path(path).name}" for n, path in enumerate(paths)}
+        for file_path, member in members.items():
+            with open(file_path, "rb") as given, zipped.open(member, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(given, copy)
+        for entry in (entry for entry in entries if entry["id"] in inputs):
+            files, entry["data"] = inputs[entry["id"]]
+            entry["files"] = {name: members[own] for name, own in files.items()}
         zipped.writestr(_MANIFEST, orjson.dumps({"format": FORMAT, "runs": entries}))
 
 
@@ -68,6 +98,7 @@ def _pack(run: RunFolder, archive: zipfile.ZipFile, corrections: list[Doc]) -> D
     return {
         "id": run.id,
         "name": run.name,
+        "note": run.note,
         "experiments": run.experiments,
         "spec": run.description,
         "state": asdict(replace(state, status="paused") if state.live else state),
@@ -75,11 +106,16 @@ def _pack(run: RunFolder, archive: zipfile.ZipFile, corrections: list[Doc]) -> D
     }
 
 
-def read_bundle(
-    store: Store, path: Path, mark: Callable[[Doc], Doc], try_out: Callable[[RunFolder], None]
-) -> list[RunFolder]:
-    """Add a bundle's runs, all or none. `mark` gives the description to store for each, and
-    `try_out` raises if one is unusable."""
+def is_bundle(path: Path) -> bool:
+    if zipfile.is_zipfile(path):
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return any(name.endswith(_MANIFEST) for name in archive.namelist())
+    return (path / _MANIFEST).is_file()
+
+
+@contextmanager
+def opened_bundle(path: Path) -> Iterator[Bundle]:
+    """Whatever goes wrong in the block is taken for a fault of the bundle."""
     with _reading(path), _opened(path) as members:
         (manifest,) = _documents(members, _MANIFEST, {"format": int, "runs": list})
         if manifest["format"] > FORMAT:
@@ -87,17 +123,26 @@ def read_bundle(
         entries = manifest["runs"]
         if manifest["format"] < FORMAT:
             entries = list(map(bundle_entry, entries))
-        if len({entry["id"] for entry in entries}) < len(entries):
+        if len(by_id := {entry["id"]: entry for entry in entries}) < len(entries):
             raise ValueError("an id is there twice")
-        taken = {None, "last", *(run.name for run in store.runs())}
-        with store.adding() as staging:
-            for entry in entries:
-                run = _add(store, staging, members, entry | {"spec": mark(entry["spec"])})
-                if entry["name"] not in taken:
-                    run.rename(str(entry["name"]))
-                    taken.add(entry["name"])
+        yield Bundle(by_id, members)
+
+
+def add_runs(
+    store: Store, bundle: Bundle, specs: Mapping[str, Doc], try_out: Callable[[RunFolder], None]
+) -> None:
+    """These runs under these descriptions, all or none. `try_out` raises if one is unusable."""
+    taken = {None, "last", *(run.name for run in store.runs())}
+    with store.adding() as staging:
+        for entry in (bundle.entries[run_id] | {"spec": spec} for run_id, spec in specs.items()):
+            run = _add(store, staging, bundle.members, entry)
+            if entry["name"] not in taken:
+                run.rename(str(entry["name"]))
+                taken.add(entry["name"])
+            try:
                 try_out(run)
-    return staging.runs
+            except StoreError as error:  # The damage is the bundle's.
+                raise ValueError(run.id) from error
 
 
 @contextmanager
@@ -109,7 +154,7 @@ def _opened(path: Path) -> Iterator[_Open]:
         # A link could lead out of the folder, and a pipe would never end.
         files = {
             file.relative_to(path).as_posix(): file
-            for pattern in (_MANIFEST, f"*/{_MANIFEST}", "*/*.jsonl", "*/*/*.jsonl")
+            for pattern in (_MANIFEST, f"*/{_MANIFEST}", "*/*.jsonl", "*/*/*.jsonl", *_FILES)
             for file in path.glob(pattern)
             if file.is_file() and file.resolve().is_relative_to(path.resolve())
         }
@@ -178,6 +223,8 @@ def _add(store: Store, staging: Staging, members: _Open, entry: Doc) -> RunFolde
     }
     state = RunState(**_shaped(entry["state"], _SHAPES["state"]))
     run = staging.add(spec, state, tables, run_id)
+    if note := entry.get("note"):
+        run.set_note(str(note))
     for experiment, place in entry["experiments"].items():
         run.join(experiment, str(place))
     return run

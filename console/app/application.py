@@ -5,10 +5,9 @@ Whatever the first frame does not need is imported when its key is pressed.
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 from rich.console import Group
@@ -32,6 +31,7 @@ from probedeck.engine.core.spec import spec_of
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
+from probedeck.store.bundle import is_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store, recent_stores
 
@@ -53,13 +53,13 @@ class ProbedeckApp(Shell):
     ]
 
     def __init__(
-        self, session: Session, chosen: set[str], table: tuple[Path, str | None] | None = None
+        self, session: Session, chosen: set[str], start: Callable[[Shell], None] | None = None
     ) -> None:
         """`chosen` names what the user gave on the command line: store, study, model, template.
 
-        `table` is one to make a study from, with its encoding."""
+        `start` takes the place of opening the latest run."""
         super().__init__(session)
-        self._chosen, self._table = chosen, table
+        self._chosen, self._start = chosen, start
         self.theme = "tokyo-night"
         self.ansi_theme_dark = PALETTE
         self.animation_level = "none"
@@ -68,9 +68,9 @@ class ProbedeckApp(Shell):
         return MainScreen()
 
     def on_mount(self) -> None:
-        if self._table:
+        if self._start:
             self.session_changed()
-            study_from_table(self, *self._table)
+            self._start(self)
         else:
             self._open_latest_run(self._chosen)
 
@@ -159,6 +159,16 @@ def _recent_stores() -> dict[str, str]:
     return {path: f"{f'{n} live' if n else '':<8}{path}" for path, n in counts.most_common()}
 
 
+def _start_from(name: str, encoding: str | None) -> Callable[[Shell], None] | None:
+    """For a bundle, or a table to make a study from. An Excel file is a zip too."""
+    path = typed_path(name)
+    if is_bundle(path) or (path.suffix == ".zip" and not is_table(name)):
+        from probedeck.console.app.screens.main.bundles import open_bundle
+
+        return partial(open_bundle, path=path)
+    return partial(study_from_table, path=path, encoding=encoding) if is_table(name) else None
+
+
 def make_app(
     store: str | None = None,
     study: str | None = None,
@@ -167,17 +177,15 @@ def make_app(
     data: str | None = None,
     encoding: str | None = None,
 ) -> ProbedeckApp:
-    table = (typed_path(study), encoding) if study and is_table(study) else None
-    if table and (data or template):
-        raise InputError(
-            f"{study} is a table to make a study from. Leave out --data and --template."
-        )
+    start = _start_from(study, encoding) if study else None
+    if start and (data or template):
+        raise InputError(f"{study} is no study file. Leave out --data and --template.")
     loaded = load_study(
-        DEFAULT_STUDY if table or not study else study, data, None if table else encoding
+        DEFAULT_STUDY if start or not study else study, data, None if start else encoding
     )
     loaded.template_name(template)
     session = Session(
         Store(store), loaded, Settings(model or DEFAULT_MODEL).checked(), Selection(template)
     )
     given = {"store": store, "study": study, "model": model, "template": template or data}
-    return ProbedeckApp(session, {name for name, value in given.items() if value}, table)
+    return ProbedeckApp(session, {name for name, value in given.items() if value}, start)

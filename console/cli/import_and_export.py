@@ -3,23 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import say, show, write
 from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
+from probedeck.console.text import plural
 from probedeck.engine.analysis import export
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.table import Observations
-from probedeck.engine.runs.finding import summary, with_parts
-from probedeck.engine.runs.finetune import points
+from probedeck.engine.runs.finding import summary
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.importing.matching import study_for
-from probedeck.engine.runs.review import carried
+from probedeck.engine.services.bundling import bundle
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
-from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
 
 
@@ -83,27 +84,33 @@ def export_command(parser: ArgumentParser) -> Action:
 
 
 def bundle_command(parser: ArgumentParser) -> Action:
-    """Checkpoints are left out."""
+    """It has their studies, and the data files that those read. Checkpoints are left out."""
     shared.add_runs(parser)
     parser.add_argument("--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--no-data", action="store_true", help="leave the data files out")
 
-    def act(arguments: Namespace) -> None:
-        store, named = Store(arguments.store), shared.find_runs(arguments)
-        finetunes = [run for run in named if spec_of(run).kind == "finetune"]
-        probed = [point.run for run in finetunes for point in points(store, run)]
-        chosen = with_parts(store, [*named, *probed])
-        write_bundle(chosen, arguments.output, carried)
-        done = {"output": str(arguments.output), "runs": [run.id for run in chosen]}
-        show(arguments, done, f"Wrote {len(chosen)} runs to {arguments.output}.")
+    def act(a: Namespace) -> None:
+        chosen, sizes = bundle(Store(a.store), shared.find_runs(a), a.output, not a.no_data)
+        done = {"output": str(a.output), "runs": [run.id for run in chosen], "files": sizes}
+        held = f"{plural(len(chosen), 'run')} and {plural(len(sizes), 'data file')}"
+        lines = [f"Wrote {held} to {a.output} ({decimal(a.output.stat().st_size)})."]
+        lines += [f"{decimal(size):>10}  {name}" for name, size in sizes.items()]
+        show(a, done, "\n".join(lines))
 
     return act
 
 
 def unbundle_command(parser: ArgumentParser) -> Action:
     parser.add_argument("file", type=Path, help="the zip, or the folder that it unzips to")
+    parser.add_argument(
+        "--study-to", type=Path, metavar="DIR", help="write its study and data here"
+    )
 
-    def act(arguments: Namespace) -> None:
-        added = list(map(summary, unbundle(Store(arguments.store), arguments.file)))
-        show(arguments, added, "\n".join("{id}  {study} · {model}".format(**run) for run in added))
+    def act(a: Namespace) -> None:
+        added = list(map(summary, runs := unbundle(Store(a.store), a.file, a.study_to)))
+        lines = ["{id}  {study} · {model}".format(**run) for run in added]
+        files = {spec.source.name for spec in map(spec_of, runs) if spec.adopted and spec.source}
+        lines += [f"To go on: probedeck {file}" for file in sorted(files)]
+        show(a, added, "\n".join(lines))
 
     return act

@@ -79,7 +79,9 @@ class RunSpec:
     folder_stamp: str | None = None
     """Of a model folder's files, to tell cheaply that it has been retrained."""
     unbundled: bool = False
-    """Its settings and paths are a stranger's, and must never be acted on."""
+    """Its settings are a stranger's, and must never be acted on."""
+    adopted: bool = False
+    """It came from a bundle whose study was written out, and its paths name those files."""
     probedeck: str = __version__
     created: str = ""
     extras: dict[str, Any] = field(default_factory=dict)
@@ -99,6 +101,11 @@ class RunSpec:
         """What tables call its template. All drafts of one have the same name."""
         is_draft = self.version and self.template != self.saved_template
         return f"v{self.version}" if is_draft else self.template
+
+    @property
+    def is_foreign(self) -> bool:
+        """Its paths are a stranger's, and must never be read."""
+        return self.unbundled and not self.adopted
 
     @property
     def is_try(self) -> bool:

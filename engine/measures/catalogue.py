@@ -194,7 +194,7 @@ class Measures:
     def _added(self) -> dict[str, str]:
         """What the study's file has gained since the run."""
         spec = self.results.spec
-        if spec.source and not spec.unbundled and os.path.isfile(spec.source.name):
+        if spec.source and not spec.is_foreign and os.path.isfile(spec.source.name):
             with suppress(InputError):  # It may be half edited.
                 measures, predictions = _stated(read_source(spec.source.name))
                 return {n: t for n, t in (measures | predictions).items() if n not in self._texts}

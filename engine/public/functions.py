@@ -28,6 +28,7 @@ from probedeck.engine.runs.importing import importer
 from probedeck.engine.runs.importing.matching import study_for
 from probedeck.engine.runs.planning import Plan, plan_study
 from probedeck.engine.runs.surprisal import plan_texts
+from probedeck.engine.services import bundling, unbundling
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment
 from probedeck.engine.services.forecast import forecast
 from probedeck.engine.services.history import History
@@ -218,6 +219,21 @@ def history(study: FilePath, store: FilePath | None = None) -> list[Row]:
 
 def open_run(name: str = "last", store: FilePath | None = None) -> Run:
     return Run(find_run(Store(store), name))
+
+
+def bundle(
+    runs: Sequence[Run | str], output: FilePath, *, data: bool = True, store: FilePath | None = None
+) -> dict[str, int]:
+    """Returns the size of each data file that went in."""
+    folders = [run._folder for run in Experiment(runs, store).runs]
+    return bundling.bundle(Store(folders[0].path.parent.parent), folders, Path(output), data)[1]
+
+
+def unbundle(
+    path: FilePath, *, study_to: FilePath | None = None, store: FilePath | None = None
+) -> list[Run]:
+    folder = None if study_to is None else Path(study_to)
+    return list(map(Run, unbundling.unbundle(Store(store), Path(path), folder)))
 
 
 def import_file(

@@ -89,7 +89,7 @@ def frozen_study(run: RunFolder) -> Study:
     spec = spec_of(run)
     if spec.source is None:
         raise InputError(f"Run {run.id} has no study. Import its file again with --study STUDY.")
-    if spec.unbundled and reads_files(spec.source.parse()):
+    if spec.is_foreign and reads_files(spec.source.parse()):
         raise InputError(f"Run {run.id} came from a bundle, without its study's data file.")
     return parse_study(spec.source, spec.data, spec.encoding)
 
@@ -116,8 +116,8 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     spec = RunSpec(
         old.study,
         settings,
-        source=None if old.unbundled else old.source,
-        data=None if old.unbundled else old.data,
+        source=None if old.is_foreign else old.source,
+        data=None if old.is_foreign else old.data,
         encoding=old.encoding,
         data_digest=old.data_digest,
         demonstrations=old.demonstrations,
@@ -137,7 +137,7 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     docs = {doc["id"]: doc for doc in results.for_rerun()}
     cells = population_of(old, list(docs.values()), selection).take(selection.sample)
     items = [Item.from_doc(docs[key] | {"sample_weight": cells[key][WEIGHT]}) for key in cells]
-    if old.unbundled:  # Its study stays behind, so the items must say what belongs together.
+    if old.is_foreign:  # Its study stays behind, so the items must say what belongs together.
         labels = results.items_of([docs[key] for key in cells])
         items = [replace(item, item_key=key) for item, key in zip(items, labels, strict=True)]
     return Plan(spec, items, warnings=_left_behind(old))
@@ -145,11 +145,11 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
 
 def _left_behind(old: RunSpec) -> list[str]:
     """A bundle's study is a stranger's file, which no run of ours takes on."""
-    top = old.source.parse() if old.source and old.unbundled else {}
+    top = old.source.parse() if old.source and old.is_foreign else {}
     lost = ", ".join(key for key in (*SECTIONS, "bos") if key in top)
     warning = (
         f"A rerun of a bundled run goes without its study's {lost}, so its figures may not be "
-        "comparable. Ask for the study file, and `run` that."
+        "comparable. `unbundle --study-to DIR` writes out the study."
     )
     return [warning] if lost else []
 

@@ -68,7 +68,7 @@ _of_factors = lru_cache(maxsize=8)(parse_study)
 
 
 def _study(spec: RunSpec) -> Study:
-    if not spec.source or (spec.unbundled and reads_files(spec.source.parse())):
+    if not spec.source or (spec.is_foreign and reads_files(spec.source.parse())):
         raise InputError("A bundle's paths are a stranger's, and are never read.")
     if not reads_files(spec.source.parse()):
         return _of_factors(spec.source)

@@ -187,7 +187,7 @@ def preview_sharing(store: Store, results: Results) -> Sharing:
         rules = replace(rules, match=filed.match)
     sharing = Sharing(file, rules, plans, [])
     for run, spec in listed(store):
-        of_study = spec.source and spec.source.name == file and not spec.unbundled
+        of_study = spec.source and spec.source.name == file and not spec.is_foreign
         if not of_study or spec.kind == "finetune" or run.id == results.folder.id:
             continue
         other = Results(run)
@@ -208,7 +208,7 @@ def share(sharing: Sharing) -> None:
 
 
 def _study_file(results: Results) -> str | None:
-    source = None if results.spec.unbundled else results.spec.source
+    source = None if results.spec.is_foreign else results.spec.source
     return source.name if source and os.path.isfile(source.name) else None
 
 

@@ -1,6 +1,7 @@
 """Taking in a colleague's bundle, whose runs must work before they are let into the store."""
 
 from collections import deque
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,30 +15,41 @@ from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import announce
+from probedeck.engine.services.bundled_studies import write_studies
+from probedeck.engine.services.bundling import inputs_of
 from probedeck.errors import warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS, pattern_problem
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules, cue_problem
-from probedeck.store.bundle import read_bundle
+from probedeck.store.bundle import add_runs, opened_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
 
-def unbundle(store: Store, path: Path) -> list[RunFolder]:
-    known, added = experiments(store), read_bundle(store, path, _marked, _try_out)
+def unbundle(store: Store, path: Path, study_to: Path | None = None) -> list[RunFolder]:
+    """Its runs. With a folder for their studies, the store may have some of them already."""
+    known, stored = experiments(store), store.ids() if study_to else frozenset()
+    with opened_bundle(path) as bundle, ExitStack() as undo:
+        specs = {run: _marked(entry["spec"]) for run, entry in bundle.entries.items()}
+        if study_to:
+            specs |= write_studies(bundle, specs, study_to, undo)
+            inputs_of(specs)  # For its warnings.
+        new = {run: spec.to_doc() for run, spec in specs.items() if run not in stored}
+        add_runs(store, bundle, new, _try_out)
+        undo.pop_all()
+    runs = [RunFolder(store.path / "runs" / run) for run in specs]
+    added = [run for run in runs if run.id in new]
     for name in sorted({name for run in added for name in run.experiments} & known.keys()):
         warn_user(
             f"The store already had an experiment @{name}, and the bundle's runs have joined it. "
             "To keep them apart, delete them and use another --store."
         )
     announce(added)
-    return added
+    return runs
 
 
-def _marked(description: dict[str, Any]) -> dict[str, Any]:
-    """Its settings and paths are a stranger's, and its tries are no part of this user's."""
-    spec = RunSpec.from_doc(description)
-    return replace(spec, unbundled=True, origin=None if spec.is_try else spec.origin).to_doc()
+def _marked(description: dict[str, Any]) -> RunSpec:
+    return replace(RunSpec.from_doc(description), unbundled=True, adopted=False)
 
 
 def _try_out(run: RunFolder) -> None:

@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +22,22 @@ GUESSED = (
 )
 """Rarer encodings, such as Mac Roman, would win on short Western files."""
 _REMEDY = "save it as UTF-8 text, or name a data file's encoding with --encoding"
+_read: ContextVar[list[str] | None] = ContextVar("read", default=None)
+
+
+@contextmanager
+def files_read() -> Iterator[list[str]]:
+    """The paths of all that the block reads through this module."""
+    token = _read.set(paths := list[str]())
+    try:
+        yield paths
+    finally:
+        _read.reset(token)
+
+
+def _note(path: Path) -> None:
+    if (paths := _read.get()) is not None and path.is_file():
+        paths.append(str(path))
 
 
 @contextmanager
@@ -46,6 +63,7 @@ def unpacked(file: IO[bytes]) -> IO[bytes]:
 
 def read_bytes(path: Path, largest: int = LARGEST_FILE) -> bytes:
     """A plain or compressed file; `-` is standard input."""
+    _note(path)
     piped = str(path) == "-" or not path.is_file()
     with (
         unpacking(path),
@@ -110,5 +128,6 @@ def read_zipped(path: Path, endings: tuple[str, ...]) -> tuple[str, str] | None:
             # Windows PowerShell writes backslashes.
             if f"/{member.filename}".replace("\\", "/").endswith(wanted):
                 check_size(name := f"{path}:{member.filename}", member.file_size)
+                _note(path)
                 return name, decode(name, archive.read(member))
     return None

@@ -35,7 +35,8 @@ def read_data(
     if "reader" in table:
         if encoding:
             raise InputError(f"{source.name} reads a corpus as it is published. State no encoding.")
-        return _corpus(source, table["reader"], given)
+        places = given or (_own_places(source, section, table) if "file" in table else ())
+        return _corpus(source, table["reader"], places)
     keys, factors, columns = (
         list(map(column_name, table.get(name, []))) for name in ("key", "factors", "columns")
     )

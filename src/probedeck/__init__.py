@@ -7,6 +7,7 @@ from probedeck.version import __version__
 
 if TYPE_CHECKING:
     from probedeck.engine.public.functions import (
+        bundle,
         experiment,
         finetune,
         history,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         run,
         runs,
         surprisal,
+        unbundle,
         variants,
     )
     from probedeck.engine.public.results import Experiment, Run
@@ -26,6 +28,7 @@ __all__ = [
     "ProbedeckError",
     "Run",
     "__version__",
+    "bundle",
     "experiment",
     "finetune",
     "history",
@@ -36,6 +39,7 @@ __all__ = [
     "run",
     "runs",
     "surprisal",
+    "unbundle",
     "variants",
 ]
 

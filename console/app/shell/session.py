@@ -10,7 +10,7 @@ from pathlib import Path
 from textual.message import Message
 
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import RunSpec
+from probedeck.engine.core.spec import DRAFT_SUFFIX, RunSpec
 from probedeck.engine.runs.finding import listed
 from probedeck.engine.runs.planning import (
     Plan,
@@ -23,7 +23,7 @@ from probedeck.engine.runs.planning import (
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.engine.services.launch import Approve, launch
-from probedeck.engine.services.workbench import DRAFT_SUFFIX, Workbench
+from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
@@ -86,8 +86,9 @@ class Session:
             results = Results(folder)
             gc.freeze()  # Else the collector's passes over a large run would stall the keys.
         spec, self.prompts_from = results.spec, results
-        if spec.kind == "run" and not spec.unbundled:
-            self.settings = spec.settings
+        if spec.kind == "run" and not spec.is_foreign:
+            own = self.settings.for_mode("score" if spec.settings.mode == "score" else "generate")
+            self.settings = own if spec.unbundled else spec.settings
             if lost_weights(spec):
                 best = Path(spec.settings.model).with_name("best")
                 self.settings = replace(spec.settings, model=str(best))
@@ -158,6 +159,8 @@ class Session:
     def run(self, approve: Approve) -> None:
         """Resume the run on show if it can go on, else start what has been set up."""
         results, finished = self.results, None
+        if results and results.spec.unbundled:  # It is run anew, with this user's model.
+            results = None
         if results and results.state.status != "cancelled" and not results.state.bad_input:
             if results.state.completed < results.state.items:
                 runs.start(self.store, results.folder)
@@ -183,7 +186,7 @@ class Session:
         """For the study as its file is now."""
         if (shown := self.prompts_from) is not None:
             spec = shown.spec
-            if spec.kind != "run" or spec.role not in (None, "rerun") or not self.study_file:
+            if spec.kind != "run" or spec.role not in (None, "rerun", "try") or not self.study_file:
                 raise InputError(
                     "These prompts come from no template that could be edited. P puts one to a "
                     "model, and s chooses a study."
@@ -207,7 +210,7 @@ class Session:
     def study_file(self) -> str | None:
         """The file behind what is on show, if it is still there."""
         spec = self.prompts_from.spec if self.prompts_from else None
-        source = (None if spec.unbundled else spec.source) if spec else self.study.source
+        source = (None if spec.is_foreign else spec.source) if spec else self.study.source
         return source.name if source and os.path.isfile(source.name) else None
 
     def study_was_saved(self) -> bool:
