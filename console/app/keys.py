@@ -90,7 +90,8 @@ class Key(Enum):
     THEME = "C", "theme"
 
     def __init__(self, keys: str, label: str) -> None:
-        self.keys, self.label = keys.split(","), label
+        self.keys = keys.split(",")
+        self.label = label
 
     def __str__(self) -> str:
         return _SHOWN.get(self.keys[0], self.keys[0])

@@ -69,13 +69,15 @@ async def run(
         return []
     if not entries or not all(entry.is_sample for entry in entries):
         raise InputError(f"That run is finished. {Key.MODEL} puts it to another model.")
-    return await app.carry_out(lambda: _bench(app, entries).run_again(entries), "starting")
+    return await app.carry_out(
+        lambda: _bench(app, entries).run_again(entries), "starting the engine"
+    )
 
 
 async def put_to_models(app: Shell, entries: Sequence[Entry]) -> list[RunFolder]:
     bench = await app.prepare(partial(_bench, app, entries))
     models = await app.ask(SeveralPicker(MODEL_TITLE, model_choices(bench.store), free=True))
-    return await app.carry_out(partial(bench.run_again, entries, models), "starting")
+    return await app.carry_out(partial(bench.run_again, entries, models), "starting the engine")
 
 
 async def analyse(app: Shell, folders: Sequence[RunFolder], history: History) -> None:

@@ -6,10 +6,9 @@ from typing import Literal
 from rich.text import Text
 
 from probedeck.console.app.screens.history.listing import Figures
-from probedeck.console.app.widgets.item_labels import Labels
+from probedeck.console.app.widgets.item_labels import SAMPLED, Labels
 from probedeck.console.app.widgets.lines import Lines, table_line
 from probedeck.console.app.widgets.record_columns import (
-    SAMPLED,
     brief,
     gold_width,
     outcome,
