@@ -117,7 +117,7 @@ def large(folder: Path) -> None:
         print(f"a 1 MB output shows in {1000 * shows:.0f} ms")
         whole = seconds(lambda: terminal.type("\r", sees="record 71"))
         print(f"and opens whole in {whole:.2f} s")
-        terminal.type("0", sees="(overridden)")
+        terminal.type("0", sees="(corrected)")
         terminal.type("\x1b", sees="Extraction")
         print("a key just after a correction:", key_times(terminal, rows, 20))
 

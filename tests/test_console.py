@@ -80,9 +80,9 @@ async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp
     async with console(store.path, size=size) as user:
         await user.sees("5/5")
         await user.does("f", sees="«John or Mary»")
-        await user.does("1", sees="1 left")
+        await user.does("1", sees="2 of 3 checked")
         assert answers() == ["John", "Mary", "John", "John", "Mary"]
-        await user.does("u", "g", "2", sees="2 left")
+        await user.does("u", "g", "2", sees="1 of 3 checked")
         assert answers()[:2] == ["Mary", None]
         await user.does("A", sees="Random sample")
         await user.does("space", "0", sees="1 of 2 sampled decisions were wrong")
@@ -94,7 +94,7 @@ async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp
         await user.does("y")
         assert answers()[2] is None
         await user.does(
-            "escape", "slash", *"verdict=overridden", "enter", sees="verdict=overridden · 2"
+            "escape", "slash", *"verdict=corrected", "enter", sees="verdict=corrected · 2"
         )
 
 

@@ -77,7 +77,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("y", sees="Saved to")
         await user.types("r", sees="12/12 · done")
         await user.types("f", sees="«good or bad»")
-        await user.types("2", sees="0 left")
+        await user.types("2", sees="All checked")
         await user.types(f"{ESC}mopenai:other\rr", sees="other · brief")
         await user.sees("12/12 · done")
         await user.types("h  c", sees="they disagree on 6 of 12")
@@ -176,7 +176,7 @@ async def test_a_finished_run_with_a_broken_study_file_is_not_run_again(cli, joh
 
 
 @journey
-async def test_a_record_is_read_whole_searched_and_overridden(store, tmp_path):
+async def test_a_record_is_read_whole_searched_and_corrected(store, tmp_path):
     lines = "\n".join(f"line {n} of the reply" for n in range(122))
     output = f"<think>Secretly Mary.</think>\n{lines}\nThe answer is Mary."
     run = imported(store, tmp_path, [john(output, id="a"), john(id="b")])
@@ -187,7 +187,7 @@ async def test_a_record_is_read_whole_searched_and_overridden(store, tmp_path):
         await user.types("z", sees="Secretly Mary.")
         await user.types("/line 77\r", sees="match 1 of 1")
         assert "line 77 of" in user.screen()
-        await user.types("1", sees="John (overridden)")
+        await user.types("1", sees="John (corrected)")
         assert Results(run).rows[0].answer == "John"
         await user.types("u", sees="read as Mary")
         await user.types(f"{ESC}/verdict=correct\r", sees="verdict=correct · 1")

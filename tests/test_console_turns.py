@@ -47,7 +47,7 @@ async def test_turns_are_added_moved_removed_tried_corrected_and_saved(cli, serv
         assert "Who told?" in user.screen() and "Who asked?" in user.screen()
         await user.types("\r", sees="first ✓ correct")
         assert "▸second ✗ wrong" in user.screen()
-        await user.types("\t2", sees="▸first ✗ wrong  read as Mary (overridden)")
+        await user.types("\t2", sees="▸first ✗ wrong  read as Mary (corrected)")
         await user.types(f"{ESC}w{CLEAR}sure\r", sees="Saved to")
     asked = [[each["content"] for each in body["messages"]] for body in server.requests]
     assert ["Who told?", "John", "Sure?"] in asked

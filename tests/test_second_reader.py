@@ -276,7 +276,7 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
     settle(results)
     async with console(cli.store, size=(80, 24)) as user:
         await user.sees("7/7")
-        await user.types("fm", sees="7 unread or doubtful outputs")
+        await user.types("fm", sees="7 doubtful outputs")
         await user.types(f"openai:third\r{server.url}\r", sees="1 answer would change")
         await user.types("yAA", sees="of the reader's decisions")
         await user.sees("Read by openai:third, which replied: John")

@@ -119,7 +119,7 @@ def _reextract(arguments: Namespace) -> int:
     reader = shared.settings_of(unscored, arguments.reader or "")
     store, reads = Store(arguments.store), arguments.reader is not None
     if not reads and reader != Settings(""):
-        raise InputError("A model's options are for a second reader. Add --reader MODEL.")
+        raise InputError("A model's settings are for a second reader. Add --reader MODEL.")
     if reads and arguments.no_reader:
         raise InputError("Give --reader or --no-reader, not both.")
     if arguments.share and (reads or arguments.no_reader or arguments.study or arguments.scoring):

@@ -37,13 +37,13 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
 
 def before_and_after(results: Results) -> str:
     """The run's own measure without any correction, and with them all."""
-    if not (size := results.corrected):
-        return "No answer is corrected, so the figures are as they were."
-    said = []
-    for run in (Results(results.folder, with_corrections=False), results):
+    said, size = [], results.corrected
+    for run in (Results(results.folder, with_corrections=False), results) if size else [results]:
         summary = Summary(table := Observations.of(run), measure := table.measures.main)
         said.append("none" if summary.value is None else shown_as(measure.unit)(summary.value))
         if measure.is_accuracy:
             said[-1] += f" (coverage {percent(summary.figures()['coverage'] or 0)})"
+    if not size:
+        return f"No answer is corrected, so {measure.name} stays at {said[0]}."
     answers = "1 answer" if size == 1 else f"{size:,} answers"
     return f"With {answers} corrected, {measure.name} went from {said[0]} to {said[1]}."

@@ -10,14 +10,14 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.selection import Where, parse_where
 
-VERDICTS = ("correct", "wrong", "unanswered", "error", "doubtful", "overridden", "measured")
+VERDICTS = ("correct", "wrong", "unanswered", "error", "doubtful", "corrected", "measured")
 _QUOTED = re.compile(r"""(?<!\w)'([^']*)'|"([^"]*)\"""")
 _TERM = re.compile(rf"(?:{_QUOTED.pattern}|\S)+")
 _SURELY_A_FORMULA = re.compile(r"\w\(|[=<>!]=| [<>] ")
 
 
 def _verdicts(row: Row) -> set[str]:
-    marks = {"doubtful": row.reading["doubtful"], "overridden": row.overridden}
+    marks = {"doubtful": row.reading["doubtful"], "corrected": row.overridden}
     return {row.verdict, *(name for name, present in marks.items() if present)}
 
 

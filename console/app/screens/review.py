@@ -1,4 +1,4 @@
-"""The review screen: doubtful decisions by shape, audits, other rules and a second reader."""
+"""The review screen: doubtful answers by wording, audits, other rules and a second reader."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,14 +21,16 @@ from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextFor
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
+from probedeck.engine.analysis.reviewing import before_and_after
 from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.signing import describe_audits
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review
+from probedeck.engine.runs.corrections import AUDIT_NOTE
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.runs.review import AUDIT_NOTE, Group, audit_order, group_by_shape
+from probedeck.engine.runs.review import Group, audit_order, group_by_shape
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
 from probedeck.prompts.conversation import as_dialogue
@@ -41,10 +43,12 @@ CHANGES_SHOWN = 200
 
 class Review(Page):
     HELP = (
-        "Outputs are grouped by shape: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
+        "Say what each output answers, right or wrong: the gold is hidden until you leave. A "
+        "correction holds for the same output to the same prompt in every run of the store.\n"
+        "Outputs are grouped by wording: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
         "other words. Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩.\n"
-        "An audit draws from the decisions that the extractor was sure of, one at a time. If "
-        f"the run has a second reader, {Key.AUDIT} again draws from that reader's decisions alone."
+        "An audit draws at random from the answers that were not doubtful. If the run has a "
+        f"second reader, {Key.AUDIT} again draws from that reader's decisions alone."
     )
     BINDINGS = [
         Key.MARK.bind("accept", "Mark the answer as rightly read", "accept"),
@@ -52,9 +56,9 @@ class Review(Page):
         Key.NONE.bind("no_answer", "The output answers nothing"),
         Key.TYPE.bind("type", "Type the answer: a number, a text or an option"),
         Key.SKIP.bind("skip", "Leave it, and go on"),
-        Key.UNDO.bind("undo", "Take back the last action"),
+        Key.UNDO.bind("undo", "Take back the last correction, in every run"),
         Key.GROUP.bind("scope", "Act on whole groups, or on single records", "group/one"),
-        Key.AUDIT.bind("audit", "Audit a random sample of accepted decisions"),
+        Key.AUDIT.bind("audit", "Check a random sample of the answers that were not doubtful"),
         Key.RULES.bind("rules", "Change the rules, and see what would change"),
         Key.MODEL.bind("reader", "Have a model read what the rules left", "second reader"),
         Key.SEARCH.bind("search", "Review what a search finds"),
@@ -72,34 +76,67 @@ class Review(Page):
         self._member = 0
         self._whole_groups, self._auditing, self._reader_only = True, False, False
         self._query = ""
-        self._acted_at: list[tuple[int, int]] = []
+        self._acted_at: list[tuple[str, int, int]] = []
+        """Each action's key, and the group and the record at which it was made."""
+        self._checked_before = 0
+        self._seen: tuple[int, int] | None = None
+        self._outcome = -1, ""
 
     def body(self) -> Iterable[Widget]:
         return self.notice, Container(self.lines, TextPane("record"), classes="halves")
 
     def on_mount(self) -> None:
         self._load()
+        self.follow(self._tick, 1.0)
 
-    def _grouped(self, rows: list[Row]) -> list[Group]:
-        results = self.results
+    def _tick(self) -> None:
+        """The run may still grow, and another console may correct it."""
+        self.results.refresh()
+        if self._seen and self._seen[0] < len(self.results.rows) and not self._left():
+            self._load()
+        elif self._seen and self._seen[1] != self.results.edits:
+            self._show()
+
+    def _grouped(self, results: Results) -> tuple[list[Group], int]:
+        """With how many more were checked before."""
+        rows = results.turn_rows
         if self._auditing:
             drawn = [row for row in audit_order(results) if row.by_reader or not self._reader_only]
             return [
                 Group(record_text.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
                 for r in drawn[:AUDIT_SIZE]
-            ]
-        chosen = search(self._query, results.snapshot()) if self._query else review.doubtful(rows)
-        return group_by_shape([r for r in chosen if r.verdict != "error"], rows, results.extractor)
+            ], 0
+        query = self._query
+        chosen, done = (search(query, results), 0) if query else review.to_check(results, rows)
+        chosen = [row for row in chosen if row.verdict != "error"]
+        return group_by_shape(chosen, rows, results.extractor), done
 
     @flow
     async def _load(self) -> None:
         if not self.is_attached:  # A second reader can finish after the review has been closed.
             return
-        groups = await self.app.prepare(partial(self._grouped, self.results.turn_rows), "grouping")
-        self.groups, self._member, self._acted_at = groups, 0, []
-        self.lines.empty = f" Nothing to review. {Key.AUDIT} audits the rest."
-        unsettled = (index for index, group in enumerate(groups) if not group.rows[0].override)
-        self.lines.show(len(groups), next(unsettled, 0))
+        self._seen, still = None, self.results.snapshot()
+        found = await self.app.prepare(partial(self._grouped, still), "grouping")
+        (self.groups, self._checked_before), self._acted_at = found, []
+        self._seen, self.lines.empty = (len(still.rows), -1), " Nothing is left to check."
+        self._outcome = -1, ""
+        self._go_on(0)
+
+    def _is_checked(self, row: Row) -> bool:
+        """An audit passes over nothing that was corrected elsewhere, or it would miss errors."""
+        if self._auditing:
+            return review.is_audited(row)
+        return row.override is not None and row not in self.results.disputed
+
+    def _left(self) -> list[tuple[int, int]]:
+        rows = ((g, m, row) for g, own in enumerate(self.groups) for m, row in enumerate(own.rows))
+        return [(group, member) for group, member, row in rows if not self._is_checked(row)]
+
+    def _go_on(self, group: int, member: int = 0) -> None:
+        """To the next record that is left, from this one on."""
+        left = self._left() or [(min(group, max(0, len(self.groups) - 1)), 0)]
+        group, self._member = next((each for each in left if each >= (group, member)), left[0])
+        self.lines.show(len(self.groups), group)
         self._show()
 
     @property
@@ -115,7 +152,7 @@ class Review(Page):
 
     def _line(self, index: int, width: int) -> Text:
         group = self.groups[index]
-        settled = all(row.override for row in group.rows)
+        settled = all(map(self._is_checked, group.rows))
         mark = ("✓", "green") if settled else " "
         rule = cell(group.rule, 13, "cyan")
         shape = one_line(group.shape), "dim" if settled else ""
@@ -123,14 +160,19 @@ class Review(Page):
 
     def _show(self) -> None:
         row, model, pane = self.row, self.results.spec.settings.model, self.query_one(TextPane)
-        left = sum(not each.override for group in self.groups for each in group.rows)
-        scope = "the whole group" if self._whole_groups and not self._auditing else "one record"
-        name, title, audits = "Review", self._query or "Doubtful, by shape", []
+        left, edits = len(self._left()), self.results.edits
+        total = self._checked_before + sum(len(group.rows) for group in self.groups)
+        self._seen = self._seen and (self._seen[0], edits)
+        name, title, audits = "Review", self._query or "Doubtful answers, grouped by wording", []
         if self._auditing:
             name, title, audits = "Audit", "Random sample", describe_audits(self.results)
             title += " of the reader's decisions" if self._reader_only else ""
-        self.status.set([name, model], f"{left:,} left · keys act on {scope}")
-        self.notice.set([Text(audit, "cyan") for audit in audits])
+        self.status.set([name, model], f"{total - left:,} of {total:,} checked")
+        if not left and self._outcome[0] != edits:
+            self._outcome = edits, ""
+            self._sum_up()
+        said = [*audits, self._question(row)] if left and row else [*audits, *self._ending()]
+        self.notice.set([plain(line, "cyan") for line in said if line])
         self.lines.border_title = Text(one_line(title))
         self.lines.show(len(self.groups))
         if row is None:
@@ -148,10 +190,33 @@ class Review(Page):
         prompt = record_text.exact(as_dialogue(row.doc))
         pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), prompt))
 
+    def _question(self, row: Row) -> str:
+        how = "Press its number" if row.doc["options"] else f"{Key.TYPE} types it"
+        text = f"What does the output answer? {how}, {Key.NONE} for none, {Key.MARK} if as read."
+        if row in self.results.disputed:
+            text += " Another run came with a different correction, and yours replaces both."
+        if self._whole_groups and (size := len(self.group.rows)) > 1:
+            text += f" It holds for all {size:,} with this wording; {Key.GROUP} takes each alone."
+        return text
+
+    def _ending(self) -> list[str]:
+        more = "" if self._auditing else f" {Key.AUDIT} checks a random sample of the others."
+        return [self._outcome[1], f"All checked: {Key.BACK} goes back.{more}"]
+
+    @flow
+    async def _sum_up(self, is_closed: bool = False) -> None:
+        still = self.results.snapshot()
+        text = await self.app.background(partial(before_and_after, still))
+        if is_closed:
+            self.app.tell(text)
+        elif self.is_attached and self._outcome[0] == still.edits:
+            self._outcome = still.edits, text
+            self._show()
+
     @on(Lines.Chosen)
     def _open_record(self) -> None:
         entries = [(self.results, row) for row in self.group.rows]
-        self.app.push_screen(RecordScreen(entries, self._member), lambda _: self._show())
+        self.app.push_screen(RecordScreen(entries, self._member, True), lambda _: self._show())
 
     @on(Lines.Moved)
     def _group_chosen(self) -> None:
@@ -176,7 +241,7 @@ class Review(Page):
 
     def action_accept(self) -> None:
         if self.row:
-            self._settle(self.row.reading["answer"])
+            self._settle(self.row.answer)
 
     def action_no_answer(self) -> None:
         self._settle(None)
@@ -194,29 +259,30 @@ class Review(Page):
             return [review.parse_answer(row, typed["Answer"].strip())]
 
         (answer,) = await self.app.ask(Form("What does the output answer?", {"Answer": ""}, read))
-        # Outputs of one shape share no number or text, as they share the place of an option.
-        self._whole_groups &= bool(row.doc["options"])
         self._settle(answer)
 
     def _settle(self, answer: str | None) -> None:
         if (row := self.row) is None:
             return
         answers = [(row, answer)]
-        if self._whole_groups:
-            # A record that was settled on its own is an exception, and stays one.
-            everyone = self.group.corrected(row, answer)
-            answers = [pair for pair in everyone if row.override or not pair[0].override]
-        review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
-        self._acted_at.append((self.lines.cursor, self._member))
-        self.action_skip()
+        # Outputs of one wording share no typed number or text, as they share an option's place.
+        is_shared = row.doc["options"] or answer in (None, row.reading["answer"])
+        if self._whole_groups and is_shared:
+            # A record that was checked on its own is an exception, and stays one.
+            everyone, again = self.group.corrected(row, answer), self._is_checked(row)
+            answers = [pair for pair in everyone if again or not self._is_checked(pair[0])]
+        key = review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
+        self._acted_at.append((key, self.lines.cursor, self._member))
+        self._go_on(self.lines.cursor, self._member)
 
     def action_undo(self) -> None:
-        undone = review.undo(self.results)
-        self.app.tell(f"Undid {undone:,}." if undone else "There is nothing to undo.")
         if not self._acted_at:
+            undone = plural(count := review.undo(self.results), "record")
+            self.app.tell(f"Undid {undone}, in every run." if count else "Nothing is left to undo.")
             self._load()
             return
-        cursor, self._member = self._acted_at.pop()
+        key, cursor, self._member = self._acted_at.pop()
+        review.undo(self.results, key)
         self.lines.show(len(self.groups), cursor)
         self._show()
 
@@ -226,6 +292,7 @@ class Review(Page):
             self._load()
         else:
             self.dismiss()
+            self._sum_up(is_closed=True)
 
     def action_audit(self) -> None:
         self._reader_only = self._auditing and bool(self.results.reader) and not self._reader_only
@@ -279,7 +346,7 @@ async def use_reader(app: Shell, results: Results) -> None:
     if not (rows := await app.prepare(partial(rows_to_read, results, _as_it_is(results)))):
         app.tell("The rules have left nothing for a second reader.")
         return
-    title = f"A model to read {plural(len(rows), 'unread or doubtful output')}"
+    title = f"A model to read {plural(len(rows), 'doubtful output')}"
     name = await app.ask(Picker(title, await app.prepare(partial(model_choices, store)), free=True))
     if (settings := Settings(name)).provider == "local":
         settings = replace(settings, device=app.session.settings.device)

@@ -139,6 +139,6 @@ class OutputColumns:
             wrote(self.results, row),
             reading(row),
             brief(row.doc, row.doc["gold"]),
-            Text("override" if row.overridden else row.reading["rule"], "dim"),
+            Text("corrected" if row.overridden else row.reading["rule"], "dim"),
         ]
         return table_line(cells, widths)

@@ -126,7 +126,7 @@ def decision_view(
         verdict += Text("  doubtful", "yellow")
     parts: list[RenderableType] = [verdict]
     if row.override:
-        action = "Overridden" if row.overridden else "Accepted"
+        action = "Corrected" if row.overridden else "Accepted"
         parts.append(
             plain(f"{action} {row.override['time'][:16]} {row.override['note']}", "magenta")
         )

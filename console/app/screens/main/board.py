@@ -230,7 +230,7 @@ class Board(Vertical):
             )
             narrowed += f" · {self.outputs.count:,} · esc shows all" if narrowed else ""
             title, overridden = self._lines.title, figures.count.total.get("overridden")
-            notes = [f"{overridden:,} overridden" if overridden else "", figures.order]
+            notes = [f"{overridden:,} corrected" if overridden else "", figures.order]
             is_late = figures.is_behind and not figures.results.state.live
             notes.append(
                 "counting…" if is_late else "[ ] regroup · S sorts" * bool(self._lines.count)
