@@ -83,7 +83,7 @@ def test_a_whole_sentence_has_a_probability_that_can_be_read():
 
 @journey
 async def test_a_passage_has_no_answer_to_correct_or_analyse(store):
-    run = answered(store, "garden-path", surprisals)
+    answered(store, "garden-path", surprisals)
     async with console(store.path, size=SMALL) as user:
         await user.types("\r0", sees="A passage has no answer")
         assert "read as" not in user.screen() and not (store.path / "corrections.jsonl").exists()

@@ -32,7 +32,7 @@ def _heading(title: str, note: str = "") -> Rule:
 
 
 def _has_answer(row: Row) -> bool:
-    """Or could have: whether there is something to read, and so to override."""
+    """Or could have: whether there is something to read, and so to correct."""
     return row.verdict != "error" and row.item.kind != "passage"
 
 
@@ -58,13 +58,14 @@ def _news(before: Row, row: Row) -> list[RenderableType]:
     ]
 
 
-def _summary(row: Row, chosen: bool) -> Text:
+def _summary(row: Row, chosen: bool, blind: bool) -> Text:
     mark, colour = record_text.MARKS[row.verdict]
+    verdict, gold = ("", None) if blind else (f"{mark} {row.verdict}", row.doc["gold"])
     turn = f"{'▸' if chosen else ' '}{row.doc['turn']} " if "turn" in row.doc else ""
-    summary = Text.assemble(one_line(turn), (f"{mark} {row.verdict}", f"bold {colour}"))
-    by = " (overridden)" if row.overridden else " (second reader)" if row.by_reader else ""
+    summary = Text.assemble(one_line(turn), (verdict, f"bold {colour}"))
+    by = " (corrected)" if row.overridden else " (second reader)" if row.by_reader else ""
     answer = (row.answer or "no answer") + by if _has_answer(row) else None
-    for name, value in (("read as", answer), ("gold", row.doc["gold"])):
+    for name, value in (("read as", answer), ("gold", gold)):
         summary += Text.assemble((f"  {name} ", "dim"), one_line(value, 80)) if value else ""
     return summary
 
@@ -73,8 +74,8 @@ class RecordScreen(Page):
     AUTO_FOCUS = "Reader"
     HELP = (
         "∎ marks where a text ends, and «marks» the part of the output that was read as the "
-        "answer. An override is stored beside the record, which never changes. In a conversation, "
-        "it is for the turn that ▸ marks."
+        "answer. A correction holds for the same output to the same prompt in every run. In a "
+        "conversation, it is for the turn that ▸ marks."
     )
     BINDINGS = [
         Key.BACK.bind("dismiss"),
@@ -84,18 +85,21 @@ class RecordScreen(Page):
         Key.PREVIOUS.bind("step(-1)", "The previous one", "previous match", show=False),
         *numbered("option", "The answer is that option", "correct"),
         Key.NONE.bind("no_answer", "The output answers nothing"),
-        Key.TYPE.bind("override", "Type what the answer is"),
-        Key.UNDO.bind("clear", "Take this record's override back"),
-        Key.PART.bind("turn", "Choose the turn to override", "next turn", priority=True),
+        Key.TYPE.bind("type", "Type what the answer is"),
+        Key.UNDO.bind("clear", "Take this output's correction back, in every run"),
+        Key.PART.bind("turn", "Choose the turn to correct", "next turn", priority=True),
         Key.SEARCH.bind("focused.search", "Find text"),
         Key.ZOOM.bind("fold", "Unfold or fold a long prompt, and the thinking", "unfold"),
         Key.COPY.bind("copy", "Copy the output"),
         Key.SAVE.bind("save", "Save the output to a file"),
     ]
 
-    def __init__(self, entries: Sequence[tuple[Results, Row]], index: int) -> None:
+    def __init__(
+        self, entries: Sequence[tuple[Results, Row]], index: int, blind: bool = False
+    ) -> None:
+        """`blind` hides the gold, and whatever gives it away."""
         super().__init__()
-        self.entries, self.index = entries, index
+        self.entries, self.index, self._blind = entries, index, blind
         self._unfolded = False
         self._turn = -1
 
@@ -104,6 +108,13 @@ class RecordScreen(Page):
 
     def on_mount(self) -> None:
         self._show()
+        self.follow(self._tick, 1.0)
+
+    def _tick(self) -> None:
+        """Another console may correct it."""
+        before = [row.override for row in self.turns]
+        if self.results.refresh() and before != [row.override for row in self.turns]:
+            self._show()
 
     @property
     def results(self) -> Results:
@@ -140,7 +151,7 @@ class RecordScreen(Page):
         results, row, turns = self.results, self.row, self.turns
         place = f"record {self.index + 1:,} of {len(self.entries):,}"
         self.status.set([results.spec.study, results.label], place)
-        lines = [_summary(each, bool(turns[1:]) and each is row) for each in turns]
+        lines = [_summary(each, bool(turns[1:]) and each is row, self._blind) for each in turns]
         options = "  ".join(f"{n} {o[:40]}" for n, o in enumerate(row.doc["options"], 1))
         self.notice.set([*lines, plain(options, "cyan")] if options else lines)
         parts: list[RenderableType] = []
@@ -148,7 +159,7 @@ class RecordScreen(Page):
             parts += _news(before, turn) if before and not self._unfolded else self._prompt(turn)
             parts += self._output(results, turn)
         factors = "  ".join(f"{name}={spell(level)}" for name, level in row.factors.items())
-        self.query_one(Reader).show(Group(*parts, plain(factors, "dim")))
+        self.query_one(Reader).show(Group(*parts, plain("" if self._blind else factors, "dim")))
         self.key_bar.refresh()
 
     def _prompt(self, row: Row) -> list[RenderableType]:
@@ -176,7 +187,7 @@ class RecordScreen(Page):
             start = len(doc["output"]) - len(reply)
             output = record_text.marked_output(doc["output"], results.decision(row), start)
             parts += [_heading("Output", doc.get("turn", "")), output]
-        steps = record_text.decision_view(results, row, with_output=False)
+        steps = record_text.decision_view(results, row, self._blind, with_output=False)
         return [*parts, _heading("Reading", doc.get("turn", "")), steps]
 
     def action_step(self, step: int) -> None:
@@ -192,14 +203,14 @@ class RecordScreen(Page):
         self._unfolded = not self._unfolded
         self._show()
 
-    def _overridable(self) -> Row:
+    def _correctable(self) -> Row:
         if not _has_answer(row := self.row):
             what = "An error" if row.verdict == "error" else "A passage"
-            raise InputError(f"{what} has no answer to override.")
+            raise InputError(f"{what} has no answer to correct.")
         return row
 
     def _settle(self, answer: str | None) -> None:
-        review.override(self.results, [(self._overridable(), answer)])
+        review.override(self.results, [(self._correctable(), answer)])
         self._show()
 
     def action_option(self, position: int) -> None:
@@ -210,8 +221,8 @@ class RecordScreen(Page):
         self._settle(None)
 
     @flow
-    async def action_override(self) -> None:
-        row = self._overridable()
+    async def action_type(self) -> None:
+        row = self._correctable()
         if options := row.doc["options"]:
             choices = {option: option for option in options} | {"": "(no answer)"}
             self._settle(await self.app.ask(Picker("The answer is", choices)) or None)
