@@ -56,9 +56,10 @@ class Deletion:
             if [run.id for run in now.doomed] != [run.id for run in self.doomed]:
                 raise InputError("The runs have just changed, so none was deleted. Ask again.")
             remember_tries(store, now.doomed)
-            for run in (*now.parts, *now.doomed):
-                with suppress(StoreError):  # What it came with may count in other runs.
+            for run in now.doomed[:1]:
+                with suppress(StoreError):  # It takes in what any run came with, for the others.
                     corrections_of(run).refresh(run, output_keys)
+            for run in (*now.parts, *now.doomed):
                 store.delete(run)
             for run in now.spared:
                 for name in now.experiments:

@@ -46,7 +46,7 @@ class MainScreen(Page):
         "s chooses a study, or makes one from a CSV file or workbook. e edits its prompt and tries "
         "it on a sample. m chooses a model, r runs it, and f reviews the answers that were hard to "
         "read. h lists the runs, to compare them and save a table.\n\n"
-        "✓ right, ✗ wrong, ? no answer, ! error, * overridden, † by a second reader. Accuracy is "
+        "✓ right, ✗ wrong, ? no answer, ! error, * corrected, † by a second reader. Accuracy is "
         "right ÷ answered, with its 95% interval; coverage is answered ÷ items. Choose a group "
         "under Accuracy to filter the outputs. M shows another measure there, such as log-odds or "
         "surprisal; [ and ] regroup it, and S sorts it. Runs go on after you quit."
