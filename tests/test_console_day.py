@@ -356,7 +356,7 @@ async def test_snapshots_of_the_main_screens(store, tmp_path):
         "outputs": ("", "Who knows"),
         "record": ("\r", "Reading"),
         "accuracy": (f"{ESC}g \r4", "Accuracy by group"),
-        "review": ("f", "left"),
+        "review": ("f", "0 of 1 checked"),
         "runs": (f"{ESC}h  ", "GiB"),
         "grid": ("c", "disagree"),
     }

@@ -55,7 +55,8 @@ class Board(Vertical):
         self.outputs = Lines(
             lambda index, width: self._columns.line(self.shown.rows[index], width),
             "outputs",
-            header=lambda width: self._columns.header(width),
+            WAITING,
+            lambda width: self._columns.header(width),
         )
         self.accuracy = Lines(
             lambda index, width: self._lines.line(index, width),
