@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 import probedeck
 from driving import console, journey
 from probedeck.errors import InputError
-from probedeck.prompts.study.scaffold import create_study, read_items
 from probedeck.prompts.study.studyfile import load_study
-from probedeck.prompts.tables.roles import Stated, assign_roles
 from probedeck.prompts.tables.training_files import read_examples
 from support import john, shared, write_rows
 
@@ -25,8 +23,7 @@ def written(tmp_path, rows):
 
 
 def new_study(path, table, **said):
-    roles = assign_roles(read_items(table, stated := Stated(**said)), stated)
-    return create_study(path, table, roles, stated)[0]
+    return load_study(str(probedeck.new_study(path, table, **said)))
 
 
 def made(tmp_path, rows, **said):
@@ -143,6 +140,64 @@ def test_marks_are_read_though_the_stored_prompt_stays_as_it_was(cli, tmp_path, 
 def test_symbols_and_other_models_answers_are_no_options(tmp_path, text):
     report = imported(tmp_path, text).report()[0]
     assert (report["accuracy"], report["coverage"]) == (0.5, 1)
+
+
+def stories(count=40, names=("first", "second"), gold="answer"):
+    """False-belief stories, with the columns that a psychologist would keep beside them."""
+    people, places = ["Ann", "Bo", "Cy", "Di", "Ed"], ["box", "jar", "bag", "tin", "pot", "cup"]
+    rows = []
+    for n in range(count):
+        who, one, two, saw = people[n % 5], places[n % 6], places[(n + 1 + n // 12) % 6], n % 2
+        asks_belief, toy = n // 2 % 2, ["ball", "key", "coin", "ring"][n // 10 % 4]
+        rows.append(
+            {
+                "id": n,
+                "story_id": n // 4,
+                "code": "FT"[saw],
+                "belief": ["false belief", "true belief"][saw],
+                "asks": ["reality", "belief"][asks_belief],
+                "agent": who,
+                "toy": toy,
+                "story": f"{who} puts the {toy} in the {one}. It is moved to the {two}. "
+                f"{who} {['is away', 'watches'][saw]}.",
+                "probe": f"Where will {who} look?" if asks_belief else "Where is it now?",
+                "real_place": two,
+                names[0]: one,
+                names[1]: two,
+                gold: one if asks_belief and not saw else two,
+            }
+        )
+    return rows
+
+
+@pytest.mark.parametrize("gold", ["answer", "correct_place", "soll"])
+def test_the_columns_that_hold_each_gold_are_the_options(tmp_path, gold):
+    rows = stories(names=("from", "to"), gold=gold)
+    rows[3][gold] = rows[3][gold].title()
+    item = made(tmp_path, rows)[0]
+    assert item.prompt == (
+        "Story: Ann puts the ball in the box. It is moved to the jar. Ann is away.\n"
+        "Probe: Where is it now?\nChoose one of: box, jar.\nAnswer:"
+    )
+    assert (item.gold, list(item.factors)) == ("jar", ["code", "asks"])
+    said = [r | {"prompt": r["story"], "output": f"I'd say in the {r['to']}"} for r in rows]
+    assert sum(verdicts(imported(tmp_path, said, gold=gold))) == 30
+
+
+def test_a_gold_that_is_in_none_of_its_rows_options_is_named(tmp_path):
+    rows = stories()
+    rows[6]["answer"] = "boxx"
+    with pytest.raises(InputError, match=r"'boxx' is not one of the options .* line 7"):
+        made(tmp_path, rows)
+
+
+def test_options_and_the_prompts_columns_can_be_stated(cli, tmp_path):
+    text = "q,hint,x,y,label,output\nOne?,cold,ice,tea,0,no\nTwo?,hot,tea,jam,1,no\n"
+    for options, golds in (("x,y", ["ice", "jam"]), ("no,yes", ["no", "yes"]), ("", ["0", "1"])):
+        items = made(tmp_path, text, options=options, prompt="q")
+        assert [item.gold for item in items] == golds and "cold" not in items[0].prompt
+    cli("import", written(tmp_path, text.replace("q,", "prompt,")), "--options", "no,yes")
+    assert verdicts(probedeck.open_run("last", cli.store)) == [True, False]
 
 
 def test_a_mere_name_under_system_still_tells_items_apart(tmp_path):

@@ -16,12 +16,12 @@ from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection, grouped
 from probedeck.prompts.study.editing import STARTER
-from probedeck.prompts.study.scaffold import create_study, read_items
+from probedeck.prompts.study.scaffold import create_study, first_outline
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import built_in_names, load_study, read_source
 from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
-from probedeck.prompts.tables.roles import UNSTATED, Stated, assign_roles
+from probedeck.prompts.tables.roles import UNSTATED, Stated
 
 
 def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
@@ -30,6 +30,7 @@ def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
     shared.add_columns(parser)
     parser.add_argument("--gold", metavar="COLUMN", help="default: by its name; '' for none")
     parser.add_argument("--gold-as", choices=GOLD_AS, help="an option's text, or its position")
+    shared.add_names(parser, "--options", "their columns, or fixed words; '' for none")
     parser.add_argument(
         "--kind", choices=("number", "text"), help="of rows without options; default: by the golds"
     )
@@ -48,12 +49,13 @@ def new_command(parser: ArgumentParser) -> Action:
     start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
     start.add_argument("--data", type=Path, metavar="TABLE", help="make an item of each row")
     add_stated(parser)
-    shared.add_names(parser, "--factors", "default: columns whose values recur")
+    shared.add_names(parser, "--factors", "default: columns with a few short values that recur")
+    shared.add_names(parser, "--prompt", "the columns that it shows; default: those of text")
 
     def act(a: Namespace) -> None:
         if a.data:
             study = _from_table(a)
-        elif stated_of(a).flags() or (a.gold, a.factors) != (None, None):
+        elif stated_of(a).flags() or any(v is not None for v in (a.gold, a.factors, a.prompt)):
             raise InputError("--gold, --factors and the like describe a table. Add --data TABLE.")
         else:
             origin = read_source(a.origin or str(STARTER))
@@ -66,15 +68,15 @@ def new_command(parser: ArgumentParser) -> Action:
 
 
 def _from_table(a: Namespace) -> Study:
-    table = read_items(a.data, stated := stated_of(a))
-    roles = assign_roles(table, stated, factors=a.factors)
-    study, copy = create_study(a.file, a.data, roles, stated)
+    outline, key = first_outline(a.data, stated_of(a), a.factors, a.prompt)
+    study, copy = create_study(a.file, outline := outline.with_gold(key))
     if a.gold is None:
-        found = roles.key.gold and f"The gold is the column {roles.key.gold}."
+        found = key.gold and f"The gold is the column {key.gold}."
         say(found or "No column looks like a gold: see --gold.")
-    unseen = [name for name in roles.rest if name not in roles.key.columns]
+    shown = outline.shown or []
+    unseen = [name for name in key.table.columns if name not in (key.gold, *key.columns, *shown)]
     unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
-    say(f"The prompt shows {one_line(', '.join(roles.prompt), 300)}{unseen_note}.")
+    say(f"The prompt shows {one_line(', '.join(shown), 300)}{unseen_note}.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")
     return study

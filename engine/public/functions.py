@@ -37,6 +37,7 @@ from probedeck.engine.services.varying import robustness
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError, suggest
 from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.scaffold import create_study, first_outline
 from probedeck.prompts.study.studyfile import Places, load_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import Stated
@@ -236,6 +237,34 @@ def unbundle(
     return list(map(Run, unbundling.unbundle(Store(store), Path(path), folder)))
 
 
+def _stated(encoding: str | None, columns: Names, *more: Any) -> Stated:
+    gold, gold_as, output_column, kind, options = more
+    for name, given, known in (("kind", kind, ("number", "text")), ("gold_as", gold_as, GOLD_AS)):
+        if given not in (*known, None):
+            raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
+    options = None if options is None else names_of(options)
+    return Stated(encoding, names_of(columns), gold, gold_as, output_column, kind, options)
+
+
+def new_study(
+    path: FilePath,
+    data: FilePath,
+    *,
+    encoding: str | None = None,
+    columns: Names = (),
+    gold: str | None = None,
+    gold_as: Literal["text", "from-0", "from-1"] | None = None,
+    kind: Literal["number", "text"] | None = None,
+    options: Names | None = None,
+    factors: Names | None = None,
+    prompt: Names | None = None,
+) -> Path:
+    stated = _stated(encoding, columns, gold, gold_as, None, kind, options)
+    named = (None if names is None else names_of(names) for names in (factors, prompt))
+    outline, key = first_outline(Path(data), stated, *named)
+    return Path(create_study(Path(path), outline.with_gold(key))[0].source.name)
+
+
 def import_file(
     path: FilePath,
     *,
@@ -248,12 +277,10 @@ def import_file(
     gold: str | None = None,
     gold_as: Literal["text", "from-0", "from-1"] | None = None,
     output_column: str | None = None,
+    options: Names | None = None,
     store: FilePath | None = None,
 ) -> list[Run]:
-    for name, given, known in (("kind", kind, ("number", "text")), ("gold_as", gold_as, GOLD_AS)):
-        if given not in (*known, None):
-            raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
-    stated = Stated(encoding, names_of(columns), gold, gold_as, output_column, kind)
+    stated = _stated(encoding, columns, gold, gold_as, output_column, kind, options)
     loaded = study_for(os.fspath(study), data, [os.fspath(path)], encoding) if study else None
     made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.

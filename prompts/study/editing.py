@@ -174,13 +174,13 @@ def _laid_out(table: dict[str, Any]) -> dict[str, Any]:
     import tomlkit
 
     if "turns" not in table:
-        return table | {"prompt": _on_its_lines(table["prompt"])}
+        return table | {"prompt": on_its_lines(table["prompt"])}
     turns = tomlkit.array().multiline(True)
     turns.extend(table["turns"])
     return {"turns": turns}
 
 
-def _on_its_lines(text: str) -> Any:
+def on_its_lines(text: str) -> Any:
     """A text of several lines in triple quotes, unless it needs escapes, which tomlkit writes."""
     import tomlkit
 

@@ -11,7 +11,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.values.cells import MISSING, meaning, parse_texts
+from probedeck.prompts.values.cells import MISSING, column_name, meaning, parse_texts
 
 GOLD_AS = {"text": "as texts", "from-0": "as positions from 0", "from-1": "as positions from 1"}
 AROUND_A_MARK = "(). "
@@ -46,11 +46,24 @@ class AnswerKey:
     columns: list[str]
     """One that lists each row's options, or one for each option, or none."""
     gold_as: str | None = None
+    words: Sequence[str] = ()
+    """The options of every row, in place of columns."""
+
+    @classmethod
+    def among(
+        cls, table: Table, gold: str | None, options: Sequence[str], gold_as: str | None
+    ) -> "AnswerKey":
+        """The options are columns if all of them name one, and else the words themselves."""
+        if set(columns := list(map(column_name, options))) <= set(table.columns):
+            return cls(table, gold, columns, gold_as)
+        if len(options) == 1:
+            raise table.lacks(options, "Name the one that lists the options, or give two or more.")
+        return cls(table, gold, [], gold_as, options)
 
     @cached_property
     def options(self) -> list[list[str]]:
         """Each row's."""
-        return [self._options(row) for row in self.table.rows]
+        return [list(self.words) or self._options(row) for row in self.table.rows]
 
     def _options(self, row: Row) -> list[str]:
         cells = [row.values.get(name) for name in self.columns]
@@ -103,7 +116,7 @@ class AnswerKey:
 
     def labels(self, prompts: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The options that the golds of a table without any make up: letters, or few that recur."""
-        if self.columns or self.is_worked or not all(len(own) == 1 for own in self.written):
+        if not self._open or self.columns or self.is_worked or set(map(len, self.written)) != {1}:
             return []
         # Spellings that differ in case alone are one option, as they are to a gold.
         golds = {_mark(gold): gold for gold in reversed(self._open)}

@@ -2,12 +2,12 @@
 
 import re
 import string
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
-from operator import contains
+from itertools import chain, combinations, takewhile
+from math import isqrt
+from operator import contains, eq
 from typing import Any
 
 from probedeck.errors import InputError, suggest
@@ -38,9 +38,12 @@ NAMES = {*_TEXTS, *_SURE_GOLDS, *_GOLDS, *_OUTPUTS, "options", "choices", "messa
 """The names that tell a table's header from its title."""
 _GIVEAWAYS = {"gold", "answer", "answers", "correct", "solution", "explanation", "rationale"}
 """Words in the name of a column that could give the answer away."""
+_RIGHT = {"gold", "correct", "expected", "answer", "truth"}
 _WORD = re.compile(r"[\w./+-]{0,23}\w", re.ASCII)
 _RATINGS = re.compile(r"[\d.,;|\[\] ]+")
 FEW_LEVELS, MOST_LEVELS, LONGEST_LEVEL, LONGEST_CONDITION = 20, 100, 60, 40
+MOST = 0.9
+"""Of the rows, where the rest may be slips."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,11 @@ class Stated:
     gold_as: str | None = None
     output_column: str | None = None
     kind: str | None = None
+    options: Sequence[str] | None = None
+    """Their columns, or fixed words. Empty for no options."""
 
     def flags(self) -> list[str]:
-        given = vars(self) | {"columns": ",".join(self.columns)}
+        given = vars(self) | {n: ",".join(getattr(self, n) or ()) for n in ("columns", "options")}
         return [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
 
 
@@ -74,7 +79,7 @@ class Roles:
     rival_golds: list[str]
     output: str | None
     factors: list[str]
-    """The conditions that a study is grouped by."""
+    """The columns that look like conditions."""
     rest: list[str]
     """Every column but the prompt's, the gold, a list of options and the output."""
 
@@ -101,12 +106,11 @@ def assign_roles(
     table: Table,
     stated: Stated,
     has_outputs: bool = False,
-    factors: Sequence[str] | None = None,
     prompt_from: Collection[str] = (),
 ) -> Roles:
     """Of a table of items, or with `has_outputs` of one that holds a model's replies to them.
     `prompt_from` names the only columns that the prompt may be made of."""
-    columns = _Columns(table)
+    columns = Columns(table)
     gold = stated.gold and columns.named(stated.gold)
     output = columns.output(stated.output_column, gold) if has_outputs else None
     # Beside a reply that was only guessed to be the output, another is as likely its raw form.
@@ -116,13 +120,14 @@ def assign_roles(
     systems = [name for name in ("system", "system_prompt") if name in columns.names]
     system = next((name for name in systems if not is_named_only(columns.cells(name))), None)
     free = [name for name in columns.names if name not in (gold, output, system)]
-    key = AnswerKey(table, gold, columns.option_columns(gold, free), stated.gold_as)
+    if (options := stated.options) is None:
+        options = columns.option_columns(gold, free, is_sent=has_outputs or bool(prompt_from))
+    key = AnswerKey.among(table, gold, options, stated.gold_as)
     free = [name for name in free if name not in key.columns]
     if prompt_from:
         prompt, factors = columns.once([name for name in free if name in prompt_from]), []
     else:
-        factors = [*filter(columns.is_condition, free)] if factors is None else factors
-        factors = list(map(columns.named, factors))
+        factors = [*filter(columns.is_condition, free)]
         others = [name for name in free if name not in factors or name == "instruction"]
         prompt = columns.prompt(others, bool(gold)) or [name for name in factors if name != gold]
     listing = key.columns if len(key.columns) == 1 else []
@@ -194,13 +199,14 @@ def _series() -> Iterator[tuple[str, Iterable[str]]]:
             yield from ((stem, [stem + gap + mark for mark in marks]) for gap in ("", "_"))
 
 
-class _Columns:
+class Columns:
     """Judges the columns of a table by their names and cells."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.names, self.size = table, table.columns, len(table.rows)
         self.cells = cache(table.cells)
         self.texts = cache(table.texts)
+        self.folded = cache(lambda name: [text.casefold() for text in self.texts(name)])
 
     def named(self, name: str) -> str:
         if column_name(name) not in self.names:
@@ -240,8 +246,9 @@ class _Columns:
         names = [*self._among(_IDS), *(n for n in self.names if n.endswith("_id"))]
         return next((n for n in names if len(set(self.texts(n))) == self.size > 1), None)
 
-    def option_columns(self, gold: str | None, free: Collection[str]) -> list[str]:
-        """One that lists the options, or one for each option."""
+    def option_columns(self, gold: str | None, free: list[str], is_sent: bool) -> list[str]:
+        """One that lists the options, or one for each option. With `is_sent`, a column `prompt`
+        is all that a model saw."""
         for name in ("options", "choices", "endings"):
             if name in free and not is_named_only(self.cells(name)):
                 return [name]
@@ -254,22 +261,78 @@ class _Columns:
             ways = AnswerKey(self.table, gold, run).ways if gold else []
             if ways and (stem or len(run) > 2 or not self._is_number(gold or "")):
                 return run
-        return self._holding(gold, free) if gold and not self._is_number(gold) else []
+        if is_sent and "prompt" in free:
+            # What the model was not shown is no option, but maybe another model's answer.
+            free = [name for name in free if self._share(contains, "prompt", name) > MOST]
+        return self._holding(gold, free) if gold else []
 
     def _is_number(self, name: str) -> bool:
         return self.table.column(name).kind == "number"
 
     def _holding(self, gold: str, free: Collection[str]) -> list[str]:
-        """Whatever their names, the columns of which exactly one holds each row's gold."""
-        golds, times, found = self.texts(gold), Counter[int](), []
-        for name in (name for name in free if name not in _PROMPT_PARTS):
-            if "prompt" in free and not self._holds("prompt", name):
-                continue  # What the model is not shown is no option, but maybe another's answer.
-            rows = [n for n, text in enumerate(self.texts(name)) if text == golds[n]]
-            if 0 < len(rows) < self.size:
-                found.append(name)
-                times.update(rows)
-        return found if len(times) == times.total() == self.size else []
+        """Whatever their names, the columns of which just one holds each row's gold. A few rows
+        may be slips, which are then named. Of several such sets, neighbours are the likeliest."""
+        if self._is_number(gold):
+            return []
+        held = [n for n in free if n not in _PROMPT_PARTS and 0 < self._share(eq, gold, n) < 1]
+
+        def fit(names: Sequence[str]) -> tuple[float, int]:
+            rows = zip(self.folded(gold), *map(self.folded, names), strict=True)
+            share = sum(own.count(right) == 1 for right, *own in rows) / self.size
+            return share, len(names) + self.names.index(names[0]) - self.names.index(names[-1])
+
+        sets = (each for n in range(2, 9) for each in combinations(held[:8], n))
+        best = max(sets, key=fit, default=())
+        return list(best) if best and fit(best)[0] > MOST else []
+
+    def _share(self, test: Callable[[str, str], bool], one: str, other: str) -> float:
+        return sum(map(test, self.folded(one), self.folded(other))) / self.size
+
+    def likely_gold(self) -> str | None:
+        """For a study, where a guess can be seen and mended: by its name, or by its options."""
+        named = (n for n in self.names if _RIGHT & set(n.split("_")) and not _is_an_id(n))
+        held = (n for n in self.names[::-1] if self._holding(n, self.names))
+        return next(chain(self.golds([], False), named, held), None)
+
+    def stimulus(self, roles: Roles) -> list[str]:
+        """What a first prompt shows. Beside a question, a word that the text has, or that often
+        is the gold, could only give the answer away."""
+        gold = roles.key.gold
+        texts = [name for name in roles.prompt if name in _TEXTS or self._is_prose(name)]
+        asks = "question" in texts or any(self.texts(n)[0].endswith("?") for n in texts)
+
+        def tells(name: str) -> bool:
+            is_gold = bool(gold) and self._share(eq, gold or "", name) > (0.25 if texts else MOST)
+            return is_gold or (asks and self._is_in(texts, name))
+
+        return [name for name in roles.prompt if name in texts or not tells(name)]
+
+    def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
+        """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
+        the text, such as its names, and no other spelling of one another."""
+        answers = {
+            each for n in (roles.key.gold, *roles.key.columns) if n for each in self.folded(n)
+        }
+        taken = [name for name in self.names if _is_an_id(name)]
+        for name in sorted(roles.factors, key=self._is_number):
+            own = self.folded(name)
+            most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
+            is_answer = set(own) <= answers and self.table.column(name).kind == "text"
+            spellings = (
+                len(set(own)) == len(set(other)) == len(set(zip(own, other, strict=True)))
+                for other in map(self.folded, taken)
+            )
+            if len(set(own)) <= most and not (is_answer or any(spellings)):
+                taken.append(name)
+        return [name for name in roles.factors if name in taken and not _is_an_id(name)]
+
+    def _is_in(self, texts: Sequence[str], name: str) -> bool:
+        is_word = not self._is_number(name)
+        return is_word and any(self._share(contains, text, name) > MOST for text in texts)
+
+    def _is_prose(self, name: str) -> bool:
+        texts = self.texts(name)
+        return 2 * sum(text.count(" ") > 3 or text.endswith("?") for text in texts) > self.size
 
     def _holds(self, whole: str, part: str) -> bool:
         return all(map(contains, self.texts(whole), self.texts(part)))
@@ -280,6 +343,8 @@ class _Columns:
 
     def is_condition(self, name: str) -> bool:
         if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
+            return False
+        if all(text.endswith("?") for text in self.texts(name)):
             return False
         # A slip in one cell must not turn a condition into part of the prompt.
         folded = list(map(loosely, self.texts(name)))

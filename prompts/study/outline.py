@@ -1,0 +1,187 @@
+"""A study's main choices, read from its file and changed there, with all else left as it is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from probedeck.errors import InputError
+from probedeck.prompts.files.toml_source import Source
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.definition import AS_LISTED
+from probedeck.prompts.study.editing import on_its_lines
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import parse_study
+from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
+from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.values.cells import column_name, template_name
+
+Changes = Mapping[str | tuple[str, ...], Any]
+"""By a key, or its path. None takes the key out."""
+DESIGN_ROWS = 200
+
+
+def printed(column: str) -> str:
+    return f"{{{{ {template_name(column)} }}}}"
+
+
+def _gold(key: AnswerKey, labels: Sequence[str]) -> str:
+    name = template_name(key.gold or "")
+    bare = f"{name} | trim({AROUND_A_MARK!r}) | upper"
+    if key.marks and key.marks[0].isdecimal():
+        place = f"{name} | int" if key.marks[0] == "0" else f"({name} | int) - 1"
+        return f"{AS_LISTED}[{place}]"
+    if key.marks:
+        return f"{AS_LISTED}[{ {mark: place for place, mark in enumerate(key.marks)} }[{bare}]]"
+    if key.is_worked:
+        return f"{name}.split({WORKED!r})[-1]"
+    if key.are_lists:
+        return f"{name}[0]"
+    return bare if list(labels[:2]) == ["A", "B"] else name
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Each change gives another. One that makes no study can still be changed further."""
+
+    base: Source
+    table: Table
+    """The user's rows, with a column for all that a template can name."""
+    data: str | None = None
+    encoding: str | None = None
+    changes: Changes = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, study: Study) -> "Outline":
+        is_table = study.data and study.reads_table and not study.design.factors
+        some = None if is_table else study.select(Selection(sample=DESIGN_ROWS), False)
+        columns = study.data.columns if study.data else []
+        names, rows = [*columns, *study.design.factors, *study.variables], list[Row]()
+        for cell in (some or (study.data.rows if study.data else {})).values():
+            seen = cell | (study.data.typed_cells(cell) if study.data else {})
+            with suppress(InputError):  # The user may have come to mend just that.
+                seen = study.context(cell) | seen if study.variables else seen
+            cells = {n: c if isinstance(c := seen.get(n), list | dict) else spell(c) for n in names}
+            rows.append(Row(len(rows) + 1, cells))
+        table = Table(study.name, rows, False, unit="row")
+        return cls(study.source, table, study.data_path, study.encoding)
+
+    def changed(self, changes: Changes) -> "Outline":
+        return replace(self, changes={**self.changes, **changes})
+
+    def written(self, source: Source) -> str:
+        import tomlkit
+
+        document, top = tomlkit.parse(source.text), source.parse()
+        for path, value in self.changes.items():
+            *sections, name = [path] if isinstance(path, str) else path
+            holder: Any = document
+            old = top
+            for section in sections:
+                holder = (
+                    holder.get(section, {}) if value is None else holder.setdefault(section, {})
+                )
+                old = old.get(section, {})
+            if value is None:
+                holder.pop(name, None)
+            elif old.get(name) != value:
+                holder[name] = on_its_lines(value) if isinstance(value, str) else value
+        return tomlkit.dumps(document)
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.base.name, self.written(self.base))
+
+    @cached_property
+    def top(self) -> dict[str, Any]:
+        return self.source.parse()
+
+    @cached_property
+    def study(self) -> Study:
+        return parse_study(self.source, self.data, self.encoding)
+
+    def listed(self, key: str, section: str = "") -> list[str]:
+        holder = self.top.get(section, {}) if section else self.top
+        return self.source.expect_texts((key,), holder.get(key, []))
+
+    @cached_property
+    def _printing(self) -> dict[str, str]:
+        return {printed(name): name for name in self.table.columns}
+
+    @property
+    def gold(self) -> str | None:
+        """Its column, unless it has none or is worked out from several."""
+        words = re.findall(r"\w+", re.sub(r"'[^']*'", "", self.top.get("gold", "")))
+        found = {self._printing.get(printed(word)) for word in words} - {None}
+        return found.pop() if len(found) == 1 else None
+
+    @property
+    def options(self) -> list[str]:
+        """Their columns, or else their texts."""
+        if isinstance(options := self.top.get("options", []), str):
+            return [column_name(options)]
+        return [self._printing.get(text, text) for text in options]
+
+    def key(self, gold: str | None, options: Sequence[str], way: str | None = None) -> AnswerKey:
+        return AnswerKey.among(self.table, gold, options, way)
+
+    def with_gold(self, key: AnswerKey) -> "Outline":
+        changes: dict[Any, Any] = {"gold": key.gold and f"{{{{ {_gold(key, key.words)} }}}}"}
+        if key.are_lists or not key.gold or self.top.get("also_accept") == self.gold:
+            changes["also_accept"] = key.gold if key.are_lists else None
+        if self.top.get("kind") in (None, "number", "choice"):
+            is_number = key.gold and key.is_number and not self.options
+            changes |= {"kind": "number"} if is_number else {"kind": None, "tolerance": None}
+        return self.changed(changes)._following(self, [key.gold])
+
+    def with_options(self, key: AnswerKey) -> "Outline":
+        """A gold that is one column is read anew, since it may give their letters or positions."""
+        own = key.columns[0] if len(key.columns) == 1 else [*map(printed, key.columns), *key.words]
+        kind = "pair" if own and self.top.get("kind") == "pair" else None
+        new = self.changed({"options": own or None} | ({"kind": kind} if own else {}))
+        new = new._following(self, key.columns)
+        is_ours = self.gold and not re.search(r"\bif\b|~|}}.", self.top["gold"])
+        return new.with_gold(key) if is_ours else new
+
+    @property
+    def shown(self) -> list[str] | None:
+        """The columns of the first template, if it is still worded as it was first made."""
+        own = self.top.get("templates", {}).get("plain")
+        text = own.get("prompt", "") if isinstance(own, dict) else own or ""
+        columns = list(filter(None, map(self._printing.get, re.findall(r"{{ \w+ }}", text))))
+        return columns if text == self._prompt(columns) else None
+
+    def _prompt(self, columns: Sequence[str]) -> str:
+        if list(columns) == ["prompt"]:
+            with suppress(InputError):
+                given = zip(self.table.texts("prompt"), self.key(None, self.options).options)  # noqa: B905
+                if all(option in prompt for prompt, own in given for option in own):
+                    return printed("prompt")  # It is ready to be sent.
+        headings = {name: f"{name.replace('_', ' ').capitalize()}: " for name in columns}
+        lines = [(headings | {"instruction": ""})[name] + printed(name) for name in columns]
+        choice = ['Choose one of: {{ options | join(", ") }}.'] if self.options else []
+        return "\n".join([*lines, *choice, "Answer:"])
+
+    def with_prompt(self, columns: Sequence[str]) -> "Outline":
+        path = ("templates", "plain", "prompt")
+        is_table = isinstance(self.top["templates"]["plain"], dict)
+        return self.changed({path if is_table else path[:2]: self._prompt(columns)})
+
+    def _following(self, old: "Outline", hidden: Sequence[str | None]) -> "Outline":
+        shown = old.shown
+        return self if shown is None else self.with_prompt([n for n in shown if n not in hidden])
+
+    def with_factors(self, columns: Sequence[str]) -> "Outline":
+        """Tables follow the first two, unless the study names others that remain."""
+        known = [*columns, *self.top.get("factors", ())]
+        kept = {
+            key: [name for name in self.listed(key) if name in known]
+            for key in ("group_by", "stratify_by", "balance_by")
+            if key in self.top
+        }
+        by = kept.get("group_by", [])
+        by = [*dict.fromkeys([*by, *columns])][: max(2, len(by))]
+        return self.changed({**kept, "group_by": by, ("data", "factors"): list(columns)})
