@@ -17,6 +17,7 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
+from probedeck.prompts.tables.roles import groups_rows
 from probedeck.prompts.values.cells import column_name, template_name
 
 Changes = Mapping[str | tuple[str, ...], Any]
@@ -125,8 +126,23 @@ class Outline:
             return [column_name(options)]
         return [self._printing.get(text, text) for text in options]
 
-    def key(self, gold: str | None, options: Sequence[str], way: str | None = None) -> AnswerKey:
-        return AnswerKey.among(self.table, gold, options, way)
+    @property
+    def worked_out(self) -> list[str]:
+        """The names that are no columns of the user's table."""
+        return [*self.top.get("factors", ()), *self.top.get("variables", ())]
+
+    @property
+    def factors(self) -> list[str]:
+        """A table's own, or else those that tables follow."""
+        if "data" not in self.top or "reader" in self.top["data"]:
+            return self.listed("group_by")
+        if "factors" in self.top["data"]:
+            return list(map(column_name, self.listed("factors", "data")))
+        columns = (name for name in self.table.columns if name not in self.worked_out)
+        return [name for name in columns if groups_rows(name, self.table.cells(name))]
+
+    def key(self, gold: str | None, options: Sequence[str]) -> AnswerKey:
+        return AnswerKey.among(self.table, gold, options, None)
 
     def with_gold(self, key: AnswerKey) -> "Outline":
         changes: dict[Any, Any] = {"gold": key.gold and f"{{{{ {_gold(key, key.words)} }}}}"}
