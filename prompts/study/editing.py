@@ -1,6 +1,8 @@
 """Drafts of a template, and writing them to study files with comments and layout kept."""
 
+import re
 import tomllib
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, fields, replace
@@ -41,6 +43,16 @@ def with_rules(source: Source, rules: Rules) -> str:
     return str(tomlkit.dumps(document))
 
 
+@lru_cache(maxsize=16)
+def differ(one: Source, other: Source, template: str) -> bool:
+    """Whether a run of this template could tell them apart, by more than their rules."""
+    first, second = (
+        top | {"templates": top.get("templates", {}).get(template), "extraction": None}
+        for top in (one.parse(), other.parse())
+    )
+    return first != second
+
+
 def _section(name: str, value: object) -> str:
     import tomlkit
 
@@ -79,12 +91,31 @@ class Draft:
             return system | {"prompt": turns[0]["user"]}
         return {"turns": [system, *turns] if system else turns}
 
+    @staticmethod
+    def _asking(turns: list[dict[str, Any]]) -> dict[str, Any]:
+        """The user's turn to which the model first replies."""
+        return [t for t in takewhile(lambda turn: "model" not in turn, turns) if "user" in t][-1]
+
     def with_question(self, text: str) -> "Draft":
-        """In place of the user's turn to which the model first replies."""
-        turns = turns_in(self.prompt)
-        opening = takewhile(lambda turn: "model" not in turn, turns)
-        [turn for turn in opening if "user" in turn][-1]["user"] = text
+        self._asking(turns := turns_in(self.prompt))["user"] = text
         return replace(self, prompt=script_of(turns))
+
+    def with_examples(self, names: Collection[str], keys: str | None = None) -> "Draft":
+        """Its question once for each demonstration, with the gold after it. `names` are those
+        that the question uses. Without `keys` to draw them by, one is left to be typed."""
+        if keys is None:
+            blanks = {name: ["", ""] if name == "options" else "" for name in (*names, "gold")}
+            draft = replace(self, demonstrations=_section("demonstrations", [blanks]))
+        else:
+            draft = replace(self, demonstrations=keys)
+        if re.search(r"\bin demonstrations\b|^@@ shown", self.prompt, re.M):
+            return draft
+        asked = self._asking(turns_in(self.prompt))["user"]
+        own = re.compile(rf"(?<![\w.'\"])(?=(?:{'|'.join(names) or '$^'})\b)")
+        solved = re.sub(r"(?s)\{\{.*?}}|\{%.*?%}", lambda code: own.sub("shown.", code[0]), asked)
+        solved += "" if solved[-1:].isspace() else " "
+        loop = f"{{% for shown in demonstrations %}}{solved}{{{{ shown.gold }}}}\n\n{{% endfor %}}"
+        return draft.with_question(loop + asked)
 
     def _part(self, name: str, kind: Any) -> Source:
         source = Source(f"The {name}", getattr(self, name))

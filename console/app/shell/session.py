@@ -223,8 +223,34 @@ class Session:
         before, self._saved_at = self._saved_at, now
         return before is not None and before[0] == name and before != now
 
-    def reload_study(self) -> None:
-        self.study = load_study(self.study.source.name, self.study.data_path, self.study.encoding)
+    @property
+    def shows_its_study(self) -> bool:
+        """Not if the prompts on show were imported, or came from elsewhere."""
+        source = self.prompts_from.spec.source if self.prompts_from else self.study.source
+        return bool(source and source.name == self.study.source.name)
+
+    def _is_outdated(self, results: Results) -> bool:
+        spec, study = results.spec, self.study
+        if not (spec.source and spec.kind == "run" and self.shows_its_study):
+            return False
+        is_reread = results.extractor.rules != results.own(study.rules) and not results.rules_fixed
+        return spec.source != study.source and (
+            is_reread or differ(spec.source, study.source, spec.template or "")
+        )
+
+    @property
+    def caveat(self) -> str | None:
+        if not (self.results and self._is_outdated(self.results)):
+            return None
+        then = "runs it as it is now; the model is asked only about prompts that changed"
+        then = f" {Key.RUN} {then}." if self.results.state.status == "done" else ""
+        return f"This run was made with an earlier version of the study.{then}"
+
+    def reload_study(self, path: str | None = None) -> None:
+        old = self.study
+        self.study = load_study(path or old.source.name, old.data_path, old.encoding)
+        self.study_was_saved()
+        self._suit_mode()
         if self.selection.template not in self.study.templates:
             self.selection = replace(self.selection, template=None)
         self.more_templates = [t for t in self.more_templates if t in self.study.templates]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
+from typing import Literal
 
 from rich.text import Text
 from textual import on
@@ -12,9 +13,10 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from probedeck.console.app.keys import Key
+from probedeck.console.app.screens.study.choosing import is_table, names_form, study_picker
 from probedeck.console.app.screens.study.steps import Step, parts, settled
 from probedeck.console.app.shell import external_editor
-from probedeck.console.app.shell.app import flow
+from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
 from probedeck.console.app.widgets.dialogs import Confirm, Field, question, typed_path
 from probedeck.console.app.widgets.lines import Lines
@@ -25,12 +27,15 @@ from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.outline import Outline
-from probedeck.prompts.study.scaffold import create_study
-from probedeck.prompts.study.studyfile import BUILT_IN
+from probedeck.prompts.study.scaffold import create_study, first_outline
+from probedeck.prompts.study.studyfile import BUILT_IN, load_study, read_source
 from probedeck.prompts.study.writing import save_edited
 from probedeck.prompts.tables.answerkey import AnswerKey
+from probedeck.prompts.tables.delimited import NoHeader
+from probedeck.prompts.tables.roles import Stated
 
 PREVIEWED = 200
+Outcome = Literal["left", "edited", "chosen", "made"]
 
 
 def _preview(outline: Outline, template: str | None, index: int, counts_first: bool) -> Text:
@@ -73,7 +78,7 @@ class StudyScreen(Page):
     def __init__(self, outline: Outline, key: AnswerKey | None = None, part: str = "") -> None:
         """`key` has the gold of a study that is new. `part` is the one to begin with."""
         super().__init__()
-        self.is_new, self.wants_another, self.is_saved = key is not None, False, False
+        self.is_new, self.is_saved, self.another = key is not None, False, ""
         first = settled(key, outline.with_gold) if key else outline
         self.outline = first if isinstance(first, Outline) else outline
         self.parts = parts(self.outline)
@@ -225,8 +230,9 @@ class StudyScreen(Page):
     @flow
     async def action_another(self) -> None:
         if not self.step:
+            name = await self.app.ask(study_picker())
             await self._may_leave()
-            self.wants_another = True
+            self.another = name
             self.dismiss()
 
     @flow
@@ -254,8 +260,8 @@ class StudyScreen(Page):
             if copy:
                 app.tell(f"A study reads only inside its folder, so it uses a copy: {copy}.")
         elif self._is_changed:
-            if path.parent == BUILT_IN:
-                title = "Built-in studies stay as they are. Save a copy as"
+            if path.parent == BUILT_IN or not path.is_file():
+                title = "This study has no file of yours. Save a copy as"
                 copy = typed_path(await app.ask(question(title, f"my-{path.name}", path=True)))
 
             def write() -> None:
@@ -266,3 +272,39 @@ class StudyScreen(Page):
             app.tell(f"Saved {(copy or path).name}.")
         self.is_saved = True
         self.dismiss()
+
+
+async def edit_study(app: Shell, part: str = "") -> Outcome:
+    session = app.session
+    if not session.shows_its_study:
+        return await take_up(app, await app.ask(study_picker()))
+    outline = await app.prepare(lambda: Outline.of(session.study), "reading")
+    return await _visit(app, StudyScreen(outline, part=part))
+
+
+async def take_up(app: Shell, name: str, encoding: str | None = None) -> Outcome:
+    """A study, or a table to make one from."""
+    if is_table(name):
+        read = partial(first_outline, typed_path(name))
+        try:
+            first = await app.prepare(partial(read, Stated(encoding)), "reading")
+        except NoHeader as headless:
+            stated = Stated(encoding, await app.ask(names_form(headless)))
+            first = await app.prepare(partial(read, stated), "reading")
+        return await _visit(app, StudyScreen(*first))
+    declared, data = read_source(name).parse().get("data"), ""
+    if isinstance(declared, dict) and "file" not in declared:
+        note = "Leave it empty for the bundled sample, if the study has one."
+        data = await app.ask(question("Where is its data?", "", note, path=True))
+    app.session.choose_study(await app.prepare(partial(load_study, name, data or None), "reading"))
+    app.session_changed()
+    return "chosen"
+
+
+async def _visit(app: Shell, screen: StudyScreen) -> Outcome:
+    await app.visit(screen)
+    if screen.another:
+        return await take_up(app, screen.another)
+    if screen.is_saved and app.session.results is None:
+        app.session_changed()
+    return "left" if not screen.is_saved else "made" if screen.is_new else "edited"

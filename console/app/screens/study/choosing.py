@@ -1,0 +1,46 @@
+"""Choosing a study, or a table to make one from."""
+
+from pathlib import Path
+
+from probedeck.console.app.widgets.dialogs import Form, Picker, typed_path
+from probedeck.console.text import one_line
+from probedeck.errors import InputError
+from probedeck.prompts.selection import parse_names
+from probedeck.prompts.study.studyfile import built_in_names, read_source
+from probedeck.prompts.tables.delimited import NoHeader
+
+TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".jsonl", ".json", ".parquet")
+MOST_LISTED = 200
+
+
+def is_table(name: str) -> bool:
+    path = typed_path(name)
+    return path.is_file() and any(suffix.lower() in TABLES for suffix in path.suffixes[-2:])
+
+
+def _choices() -> dict[str, str]:
+    # Excel keeps a lock file, ~$NAME.xlsx, beside an open workbook.
+    nearby = [str(p) for pattern in ("[!.~]*", "data/[!.~]*") for p in sorted(Path().glob(pattern))]
+    studies = [p for p in nearby if p.endswith(".toml") and Path(p).name != "pyproject.toml"]
+    tables = list(filter(is_table, nearby))[:MOST_LISTED]
+    return (
+        {p: p for p in studies}
+        | {p: f"{p:<20} make a study from this table" for p in tables}
+        | {n: f"{n:<20} {read_source(n).parse().get('description', '')}" for n in built_in_names()}
+    )
+
+
+def study_picker() -> Picker:
+    return Picker("Study, or a table to make one from", _choices(), free=True)
+
+
+def names_form(table: NoHeader) -> Form[list[str]]:
+    def names(typed: dict[str, str]) -> list[str]:
+        if len(given := parse_names(typed["›"])) != table.width:
+            raise InputError(f"That is {len(given)} names. Give {table.width}.")
+        return given
+
+    title = f"The table seems to have no header. Name its {table.width} columns, with commas"
+    first = " | ".join(one_line(cell, 24) for cell in table.first_row)
+    note = f"Its first row: {first}. If that is its header, type those names."
+    return Form(title, {"›": ""}, names, note)
