@@ -100,14 +100,11 @@ class Draft:
         self._asking(turns := turns_in(self.prompt))["user"] = text
         return replace(self, prompt=script_of(turns))
 
-    def with_examples(self, names: Collection[str], keys: str | None = None) -> "Draft":
+    def with_examples(self, names: Collection[str], keys: dict[str, Any] | None) -> "Draft":
         """Its question once for each demonstration, with the gold after it. `names` are those
         that the question uses. Without `keys` to draw them by, one is left to be typed."""
-        if keys is None:
-            blanks = {name: ["", ""] if name == "options" else "" for name in (*names, "gold")}
-            draft = replace(self, demonstrations=_section("demonstrations", [blanks]))
-        else:
-            draft = replace(self, demonstrations=keys)
+        blank = {name: ["", ""] if name == "options" else "" for name in (*names, "gold")}
+        draft = replace(self, demonstrations=_section("demonstrations", keys or [blank]))
         if re.search(r"\bin demonstrations\b|^@@ shown", self.prompt, re.M):
             return draft
         asked = self._asking(turns_in(self.prompt))["user"]

@@ -4,14 +4,18 @@ import os
 import shlex
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
+from probedeck.console.app.widgets.dialogs import Confirm
+from probedeck.console.text import plain
 from probedeck.errors import InputError
-from probedeck.prompts.study.studyfile import BUILT_IN
+from probedeck.prompts.study.studyfile import BUILT_IN, read_source
+from probedeck.prompts.study.writing import write_study
 
 
 def edit_file(app: App[None], path: str) -> None:
@@ -34,11 +38,19 @@ def edit_text(app: App[None], text: str, suffix: str) -> str:
         return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
 
 
-def edit_study(app: Shell) -> None:
+async def edit_study(app: Shell) -> None:
+    """The user edits a copy, which takes the file's place once it makes a study."""
     if (path := app.session.study_file) is None:
         raise InputError(f"This run has no study file. Choose a study with {Key.STUDY}.")
     if Path(path).parent == BUILT_IN:
         raise InputError(
             f"Built-in studies stay as they are. In the editor, {Key.SAVE} saves a copy."
         )
-    edit_file(app, path)
+    old, study = read_source(path), app.session.study
+    text = old.text
+    while (text := edit_text(app, text.removesuffix("\n"), ".toml") + "\n") != old.text:
+        write = partial(write_study, Path(path), text, old, study.data_path, study.encoding, True)
+        try:
+            return await app.prepare(write, "checking")
+        except InputError as error:
+            await app.ask(Confirm("Go on editing? If not, the edit is dropped", plain(str(error))))

@@ -31,6 +31,7 @@ from probedeck.prompts.study.editing import Draft
 from probedeck.store.run import RunFolder, RunState, Status
 
 T = TypeVar("T")
+EVENED = "items dropped"
 ROOMY = (110, 30)
 """The smallest terminal in which all panes show at once."""
 
@@ -60,7 +61,8 @@ class StatusBar(Widget):
             if (found := model.get("rounding", {})).get("dtype") == model.get("dtype") and found:
                 hardware += f" ±{found['mean']:g}" if "mean" in found else ""
             parts = spec.study, results.label, spec.template, spec.settings.mode
-            self.set([*parts, hardware, results.folder.id], results.state)
+            evened = EVENED if spec.selection and spec.selection.balance else None
+            self.set([parts[0], evened, *parts[1:], hardware, results.folder.id], results.state)
             return
         source, selection = session.prompts_from, session.selection
         what = f"prompts of {source.folder.id}" if source else session.study.name
@@ -71,9 +73,8 @@ class StatusBar(Widget):
         place = None if session.settings.device == "auto" else session.settings.device
         runs = session.run_count
         start = f"{Key.RUN} starts " + (f"{runs} runs" if runs > 1 else "the run")
-        self.set(
-            [what, model_names, templates, session.settings.mode, place, sample, filters], start
-        )
+        evened, mode = EVENED if selection.balance else None, session.settings.mode
+        self.set([what, evened, model_names, templates, mode, place, sample, filters], start)
 
     def render(self) -> Text:
         state, width = self._state, self.size.width
@@ -106,11 +107,11 @@ class Notice(Static):
             lines.insert(0, plain(reason, "bold red"))
         self.set(lines)
 
-    def show(self, results: Results | None) -> None:
+    def show(self, results: Results | None, caveat: str | None = None) -> None:
         if results:
             lost = "This step's weights are not kept: new prompts go to the best checkpoint."
             spec = results.spec
-            self.show_state(results.state, spec.caveat, lost if lost_weights(spec) else None)
+            self.show_state(results.state, caveat, spec.caveat, lost * lost_weights(spec))
         else:
             self.set([])
 

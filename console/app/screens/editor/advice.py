@@ -1,12 +1,15 @@
 """The editor's warnings, and the fixes that f offers for them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+from textual import getters
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import Notice
-from probedeck.console.app.widgets.dialogs import Picker
+from probedeck.console.app.widgets.dialogs import Confirm, Picker
 from probedeck.console.text import plain
 from probedeck.engine.services.advice import Diagnosis, Finding
 from probedeck.prompts.study.editing import Draft
@@ -18,9 +21,28 @@ class Fix(NamedTuple):
     settings: dict[str, Any]
     selection: dict[str, Any]
     tries_again: bool = False
+    part: str = ""
+    """Of the study, for the user to change."""
+
+
+_EVENED = Finding(
+    "evened", "Items are dropped to even the golds.", "put them back", selection={"balance": False}
+)
+
+
+async def _ask_to_drop(app: Shell, changes: dict[str, Any]) -> None:
+    study, old = app.session.study, replace(app.session.selection, sample=None)
+    both = old, replace(old, **changes)
+    before, after = await app.compute(lambda: [len(study.select(s)) for s in both], "counting")
+    if after < before:
+        text = f"Tries and runs then use {after:,}. Your files stay as they are, and "
+        text += f"{Key.LEVELS} on the main screen puts the items back."
+        await app.ask(Confirm(f"Drop {before - after:,} of the {before:,} items?", plain(text)))
 
 
 class Advice(Notice):
+    app = getters.app(Shell)
+
     def __init__(self) -> None:
         super().__init__()
         self._diagnosis: Diagnosis | None = None
@@ -31,7 +53,8 @@ class Advice(Notice):
     @property
     def findings(self) -> list[Finding]:
         draft, of_tokens = self._of_tokens
-        return [*self._findings, *(of_tokens if draft == self._checked else ())]
+        evened = [_EVENED] * self.app.session.selection.balance
+        return [*self._findings, *(of_tokens if draft == self._checked else ()), *evened]
 
     def warn(self, draft: Draft, findings: list[Finding]) -> None:
         self._checked, self._findings = draft, findings
@@ -59,7 +82,7 @@ class Advice(Notice):
         remedies = self._diagnosis.remedies if self._diagnosis else ()
         for remedy in remedies:
             changed = draft.with_alias(*remedy.alias) if remedy.alias else draft
-            yield Fix(remedy.action, changed, remedy.settings, {}, tries_again=True)
+            yield Fix(remedy.action, changed, remedy.settings, {}, True, remedy.part)
         # A fix holds a whole prompt, so one for an older draft would undo the latest typing.
         for each in self.findings if draft == self._checked else ():
             offered = any(each.settings.items() <= r.settings.items() for r in remedies)
@@ -73,6 +96,8 @@ class Advice(Notice):
         action = next(iter(fixes))
         if len(fixes) > 1 or self._diagnosis:
             action = await app.ask(Picker("Fix", list(fixes)))
+        if fixes[action].selection:
+            await _ask_to_drop(app, fixes[action].selection)
         self._of_tokens = None, []
         self.warn(draft, [])
         return fixes[action]

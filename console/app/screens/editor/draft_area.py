@@ -2,13 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
 from probedeck.console.app.keys import Key
+from probedeck.console.app.screens.study.choosing import is_table
+from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets import record_text
-from probedeck.console.app.widgets.dialogs import Area
+from probedeck.console.app.widgets.dialogs import Area, Picker
 from probedeck.console.text import one_line, plain
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
@@ -21,11 +25,15 @@ _EXAMPLES = {
     "prompt": "No prompt. Type a context for the options or regions, which are in the study file "
     f"(esc, then {Key.EXTERNAL}).",
     "system": "No system prompt. Type one, such as: Answer in one word.",
-    "demonstrations": 'None yet. For each:\n[[demonstrations]]\nquestion = "…"\nanswer = "…"\n\n'
-    'Or from a table:\n[demonstrations]\nfile = "dev.csv"\ncount = 5',
+    "demonstrations": f"No solved examples. Press {Key.BACK} and then {Key.ADD} to add some.",
     "extraction": 'The usual rules. To add to them:\n[extraction.aliases]\nyes = ["true", "sure"]',
 }
-NEW_TURNS = {
+_SOURCES = {
+    "own": "Solved examples (few-shot), drawn from this study's other rows",
+    "file": "Solved examples, drawn from another table",
+    "typed": "Solved examples that you type",
+}
+_NEW_TURNS = {
     "question": "Another question, with the model's reply to it",
     "score": "A scored answer, which follows a prefill",
     "model": "The model's reply, which you can start for it",
@@ -104,7 +112,23 @@ class DraftArea(Area):
         del blocks[place]
         self._show_turns(blocks, max(0, place - 1))
 
-    def add_turn(self, kind: str, taken: Collection[str]) -> None:
+    async def add(self, app: Shell, bench: Workbench) -> None:
+        study = bench.study
+        sources = {way: text for way, text in _SOURCES.items() if study.data or way != "own"}
+        kind = await app.ask(Picker("Add", (sources if study.gold else {}) | _NEW_TURNS))
+        if kind not in sources:
+            self._add_turn(kind, study.names)
+            return
+        keys: dict[str, Any] = {"count": 3}
+        if kind == "file":
+            folder = Path(study.source.name).parent
+            tables = [path.name for path in sorted(folder.glob("*")) if is_table(str(path))]
+            keys["file"] = await app.ask(Picker("A table beside the study", tables, free=True))
+        names = set(bench.applied(self.draft)[1].prompt.names) - {"demonstrations"}
+        self.set_draft(self.draft.with_examples(sorted(names), None if kind == "typed" else keys))
+        self.turn_to("demonstrations")
+
+    def _add_turn(self, kind: str, taken: Collection[str]) -> None:
         """After the cursor's turn, and ready to be typed in. Demonstrations go first."""
         blocks, place = self._turns()
         models = (f"model {name}" for name in unused_names(blocks, taken))

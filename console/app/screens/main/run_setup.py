@@ -64,12 +64,15 @@ async def choose_levels(app: Shell) -> None:
     ticked = (f"{name} = {level}" for name, own in session.selection.where.items() for level in own)
     title = "Keep these levels (a factor with none ticked keeps all)"
     kept: dict[str, list[str]] = {}
-    for label in await app.ask(Checklist(title, list(pairs), ticked)):
-        name, level = pairs[label]
+    evened = ["drop items so that the golds are even"] * session.selection.balance
+    chosen = await app.ask(Checklist(title, [*evened, *pairs], [*evened, *ticked]))
+    for name, level in filter(None, map(pairs.get, chosen)):
         kept.setdefault(name, []).append(level)
     if not session.prompts_from:
         session.study.select(Selection(where=kept, sample=1))
-    change(app, selection=replace(session.selection, where=kept))
+    change(
+        app, selection=replace(session.selection, where=kept, balance=bool({*evened} & {*chosen}))
+    )
 
 
 async def choose_options(app: Shell) -> None:
