@@ -9,6 +9,7 @@ from pathlib import Path
 
 from textual.message import Message
 
+from probedeck.console.app.keys import Key
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import DRAFT_SUFFIX, RunSpec
 from probedeck.engine.runs.finding import listed
@@ -27,6 +28,7 @@ from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.editing import differ
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.appendonly import bulk_allocation
@@ -171,8 +173,8 @@ class Session:
         made_from = attrgetter("source", "data_digest", "demonstrations")
         if finished and made_from(finished) == made_from(plan.spec):
             raise InputError(
-                "This run is finished. For another, change the model (m), the template (t), "
-                "the options (o) or the prompt (e)."
+                f"This run is finished. For another, change the model ({Key.MODEL}), the template "
+                f"({Key.TEMPLATE}), the settings ({Key.SETTINGS}) or the prompt ({Key.EDIT})."
             )
         self.launch(plan, approve)
 

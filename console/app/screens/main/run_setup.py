@@ -14,7 +14,7 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
 
 MOST_LEVELS = 200
-STARTING = "starting"
+STARTING = "starting the engine"
 
 
 def change(app: Shell, **changes: Any) -> None:
@@ -87,7 +87,7 @@ async def choose_options(app: Shell) -> None:
 async def run(app: Shell) -> None:
     session, results = app.session, app.session.results
     if STARTING in app.busy or (results and results.state.live):
-        app.tell("It is running. Change the model, study or options to queue another.")
+        app.tell("It is running. Change the model, study or settings to queue another.")
     elif results and results.spec.kind == "import":
         app.tell("Choose a model with m; r then puts these prompts to it.")
     elif session.run_count > 1:

@@ -28,7 +28,7 @@ from probedeck.prompts.study.editing import Draft
 from probedeck.store.run import Status
 
 STEPS: dict[str, Callable[[Shell], Awaitable[None]]] = {
-    "study": studies.choose_study,
+    "study": studies.open_study,
     "edit": studies.open_editor,
     "template": run_setup.choose_template,
     "model": run_setup.choose_model,
@@ -55,7 +55,7 @@ class MainScreen(Page):
         Key.RUN.bind("do('run')", "Start the run, or resume it"),
         Key.PAUSE.bind("halt('paused')", "Pause the run"),
         Key.OPEN.bind("record", "The output in full, to read or correct"),
-        Key.STUDY.bind("do('study')", "Choose a study, or make one from a table"),
+        Key.STUDY.bind("do('study')", "Edit the study, choose another, or make one from a table"),
         Key.EDIT.bind("do('edit')", "Edit the template and try it"),
         Key.MODEL.bind("do('model')", "Choose the model, or several"),
         Key.REVIEW.bind("review", "Review the answers that were hard to read"),
@@ -169,18 +169,15 @@ class MainScreen(Page):
 
     @flow
     async def _reload_study(self) -> None:
-        old = self.session.study.rules
         await self.background(self.session.reload_study)
-        new, results = self.session.study.rules, self.results
-        if results and results.extractor.rules == results.own(new) and new != old:
-            return  # The review has written this run's own rules to the file.
-        self.app.tell("The study file changed. r runs it as it is now; e tries it on a sample.")
-        run_setup.change(self.app)
+        if not self.results:
+            self.app.tell("The study file changed.")
+            self.app.session_changed()
 
     def _show_status(self) -> None:
         results = self.results
         self.status.show(self.session, results)
-        self.notice.show(results)
+        self.notice.show(results, self.session.caveat)
         if (keyed := self.idle_keys()) != self._keyed:
             self._keyed = keyed
             self.key_bar.refresh()
@@ -288,8 +285,9 @@ class MainScreen(Page):
 
         open_form(self.app, command)
 
-    def action_edit_file(self) -> None:
-        edit_study(self.app)
+    @flow
+    async def action_edit_file(self) -> None:
+        await edit_study(self.app)
 
     def action_review(self) -> None:
         from probedeck.console.app.screens.review import Review
