@@ -179,7 +179,7 @@ def test_the_columns_that_hold_each_gold_are_the_options(tmp_path, gold):
         "Story: Ann puts the ball in the box. It is moved to the jar. Ann is away.\n"
         "Probe: Where is it now?\nChoose one of: box, jar.\nAnswer:"
     )
-    assert (item.gold, list(item.factors)) == ("jar", ["code", "asks"])
+    assert (item.gold, list(item.factors)) == ("jar", ["belief", "asks"])
     said = [r | {"prompt": r["story"], "output": f"I'd say in the {r['to']}"} for r in rows]
     assert sum(verdicts(imported(tmp_path, said, gold=gold))) == 30
 

@@ -271,15 +271,16 @@ class Columns:
 
     def _holding(self, gold: str, free: Collection[str]) -> list[str]:
         """Whatever their names, the columns of which just one holds each row's gold. A few rows
-        may be slips, which are then named. Of several such sets, neighbours are the likeliest."""
+        may be slips, which are then named. Of several such sets, neighbours near the gold win."""
         if self._is_number(gold):
             return []
         held = [n for n in free if n not in _PROMPT_PARTS and 0 < self._share(eq, gold, n) < 1]
 
-        def fit(names: Sequence[str]) -> tuple[float, int]:
+        def fit(names: Sequence[str]) -> tuple[float, int, int]:
             rows = zip(self.folded(gold), *map(self.folded, names), strict=True)
             share = sum(own.count(right) == 1 for right, *own in rows) / self.size
-            return share, len(names) + self.names.index(names[0]) - self.names.index(names[-1])
+            first, last, own = map(self.names.index, (names[0], names[-1], gold))
+            return share, len(names) + first - last, -abs(own - last)
 
         sets = (each for n in range(2, 9) for each in combinations(held[:8], n))
         best = max(sets, key=fit, default=())
@@ -314,7 +315,7 @@ class Columns:
             each for n in (roles.key.gold, *roles.key.columns) if n for each in self.folded(n)
         }
         taken = [name for name in self.names if _is_an_id(name)]
-        for name in sorted(roles.factors, key=self._is_number):
+        for name in sorted(roles.factors, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))):
             own = self.folded(name)
             most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
             is_answer = set(own) <= answers and self.table.column(name).kind == "text"

@@ -137,8 +137,8 @@ class StudyScreen(Page):
         self.lines.display, self.field.display = bool(names), not names
         self.field.value = "" if names else str(value)
         self.field.action_end()
-        place = self._place if not step else names.index(value) if value in names else 0
-        self.lines.show(len(names), place)
+        places = (place for place, name in enumerate(names) if name in (value, *self._ticked))
+        self.lines.show(len(names), next(places, 0) if step else self._place)
         self.set_focus(shown := self.lines if names else self.field)
         shown.border_title = Text(step.title if step else "Study: enter changes a part")
         name = Path(self.outline.data or "" if self.is_new else self.outline.base.name).name
