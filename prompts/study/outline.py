@@ -23,6 +23,11 @@ from probedeck.prompts.values.cells import column_name, template_name
 Changes = Mapping[str | tuple[str, ...], Any]
 """By a key, or its path. None takes the key out."""
 DESIGN_ROWS = 200
+_ONE_COLUMN = re.compile(
+    rf"{{{{ *(?:{AS_LISTED}\[(?:\(|{{.*}}\[)?)?(?P<name>\w+)"
+    r"(?: \| int.*| \| trim\(.*upper]*|\[0]|\.split\('#.*)? *}}"
+)
+"""The golds that `_gold` writes."""
 
 
 def printed(column: str) -> str:
@@ -114,10 +119,9 @@ class Outline:
 
     @property
     def gold(self) -> str | None:
-        """Its column, unless it has none or is worked out from several."""
-        words = re.findall(r"\w+", re.sub(r"'[^']*'", "", self.top.get("gold", "")))
-        found = {self._printing.get(printed(word)) for word in words} - {None}
-        return found.pop() if len(found) == 1 else None
+        """Its column, unless it has none or is worked out in a way of the user's own."""
+        found = _ONE_COLUMN.fullmatch(self.top.get("gold", ""))
+        return self._printing.get(printed(found["name"])) if found else None
 
     @property
     def options(self) -> list[str]:
@@ -159,8 +163,7 @@ class Outline:
         kind = "pair" if own and self.top.get("kind") == "pair" else None
         new = self.changed({"options": own or None} | ({"kind": kind} if own else {}))
         new = new._following(self, key.columns)
-        is_ours = self.gold and not re.search(r"\bif\b|~|}}.", self.top["gold"])
-        return new.with_gold(key) if is_ours else new
+        return new.with_gold(key) if self.gold else new
 
     @property
     def shown(self) -> list[str] | None:

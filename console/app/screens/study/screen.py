@@ -56,7 +56,7 @@ def _preview(outline: Outline, template: str | None, index: int, counts_first: b
 
 class StudyScreen(Page):
     AUTO_FOCUS = "#parts"
-    DEFAULT_CSS = "StudyScreen #parts { height: auto; max-height: 50%; } #typed { height: 3; }"
+    CSS_PATH = "study.tcss"
     HELP = (
         "A study says what the model is asked and what counts as right. Choose a part and press "
         "enter to change it. The preview follows the cursor, and nothing is written until you "
@@ -91,7 +91,7 @@ class StudyScreen(Page):
         self._due: Callable[[], Text] | None = None
 
     def body(self) -> Iterable[Widget]:
-        self.field.id, self.field.compact = "typed", False
+        self.field.compact = False
         return self.lines, self.field, self.preview
 
     def on_mount(self) -> None:
@@ -158,13 +158,13 @@ class StudyScreen(Page):
     @on(Lines.Moved)
     @on(Input.Changed)
     def _moved(self) -> None:
-        self.key_bar.refresh()
         if not self.step:
             self._place = self.lines.cursor
         self.action_step(0)
 
     def action_step(self, step: int) -> None:
         self._index += step
+        self.key_bar.refresh()
         outcome, outline, template = self._outcome(), self.outline, self.session.selection.template
         view = template, self._index, list(self.parts)[self._place] == "Factors"
         was_idle = self._due is None
