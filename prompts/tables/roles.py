@@ -315,7 +315,9 @@ class Columns:
             each for n in (roles.key.gold, *roles.key.columns) if n for each in self.folded(n)
         }
         taken = [name for name in self.names if _is_an_id(name)]
-        for name in sorted(roles.factors, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))):
+        for name in sorted(
+            roles.factors, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))
+        ):
             own = self.folded(name)
             most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
             is_answer = set(own) <= answers and self.table.column(name).kind == "text"

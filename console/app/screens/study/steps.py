@@ -76,12 +76,16 @@ def _options(outline: Outline) -> Step:
     def chosen(options: list[str]) -> Outline | Step:
         return settled(outline.key(outline.gold, options), outline.with_options)
 
+    def ticked(names: list[str]) -> Outline | Step:
+        """In the table's order, which is the one that a gold's letter counts in."""
+        return outline if names == now else chosen([name for name in columns if name in names])
+
     def typed(text: str) -> Outline | Step:
         return chosen([*filter(None, map(str.strip, text.split("|" if "|" in text else ",")))])
 
     title = "Tick a column for each option, or the one that lists them"
     steps: dict[str, Outline | Step] = {
-        "columns": Step(title, chosen, now * are_columns, columns),
+        "columns": Step(title, ticked, now * are_columns, columns),
         "words": Step("The words, such as: yes, no", typed, " | ".join(now * (not are_columns))),
     }
     choices = {
