@@ -47,6 +47,8 @@ def sign(table: Table, *runs: Results) -> Table:
 
 
 def _remarks(results: Results) -> Iterator[str]:
+    if results.spec.selection and results.spec.selection.balance:
+        yield "Some items were dropped to make the golds even."
     state = results.state
     left = {"still pending": state.pending, "ended in an error": state.errors}
     if said := " and ".join(f"{size:,} {what}" for what, size in left.items() if size):
