@@ -52,7 +52,7 @@ async def test_a_table_becomes_a_study_and_escape_drops_nothing_unasked(store):
         await user.types(f"{DOWN * 3}\r{DOWN * 3} ", sees="toy: ball (10), key (10)")
         await user.types(ESC, sees="Drop this change?")
         await user.types("n\r", sees="belief, asks, toy")
-        await user.types(f"{END}\r{END}\rsize = len(outpt)", sees="Did you mean 'output'?")
+        await user.types(f"{END}\r{END}\rsize = len(outpt)", sees="unknown name 'outpt'")
         await user.types(f"\r{CLEAR}size = len(output)\r", sees="Measure size")
         await user.types(ESC, sees="Drop your choices?")
         assert not Path("stories.toml").exists()
@@ -80,7 +80,7 @@ async def test_right_answers_that_count_as_wrong_are_cured_without_another_call(
         await user.types("y", sees="put them back")
         await user.types("r", sees="20/20 · done")
         assert "items dropped" in user.screen()
-        assert "to make the golds even" in cli("report", "last").stdout
+        balanced = user.app.session.results.folder.id
         await user.types("l \rr", sees="40/40 · done")
         calls, shown = len(server.requests), user.app.session.results
         await user.types(f"s\r{UP * 3}\rw", sees="made with an earlier version of the study")
@@ -91,6 +91,7 @@ async def test_right_answers_that_count_as_wrong_are_cured_without_another_call(
         assert "earlier version" not in user.screen() and len(server.requests) == calls
         Path("mine.toml").write_text(Path("mine.toml").read_text().replace("off", "on"))
         await user.sees("made with an earlier version of the study")
+    assert "to make the golds even" in cli("report", balanced).stdout
     assert cli.json("report", "last")[-1]["accuracy"] == 1
     text = Path("mine.toml").read_text()
     assert "# My study" in text and 'gold = "{{ real_place }}"  # checked twice' in text

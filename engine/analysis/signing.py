@@ -13,7 +13,7 @@ from probedeck.store.cache import digest
 
 
 def title_of(results: Results) -> str:
-    return " · ".join(filter(None, [results.spec.study, results.spec.template, results.label]))
+    return " · ".join(filter(None, [results.spec.study, results.spec.wording, results.label]))
 
 
 def definition(measure: Measure) -> list[str]:
@@ -28,7 +28,7 @@ def definition(measure: Measure) -> list[str]:
 def names_of(runs: Sequence[Results]) -> list[str]:
     """What notes call these runs: the least that tells them apart."""
     ways = [
-        (run.label, f"{run.label}, {run.spec.template}", f"{run.label} ({run.folder.id})")
+        (run.label, f"{run.label}, {run.spec.wording}", f"{run.label} ({run.folder.id})")
         for run in runs
     ]
     uses = Counter(name for own in ways for name in own)

@@ -13,6 +13,7 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.runs.conversations import rehearsed
 from probedeck.engine.runs.results import Results, Row
+from probedeck.prompts.golds import norm
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
 from probedeck.prompts.study.item_checks import find_slips
@@ -193,6 +194,8 @@ class Remedy:
     settings: dict[str, Any] = field(default_factory=dict)
     alias: tuple[str, str] | None = None
     """An option, and another way of saying it."""
+    part: str = ""
+    """Of the study, for the user to change."""
 
 
 @dataclass(frozen=True)
@@ -211,10 +214,20 @@ def _gist(results: Results, row: Row) -> str:
     return output.strip().partition("\n")[0].strip(" .!*")
 
 
+def _holds_its_gold(row: Row) -> bool:
+    is_free = row.verdict == "wrong" and row.item.kind == "text" and row.item.gold
+    return bool(is_free) and f" {norm(row.doc['gold'])} " in f" {norm(row.doc.get('output', ''))} "
+
+
 def diagnose(results: Results) -> Diagnosis | None:
     rows, count = results.rows, len(results.rows)
     if errors := Counter(row.doc["error"] for row in rows if row.verdict == "error"):
         return Diagnosis(f"{errors.total()} of {count} failed: {errors.most_common(1)[0][0]:.200}")
+    if (held := sum(map(_holds_its_gold, rows))) > count / 10:
+        message = f"{held} of {count} count as wrong, although they contain the gold."
+        choosing = Remedy("options", "name the options that it chooses among", part="Options")
+        loosening = Remedy("a looser test", "change what counts as right", part="Right if")
+        return Diagnosis(message, [choosing, loosening])
     unanswered = (row.all_turns for row in rows if row.verdict == "unanswered")
     ends = ([turn for turn in own if turn.ruled["rule"] != "unasked"][-1] for own in unanswered)
     if unread := [row for row in ends if "output" in row.doc]:

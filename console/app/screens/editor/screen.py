@@ -14,10 +14,11 @@ from textual.widgets import Static, TextArea
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.editor import saving
 from probedeck.console.app.screens.editor.advice import Advice
-from probedeck.console.app.screens.editor.draft_area import NEW_TURNS, DraftArea, names_view
+from probedeck.console.app.screens.editor.draft_area import DraftArea, names_view
 from probedeck.console.app.screens.editor.trial import TrialList, judged
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.screens.review import Review
+from probedeck.console.app.screens.study.screen import edit_study
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
 from probedeck.console.app.shell.page import Page, Start
@@ -62,9 +63,11 @@ class Editor(Page):
         Key.HISTORY.bind("history", "Every version's outputs, to compare or to go back to one"),
         Key.FIX.bind("fix", "Fix a warning, or outputs in which no answer was found"),
         Key.TYPE.bind("write", "Type in the draft"),
-        Key.OPEN.bind("record", "The chosen output in full"),
         Key.SAVE.bind("save", "Save to the study file, under any name"),
         Key.RUN.bind("promote", "Run the draft on every item"),
+        Key.ADD.bind("add_turn", "Add solved examples, or a turn", "examples"),
+        Key.STUDY.bind("study", "Edit the gold, options, factors and measures"),
+        Key.OPEN.bind("record", "The chosen output in full"),
         Key.MODEL.bind("model", "Another model; or several, on the same items"),
         Key.BACK.bind("leave", "Leave the draft, and then the editor"),
         Key.EDIT.bind("write", "Type in the draft", show=False),
@@ -79,7 +82,6 @@ class Editor(Page):
         Key.EXTERNAL.bind("external", "Open this part, or the study file, in $EDITOR"),
         Key.NEXT.bind("step(1)", "Preview the next item", "next item"),
         Key.PREVIOUS.bind("step(-1)", label="previous item", show=False),
-        Key.ADD.bind("add_turn", "Add a turn after the cursor's", "add turn"),
         Key.DELETE.bind("remove_turn", "Remove the cursor's turn", "remove turn"),
         Key.SKIP.bind("choose_turn(1)", "Put the cursor in the next turn", "next turn"),
         Key.SKIP_BACK.bind("choose_turn(-1)", label="previous turn", show=False),
@@ -221,7 +223,7 @@ class Editor(Page):
 
     @flow
     async def action_add_turn(self) -> None:
-        self.area.add_turn(await self.app.ask(Picker("Add", NEW_TURNS)), self.bench.study.names)
+        await self.area.add(self.app, self.bench)
         self.set_focus(self.area)
 
     def action_remove_turn(self) -> None:
@@ -255,11 +257,29 @@ class Editor(Page):
         if not (fix := await self.advice.choose(self.app, self.area.draft)):
             self.app.tell("There is nothing to fix.")
             return
+        if fix.part:
+            self.action_study(fix.part)
+            return
         if fix.settings or fix.selection:
             self._change(fix.settings, fix.selection)
         self.area.set_draft(fix.draft)
         if fix.tries_again:
             self.action_try()
+
+    @flow
+    async def action_study(self, part: str = "") -> None:
+        """A part that is named is the cure for the last try, which is then made again."""
+        self._check_idle()
+        app, opening = self.app, partial(self.session.workbench, self.app.approve)
+        if (outcome := await edit_study(app, part)) == "edited":
+            self._adopt(await app.prepare(opening))
+            if part:
+                self.action_try()
+        elif outcome != "left":
+            bench = await app.prepare(opening)
+            app.go_home()
+            await app.visit(Editor(bench))
+            app.session_changed()
 
     def _check_idle(self) -> None:
         if self.working:
@@ -387,7 +407,7 @@ class Editor(Page):
     async def action_external(self) -> None:
         choices = {"part": f"This part of the draft: {self.area.part}", "file": "The study file"}
         if await self.app.ask(Picker("Open in $EDITOR", choices)) == "file":
-            external_editor.edit_study(self.app)
+            await external_editor.edit_study(self.app)
             return
         part = self.area.part
         suffix = ".jinja" if part in PARTS[:2] else ".toml"

@@ -30,7 +30,5 @@ async def open_editor(app: Shell, made: Draft | None = None) -> None:
     if made:
         await editor.take(made)
     await app.visit(editor)
-    if editor.left_for_another:
-        await open_editor(app)
-    elif app.session.results is None:  # The template may have been saved, or a setting fixed.
+    if app.session.results is None:  # The template may have been saved, or a setting fixed.
         app.session_changed()
