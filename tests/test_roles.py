@@ -480,10 +480,9 @@ async def test_the_console_asks_for_names_and_for_where_positions_start(store, t
     async with console(store.path, written(tmp_path, HEADLESS), size=(80, 24)) as user:
         await user.sees("Name its 5 columns")
         await user.types("question,a,b\r", sees="That is 3 names. Give 5.")
-        await user.types(",c,answer\r", sees="Which column holds the right answer?")
-        await user.types("\r", sees="as positions from 1")
-        await user.types("from 1\r", sees="Which columns are conditions")
-        await user.types("\r\r", sees="Choose one of: ice, tea, jam.")
+        await user.types(",c,answer\r", sees="as positions from 1")
+        await user.types("j\r", sees="w saves, and opens the prompt")
+        await user.types("w\r", sees="Question: {{ question }}")
     study = load_study(str(tmp_path / "t.toml"))
     assert sorted(item.gold for item in study.items()) == ["ice", "ice", "ice", "tea"]
 
