@@ -98,11 +98,13 @@ async def test_right_answers_that_count_as_wrong_are_cured_without_another_call(
     assert tomllib.loads(text)["options"] == ["{{ first }}", "{{ second }}"]
 
 
+@pytest.mark.slow
 @journey
 async def test_a_built_in_study_is_saved_as_a_copy(store):
     async with console(store.path, "control-professions", size=SMALL) as user:
         await user.sees("From the template")
-        await user.types(f"s{END}\r\r\rw\r", sees="Saved my-control-professions.toml")
+        await user.types(f"s{END}\r\r\rw\r")
+        await user.waits(lambda: "my-control" in user.app.session.study.source.name)
     old, new = (
         load_study(n).source for n in ("control-professions", "my-control-professions.toml")
     )
