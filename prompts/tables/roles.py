@@ -300,13 +300,14 @@ class Columns:
         is the gold, could only give the answer away."""
         gold = roles.key.gold
         texts = [name for name in roles.prompt if name in _TEXTS or self._is_prose(name)]
-        asks = "question" in texts or any(self.texts(n)[0].endswith("?") for n in texts)
+        asks = "question" in texts or any(map(self._asks, texts))
 
         def tells(name: str) -> bool:
             is_gold = bool(gold) and self._share(eq, gold or "", name) > (0.25 if texts else MOST)
             return is_gold or (asks and self._is_in(texts, name))
 
-        return [name for name in roles.prompt if name in texts or not tells(name)]
+        shown = [name for name in roles.prompt if name in texts or not tells(name)]
+        return sorted(shown, key=lambda name: name != "instruction" and self._asks(name))
 
     def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
         """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
@@ -334,8 +335,10 @@ class Columns:
         return is_word and any(self._share(contains, text, name) > MOST for text in texts)
 
     def _is_prose(self, name: str) -> bool:
-        texts = self.texts(name)
-        return 2 * sum(text.count(" ") > 3 or text.endswith("?") for text in texts) > self.size
+        return self._asks(name) or 2 * sum(t.count(" ") > 3 for t in self.texts(name)) > self.size
+
+    def _asks(self, name: str) -> bool:
+        return 2 * sum(text.endswith("?") for text in self.texts(name)) > self.size
 
     def _holds(self, whole: str, part: str) -> bool:
         return all(map(contains, self.texts(whole), self.texts(part)))
@@ -347,7 +350,7 @@ class Columns:
     def is_condition(self, name: str) -> bool:
         if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
             return False
-        if all(text.endswith("?") for text in self.texts(name)):
+        if self._asks(name):
             return False
         # A slip in one cell must not turn a condition into part of the prompt.
         folded = list(map(loosely, self.texts(name)))
