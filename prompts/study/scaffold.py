@@ -13,8 +13,9 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import AnswerKey
+from probedeck.prompts.tables.guessing import Guesses
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.tables.roles import NAMES, Columns, Stated, assign_roles
+from probedeck.prompts.tables.roles import NAMES, Stated, assign_roles
 from probedeck.saving import save
 
 _BLANK = """description = ""
@@ -43,7 +44,7 @@ def first_outline(
     """It lacks its gold until `with_gold` is given the key, which may need the user's word."""
     # Notes on how the file was read are left to the study, which gives them in every report.
     table = read_table(data, NAMES, stated.encoding, lambda _: None, columns=stated.columns)
-    columns = Columns(table)
+    columns = Guesses(table)
     if stated.gold is None:
         stated = replace(stated, gold=columns.likely_gold())
     roles = assign_roles(table, stated)

@@ -5,8 +5,7 @@ import string
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, combinations, takewhile
-from math import isqrt
+from itertools import combinations, takewhile
 from operator import contains, eq
 from typing import Any
 
@@ -26,7 +25,7 @@ from probedeck.prompts.values.cells import (
 _IDS = ("id", "item_id", "item", "idx", "index", "uid")
 _WHOLE_PROMPTS = ("prompt", "input")
 _PROMPT_PARTS = ("instruction", "context", "passage", *_WHOLE_PROMPTS, "question")
-_TEXTS = (*_PROMPT_PARTS, "sentence", "text", "query", "problem")
+TEXTS = (*_PROMPT_PARTS, "sentence", "text", "query", "problem")
 _SURE_GOLDS = ("gold", "gold_label", "gold_answer", "correct_answer", "ground_truth")
 _GOLDS = ("answer", "answers", "correct", "label", "target", "expected", "answerkey", "reference")
 PAIRS = {"input": "target", "prompt": "completion"}
@@ -34,11 +33,10 @@ PAIRS = {"input": "target", "prompt": "completion"}
 _REPLIES = ("output", "completion", "response")
 """What a model said, or in a table of items what it should say."""
 _OUTPUTS = (*_REPLIES, "prediction", "pred", "generation", "model_output", "model_answer")
-NAMES = {*_TEXTS, *_SURE_GOLDS, *_GOLDS, *_OUTPUTS, "options", "choices", "messages"}
+NAMES = {*TEXTS, *_SURE_GOLDS, *_GOLDS, *_OUTPUTS, "options", "choices", "messages"}
 """The names that tell a table's header from its title."""
 _GIVEAWAYS = {"gold", "answer", "answers", "correct", "solution", "explanation", "rationale"}
 """Words in the name of a column that could give the answer away."""
-_RIGHT = {"gold", "correct", "expected", "answer", "truth"}
 _WORD = re.compile(r"[\w./+-]{0,23}\w", re.ASCII)
 _RATINGS = re.compile(r"[\d.,;|\[\] ]+")
 FEW_LEVELS, MOST_LEVELS, LONGEST_LEVEL, LONGEST_CONDITION = 20, 100, 60, 40
@@ -89,7 +87,7 @@ class Roles:
         if self.rival_golds:
             golds = " or ".join([self.key.gold or "", *self.rival_golds])
             raise InputError(f"In {name}, the gold could be the column {golds}. {naming_the_gold}")
-        guessed = [column for column in self.prompt if column not in _TEXTS]
+        guessed = [column for column in self.prompt if column not in TEXTS]
         if guessed and (len(self.prompt) > 1 or is_named_only(self.key.table.cells(guessed[0]))):
             raise InputError(
                 f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} may or "
@@ -168,7 +166,7 @@ def is_level(value: object) -> bool:
 
 def _is_measurement(name: str, cells: Sequence[Any]) -> bool:
     """Numbers of many values, as ratings are, unless they number the items or the subjects."""
-    if _is_an_id(name) or len(set(map(spell, cells))) <= FEW_LEVELS:
+    if is_an_id(name) or len(set(map(spell, cells))) <= FEW_LEVELS:
         return False
     return Column.of(cells).kind == "number"
 
@@ -188,7 +186,7 @@ def is_named_only(cells: Iterable[Any]) -> bool:
     return bool(texts) and all(map(_WORD.fullmatch, texts))
 
 
-def _is_an_id(name: str) -> bool:
+def is_an_id(name: str) -> bool:
     return name.rpartition("_")[2] in (*_IDS, "subject", "participant")
 
 
@@ -289,54 +287,6 @@ class Columns:
     def _share(self, test: Callable[[str, str], bool], one: str, other: str) -> float:
         return sum(map(test, self.folded(one), self.folded(other))) / self.size
 
-    def likely_gold(self) -> str | None:
-        """For a study, where a guess can be seen and mended: by its name, or by its options."""
-        named = (n for n in self.names if _RIGHT & set(n.split("_")) and not _is_an_id(n))
-        held = (n for n in self.names[::-1] if self._holding(n, self.names))
-        return next(chain(self.golds([], False), named, held), None)
-
-    def stimulus(self, roles: Roles) -> list[str]:
-        """What a first prompt shows. Beside a question, a word that the text has, or that often
-        is the gold, could only give the answer away."""
-        gold = roles.key.gold
-        texts = [name for name in roles.prompt if name in _TEXTS or self._is_prose(name)]
-        asks = "question" in texts or any(map(self._asks, texts))
-
-        def tells(name: str) -> bool:
-            is_gold = bool(gold) and self._share(eq, gold or "", name) > (0.25 if texts else MOST)
-            return is_gold or (asks and self._is_in(texts, name))
-
-        shown = [name for name in roles.prompt if name in texts or not tells(name)]
-        return sorted(shown, key=lambda name: name != "instruction" and self._asks(name))
-
-    def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
-        """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
-        the text, such as its names, and no other spelling of one another."""
-        answers = {
-            each for n in (roles.key.gold, *roles.key.columns) if n for each in self.folded(n)
-        }
-        taken = [name for name in self.names if _is_an_id(name)]
-        for name in sorted(
-            roles.factors, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))
-        ):
-            own = self.folded(name)
-            most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
-            is_answer = set(own) <= answers and self.table.column(name).kind == "text"
-            spellings = (
-                len(set(own)) == len(set(other)) == len(set(zip(own, other, strict=True)))
-                for other in map(self.folded, taken)
-            )
-            if len(set(own)) <= most and not (is_answer or any(spellings)):
-                taken.append(name)
-        return [name for name in roles.factors if name in taken and not _is_an_id(name)]
-
-    def _is_in(self, texts: Sequence[str], name: str) -> bool:
-        is_word = not self._is_number(name)
-        return is_word and any(self._share(contains, text, name) > MOST for text in texts)
-
-    def _is_prose(self, name: str) -> bool:
-        return self._asks(name) or 2 * sum(t.count(" ") > 3 for t in self.texts(name)) > self.size
-
     def _asks(self, name: str) -> bool:
         return 2 * sum(text.endswith("?") for text in self.texts(name)) > self.size
 
@@ -348,7 +298,7 @@ class Columns:
         return 2 * sum(map(bool, self.texts(name))) >= self.size
 
     def is_condition(self, name: str) -> bool:
-        if name == "instruction" or (name in _TEXTS and not is_named_only(self.cells(name))):
+        if name == "instruction" or (name in TEXTS and not is_named_only(self.cells(name))):
             return False
         if self._asks(name):
             return False
@@ -368,9 +318,9 @@ class Columns:
                 return self.once(parts)
             # So few different prompts may be instructions for a text in another column.
             if set(parts) & set(_WHOLE_PROMPTS):
-                return self.once([name for name in free if name in _TEXTS])
-        shown = [name for name in free if name in _TEXTS or self._may_be_shown(name, has_gold)]
-        words = [name for name in shown if name in _TEXTS or self._has_words(name)]
+                return self.once([name for name in free if name in TEXTS])
+        shown = [name for name in free if name in TEXTS or self._may_be_shown(name, has_gold)]
+        words = [name for name in shown if name in TEXTS or self._has_words(name)]
         return self.once(words or shown)
 
     def _has_words(self, name: str) -> bool:
@@ -382,7 +332,7 @@ class Columns:
         if has_gold and {*_GIVEAWAYS, *_OUTPUTS} & set(name.split("_")):
             return False
         is_title = len(set(self.texts(name))) == 1 < self.size and is_named_only(self.cells(name))
-        return self._is_filled(name) and not (is_title or name in _GOLDS or _is_an_id(name))
+        return self._is_filled(name) and not (is_title or name in _GOLDS or is_an_id(name))
 
     def once(self, names: list[str]) -> list[str]:
         """The instruction first, and without the parts that a whole prompt already holds."""
