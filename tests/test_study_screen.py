@@ -128,5 +128,5 @@ def test_typed_examples_are_worded_as_the_item_is():
     typed = draft.demonstrations
     for word in ("Where?", "It is in a sack.", "sack"):
         typed = typed.replace('""', f'"{word}"', 1)
-    study, wording = Draft(draft.prompt, "", typed).applied(study, "mine")
+    study, _ = Draft(draft.prompt, "", typed).applied(study, "mine")
     assert next(study.items()).prompt.startswith("It is in a sack. Where? sack\n\n")

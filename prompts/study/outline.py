@@ -20,7 +20,7 @@ from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import groups_rows
 from probedeck.prompts.values.cells import column_name, template_name
 
-Changes = Mapping[str | tuple[str, ...], Any]
+Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""
 DESIGN_ROWS = 200
 _ONE_COLUMN = re.compile(
@@ -196,11 +196,11 @@ class Outline:
     def with_factors(self, columns: Sequence[str]) -> "Outline":
         """Tables follow the first two, unless the study names others that remain."""
         known = [*columns, *self.top.get("factors", ())]
-        kept = {
+        kept: dict[str, list[str]] = {
             key: [name for name in self.listed(key) if name in known]
             for key in ("group_by", "stratify_by", "balance_by")
             if key in self.top
         }
         by = kept.get("group_by", [])
         by = [*dict.fromkeys([*by, *columns])][: max(2, len(by))]
-        return self.changed({**kept, "group_by": by, ("data", "factors"): list(columns)})
+        return self.changed(kept | {"group_by": by}).changed({("data", "factors"): list(columns)})

@@ -51,6 +51,7 @@ async def edit_study(app: Shell) -> None:
     while (text := edit_text(app, text.removesuffix("\n"), ".toml") + "\n") != old.text:
         write = partial(write_study, Path(path), text, old, study.data_path, study.encoding, True)
         try:
-            return await app.prepare(write, "checking")
+            await app.prepare(write, "checking")
+            break
         except InputError as error:
             await app.ask(Confirm("Go on editing? If not, the edit is dropped", plain(str(error))))
