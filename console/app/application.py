@@ -20,7 +20,8 @@ from textual.screen import Screen
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.main.screen import MainScreen
-from probedeck.console.app.screens.main.studies import is_table, study_from_table
+from probedeck.console.app.screens.main.studies import study_from_table
+from probedeck.console.app.screens.study.choosing import is_table
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
 from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
@@ -163,7 +164,7 @@ def _start_from(name: str, encoding: str | None) -> Callable[[Shell], None] | No
     """For a bundle, or a table to make a study from. An Excel file is a zip too."""
     path = typed_path(name)
     if is_bundle(path) or (path.suffix == ".zip" and not is_table(name)):
-        from probedeck.console.app.screens.main.bundles import open_bundle
+        from probedeck.console.app.screens.study.bundles import open_bundle
 
         return partial(open_bundle, path=path)
     return partial(study_from_table, path=path, encoding=encoding) if is_table(name) else None

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -237,13 +238,12 @@ def unbundle(
     return list(map(Run, unbundling.unbundle(Store(store), Path(path), folder)))
 
 
-def _stated(encoding: str | None, columns: Names, *more: Any) -> Stated:
-    gold, gold_as, output_column, kind, options = more
-    for name, given, known in (("kind", kind, ("number", "text")), ("gold_as", gold_as, GOLD_AS)):
-        if given not in (*known, None):
+def _stated(columns: Names, options: Names | None, **said: Any) -> Stated:
+    for name, known in (("kind", ("number", "text")), ("gold_as", GOLD_AS)):
+        if (given := said[name]) not in (*known, None):
             raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
     options = None if options is None else names_of(options)
-    return Stated(encoding, names_of(columns), gold, gold_as, output_column, kind, options)
+    return Stated(columns=names_of(columns), options=options, **said)
 
 
 def new_study(
@@ -259,7 +259,7 @@ def new_study(
     factors: Names | None = None,
     prompt: Names | None = None,
 ) -> Path:
-    stated = _stated(encoding, columns, gold, gold_as, None, kind, options)
+    stated = _stated(columns, options, encoding=encoding, gold=gold, gold_as=gold_as, kind=kind)
     named = (None if names is None else names_of(names) for names in (factors, prompt))
     outline, key = first_outline(Path(data), stated, *named)
     return Path(create_study(Path(path), outline.with_gold(key))[0].source.name)
@@ -280,7 +280,8 @@ def import_file(
     options: Names | None = None,
     store: FilePath | None = None,
 ) -> list[Run]:
-    stated = _stated(encoding, columns, gold, gold_as, output_column, kind, options)
+    stated = _stated(columns, options, encoding=encoding, gold=gold, gold_as=gold_as, kind=kind)
+    stated = replace(stated, output_column=output_column)
     loaded = study_for(os.fspath(study), data, [os.fspath(path)], encoding) if study else None
     made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.

@@ -24,6 +24,7 @@ from probedeck.engine.runs.planning import (
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.engine.services.launch import Approve, launch
+from probedeck.engine.services.versions import draft_of
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
@@ -131,7 +132,21 @@ class Session:
                     fitting.append((run.saved_state().live, len(fitting), run))
         return max(fitting)[2] if fitting else None
 
+    def _is_redrafted(self, old: RunSpec) -> bool:
+        """Whether an unsaved draft's stored items no longer are what the study would make."""
+        is_draft = old.template != old.saved_template and old.saved_template in self.study.templates
+        if not (is_draft and old.source and old.selection and self.shows_its_study):
+            return False
+        chosen = attrgetter("where", "balance")
+        is_other_part = chosen(old.selection) != chosen(self.selection)
+        return is_other_part or differ(old.source, self.study.source, old.template or "")
+
     def plan(self, selection: Selection, settings: Settings) -> Plan:
+        if self.prompts_from and self._is_redrafted(old := self.prompts_from.spec):
+            selection = replace(selection, template=old.saved_template)
+            bench = Workbench(self.store, self.study, selection, settings, lambda _: None)
+            plan = bench.plan(draft_of(old), self.study.select(selection))
+            return replace(plan, spec=replace(plan.spec, versions_tried=old.versions_tried))
         if self.prompts_from:
             return plan_rerun(self.prompts_from, replace(selection, template=None), settings)
         return plan_study(self.study, selection, settings)
@@ -207,6 +222,8 @@ class Session:
     def launch(self, plan: Plan, approve: Approve) -> None:
         (folder,) = launch(self.store, [plan], approve)
         self.results, self.more_models, self.more_templates = Results(folder), [], []
+        if self.prompts_from and plan.spec.role is None:
+            self.prompts_from = self.results  # Its items were made afresh.
 
     @property
     def study_file(self) -> str | None:
@@ -235,7 +252,8 @@ class Session:
         spec, study = results.spec, self.study
         if not (spec.source and spec.kind == "run" and self.shows_its_study):
             return False
-        is_reread = results.extractor.rules != results.own(study.rules) and not results.rules_fixed
+        has_own_rules = results.rules_fixed or spec.template != spec.saved_template
+        is_reread = results.extractor.rules != results.own(study.rules) and not has_own_rules
         return spec.source != study.source and (
             is_reread or differ(spec.source, study.source, spec.template or "")
         )
@@ -251,8 +269,10 @@ class Session:
     def reload_study(self, path: str | None = None) -> None:
         old = self.study
         self.study = load_study(path or old.source.name, old.data_path, old.encoding)
-        self.study_was_saved()
-        self._suit_mode()
+        if self.study.source.name != old.source.name:
+            self.prompts_from = None
+        if not old.needs_scores:
+            self._suit_mode()
         if self.selection.template not in self.study.templates:
             self.selection = replace(self.selection, template=None)
         self.more_templates = [t for t in self.more_templates if t in self.study.templates]

@@ -30,7 +30,7 @@ _EXAMPLES = {
 }
 _SOURCES = {
     "own": "Solved examples (few-shot), drawn from this study's other rows",
-    "file": "Solved examples, drawn from another table",
+    "file": "Solved examples, drawn from a second table",
     "typed": "Solved examples that you type",
 }
 _NEW_TURNS = {

@@ -40,7 +40,8 @@ async def save(app: Shell, bench: Workbench, draft: Draft) -> None:
     def write() -> None:
         session.study = bench.save(draft, name, typed_path(copy) if copy else None)
         session.selection = replace(session.selection, template=name)
-        session.results = session.prompts_from = None
+        if name != bench.template or session.prompts_from:  # The run on show is of another.
+            session.results = session.prompts_from = None
         session.study_was_saved()
 
     await app.prepare(write, "saving")

@@ -21,7 +21,7 @@ def is_table(name: str) -> bool:
 def _choices() -> dict[str, str]:
     # Excel keeps a lock file, ~$NAME.xlsx, beside an open workbook.
     nearby = [str(p) for pattern in ("[!.~]*", "data/[!.~]*") for p in sorted(Path().glob(pattern))]
-    studies = [p for p in nearby if p.endswith(".toml") and Path(p).name != "pyproject.toml"]
+    studies = [p for p in nearby if p.endswith((".toml", ".zip")) and p != "pyproject.toml"]
     tables = list(filter(is_table, nearby))[:MOST_LISTED]
     return (
         {p: p for p in studies}

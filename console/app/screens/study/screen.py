@@ -13,6 +13,7 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from probedeck.console.app.keys import Key
+from probedeck.console.app.screens.study.bundles import open_bundle
 from probedeck.console.app.screens.study.choosing import is_table, names_form, study_picker
 from probedeck.console.app.screens.study.steps import Step, parts, settled
 from probedeck.console.app.shell import external_editor
@@ -33,6 +34,7 @@ from probedeck.prompts.study.writing import save_edited
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.delimited import NoHeader
 from probedeck.prompts.tables.roles import Stated
+from probedeck.store.bundle import is_bundle
 
 PREVIEWED = 200
 Outcome = Literal["left", "edited", "chosen", "made"]
@@ -267,6 +269,7 @@ class StudyScreen(Page):
             def write() -> None:
                 save_edited(outline.base, outline.written, outline.data, outline.encoding, copy)
                 session.reload_study(str(copy or path))
+                session.study_was_saved()
 
             await app.prepare(write, "checking")
             app.tell(f"Saved {(copy or path).name}.")
@@ -283,7 +286,10 @@ async def edit_study(app: Shell, part: str = "") -> Outcome:
 
 
 async def take_up(app: Shell, name: str, encoding: str | None = None) -> Outcome:
-    """A study, or a table to make one from."""
+    """A study, a bundle, or a table to make a study from."""
+    if is_bundle(typed_path(name)):
+        open_bundle(app, typed_path(name))
+        return "left"
     if is_table(name):
         read = partial(first_outline, typed_path(name))
         try:
