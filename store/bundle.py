@@ -134,8 +134,9 @@ def add_runs(
     """These runs under these descriptions, all or none. `try_out` raises if one is unusable."""
     taken = {None, "last", *(run.name for run in store.runs())}
     with store.adding() as staging:
-        for entry in (bundle.entries[run_id] | {"spec": spec} for run_id, spec in specs.items()):
-            run = _add(store, staging, bundle.members, entry)
+        for run_id, spec in specs.items():
+            entry = bundle.entries[run_id]
+            run = _add(store, staging, bundle.members, entry | {"spec": spec})
             if entry["name"] not in taken:
                 run.rename(str(entry["name"]))
                 taken.add(entry["name"])

@@ -12,10 +12,12 @@ from driving import console, journey
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.planning import create, fitted, plan_study
+from probedeck.engine.runs.recounting import data_digest
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
+from support import shared
 
 MANIFEST = "probedeck-bundle.json"
 STUDY = """# Mine.
@@ -88,6 +90,14 @@ def test_data_from_elsewhere_becomes_the_studys_own(sender, tmp_path):
     probedeck.unbundle("b.zip", study_to="out", store="mine")
     assert probedeck.items("out/1-sums/sums.toml") == items and len(items) == 3
     assert load_study("out/2-control/control.toml").size() == load_study("control").size()
+
+
+def test_a_corpus_goes_along_and_is_read_in_place_of_the_sample(sender):
+    corpus = shared("constituency")
+    probedeck.bundle([run := planned(sender, "constituency", corpus)], "b.zip")
+    probedeck.unbundle("b.zip", study_to="out", store="mine")
+    assert "given-data/constituency/verbs.tsv" in written() and "SOURCE" not in str(written())
+    assert data_digest(load_study("out/constituency.toml")) == spec_of(run._folder).data_digest
 
 
 @pytest.mark.parametrize("table", ["tables/items.csv", "dev.csv"])

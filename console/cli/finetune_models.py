@@ -89,7 +89,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
         action="append",
         default=[],
         metavar="STUDY",
-        help="run it as training goes; with its options, as in 'control --sample 200'",
+        help="run it as training goes; with its flags, as in 'control --sample 200'",
     )
     _add_training(parser, _RECIPE)
     add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")

@@ -43,10 +43,10 @@ def write_studies(
     """Each study as its latest run had it. Returns the runs, which now name these files."""
     sources = {run: spec.source for run, spec in specs.items() if spec.source}
     studies = grouped(sources, lambda run: (sources[run].name, specs[run].data))
-    adopted, contents, folder = {}, {}, folder.expanduser().resolve()
+    adopted, contents, folder = {}, dict[Path, bytes](), folder.expanduser().resolve()
     for number, ((name, _), runs) in enumerate(studies.items(), 1):
         home = _place(folder, f"{number}-{PurePath(name).stem}") if len(studies) > 1 else folder
-        file, members = _place(home, PurePath(name).name), {}
+        file, members = _place(home, PurePath(name).name), dict[str, str]()
         for run in sorted(runs, key=lambda run: (not specs[run].is_try, specs[run].created)):
             adopted[run] = latest = _adopted(specs[run], file, bundle.entries[run])
             members |= bundle.entries[run].get("files", {})

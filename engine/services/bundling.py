@@ -23,7 +23,8 @@ GIVEN = "given-data"
 
 def inputs_of(specs: dict[str, RunSpec]) -> dict[str, Inputs]:
     """What each run's study reads now, with a warning where the run read something else."""
-    found, ours = {}, (run for run, spec in specs.items() if spec.source and not spec.is_foreign)
+    found: dict[str, Inputs] = {}
+    ours = (run for run, spec in specs.items() if spec.source and not spec.is_foreign)
     alike = grouped(ours, lambda run: (specs[run].source, specs[run].data, specs[run].encoding))
     for (source, data, encoding), runs in alike.items():
         assert source is not None

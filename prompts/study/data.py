@@ -35,12 +35,11 @@ def read_data(
     if "reader" in table:
         if encoding:
             raise InputError(f"{source.name} reads a corpus as it is published. State no encoding.")
-        places = given or (_own_places(source, section, table) if "file" in table else ())
-        return _corpus(source, table["reader"], places)
+        return _corpus(source, table["reader"], given)
     keys, factors, columns = (
         list(map(column_name, table.get(name, []))) for name in ("key", "factors", "columns")
     )
-    places = given or _own_places(source, section, table)
+    places = given or own_places(source, section, table)
     files, notes = find_files(places), list[str]()
     if not given:
         _check_inside(source, section, list(files.values()))
@@ -90,7 +89,7 @@ def _named(source: Source) -> set[str]:
     return {*re.findall(r"\w+", re.sub(r"'[^']*'|\"[^\"]*\"", "", code)), *listed}
 
 
-def _own_places(source: Source, section: KeyPath, table: Mapping[str, Any]) -> list[str]:
+def own_places(source: Source, section: KeyPath, table: Mapping[str, Any]) -> list[str]:
     if not any(table.get("file", ())):
         raise InputError(f"{source.name} takes its items from a file. Name it with --data PATH.")
     folder = Path(source.name).parent.resolve()

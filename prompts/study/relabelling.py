@@ -56,10 +56,23 @@ class Options:
     def _is_their_loop(self, loop: re.Match[str]) -> bool:
         return bool(loop[4]) if self.labels else loop[3].endswith("options")
 
+    @cached_property
+    def _source(self) -> str:
+        return "\n".join(sources(self.study, self.wording))
+
+    @cached_property
+    def _has_loop(self) -> bool:
+        return any(map(self._is_their_loop, _LOOP.finditer(self._source)))
+
+    @cached_property
+    def _is_listed(self) -> bool:
+        return self._has_loop or any(self._lists(self._source))
+
     def obstacle(self, measure: str | None) -> str | None:
         """What would go on using the old labels, and so make right answers wrong."""
-        study, texts = self.study, sources(self.study, self.wording)
-        source, table = "\n".join(texts), self.wording.demonstrations
+        study, source, table = self.study, self._source, self.wording.demonstrations
+        if not (self._is_listed or self.shown):
+            return None
         for row in self.shown:
             if self.labels and not isinstance(row, dict):
                 return "the examples are typed with their labels"
@@ -102,9 +115,7 @@ class Options:
                 text = f"{text[: entry.start()]}{label} {text[entry.start(2) :]}"
             return _LOOP.sub(in_loop, Mask().around(lambda own: _SEVERAL.sub(several, own))(text))
 
-        text = "\n".join(sources(self.study, self.wording))
-        is_listed = any(self._lists(text)) or any(map(self._is_their_loop, _LOOP.finditer(text)))
-        if not is_listed or any(len(item.options) > len(series) for item in self.items):
+        if not self._is_listed or any(len(item.options) > len(series) for item in self.items):
             return None
         study, wording = rewritten(self.study, self.wording, change)
         return study, replace(wording, renamed=dict(zip(self.labels, series, strict=False)))
@@ -120,7 +131,7 @@ class Options:
                         text = text[: entry.start(2)] + other[2] + text[entry.end(2) :]
             return text
 
-        if self.labels and all(change(t) == t for t in sources(self.study, self.wording)):
+        if self.labels and (self._has_loop or change(self._source) == self._source):
             return None
         study, wording = rewritten(self.study, self.wording, change)
         renamed = dict(zip(self.labels, reversed(self.labels), strict=True))

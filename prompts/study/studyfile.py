@@ -13,7 +13,7 @@ from probedeck.prompts.files.text import read_typed
 from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.golds import is_tolerance
 from probedeck.prompts.item import Kind
-from probedeck.prompts.study.data import DATA_KEYS, read_data
+from probedeck.prompts.study.data import DATA_KEYS, own_places, read_data
 from probedeck.prompts.study.definition import AS_LISTED
 from probedeck.prompts.study.demonstrations import Demonstrations, by_template
 from probedeck.prompts.study.design import Design, read_design
@@ -96,6 +96,8 @@ def parse_study(source: Source, data: Places = None, encoding: str | None = None
     if "data" not in top and (paths or encoding):
         flag = "--data" if paths else "--encoding"
         raise InputError(f"{source.name} has no [data] section. Leave out {flag}.")
+    if not paths and {"reader", "file"} <= top.get("data", {}).keys():
+        paths = own_places(source, ("data",), top["data"])  # Else a corpus's sample stands in.
     design = read_design(source, top.get("factors", {}))
     rows = read_data(source, top["data"], paths, encoding) if "data" in top else None
     study = _Reader(source, top, design, rows).study("\n".join(paths) or None, encoding)

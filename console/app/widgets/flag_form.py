@@ -45,9 +45,10 @@ def _words(label: str, action: Action, text: str) -> list[str]:
     several = isinstance(action, _AppendAction) or action.nargs in ("+", "*")
     own = {"where": _filters, "probe": _probes}.get(action.dest)
     values = own(text) if own else split(text) if several else [expanduser(text)]
-    for value in values if callable(action.type) else ():
+    convert = action.type if callable(action.type) else str
+    for value in values:
         try:
-            action.type(value)
+            convert(value)
         except ValueError:
             raise InputError(f"{label} must be a number, not {value!r}.") from None
     return [f"{action.option_strings[0]}={v}" if action.option_strings else v for v in values]
@@ -63,7 +64,7 @@ def flag_form(
     complete: Callable[[str, str], list[str]] = lambda name, before: [],
 ) -> Form[T]:
     """Rows go by their flags' names. `offers` has the choices that no flag can know beforehand."""
-    rows = {}
+    rows: dict[str, Action] = {}
     for action in actions:
         label = action.option_strings[0].lstrip("-") if action.option_strings else action.dest
         # A flag that takes some of several words has a row for each.
