@@ -53,6 +53,7 @@ CORRECTED = {
     "7. export last/json/1/*": "a correction did not reach the same output in a later import",
     "8. override last b *before": "a correction did not reach the same output in a later import",
     "12. report imported/*": "a later correction of that output was not the one to be undone",
+    "*. variants */json/0": "it varied too little, and changed the data too",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"
