@@ -68,7 +68,7 @@ async def test_a_table_becomes_a_study_and_escape_drops_nothing_unasked(store):
 
 
 @journey
-async def test_right_answers_that_count_as_wrong_are_cured_without_another_call(cli, server):
+async def test_right_answers_that_count_as_wrong_are_cured_from_the_cache(cli, server):
     Path("mine.toml").write_text(BY_HAND)
     server.respond = realist
     async with console(cli.store, "mine.toml", "openai:m", size=SMALL) as user:
@@ -82,13 +82,14 @@ async def test_right_answers_that_count_as_wrong_are_cured_without_another_call(
         assert "items dropped" in user.screen()
         balanced = user.app.session.results.folder.id
         await user.types("l \rr", sees="40/40 · done")
-        calls, shown = len(server.requests), user.app.session.results
+        shown = user.app.session.results
         await user.types(f"s\r{UP * 3}\rw", sees="made with an earlier version of the study")
         assert user.app.session.results is shown and "I would try" in user.screen()
         await user.types("r")
         await user.waits(lambda: user.app.session.results is not shown)
         await user.sees("40/40 · done")
-        assert "earlier version" not in user.screen() and len(server.requests) == calls
+        assert "earlier version" not in user.screen()
+        assert user.app.session.results.state.cached == 40
         Path("mine.toml").write_text(Path("mine.toml").read_text().replace("off", "on"))
         await user.sees("made with an earlier version of the study")
     assert "to make the golds even" in cli("report", balanced).stdout

@@ -17,7 +17,7 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.tables.roles import groups_rows
+from probedeck.prompts.tables.roles import Stated, assign_roles, groups_rows
 from probedeck.prompts.values.cells import column_name, template_name
 
 Changes = Mapping[Any, Any]
@@ -147,6 +147,20 @@ class Outline:
 
     def key(self, gold: str | None, options: Sequence[str]) -> AnswerKey:
         return AnswerKey.among(self.table, gold, options, None)
+
+    def key_for(self, gold: str | None) -> AnswerKey:
+        """Options are looked for anew, if the last gold's own values were all that it had."""
+        key, prompts = self.key(gold, self.options), list(map(str, range(len(self.table.rows))))
+        old = self.key(self.gold, ()).labels(prompts) if self.gold else []
+        if not gold or self.options != old or (self.gold and not old):
+            return key
+        key = assign_roles(self.table, Stated(gold=gold)).key
+        return replace(key, words=key.labels(prompts))
+
+    def with_key(self, key: AnswerKey) -> "Outline":
+        new = self.with_options(key).with_gold(key)
+        is_factor = key.gold in self.listed("factors", "data")
+        return new.with_factors([n for n in self.factors if n != key.gold]) if is_factor else new
 
     def with_gold(self, key: AnswerKey) -> "Outline":
         changes: dict[Any, Any] = {"gold": key.gold and f"{{{{ {_gold(key, key.words)} }}}}"}

@@ -262,7 +262,7 @@ class Session:
     def caveat(self) -> str | None:
         if not (self.results and self._is_outdated(self.results)):
             return None
-        then = "runs it as it is now; the model is asked only about prompts that changed"
+        then = "runs it as it is now, with cached answers wherever the prompt is the same"
         then = f" {Key.RUN} {then}." if self.results.state.status == "done" else ""
         return f"This run was made with an earlier version of the study.{then}"
 

@@ -15,7 +15,7 @@ from textual.widgets import Input
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.study.bundles import open_bundle
 from probedeck.console.app.screens.study.choosing import is_table, names_form, study_picker
-from probedeck.console.app.screens.study.steps import Step, parts, settled
+from probedeck.console.app.screens.study.steps import GOLD, Step, parts, settled
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
@@ -85,6 +85,7 @@ class StudyScreen(Page):
         self.outline = first if isinstance(first, Outline) else outline
         self.parts = parts(self.outline)
         self.steps = [first] if isinstance(first, Step) else []
+        part = GOLD if key and not key.gold else part
         self.steps += [self.parts[part][1]()] if part else []
         self.lines, self.field = Lines(self._line, "parts"), Field().add_class("pane")
         self.preview = TextPane("preview", "Preview")

@@ -11,6 +11,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.tables.answerkey import GOLD_AS, AnswerKey
 
+GOLD = "Right answer (gold)"
 CONTAINS = "norm(gold) in norm(output)"
 RIGHT = {
     "loose": "it is the gold, apart from case, punctuation and articles",
@@ -62,10 +63,10 @@ def _gold(outline: Outline) -> Step:
             return Step(title, lambda text: outline.changed({"gold": text or None}), typed)
         if name == outline.gold and len(outline.key(name, outline.options).ways) < 2:
             return outline
-        return settled(outline.key(name or None, outline.options), outline.with_gold)
+        return settled(outline.key_for(name or None), outline.with_key)
 
     choices = _columns(outline) | {"": "none does", "…": "it is worked out from several…"}
-    now = outline.gold or "…" * ("gold" in outline.top)
+    now = outline.gold or ("…" if "gold" in outline.top else "".join(outline.table.columns[-1:]))
     return Step("Which column holds the right answer?", then, now, choices)
 
 
@@ -157,7 +158,7 @@ def parts(outline: Outline) -> dict[str, tuple[str, Callable[[], Step]]]:
     names = [name for name in outline.table.columns if name not in top.get("variables", ())]
     item_title = "Tick what the rows of one item share, if several rows are its versions"
     found: dict[str, tuple[str, Callable[[], Step]]] = {
-        "Right answer (gold)": (outline.gold or top.get("gold", "none"), partial(_gold, outline)),
+        GOLD: (outline.gold or top.get("gold", "none"), partial(_gold, outline)),
         "Options": (", ".join(outline.options) or "none: free text", partial(_options, outline)),
         "Factors": (", ".join(factors) or "none", partial(_factors, outline)),
         "One item is": (
@@ -174,5 +175,7 @@ def parts(outline: Outline) -> dict[str, tuple[str, Callable[[], Step]]]:
         found = {"Prompt shows": (", ".join(shown), step)} | found
     for name, formula in top.get("measures", {}).items():
         found[f"Measure {name}"] = formula, partial(_measure, outline, name, f"{name} = {formula}")
-    adding = partial(Step, "Measure", partial(_measure, outline, ""), "", MEASURES)
+    adding = partial(
+        Step, "Measure", partial(_measure, outline, ""), next(iter(MEASURES)), MEASURES
+    )
     return found | {"Add a measure": ("", adding)}
