@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -211,7 +211,7 @@ class Workbench:
             folders = [*filter(None, [rival]), *self._start([plan])]
         self.on_start(Trial(Results(folders[-1]), Results(folders[0]), self.measure))
         mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
-        finished = self._wait(folders)
+        finished = self._wait(folders, self.on_state)
         trial = Trial(finished[-1], finished[0], self.measure)
         try:
             Measures(trial.previous).find(trial.measure.name)
@@ -259,15 +259,23 @@ class Workbench:
         return Plan(spec, items)
 
     def finish(self, plans: Sequence[Plan]) -> list[Results]:
-        return self._wait(self._start(plans))
+        """Their progress is told as that of one run."""
+        folders, total, finished = self._start(plans), sum(plan.size for plan in plans), []
+
+        def tell(done: int, state: RunState) -> None:
+            self.on_state(replace(state, completed=done + state.completed, items=total))
+
+        for place, folder in enumerate(folders):
+            finished += self._wait([folder], partial(tell, sum(p.size for p in plans[:place])))
+        return finished
 
     def _start(self, plans: Sequence[Plan]) -> list[RunFolder]:
         folders = launch(self.store, plans, self.approve, reuse=True)
         self._reread()
         return folders
 
-    def _wait(self, folders: list[RunFolder]) -> list[Results]:
+    def _wait(self, folders: list[RunFolder], tell: Callable[[RunState], None]) -> list[Results]:
         for folder in folders:
-            if (state := runs.wait(folder, self.on_state, POLL_SECONDS)).status != "done":
+            if (state := runs.wait(folder, tell, POLL_SECONDS)).status != "done":
                 raise ProbedeckError(state.reason or f"The try was {state.status}.")
         return [Results(folder) for folder in folders]
