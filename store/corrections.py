@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from threading import RLock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from probedeck.errors import StoreError
 from probedeck.store import upgrade
@@ -123,7 +123,10 @@ def _brought(run: RunFolder, outputs: Mapping[Slot, str]) -> Iterator[Doc]:
     actions = run.table("overrides").after()
     undone = {action["undo"] for action in actions if "undo" in action}
     for action in (each for each in actions if "undo" not in each and each["key"] not in undone):
-        given = [*action["answers"], *((*slot, None) for slot in action.get("cleared", ()))]
+        given: list[Any] = [
+            *action["answers"],
+            *((*slot, None) for slot in action.get("cleared", ())),
+        ]
         answers = [(outputs[i, n], i, n, answer) for i, n, answer in given if (i, n) in outputs]
         line = new_action(answers, str(action["note"]), action["time"])
         line |= {"key": f"{origin(run)}/{action['key']}", "run": origin(run), "brought": True}

@@ -21,9 +21,9 @@ def output_key(doc: Record, scoring: str) -> str:
     asked = [doc.get(name) or None for name in ("system", "earlier", "prefill", "options")]
     asked += [doc["prompt"] or doc["id"], doc.get("kind"), doc.get("details", {}).get("labels")]
     output = doc.get("output", "")
-    said = [output, None if output.strip() else doc.get("thinking") or None, doc.get("top")]
+    said: list[object] = [output, None if output.strip() else doc.get("thinking") or None]
     # The same scores give another answer under another scoring rule.
-    said += [doc["scores"], scoring] if "scores" in doc else []
+    said += [doc.get("top"), *([doc["scores"], scoring] if "scores" in doc else [])]
     return f"{prompt_mark(doc)}-{digest([asked, said])}"
 
 
