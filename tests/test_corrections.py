@@ -103,6 +103,8 @@ def test_what_makes_two_outputs_the_same():
     doc = john("B", id="a")
     alike = [{"gold": "Mary"}, {"id": "b"}, {"earlier": []}, {"thinking": "so"}, {"cached": True}]
     assert {output_key(doc | each, "char") for each in alike} == {output_key(doc, "sum")}
+    # Stores hold these keys, so a change to them needs an upgrade.
+    assert output_key(doc, "sum") == "35c7ad86-16934614eb5a064f81f7d9e62ed07b40"
     unlike = [
         *({}, {"output": "B "}, {"prompt": "Who?"}, {"options": ["Mary", "John"]}),
         *({"system": "Be brief."}, {"prefill": "Not"}, {"kind": "text"}),
@@ -124,11 +126,12 @@ def test_every_table_and_the_list_of_runs_count_them(store, tmp_path):
     ours.override("i0", "john", "seen")
     ours.override("i1", "Mary")
     assert [entry.figures.value for entry in listing.entries(True)] == [0.5, 0.5]
-    assert theirs.report()[0]["overridden"] == 2
+    assert theirs.report()[0]["overridden"] == 2 and theirs.compare(ours)[0]["overridden"] == 4
+    assert theirs.report(where="answer=John", measure="len(output)")[0]["overridden"] == 1
     assert sorted(each for group in theirs.review() for each in group["ids"]) == ["i2", "i3"]
     for table in report(Results(other), ()), side_by_side([Results(one), Results(other)], []):
         for form in ("markdown", "csv", "latex"):
-            assert "2 answers were corrected in review" in table.render(form)
+            assert "Review corrected 2 of the run's 4 answers" in table.render(form)
             assert "corrected:2" in table.render(form)
     theirs.undo()
     assert answers(one) == ["John", None, None, None]

@@ -239,7 +239,7 @@ def test_overrides_survive_reextraction_and_can_be_undone(cli, tmp_path):
     assert answers() == ["Mary", "Mary", None]
     cli("reextract", "last", "--study", rules)
     assert answers() == ["Mary", None, "John"]
-    assert "1 answer was corrected" in cli("report", "last").stdout
+    assert "corrected 1 of the run's 3 answers" in cli("report", "last").stdout
     cli("override", "last", "--undo")
     assert answers() == [None, None, "John"]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from probedeck.engine.analysis import stats
 from probedeck.engine.analysis.render.table import Column, Figures, column, interval_columns
-from probedeck.engine.analysis.summary import Summary, ratio, weighted
+from probedeck.engine.analysis.summary import Summary, corrected_in, ratio, weighted
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.observations import Observation
 from probedeck.engine.measures.table import GroupLevels, Observations, natural_order
@@ -133,6 +133,7 @@ class Pairing:
         row = {"measure": measure.name, "unit": measure.unit} | found._asdict()
         row |= {"difference": found.value, "first_mean": first, "second_mean": second}
         row |= {"pairs": len(whole), "missing": len(self.pairs) - len(whole), "unpaired": sum(lone)}
+        row["overridden"] = sum(corrected_in(table.rows) for table, _ in self.sides)
         if self.are_means:
             row["mean"] = found.value
         if measure.is_accuracy:

@@ -65,7 +65,7 @@ def _remarks(results: Results) -> Iterator[str]:
             f"cannot use them. Of the first, it says: {problems[0]}"
         )
     if count := results.corrected:
-        yield f"{count:,} {'answer was' if count == 1 else 'answers were'} corrected in review."
+        yield f"Review corrected {count:,} of the run's {len(rows):,} answers."
     if results.disputed:
         yield describe_disputes(results)
     if results.reader and (read := sum(row.by_reader and not row.overridden for row in rows)):

@@ -135,6 +135,7 @@ class Summary:
         statuses = Counter(each.status for each in self.rows)
         row = {"measure": self.measure.name, "unit": self.measure.unit} | found._asdict()
         row |= {"missing": missing, "errors": statuses["error"], "pending": statuses["pending"]}
+        row["overridden"] = corrected_in(self.rows)
         if not with_p:
             del row["p"]
         if self.is_mean:
@@ -151,17 +152,20 @@ class Summary:
         strict = None
         if coverage is not None and len(answered) == len(judged):
             strict = (found.value or 0) * coverage
-        corrected = (each.row for each in self.rows if each.run.checked and each.row)
         return {
             "items": len(judged) + len(others),
             "answered": len(answered),
             "correct": round(sum(values)),
-            "overridden": sum(row.overridden for row in corrected),
             "accuracy": found.value,
             "coverage": coverage,
             "strict_accuracy": strict,
             "upper_bound": None if strict is None or coverage is None else strict + 1 - coverage,
         }
+
+
+def corrected_in(observations: Sequence[Observation]) -> int:
+    rows = {own.row for each in observations if each.run.checked for own in each.members}
+    return sum(row.overridden for row in rows if row)
 
 
 def chosen(

@@ -111,6 +111,8 @@ def history_table(
             Column(n, ("probes", label, "groups", n, "value"), shown_as(found.unit)) for n in names
         ]
         notes.append(f"{label}: each step's run, and then {found.described} by group.")
+        if corrected := sum(results.corrected for results in opened):
+            notes.append(f"{label}: review corrected {corrected:,} of the steps' answers.")
     title = f"{spec.study} · {spec.settings.model}"
     return Table(title, columns, list(rows.values()), notes, [signature(run, run.state())])
 

@@ -83,7 +83,7 @@ def announce(added: Sequence[RunFolder]) -> None:
 
 def describe_disputes(results: Results) -> str:
     return (
-        f"Another run came with a different correction for {len(results.disputed):,} of these "
+        f"Another run has a different correction for {len(results.disputed):,} of these "
         "outputs, and each run keeps its own. `review` lists them: a new correction holds in all."
     )
 

@@ -192,9 +192,9 @@ class Review(Page):
 
     def _question(self, row: Row) -> str:
         how = "Press its number" if row.doc["options"] else f"{Key.TYPE} types it"
-        text = f"What does the output answer? {how}, {Key.NONE} for none, {Key.MARK} if as read."
+        text = f"What does the output answer? {how}, {Key.NONE} for none, or {Key.MARK} to agree."
         if row in self.results.disputed:
-            text += " Another run came with a different correction, and yours replaces both."
+            text += " Another run has a different correction, and yours replaces both."
         if self._whole_groups and (size := len(self.group.rows)) > 1:
             text += f" It holds for all {size:,} with this wording; {Key.GROUP} takes each alone."
         return text

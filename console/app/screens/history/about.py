@@ -29,6 +29,8 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
         lines.append(plain(f"{progress_text(state)} {state.reason or ''}", "yellow"))
     elif column and column.figures.problem:
         lines.append(plain(column.figures.problem, "yellow"))
+    if column and (corrected := column.results.corrected):
+        lines[0] += Text(f"  {corrected:,} corrected in review", "not bold magenta")
     if column and not whole and (row := grid.record(entry, grid.row)):
         gold = f"gold {one_line(brief(row.doc, row.doc['gold']), 30)}  " * bool(row.doc["gold"])
         lines.append(Text.assemble((gold, "dim"), marked(row, wrote(column.results, row)[:200])))
