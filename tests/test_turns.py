@@ -154,7 +154,8 @@ def test_a_try_is_advised_on_the_turn_that_was_not_read(here, server, tmp_path):
     server.respond = lambda body: said("Well, if", "length")
     here.run(text=SURE.replace('"first" }', '"first", max_new_tokens = 2, mode = "generate" }'))
     found = diagnose(open_results(Store(tmp_path / "store"), "last"))
-    assert (found.message, found.remedies) == ("4 of 4 unread, most often “Well, if” (4).", [])
+    assert found.message == "No answer found in 4 of 4 outputs, most often “Well, if” (4)."
+    assert not found.remedies
     here.run(text=SURE.replace("Who?", "John?"))
     assert "gives the answer away" in here("check", tmp_path / "sure.toml").stderr
 

@@ -58,7 +58,9 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.title}{': ' if self.before else ' '}{', '.join(self.changes)}".strip()
+        said = ", ".join(self.changes)
+        joint = ": " if self.before else " " if said.startswith("on ") or not said else ", "
+        return f"{self.title}{joint}{said}".strip()
 
 
 def is_entry(spec: RunSpec) -> bool:
@@ -195,9 +197,9 @@ def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:
     own, was = (each.selection or Selection() for each in (spec, old.spec))
     if spec.role == "confirm":
         yield "untried items"
-    elif not spec.is_try and (old.spec.is_try or own.sample != was.sample):
-        yield f"sample of {own.sample:,}" if own.sample else "all items"
-    elif own.sample and own.sample != was.sample and old.spec.is_try:
+    elif not spec.is_try and not own.sample:
+        yield from ["all items"] * old.is_sample
+    elif own.sample and own.sample != was.sample and not (spec.is_try and entry.before):
         yield f"sample of {own.sample:,}"
     if own.where != was.where:
         yield " ".join(f"{k}={','.join(v)}" for k, v in own.where.items()) or "all levels"

@@ -20,7 +20,14 @@ from probedeck.store.cache import digest
 LONGEST_QUOTE, MOST_QUOTES = 60, 4
 _NO_DESIGN = ("name", "description", "label", "group_by", "measures", "heuristics", "finetune")
 """A study's keys that change no prompt and no verdict."""
-_OF_A_DRAFT = (*SPOKEN, "templates", "demonstrations", "extraction")
+_HELD_APART = (
+    *SPOKEN,
+    "templates",
+    "demonstrations",
+    "extraction",
+    "max_new_tokens",
+    "base_max_new_tokens",
+)
 _WORD = re.compile(r"\{\{.*?\}\}|\w+|.", re.S)
 
 
@@ -40,7 +47,7 @@ def _design(source: Source, template: str | None) -> dict[str, str]:
     top = source.parse()
     own = top.get("templates", {}).get(template)
     keys = top | (own if isinstance(own, dict) else {})
-    return {k: digest(repr(v)) for k, v in keys.items() if k not in (*_NO_DESIGN, *_OF_A_DRAFT)}
+    return {k: digest(repr(v)) for k, v in keys.items() if k not in (*_NO_DESIGN, *_HELD_APART)}
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,8 @@ class Version:
         if limit == spec.max_new_tokens or (limit and limit == usual_limit(spec, True)):
             del settings["max_new_tokens"]
         design = _design(spec.source, spec.saved_template) if spec.source else {}
-        return cls(draft_of(spec), settings, design | {"rows": spec.data_digest or ""})
+        design = design | {"rows": spec.data_digest or "", "token limit": str(spec.max_new_tokens)}
+        return cls(draft_of(spec), settings, design)
 
     @cached_property
     def key(self) -> str:
@@ -75,15 +83,13 @@ class Version:
             if self.draft.meaning != old.draft.meaning:
                 edits = _edits(getattr(old.draft, part), text)
                 yield edits if part == "prompt" else f"{part} {edits}"
-        for name in _differing(self.settings, old.settings):
-            value = self.settings.get(name, Settings.declared()[name].default)
-            yield f"{name.replace('_', ' ')} {spell(value) or 'as usual'}"
-        if old.design and (keys := _differing(self.design, old.design)):
+        for name, setting in Settings.declared().items():
+            value, was = (each.settings.get(name, setting.default) for each in (self, old))
+            if value != was:
+                yield f"{name.replace('_', ' ')} {spell(value) or 'as usual'}"
+        keys = [k for k in self.design | old.design if self.design.get(k) != old.design.get(k)]
+        if keys and old.design:
             yield f"study's {', '.join(keys)}"
-
-
-def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    return [name for name in one | other if one.get(name) != other.get(name)]
 
 
 @lru_cache(maxsize=256)
