@@ -35,8 +35,7 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         await user.does("1", sees=row.doc["prompt"].split("\n")[0])
         await user.does("a", sees="Heuristics")
         await user.does(*"heur", "enter", "enter", sees="first-option")
-        await user.does("escape", "c", sees="Compare with")
-        await user.does("enter", "c", "enter", sees="paired t test")
+        await user.does("escape", "c", sees="1 marked")
     async with console(warm.store, study, size=size) as user:
         await user.sees("144/144 · done")
 
@@ -113,8 +112,8 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.does("W", sees="sample of 120")
         await user.waits(lambda: not user.app.screen.working)
         await user.does("X", sees="The exact input")
-        await user.does("escape", "h", sees="as in the study file")
-        await user.does("down", "enter", sees="Restore this version")
+        await user.does("escape", "h", sees="v2, sample of 120")
+        await user.does("escape", "u", sees="Go back to the study file's version?")
         await user.does("n", "w", "enter", sees="Overwrite the template plain")
         await user.does("y", sees="Saved to")
         assert study.read_text() == STARTER.read_text().replace('Answer:"""', 'Answer:!"""')

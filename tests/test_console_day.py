@@ -67,7 +67,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("srev\r", sees="Which column holds the right answer?")
         await user.types("\r", sees="[x] source")
         await user.types("\r\r", sees="Choose one of: bad, good.")
-        await user.types(TRY, sees="12 of 12 unread, most often “Let me think about” (12)")
+        await user.types(TRY, sees="No answer found in 12 of 12 outputs, most often “Let me")
         assert "? Let me think about" in user.screen()
         await user.sees("!: a longer limit or score mode")
         await user.types(f"\tOne word.{TRY}", sees="most often “Meh” (6)")
@@ -80,9 +80,8 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("2", sees="All checked")
         await user.types(f"{ESC}mopenai:other\rr", sees="other · brief")
         await user.sees("12/12 · done")
-        await user.types("h  c", sees="they disagree on 6 of 12")
-        await user.types("d", sees="6 disagreements")
-        await user.types(f"aw{CLEAR}t.csv\r", sees="Saved t.csv")
+        await user.types("h\t  d", sees="6 items on which 2 marked columns differ")
+        await user.types(f"a\rw{CLEAR}t.csv\r", sees="Saved t.csv")
     study = tomllib.loads(Path("reviews.toml").read_text())
     assert list(study["templates"]) == ["plain", "brief"]
     assert study["templates"]["brief"]["system"] == "One word."
@@ -147,7 +146,7 @@ async def test_several_models_and_templates_make_an_experiment(cli, john_study):
         await user.types("r\r", sees="Start @john?")
         await user.types("y", sees="4 marked")
         await user.sees("4 of 4 runs done")
-        await user.types("w\r", sees="Saved writeup.html")
+        await user.types("aWrite\r\r", sees="Saved writeup.html")
     made = [(run["model"], run["template"]) for run in cli.json("runs", "@john")]
     assert made == [(f"openai:{m}", t) for m in "ab" for t in ("plain", "same")]
 
@@ -199,13 +198,13 @@ async def test_the_runs_table_filters_names_sorts_and_deletes_the_open_run(store
     for model, output in (("flan", "John"), ("gpt2", "Mary")):
         imported(store, tmp_path, [john(output, model=model)])
     async with console(store.path, size=SMALL) as user:
-        await user.types("hflan", sees="filter: flan")
+        await user.types("h\t/flan\r", sees="filter: flan")
         assert "gpt2" not in user.screen()
         await user.types("\r", sees="rows.jsonl · flan")
         await user.types("h\tNpilot\r", sees="pilot gpt2")
-        await user.types("Sacc\r", sees="Runs by accuracy")
+        await user.types("Sacc\r", sees="runs by accuracy")
         await user.waits(lambda: re.search(r"flan.*100%.*\n.*gpt2.* 0%", user.screen()))
-        await user.types("/flan\tD", sees="Delete 1 run?")
+        await user.types("/flan\rD", sees="Delete 1 run?")
         await user.types("y", sees="0 runs")
         await user.types(ESC * 2, sees="r starts the run")
         assert not [each for each in user.app._notifications if each.severity == "error"]
@@ -219,7 +218,7 @@ async def test_deleting_an_experiment_spares_the_runs_of_another(store, tmp_path
         run.join(name, f"{run.id} own")
     own.save_state(replace(own.state(), status="paused"))
     async with console(store.path, size=SMALL) as user:
-        await user.types("hown\t@", sees="r resume")
+        await user.types("h\t/own\r@", sees="r run")
         await user.types("B", sees="new.zip")
         await user.types(f"{ESC}D", sees="Kept for another experiment: 1 run.")
         await user.types("y", sees="0 runs")
@@ -232,7 +231,7 @@ async def test_the_queue_is_reordered(warm, tiny_gpt):
     first, second, third = (warm.json(*words)["id"] for _ in range(3))
     try:
         async with console(warm.store, size=SMALL) as user:
-            await user.types(f"h{third}\t", sees="queued 2")
+            await user.types(f"h\t/{third}\r", sees="queued 2")
             await user.types("K", sees="queued 1")
             assert Engine(Store(warm.store)).queue() == [third, second]
             await user.sees(f"queued behind run {first}")
@@ -290,7 +289,7 @@ async def test_keys_wait_for_a_slow_table_which_escape_gives_up(store, tmp_path,
     monkeypatch.setattr(typeahead, "PATIENCE", 0)
     async with console(store.path, size=SMALL) as user:
         await user.types("h\t")
-        await user.pilot.press("a", "D")
+        await user.pilot.press("a", "enter", "D")
         await user.sees("tabulating (esc gives up)")
         await user.types(ESC, sees="? help")
         finished.set()
@@ -357,15 +356,17 @@ async def test_snapshots_of_the_main_screens(store, tmp_path):
         "record": ("\r", "Reading"),
         "accuracy": (f"{ESC}g \r4", "Accuracy by group"),
         "review": ("f", "0 of 1 checked"),
-        "runs": (f"{ESC}h  ", "GiB"),
-        "grid": ("c", "disagree"),
+        "runs": (f"{ESC}h\t  ", "GiB"),
+        "grid": ("d", "differ"),
     }
     async with console(store.path, size=SMALL) as user:
         for name, (keys, text) in steps.items():
             await user.types(keys, sees=text)
             await user.waits(lambda: "–     –" not in user.screen())
             assert {cell_len(line) for line in user.screen().split("\n")} == {80}
-            shown = re.sub(r"(?m)^ (cpu |cuda:|Runs ·).*\n|\b[0-9a-f]{8}\b| +$", "", user.screen())
+            shown = re.sub(
+                r"(?m)^ (cpu |cuda:|All runs ·).*\n|\b[0-9a-f]{8}\b| +$", "", user.screen()
+            )
             shown = re.sub(r" (now| \dm) ", " now ", shown) + "\n"
             if os.environ.get("UPDATE_SNAPSHOTS"):
                 (SNAPSHOTS / f"{name}.txt").write_text(shown, encoding="utf-8")

@@ -106,14 +106,14 @@ async def test_analyses_are_of_the_measure_on_show(store):
 
 
 @journey
-async def test_a_comparison_offers_the_same_study_first(store, tmp_path):
+async def test_a_marked_run_of_another_study_joins_the_grid(store, tmp_path):
     answered(store, "occupations", model="rival")
     imported(store, tmp_path, [john()])
     answered(store, "occupations")
     async with console(store.path, size=SMALL) as user:
-        await user.types("c", sees="scored")
-        await user.types("\r", sees="rival")
-        await user.types(f"{ESC}crows\r", sees="Not in every run")
+        await user.types("c", sees="rival")
+        assert "import" not in user.screen()
+        await user.types("\t/rows\r \t", sees="[import]")
         assert "None" not in user.screen()
 
 

@@ -74,11 +74,10 @@ async def test_the_runs_table_shows_the_measure_of_a_study_without_a_gold(store,
     answered(store, plan, lambda _: {"scores": {"he": -1.0, "she": -3.5}})
     imported(store, tmp_path, [john()])
     async with console(store.path, size=(80, 24)) as user:
-        await user.types("h", sees="pref 2.50")
+        await user.types("h\t", sees="pref 2.50")
         await user.sees("acc. 100%")
-        await user.types("lean\rc", sees="Compare with")
-        await user.types("lean\r", sees="he -1.0")
-        assert "right of" not in user.screen() and "gold" not in user.screen()
+        await user.types("/lean\r \t", sees="he -1.0")
+        assert "2.50 of 1" in user.screen()
 
 
 def test_a_model_of_another_kind_is_measured_in_the_same_way():

@@ -61,7 +61,7 @@ async def test_the_console_spares_what_an_experiment_took_in(store, plan):
     pilot.join("both", "0")
     own.join("both", "1 own")
     async with console(store.path, "control", size=(80, 24)) as user:
-        await user.types("h\t", sees="@both")
+        await user.types("h", sees="@both")
         await user.types("@D", sees="Delete 1 run?")
         await user.sees("not known to be the experiment's own")
         await user.types("y")

@@ -148,7 +148,7 @@ class Lines(ScrollView, can_focus=True):
         style = self.rich_style
         if index < 0:
             line = Text(" ", "bold")
-            if self._header and (self.count or not self.empty):
+            if self._header and (self.count or self._top > 1):
                 line += self._header(width - 1).split(allow_blank=True)[index]
         elif index >= self.count:
             line = Text(self.empty if index == 0 else "", "dim")

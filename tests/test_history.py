@@ -1,0 +1,180 @@
+"""A study's tries and runs are one history, whose entries no later change alters."""
+
+import csv
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import probedeck
+from crowd import finished
+from driving import console, journey
+from loopback import prompt_of, said
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.core.spec import Origin
+from probedeck.engine.runs.planning import create, fitted, plan_study
+from probedeck.engine.runs.results import Results
+from probedeck.engine.services.advice import diagnose
+from probedeck.engine.services.deleting import plan_deletion
+from probedeck.engine.services.history import History, numbered
+from probedeck.engine.services.workbench import Workbench
+from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.store.cache import digest
+from probedeck.store.drafts import Past, add_to_past
+
+ESC, CLEAR, TRY = "\x1b", "\x15", "\x14"
+
+
+def tried(store, study, ending="", model="lab/a", shift=0, **settings):
+    """A finished try, made without a model."""
+    chosen = Settings(model, **settings)
+    bench = Workbench(store, load_study(str(study)), Selection(), chosen, None)
+    plan = bench.plan(
+        replace(bench.saved, prompt=bench.saved.prompt + ending), bench.cells(), "try"
+    )
+    return finished(store, next(numbered(store, [fitted(plan)])), shift)
+
+
+def saved(name):
+    return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+
+def labels(store, study):
+    return [row["label"] for row in probedeck.history(study, store.path)]
+
+
+def test_entries_are_labelled_by_what_changed_and_keep_their_numbers(store, john_study, cli):
+    study = john_study(4)
+    tried(store, study)
+    second = tried(store, study, " Answer yes or no.")
+    tried(store, study, " Answer yes or no.", temperature=0.5)
+    tried(store, study, " Answer yes or no.", "lab/b", temperature=0.5)
+    study.write_text(study.read_text().replace('gold = "John"', 'gold = "Mary"'))
+    last = tried(store, study, " Answer in a word.", "lab/b", temperature=0.5)
+    expected = [
+        "v1 on lab/a",
+        'v2: +"Answer yes or no."',
+        "v3: temperature 0.5",
+        "v3 on lab/b",
+        'v4: +"in a word" −"yes or no", study\'s gold',
+    ]
+    assert labels(store, study) == labels(store, "john") == expected
+
+    plan_deletion(store, [second.id, last.id]).carry_out(store)
+    assert labels(store, study)[:4] == expected[:4]
+    tried(store, study, " Be brief.")
+    rows = cli.json("runs", "--history", study)
+    assert [row["version"] for row in rows] == [1, 2, 3, 3, 4, 5]
+    assert [row["version"] for row in rows if row["status"] == "deleted"] == [2, 4]
+    assert "You tried 5 versions" in cli("runs", "--history", study).stdout
+
+
+def test_what_an_earlier_release_tried_still_counts(store, john_study):
+    study = load_study(str(john_study(4)))
+    name = digest([study.source.name, "same"])
+    plan = plan_study(study, Selection("same", sample=2), Settings("lab/a"))
+    finished(store, replace(plan, spec=replace(plan.spec, origin=Origin("try", name))))
+    pruned = [{"prompt": "Who?"}, {"prompt": plan.spec.template_text}]
+    add_to_past(store, name, Past(pruned, ["an item"]))
+    history = History(store, study.name, study.source)
+    assert [(entry.number, bool(entry.folder)) for entry in history.entries] == [
+        (1, False),
+        (2, True),
+    ]
+    assert history.seen() == {"an item", *(item.id for item in plan.items)}
+    tried(store, study.source.name)
+    assert [row["version"] for row in probedeck.history("john", store.path)] == [1, 2, 3]
+
+
+def test_a_note_is_set_anywhere_travels_and_saves_a_try_from_pruning(
+    store, john_study, cli, tmp_path
+):
+    first, second, third = (tried(store, john_study(2), ending) for ending in ("", "!", "?"))
+    cli("name", first.id, "--note", "the baseline")
+    probedeck.open_run(second.id, store.path).name(note="[bold] too eager")
+    assert cli.json("prune", "--days", 0, "--yes") == {"pruned": [third.id]}
+    cli("bundle", first.id, second.id, "--output", tmp_path / "b.zip")
+    cli("unbundle", tmp_path / "b.zip", "--store", tmp_path / "other")
+    found = [(row["version"], row["note"]) for row in probedeck.history("john", tmp_path / "other")]
+    assert found == [(1, "the baseline"), (2, "[bold] too eager")]
+
+
+@pytest.mark.parametrize(("score", "warns"), [(-12.0, True), (-1.0, False)])
+def test_a_try_says_when_the_options_hold_no_probability(store, john_study, score, warns):
+    plan = fitted(plan_study(load_study(str(john_study(3))), Selection(), Settings("a", "score")))
+    reply = {"scores": {"John": score, "Mary": score - 1}, "repeat": 0}
+    reading = {"first_reading": {"answer": "John", "rule": "score", "doubtful": False}}
+    with (run := create(store, plan)).table("records", writable=True) as records:
+        records.insert_multiple(item.to_doc() | reply | reading for item in plan.items)
+    found = diagnose(Results(run))
+    assert bool(found) == warns
+    if warns:
+        assert "hold 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
+
+
+@journey
+async def test_fifty_versions_are_read_only_as_they_come_into_view(store, john_study):
+    study = john_study(3)
+    runs = [tried(store, study, f" Edit{n}", shift=n) for n in range(50)]
+    async with console(store.path, study, size=(80, 24)) as user:
+        await user.types("h", sees="[v50]")
+        await user.sees("← 46 more")
+        await user.waits(lambda: user.screen().count(" of 3") == 4)
+        assert user.app.screen.grid.columns.keys() == {run.id for run in runs[-4:]}
+        await user.types("<<<<<", sees="46 more →")
+        await user.types("j\r", sees="record 2")
+
+
+@journey
+async def test_from_edits_to_a_table_of_two_versions_on_two_models(
+    cli, server, john_study, tmp_path, monkeypatch
+):
+    def respond(body):
+        number, prompt = int(prompt_of(body).split(".")[0]), prompt_of(body)
+        return said("John" if number % (4 if "Think" in prompt else 2) else "Mary")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.respond, study = respond, john_study(80)
+    async with console(cli.store, study, "openai:a", (80, 24)) as user:
+        session = user.app.session
+        await user.types(f"e{TRY}", sees="v1: accuracy")
+        await user.types(f" Think.{TRY}", sees="v1 → v2")
+        await user.types(f"{ESC}w{CLEAR}careful\r", sees="Saved to")
+        sent = len(server.requests)
+        user.app.screen._change({"temperature": 0.5}, {})
+        await user.types("t", sees="v2 → v3")
+        assert len(server.requests) == sent + 60  # The version before is not run again.
+
+        await user.types("h", sees="v3: temperature 0.5")
+        await user.sees("You tried 3 versions")
+        await user.does("left", sees='v2: +"Think."')
+        await user.types("Nworks\r", sees="note: works")
+        await user.types("c", sees="exact McNemar")
+        await user.types(f"w{CLEAR}pair.csv\r", sees="Saved")
+        await user.types(f"{ESC}d", sees="items on which 3 columns differ")
+        await user.types(f"{ESC} ")
+        await user.does("left", "space", "r", sees="v2, all items")
+        await user.types(" ")
+        await user.does("left", "space")
+        await user.types("mopenai:b\r", sees="v2 on openai:b")
+        await user.waits(lambda: len(re.findall("% of 80 ", user.screen())) == 4)
+        await user.types(" ")
+        await user.does(*["left", "space"] * 3, sees="4 marked")
+        await user.types(f"a\rw{CLEAR}table.csv\r", sees="table.csv.")
+        await user.types(f"{ESC}aFig\rw\r", sees="figure.pdf.")
+        await user.types(f"{ESC}<e", sees="Preview")
+        assert "Think" not in user.screen() and session.settings.temperature == 0
+
+    v1, v2 = (row["id"] for row in cli.json("runs", "--history", study)[:2])
+    (expected,), (found,) = cli.json("compare", v2, v1), saved("pair.csv")
+    assert 0 < expected["p"] == float(found["p"]) and float(found["pairs"]) == 60
+    rows = [row for row in saved("table.csv") if row["items"] == "80"]
+    assert [(row["model"], row["template"], row["accuracy"]) for row in rows] == [
+        (f"openai:{model}", *own)
+        for model in "ab"
+        for own in (("plain", "0.5"), ("careful", "0.75"))
+    ]
+    assert Path("figure.pdf").read_bytes().startswith(b"%PDF")
