@@ -201,7 +201,7 @@ async def test_the_runs_table_filters_names_sorts_and_deletes_the_open_run(store
         await user.types("h\t/flan\r", sees="filter: flan")
         assert "gpt2" not in user.screen()
         await user.types("\r", sees="rows.jsonl · flan")
-        await user.types("h\tNpilot\r", sees="pilot gpt2")
+        await user.types("h\tN\tpilot\r", sees="pilot gpt2")
         await user.types("Sacc\r", sees="runs by accuracy")
         await user.waits(lambda: re.search(r"flan.*100%.*\n.*gpt2.* 0%", user.screen()))
         await user.types("/flan\rD", sees="Delete 1 run?")

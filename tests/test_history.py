@@ -18,11 +18,13 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.history import History, numbered
+from probedeck.engine.services.unbundling import unbundle
 from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.cache import digest
 from probedeck.store.drafts import Past, add_to_past
+from probedeck.store.store import Store
 
 ESC, CLEAR, TRY = "\x1b", "\x15", "\x14"
 
@@ -96,8 +98,8 @@ def test_a_note_is_set_anywhere_travels_and_saves_a_try_from_pruning(
     probedeck.open_run(second.id, store.path).name(note="[bold] too eager")
     assert cli.json("prune", "--days", 0, "--yes") == {"pruned": [third.id]}
     cli("bundle", first.id, second.id, "--output", tmp_path / "b.zip")
-    cli("unbundle", tmp_path / "b.zip", "--store", tmp_path / "other")
-    found = [(row["version"], row["note"]) for row in probedeck.history("john", tmp_path / "other")]
+    unbundle(other := Store(tmp_path / "other"), tmp_path / "b.zip")
+    found = [(row["version"], row["note"]) for row in probedeck.history("john", other.path)]
     assert found == [(1, "the baseline"), (2, "[bold] too eager")]
 
 

@@ -27,7 +27,7 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
         lines.append(plain(problem, "red"))
     elif column and (state := column.results.state).status != "done":
         lines.append(plain(f"{progress_text(state)} {state.reason or ''}", "yellow"))
-    elif column and column.figures.problem:
+    if column and column.figures.problem:
         lines.append(plain(column.figures.problem, "yellow"))
     if column and (corrected := column.results.corrected):
         lines[0] += Text(f"  {corrected:,} corrected in review", "not bold magenta")
