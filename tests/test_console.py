@@ -149,7 +149,7 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
         await user.does("*", sees="[x] construction = object")
         await user.does("*", "space", "enter", sees="construction=subject")
         await user.does("m", *"./none", "enter", sees="neither a folder")
-        await user.does("s", *"professions", "enter", sees="the ")
+        await user.does("s", "s", *"professions", "enter", sees="the ")
         await user.does("full_stop", *"edit", sees="Edit the template")
         await user.does("enter")
         await user.waits(lambda: isinstance(user.app.screen, Editor))

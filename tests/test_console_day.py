@@ -64,9 +64,9 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
     write_reviews()
     server.respond = reviewer
     async with console(cli.store, model="openai:first", size=SMALL) as user:
-        await user.types("srev\r", sees="Which column holds the right answer?")
-        await user.types("\r", sees="[x] source")
-        await user.types("\r\r", sees="Choose one of: bad, good.")
+        await user.types("ssrev\r", sees="Which column holds the right answer?")
+        await user.types("\r", sees="Choose one of: bad, good.")
+        await user.types("w\r", sees="Review text: {{")
         await user.types(TRY, sees="No answer found in 12 of 12 outputs, most often “Let me")
         assert "? Let me think about" in user.screen()
         await user.sees("!: a longer limit or score mode")
@@ -160,9 +160,9 @@ async def test_a_study_is_made_from_a_workbook_that_is_open_in_excel(store, tmp_
     book.save("items.xlsx")
     Path("~$items.xlsx").write_text("a lock")
     async with console(store.path, size=SMALL) as user:
-        await user.types("s", sees="items.xlsx")
+        await user.types("ss", sees="items.xlsx")
         assert "~$" not in user.screen()
-        await user.types("items\r\r\r\r", sees="Text: {{ text }}")
+        await user.types("items\rw\r", sees="Text: {{ text }}")
 
 
 @journey
