@@ -224,7 +224,7 @@ class Workbench:
         return self._start([plan.on(self.settings.for_model(model)) for model in models])
 
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
-        finished = self._wait(self.start_on(draft, models))
+        finished = self._wait(self.start_on(draft, models), self.on_state)
         return side_by_side(finished, self.study.group_by[:1], measure=self.measure)
 
     def full_plan(self, draft: Draft) -> Plan:
