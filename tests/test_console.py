@@ -6,7 +6,7 @@ import pytest
 
 from driving import console, imported, journey
 from probedeck.console.app.screens.editor.screen import Editor
-from probedeck.console.app.widgets.dialogs import Confirm, Picker
+from probedeck.console.app.widgets.dialogs import Confirm
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.study.editing import STARTER
 from probedeck.store.store import remember
@@ -174,14 +174,18 @@ async def test_the_main_screen_follows_a_saved_copy_of_a_built_in_study(
 
 
 @journey
-async def test_without_a_store_it_offers_recent_ones(store, tmp_path, monkeypatch):
+async def test_without_a_store_it_offers_tables_and_recent_stores(store, tmp_path, monkeypatch):
     imported(store, tmp_path, [john(model="recent-model")])
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     remember(store)
     monkeypatch.chdir(tmp_path)
     async with console(None) as user:
-        await user.waits(lambda: isinstance(user.app.screen, Picker))
-        await user.does("enter", sees="recent-model")
+        await user.sees("rows.jsonl make a study from this table")
+        await user.types("recent runs\r", sees="recent-model")
+    (tmp_path / "moods.csv").write_text("text,mood\nLovely.,good\nAwful.,bad\n")
+    async with console(None, size=(80, 24)) as user:
+        await user.sees("Begin with")
+        await user.types("\r", sees="Lovely.")
     assert not (tmp_path / ".probedeck").exists()
 
 

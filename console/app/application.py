@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 from rich.console import Group
@@ -21,7 +22,7 @@ from textual.screen import Screen
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.main.screen import MainScreen
 from probedeck.console.app.screens.main.studies import study_from_table
-from probedeck.console.app.screens.study.choosing import is_table
+from probedeck.console.app.screens.study.choosing import is_table, nearby_files
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page
 from probedeck.console.app.shell.session import DEFAULT_MODEL, DEFAULT_STUDY, Session
@@ -77,7 +78,7 @@ class ProbedeckApp(Shell):
 
     @flow
     async def _open_latest_run(self, chosen: set[str]) -> None:
-        """Or offer the stores used lately, if none is here."""
+        """Or, if no store is here, offer the files that are, and the stores used lately."""
         session, run = self.session, None
         if "template" not in chosen:
             find = partial(session.latest_run, "study" in chosen, "model" in chosen)
@@ -88,9 +89,15 @@ class ProbedeckApp(Shell):
             self.session_changed()
         if session.store.exists or chosen & {"store", "study"} or os.environ.get("PROBEDECK_STORE"):
             return
-        if stores := await self.prepare(_recent_stores):
-            title = "No store here. Open a recent one, or esc for a new one"
-            session.store = Store(await self.ask(Picker(title, stores)))
+        files, stores = await self.prepare(lambda: (nearby_files(), _recent_stores()))
+        if not (files or stores):
+            return
+        picker = Picker("Nothing has run here yet. Begin with one of these", files | stores)
+        picker.styles.background = self.screen.styles.background  # It hides the built-in study.
+        if (path := await self.ask(picker)) in files:
+            study_from_table(self, Path(path))
+        else:
+            session.store = Store(path)
             self._open_latest_run({"store"})
 
     def _keys(self, page: Page) -> list[tuple[Binding, Screen[Any] | App[None]]]:
@@ -157,17 +164,8 @@ def _recent_stores() -> dict[str, str]:
         for run in store.runs():
             with suppress(ProbedeckError):
                 counts[str(store.path)] += run.state().live
-    return {path: f"{f'{n} live' if n else '':<8}{path}" for path, n in counts.most_common()}
-
-
-def _start_from(name: str, encoding: str | None) -> Callable[[Shell], None] | None:
-    """For a bundle, or a table to make a study from. An Excel file is a zip too."""
-    path = typed_path(name)
-    if is_bundle(path) or (path.suffix == ".zip" and not is_table(name)):
-        from probedeck.console.app.screens.study.bundles import open_bundle
-
-        return partial(open_bundle, path=path)
-    return partial(study_from_table, path=path, encoding=encoding) if is_table(name) else None
+    live = {path: f", {n} live" * bool(n) for path, n in counts.most_common()}
+    return {path: f"{'recent runs' + note:<20} {path}" for path, note in live.items()}
 
 
 def make_app(

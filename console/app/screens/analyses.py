@@ -201,7 +201,7 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
 
     async def tabulate(make: Callable[[Results], Table]) -> None:
         # Opened anew, because the main screen's own copy grows while the table is worked out.
-        app.show_table(await app.compute(lambda: make(Results(folder)), "working it out"))
+        app.show_table(await app.compute(lambda: make(Results(folder)), "tabulating"))
 
     def view(by: str, measure: str, where: str = "", **options: Any) -> None:
         def maker(where: Where) -> Maker:

@@ -107,13 +107,10 @@ class Notice(Static):
             lines.insert(0, plain(reason, "bold red"))
         self.set(lines)
 
-    def show(self, results: Results | None, caveat: str | None = None) -> None:
-        if results:
-            lost = "This step's weights are not kept: new prompts go to the best checkpoint."
-            spec = results.spec
-            self.show_state(results.state, caveat, spec.caveat, lost * lost_weights(spec))
-        else:
-            self.set([])
+    def show(self, results: Results, caveat: str | None = None) -> None:
+        lost = "This step's weights are not kept: new prompts go to the best checkpoint."
+        spec = results.spec
+        self.show_state(results.state, caveat, spec.caveat, lost * lost_weights(spec))
 
 
 class Start(NamedTuple):

@@ -73,7 +73,7 @@ async def ask_until_right(
     while True:
         typed = await app.ask(form)
         try:
-            return await app.compute(partial(work, typed), "working it out")
+            return await app.compute(partial(work, typed), "reading the records")
         except InputError as error:
             form = question(title, typed, note)
             form.complain(error)
@@ -91,7 +91,7 @@ async def ask_groups(
     choices = {name: name for name in (*columns, *by)} | {"": "a formula…"}
     ticked = await app.ask(Checklist("Group by", choices, by))
     if "" not in ticked:
-        return await app.compute(partial(work, ticked), "working it out")
+        return await app.compute(partial(work, ticked), "grouping")
     note = "Columns or formulas, with commas between them, such as bin(len(output), 10)"
     return await ask_until_right(
         app, "Group by", ", ".join(ticked), note, lambda typed: work(parse_names(typed))

@@ -5,12 +5,10 @@ from itertools import islice
 
 from rich.text import Text
 
-from probedeck.console.app.widgets.item_labels import COMPARED, SAMPLED
-from probedeck.console.app.widgets.item_labels import Labels as Labels
+from probedeck.console.app.widgets.item_labels import COMPARED, SAMPLED, Labels
 from probedeck.console.app.widgets.lines import table_line, widest
 from probedeck.console.app.widgets.record_text import MARKS, said
 from probedeck.console.text import one_line
-from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.core.nested_options import shared_length
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.thinking import marks_in
@@ -19,10 +17,6 @@ from probedeck.prompts.item import StoredItem
 from probedeck.prompts.passages import words_of
 
 LONGEST_ANSWER = 14
-
-
-def short_model(label: str) -> str:
-    return short_models([label])[label]
 
 
 def brief(doc: StoredItem, answer: str | None) -> str:

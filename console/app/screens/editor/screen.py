@@ -340,7 +340,7 @@ class Editor(Page):
 
     @flow
     async def action_groups(self) -> None:
-        self.app.show_table(await self.app.compute(self._finished().table, "working it out"))
+        self.app.show_table(await self.app.compute(self._finished().table, "tabulating"))
 
     @flow
     async def action_variants(self) -> None:
@@ -364,7 +364,7 @@ class Editor(Page):
             self._change(vars(self.bench.settings.for_model(names[0]).checked()), {})
         else:
             start = partial(self.bench.start_on, self.area.draft, names)
-            self.action_history(await self.app.carry_out(start, "starting"))
+            self.action_history(await self.app.carry_out(start, "starting the engine"))
 
     @flow
     async def action_options(self) -> None:
@@ -376,7 +376,9 @@ class Editor(Page):
     async def action_promote(self) -> None:
         draft, bench, session, app = self.area.draft, self.bench, self.session, self.app
         self._check_idle()
-        await app.carry_out(lambda: session.launch(bench.full_plan(draft), app.approve), "starting")
+        await app.carry_out(
+            lambda: session.launch(bench.full_plan(draft), app.approve), "starting the engine"
+        )
         # The next model is to get these prompts, whether or not they are in the file.
         session.prompts_from = session.results if draft.changes(bench.saved) else None
         app.go_home()

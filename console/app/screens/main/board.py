@@ -258,7 +258,9 @@ class Board(Vertical):
         if source:
             parts += [Text("\nFrom the template", "bold"), highlight_jinja(plain(source))]
         self.query_one("#template", TextPane).show(Group(*parts))
-        waiting = plain(session.study.description + "\n\nEach output's decision shows here.", "dim")
+        waiting = plain(
+            session.study.description + "\n\nHow each answer was read shows here.", "dim"
+        )
         try:
             view = decision_view(results, row) if results and row else waiting
         except InputError as error:

@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+from rich.text import Text
 from textual import on
 from textual.widget import Widget
 
@@ -25,6 +27,7 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.services.versions import draft_of
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.study.editing import Draft
+from probedeck.prompts.study.studyfile import BUILT_IN
 from probedeck.store.run import Status
 
 STEPS: dict[str, Callable[[Shell], Awaitable[None]]] = {
@@ -43,9 +46,10 @@ STEPS: dict[str, Callable[[Shell], Awaitable[None]]] = {
 class MainScreen(Page):
     AUTO_FOCUS = "#template"
     HELP = (
-        "s chooses a study, or makes one from a CSV file or workbook. e edits its prompt and tries "
-        "it on a sample. m chooses a model, r runs it, and f reviews the answers that were hard to "
-        "read. h lists the runs, to compare them and save a table.\n\n"
+        f"{Key.STUDY} edits the study, or makes one from a CSV file or workbook. {Key.EDIT} edits "
+        f"its prompt and tries it on a sample. {Key.MODEL} chooses a model, {Key.RUN} runs it, and "
+        f"{Key.REVIEW} reviews the answers that were hard to read. {Key.HISTORY} shows all that "
+        f"you have tried and run, and {Key.ANALYSE} makes tables and figures.\n\n"
         "✓ right, ✗ wrong, ? no answer, ! error, * corrected, † by a second reader. Accuracy is "
         "right ÷ answered, with its 95% interval; coverage is answered ÷ items. Choose a group "
         "under Accuracy to filter the outputs. M shows another measure there, such as log-odds or "
@@ -55,13 +59,13 @@ class MainScreen(Page):
         Key.RUN.bind("do('run')", "Start the run, or resume it"),
         Key.PAUSE.bind("halt('paused')", "Pause the run"),
         Key.OPEN.bind("record", "The output in full, to read or correct"),
-        Key.STUDY.bind("do('study')", "Edit the study, choose another, or make one from a table"),
-        Key.EDIT.bind("do('edit')", "Edit the template and try it"),
-        Key.MODEL.bind("do('model')", "Choose the model, or several"),
         Key.REVIEW.bind("review", "Review the answers that were hard to read"),
-        Key.HISTORY.bind("runs", "Every try and run: compare them, and save tables and figures"),
-        Key.COMPARE.bind("compare", "Mark this run in the history, to compare it with another"),
+        Key.EDIT.bind("do('edit')", "Edit the template and try it", "edit"),
+        Key.MODEL.bind("do('model')", "Choose the model, or several"),
         Key.ANALYSE.bind("analyse", "Tables, heuristics and figures"),
+        Key.HISTORY.bind("runs", "Every try and run: compare them, and save tables and figures"),
+        Key.STUDY.bind("do('study')", "Edit the study, choose another, or make one from a table"),
+        Key.COMPARE.bind("compare", "Mark this run in the history, to compare it with another"),
         Key.PLAYGROUND.bind("app.playground", "Put any text to the model (or F2)"),
         Key.TEMPLATE.bind("do('template')", "Choose the template, or several"),
         Key.LEVELS.bind("do('levels')", "Choose factor levels"),
@@ -177,10 +181,20 @@ class MainScreen(Page):
     def _show_status(self) -> None:
         results = self.results
         self.status.show(self.session, results)
-        self.notice.show(results, self.session.caveat)
+        if results:
+            self.notice.show(results, self.session.caveat)
+        else:
+            self.notice.set([Text(self._how_to_begin(), "cyan")])
         if (keyed := self.idle_keys()) != self._keyed:
             self._keyed = keyed
             self.key_bar.refresh()
+
+    def _how_to_begin(self) -> str:
+        if self.session.prompts_from:
+            return f"{Key.MODEL} chooses a model, and {Key.RUN} puts these prompts to it."
+        if Path(self.session.study.source.name).parent == BUILT_IN:
+            return f"This study is built in. To use a table of your own, press {Key.STUDY} twice."
+        return f"{Key.EDIT} tries prompts on a sample, and {Key.RUN} runs every item."
 
     @flow
     async def _load_preview(self) -> None:
@@ -252,7 +266,7 @@ class MainScreen(Page):
 
         choices = await self.app.prepare(offered) | {"": "a formula…"}
         if name := await self.app.ask(Picker("Measure", choices)):
-            figures = await self.app.compute(partial(measured, name), "working it out")
+            figures = await self.app.compute(partial(measured, name), "measuring")
         else:
             note = "Such as logp(options[0]) - logp(options[1]), or sd(mean(correct, by=gold))"
             figures = await ask_until_right(self.app, "A measure", "", note, measured)

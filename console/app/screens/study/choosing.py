@@ -18,20 +18,18 @@ def is_table(name: str) -> bool:
     return path.is_file() and any(suffix.lower() in TABLES for suffix in path.suffixes[-2:])
 
 
-def _choices() -> dict[str, str]:
+def nearby_files() -> dict[str, str]:
+    """The studies, bundles and tables in the working directory."""
     # Excel keeps a lock file, ~$NAME.xlsx, beside an open workbook.
     nearby = [str(p) for pattern in ("[!.~]*", "data/[!.~]*") for p in sorted(Path().glob(pattern))]
     studies = [p for p in nearby if p.endswith((".toml", ".zip")) and p != "pyproject.toml"]
     tables = list(filter(is_table, nearby))[:MOST_LISTED]
-    return (
-        {p: p for p in studies}
-        | {p: f"{p:<20} make a study from this table" for p in tables}
-        | {n: f"{n:<20} {read_source(n).parse().get('description', '')}" for n in built_in_names()}
-    )
+    return {p: p for p in studies} | {p: f"{p:<20} make a study from this table" for p in tables}
 
 
 def study_picker() -> Picker:
-    return Picker("Study, or a table to make one from", _choices(), free=True)
+    own = {n: f"{n:<20} {read_source(n).parse().get('description', '')}" for n in built_in_names()}
+    return Picker("Study, or a table to make one from", nearby_files() | own, free=True)
 
 
 def names_form(table: NoHeader) -> Form[list[str]]:
