@@ -32,15 +32,15 @@ def stories(separator, with_factors):
 
 
 @pytest.mark.parametrize("separator", ["\n", " "])
-@pytest.mark.parametrize("with_factors", [False, True])
-def test_stories_that_begin_alike_differ_in_a_narrow_column(separator, with_factors):
+@pytest.mark.parametrize(("with_factors", "width"), [(False, 38), (True, 38), (True, 27)])
+def test_stories_that_begin_alike_differ_in_a_narrow_column(separator, with_factors, width):
     docs = list(stories(separator, with_factors))
     labels = Labels(docs)
-    shown = [labels.of(each, 38).plain for each in docs]
-    assert len(set(shown)) == len(docs) == 40 and {len(each) for each in shown} == {38}
+    shown = [labels.of(each, width).plain for each in docs]
+    assert len(set(shown)) == len(docs) == 40 and {len(each) for each in shown} == {width}
     assert "Sally" in shown[0] and "ball" in shown[0] and "morning" not in shown[0]
     if with_factors:
-        assert labels.header(38).plain.split() == ["belief", "asked", "item"]
+        assert labels.header(width).plain.split() == ["belief", "asked", "item"]
         assert shown[0].split()[:2] == ["true", "belief"]
 
 

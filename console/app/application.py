@@ -128,8 +128,8 @@ class ProbedeckApp(Shell):
             return
         keys = RichTable.grid(padding=(0, 2))
         for binding, _ in self._keys(page):
-            does = binding.tooltip or binding.description
-            keys.add_row(Text(binding.key_display or "", "bold cyan"), Text(does))
+            key = Text(binding.key_display or "", "bold cyan")
+            keys.add_row(key, Text(binding.description, "bold"), Text(binding.tooltip))
         self.push_screen(Pager("Help", Group(Text(page.HELP + "\n"), keys)))
 
     def action_command(self) -> None:
@@ -166,6 +166,16 @@ def _recent_stores() -> dict[str, str]:
                 counts[str(store.path)] += run.state().live
     live = {path: f", {n} live" * bool(n) for path, n in counts.most_common()}
     return {path: f"{'recent runs' + note:<20} {path}" for path, note in live.items()}
+
+
+def _start_from(name: str, encoding: str | None) -> Callable[[Shell], None] | None:
+    """For a bundle, or a table to make a study from. An Excel file is a zip too."""
+    path = typed_path(name)
+    if is_bundle(path) or (path.suffix == ".zip" and not is_table(name)):
+        from probedeck.console.app.screens.study.bundles import open_bundle
+
+        return partial(open_bundle, path=path)
+    return partial(study_from_table, path=path, encoding=encoding) if is_table(name) else None
 
 
 def make_app(

@@ -20,7 +20,8 @@ SAMPLED = 200
 COMPARED = 2000
 LONGEST_ITEM = 600
 LONGEST_LEVEL = 12
-LEAST_TEXT = 20
+LEAST_TEXT = 11
+ROOM_FOR_A_FORK = 8
 WORTH_CUTTING = 16
 """A shorter shared start, such as "Is the", helps more than it hides."""
 _WORD = re.compile(r"[^\W\u2e80-\uffff]+\s*|\S\s*")
@@ -39,13 +40,15 @@ class Labels:
         self._cuts = True
         self._cuts = len(set(map(self._own_lines, prompts))) == len(prompts)
         self._columns = self._factor_columns(sample)
-        self._texts: list[str] = []
+        self._known: set[tuple[str, tuple[str, ...]]] = set()
+        self._rivals = lru_cache(512)(self._texts_with)
         self._excerpt = lru_cache(512)(self._telling_words)
         self.add(docs[:COMPARED])
 
     def add(self, docs: Sequence[StoredItem]) -> None:
         """More items that a label must differ from."""
-        self._texts = sorted({*self._texts, *map(self._text, docs)})
+        self._known |= {(self._text(doc), self._levels(doc)) for doc in docs}
+        self._rivals.cache_clear()
         self._excerpt.cache_clear()
 
     @staticmethod
@@ -76,9 +79,15 @@ class Labels:
         text = doc.get("label") or self._own_lines(opening(doc))
         return (text or " | ".join(doc["options"]) or doc["gold"] or "").strip()
 
-    def _forks(self, words: list[str]) -> set[int]:
+    def _levels(self, doc: StoredItem) -> tuple[str, ...]:
+        return tuple(_level(doc, name) for name in self._columns)
+
+    def _texts_with(self, levels: tuple[str, ...]) -> list[str]:
+        return sorted({text for text, own in self._known if own[: len(levels)] == levels})
+
+    def _forks(self, words: list[str], levels: tuple[str, ...]) -> set[int]:
         """The words at which some of the texts that began as this one does go another way."""
-        forks, texts, start = set(), self._texts, ""
+        forks, texts, start = set(), self._rivals(levels), ""
         low, high = 0, len(texts)
         for place, word in enumerate(words):
             start, before = start + word, high - low
@@ -90,10 +99,12 @@ class Labels:
                 break
         return forks or {0}
 
-    def _telling_words(self, text: str, width: int) -> str:
+    def _telling_words(self, text: str, width: int, shown: tuple[str, ...]) -> str:
         if not (words := _WORD.findall(text)):
             return ""
-        forks = self._forks(words)
+        forks = self._forks(words, ())
+        if len(forks) * ROOM_FOR_A_FORK > width:  # Then leave to the factors what they tell apart.
+            forks = self._forks(words, shown)
         shared = "".join(words[: min(forks)])
         if len(shared) > WORTH_CUTTING or shared.rstrip().endswith(":"):
             words, forks = words[min(forks) :], {fork - min(forks) for fork in forks}
@@ -101,22 +112,20 @@ class Labels:
             text = excerpt(words, forks, width, cell_len)
         return visible(text).replace("\n", "↵")
 
-    def _fitting(self, width: int) -> dict[str, int]:
-        room, fitting = min(width // 2, width - LEAST_TEXT), {}
-        for name, own in self._columns.items():
-            if own < room:
-                fitting[name], room = own, room - own - 1
-        return fitting
+    def _widths(self, width: int) -> list[int]:
+        """Of the factors that fit, and last of the text."""
+        room, widths = min(max(width // 2, LONGEST_LEVEL + 4), width - LEAST_TEXT), list[int]()
+        for own in self._columns.values():
+            if (room := room - own - 1) >= 0:
+                widths.append(own)
+        return [*widths, max(1, width - sum(widths) - len(widths))]
 
     def header(self, width: int) -> Text:
-        columns = self._fitting(width)
-        rest = width - sum(columns.values()) - len(columns)
-        return table_line([*map(one_line, columns), "item"], [*columns.values(), rest])
+        widths = self._widths(width)
+        return table_line([*map(one_line, [*self._columns][: len(widths) - 1]), "item"], widths)
 
     def of(self, doc: StoredItem, width: int) -> Text:
-        columns = self._fitting(width)
-        rest = max(1, width - sum(columns.values()) - len(columns))
-        levels = [Text(_level(doc, name), "cyan") for name in columns]
-        return table_line(
-            [*levels, self._excerpt(self._text(doc), rest)], [*columns.values(), rest]
-        )
+        widths = self._widths(width)
+        levels = self._levels(doc)[: len(widths) - 1]
+        text = self._excerpt(self._text(doc), widths[-1], levels)
+        return table_line([*(Text(level, "cyan") for level in levels), text], widths)
