@@ -3,17 +3,25 @@
 PYTHONPATH=tests python benchmarks/console.py [zero-shot.jsonl.gz]
 """
 
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
+from crowd import finished
 from probedeck.engine.core.backend import Channel, Request
+from probedeck.engine.core.settings import Settings
 from probedeck.engine.process.client import Engine
+from probedeck.engine.runs.planning import fitted
+from probedeck.engine.services.history import numbered
+from probedeck.engine.services.workbench import Workbench
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
@@ -30,15 +38,29 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def typical(terminal: Terminal, keys: Iterable[tuple[str, str]]) -> str:
+    """From each key to its text."""
+    times = []
+    for key, text in keys:
+        terminal.drain(0.07)
+        times.append(seconds(partial(terminal.type, key, text)))
+    slow = quantiles(times, n=20)[-1]
+    return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * slow:.0f} ms"
+
+
 def key_times(terminal: Terminal, records: list[dict[str, str]], count: int = 60) -> str:
     """Until the next row's id shows in the extraction pane."""
     terminal.type("\x1b[H", sees=records[0]["id"])
-    times = []
-    for record in records[1 : count + 1]:
-        terminal.drain(0.07)
-        times.append(seconds(lambda: terminal.type("j", sees=record["id"])))  # noqa: B023
-    slow = quantiles(times, n=20)[-1]
-    return f"median {1000 * median(times):.0f} ms, 95th percentile {1000 * slow:.0f} ms"
+    return typical(terminal, (("j", record["id"]) for record in records[1 : count + 1]))
+
+
+def await_rows(terminal: Terminal, count: int) -> None:
+    """A cursor that reaches the last line follows the run, past the rows that keys wait for. The
+    console can be seconds behind the store, so its own count is read."""
+    deadline = time.monotonic() + 300
+    while int(["0", *re.findall(r"([\d,]+)/9,900", terminal.text)][-1].replace(",", "")) < count:
+        assert time.monotonic() < deadline, "the run does not advance"
+        terminal.drain(0.5)
 
 
 def command(*words: object) -> None:
@@ -59,7 +81,7 @@ def live(store: Path) -> None:
     with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
         terminal.sees("Answer:∎")
         terminal.type("r", sees=" left")
-        terminal.drain(5)
+        await_rows(terminal, 130)
         print(
             "a key during a run:",
             key_times(terminal, Store(store).runs()[-1].table("records").after()),
@@ -85,9 +107,30 @@ def live(store: Path) -> None:
     )
 
 
+def versions(store: Path, count: int = 50) -> None:
+    """Tries of 60 items, made without a model, and then a real run beside them."""
+    bench = Workbench(Store(store), load_study("control"), Selection(), Settings(MODEL), print)
+    for n in range(count):
+        draft = replace(bench.saved, prompt=f"{bench.saved.prompt} Edit{n}.")
+        plan = fitted(bench.plan(draft, bench.cells(), "try"))
+        finished(bench.store, next(numbered(bench.store, [plan])), n)
+    first = median(opening(store, "r starts the run") for _ in range(5))
+    print(f"first frame with {count} versions: {first:.2f} s")
+    with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
+        terminal.sees("Answer:∎")
+        terminal.type("r", sees=" left")
+        print(f"the grid opens in {seconds(lambda: terminal.type('h', sees='You tried')):.2f} s")
+        terminal.drain(2)
+        left = typical(terminal, (("\x1b[D", f"[v{n}]") for n in range(count, 0, -1)))
+        print("a key across the grid during a run, to columns not read yet:", left)
+        right = typical(terminal, (("\x1b[C", f"[v{n}]") for n in range(2, count + 1)))
+        print("and back:", right)
+        print("and down:", typical(terminal, [("j", "▸")] * 55))
+    Engine(Store(store)).stop()
+
+
 def model_time() -> float:
     from probedeck.engine.backends.local.backend import LocalBackend
-    from probedeck.engine.core.settings import Settings
 
     backend, settings = LocalBackend(Channel(lambda _: None)), Settings(MODEL, max_new_tokens=16)
     backend.identify(settings)
@@ -129,4 +172,5 @@ if __name__ == "__main__":
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
             print(f"importing {Path(file).name}: {took:.1f} s, {peak:.0f} MB")
         large(Path(temporary))
+        versions(Path(temporary, "versions"))
         live(Path(temporary, "live"))
