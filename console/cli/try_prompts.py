@@ -10,7 +10,6 @@ from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, print_json, say, show_table
 from probedeck.console.cli.waiting import meter
-from probedeck.console.text import plural
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.services import advice
 from probedeck.engine.services.advice import diagnose
@@ -73,7 +72,8 @@ def try_command(parser: ArgumentParser) -> Action:
                 if found := diagnose(trial.draft):
                     offer = f" Try {found.offer}." if found.offer else ""
                     table.notes.append(found.message + offer)
-                table.notes.append(f"{plural(bench.history.tried, 'version')} tried.")
+                if (caution := bench.history.caution) and not arguments.confirm:
+                    table.notes.append(f"{caution} --confirm tests it on new items.")
         show_table(arguments, table)
 
     return act
