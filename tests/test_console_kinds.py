@@ -61,6 +61,7 @@ async def test_an_audit_hides_the_gold_of_a_free_text(store, tmp_path):
         await user.types("3x", sees="[-Lima-] {+Cusco+}")
         assert "Cancel" not in user.screen()
         await user.types("fA", sees="read as: Cusco")
+        await user.sees("▸ Capital of Peru?")
         assert "Lima" not in user.screen()
 
 

@@ -89,9 +89,13 @@ class Key(Enum):
     PALETTE = ".", "find an action"
     THEME = "C", "theme"
 
-    def __init__(self, keys: str, label: str) -> None:
-        self.keys = keys.split(",")
-        self.label = label
+    @property
+    def keys(self) -> list[str]:
+        return self.value[0].split(",")
+
+    @property
+    def label(self) -> str:
+        return self.value[1]
 
     def __str__(self) -> str:
         return _SHOWN.get(self.keys[0], self.keys[0])

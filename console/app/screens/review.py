@@ -18,6 +18,7 @@ from probedeck.console.app.shell.page import Page
 from probedeck.console.app.shell.pickers import ask_search, model_choices
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextForm, question
+from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
@@ -72,6 +73,7 @@ class Review(Page):
         super().__init__()
         self.results = results
         self.groups: list[Group] = []
+        self._labels: Labels | None = None
         self.lines = Lines(self._line, "groups", " Grouping…", self._header)
         self._member = 0
         self._whole_groups, self._auditing, self._reader_only = True, False, False
@@ -118,6 +120,9 @@ class Review(Page):
         self._seen, still = None, self.results.snapshot()
         found = await self.app.prepare(partial(self._grouped, still), "grouping")
         (self.groups, self._checked_before), self._acted_at = found, []
+        docs = [group.rows[0].doc for group in self.groups]
+        # An audit lists single records. Their factors could give the gold away.
+        self._labels = Labels(docs, with_factors=False) if self._auditing else None
         self._seen, self.lines.empty = (len(still.rows), -1), " Nothing is left to check."
         self._outcome = -1, ""
         self._go_on(0)
@@ -148,7 +153,8 @@ class Review(Page):
         return self.group.rows[self._member] if self.groups else None
 
     def _header(self, width: int) -> Text:
-        return Text(f"{'records':>8} {'rule':<13} output")
+        first = f"  {'item':<{width * 2 // 5}}" if self._labels else f"{'records':>8}"
+        return Text(f"{first} {'rule':<13} output")
 
     def _line(self, index: int, width: int) -> Text:
         group = self.groups[index]
@@ -156,7 +162,9 @@ class Review(Page):
         mark = ("✓", "green") if settled else " "
         rule = cell(group.rule, 13, "cyan")
         shape = one_line(group.shape), "dim" if settled else ""
-        return Text.assemble(mark, f"{len(group.rows):>7,} ", rule, " ", shape)
+        labels, doc = self._labels, group.rows[0].doc
+        first = labels.of(doc, width * 2 // 5) if labels else f"{len(group.rows):>6,}"
+        return Text.assemble(mark, " ", first, " ", rule, " ", shape)
 
     def _show(self) -> None:
         row, model, pane = self.row, self.results.spec.settings.model, self.query_one(TextPane)

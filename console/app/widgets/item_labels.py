@@ -32,14 +32,14 @@ def _level(doc: StoredItem, name: str) -> str:
 
 
 class Labels:
-    def __init__(self, docs: Sequence[StoredItem]) -> None:
+    def __init__(self, docs: Sequence[StoredItem], with_factors: bool = True) -> None:
         sample = docs[:SAMPLED]
         prompts = {opening(doc) for doc in sample if not doc.get("label")}
         self._prompts = len(prompts)
         self._times = Counter(each for prompt in prompts for each in set(prompt.splitlines()))
         self._cuts = True
         self._cuts = len(set(map(self._own_lines, prompts))) == len(prompts)
-        self._columns = self._factor_columns(sample)
+        self._columns = self._factor_columns(sample) if with_factors else {}
         self._known: set[tuple[str, tuple[str, ...]]] = set()
         self._rivals = lru_cache(512)(self._texts_with)
         self._excerpt = lru_cache(512)(self._telling_words)
