@@ -10,6 +10,7 @@ import pytest
 
 import probedeck
 from driving import console, imported, journey
+from loopback import said
 from probedeck.console.app.screens.history.listing import Listing
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
@@ -217,3 +218,18 @@ async def test_a_review_is_blind_and_shows_its_progress_and_its_outcome(store, t
         await user.types("A", sees="0 of 1 checked")
         await user.types("\x1b", sees="With 2 answers corrected")
     assert answers(run) == answers(other) == ["John", "Mary", "John", None]
+
+
+@journey
+async def test_a_reviewed_try_has_its_new_figure_and_so_has_the_full_run(
+    cli, server, john_study, monkeypatch
+):
+    server.respond = lambda body: said("The promiser.")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    async with console(cli.store, john_study(3), "openai:m", (80, 24)) as user:
+        await user.types("e\x14", sees="0 of 3 items have an answer")
+        await user.types("\x1bf", sees="0 of 3 checked")
+        await user.types("1", sees="All checked")
+        await user.types("\x1b", sees="v1: accuracy 100% (3 of 3")
+    cli("run", john_study(4), "--model", "openai:m", "--base-url", server.url)
+    assert cli.json("report", "last")[0]["correct"] == 3
