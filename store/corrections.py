@@ -50,10 +50,8 @@ class Corrections:
         self._runs, self._path = runs, runs.parent / TABLE
         self.by_output: dict[str, list[Correction]] = {}
         """Those that have not been undone, oldest first."""
-        self.changes: list[str] = []
-        """An output for each time that its corrections changed, so that readers can catch up."""
-        self.marks = set[str]()
-        """What the outputs' keys have before their dash."""
+        self.changes: list[int] = []
+        """For each change, the checksum that its output's key starts with."""
         self.lock = RLock()
         self._table, self._seen, self._listed = AppendDB(self._path), 0, -1
         self._lines: dict[str, Doc] = {}
@@ -104,8 +102,7 @@ class Corrections:
                 about = key, len(self._lines), line["time"], line["note"], "brought" in line
                 made = Correction(*about, (line["run"], (item, repeat)), answer, "clears" in line)
                 self.by_output.setdefault(output, []).append(made)
-                self.marks.add(output.partition("-")[0])
-                self.changes.append(output)
+                self.changes.append(int(output[:8], 16))
             undone = self._lines[line["undo"]] if "undo" in line else {}
             for output, *_, answer in undone.get("answers", ()):
                 # What a run brought may be a copy of another's, which must not take its place.
@@ -116,7 +113,7 @@ class Corrections:
                     if each.action != undone["key"]
                     and not (has_copies and (each.answer, each.clears) == (answer, False))
                 ]
-                self.changes.append(output)
+                self.changes.append(int(output[:8], 16))
 
 
 def _brought(run: RunFolder, outputs: Mapping[Slot, str]) -> Iterator[Doc]:

@@ -142,9 +142,11 @@ def test_every_table_and_the_list_of_runs_count_them(store, tmp_path):
 
 def test_writers_at_once_lose_nothing(store, tmp_path):
     runs = [run_of(store, tmp_path) for _ in VAGUE]
+    live = Results(runs[0])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(correct, runs, range(4), ["Mary"] * 4))
     assert answers(runs[0]) == ["Mary"] * 4
+    assert live.refresh() and live.edits and not live.refresh()
 
 
 def test_released_runs_keep_their_own_and_share_the_rest(store, tmp_path):

@@ -11,9 +11,9 @@ from probedeck.store.run import Slot
 AUDIT_NOTE = "audit"
 
 
-def prompt_mark(doc: Record) -> str:
+def prompt_mark(doc: Record) -> int:
     """The start of an output's key. It is cheap, and rules out most records."""
-    return f"{crc32(doc['prompt'].encode()):08x}"
+    return crc32(doc["prompt"].encode())
 
 
 def output_key(doc: Record, scoring: str) -> str:
@@ -24,7 +24,7 @@ def output_key(doc: Record, scoring: str) -> str:
     said: list[object] = [output, None if output.strip() else doc.get("thinking") or None]
     # The same scores give another answer under another scoring rule.
     said += [doc.get("top"), *([doc["scores"], scoring] if "scores" in doc else [])]
-    return f"{prompt_mark(doc)}-{digest([asked, said])}"
+    return f"{prompt_mark(doc):08x}-{digest([asked, said])}"
 
 
 class Standing:

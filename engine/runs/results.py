@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from itertools import islice
 from typing import Any, TypedDict
 
 from probedeck.engine.core.model import Model
@@ -178,10 +177,10 @@ class Results(RunItems):
         self.disputed: set[Row] = set()
         """Those whose output came with another correction in another run."""
         self._with_corrections = with_corrections
-        self._by_prompt: dict[str, list[Row]] = {}
+        self._marks: list[int] = []
         self._mended: list[Row] = []
-        self._matched: tuple[Corrections | None, str, int, int] = None, "", 0, 0
-        """The table and the scoring rule, and how many of its changes and of the rows were seen."""
+        self._matched: tuple[Corrections | None, str, int] = None, "", 0
+        """The table and the scoring rule, and how many of its changes were seen."""
         self._tables = {name: folder.table(name) for name in _READ_ORDER}
         self._seen = dict.fromkeys(self._tables, 0)
         self.refresh()
@@ -210,14 +209,14 @@ class Results(RunItems):
         """That of the records, which is the last turn's."""
         return next(reversed(self.spec.modes.values()), self.spec.settings.mode)
 
+    @bulk_allocation()
     def refresh(self) -> bool:
         """Take in whatever has been stored since the last call. True if there was anything."""
         before = self.state, len(self.rows), self.edits
-        self.state = self.folder.state()
+        self.state, listed = self.folder.state(), len(self.by_slot)
         opinions, readings, records = map(self._news, _READ_ORDER)
-        with bulk_allocation():
-            for doc in records:
-                self._add(Row(doc, self.extractor.rules.match))
+        for doc in records:
+            self._add(Row(doc, self.extractor.rules.match))
         for reading in readings:
             self.extractor = Extractor(Rules(**reading["rules"]))
             self.rules_fixed = "fixed" in reading
@@ -231,8 +230,8 @@ class Results(RunItems):
         self.edits += len(readings) + len(opinions)
         if self._with_corrections:
             (table := corrections_of(self.folder)).refresh(self.folder, output_keys)
-            with table.lock, bulk_allocation():
-                self._correct(table)
+            with table.lock:
+                self._correct(table, listed)
         return before != (self.state, len(self.rows), self.edits)
 
     def snapshot(self) -> "Results":
@@ -268,28 +267,28 @@ class Results(RunItems):
             row.opinion = given.get(row.slot)
             row.reading = combined(row.ruled, row.opinion)
 
-    def _correct(self, table: Corrections) -> None:
+    def _correct(self, table: Corrections, listed: int) -> None:
         """Only rows that are new, or whose prompt has a changed correction, are looked at."""
-        known, scoring, seen, listed = self._matched
+        known, scoring, seen = self._matched
         rows, self._mended = self._mended, []
         if known is not table or scoring != self.extractor.rules.scoring:
             scoring, rows, seen = self.extractor.rules.scoring, [*self.checked], 0
         if not table.changes and not rows:
             return
-        for mark in {output.partition("-")[0] for output in table.changes[seen:]}:
-            rows += self._by_prompt.get(mark, ())
-        old = set(rows)
-        for row in islice(self.by_slot.values(), listed, None):
-            self._by_prompt.setdefault(mark := prompt_mark(row.doc), []).append(row)
-            if mark in table.marks:
-                rows.append(row)
-        self._matched = table, scoring, len(table.changes), len(self.by_slot)
+        if changed := set(table.changes[seen:]):
+            marked = zip(self.by_slot.values(), self._marks, strict=False)
+            rows += [row for row, mark in marked if mark in changed]
+        if len(self._marks) < len(self.by_slot):
+            new, wanted = self.turn_rows[len(self._marks) :], set(table.changes)
+            self._marks += (marks := [prompt_mark(row.doc) for row in new])
+            rows += [row for row, mark in zip(new, marks, strict=True) if mark in wanted]
+        self._matched = table, scoring, len(table.changes)
         standing = cache(lambda output: Standing(table.by_output.get(output, ())))
-        run = origin(self.folder)
+        run, fresh = origin(self.folder), set(self.turn_rows[listed:] if rows else ())
         for row in (row for row in rows if "error" not in row.doc):
             own, before = standing(output_key(row.doc, scoring)), row.override
             made, row.override = own.at(run, row.slot)
-            self.edits += row in old and before != row.override
+            self.edits += row not in fresh and before != row.override
             self.checked.pop(row, None)
             self.checked |= {row: made} if made else {}
             (self.disputed.add if own.is_disputed else self.disputed.discard)(row)

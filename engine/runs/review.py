@@ -71,7 +71,7 @@ def announce(added: Sequence[RunFolder]) -> None:
     """Take in the corrections that new runs came with, and tell where they meet the store's."""
     for run in added:
         (table := corrections_of(run)).refresh(run, output_keys)
-        if not table.marks:
+        if not table.changes:
             continue
         results = Results(run)
         if results.disputed:

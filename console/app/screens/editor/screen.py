@@ -98,7 +98,7 @@ class Editor(Page):
         self.item: Item | None = None
         self.working: str | RunState = ""
         self._started: Trial | None = None
-        self._index = 0
+        self._index, self._title = 0, ""
         self._settling: Timer | None = None
 
     def body(self) -> Iterable[Widget]:
@@ -129,6 +129,8 @@ class Editor(Page):
         if self.working:
             with self.app.guarded():
                 self.tried.catch_up()
+        elif self._title and self.tried.was_corrected():
+            self._judge_again()
         self._show_status()
         # Keys are held while our own save is half done, and that is no change from outside.
         if not self.app.typeahead.is_held and self.session.study_was_saved():
@@ -302,19 +304,31 @@ class Editor(Page):
         line = self.query_one("#summary", Static)
         bench.applied(draft)
         self._check_idle()
-        line.display = False
+        line.display, self._title = False, ""
         self.advice.diagnosed(None)
         self._show_outputs(True)
         trial, headline = await self._work(lambda: judged(job(draft)))
-        self.tried.finish(trial)
         now, before = (bench.history.title_of(run.folder) for run in (trial.draft, trial.previous))
         which = now if trial.is_alone else f"{before} → {now}"
-        line.update(plain(f"{which}{heading}: {headline}", "bold"))
-        line.display = True
-        self.advice.diagnosed(diagnose(trial.draft))
+        self._title = which + heading
+        self._show_trial(trial, headline)
         if bench.settings.provider == "local" and item:
             _, findings = await self.background(partial(bench.look, item, draft))
             self.advice.warn_of_tokens(draft, findings)
+
+    def _show_trial(self, trial: Trial, headline: str) -> None:
+        self.tried.finish(trial)
+        (line := self.query_one("#summary", Static)).display = True
+        line.update(plain(f"{self._title}: {headline}", "bold"))
+        self.advice.diagnosed(diagnose(trial.draft))
+
+    @flow
+    async def _judge_again(self) -> None:
+        old, cursor = self._finished(), self.tried.cursor
+        trial, headline = await self.app.prepare(partial(judged, replace(old)))
+        if self.is_attached and self.tried.trial is old:
+            self._show_trial(trial, headline)
+            self.tried.show(self.tried.count, cursor)
 
     def action_try(self) -> None:
         self._try(self.bench.try_draft)
@@ -335,7 +349,8 @@ class Editor(Page):
 
     def _finished(self) -> Trial:
         if self.tried.trial is None or self.working:
-            raise InputError(f"There is no finished try yet. {Key.TRY} tries the draft.")
+            remedy = "Wait for this one." if self.working else f"{Key.TRY} tries the draft."
+            raise InputError(f"There is no finished try yet. {remedy}")
         return self.tried.trial
 
     @flow

@@ -1,5 +1,7 @@
 """A try's outputs as they arrive, beside those of the version before."""
 
+from contextlib import suppress
+
 from rich.text import Text
 
 from probedeck.console.app.widgets.figure_lines import of_a_record
@@ -17,7 +19,7 @@ from probedeck.console.app.widgets.record_columns import (
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.runs.results import Results, Row
-from probedeck.errors import InputError
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import StoredItem
 from probedeck.store.run import Slot
 
@@ -41,12 +43,13 @@ class TrialList(Lines):
         self.border_title = "Outputs"
         self.trial: Trial | None = None
         self.entries: list[Entry] = []
-        self._labels = Labels([])
+        self._labels, self._edits = Labels([]), list[int]()
         self._values: dict[Slot, tuple[float | None, float | None]] = {}
         """Each item's measure before and now, once a try that is not about accuracy has ended."""
 
     def begin(self, trial: Trial) -> None:
         self.trial, docs, self._values = trial, trial.draft.items, {}
+        self._edits = [trial.draft.edits, trial.previous.edits]
         self._labels, self._answer = Labels(docs), answer_width(docs)
         self._gold = gold_width(docs, LONGEST_ANSWER)
         self._answer = self._answer or (7 if docs[0].get("kind") == "number" else 0)
@@ -58,6 +61,15 @@ class TrialList(Lines):
         if (trial := self.trial) and any([trial.draft.refresh(), trial.previous.refresh()]):
             self._list(trial)
             self.show(len(self.entries))
+
+    def was_corrected(self) -> bool:
+        """Since the last call, or since it began."""
+        runs = (self.trial.draft, self.trial.previous) if self.trial else ()
+        for run in runs:
+            with suppress(ProbedeckError):  # It may have been deleted in the history.
+                run.refresh()
+        seen, self._edits = self._edits, [run.edits for run in runs]
+        return seen != self._edits
 
     def finish(self, trial: Trial) -> None:
         """Items whose verdict changed come first, and then those that need attention."""
