@@ -1,9 +1,11 @@
 """Items by versions and models. Only the columns in view are read from the store."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Literal
 
 from rich.text import Text
+from textual.geometry import Region
 
 from probedeck.console.app.screens.history.listing import Figures
 from probedeck.console.app.widgets.item_labels import SAMPLED, Labels
@@ -22,6 +24,8 @@ from probedeck.errors import ProbedeckError
 from probedeck.store.run import RunFolder, Slot
 
 NARROWEST, WIDEST = 13, 30
+CELLS = 200
+"""Of a column, that are kept ready to draw."""
 Place = tuple[str, int]
 
 
@@ -35,6 +39,10 @@ class Column:
         self.figures, docs = Figures.of(results), results.items[:SAMPLED]
         self.labels, self.gold = Labels(docs), gold_width(docs, 10)
         self.answered = sum(row.verdict not in ("unanswered", "error") for row in self.rows)
+        self.items = results.spec.data_digest, [(row.slot, row.doc["gold"]) for row in self.rows]
+        self.outcome = lru_cache(CELLS)(partial(outcome, results))
+        for row in self.rows[: CELLS // 4]:  # Here, so that no key waits for them.
+            self.outcome(row)
         self._indexes: dict[str, tuple[dict[Place, Row], dict[Slot, Place]]] = {}
         self._index("id")
 
@@ -109,12 +117,25 @@ class Grid(Lines):
     def take(self, entries: Sequence[Entry], wanted: str | None) -> None:
         """The run with the id `wanted` is chosen. Else the same place, or at first the last."""
         ids = [entry.folder and entry.folder.id for entry in entries]
-        place = self.chosen if self.entries else len(ids)
+        place = max(0, min(self.chosen if self.entries else len(ids), len(ids) - 1))
         self.entries = list(entries)
-        self.choose(ids.index(wanted) if wanted and wanted in ids else place)
+        self.chosen = ids.index(wanted) if wanted and wanted in ids else place
+        self.redraw()
 
-    def choose(self, place: int) -> None:
-        self.chosen = max(0, min(place, len(self.entries) - 1))
+    def step(self, step: int) -> None:
+        """Where only the choice changes, the other lines are not drawn again."""
+        view, self.chosen = self.in_view(), max(0, min(self.chosen + step, len(self.entries) - 1))
+        column = self.column(self.entry)
+        if view != self.in_view() or not (column and self.lead and column.items == self.lead.items):
+            self.redraw()
+            return
+        for key in list(self._strips.keys()):
+            if key[0] < 0 or key[0] == self.cursor:
+                self._strips.discard(key)
+        self.refresh(Region(0, 0, self.size.width, self._top))
+        self.refresh_line(self.cursor + self._top)
+
+    def redraw(self) -> None:
         column, at = self.column(self.entry), self.row and self.row.slot
         self.lead = column if column and (column.rows or not self.lead) else self.lead
         rows = self.lead.rows if self.lead and self.entries else []
@@ -132,7 +153,10 @@ class Grid(Lines):
     def in_view(self) -> range:
         room = (self.size.width or self.app.size.width - 2) * 3 // 4
         count = max(1, min(len(self.entries), room // (NARROWEST + 1)))
-        first = max(self.chosen - count + 1, min(self._first, self.chosen))
+        first = self._first
+        if not first <= self.chosen < first + count:  # It turns a page, so most keys draw little.
+            first = self.chosen - 1 if self.chosen > first else self.chosen - count + 2
+            first = min(self.chosen, max(first, self.chosen - count + 1))
         self._first = max(0, min(first, len(self.entries) - count))
         return range(self._first, min(self._first + count, len(self.entries)))
 
@@ -172,8 +196,8 @@ class Grid(Lines):
         row, widths, cells = self.rows[index], self._widths(width), list[Text]()
         for place in self.in_view():
             column = self.column(entry := self.entries[place])
-            cells.append(outcome(column.results, self.record(entry, row)) if column else Text())
+            cells.append(column.outcome(self.record(entry, row)) if column else Text())
             if place == self.chosen and index == self.cursor:
-                cells[-1].stylize("reverse")
+                cells[-1] = Text.assemble(cells[-1], style="reverse")
         label, gold = self.lead.labels.of(row.doc, widths[0]), brief(row.doc, row.doc["gold"])
         return table_line([label, gold, *cells], widths)

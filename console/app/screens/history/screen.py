@@ -86,7 +86,7 @@ class HistoryScreen(Views):
     def _mark(self, ids: Iterable[str]) -> None:
         self.marked[:] = ids
         self.list.sift()
-        self.grid.choose(self.grid.chosen)
+        self.grid.redraw()
         self._show()
 
     def action_mark(self) -> None:
@@ -124,7 +124,8 @@ class HistoryScreen(Views):
 
     def _keep(self, kept: tuple[str, set[Slot]] | None) -> None:
         self.grid.kept = kept
-        self.action_step(0)
+        self.grid.redraw()
+        self._show()
 
     @flow
     async def action_differences(self) -> None:

@@ -1,5 +1,6 @@
 """The history's two views, which are kept up with the store, and what is chosen in them."""
 
+from asyncio import Lock
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -37,7 +38,7 @@ class Views(Page):
         self._listing, self._lists = Listing(self.session.store), lists
         self._read_at: object = None
         """The store's runs when the history was last read."""
-        self._loading, self._pace = False, Pace()
+        self._loading, self._pace, self._reading = False, Pace(), Lock()
 
     def body(self) -> Iterable[Widget]:
         return self.grid, TextPane("about"), self.list, self.notice, Static(id="devices")
@@ -52,7 +53,7 @@ class Views(Page):
             self._tick()
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self.action_step, 0)
+        self.call_after_refresh(self.grid.redraw)
 
     @flow
     async def _open(self) -> None:
@@ -96,12 +97,15 @@ class Views(Page):
 
     async def _read_columns(self, folders: Sequence[RunFolder]) -> None:
         known = self.grid.columns
-        now = await self.background(
-            lambda: {f.id: read_column(f, known.get(f.id)) for f in folders}
-        )
-        if any(column != known.get(name) for name, column in now.items()):
-            known |= now
-            self.grid.choose(self.grid.chosen)
+
+        def read() -> dict[str, Column | str]:
+            return {folder.id: read_column(folder, known.get(folder.id)) for folder in folders}
+
+        async with self._reading:  # Two threads must not refresh one run.
+            now = await self.background(read)
+            if any(column != known.get(name) for name, column in now.items()):
+                known |= now
+                self.grid.redraw()
 
     def _in_view(self, unread: bool = False) -> list[RunFolder]:
         folders = (self.grid.entries[place].folder for place in self.grid.in_view())
@@ -109,7 +113,7 @@ class Views(Page):
 
     @flow
     async def _tick(self, refreshes: bool = True) -> None:
-        if self._loading:
+        if self._loading or not self.is_active:
             return
         self._loading = True
         try:
@@ -122,7 +126,7 @@ class Views(Page):
                 elif is_due:
                     await self._read_columns(self._in_view())
             while not self._lists and (unread := self._in_view(unread=True)):
-                await self._read_columns(unread[-1:])
+                await self._read_columns(unread)
             self._show()
         finally:
             self._loading = False
@@ -194,7 +198,7 @@ class Views(Page):
 
     def action_step(self, step: int) -> None:
         if not self._lists and self.history:
-            self.grid.choose(self.grid.chosen + step)
+            self.grid.step(step)
             self._show()
             if self._in_view(unread=True):
                 self._tick(refreshes=False)
