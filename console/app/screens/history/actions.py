@@ -92,7 +92,7 @@ async def analyse(app: Shell, folders: Sequence[RunFolder], history: History) ->
         if entry.spec and entry.spec.wording == entry.title
     }
     typed = {"rename": "; ".join(f"{old} -> {new}" for old, new in names.items())}
-    notes = [f"{entry.full_name}: {entry.note}" for entry in entries if entry.note]
+    notes = [f"{e.spec.wording or e.model}: {e.note}" for e in entries if e.spec and e.note]
     if entries and history.tried > 1:
         notes.append(f"{history.tried} versions of the prompt and its settings were tried.")
     title = f"Of {plural(len(folders), 'run')} ({Key.MARK} marks others)"

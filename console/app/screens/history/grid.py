@@ -63,6 +63,8 @@ class Column:
         state, count = self.results.state, len(self.rows)
         if not count:
             return Text(state.status, "cyan" if state.live else "yellow")
+        if not self.answered:
+            return Text("no answers", "yellow")
         answered = f"{self.answered:,}/" * (self.answered < count)
         size = f" of {answered}{count:,}" + "…" * bool(state.pending)
         return Text.assemble((self.figures.shown, "bold"), (size, "yellow" if answered else "dim"))
