@@ -152,7 +152,9 @@ def _view_table(
     _view(app, viewer, hints, typed)
 
 
-def table(app: Shell, folders: Sequence[RunFolder], notes: Sequence[str], **typed: str) -> None:
+def table(
+    app: Shell, folders: Sequence[RunFolder], notes: Sequence[str] = (), **typed: str
+) -> None:
     """Runs by conditions, each tested against the first with the same items."""
 
     def maker(where: Where) -> Maker:

@@ -1,19 +1,16 @@
-"""What several screens ask for: runs, models, groups, and a search of records."""
+"""What several screens ask for: models, groups, and a search of records."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Checklist, question
 from probedeck.console.app.widgets.live_figures import Found
-from probedeck.console.text import progress_text, short_path
-from probedeck.engine.analysis.naming import short_models
+from probedeck.console.text import short_path
 from probedeck.engine.analysis.search import VERDICTS
-from probedeck.engine.core.model import Model
-from probedeck.engine.runs.finding import described, listed
+from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import parse_names
@@ -25,27 +22,6 @@ SMALL_MODELS = (
     *("google/flan-t5-small", "google/flan-t5-base", "gpt2"),
     *("EleutherAI/gpt-neo-125m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
 )
-
-
-def run_choices(store: Store, kinds: tuple[str, ...], study: str = "") -> dict[str, str]:
-    """Those of this study first, then live ones, then the newest."""
-    found = []
-    for run, spec in reversed(listed(store)):
-        with suppress(ProbedeckError):
-            if spec.kind in kinds:
-                found.append((run, spec, state := run.state(), Model.of(spec, state).label))
-    found.sort(key=lambda each: (each[1].study != study, not each[2].live))
-    models, choices = short_models(model for *_, model in found), {}
-    for run, spec, state, model in found:
-        parts = [
-            spec.study,
-            "finetune" if spec.kind == "finetune" else spec.template or spec.kind,
-            *(["scored"] if spec.settings.mode == "score" else []),
-            run.name or models[model],
-            progress_text(replace(state, activity=None, rate=None)),
-        ]
-        choices[run.id] = f"{run.id}  {' · '.join(parts)}"
-    return choices
 
 
 def model_choices(store: Store) -> dict[str, str]:

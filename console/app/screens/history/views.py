@@ -36,6 +36,7 @@ class Views(Page):
         self.grid, self.list = Grid(self.marked), RunList(self.marked)
         self.history: History | None = None
         self._listing, self._lists = Listing(self.session.store), lists
+        self._title = Text()
         self._read_at: object = None
         """The store's runs when the history was last read."""
         self._loading, self._pace, self._reading = False, Pace(), Lock()
@@ -159,7 +160,9 @@ class Views(Page):
             caution = plain(f"⚠ {history.caution} {test}", "yellow")
             self.notice.set([caution] if history.caution else [])
             pane = self.query_one("#about", TextPane)
-            pane.border_title, content = about(self.grid)
+            title, content = about(self.grid)
+            if title != self._title:  # Setting it draws the whole pane again.
+                pane.border_title = self._title = title
             pane.show(content)
         self.key_bar.refresh()
 

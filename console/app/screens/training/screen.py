@@ -17,14 +17,14 @@ from probedeck.console.app.screens.training.curves import Course, Look, Probed
 from probedeck.console.app.screens.training.step_chart import StepChart, flowed
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.shell.page import Page, Start, idle_controls
-from probedeck.console.app.shell.pickers import ask_groups, run_choices
+from probedeck.console.app.shell.pickers import ask_groups
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Picker
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import EXAMPLE_TITLE, marked_example, one_line, plain
 from probedeck.console.token_views import word_diff
 from probedeck.engine.analysis.training_history import groups_of
 from probedeck.engine.core.backend import Request
-from probedeck.engine.runs.finding import evaluations
+from probedeck.engine.runs.finding import evaluations, listed
 from probedeck.engine.runs.finetune import settings_for_use
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
@@ -302,8 +302,8 @@ class Training(Page):
     @flow
     async def action_overlay(self) -> None:
         store, own, choices = self.session.store, self._own, {}
-        ids = [run for run in run_choices(store, ("finetune",)) if run != self.folder.id]
-        if not (others := {run: Course(store.find(run)) for run in ids}):
+        finetunes = [run for run, spec in reversed(listed(store)) if spec.kind == "finetune"]
+        if not (others := {run.id: Course(run) for run in finetunes if run.id != self.folder.id}):
             raise InputError("This store holds no other finetune.")
         for run, course in others.items():
             course.state = course.folder.state()
