@@ -129,6 +129,7 @@ async def test_fifty_versions_are_read_only_as_they_come_into_view(store, john_s
         await user.types("j\r", sees="record 2")
 
 
+@pytest.mark.slow
 @journey
 async def test_from_edits_to_a_table_of_two_versions_on_two_models(
     cli, server, john_study, tmp_path, monkeypatch
