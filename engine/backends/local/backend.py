@@ -35,7 +35,6 @@ from probedeck.errors import DeviceError, InputError
 from probedeck.store.run import ModelFacts
 
 TRIM_EVERY_SECONDS = 5.0
-CONVERSATION_TOKENS = 512
 
 
 class _Stopped(Exception):
@@ -52,8 +51,6 @@ class LocalBackend:
         """The precision of the present run and its error, once they have been measured."""
         self._exact = False
         """Whether fp32's results can be had from the weights."""
-        self._usual_limit = 0
-        """Of the prefix cache, while it is raised."""
         self._overflows = False
         """This model has been seen to, in fp16."""
         self._identified: tuple[str, str] | None = None
@@ -187,20 +184,8 @@ class LocalBackend:
             no_fast_path=why_plain,
             batch_size=self._size.most,
         )
-        return self._kept_between_turns() if isinstance(self.path, TriePath) else None
-
-    def _kept_between_turns(self) -> int:
-        """As many tokens as a full batch of replies takes in any case."""
-        pool, on_cpu = self.path.pool, self._wanted[1] == "cpu"
-        wanted = self._size.most * CONVERSATION_TOKENS if on_cpu else pool.most
-        return int(max(pool.limit, min(wanted, pool.most)))
-
-    def _size_prefix_cache(self, followed: bool) -> None:
-        """It is larger than usual from a conversation's first turn to the end of its last."""
-        if isinstance(self.path, TriePath) and (pool := self.path.pool).limit:
-            usual = self._usual_limit or pool.limit
-            pool.limit = self._kept_between_turns() if followed else min(usual, pool.limit)
-            self._usual_limit = usual if followed else 0
+        is_trie = isinstance(self.path, TriePath)
+        return self.path.kept_between_turns(self._size.most) if is_trie else None
 
     def _trial(self) -> str:
         (prompt,) = self.encoder.encode([Request("", TRIAL_QUESTION, [])], scoring=False)
@@ -270,8 +255,8 @@ class LocalBackend:
             yield refused
         runnable = [each for each in requests if each.key not in refused]
         runner = self._runner(self.path, settings, runnable, on_token)
-        if requests[0].followed:
-            self._size_prefix_cache(True)
+        if requests[0].followed and isinstance(self.path, TriePath):
+            self.path.keep_conversations(self._size.most)
         waiting: dict[str, Encoded] = {}
 
         def work(goes_on: Callable[[], bool]) -> Iterator[Responses]:
@@ -305,11 +290,9 @@ class LocalBackend:
         yield from self._told(work(lambda: runner.is_busy))
         if isinstance(runner, running.Writer) and runner.unfinished:
             self._paused = runner.writing, runner.unfinished
-        elif not requests[0].followed:
-            self._size_prefix_cache(False)
-            if self.path.shed():
-                del runner
-                hardware.release_memory()
+        elif not requests[0].followed and self.path.shed():
+            del runner
+            hardware.release_memory()
 
     def _told(self, batches: Iterator[Responses]) -> Iterator[Responses]:
         for answered in filter(None, batches):

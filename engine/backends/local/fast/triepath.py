@@ -24,6 +24,7 @@ FOR_KEYS = 0.5
 """The share of the memory that the weights leave which the pool may take."""
 WORTH_SHEDDING = 1 << 28
 """In bytes. The prefix cache goes with them."""
+CONVERSATION_TOKENS = 512
 KEPT_PER_NEW = 4
 """Kept tokens cost little, but may have given way by the time that their batch runs."""
 
@@ -44,6 +45,8 @@ class TriePath(PlainPath):
     def __init__(self, model: Any, kind: str, tokenizer: Any) -> None:
         super().__init__(model, kind, tokenizer)
         self.packed, self.pool = PackedModel(model), Pool()
+        self._usual_limit = 0
+        """Of the prefix cache, while it is raised."""
 
     def reaches(self, batch: list[Encoded], limit: int = 0) -> bool:
         """Longer sequences take the plain path. So do those past a window that the configuration
@@ -68,8 +71,21 @@ class TriePath(PlainPath):
         kept, self.pool = self.pool.limit, Pool(self.pool.token_bytes)
         return kept > 0
 
+    def kept_between_turns(self, batch_size: int) -> int:
+        """As many tokens as a full batch of replies takes in any case."""
+        pool, on_cpu = self.pool, self.model.device.type == "cpu"
+        wanted = batch_size * CONVERSATION_TOKENS if on_cpu else pool.most
+        return int(max(pool.limit, min(wanted, pool.most)))
+
+    def keep_conversations(self, batch_size: int) -> None:
+        """Enlarge the prefix cache until it is shed, after their last turn."""
+        if self.pool.limit:
+            self._usual_limit = self._usual_limit or self.pool.limit
+            self.pool.limit = self.kept_between_turns(batch_size)
+
     def shed(self) -> bool:
-        limit = self.pool.limit
+        limit = min(self._usual_limit or self.pool.limit, self.pool.limit)
+        self.pool.limit, self._usual_limit = limit, 0
         if (self.pool.capacity - limit) * self.pool.token_bytes <= WORTH_SHEDDING:
             return False
         self.give_way()
