@@ -66,12 +66,18 @@ def opening(doc: Mapping[str, Any]) -> str:
     return str((next(iter(doc["turns"].values())) if "turns" in doc else doc)["prompt"])
 
 
+def as_output(turn: Mapping[str, Any], answer: str) -> str:
+    """What stands for the output of a turn that has only an answer: a new word after a prefill."""
+    return " " + answer if turn.get("prefill", "")[-1:].strip() else answer
+
+
+def fill(text: str, said: Mapping[str, str]) -> str:
+    """With these texts for its marks. What is put in stays as it is."""
+    return UNSAID.sub(lambda found: said.get(found[0], found[0]), text)
+
+
 def filled(doc: Mapping[str, Any], said: Mapping[str, str]) -> dict[str, Any]:
-    """One turn of an item, with these texts for its marks. What is put in stays as it is."""
-
-    def fill(text: str) -> str:
-        return UNSAID.sub(lambda found: said.get(found[0], found[0]), text)
-
-    earlier = [each | {"content": fill(each["content"])} for each in doc.get("earlier", ())]
-    texts = {name: fill(doc.get(name, "")) for name in ("prompt", "prefill")}
+    """One turn of an item, with all its texts filled."""
+    earlier = [each | {"content": fill(each["content"], said)} for each in doc.get("earlier", ())]
+    texts = {name: fill(doc.get(name, ""), said) for name in ("prompt", "prefill")}
     return {**doc, **texts, "earlier": earlier}

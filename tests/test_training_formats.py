@@ -17,7 +17,8 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.papers.finetunes import plan_source
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.tables.examples import items_of, replies_of, seen_as, split_off
+from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.tables.examples import example_of, items_of, replies_of, seen_as, split_off
 from probedeck.prompts.tables.training_files import read_examples
 from support import write_rows
 from tiny import CHAT, save_model, tokenizer
@@ -313,6 +314,13 @@ def test_a_studys_turns_are_learnt_with_golds_for_what_the_model_would_say(store
     path.write_text(SURE % ', kind = "text"')
     with pytest.raises(InputError, match="turn first has no gold"):
         first_step(store, path, model, hold_out=held_out)
+
+
+def test_a_gold_stands_in_a_later_prefill_as_the_models_answer_would(tmp_path):
+    quoting = 'model = "second", prefill = "Yes, ({{ first.answer }}), as in:{{ first.output }}"'
+    (path := tmp_path / "s.toml").write_text(SURE.replace('model = "second"', quoting) % "")
+    item = next(load_study(str(path)).items())
+    assert example_of(item)["prefill"] == f"Yes, ({item.gold}), as in: {item.gold}"
 
 
 def test_several_test_files_are_told_apart(tmp_path):

@@ -11,7 +11,7 @@ from probedeck.engine.core.records import Record, Response
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Decision, Extractor
 from probedeck.engine.runs.backlog import Backlog
-from probedeck.prompts.conversation import filled, mark, own_part, texts_of, turns_of
+from probedeck.prompts.conversation import as_output, filled, mark, own_part, texts_of, turns_of
 from probedeck.prompts.item import Item
 from probedeck.store.run import Slot
 
@@ -40,6 +40,11 @@ def rehearsed(items: Sequence[Item], reply: str = "Yes") -> list[Sequence[Item]]
     return [list(map(Item.from_doc, docs)) for docs in zip(*each, strict=True)]
 
 
+def asked_turns(items: Sequence[Item]) -> list[Item]:
+    """The turns of the first item, which say how those of all the others are asked."""
+    return [turn for own in rehearsed(items[:1]) for turn in own]
+
+
 class Conversations:
     def __init__(
         self,
@@ -51,7 +56,7 @@ class Conversations:
     ) -> None:
         """`begun` are the turns that were answered before the run was paused, in their order."""
         self._extractor = extractor
-        turns = [own[0] for own in rehearsed(items[:1]) if own]
+        turns = asked_turns(items)
         self.backlogs = [Backlog(t, turn_settings(t, settings), t is not turns[-1]) for t in turns]
         """One for each of the model's turns."""
         self._records: list[Record] = []
@@ -139,6 +144,6 @@ def _said(turn: Record) -> dict[str, str | None]:
     """The texts for its marks, or None where it has none. A scored turn says its answer."""
     answer, output = turn["first_reading"]["answer"], turn.get("output")
     if output is None and answer is not None:
-        output = " " + answer if turn.get("prefill", "")[-1:].strip() else answer
+        output = as_output(turn, answer)
     parts = {"answer": answer, "output": None if turn.get("finish") in _NO_REPLY else output}
     return {mark(turn.get("turn", ""), part): text for part, text in parts.items()}

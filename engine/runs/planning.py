@@ -11,7 +11,7 @@ from probedeck.engine.core.cache_keys import request_of
 from probedeck.engine.core.settings import CHAT_TOKENS, Settings, base_folder
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.extraction.scoring import neutral_for
-from probedeck.engine.runs.conversations import rehearsed, turn_settings
+from probedeck.engine.runs.conversations import asked_turns, rehearsed, turn_settings
 from probedeck.engine.runs.recounting import data_digest, draw_mark, population_of
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
@@ -183,8 +183,7 @@ def fit_settings(spec: RunSpec, items: Sequence[Item]) -> Settings:
 
 def modes_of(items: Sequence[Item]) -> dict[str, str]:
     """Of each turn by name, if the template states them."""
-    turns = [turn for own in rehearsed(items[:1]) for turn in own]
-    return {turn.turn or "last": turn.mode for turn in turns if turn.mode}
+    return {turn.turn or "last": turn.mode for turn in asked_turns(items) if turn.mode}
 
 
 def _check_turn(items: Sequence[Item], settings: Settings) -> None:
@@ -258,7 +257,7 @@ def _with_scoring(plan: Plan, settings: Settings) -> Plan:
     rules, items = plan.spec.rules, plan.items
     scores = "score" in (settings.mode, *(modes := modes_of(items)).values())
     rule = (settings.scoring or rules.scoring) if scores else "sum"
-    if settings.scoring and not any(own[0].options for own in rehearsed(items[:1]) if own):
+    if settings.scoring and not any(turn.options for turn in asked_turns(items)):
         raise InputError("--scoring chooses among options, and there are none. Leave it out.")
     if rule == "pmi":
         if not all(item.prompt.strip() for item in items):

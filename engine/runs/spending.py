@@ -19,7 +19,7 @@ from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.extraction import Decision, Extractor
-from probedeck.engine.runs.conversations import Conversations, rehearsed
+from probedeck.engine.runs.conversations import Conversations, asked_turns, rehearsed
 from probedeck.engine.runs.reuse import look_up
 from probedeck.errors import InputError, Paused
 from probedeck.prompts.continuations import continuations_of
@@ -178,7 +178,7 @@ def spent_by(run: RunFolder, state: RunState) -> float:
         each.get("dollars") or purse.likely(each["input"], each["output"]) for each in paid
     )
     items = list(map(Item.from_doc, run.table("items").after()))
-    limits = [own[0].max_new_tokens or settings.max_new_tokens or 0 for own in rehearsed(items[:1])]
+    limits = [turn.max_new_tokens or settings.max_new_tokens or 0 for turn in asked_turns(items)]
     settings = replace(settings, max_new_tokens=max(limits))
     longest = max(rehearsed(items, " " * max(limits))[-1], key=lambda i: len("".join(texts_of(i))))
     most = most_tokens(request_of(longest, "0"), settings)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from probedeck.errors import InputError
 from probedeck.prompts.continuations import SLOT
-from probedeck.prompts.conversation import PRINTED, mark
+from probedeck.prompts.conversation import as_output, fill, filled, mark
 from probedeck.prompts.item import Item, item_id
 from probedeck.prompts.selection import shuffled
 
@@ -80,30 +80,17 @@ def example_of(item: Item) -> Example:
     """The golds of the model's earlier turns stand in for what it would have said."""
     if SLOT in item.prompt + item.prefill:
         raise InputError("A finetune teaches a reply to a whole prompt. Take {{ slot }} out.")
-
-    def filled(text: str, is_reply: bool) -> str:
-        for name, turn in item.turns.items():
-            for own in (mark(name, part) for part in PRINTED if turn["gold"]):
-                if is_reply:
-                    text = re.sub(rf"(?<=\S)(?={re.escape(own)})", " ", text)
-                text = text.replace(own, turn["gold"])
-        return text
-
-    taught = []
+    said, taught = dict[str, str](), []
     for name, turn in item.turns.items():
+        if gold := turn["gold"]:
+            said |= {mark(name, "answer"): gold, mark(name, "output"): as_output(turn, gold)}
         place, ending = len(turn.get("earlier", ())) + 1, mark(name, "output")
         if place < len(item.earlier) and (reply := item.earlier[place]["content"]).endswith(ending):
-            taught.append([place, len(filled(reply.removesuffix(ending), True))])
-    optional = {
-        "system": item.system,
-        "earlier": [
-            m | {"content": filled(m["content"], m["role"] != "user")} for m in item.earlier
-        ],
-        "prefill": filled(item.prefill, True),
-        "taught": taught,
-        "kind": item.kind if item.kind in WHOLE_TEXTS else None,
-    }
-    prompt = "" if item.kind == "passage" else filled(item.prompt, False)
+            taught.append([place, len(fill(reply.removesuffix(ending), said))])
+    asked = filled(item.to_doc(), said)
+    optional = {name: asked.get(name) for name in CONTEXT} | {"taught": taught}
+    optional["kind"] = item.kind if item.kind in WHOLE_TEXTS else None
+    prompt = "" if item.kind == "passage" else asked["prompt"]
     example: Example = {"input": prompt, "target": target_of(item), "origin": f"item {item.id}"}
     return example | {name: value for name, value in optional.items() if value}
 
