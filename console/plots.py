@@ -22,13 +22,13 @@ _PLOTEXT = threading.Lock()
 """It has one figure for all threads, and the console's commands run in threads of their own."""
 
 
-def draw_chart(chart: Chart, width: int, height: int = 16) -> RenderableType:
+def draw_chart(chart: Chart, width: int) -> RenderableType:
     if not chart.values and chart.kind != "bars":
         lines: Iterator[Text] = iter([Text("There is nothing to draw yet.")])
     elif chart.kind in ("bars", "heat"):
         lines = (_bars if chart.kind == "bars" else _heat)(chart, width)
     else:
-        lines = _points(chart, width, height)
+        lines = _points(chart, width)
     return Group(*lines, *map(plain, chart.notes))
 
 
@@ -65,7 +65,7 @@ def _bars(chart: Chart, width: int) -> Iterator[Text]:
                 yield line + Text(counted, "dim")
     if chart.is_share:
         key = f"{one_line(chart.y.label)}. ▒─┤ is the 95% interval"
-        key += "; ┊ is chance" * (chance is not None)
+        key += "" if chance is None else "; ┊ is chance"
         key += "; counts are of answered items." if any(m.counted for m in chart.marks) else "."
     else:
         key = f"{one_line(chart.y.label)}. ● is the value, ├─┤ its 95% interval, and ┊ zero."
@@ -108,14 +108,14 @@ def _heat(chart: Chart, width: int) -> Iterator[Text]:
     yield Text(f"{one_line(chart.y.label)}, {scale}{starred}.", "dim")
 
 
-def _points(chart: Chart, width: int, height: int) -> Iterator[Text]:
+def _points(chart: Chart, width: int) -> Iterator[Text]:
     yield plain(one_line(chart.y.label), "bold")
-    yield draw_plot(chart, min(width, 110), height)
+    yield draw_plot(chart, min(width, 110), 16)
     # Names go below the plot, which would miscount wide characters.
     names = ", ".join(f"{n} {x}" for n, x in enumerate(chart.places, 1) if isinstance(x, str))
     label = f"{chart.x.label} (log scale)".strip() if chart.x.scale == "log" else chart.x.label
     key = [": ".join(filter(None, [label, names])), "─ is chance" if chart.chance else ""]
-    key.append("a calibrated model is on the diagonal" * chart.has_diagonal)
+    key.append("a calibrated model is on the diagonal" if chart.has_diagonal else "")
     yield Text(one_line("; ".join(filter(None, key)), 2000), "dim")
     for name, marks, symbol, colour in styled(chart):
         if chart.kind == "curve":

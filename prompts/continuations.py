@@ -23,9 +23,9 @@ def around(text: str, continuation: str = "", gap: str | None = None) -> tuple[s
     return text + gap, ""
 
 
-def going_on(text: str, continuation: str = "", gap: str | None = None) -> tuple[str, str]:
+def going_on(text: str, continuation: str = "") -> tuple[str, str]:
     """For a model that reads from left to right. Spaces belong to the token that follows them."""
-    before, _ = around(text, continuation, gap)
+    before, _ = around(text, continuation)
     context = before.rstrip(" ")
     return context, before[len(context) :] + continuation
 

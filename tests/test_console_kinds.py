@@ -13,10 +13,11 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction import Extractor
 from probedeck.engine.runs.planning import create, plan_study
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.advice import Diagnosis, Finding, Remedy
+from probedeck.engine.services.advice import Diagnosis, Remedy
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
+from probedeck.prompts.study.item_checks import Finding
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store

@@ -74,7 +74,7 @@ def add_names(parser: _ActionsContainer, flag: str, meaning: str, **options: Any
 
 
 def add_measure(parser: ArgumentParser, several: bool = False) -> None:
-    meaning = "or a formula" + ", or NAME=FORMULA" * several + "; default: the study's"
+    meaning = f"or a formula{', or NAME=FORMULA' if several else ''}; default: the study's"
     _add_repeatable(parser, "--measure", several, metavar="NAME", help=meaning)
     if several:
         meaning = "end with a row for all groups together; default: yes in a table, but for scripts"

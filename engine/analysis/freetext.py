@@ -15,7 +15,7 @@ from probedeck.engine.analysis.summary import ratio
 from probedeck.engine.core.textmetrics import spaced, unigram_bleu
 from probedeck.engine.measures.observations import Observation
 from probedeck.engine.runs.results import Row
-from probedeck.prompts.corpora import own_mistakes
+from probedeck.prompts.corpora.constituency import mistakes
 from probedeck.prompts.golds import exact_match, golds_of, same_text
 
 ERROR_KINDS = ("copied", "first-word-copied", "repetition")
@@ -104,9 +104,12 @@ def _starts_differently(row: Row) -> bool:
     return _words(_source(row))[:1] != _words(row.doc["gold"] or "")[:1]
 
 
+def _is_of_constituents(row: Row) -> bool:
+    return "phrases" in row.doc.get("details", {})
+
+
 def possible_kinds(rows: Sequence[Row]) -> list[str]:
-    corpus = own_mistakes(rows[0].doc) if rows else None
-    return [*ERROR_KINDS, *(corpus.KINDS if corpus else ())]
+    return [*ERROR_KINDS, *(mistakes.KINDS if rows and _is_of_constituents(rows[0]) else ())]
 
 
 def error_kinds(row: Row) -> list[str]:
@@ -121,8 +124,8 @@ def error_kinds(row: Row) -> list[str]:
         "first-word-copied": _starts_differently(row) and made[:1] == _words(source)[:1],
         "repetition": bool(surplus),
     }
-    if corpus := own_mistakes(row.doc):
-        found |= corpus.kinds(row.doc, made, surplus)
+    if _is_of_constituents(row):
+        found |= mistakes.kinds(row.doc, made, surplus)
     return [kind for kind, present in found.items() if present]
 
 
@@ -132,6 +135,6 @@ def error_analysis(rows: Sequence[Row]) -> dict[str, float | None]:
     shares["first_word_copied"] = ratio(
         kinds["first-word-copied"], sum(map(_starts_differently, rows))
     )
-    if corpus := own_mistakes(rows[0].doc):
-        shares |= corpus.figures([(row.doc, row.answer or "") for row in rows], exact_match)
+    if _is_of_constituents(rows[0]):
+        shares |= mistakes.figures([(row.doc, row.answer or "") for row in rows], exact_match)
     return shares

@@ -51,7 +51,7 @@ def excerpt(words: list[str], forks: set[int], width: int, size: Callable[[str],
             words[n].rstrip() + "…" if n + 1 not in kept and n + 1 < len(words) else words[n]
             for n in sorted(kept)
         ]
-        return "…" * (0 not in kept) + "".join(parts)
+        return ("" if 0 in kept else "…") + "".join(parts)
 
     kept = set(forks)
     for step in (1, -1):  # What follows a fork goes on differing, so it comes first.

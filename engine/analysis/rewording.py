@@ -148,7 +148,7 @@ def under_variants(own: Results, others: Mapping[str, Results], measure_name: st
     level, notes = shown_as(measure.unit), [] if measure.against_gold else [f"{measure.described}."]
     if spread := [row["value"] for row in (first, *rows) if isinstance(row["value"], float)]:
         what = "Accuracy" if measure.is_accuracy else "It"
-        low, high, unit = min(spread), max(spread), " points" * (measure.unit == "share")
+        low, high, unit = min(spread), max(spread), " points" if measure.unit == "share" else ""
         width = shown_as(measure.unit, difference=True)(high - low).lstrip("+")
         notes.append(f"{what} ranges from {level(low)} to {level(high)} (spread {width}{unit}).")
     if rows and moved(rows[0]) > EQUAL_WITHIN:

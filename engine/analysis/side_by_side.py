@@ -183,9 +183,7 @@ def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
     def differing(same: Sequence[str]) -> list[list[str]]:
         """For each run, the choices that differ among those that share these with it."""
         keys = [tuple(about[name] for name in same) for about in abouts]
-        peers: dict[object, list[Mapping[str, object]]] = {}
-        for key, own in compress(zip(keys, made, strict=True), began):
-            peers.setdefault(key, []).append(own)
+        peers = grouped(compress(made, began), compress(keys, began))
         found = {key: _differing(own) for key, own in peers.items()}
         return [found.get(key, []) for key in keys]
 
@@ -237,12 +235,9 @@ def _test(
 
 def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
     models = {results.folder.id: results.model for results in runs}
-    rivals: dict[object, list[Figures]] = {}
-    for row in table.rows:
-        group = repr(row["factors"])
-        rivals.setdefault((row["study"], models.get(row["run"]), row["mode"], group), []).append(
-            row
-        )
+    rivals = grouped(
+        table.rows, lambda r: (r["study"], models.get(r["run"]), r["mode"], repr(r["factors"]))
+    )
     contests = [rows for rows in rivals.values() if len({row["template"] for row in rows}) > 1]
     for rows in contests:
         tried = len({row["template"] for row in rows})

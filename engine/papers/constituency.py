@@ -53,9 +53,8 @@ def plan_finetune(
     if wording not in WORDINGS:
         raise InputError(f"Unknown wording {wording!r}. {suggest(wording, WORDINGS)}")
     known = Recipe.declared()
-    study.source.expect_keys(("finetune",), study.finetune, [*known, "head_words_lr"])
-    for name, value in study.finetune.items():
-        study.source.expect(("finetune", name), value, known[name].kind if name in known else float)
+    kinds = {name: each.kind for name, each in known.items()} | {"head_words_lr": float}
+    study.source.checked(("finetune",), study.finetune, kinds)
     defaults = {name: value for name, value in study.finetune.items() if name in known}
     if condition.head_words and "head_words_lr" in study.finetune:
         defaults["lr"] = study.finetune["head_words_lr"]

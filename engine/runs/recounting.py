@@ -60,7 +60,7 @@ def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selectio
     golds = {key: offered[key] for key in cells if selection.balance}
     if any(gold is None for _, gold in golds.values()):
         raise InputError("These items have no gold to balance. Leave out --balance.")
-    return Population(cells, strata, item_by or [ROW] * by_row, golds)
+    return Population(cells, strata, item_by or ([ROW] if by_row else []), golds)
 
 
 _of_factors = lru_cache(maxsize=8)(parse_study)

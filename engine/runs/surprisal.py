@@ -10,6 +10,7 @@ from probedeck.engine.runs.planning import Plan
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
+from probedeck.prompts.selection import grouped
 from probedeck.prompts.tables.reading import Table, read_table
 from probedeck.prompts.values.cells import column_name
 from probedeck.store.cache import digest
@@ -81,9 +82,7 @@ def _single(table: Table, texts: list[str], rows: list[Factors]) -> Iterator[Ite
 def _joined(
     table: Table, texts: list[str], rows: list[Factors], heading: str, keys: list[str]
 ) -> Iterator[Item]:
-    members: dict[str, list[int]] = {}
-    for number, cells in enumerate(rows):
-        members.setdefault(item_id({key: cells[key] for key in keys}), []).append(number)
+    members = grouped(range(len(rows)), (item_id({k: own[k] for k in keys}) for own in rows))
     for key, numbers in members.items():
         parts, words, length = list[str](), [], 0
         for number in numbers:

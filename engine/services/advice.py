@@ -16,7 +16,7 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.golds import norm
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection, gold_classes
-from probedeck.prompts.study.item_checks import find_slips
+from probedeck.prompts.study.item_checks import Finding, find_slips
 from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.turns import Wording
@@ -32,23 +32,6 @@ LEAST_SHARE, LONGEST_LIKELY = 0.01, 3
 SCORING = {"mode": "score", "thinking": "auto", "thinking_tokens": None}
 
 
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    message: str
-    remedy: str
-    template: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    selection: dict[str, Any] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return f"{self.message} To fix it, {self.remedy}."
-
-    @property
-    def fixable(self) -> bool:
-        return self.template is not None or bool(self.settings or self.selection)
-
-
 def sample_for_checks(study: Study, wording: Wording, selection: Selection) -> list[Item]:
     cells = study.select(replace(selection, sample=CHECKED_ITEMS), whole_rows=False)
     return [study.item(key, cell, wording) for key, cell in cells.items()]
@@ -60,7 +43,7 @@ def check_template(
     """The checks that need no model. They look at a sample, unless `thorough`."""
     checked = selection if thorough else replace(selection, sample=CHECKED_ITEMS)
     cells = study.select(checked, whole_rows=thorough)
-    yield from (Finding(*slip) for slip in find_slips(study, wording, cells))
+    yield from find_slips(study, wording, cells)
     items, text = sample_for_checks(study, wording, selection), wording.prompt.text
     firsts = rehearsed(items)[0]  # The fixes are to the question that the model first replies to.
     if any(item.prompt.endswith(" ") for item in firsts):

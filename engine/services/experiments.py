@@ -78,7 +78,7 @@ def _enrol(
     others = by_model(run for run in experiments(store).get(name, []) if run.id not in fresh)
     for index, (run, plan) in enumerate(zip(runs, plans, strict=True)):
         place = f"{now} {index:06}"
-        for old, spec in others[model_key(plan.spec)]:
+        for old, spec in others.get(model_key(plan.spec), ()):
             if _slot(spec) == _slot(plan.spec) and (held := old.experiments.get(name)):
                 place = held.removesuffix(_OWN)
                 old.join(name, None)

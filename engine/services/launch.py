@@ -1,6 +1,5 @@
 """The one way in which runs begin: fitted, priced, approved, stored and queued."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ from probedeck.engine.services.history import Stored, numbered
 from probedeck.engine.services.runs import is_final, start, still_stands
 from probedeck.errors import ProbedeckError, StoreError
 from probedeck.prompts.item import OF_DESIGN, Value
+from probedeck.prompts.selection import grouped
 from probedeck.prompts.study.measures import same_measures
 from probedeck.store.cache import digest
 from probedeck.store.run import RunFolder
@@ -89,22 +89,19 @@ def earlier_runs(store: Store, plans: Iterable[Plan]) -> list[RunFolder | None]:
     return list(map(best, plans))
 
 
-def by_model(runs: Iterable[RunFolder]) -> defaultdict[object, list[Stored]]:
+def by_model(runs: Iterable[RunFolder]) -> dict[object, list[Stored]]:
     """So that a plan is compared with a few runs, and not with all."""
-    known = defaultdict[object, list[Stored]](list)
-    for run, spec in described(runs):
-        known[model_key(spec)].append((run, spec))
-    return known
+    return grouped(described(runs), lambda stored: model_key(stored[1]))
 
 
 def model_key(spec: RunSpec) -> object:
     return spec.study, spec.template, spec.settings.model, spec.settings.revision
 
 
-def _done_before(plan: Plan, known: defaultdict[object, list[Stored]]) -> Iterator[RunFolder]:
+def _done_before(plan: Plan, known: dict[object, list[Stored]]) -> Iterator[RunFolder]:
     """Worked out from what runs hold, so that a new setting orphans no old run."""
     identity = plan.spec.identity()
-    for run, spec in known[model_key(plan.spec)]:
+    for run, spec in known.get(model_key(plan.spec), ()):
         with suppress(StoreError):  # A damaged run is done again.
             if (
                 spec.identity() == identity

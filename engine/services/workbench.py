@@ -28,6 +28,7 @@ from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import Draft
+from probedeck.prompts.study.item_checks import Finding
 from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
@@ -83,12 +84,12 @@ class Workbench:
         except InputError:
             return False
 
-    def check(self, draft: Draft) -> list[advice.Finding]:
+    def check(self, draft: Draft) -> list[Finding]:
         try:
             study, wording = self.applied(draft)
             found = list(advice.check_template(study, wording, self.selection))
         except ProbedeckError as error:
-            return [advice.Finding("broken", str(error), "")]
+            return [Finding("broken", str(error), "")]
         edited = draft.demonstrations != self.saved.demonstrations
         return [*(advice.check_demonstrations(wording) if edited else ()), *found]
 
@@ -233,7 +234,7 @@ class Workbench:
         spec = replace(plan.spec, selection=selection, versions_tried=tried or None)
         return replace(plan, spec=spec)
 
-    def look(self, item: Item, draft: Draft) -> tuple[dict[str, Any], list[advice.Finding]]:
+    def look(self, item: Item, draft: Draft) -> tuple[dict[str, Any], list[Finding]]:
         """The model's view of one item, and the warnings that its tokenizer gives."""
         study, wording = self.applied(draft)
         sample = advice.sample_for_checks(study, wording, self.selection)

@@ -92,7 +92,7 @@ class Definition:
         """Everything that a template can name."""
         columns = self.data.names if self.data else []
         own = ["options", AS_LISTED, "gold"] if self.gold else ["options", AS_LISTED]
-        shown = ["demonstrations"] * any(each.demonstrations for each in self.templates.values())
+        shown = ["demonstrations"] if any(t.demonstrations for t in self.templates.values()) else []
         parts = (columns, self.design.factors, shown, self.variables, own)
         return list(dict.fromkeys(name for part in parts for name in part))
 

@@ -141,7 +141,7 @@ def _read(
     if (asked := max(numbers("count"))) > most:
         raise source.error(
             (*path, "count"),
-            f"{asked} are asked for, and the table has {most}{' in balance' * bool(by)}. "
+            f"{asked} are asked for, and the table has {most}{' in balance' if by else ''}. "
             "Add rows, or ask for fewer.",
         )
     return found

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any
 
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
@@ -22,16 +23,24 @@ _MARK = "\ue000"
 """Stands in for a text, to show where a template prints it."""
 
 
-class Slip(NamedTuple):
+@dataclass(frozen=True)
+class Finding:
     code: str
     message: str
     remedy: str
+    template: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    selection: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.message} To fix it, {self.remedy}."
 
+    @property
+    def fixable(self) -> bool:
+        return self.template is not None or bool(self.settings or self.selection)
 
-def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Iterator[Slip]:
+
+def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Iterator[Finding]:
     templates = [*wording.texts, study.gold, *study.variables.values()]
     templates += [] if isinstance(study.options, str) else study.options
     templates += [] if isinstance(study.regions, str) else study.regions.values()
@@ -45,10 +54,10 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
         for name, text in cell.get(AS_TYPED, {}).items():
             if name in named and _prints_blank(study, wording, cell, name, text):
                 blanks[name].append(cell)
-    checked = f"{len(cells):,} items" + f" and {len(others):,} demonstrations" * bool(others)
+    checked = f"{len(cells):,} items" + (f" and {len(others):,} demonstrations" if others else "")
     for name, found in blanks.items():
         text = found[0][AS_TYPED][name].strip()
-        yield Slip(
+        yield Finding(
             "missing-value",
             f"In {len(found):,} of {checked}, {name} is printed though it has no value: "
             f"it is {repr(text) if text else 'empty or absent'} at {found[0][PLACE]}.",
@@ -66,12 +75,12 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
                 "in on every row, or leave those rows out with --where.",
             )
     if table and others and table.caveat:
-        yield Slip("demonstration-table", table.caveat, "look at the table of demonstrations")
+        yield Finding("demonstration-table", table.caveat, "look at the table of demonstrations")
     if wording.demonstrations and shows:
         harms = grouped(cells, (_harm(study, wording, cell) for cell in cells.values()))
         for harm, keys in harms.items():
             if harm:
-                yield Slip(
+                yield Finding(
                     "own-demonstration",
                     f"In {len(keys):,} of {len(cells):,} items, a demonstration is the item "
                     f"itself, {harm}. The first is {keys[0]}.",
@@ -149,12 +158,12 @@ def _repeats(study: Study, wording: Wording, cell: Cell, shown: list[object]) ->
     """Whether the prompt still holds a shown demonstration's words once those are marked out."""
     originals: dict[str, tuple[int, str, str]] = {}
 
-    def masked(value: object, number: int, field: str = "") -> object:
+    def masked(value: object, number: int, column: str = "") -> object:
         if isinstance(value, dict):
             return {name: masked(each, number, name) for name, each in value.items()}
         if not isinstance(value, str):
             return value
-        originals[mark := f"{_MARK}{len(originals)}{_MARK}"] = number, field, value
+        originals[mark := f"{_MARK}{len(originals)}{_MARK}"] = number, column, value
         return mark
 
     marks = [masked(each, n) for n, each in enumerate(shown)]
@@ -163,12 +172,12 @@ def _repeats(study: Study, wording: Wording, cell: Cell, shown: list[object]) ->
     except InputError:  # The template looks something up by a demonstration's words.
         return False
     is_repeated: dict[tuple[int, bool], list[bool]] = defaultdict(list)
-    for mark, (number, field, text) in originals.items():
+    for mark, (number, column, text) in originals.items():
         text = min((text.strip().removesuffix(answer).strip() for answer in answers), key=len)
         if text and mark in prompt:
             found = text in prompt and bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", prompt))
             is_repeated[number, False].append(found)
             # A worked example has more than the item, so the fields that they share count alone.
-            if field in wording.prompt.names:
+            if column in wording.prompt.names:
                 is_repeated[number, True].append(found)
     return any(map(all, is_repeated.values()))

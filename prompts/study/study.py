@@ -74,7 +74,7 @@ class Study(Definition):
             raise InputError(f"{self.name} has no gold to balance. Leave out --balance.")
         contexts = ((key, self.context(cell)) for key, cell in cells.items())
         golds = {key: (own["options"], own["gold"]) for key, own in contexts} if balance else None
-        together = self.item_by or [ROW] * (whole_rows and self._samples_rows)
+        together = self.item_by or ([ROW] if whole_rows and self._samples_rows else [])
         return Population(cells, self.stratify_by, together, golds)
 
     @cached_property

@@ -113,7 +113,7 @@ def reworded(
     old = top["templates"][name]
     kept = {k: v for k, v in old.items() if k not in SPOKEN} if isinstance(old, dict) else {}
     reader = _Reader(source, top | {"templates": {name: kept | spoken}}, study.design, study.data)
-    reader.names = [*study.names, *["demonstrations"] * bool(shown)]
+    reader.names = [*study.names, "demonstrations"] if shown else study.names
     study.source, study.templates = source, study.templates | {name: reader.wording(name, shown)}
     _check_measuring(study)
     if any(formula.turns for formula in study.formulas.all.values()):
@@ -201,7 +201,7 @@ class _Reader:
         source, top, names = self.source, self.top, self.names
         factors = [*(self.data.factors if self.data else []), *self.design.factors]
         shown = by_template(source, top, self.design, self.data)
-        names += ["demonstrations"] * any(shown.values())
+        names += ["demonstrations"] if any(shown.values()) else []
         for name in self.design.factors:
             self.claim("factors", name)
         variables = {}

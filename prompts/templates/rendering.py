@@ -102,9 +102,8 @@ class Template:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
             row = f", on the row at {context[PLACE]}" if PLACE in context else ""
-            row += " or in a demonstration" * bool(
-                row and {"demonstrations", "shown"} & {*self.names}
-            )
+            if row and {"demonstrations", "shown"} & {*self.names}:
+                row += " or in a demonstration"
             raise self.blame(
                 f"the template fails: {str(error).rstrip('.')}{row}.", (lines and lines[-1]) or 1
             ) from None

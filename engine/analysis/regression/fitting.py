@@ -65,8 +65,8 @@ def fit_formula(
         fit = _fit_clustered(fixed, outcomes, logistic, items + groups, used, bool(cluster))
     about = f"{' '.join(formula.text.split())}, on {len(rows):,} rows.{rows.left_out}{meaning}"
     fit.notes[:0], fit.doubts[:0] = [about, *coding_note(formula, values)], doubts
-    kind = "mixed model" if fit.mixed else "regression" + " in place of a mixed model" * len(doubts)
-    return f"{'Logistic' if logistic else 'Linear'} {kind}", fit
+    plain = "regression in place of a mixed model" if doubts else "regression"
+    return f"{'Logistic' if logistic else 'Linear'} {'mixed model' if fit.mixed else plain}", fit
 
 
 def _named_clusters(name: str, rows: Rows, terms: int) -> Grouping:

@@ -78,7 +78,7 @@ def of_factors(factors: Sequence[str]) -> Formula:
         formula.variables.append(Variable(f"{name}=", name, len(formula.text), (("factor", ""),)))
         formula.fixed.append(frozenset(formula.variables[-1:]))
         formula.text += f"{name} + "
-    formula.text = formula.text.removesuffix(" + ") + "1" * (not factors)
+    formula.text = formula.text.removesuffix(" + ") + ("" if factors else "1")
     return formula
 
 

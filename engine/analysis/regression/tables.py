@@ -40,7 +40,7 @@ def regress(
     if any(row.df for row in fit.rows):
         columns.append(column("df", "{:.1f}".format))
     notes = [*(WARNING + each for each in fit.doubts), *fit.notes]
-    title = f"{kind}{' (singular)' * fit.singular}: {used.title}"
+    title = f"{kind}{' (singular)' if fit.singular else ''}: {used.title}"
     return sign(Table(title, [*columns, column("p", p_value)], rows, notes), *used.runs)
 
 

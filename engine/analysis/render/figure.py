@@ -53,7 +53,7 @@ def save_chart(chart: Chart, path: Path, style: Style | None = None) -> None:
 
 def _key(chart: Chart) -> list[str]:
     has_intervals = chart.kind != "heat" and any(mark.low is not None for mark in chart.marks)
-    return ["Error bars are 95% intervals."] * has_intervals
+    return ["Error bars are 95% intervals."] if has_intervals else []
 
 
 def render(chart: Chart, form: str, style: Style | None = None) -> bytes:

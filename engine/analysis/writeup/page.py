@@ -30,7 +30,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.item import distinct, spell
 from probedeck.prompts.passages import regions_of, words_of
-from probedeck.prompts.selection import balanced_order
+from probedeck.prompts.selection import balanced_order, grouped
 from probedeck.saving import save
 from probedeck.store.run import Slot
 
@@ -51,9 +51,7 @@ def write_up(
         raise InputError(f"A write-up is a web page. End {path} in .html.")
     if sample < 0:
         raise InputError("--sample must be 0 or more.")
-    studies: dict[str, list[Results]] = {}
-    for results in runs:
-        studies.setdefault(results.spec.study, []).append(results)
+    studies = grouped(runs, lambda results: results.spec.study)
     # Among several studies, a grouping is for those that have it.
     having = [name for name, own in studies.items() if set(by or ()) <= set(own[0].levels())]
     sections = [
@@ -124,12 +122,9 @@ def _charts(table: Table) -> Iterator[Chart]:
 def _figure(chart: Chart) -> dict[str, str]:
     """As an image, inside which nothing can run or load."""
     about = {"bars": "by run and group", "heat": "as a heat map", "curve": f"over {chart.x.label}"}
+    intervals = "" if chart.kind == "heat" else ", with 95% intervals"
     drawn = base64.b64encode(render(chart, "svg")).decode()
-    return {
-        "caption": f"{chart.y.label}, {about[chart.kind]}"
-        + ", with 95% intervals" * (chart.kind != "heat"),
-        "svg": drawn,
-    }
+    return {"caption": f"{chart.y.label}, {about[chart.kind]}{intervals}", "svg": drawn}
 
 
 def _factors(runs: list[Results]) -> Iterator[tuple[str, int, str]]:

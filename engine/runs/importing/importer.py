@@ -23,6 +23,7 @@ from probedeck.prompts.conversation import earlier_slot, own_part
 from probedeck.prompts.corpora import control
 from probedeck.prompts.files.folders import TABLES, find_files, passed_over
 from probedeck.prompts.item import levels_of, spell
+from probedeck.prompts.selection import grouped
 from probedeck.prompts.study.rules import Rules
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.tables.reading import Table, read_table
@@ -160,10 +161,7 @@ def _stage_batch(
     files = batch.files or [Path(batch.table.name).name]
     command = ["import", *files, *flags]
     spec = replace(spec, kind="import", file=files[0], extras={"command": command})
-    by_model: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        by_model[entry.model or batch.model].append(entry)
-    for model, own in by_model.items():
+    for model, own in grouped(entries, lambda entry: entry.model or batch.model).items():
         warnings = batch.warnings + _check_golds(own, matcher, study is not None)
         if alike := lookalikes(levels_of(entry.item.factors for entry in own)):
             warnings.append(alike)

@@ -1,7 +1,6 @@
 """The study's training and evaluation sets."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, islice, product
@@ -21,7 +20,7 @@ from probedeck.prompts.corpora.constituency.grammar import (
     head_of,
 )
 from probedeck.prompts.item import Factors
-from probedeck.prompts.selection import in_turn, shuffled
+from probedeck.prompts.selection import grouped, in_turn, shuffled
 from probedeck.prompts.tables.dataset import Data
 
 EVALUATION_SPLITS = ("validation", "novel-words", "observed-words", "first-word")
@@ -129,9 +128,7 @@ def _recombined(events: list[Event]) -> Iterator[Event]:
     def objects(event: Event) -> set[tuple[str, str]]:
         return {("theme", head_of(event.theme)), ("goal", head_of(event.goal))}
 
-    by_verb: dict[str, list[Event]] = defaultdict(list)
-    for event in shuffled(events, 0):
-        by_verb[event.verb].append(event)
+    by_verb = grouped(shuffled(events, 0), lambda event: event.verb)
     had = {verb: set().union(*map(objects, own)) for verb, own in by_verb.items()}
 
     def recombine(verb: str, seed: int) -> Iterator[Event]:

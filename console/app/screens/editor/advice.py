@@ -11,8 +11,9 @@ from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import Notice
 from probedeck.console.app.widgets.dialogs import Confirm, Picker
 from probedeck.console.text import plain
-from probedeck.engine.services.advice import Diagnosis, Finding
+from probedeck.engine.services.advice import Diagnosis
 from probedeck.prompts.study.editing import Draft
+from probedeck.prompts.study.item_checks import Finding
 
 
 class Fix(NamedTuple):

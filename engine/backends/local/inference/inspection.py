@@ -8,8 +8,12 @@ import torch
 
 from probedeck.engine.backends.local.inference.decoding import Writing, written
 from probedeck.engine.backends.local.inference.plain import PlainPath, decoder_start
-from probedeck.engine.backends.local.inference.ranking import TOP_TOKENS
-from probedeck.engine.backends.local.inference.scoring import likeliest_tokens, pieces, score
+from probedeck.engine.backends.local.inference.scoring import (
+    TOP_TOKENS,
+    likeliest_tokens,
+    pieces,
+    score,
+)
 from probedeck.engine.backends.local.tokens.encoding import Encoder
 from probedeck.engine.core.backend import Request
 from probedeck.prompts.continuations import SLOT

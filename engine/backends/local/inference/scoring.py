@@ -1,4 +1,4 @@
-"""Scoring options, in parts if need be, and the response that is stored of their scores."""
+"""Scoring and ranking options, in parts if need be, and the response that is stored of that."""
 
 import math
 from collections.abc import Callable
@@ -6,18 +6,49 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import torch
+
 from probedeck.engine.backends.local.inference.plain import (
     Picker,
     PlainPath,
     TokenScores,
+    Wanted,
     pick_scores,
 )
-from probedeck.engine.backends.local.inference.ranking import Ranked, pick_ranked
 from probedeck.engine.backends.local.model.precision import computing_dtype, not_finite
 from probedeck.engine.backends.local.tokens.encoding import Encoded
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.nested_options import FP32_MARGIN, exclusive
 from probedeck.engine.core.records import STORED_TOKENS, Response
+
+TOP_TOKENS = 10
+AT_ONCE = 256
+"""Tokens, each of which is compared with a whole row of logits."""
+
+
+class Ranked(float):
+    """A token's log-probability, which also knows its rivals."""
+
+    ranks: list[int]
+    """The best rank that rounding allows, the one found, and the worst."""
+    top: list[tuple[int, float]]
+    """The likeliest tokens at its place."""
+
+
+def pick_ranked(path: PlainPath, logits: Any, wanted: Wanted) -> list[TokenScores]:
+    pairs = list({pair: None for item in wanted for row in item for pair in row})
+    found, known = {}, len(path.tokenizer)
+    for start in range(0, len(pairs), AT_ONCE):
+        rows, tokens = map(list, zip(*pairs[start : start + AT_ONCE], strict=True))
+        rivals = logits[rows].log_softmax(-1, dtype=torch.float32)
+        own = rivals[range(len(rows)), tokens][:, None]
+        best, rank, worst = ((rivals > own + d).sum(-1) for d in (path.margin, 0, -path.margin))
+        ranks = torch.stack([best + 1, rank + 1, worst.maximum(rank + 1)], 1).tolist()
+        values, ids = (each.tolist() for each in rivals[:, :known].topk(min(TOP_TOKENS, known)))
+        for n, value in enumerate(own[:, 0].tolist()):
+            one = found[rows[n], tokens[n]] = Ranked(value)
+            one.ranks, one.top = ranks[n], list(zip(ids[n], values[n], strict=True))
+    return [[[found[pair] for pair in row] for row in item] for item in wanted]
 
 
 def score(path: PlainPath, batch: list[Encoded], size: int) -> list[TokenScores]:
