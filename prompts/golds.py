@@ -32,6 +32,7 @@ _OF_PROSE, _OF_A_FORMULA = regex.compile(_MEANINGFUL), regex.compile(rf"{_MEANIN
 _FORMULA = regex.compile(r"[\p{Sm}^]\s*[\w(]|\b[a-z](?: ?[-/] ?[a-z]\b|'?\()|\d, ?-?\d+[)\]]")
 # Within a text, "a" may be a name or a word of another language: vitamin A, il a.
 _ARTICLE = re.compile(r"(?:\bthe|\Aan?) (?=\w\w)")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _NO_EXPONENT = re.compile("[^²³¹⁰-⁻]+")
 
 
@@ -46,6 +47,12 @@ def norm(text: str, as_prose: bool = False) -> str:
         text = pattern.sub(plain, text)
     parts = (_OF_PROSE if as_prose or not _FORMULA.search(text) else _OF_A_FORMULA).findall(text)
     return _ARTICLE.sub("", " ".join(parts if re.search(r"[^\W_]", text) else text.split()))
+
+
+def has_words(text: str, words: str) -> bool:
+    """Whole, so that 4 is not in 14. In a script without spaces, each character is a word."""
+    whole, part = (_UNSPACED.sub(r" \g<0> ", norm(each, True)).split() for each in (text, words))
+    return bool(part) and f" {' '.join(part)} " in f" {' '.join(whole)} "
 
 
 def golds_of(item: Mapping[str, Any]) -> list[str]:

@@ -113,6 +113,8 @@ def test_a_bad_formula_is_refused_at_the_place(text, place):
         ("find(output, 'Unsure')", None),
         ('norm("O\'Neill-Day") in norm(output)', True),
         ("3 + 4 in output", True),
+        ("has_words(output, 'jo o’neill') and has_words('首都是北京。', '北京')", True),
+        ("has_words('14, or 4.5', '4') or has_words('I know', 'no')", False),
         ("min(bin(1, 0.2), 4)", 4),
     ],
 )

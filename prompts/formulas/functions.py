@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import regex
 
 from probedeck.prompts.files.limits import PATTERN_SECONDS, pattern_problem
-from probedeck.prompts.golds import is_near, is_tolerance, norm
+from probedeck.prompts.golds import has_words, is_near, is_tolerance, norm
 from probedeck.prompts.item import spell
 from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import ALONE, is_number, mean_the_same, parse_texts
@@ -172,6 +172,7 @@ FUNCTIONS = {
     "position": Function(_position, (2,), known),
     "startswith": Function(str.startswith, (2,), as_text, True),
     "endswith": Function(str.endswith, (2,), as_text, True),
+    "has_words": Function(has_words, (2,), as_text, True),
     "matches": Function(lambda *texts: _search(*texts) is not None, (2,), as_text, True),
     "find": Function(_find, (2,), as_text),
     "near": Function(_near, (3,), as_text, True),

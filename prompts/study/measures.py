@@ -132,7 +132,7 @@ def _check_use(key: object, formula: Expression, columns: Collection[str]) -> No
     if key == "correct":
         if not root.is_test:
             raise root.error(
-                "write a test, such as norm(gold) in norm(output). A column of right answers "
+                "write a test, such as has_words(output, gold). A column of right answers "
                 "belongs in gold."
             )
         for node in root.walk():

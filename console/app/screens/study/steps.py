@@ -12,12 +12,12 @@ from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.tables.answerkey import GOLD_AS, AnswerKey
 
 GOLD = "Right answer (gold)"
-CONTAINS = "norm(gold) in norm(output)"
+CONTAINS = "has_words(output, gold)"
 RIGHT = {
     "loose": "it is the gold, apart from case, punctuation and articles",
     "exact": "it is the gold, letter for letter",
     "number": "it gives the gold's number",
-    "contains": "the gold is anywhere in the output",
+    "contains": "the gold is anywhere in the output, as whole words",
     "formula": "a formula says so…",
 }
 MEASURES = {
