@@ -104,6 +104,8 @@ def test_what_makes_two_outputs_the_same():
     doc = john("B", id="a")
     alike = [{"gold": "Mary"}, {"id": "b"}, {"earlier": []}, {"thinking": "so"}, {"cached": True}]
     assert {output_key(doc | each, "char") for each in alike} == {output_key(doc, "sum")}
+    listed = doc | {"prompt": "A. Mary B. John", "options": ["A", "B"]}
+    assert output_key(listed | {"id": "b", "gold": "B"}, "sum") == output_key(listed, "sum")
     # Stores hold these keys, so a change to them needs an upgrade.
     assert output_key(doc, "sum") == "35c7ad86-16934614eb5a064f81f7d9e62ed07b40"
     unlike = [
@@ -113,6 +115,8 @@ def test_what_makes_two_outputs_the_same():
         {"details": {"labels": ["B", "A"]}},
         *({"output": "", "thinking": each} for each in "AB"),
         *({"prompt": "", "id": each} for each in "ab"),
+        *({"prompt": "", "gold": each} for each in ("Mary", None)),
+        *({"prompt": "Which?", "options": ["A", "B"], "id": each} for each in "ab"),
         *({"scores": {"John": -1.0, "Mary": each}} for each in (-2.0, -3.0)),
     ]
     keys = [output_key(doc | each, "sum") for each in unlike]

@@ -1,5 +1,6 @@
 """Which outputs are the same, and which of an output's corrections holds for a record."""
 
+import re
 from collections.abc import Sequence
 from zlib import crc32
 
@@ -16,10 +17,19 @@ def prompt_mark(doc: Record) -> int:
     return crc32(doc["prompt"].encode())
 
 
+def _says_all(doc: Record) -> bool:
+    """Not without a prompt, nor if the options are letters whose meanings it does not list."""
+    letters = {each for each in doc["options"] if len(each) == 1 and each.isupper()}
+    said = [doc["prompt"], doc.get("system", ""), *(m["content"] for m in doc.get("earlier", ()))]
+    is_unlisted = len(letters) > 1 and not letters <= set(re.findall(r"\w+", " ".join(said)))
+    return bool(doc["prompt"]) and not is_unlisted
+
+
 def output_key(doc: Record, scoring: str) -> str:
-    """Of all that a person reads an answer from. The model, the gold and the rules are no part."""
+    """Of all that a person reads an answer from. The model and the rules are no part."""
     asked = [doc.get(name) or None for name in ("system", "earlier", "prefill", "options")]
-    asked += [doc["prompt"] or doc["id"], doc.get("kind"), doc.get("details", {}).get("labels")]
+    item = doc["prompt"] if _says_all(doc) else [doc["prompt"], doc["id"], doc["gold"]]
+    asked += [item, doc.get("kind"), doc.get("details", {}).get("labels")]
     output = doc.get("output", "")
     said: list[object] = [output, None if output.strip() else doc.get("thinking") or None]
     # The same scores give another answer under another scoring rule.
