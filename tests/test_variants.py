@@ -115,6 +115,21 @@ def test_labels_stay_where_something_would_go_on_using_them(vary, text, measure)
     assert varied.obstacle and RELABELLED.isdisjoint(changed) and len(changed) > 5
 
 
+@pytest.mark.parametrize("text", [LETTERS + AS_TEXT, TEXTS + f't = "{ASKED}"'])
+@pytest.mark.parametrize(
+    ("option", "left"),
+    [
+        ("Both A and B", set()),
+        ("(A) or (B).", set()),
+        ("None of the above", RELABELLED - {"options in reverse order"}),
+        ("Vitamins A and B", RELABELLED),
+    ],
+)
+def test_an_option_that_speaks_of_others_keeps_its_meaning(vary, tmp_path, text, option, left):
+    (table := tmp_path / "sums.csv").write_text(table.read_text().replace("Is 20", option))
+    assert RELABELLED & vary(text)[0].keys() == left
+
+
 def test_a_prompt_without_labels_has_variants_too(vary):
     changed, *_ = vary(TEXTS + 't = "{{ q }} Say which <s>, briefly."')
     assert {

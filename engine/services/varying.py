@@ -44,6 +44,6 @@ def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> 
         plans.append(Plan(spec, [study.item(key, cell, wording) for key, cell in cells.items()]))
     first, *others = bench.finish(plans)
     table = under_variants(first, dict(zip(versions, others, strict=True)), bench.measure)
-    if varied.obstacle:
-        table.notes.append(f"The options kept their labels, because {varied.obstacle}.")
+    reasons = {"labels": varied.obstacle, "order": varied.obstacle_to_order}
+    table.notes += (f"The options kept their {n}, because {r}." for n, r in reasons.items() if r)
     return table

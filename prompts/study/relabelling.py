@@ -21,6 +21,21 @@ _LOOP = re.compile(
 )
 _SEVERAL = re.compile(rf"\b[Aa1](?:\)?(?:,? or |,? and |, |/|-| to )\(?{_LABEL}\b)+")
 _STRAY = re.compile(rf"\b[B-H]\b|(?::|\bis|^) *\(?{_LABEL}\)?\.?$", re.M)
+_NAMED = r"\(?\b[A-J]\b\)?"
+_OF_OTHERS = re.compile(
+    rf"(?i:(both|either|neither|only|options|answers|choices) )*{_NAMED}(, {_NAMED})*,? "
+    rf"(?i:and|or|nor|&) {_NAMED}(?i: only| (are|is) (both )?\w+)?"
+    r"|(?i:(both|either|neither) \(?[a-j1-9]\)? (and|or|nor) \(?[a-j1-9]\)?)"
+)
+_OF_THOSE_ABOVE = re.compile(r"(?i)(all|none|both|neither|any) (of )?(the )?(\w+ )?above\b.{0,20}")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+    elif isinstance(value, str):
+        yield value.strip(". ")
 
 
 @dataclass
@@ -30,6 +45,17 @@ class Options:
     items: Sequence[Item]
     shown: Sequence[Any]
     """An item's demonstrations."""
+    data: list[Any]
+    """All that the items' templates can print."""
+
+    def _saying(self, pattern: re.Pattern[str]) -> str | None:
+        return next(filter(pattern.fullmatch, _texts(self.data)), None)
+
+    @cached_property
+    def obstacle_to_order(self) -> str | None:
+        """An option's text is data, so one that speaks of the others could not follow them."""
+        said = self._saying(_OF_OTHERS) or self._saying(_OF_THOSE_ABOVE)
+        return said and f"an option says {said!r}"
 
     @cached_property
     def labels(self) -> list[str]:
@@ -73,6 +99,8 @@ class Options:
         study, source, table = self.study, self._source, self.wording.demonstrations
         if not (self._is_listed or self.shown):
             return None
+        if self._saying(_OF_OTHERS):
+            return self.obstacle_to_order
         for row in self.shown:
             if self.labels and not isinstance(row, dict):
                 return "the examples are typed with their labels"
