@@ -1,6 +1,7 @@
 """A column has one role, whether a table makes a study, an import or a finetune's examples."""
 
 import csv
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -182,6 +183,23 @@ def test_the_columns_that_hold_each_gold_are_the_options(tmp_path, gold):
     assert (item.gold, list(item.factors)) == ("jar", ["belief", "asks"])
     said = [r | {"prompt": r["story"], "output": f"I'd say in the {r['to']}"} for r in rows]
     assert sum(verdicts(imported(tmp_path, said, gold=gold))) == 30
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "shown"),
+    [
+        ("question,answer,notes", "Capital of N?,TownN,It has long been TownN", "Question"),
+        ("story,question,answer", "They all went to TownN,Where is N?,TownN", "Story Question"),
+        ("answer,question,context", "TownN,Where is N?,They went to TownN", "Context Question"),
+        ("question,a,b,answer,right", "Which is N?,uN,vN,B,vN", "Question"),
+        ("sentence,masked,target", "N is in TownN.,N is in ___.,TownN", "Masked"),
+        ("text,word,question,answer", "We runN far,runN,Is the word new?,xN", "Text Word Question"),
+        ("question,answer_type,correct_one", "Where is N?,placeN,TownN", "Question"),
+    ],
+)
+def test_a_first_prompt_has_what_the_question_needs_and_no_solution(tmp_path, header, row, shown):
+    item = made(tmp_path, "\n".join([header, *(row.replace("N", n) for n in "1234")]))[0]
+    assert re.findall(r"(?m)^(\w+): ", item.prompt) == shown.split() and item.gold != "place1"
 
 
 def test_a_gold_that_is_in_none_of_its_rows_options_is_named(tmp_path):

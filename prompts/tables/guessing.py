@@ -1,20 +1,27 @@
 """What a new study takes a table's columns for, beyond their roles. Here a guess can be seen and
 mended, which in an import or a finetune it could not."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from math import isqrt
 from operator import contains, eq
 
+from probedeck.errors import InputError
+from probedeck.prompts.golds import has_words
+from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.roles import MOST, TEXTS, Columns, Roles, is_an_id
 
-_RIGHT = {"gold", "correct", "expected", "answer", "truth"}
+_RIGHT = re.compile(r"(?:^|_)(?:gold|correct|expected|truth|answer(?=$|_text|_key))(?:_|$)")
+"""An `answer_type` or an `answer_length` is only about the answer."""
+_BLANK = re.compile(r"_+|\[MASK]|<mask>", re.I)
 
 
 class Guesses(Columns):
     def likely_gold(self) -> str | None:
         """By its name, or else by the options that hold it."""
-        named = (n for n in self.names if _RIGHT & set(n.split("_")) and not is_an_id(n))
+        named = (n for n in self.names if _RIGHT.search(n) and not is_an_id(n))
         held = (n for n in self.names[::-1] if self._holding(n, self.names))
         return next(chain(self.golds([], False), named, held), None)
 
@@ -27,10 +34,31 @@ class Guesses(Columns):
 
         def tells(name: str) -> bool:
             is_gold = bool(gold) and self._share(eq, gold or "", name) > (0.25 if texts else MOST)
-            return is_gold or (asks and self._is_in(texts, name))
+            return is_gold or (asks and self._is_in(texts, name) and not is_asked_about(name))
+
+        def is_asked_about(name: str) -> bool:
+            """As in "Is the word a verb?", which says nothing without it."""
+            questions = (set(self.folded(each)) for each in texts)
+            return any(len(q) == 1 and name in re.findall(r"\w+", min(q)) for q in questions)
 
         shown = [name for name in roles.prompt if name in texts or not tells(name)]
+        shown = [name for name in shown if not (gold and self._solves(name, shown, roles.key))]
         return sorted(shown, key=lambda name: name != "instruction" and self._asks(name))
+
+    def _solves(self, name: str, shown: Sequence[str], key: AnswerKey) -> bool:
+        """Whether it is a cloze's whole sentence, or holds the gold and comes after both that and
+        the question, as a remark does. The story that a question is about comes earlier."""
+        own, golds = self.texts(name), key.written
+        with suppress(InputError):  # The user is yet to say how they are read, or to mend them.
+            golds = key.golds
+        firsts = ["".join(each[:1]) for each in golds]
+        for other in (self.texts(each) for each in shown if each != name):
+            filled = map(str.join, firsts, (_BLANK.split(text, 1) for text in other))
+            if sum(map(eq, filled, own)) > MOST * self.size and other != own:
+                return True
+        place, asked = self.names.index, [each for each in shown if self._asks(each)] or shown[:1]
+        is_late = place(name) > max(map(place, [key.gold or "", *asked])) and name not in TEXTS
+        return is_late and sum(map(has_words, own, firsts)) > MOST * self.size
 
     def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
         """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
