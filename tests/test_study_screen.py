@@ -8,6 +8,9 @@ import pytest
 
 from driving import console, journey
 from loopback import said
+from probedeck.console.app.shell.session import Session
+from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.planning import create, fitted
 from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
@@ -131,3 +134,17 @@ def test_typed_examples_are_worded_as_the_item_is():
         typed = typed.replace('""', f'"{word}"', 1)
     study, _ = Draft(draft.prompt, "", typed).applied(study, "mine")
     assert next(study.items()).prompt.startswith("It is in a sack. Where? sack\n\n")
+
+
+@pytest.mark.parametrize(("own", "stop"), [("", "new"), ('[extraction]\nstop = ["own"]', "own")])
+def test_a_draft_takes_the_studys_new_rules_unless_it_has_its_own(store, own, stop):
+    (file := Path("mine.toml")).write_text(BY_HAND)
+    session = Session(store, load_study("mine.toml"), Settings("some/model"))
+    bench = session.workbench(lambda _: None)
+    plan = bench.plan(Draft("{{ probe }}", extraction=own), bench.cells())
+    session.open(create(store, fitted(plan)))
+    file.write_text(BY_HAND + '[extraction]\nstop = ["new"]')
+    session.reload_study()
+    (plan,) = session.plans()
+    assert plan.spec.rules.stop == [stop] and plan.spec.template_text == "{{ probe }}"
+    assert ("other extraction rules" if own else "earlier version") in session.caveat

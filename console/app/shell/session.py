@@ -29,7 +29,7 @@ from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.editing import differ
+from probedeck.prompts.study.editing import Draft, differ
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.appendonly import bulk_allocation
@@ -64,6 +64,8 @@ class Session:
     measure: str | None = None
     """Chosen in place of the study's own."""
     _saved_at: tuple[str, int] | None = None
+    _without_own_rules: set[str] = field(default_factory=set)
+    """The runs whose drafts had the study's extraction rules when it was last changed."""
 
     def __post_init__(self) -> None:
         self._suit_mode()
@@ -132,20 +134,30 @@ class Session:
                     fitting.append((run.saved_state().live, len(fitting), run))
         return max(fitting)[2] if fitting else None
 
-    def _is_redrafted(self, old: RunSpec) -> bool:
+    def _draft(self, run: Results) -> Draft:
+        draft, saved = draft_of(run.spec), Draft.of(self.study.source, None, "")
+        follows = run.folder.id in self._without_own_rules
+        return replace(draft, extraction=saved.extraction) if follows else draft
+
+    def _is_redrafted(self, run: Results) -> bool:
         """Whether an unsaved draft's stored items no longer are what the study would make."""
+        old = run.spec
         is_draft = old.template != old.saved_template and old.saved_template in self.study.templates
         if not (is_draft and old.source and old.selection and self.shows_its_study):
             return False
         chosen = attrgetter("where", "balance")
         is_other_part = chosen(old.selection) != chosen(self.selection)
-        return is_other_part or differ(old.source, self.study.source, old.template or "")
+        is_reread = self._draft(run).rules != draft_of(old).rules
+        return (
+            is_other_part or is_reread or differ(old.source, self.study.source, old.template or "")
+        )
 
     def plan(self, selection: Selection, settings: Settings) -> Plan:
-        if self.prompts_from and self._is_redrafted(old := self.prompts_from.spec):
+        if self.prompts_from and self._is_redrafted(self.prompts_from):
+            old = self.prompts_from.spec
             selection = replace(selection, template=old.saved_template)
             bench = Workbench(self.store, self.study, selection, settings, lambda _: None)
-            plan = bench.plan(draft_of(old), self.study.select(selection))
+            plan = bench.plan(self._draft(self.prompts_from), self.study.select(selection))
             return replace(plan, spec=replace(plan.spec, versions_tried=old.versions_tried))
         if self.prompts_from:
             return plan_rerun(self.prompts_from, replace(selection, template=None), settings)
@@ -252,22 +264,29 @@ class Session:
         spec, study = results.spec, self.study
         if not (spec.source and spec.kind == "run" and self.shows_its_study):
             return False
-        has_own_rules = results.rules_fixed or spec.template != spec.saved_template
+        has_own_rules = results.rules_fixed or self._is_read_apart(results)
         is_reread = results.extractor.rules != results.own(study.rules) and not has_own_rules
         return spec.source != study.source and (
             is_reread or differ(spec.source, study.source, spec.template or "")
         )
 
+    def _is_read_apart(self, run: Results) -> bool:
+        is_draft = run.spec.template != run.spec.saved_template and self.shows_its_study
+        return is_draft and self._draft(run).rules != Draft.of(self.study.source, None, "").rules
+
     @property
     def caveat(self) -> str | None:
         if not (self.results and self._is_outdated(self.results)):
-            return None
+            is_apart = self.results and self._is_read_apart(self.results)
+            return "This draft has other extraction rules than the study." if is_apart else None
         then = "runs it as it is now, with cached answers wherever the prompt is the same"
         then = f" {Key.RUN} {then}." if self.results.state.status == "done" else ""
         return f"This run was made with an earlier version of the study.{then}"
 
     def reload_study(self, path: str | None = None) -> None:
         old = self.study
+        if self.prompts_from and not self._is_read_apart(self.prompts_from):
+            self._without_own_rules.add(self.prompts_from.folder.id)
         self.study = load_study(path or old.source.name, old.data_path, old.encoding)
         if self.study.source.name != old.source.name:
             self.prompts_from = None
