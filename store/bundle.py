@@ -69,13 +69,14 @@ def write_bundle(
     path: Path,
     corrections: Callable[[RunFolder], list[Doc]] = lambda run: run.table("overrides").after(),
     inputs: Mapping[str, Inputs] = {},
+    described: Callable[[RunFolder], Doc] = lambda run: run.description,
 ) -> None:
     # A bundle that is in the way may be the only copy of its runs.
     with (
         saving(path, "nothing") as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
     ):
-        entries = [_pack(run, zipped, corrections(run)) for run in runs]
+        entries = [_pack(run, zipped, corrections(run)) | {"spec": described(run)} for run in runs]
         paths = dict.fromkeys(path for each in inputs.values() for path in each.files.values())
         members = {path: f"files/{n}-{Path(path).name}" for n, path in enumerate(paths)}
         for file_path, member in members.items():
@@ -100,7 +101,6 @@ def _pack(run: RunFolder, archive: zipfile.ZipFile, corrections: list[Doc]) -> D
         "name": run.name,
         "note": run.note,
         "experiments": run.experiments,
-        "spec": run.description,
         "state": asdict(replace(state, status="paused") if state.live else state),
         "lines": lines,
     }

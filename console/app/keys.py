@@ -81,7 +81,7 @@ class Key(Enum):
     UNDO = "u", "undo"
     COPY = "y", "copy"
     SAVE = "w", "save"
-    BUNDLE = "B", "bundle"
+    BUNDLE = "B", "share"
 
     PLAYGROUND = "P,f2", "playground"
     COMMAND = ":", "command"

@@ -34,10 +34,15 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
     }
     parts = [k for k in DESIGN if len({row[k] for row in runs.values()}) > 1] + ["setting"]
     is_one_model = len(set(models.values())) == 1
+    if is_numbered := not along and all(row.get("version") for row in runs.values()):
+        parts = ["setting"]  # A version's number stands for its mode too.
     labels, taken = dict[str, str](), set[str]()
     for run, row in runs.items():
         model = "" if along and is_one_model else models[run]
         own = ("all templates" if key in row.get("pooled", ()) else row.get(key) for key in parts)
+        if is_numbered:
+            model = "" if is_one_model and not row.get("is_renamed") else model
+            own = iter([" ".join(filter(None, {row["version"]: 0, row["template"]: 0})), *own])
         label = ", ".join(filter(None, [model, *own]))
         labels[run] = f"{label} ({run})" if label in taken and not along else label
         taken.add(label)
@@ -128,11 +133,13 @@ def _references(table: Table, labels: dict[str, str]) -> list[str]:
     rows = [row for row in table.rows if "against" in row and row["p_holm"] is not None]
     for row in rows:
         reference = labels.get(row["against"]) or row["reference"]
-        tested.setdefault(reference, {})[labels[row["run"]]] = None
-    whom = "; ".join(f"{reference} for {' and '.join(runs)}" for reference, runs in tested.items())
-    whom = next(iter(tested)) if len(tested) == 1 else f"its reference: {whom}"
+        shared = reference.partition(", ")[0] + ", "  # Their model is named once.
+        tested.setdefault(reference, {})[labels[row["run"]].removeprefix(shared)] = None
+    which = [f"Tested against {reference}: {'; '.join(own)}." for reference, own in tested.items()]
+    whom, which = (next(iter(tested)), []) if len(tested) == 1 else ("its reference", which)
     if any(row["p_holm"] < SIGNIFICANT for row in rows):
         return [
-            f"↑ and ↓ mark a figure above or below that of {whom} (corrected p < {SIGNIFICANT})."
+            f"↑ and ↓ mark a figure above or below that of {whom} (corrected p < {SIGNIFICANT}).",
+            *which,
         ]
-    return [f"No figure differs significantly from that of {whom}."] if rows else []
+    return [f"No figure differs significantly from that of {whom}.", *which] if rows else []

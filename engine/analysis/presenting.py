@@ -18,7 +18,7 @@ By = Sequence[str] | None
 Maker = Callable[[str | None, By], Table]
 """Takes a measure and a grouping. None is the study's own."""
 _NAMED = re.compile(r"\s*([^\W\d][\w -]*?)\s*=(?!=)\s*(.+)", re.S)
-_KEYS = ("model", *DESIGN, "setting", "factors")
+_KEYS = ("model", "version", *DESIGN, "setting", "factors")
 _OF_ANY_MEASURE = [
     column("measure"),
     column("unit"),

@@ -1,7 +1,9 @@
 """What must be said wherever a run's figures appear."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.stats import wilson
@@ -10,6 +12,9 @@ from probedeck.engine.runs.results import Results, is_unsettled
 from probedeck.engine.runs.review import describe_disputes, is_audited
 from probedeck.engine.runs.signature import signature
 from probedeck.store.cache import digest
+
+LEAST_SHARE, LONGEST_LIKELY, TYPICAL_OF = 0.01, 3, 1000
+"""Of the probability, which options of up to so many words should hold, in so many records."""
 
 
 def title_of(results: Results) -> str:
@@ -39,11 +44,31 @@ def sign(table: Table, *runs: Results) -> Table:
     runs = tuple({run.folder.id: run for run in runs}.values())
     for results, name in zip(runs, names_of(runs), strict=True):
         corrected = f"|corrected:{count}" if (count := results.corrected) else ""
-        table.signatures.append(signature(results.folder, results.state) + corrected)
+        unit = f"|item-by:{','.join(results.item_by) or 'none'}" * results.is_regrouped
+        table.signatures.append(signature(results.folder, results.state) + unit + corrected)
         notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results)]
         table.notes += [n for n in (results.spec.caveat, *notes) if n and n not in table.notes]
     table.notes += filter(None, [_unlike_reading(runs)])
+    if len({(r.spec.study, *r.item_by) for r in runs}) > len({r.spec.study for r in runs}):
+        table.notes.append(
+            "The runs differ in what counts as one item, which changes intervals and p. Run the "
+            "earlier ones again."
+        )
     return table
+
+
+def unlikely_options(results: Results) -> str | None:
+    """Judged by a typical item. Any one long option is unlikely, however well it fits."""
+    docs = (row.doc for row in results.rows[:: 1 + len(results.rows) // TYPICAL_OF])
+    shares = [
+        sum(math.exp(min(0, score)) for score in doc["scores"].values() if score is not None)
+        for doc in docs
+        if doc.get("scores") and doc.get("kind", "choice") == "choice"
+        if all(len(option.split()) <= LONGEST_LIKELY for option in doc["options"])
+    ]
+    if not shares or (share := median(shares)) >= LEAST_SHARE:
+        return None
+    return f"The options hold {share:.1%} of the model's probability, so their scores say little."
 
 
 def _remarks(results: Results) -> Iterator[str]:
@@ -72,6 +97,7 @@ def _remarks(results: Results) -> Iterator[str]:
         yield f"{read:,} decisions were made by a second reader, {results.reader['model']}."
     if state.model.get("products"):
         yield "The scores are rough: bf16, with near-ties redone in fp32."
+    yield from filter(None, [unlikely_options(results)])
     yield from describe_audits(results)
 
 

@@ -1,5 +1,6 @@
 """A run's items: which of its records are about one item, and how much each stands for."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -8,11 +9,12 @@ from typing import Any, Protocol
 from probedeck.engine.core.records import Record
 from probedeck.engine.core.spec import CHECKPOINTS, spec_of
 from probedeck.engine.runs import recounting
-from probedeck.errors import ProbedeckError, StoreError
+from probedeck.errors import InputError, ProbedeckError, StoreError
 from probedeck.prompts.item import StoredItem, label_of
 from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import stand_for, totals
+from probedeck.prompts.study.studyfile import read_source
 from probedeck.store.run import RunFolder
 
 RELEASES = ("0.1.", "0.2.")
@@ -44,8 +46,23 @@ class RunItems:
 
     @cached_property
     def item_by(self) -> list[str]:
-        """The columns that make an item, if the study or its corpus names any."""
-        return item_columns(self.spec.source, self._study_keys)
+        """The columns that make an item, if the study or its corpus names any. They follow the
+        study's file wherever the items have them, so that the same answers give one p."""
+        source = self.spec.source
+        own = item_columns(source, self._study_keys)
+        if source and not self.spec.is_foreign and os.path.isfile(source.name):
+            with suppress(InputError):  # It may be half edited.
+                now = read_source(source.name)
+                names = own if now == source else item_columns(now, now.parse())
+                docs = (doc["factors"] | doc.get("notes", {}) for doc in self.items)
+                if names == own or all(None not in map(doc.get, names) for doc in docs):
+                    return names
+        return own
+
+    @property
+    def is_regrouped(self) -> bool:
+        """Whether its study has changed what an item is since the run."""
+        return self.item_by != item_columns(self.spec.source, self._study_keys)
 
     def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
         """The item that each is a repeat, an order or a condition of, alike in every run."""

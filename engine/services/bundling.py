@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from probedeck.engine.core.spec import RunSpec, spec_of
@@ -9,11 +10,13 @@ from probedeck.engine.runs.finding import described, with_parts
 from probedeck.engine.runs.finetune import points
 from probedeck.engine.runs.recounting import data_digest, draw_mark
 from probedeck.engine.runs.review import carried
+from probedeck.engine.runs.run_items import RunItems
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.files.text import files_read
 from probedeck.prompts.selection import grouped
 from probedeck.prompts.study.studyfile import parse_study
 from probedeck.store.bundle import Inputs, write_bundle
+from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
@@ -64,6 +67,16 @@ def _laid_out(folder: Path, paths: Sequence[str], given: Sequence[str]) -> Input
     return Inputs({name(path): path for path in paths}, list(map(name, given)))
 
 
+def _as_judged(run: RunFolder) -> Doc:
+    """With what an item is here and now, so that the receiver gets the same intervals."""
+    import tomlkit
+
+    if not ((own := RunItems(run)).is_regrouped and (source := own.spec.source)):
+        return run.description
+    (document := tomlkit.parse(source.text))["item_by"] = own.item_by
+    return run.description | {"source": asdict(source) | {"text": tomlkit.dumps(document)}}
+
+
 def bundle(
     store: Store, runs: Sequence[RunFolder], path: Path, data: bool = True
 ) -> tuple[list[RunFolder], dict[str, int]]:
@@ -71,5 +84,5 @@ def bundle(
     finetunes = [run for run in runs if spec_of(run).kind == "finetune"]
     chosen = with_parts(store, [*runs, *(p.run for run in finetunes for p in points(store, run))])
     inputs = inputs_of({run.id: spec for run, spec in described(chosen) if data})
-    write_bundle(chosen, path, carried, inputs)
+    write_bundle(chosen, path, carried, inputs, _as_judged)
     return chosen, {p: os.path.getsize(p) for each in inputs.values() for p in each.files.values()}

@@ -1,9 +1,11 @@
 """A study's history: its tries and runs in order, each labelled by what changed."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from probedeck.engine.core.model import Model
@@ -15,7 +17,8 @@ from probedeck.errors import ProbedeckError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.selection import Selection, grouped
 from probedeck.prompts.study.editing import Draft
-from probedeck.prompts.study.studyfile import load_study
+from probedeck.prompts.study.study import Study
+from probedeck.prompts.study.studyfile import BUILT_IN, load_study
 from probedeck.store.cache import digest
 from probedeck.store.drafts import Past, add_to_past, load_past
 from probedeck.store.run import RunFolder, RunState
@@ -37,12 +40,19 @@ class Entry:
     changes: Sequence[str] = ()
     name: str | None = None
     note: str | None = None
+    template: str | None = None
+    """The name under which the study's file now has its prompt."""
 
     @property
     def is_sample(self) -> bool:
         return (
             not self.spec or self.spec.is_try or bool((self.spec.selection or Selection()).sample)
         )
+
+    @property
+    def is_reworded(self) -> bool:
+        old, new = self.before and self.before.version, self.version
+        return bool(old and new and old.draft.meaning != new.draft.meaning)
 
     @cached_property
     def model(self) -> str:
@@ -71,19 +81,40 @@ def _version_of(spec: RunSpec) -> Version | None:
     return Version.of(spec) if spec.kind == "run" and spec.template_text is not None else None
 
 
+def _is_namesake(store: Store, file: str | None, source: Source | None, trace: str) -> bool:
+    """Whether `file` is another study, and not this one before it was moved, or before it was
+    copied with its store, which then has the same `trace`."""
+    if not (file and source) or file == source.name or not os.path.isfile(file):
+        return False
+    here, there = Path(source.name).parent, Path(file).parent
+    if here.parts[-2:] == there.parts[-2:] == BUILT_IN.parts[-2:]:  # Two installations.
+        return False
+    twin = (there / os.path.relpath(store.path.resolve(), here)).resolve()
+    return twin == store.path.resolve() or not os.path.exists(twin / trace)
+
+
 class History:
     def __init__(
         self, store: Store, study: str, source: Source | None, stored: Iterable[Stored] = ()
     ) -> None:
         """A run belongs by its study's name or file, so either may change. `stored` saves reading
         the store's runs again."""
-        self.study = study
-        self.runs = [
-            (run, spec)
-            for run, spec in stored or described(store.runs())
-            if spec.study == study or (source and spec.source and spec.source.name == source.name)
-        ]
+        self.study, self.runs = study, list[Stored]()
+        for run, spec in stored or described(store.runs()):
+            file = spec.source.name if spec.source else None
+            if (source and file == source.name) or (
+                spec.study == study
+                and (spec.is_foreign or not _is_namesake(store, file, source, f"runs/{run.id}"))
+            ):
+                self.runs.append((run, spec))
         self.pasts = [load_past(store, name) for name in self._past_names(source)]
+        for past in self.pasts:
+            own = (
+                v
+                for v in past.versions
+                if not _is_namesake(store, v.pop("file", None), source, "drafts")
+            )
+            past.versions = list(own)
         self.entries: list[Entry] = []
         for run, spec in self.runs:
             with suppress(ProbedeckError):  # The study of a bundled run may be anything.
@@ -165,6 +196,17 @@ class History:
             return ""
         return f"You tried {self.tried} versions, so the best score is probably too high."
 
+    def find_templates(self, study: Study) -> None:
+        drafts = {n: Draft.of(study.source, n, own.script) for n, own in study.templates.items()}
+        for entry in self.entries:
+            same = [
+                n
+                for n in drafts
+                if entry.version and drafts[n].meaning == entry.version.draft.meaning
+            ]
+            own = entry.spec and entry.spec.saved_template
+            entry.template = own if own in same else next(iter(same), None)
+
     def title_of(self, run: RunFolder) -> str:
         return next((e.title for e in self.entries if e.folder and e.folder.id == run.id), run.id)
 
@@ -209,27 +251,35 @@ def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:
         yield f"seed {own.seed}"
 
 
+def _study_of(spec: RunSpec) -> tuple[str, str | None]:
+    return spec.study, spec.source.name if spec.source and not spec.is_foreign else None
+
+
 def numbered(store: Store, plans: Sequence[Plan]) -> Iterator[Plan]:
     """With their versions' numbers. The store must be held alone until they are in it."""
-    histories, stored = dict[str, History](), list[Stored]()
+    histories, stored = dict[object, History](), list[Stored]()
     for plan in plans:
         if is_entry(spec := plan.spec) and (version := _version_of(spec)):
-            if spec.study not in histories:
+            if (study := _study_of(spec)) not in histories:
                 stored = stored or list(described(store.runs()))
-                histories[spec.study] = History(store, spec.study, spec.source, stored)
-            history = histories[spec.study]
-            spec = replace(spec, version=history.numbers.setdefault(version.key, history.tried + 1))
+                histories[study] = History(store, spec.study, spec.source, stored)
+            history = histories[study]
+            number = history.numbers.setdefault(version.key, history.tried + 1)
+            spec = replace(
+                spec, version=number, versions_tried=spec.versions_tried and history.tried
+            )
         yield replace(plan, spec=spec)
 
 
 def remember_tries(store: Store, going: Iterable[RunFolder]) -> None:
     """Before they are deleted, since what was tried still counts against a finding."""
     tries = [(run, spec) for run, spec in described(going) if spec.is_try]
-    for study, own in grouped(tries, (spec.study for _, spec in tries)).items():
+    for (study, file), own in grouped(tries, (_study_of(spec) for _, spec in tries)).items():
         ids, history = {run.id for run, _ in own}, History(store, study, own[-1][1].source)
         versions = [
             asdict(e.version.draft)
             | {"number": e.number, "settings": e.version.settings, "design": e.version.design}
+            | {"file": file}
             for e in history.entries
             if e.version and e.folder and e.folder.id in ids
         ]

@@ -11,24 +11,13 @@ from probedeck.engine.core.declaration import Setting
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.planning import usual_limit
-from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import spell
-from probedeck.prompts.study.editing import Draft
-from probedeck.prompts.study.turns import SPOKEN
+from probedeck.prompts.study.editing import Draft, design_of
 from probedeck.store.cache import digest
 
 LONGEST_QUOTE, MOST_QUOTES = 60, 4
-_NO_DESIGN = ("name", "description", "label", "group_by", "measures", "heuristics", "finetune")
-"""A study's keys that change no prompt and no verdict."""
-_HELD_APART = (
-    *SPOKEN,
-    "templates",
-    "demonstrations",
-    "extraction",
-    "max_new_tokens",
-    "base_max_new_tokens",
-)
 _WORD = re.compile(r"\{\{.*?\}\}|\w+|.", re.S)
+_EXAMPLES = re.compile(r"\{%-? *for \w+ in demonstrations\b.*?endfor *-?%\}", re.S)
 
 
 def is_of_version(setting: Setting) -> bool:
@@ -40,14 +29,6 @@ def is_of_version(setting: Setting) -> bool:
 def draft_of(spec: RunSpec) -> Draft:
     text = spec.template_text or ""
     return Draft.of(spec.source, spec.saved_template, text) if spec.source else Draft(text)
-
-
-@lru_cache(maxsize=256)
-def _design(source: Source, template: str | None) -> dict[str, str]:
-    top = source.parse()
-    own = top.get("templates", {}).get(template)
-    keys = top | (own if isinstance(own, dict) else {})
-    return {k: digest(repr(v)) for k, v in keys.items() if k not in (*_NO_DESIGN, *_HELD_APART)}
 
 
 @dataclass(frozen=True)
@@ -65,13 +46,24 @@ class Version:
         limit = settings.get("max_new_tokens")
         if limit == spec.max_new_tokens or (limit and limit == usual_limit(spec, True)):
             del settings["max_new_tokens"]
-        design = _design(spec.source, spec.saved_template) if spec.source else {}
-        design = design | {"rows": spec.data_digest or "", "token limit": str(spec.max_new_tokens)}
+        keys = design_of(spec.source, spec.saved_template) if spec.source else {}
+        design = {name: digest(value) for name, value in keys.items()}
+        design |= {"rows": spec.data_digest or "", "token limit": str(spec.max_new_tokens)}
         return cls(draft_of(spec), settings, design)
 
     @cached_property
     def key(self) -> str:
-        return digest([self.draft.meaning, self.settings, self.design])
+        return digest([self.draft.meaning, self.settings, self._design(self)])
+
+    def _design(self, other: "Version") -> dict[str, str]:
+        """What an item is matters to a prompt only by keeping its own rows from its examples."""
+        draws = self.draft.demonstrations and other.draft.demonstrations
+        return {k: v for k, v in self.design.items() if draws or k != "item_by"}
+
+    def redesigned(self, old: "Version") -> list[str]:
+        """The study's keys that differ, as far as is known."""
+        now, was = self._design(old), old._design(self)
+        return [key for key in now | was if was and now.get(key) != was.get(key)]
 
     def on(self, model: Settings) -> Settings:
         """Its settings for that model."""
@@ -79,17 +71,27 @@ class Version:
 
     def changes(self, old: "Version") -> Iterator[str]:
         """From an earlier one, in a few words each."""
-        for part, text in self.draft.changes(old.draft).items():
-            if self.draft.meaning != old.draft.meaning:
-                edits = _edits(getattr(old.draft, part), text)
+        parts = self.draft.changes(old.draft) if self.draft.meaning != old.draft.meaning else {}
+        is_recounted = (count := _count(self.draft)) != _count(old.draft)
+        if is_recounted:
+            yield f"{count or 'no'} example{'s' * (count != 1)}"
+            del parts["demonstrations"]
+        for part, text in parts.items():
+            both = getattr(old.draft, part), text
+            if edits := _edits(*(_EXAMPLES.sub("", t) if is_recounted else t for t in both)):
                 yield edits if part == "prompt" else f"{part} {edits}"
         for name, setting in Settings.declared().items():
             value, was = (each.settings.get(name, setting.default) for each in (self, old))
             if value != was:
                 yield f"{name.replace('_', ' ')} {spell(value) or 'as usual'}"
-        keys = [k for k in self.design | old.design if self.design.get(k) != old.design.get(k)]
-        if keys and old.design:
-            yield f"study's {', '.join(keys)}"
+        if keys := self.redesigned(old):
+            yield f"study's {', '.join(keys)}".replace("item_by", "“One item is”")
+
+
+def _count(draft: Draft) -> object:
+    """Of its examples."""
+    shown = draft.shown or []
+    return shown.get("count", "all") if isinstance(shown, dict) else len(shown)
 
 
 @lru_cache(maxsize=256)

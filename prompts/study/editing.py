@@ -21,6 +21,14 @@ from probedeck.prompts.study.studyfile import reworded
 from probedeck.prompts.study.turns import SPOKEN, Wording
 
 STARTER = Path(__file__).with_name("starter.toml")
+_NO_DESIGN = (
+    *("name", "description", "label", "measures", "heuristics", "finetune"),
+    *("group_by", "stratify_by", "balance_by"),
+)
+_HELD_APART = (
+    *(*SPOKEN, "templates", "demonstrations", "extraction"),
+    *("max_new_tokens", "base_max_new_tokens"),
+)
 
 
 def with_rules(source: Source, rules: Rules) -> str:
@@ -51,6 +59,15 @@ def differ(one: Source, other: Source, template: str) -> bool:
         for top in (one.parse(), other.parse())
     )
     return first != second
+
+
+@lru_cache(maxsize=256)
+def design_of(source: Source, template: str | None) -> dict[str, str]:
+    """Its keys that change a prompt or a verdict, but for those that a `Draft` or a setting has."""
+    top = source.parse()
+    own = top.get("templates", {}).get(template)
+    keys = top | (own if isinstance(own, dict) else {})
+    return {k: repr(v) for k, v in keys.items() if k not in (*_NO_DESIGN, *_HELD_APART)}
 
 
 def _section(name: str, value: object) -> str:

@@ -11,6 +11,7 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import parse_names
 
 INCHES = 1, 40
+_NEVER_RENAMED = ("against", "unit", "version")
 _PART_OF_TITLE = re.compile(r"(?:^|(?<= [·−] )|(?<=: )).+?(?= [·−] |: |$)")
 
 
@@ -95,7 +96,7 @@ class Style:
         return replace(column, title=title, path=path)
 
     def _row(self, row: Figures, words: list[str], factors: list[str], has_all: bool) -> Figures:
-        keys = (key for key in (*words, "measure", "reference") if key not in ("against", "unit"))
+        keys = (k for k in (*words, "measure", "reference") if k not in _NEVER_RENAMED)
         own: Figures = {k: self._model(row[k]) for k in keys if isinstance(row.get(k), str)}
         if "run" in row and "model" in row:
             own["model"] = self.name(row["run"], own.get("model", "")) or None

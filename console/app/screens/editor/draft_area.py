@@ -77,7 +77,8 @@ class DraftArea(Area):
         )
         blocks, place = self._turns()
         turn = f"at @@ {blocks[place].header.partition(',')[0]}" if blocks[1:] else ""
-        notes = turn, "* not saved to the study" if changed else ""
+        adding = "" if self.draft.demonstrations else f"{Key.BACK}, {Key.ADD} adds examples"
+        notes = turn or adding, "* not saved to the study" if changed else ""
         self.border_subtitle = Text(one_line(" · ".join(filter(None, notes))))
 
     def _turns(self) -> tuple[list[Block], int]:
@@ -108,7 +109,7 @@ class DraftArea(Area):
     def remove_turn(self) -> None:
         blocks, place = self._turns()
         if len(blocks) == 1:
-            raise InputError("This is the only turn. a adds another.")
+            raise InputError(f"This is the only turn. {Key.ADD} adds another.")
         del blocks[place]
         self._show_turns(blocks, max(0, place - 1))
 

@@ -44,7 +44,7 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
                 lines.append(
                     Text.assemble((f"{part}: ", "dim"), word_diff(was, now, context=context))
                 )
-    title = [entry.full_name]
+    title = [entry.full_name, entry.template]
     if column:
         title += [column.results.mode, column.figures.measure, column.results.folder.id]
     return plain(" · ".join(filter(None, title))), Group(*lines)

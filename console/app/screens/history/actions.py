@@ -28,7 +28,6 @@ from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.history import Entry, History
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
-from probedeck.prompts.study.editing import Draft
 from probedeck.store.run import RunFolder, Status
 
 
@@ -81,26 +80,24 @@ async def put_to_models(app: Shell, entries: Sequence[Entry]) -> list[RunFolder]
 
 
 async def analyse(app: Shell, folders: Sequence[RunFolder], history: History) -> None:
-    ids, study = {folder.id for folder in folders}, app.session.study
+    ids = {folder.id for folder in folders}
     entries = [entry for entry in history.entries if entry.folder and entry.folder.id in ids]
     # A draft that has been saved since goes by its template's name.
-    saved = {Draft.of(study.source, n, t.script).meaning: n for n, t in study.templates.items()}
-    names = {
-        entry.title: saved[entry.version.draft.meaning]
-        for entry in entries
-        if entry.version and entry.version.draft.meaning in saved
-        if entry.spec and entry.spec.wording == entry.title
-    }
-    typed = {"rename": "; ".join(f"{old} -> {new}" for old, new in names.items())}
+    names = {e.title: e.template for e in entries if e.spec and e.spec.wording == e.title}
+    typed = {"rename": "; ".join(f"{old} -> {new}" for old, new in names.items() if new)}
+    typed["measures"] = app.session.measure or ""
     notes = [f"{e.spec.wording or e.model}: {e.note}" for e in entries if e.spec and e.note]
     if entries and history.tried > 1:
         notes.append(f"{history.tried} versions of the prompt and its settings were tried.")
     title = f"Of {plural(len(folders), 'run')} ({Key.MARK} marks others)"
-    match await app.ask(Picker(title, ["Table", "Figure", "Write-up, as one HTML page"])):
+    kinds = ["Table", "Figure", "Write-up, as one HTML page", "Share with a co-author"]
+    match await app.ask(Picker(title, kinds)):
         case "Table":
             analyses.table(app, folders, notes, **typed)
         case "Figure":
             analyses.figure(app, folders, **typed)
+        case "Share with a co-author":
+            await bundle(app, folders)
         case _:
             analyses.write_up(app, folders)
 
@@ -127,7 +124,9 @@ def _experiment(app: Shell, folders: Sequence[RunFolder]) -> str | None:
 
 async def bundle(app: Shell, folders: Sequence[RunFolder]) -> None:
     usual = f"{_experiment(app, folders) or 'runs'}.zip"
-    path = await app.ask(question("Save the bundle as", usual, path=True))
+    note = f"To share others, go back and mark them with {Key.MARK}, or all with {Key.MARK_ALL}."
+    title = f"Share {plural(len(folders), 'run')} with the study's data, as the file"
+    path = await app.ask(question(title, usual, note, path=True))
     call(app, ["bundle", *(folder.id for folder in folders), f"--output={path}"])
 
 

@@ -32,11 +32,11 @@ Place = tuple[str, int]
 class Column:
     """A run as it was at one moment. Slow to make."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, measure: str | None) -> None:
         self.results, self.stamp = results, _stamp(results)
         order = {doc["id"]: place for place, doc in enumerate(results.items)}
         self.rows = sorted(results.rows, key=lambda row: (order.get(row.doc["id"], 0), row.slot[1]))
-        self.figures, docs = Figures.of(results), results.items[:SAMPLED]
+        self.figures, docs = Figures.of(results, measure), results.items[:SAMPLED]
         self.labels, self.gold = Labels(docs), gold_width(docs, 10)
         self.answered = sum(row.verdict not in ("unanswered", "error") for row in self.rows)
         self.items = results.spec.data_digest, [(row.slot, row.doc["gold"]) for row in self.rows]
@@ -74,13 +74,13 @@ def _stamp(results: Results) -> object:
     return len(results.rows), results.edits, results.state.status
 
 
-def read_column(folder: RunFolder, known: Column | str | None) -> Column | str:
+def read_column(folder: RunFolder, known: Column | str | None, measure: str | None) -> Column | str:
     """Or why it cannot be read."""
     try:
         if not isinstance(known, Column):
-            return Column(Results(folder))
+            return Column(Results(folder), measure)
         known.results.refresh()
-        return known if known.stamp == _stamp(known.results) else Column(known.results)
+        return known if known.stamp == _stamp(known.results) else Column(known.results, measure)
     except ProbedeckError as error:
         return str(error)
 
@@ -174,8 +174,12 @@ class Grid(Lines):
         folder, column = entry.folder, self.column(entry)
         mark = ("●", "magenta") if folder and folder.id in self.marked else ""
         change = ", ".join(each for each in entry.changes if each != f"on {entry.model}")
+        if entry.template and (not change or entry.is_reworded):
+            change = entry.template
         title = entry.title if place != self.chosen else f"[{entry.title}]"
-        top = Text.assemble(mark, title, " ", (one_line(change), "not bold"))
+        top = Text.assemble(
+            mark, title, "✎" * bool(entry.note), " ", (one_line(change), "not bold")
+        )
         top.stylize("cyan" if place == self.chosen else "")
         figure = Text("deleted" if not folder else "!" if folder.id in self.columns else "…", "dim")
         model = Text(one_line(entry.name or models[entry.model]), "not bold")

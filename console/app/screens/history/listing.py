@@ -34,7 +34,7 @@ _COUNTED: tuple[TableName, ...] = ("records", "readings", "opinions")
 
 
 class Figures(NamedTuple):
-    """Of the study's own measure, over the whole run."""
+    """Of one measure, over the whole run."""
 
     measure: str = ""
     """Its name, unless it is accuracy."""
@@ -45,10 +45,10 @@ class Figures(NamedTuple):
     problem: str = ""
 
     @classmethod
-    def of(cls, results: Results) -> "Figures":
+    def of(cls, results: Results, chosen: str | None = None) -> "Figures":
         try:
             table = Observations.of(results)
-            summary = Summary(table, measure := table.measures.main)
+            summary = Summary(table, measure := table.measures.find(chosen))
             found = summary.value
             if measure.against_gold:
                 coverage = summary.figures()["coverage"]
@@ -130,8 +130,8 @@ def _newest_first(entries: list[Listed]) -> list[Listed]:
 
 
 class Listing:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, marked: list[str]) -> None:
+        self.store, self.marked = store, marked
         self._figures: dict[str, tuple[list[int], Figures]] = {}
         self._growing: dict[str, Results] = {}
 
@@ -142,7 +142,8 @@ class Listing:
             queue = Engine(self.store).queue()
         for folder, spec in described(reversed(self.store.runs())):
             with suppress(ProbedeckError):  # It is being deleted, or is for `doctor` to name.
-                if spec.is_listed and spec.role != "probe":  # Those are on the training screen.
+                # Tries are in the grid, and probes on the training screen.
+                if (spec.is_listed and spec.role != "probe") or folder.id in self.marked:
                     place = queue.index(folder.id) if folder.id in queue else None
                     own = folder.state(), folder.name, folder.note, place, folder.experiments
                     entry = Listed(folder, spec, *own)

@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.history.listing import ORDERS, Listed, RunColumns
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.text import overall_progress, plain, plural
@@ -9,7 +10,12 @@ from probedeck.console.text import overall_progress, plain, plural
 
 class RunList(Lines):
     def __init__(self, marked: list[str]) -> None:
-        super().__init__(self._line, "runs", " No run to show.", self._header)
+        super().__init__(
+            self._line,
+            "runs",
+            f" No run to show. Tries are in the grid ({Key.PART}).",
+            self._header,
+        )
         self.marked = marked
         self.entries: list[Listed] = []
         self.shown: list[Listed] = []

@@ -37,7 +37,8 @@ class HistoryScreen(Views):
         Key.MARK.bind("mark", "Mark the run, or unmark it"),
         Key.COMPARE.bind("compare", "The paired test of two marked runs, or with the one before"),
         Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table"),
-        Key.EDIT.bind("edit", "Take this version and its settings to the editor", "edit"),
+        Key.BUNDLE.bind("bundle", "Put them in one file, a bundle, for a co-author"),
+        Key.EDIT.bind("edit", "Take this version and its settings to the editor", show=False),
         Key.MODEL.bind("model", "Put it to another model"),
         Key.RUN.bind("run", "Run a tried version on every item, or resume"),
         Key.PAUSE.bind("halt('paused')", "Pause"),
@@ -59,7 +60,6 @@ class HistoryScreen(Views):
         Key.CANCEL.bind("halt('cancelled')", "Cancel for good"),
         Key.MOVE_UP.bind("move(-1)", "Move up the queue", "sooner"),
         Key.MOVE_DOWN.bind("move(1)", "Move down the queue", "later"),
-        Key.BUNDLE.bind("bundle", "Put them in one file for a colleague"),
         Key.DELETE.bind("delete", "Delete for good"),
     ]
 
@@ -97,7 +97,8 @@ class HistoryScreen(Views):
 
     def action_mark_all(self) -> None:
         shown = (e.folder for e in (self.list.shown if self._lists else self.grid.entries))
-        self._mark([] if self.marked else [folder.id for folder in shown if folder])
+        ids = [folder.id for folder in shown if folder]
+        self._mark([] if {*ids} <= {*self.marked} else dict.fromkeys([*self.marked, *ids]))
 
     def action_mark_experiment(self) -> None:
         if not (names := list(self.current.experiments)):

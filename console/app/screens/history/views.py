@@ -35,14 +35,17 @@ class Views(Page):
         self.marked = [folder.id for folder in marked]
         self.grid, self.list = Grid(self.marked), RunList(self.marked)
         self.history: History | None = None
-        self._listing, self._lists = Listing(self.session.store), lists
+        self._listing, self._lists = Listing(self.session.store, self.marked), lists
         self._title = Text()
         self._read_at: object = None
         """The store's runs when the history was last read."""
         self._loading, self._pace, self._reading = False, Pace(), Lock()
 
     def body(self) -> Iterable[Widget]:
-        return self.grid, TextPane("about"), self.list, self.notice, Static(id="devices")
+        about = TextPane("about")
+        own = (Key.EDIT, "edit"), (Key.NOTE, "note"), (Key.REVIEW, "review"), (Key.ZOOM, "prompt")
+        about.border_subtitle = " · ".join(f"[b cyan]{key}[/] {label}" for key, label in own)
+        return self.grid, about, self.list, self.notice, Static(id="devices")
 
     def on_mount(self) -> None:
         self._open()
@@ -50,7 +53,9 @@ class Views(Page):
         self.follow(self._show_devices, DEVICE_SECONDS)
 
     def on_screen_resume(self) -> None:
-        if self.history:
+        if self.history:  # A correction may have changed any column.
+            for name in self.grid.columns.keys() - {folder.id for folder in self._in_view()}:
+                del self.grid.columns[name]
             self._tick()
 
     def on_resize(self) -> None:
@@ -70,6 +75,7 @@ class Views(Page):
         def read() -> tuple[History, list[Entry]]:
             study = (shown.spec.study, shown.spec.source) if shown else None
             history = History(store, *study or (session.study.name, session.study.source))
+            history.find_templates(session.study)
             known = {entry.folder.id for entry in history.entries if entry.folder}
             others = store.find_each(n for n in marked if n in ids and n not in known)
             extra = [Entry(r, s, None) for r, s in described(others) if s.kind != "finetune"]
@@ -97,10 +103,10 @@ class Views(Page):
         self._tick()
 
     async def _read_columns(self, folders: Sequence[RunFolder]) -> None:
-        known = self.grid.columns
+        known, measure = self.grid.columns, self.session.measure
 
         def read() -> dict[str, Column | str]:
-            return {folder.id: read_column(folder, known.get(folder.id)) for folder in folders}
+            return {run.id: read_column(run, known.get(run.id), measure) for run in folders}
 
         async with self._reading:  # Two threads must not refresh one run.
             now = await self.background(read)
@@ -155,10 +161,8 @@ class Views(Page):
             self.notice.set(self.list.remarks())
         else:
             hint = f"{Key.LEFT}{Key.RIGHT} choose a column · {Key.PART}: all runs"
-            self.status.set(["History", history.study], marks + hint)
-            test = f"In the editor, {Key.COMPARE} tests one on new items."
-            caution = plain(f"⚠ {history.caution} {test}", "yellow")
-            self.notice.set([caution] if history.caution else [])
+            self.status.set(["History", history.study, self.session.measure], marks + hint)
+            self.notice.set([plain(f"⚠ {history.caution}", "yellow")] if history.caution else [])
             pane = self.query_one("#about", TextPane)
             title, content = about(self.grid)
             if title != self._title:  # Setting it draws the whole pane again.

@@ -24,7 +24,9 @@ def nearby_files() -> dict[str, str]:
     nearby = [str(p) for pattern in ("[!.~]*", "data/[!.~]*") for p in sorted(Path().glob(pattern))]
     studies = [p for p in nearby if p.endswith((".toml", ".zip")) and p != "pyproject.toml"]
     tables = list(filter(is_table, nearby))[:MOST_LISTED]
-    return {p: p for p in studies} | {p: f"{p:<20} make a study from this table" for p in tables}
+    about = {p: "open these shared runs" if p.endswith(".zip") else "a study" for p in studies}
+    about |= dict.fromkeys(tables, "make a study from this table")
+    return {path: f"{path:<20} {text}" for path, text in about.items()}
 
 
 def study_picker() -> Picker:
