@@ -108,6 +108,10 @@ def test_options_that_are_texts_are_found_under_their_new_labels(vary, listing):
         (LETTERS + r't = "1 + 1?\nA. 1\nB. 2\nC. 3\nAnswer: B\n{{ asked }}"', None),
         ('correct = "answer == key"\n' + LETTERS + AS_TEXT, None),
         (LETTERS + AS_TEXT, "logp('B')"),
+        (LETTERS + 't = "I think it is ({{ key }}), myself. {{ asked }}"', None),
+        (TEXTS + f't = "I think it is {{{{ key }}}}, myself. {ASKED}"', None),
+        (LETTERS + 't = "If unsure, say A. {{ asked }}"', None),
+        (LETTERS.replace('gold = "{{ key }}"', "") + 't = "{{ asked }}"', None),
     ],
 )
 def test_labels_stay_where_something_would_go_on_using_them(vary, text, measure):
@@ -128,6 +132,18 @@ def test_labels_stay_where_something_would_go_on_using_them(vary, text, measure)
 def test_an_option_that_speaks_of_others_keeps_its_meaning(vary, tmp_path, text, option, left):
     (table := tmp_path / "sums.csv").write_text(table.read_text().replace("Is 20", option))
     assert RELABELLED & vary(text)[0].keys() == left
+
+
+@pytest.mark.parametrize(
+    ("text", "measure", "unsuited"),
+    [
+        (LETTERS + 't = "Give the letter. {{ asked }}"', None, "options as 1) 2)"),
+        (LETTERS.replace("{{ a }}", "{{ a }} too") + AS_TEXT, None, "options in reverse order"),
+        (TEXTS + f't = "{ASKED}"', "share(options[0])", "options in reverse order"),
+    ],
+)
+def test_a_change_that_would_alter_the_meaning_is_left_out(vary, text, measure, unsuited):
+    assert RELABELLED - vary(text, measure=measure)[0].keys() == {unsuited}
 
 
 def test_a_prompt_without_labels_has_variants_too(vary):

@@ -44,6 +44,7 @@ def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> 
         plans.append(Plan(spec, [study.item(key, cell, wording) for key, cell in cells.items()]))
     first, *others = bench.finish(plans)
     table = under_variants(first, dict(zip(versions, others, strict=True)), bench.measure)
-    reasons = {"labels": varied.obstacle, "order": varied.obstacle_to_order}
-    table.notes += (f"The options kept their {n}, because {r}." for n, r in reasons.items() if r)
+    if reason := varied.obstacle or varied.obstacle_to_order:
+        kept = "labels and order" if varied.obstacle else "order"
+        table.notes.append(f"The options kept their {kept}, because {reason}.")
     return table

@@ -31,7 +31,7 @@ _OF_THOSE_ABOVE = re.compile(r"(?i)(all|none|both|neither|any) (of )?(the )?(\w+
 
 
 def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _texts(each)
     elif isinstance(value, str):
@@ -45,17 +45,22 @@ class Options:
     items: Sequence[Item]
     shown: Sequence[Any]
     """An item's demonstrations."""
-    data: list[Any]
-    """All that the items' templates can print."""
+    contexts: Sequence[dict[str, Any]]
+    """All that each item's template can print."""
 
     def _saying(self, pattern: re.Pattern[str]) -> str | None:
-        return next(filter(pattern.fullmatch, _texts(self.data)), None)
+        return next(filter(pattern.fullmatch, _texts(list(self.contexts))), None)
 
-    @cached_property
-    def obstacle_to_order(self) -> str | None:
+    def obstacle_to_order(self, measure: str | None) -> str | None:
         """An option's text is data, so one that speaks of the others could not follow them."""
-        said = self._saying(_OF_OTHERS) or self._saying(_OF_THOSE_ABOVE)
-        return said and f"an option says {said!r}"
+        if said := self._saying(_OF_OTHERS) or self._saying(_OF_THOSE_ABOVE):
+            return f"an option says {said!r}"
+        if re.search(r"\boptions *\[", self._formulas(measure)):
+            return "a measure names an option by its place"
+        return self.obstacle(measure)
+
+    def _formulas(self, measure: str | None) -> str:
+        return " ".join([measure or "", *(each.text for each in self.study.formulas.all.values())])
 
     @cached_property
     def labels(self) -> list[str]:
@@ -94,13 +99,22 @@ class Options:
     def _is_listed(self) -> bool:
         return self._has_loop or any(self._lists(self._source))
 
+    def _printed_label(self) -> str | None:
+        """A name that puts one in the prompt, as a hint does. Only `gold` follows new labels."""
+        labels = {"", *(self.labels or STYLES["{}."])}
+        for name in re.findall(r"\{\{-? *(?!gold\b)(\w+)", _ENTRY.sub("", self._source)):
+            values = {spell(each.get(name)).strip("(). ") for each in self.contexts}
+            if any(values) and values <= labels:
+                return str(name)
+        return None
+
     def obstacle(self, measure: str | None) -> str | None:
         """What would go on using the old labels, and so make right answers wrong."""
         study, source, table = self.study, self._source, self.wording.demonstrations
         if not (self._is_listed or self.shown):
             return None
-        if self._saying(_OF_OTHERS):
-            return self.obstacle_to_order
+        if said := self._saying(_OF_OTHERS):
+            return f"an option says {said!r}"
         for row in self.shown:
             if self.labels and not isinstance(row, dict):
                 return "the examples are typed with their labels"
@@ -108,17 +122,23 @@ class Options:
                 is_fixed = name != "gold" or not (table and table.data and "options" in row)
                 if is_fixed and f".{name}" in source and spell(value).strip("(). ") in _PLACES:
                     return f"the examples print the label that is typed in {name}"
-        rest = Mask().hide(_SEVERAL.sub("", _ENTRY.sub(r"\2", source)))
+        if name := self._printed_label():
+            return f"the template prints the label that is in {name}"
+        rest = Mask().hide(_ENTRY.sub(r"\2", own := _SEVERAL.sub("", source)))
+        starts = {run[0].start(1) for run in self._lists(own)}
         if (
             _STRAY.search(rest)
+            or {each.start() for each in re.finditer(r"(?<=[a-z,] )A\b", own)} - starts
+            or set(rest.split()) & {each for each in self.labels if each.isdigit()}
             or ".index(" in source
             or any(t.question for t in self.wording.turns)
         ):
             return "the template uses a label outside its list of options"
-        formulas = " ".join([measure or "", *(each.text for each in study.formulas.all.values())])
+        formulas = self._formulas(measure)
         columns = study.behind([study.gold]) & set(re.findall(r"\w+", formulas)) - {"gold"}
         rules = study.also_accept, study.scale, study.rules.patterns, study.rules.aliases
-        if self.labels and (columns or any(rules) or re.search(rf"['\"] ?{_LABEL}['\"]", formulas)):
+        is_named = not study.gold or re.search(rf"['\"] ?{_LABEL}['\"]|\brating\b", formulas)
+        if self.labels and (columns or any(rules) or is_named):
             return "the study's measures or rules name the labels"
         return None
 
@@ -143,6 +163,9 @@ class Options:
                 text = f"{text[: entry.start()]}{label} {text[entry.start(2) :]}"
             return _LOOP.sub(in_loop, Mask().around(lambda own: _SEVERAL.sub(several, own))(text))
 
+        unsuited = "letter" if series.isdigit() else "number|digit" if "1" in self.labels else "$^"
+        if re.search(rf"(?i)\b({unsuited})", Mask().hide(self._source)):
+            return None  # It would ask for a kind of label that is not there.
         if not self._is_listed or any(len(item.options) > len(series) for item in self.items):
             return None
         study, wording = rewritten(self.study, self.wording, change)
@@ -154,7 +177,15 @@ class Options:
         def change(text: str) -> str:
             for run in self._lists(text):
                 is_whole = sizes == {len(run)} and "{%" not in text[run[0].start() : run[-1].end()]
-                if is_whole and "options" not in run[0][2]:
+                # Whatever else belongs to an option would stay behind.
+                ends = [*(entry.start() for entry in run[1:]), len(text)]
+                tails = (
+                    text[e.end() : end].split("\n")[0] for e, end in zip(run, ends, strict=True)
+                )
+                are_bare = not any(
+                    re.search(r"\w", re.sub(r"\bor\b", "", t)) for t in [*tails][:-1]
+                )
+                if is_whole and are_bare and "options" not in run[0][2]:
                     for entry, other in zip(reversed(run), run, strict=True):
                         text = text[: entry.start(2)] + other[2] + text[entry.end(2) :]
             return text

@@ -71,11 +71,11 @@ class Variants:
         context, *_ = contexts = [study.context(cell, wording) for cell in cells.values()]
         ending = (n for n, v in context.items() if isinstance(v, str) and v.endswith((*".?!",)))
         self._mask = Mask(frozenset(ending))
-        data = [contexts, [item.options for item in self.items]]
-        self._options = Options(study, wording, self.items, context["demonstrations"], data)
-        self.obstacle = self._options.obstacle(measure) if study.kind == "choice" else None
+        self._options = Options(study, wording, self.items, context["demonstrations"], contexts)
+        is_choice = study.kind == "choice"
+        self.obstacle = self._options.obstacle(measure) if is_choice else None
         """Why the options keep their labels, if they must."""
-        self.obstacle_to_order = self._options.obstacle_to_order if study.kind == "choice" else None
+        self.obstacle_to_order = self._options.obstacle_to_order(measure) if is_choice else None
 
     def _items(self, study: Study, wording: Wording) -> list[Item]:
         return [study.item(key, cell, wording) for key, cell in self.cells.items()]
@@ -103,7 +103,7 @@ class Variants:
             yield name, own_words.rewritten(study, wording, change, users_only=True)
         for style, series in STYLES.items() if study.kind == "choice" and not self.obstacle else ():
             yield f"options as {' '.join(map(style.format, series[:2]))}", options.labelled(style)
-        if not (self.obstacle_to_order or (self.obstacle and (options.labels or options.shown))):
+        if not self.obstacle_to_order:
             yield "options in reverse order", options.reversed()
         if shown := wording.demonstrations:
             for name, order in (("in reverse order", True), ("shuffled", 1), ("shuffled again", 2)):
