@@ -9,12 +9,15 @@ import pytest
 from loopback import CliHere
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.finetune import plan_items
+from probedeck.engine.runs.planning import plan_study
+from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import Draft
 from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.studyfile import load_study, parse_study
+from probedeck.store.store import Store
 from support import command_line
 
 LISTED = "{% for shown in demonstrations %}{{ shown.q }}={{ shown.gold }} {% endfor %}{{ q }}"
@@ -96,6 +99,13 @@ def test_an_item_is_never_its_own_demonstration(made, keys):
         assert sorted(re.findall(r"t(\d)", item.prompt.lower())) == list("012345")
     assert not slips(study)
     assert "6 of 6 items" in slips(made(f"{keys}\ncount = 6", dev=retyped))
+
+
+def test_a_full_run_from_the_editor_is_warned_of_as_any_other_is(made, tmp_path):
+    study = made('file = "test.csv"\ncount = 6')
+    bench = Workbench(Store(tmp_path / "store"), study, Selection(), Settings("m"), None)
+    caveat = plan_study(study, Selection(), Settings("m")).spec.caveat
+    assert "6 of 6 items" in caveat and bench.full_plan(bench.saved).spec.caveat == caveat
 
 
 def test_nor_with_other_names_another_order_of_options_or_in_another_condition(made):

@@ -22,7 +22,7 @@ from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.item import Item, spell
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.demonstrations import reads_files
-from probedeck.prompts.study.item_checks import find_slips
+from probedeck.prompts.study.item_checks import Finding, find_slips
 from probedeck.prompts.study.measures import SECTIONS
 from probedeck.prompts.study.sampling import WEIGHT
 from probedeck.prompts.study.study import Study
@@ -97,10 +97,13 @@ def frozen_study(run: RunFolder) -> Study:
 def plan_study(study: Study, selection: Selection, settings: Settings) -> Plan:
     spec = describe(study, settings, name := study.template_name(selection.template))
     items = list(study.items(selection))
-    slips = find_slips(study, study.templates[name], study.select(selection))
-    caveat = " ".join(filter(None, [spec.caveat, *map(str, slips)])) or None
+    spec = with_slips(spec, find_slips(study, study.templates[name], study.select(selection)))
     drawn = draw_mark(study.templates[name].demonstrations, selection.seed)
-    return Plan(replace(spec, selection=selection, caveat=caveat, demonstrations=drawn), items)
+    return Plan(replace(spec, selection=selection, demonstrations=drawn), items)
+
+
+def with_slips(spec: RunSpec, slips: Iterable[Finding]) -> RunSpec:
+    return replace(spec, caveat=" ".join(filter(None, [spec.caveat, *map(str, slips)])) or None)
 
 
 def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Plan:

@@ -16,7 +16,7 @@ from probedeck.engine.core.spec import DRAFT_SUFFIX, Origin
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.conversations import rehearsed, turn_settings
-from probedeck.engine.runs.planning import Plan, describe, fit_settings, fitted
+from probedeck.engine.runs.planning import Plan, describe, fit_settings, fitted, with_slips
 from probedeck.engine.runs.recounting import draw_mark
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import advice, runs
@@ -28,7 +28,7 @@ from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import Item
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.editing import Draft
-from probedeck.prompts.study.item_checks import Finding
+from probedeck.prompts.study.item_checks import Finding, find_slips
 from probedeck.prompts.study.sampling import Cell
 from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.studyfile import load_study
@@ -257,7 +257,8 @@ class Workbench:
             origin=Origin(role, self.name) if role else None,
         )
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
-        return Plan(spec, items)
+        # A try has the editor's warnings beside it. A run's tables must carry their own.
+        return Plan(spec if role else with_slips(spec, find_slips(study, wording, cells)), items)
 
     def finish(self, plans: Sequence[Plan]) -> list[Results]:
         """Their progress is told as that of one run."""
