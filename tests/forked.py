@@ -16,7 +16,7 @@ _FORKS.set_forkserver_preload(
     [
         __name__,
         *(f"probedeck.console.cli.{module}" for module in COMMANDS),
-        *("statsmodels.api", "statsmodels.formula.api", "scipy.stats", "matplotlib.figure"),
+        *("scipy.stats", "matplotlib.figure"),
     ]
 )
 

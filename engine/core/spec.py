@@ -1,5 +1,6 @@
 """What a run was asked to do, which never changes."""
 
+import os
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
@@ -106,6 +107,12 @@ class RunSpec:
     def is_foreign(self) -> bool:
         """Its paths are a stranger's, and must never be read."""
         return self.unbundled and not self.adopted
+
+    @property
+    def study_file(self) -> str | None:
+        """Its study's file, if that is the user's own and is still there."""
+        source = None if self.is_foreign else self.source
+        return source.name if source and os.path.isfile(source.name) else None
 
     @property
     def is_try(self) -> bool:

@@ -1,6 +1,5 @@
 """The measures that runs offer: their study's, the built-in ones, and any formula."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -193,10 +192,9 @@ class Measures:
     @cached_property
     def _added(self) -> dict[str, str]:
         """What the study's file has gained since the run."""
-        spec = self.results.spec
-        if spec.source and not spec.is_foreign and os.path.isfile(spec.source.name):
+        if file := self.results.spec.study_file:
             with suppress(InputError):  # It may be half edited.
-                measures, predictions = _stated(read_source(spec.source.name))
+                measures, predictions = _stated(read_source(file))
                 return {n: t for n, t in (measures | predictions).items() if n not in self._texts}
         return {}
 

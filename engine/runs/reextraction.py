@@ -1,6 +1,5 @@
 """Reading a run's outputs again by other rules, and passing its own fixes on to its study."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -134,7 +133,7 @@ def preview_present(
     if scoring:
         check_scoring(results, scoring)
     own, before = _stored_rules(results), _rules_before_fix(results)
-    file = study or _study_file(results)
+    file = study or results.spec.study_file
     rules, fixed, note = results.own(load_rules(file)) if file else own, False, ""
     if before and (not file or (rules == before != own and not study)):
         rules, fixed, note = own, True, "This run keeps the rules that were fixed in its review."
@@ -166,12 +165,12 @@ class Sharing:
 
 
 def can_share(results: Results) -> bool:
-    file = _study_file(results)
+    file = results.spec.study_file
     return file is not None and not Path(file).parent.samefile(BUILT_IN)
 
 
 def preview_sharing(store: Store, results: Results) -> Sharing:
-    file, rules = _study_file(results), _stored_rules(results)
+    file, rules = results.spec.study_file, _stored_rules(results)
     if not file or not can_share(results):
         raise InputError(
             f"Run {results.folder.id} has no study file of yours to hold its rules. Write them "
@@ -205,11 +204,6 @@ def share(sharing: Sharing) -> None:
     save_edited(read_source(sharing.file), edit, spec.data, spec.encoding)
     for results, plan in sharing.plans:
         apply_reextraction(results, plan)
-
-
-def _study_file(results: Results) -> str | None:
-    source = None if results.spec.is_foreign else results.spec.source
-    return source.name if source and os.path.isfile(source.name) else None
 
 
 def _stored_rules(results: Results, fixes: bool = True) -> Rules:
