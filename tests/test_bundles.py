@@ -92,11 +92,13 @@ def test_data_from_elsewhere_becomes_the_studys_own(sender, tmp_path):
     assert load_study("out/2-control/control.toml").size() == load_study("control").size()
 
 
-def test_a_corpus_goes_along_and_is_read_in_place_of_the_sample(sender):
-    corpus = shared("constituency")
-    probedeck.bundle([run := planned(sender, "constituency", corpus)], "b.zip")
-    probedeck.unbundle("b.zip", study_to="out", store="mine")
-    assert "given-data/constituency/verbs.tsv" in written() and "SOURCE" not in str(written())
+def test_a_corpus_stays_behind_and_the_sample_does_not_take_its_place(sender):
+    run = planned(sender, "constituency", corpus := shared("constituency"))
+    with pytest.warns(match="licence of its own"):
+        assert probedeck.bundle([run], "b.zip") == {}
+    with pytest.warns(match="without its data.*given-data/constituency"):
+        probedeck.unbundle("b.zip", study_to="out", store="mine")
+    shutil.copytree(corpus, "out/given-data/constituency")
     assert data_digest(load_study("out/constituency.toml")) == spec_of(run._folder).data_digest
 
 

@@ -14,7 +14,7 @@ from probedeck.engine.runs.run_items import RunItems
 from probedeck.errors import InputError, warn_user
 from probedeck.prompts.files.text import files_read
 from probedeck.prompts.selection import grouped
-from probedeck.prompts.study.studyfile import parse_study
+from probedeck.prompts.study.studyfile import BUILT_IN, parse_study
 from probedeck.store.bundle import Inputs, write_bundle
 from probedeck.store.files import Doc
 from probedeck.store.run import RunFolder
@@ -25,7 +25,8 @@ GIVEN = "given-data"
 
 
 def inputs_of(specs: dict[str, RunSpec]) -> dict[str, Inputs]:
-    """What each run's study reads now, with a warning where the run read something else."""
+    """What each run's study reads now, with a warning where the run read something else. A
+    published corpus that was only pointed to is not the sender's to hand on."""
     found: dict[str, Inputs] = {}
     ours = (run for run, spec in specs.items() if spec.source and not spec.is_foreign)
     alike = grouped(ours, lambda run: (specs[run].source, specs[run].data, specs[run].encoding))
@@ -38,6 +39,14 @@ def inputs_of(specs: dict[str, RunSpec]) -> dict[str, Inputs]:
             warn_user(f"Run {runs[0]} comes without its data, so it cannot be run again. {error}")
             continue
         inputs = _laid_out(Path(source.name).parent, paths, data.split("\n") if data else [])
+        if data and (not study.reads_table or Path(source.name).parent == BUILT_IN):
+            own = {name: path for name, path in inputs.files.items() if not name.startswith(GIVEN)}
+            if own != inputs.files:
+                warn_user(
+                    f"The corpus of {study.name} has a licence of its own, and is left out. To "
+                    "send it, keep it in the folder of a study of yours."
+                )
+            inputs = inputs._replace(files=own)
         found |= dict.fromkeys(runs, inputs)
         for run, spec in ((run, specs[run]) for run in runs):
             wording = study.templates.get(spec.saved_template or "")
