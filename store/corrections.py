@@ -52,6 +52,8 @@ class Corrections:
         """Those that have not been undone, oldest first."""
         self.changes: list[int] = []
         """For each change, the checksum that its output's key starts with."""
+        self.ever: set[tuple[str, str, str | None]] = set()
+        """The output, time and answer of each, even if it was undone."""
         self.lock = RLock()
         self._table, self._seen, self._listed = AppendDB(self._path), 0, -1
         self._lines: dict[str, Doc] = {}
@@ -102,6 +104,7 @@ class Corrections:
                 about = key, len(self._lines), line["time"], line["note"], "brought" in line
                 made = Correction(*about, (line["run"], (item, repeat)), answer, "clears" in line)
                 self.by_output.setdefault(output, []).append(made)
+                self.ever.add((output, made.time, answer))
                 self.changes.append(int(output[:8], 16))
             undone = self._lines[line["undo"]] if "undo" in line else {}
             for output, *_, answer in undone.get("answers", ()):

@@ -195,6 +195,25 @@ def test_a_bundle_carries_only_its_own_and_a_clash_is_told(store, tmp_path):
     assert [answers(run)[1] for run in (came, its_twin, mine)] == [None] * 3
 
 
+def test_a_bundle_that_comes_back_brings_the_co_authors_corrections(store, tmp_path):
+    write_bundle([mine := run_of(store, tmp_path)], tmp_path / "out.zip", review.carried)
+    (theirs,) = unbundle(Store(tmp_path / "theirs"), tmp_path / "out.zip")
+    for run, place, answer in ((mine, 0, "John"), (theirs, 0, "Mary"), (theirs, 1, "Mary")):
+        correct(run, place, answer)
+    (rules := tmp_path / "rules.toml").write_text('[extraction]\nstop = ["END"]')
+    probedeck.Run(theirs).reextract(str(rules))
+    write_bundle([theirs], tmp_path / "back.zip", review.carried)
+    with pytest.warns(FileWarning) as heard:
+        unbundle(store, tmp_path / "back.zip", tmp_path / "study")
+    told = " ".join(str(each.message) for each in heard)
+    assert all(each in told for each in ("taken 1 new", "keeps 1 of your", "newer readings"))
+    assert answers(mine) == ["John", "Mary", None, None]
+    review.undo(Results(mine))
+    with pytest.warns(FileWarning):
+        unbundle(store, tmp_path / "back.zip", tmp_path / "study")
+    assert answers(mine) == ["John", None, None, None]
+
+
 def test_an_audit_counts_only_what_was_drawn_in_its_own_run(store, tmp_path):
     one, other = (run_of(store, tmp_path, ["John", "John", "Mary"]) for _ in range(2))
     correct(one, 0, "John", "audit")

@@ -67,6 +67,30 @@ def carried(run: RunFolder) -> list[Doc]:
     return list(actions.values())
 
 
+def take_corrections(results: Results, actions: Sequence[Doc]) -> tuple[int, int]:
+    """From another copy of this run. Returns how many were new, and how many contradict ours."""
+    undone = {action["undo"] for action in actions if "undo" in action}
+    ever, scoring = corrections_of(results.folder).ever, results.extractor.rules.scoring
+    had, taken, unlike = set(results.checked), set[Row](), set[Row]()
+    for action in (each for each in actions if "undo" not in each and each["key"] not in undone):
+        new, time = [], str(action["time"])
+        for item, repeat, answer in (a for a in action["answers"] if (*a[:2],) in results.by_slot):
+            output = output_key((row := results.by_slot[item, repeat]).doc, scoring)
+            if answer not in (None, *(row.doc["options"] or [str(answer)])):
+                raise ValueError(answer)
+            if (output, time, answer) not in ever and row not in had:
+                new.append((output, item, repeat, answer))
+                taken.add(row)
+            elif (output, time, answer) not in ever and row.answer != answer:
+                unlike.add(row)
+        if new:
+            _add(
+                results,
+                new_action(new, str(action["note"]), time) | {"run": origin(results.folder)},
+            )
+    return len(taken), len(unlike)
+
+
 def announce(added: Sequence[RunFolder]) -> None:
     """Take in the corrections that new runs came with, and tell where they meet the store's."""
     for run in added:

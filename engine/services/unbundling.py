@@ -1,10 +1,13 @@
 """Taking in a colleague's bundle, whose runs must work before they are let into the store."""
 
 from collections import deque
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from probedeck.engine.analysis.export import record_lines
 from probedeck.engine.analysis.heuristics import bias
@@ -14,16 +17,18 @@ from probedeck.engine.core.spec import RunSpec, spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.finding import experiments, summary
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import announce
+from probedeck.engine.runs.review import announce, take_corrections
 from probedeck.engine.services.bundled_studies import write_studies
 from probedeck.engine.services.bundling import inputs_of
 from probedeck.errors import warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS, pattern_problem
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules, cue_problem
-from probedeck.store.bundle import add_runs, opened_bundle
-from probedeck.store.run import RunFolder
+from probedeck.store.bundle import Bundle, add_runs, opened_bundle
+from probedeck.store.run import RunFolder, TableName
 from probedeck.store.store import Store
+
+_GROWING: tuple[TableName, ...] = ("records", "readings", "opinions")
 
 
 def unbundle(store: Store, path: Path, study_to: Path | None = None) -> list[RunFolder]:
@@ -37,6 +42,7 @@ def unbundle(store: Store, path: Path, study_to: Path | None = None) -> list[Run
         new = {run: spec.to_doc() for run, spec in specs.items() if run not in stored}
         add_runs(store, bundle, new, _try_out)
         undo.pop_all()
+        catch_up(store, bundle, specs.keys() - new)
     runs = [RunFolder(store.path / "runs" / run) for run in specs]
     added = [run for run in runs if run.id in new]
     for name in sorted({name for run in added for name in run.experiments} & known.keys()):
@@ -46,6 +52,25 @@ def unbundle(store: Store, path: Path, study_to: Path | None = None) -> list[Run
         )
     announce(added)
     return runs
+
+
+def catch_up(store: Store, bundle: Bundle, known: Iterable[str]) -> None:
+    """Runs that the store already has take the bundle's new corrections, and nothing else."""
+    for run in sorted(known):
+        results, lines = Results(store.find(run)), bundle.entries[run]["lines"]
+        text = bundle.read(f"{run}/overrides.jsonl") if lines["overrides"] else b""
+        taken, unlike = take_corrections(results, list(map(orjson.loads, text.splitlines())))
+        if taken:
+            warn_user(f"Run {run} has taken {taken:,} new corrections from the bundle.")
+        if unlike:
+            warn_user(
+                f"Run {run} keeps {unlike:,} of your corrections that the bundle's contradict."
+            )
+        if any(lines[name] > len(results.folder.table(name)) for name in _GROWING):
+            warn_user(
+                f"The bundle has more records or newer readings of run {run} than this store. To "
+                "have those, delete the run and open the bundle again."
+            )
 
 
 def _marked(description: dict[str, Any]) -> RunSpec:

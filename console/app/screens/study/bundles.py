@@ -8,7 +8,7 @@ from pathlib import Path
 from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.services.unbundling import unbundle
+from probedeck.engine.services.unbundling import catch_up, unbundle
 from probedeck.store.bundle import opened_bundle
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -19,8 +19,9 @@ def _taken_in(store: Store, path: Path) -> list[RunFolder]:
     with opened_bundle(path) as bundle:
         known = [run for run in store.runs() if run.id in bundle.entries]
         is_known = len(known) == len(bundle.entries)
-    if is_known and not any(spec.source and spec.is_foreign for spec in map(spec_of, known)):
-        return known
+        if is_known and not any(spec.source and spec.is_foreign for spec in map(spec_of, known)):
+            catch_up(store, bundle, bundle.entries)
+            return known
     names = chain([path.stem], (f"{path.stem}-{n}" for n in count(2)))
     return unbundle(store, path, Path(next(n for n in names if not os.path.lexists(n))))
 
