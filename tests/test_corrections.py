@@ -125,7 +125,7 @@ def test_what_makes_two_outputs_the_same():
 
 def test_every_table_and_the_list_of_runs_count_them(store, tmp_path):
     one, other = (run_of(store, tmp_path, model=name) for name in "ab")
-    listing = Listing(store)
+    listing = Listing(store, [])
     assert [entry.figures.value for entry in listing.entries(True)] == [None, None]
     ours, theirs = (probedeck.open_run(run.id, store.path) for run in (one, other))
     ours.override("i0", "john", "seen")
