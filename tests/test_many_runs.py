@@ -38,7 +38,9 @@ def test_each_further_run_adds_the_same_work(tmp_path, john_study, capsys):
     for turn, count in enumerate((2, 2, 8, 14)):
         store = Store(tmp_path / str(turn))
         commands = commands_on_a_crowd(store, john_study(2), count, tmp_path / f"{turn}.zip")
-        counted.setdefault("the console's list", []).append(calls(Listing(store, []).entries, True)[1])
+        counted.setdefault("the console's list", []).append(
+            calls(Listing(store, []).entries, True)[1]
+        )
         for name, words in commands.items():
             status, made = calls(main, [*map(str, words), "--store", str(store.path)])
             assert status == 0, capsys.readouterr().err
