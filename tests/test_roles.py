@@ -202,6 +202,16 @@ def test_a_first_prompt_has_what_the_question_needs_and_no_solution(tmp_path, he
     assert re.findall(r"(?m)^(\w+): ", item.prompt) == shown.split() and item.gold != "place1"
 
 
+def test_a_condition_that_is_no_factor_is_shown_if_the_gold_depends_on_it(tmp_path):
+    rows = [
+        {"text": f"I say {n}.", "speaker": who, "list": n % 2, "site": n // 4, "answer": gold}
+        for n in range(8)
+        for who, gold in (("doctor", "yes"), ("child", "no"))
+    ]
+    item = made(tmp_path, rows, factors="list")[0]
+    assert re.findall(r"(?m)^(\w+): ", item.prompt) == ["Speaker", "Text"]
+
+
 def test_a_gold_that_is_in_none_of_its_rows_options_is_named(tmp_path):
     rows = stories()
     rows[6]["answer"] = "boxx"

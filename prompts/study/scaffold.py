@@ -51,7 +51,10 @@ def first_outline(
     shown = columns.stimulus(roles) if prompt is None else list(map(columns.named, prompt))
     if not shown:
         raise InputError(f"{table.name} has no column left to make a prompt from. Add one.")
-    factors = columns.conditions(roles, shown) if factors is None else factors
+    if factors is None:
+        factors = columns.conditions(roles, shown)
+    elif prompt is None:
+        shown = columns.completed(roles, shown, list(map(columns.named, factors)))
     key, prompts = roles.key, [repr([row.values.get(n) for n in shown]) for row in table.rows]
     if not stated.kind and stated.options is None:
         key = replace(key, words=key.labels(prompts))

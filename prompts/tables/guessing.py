@@ -60,6 +60,21 @@ class Guesses(Columns):
         is_late = place(name) > max(map(place, [key.gold or "", *asked])) and name not in TEXTS
         return is_late and sum(map(has_words, own, firsts)) > MOST * self.size
 
+    def completed(self, roles: Roles, shown: list[str], factors: Sequence[str]) -> list[str]:
+        """With the conditions that the user calls no factors, if without them rows that look
+        alike would have different golds."""
+
+        def clashes(names: Sequence[str]) -> int:
+            seen = list(zip(*map(self.texts, [*names, *roles.key.columns]), strict=True))
+            return len(set(zip(seen, map(tuple, roles.key.written), strict=True))) - len(set(seen))
+
+        left = [n for n in roles.factors if n not in (*shown, *factors)]
+        left = [n for n in left if roles.key.gold and self._share(eq, roles.key.gold, n) <= 0.25]
+        for name in list(left):
+            rest = [each for each in left if each != name]
+            left = rest if clashes([*shown, *rest]) == clashes([*shown, *left]) else left
+        return [*left, *shown]
+
     def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
         """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
         the text, such as its names, and no other spelling of one another."""
