@@ -89,7 +89,7 @@ def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> Non
     elif not _is_standard_output(path):
         draw(draw_table(table))
         if table.signatures and has_options and not path:
-            draw(plain("--format or --output adds the signatures.", "dim"))
+            draw(plain("--format or --output adds each run's model, data and settings.", "dim"))
 
 
 def write(chunks: Iterable[str], path: Path | None) -> None:

@@ -14,7 +14,7 @@ from probedeck.engine.analysis.render.style import Style, binned
 from probedeck.engine.analysis.render.table import Figures, Table
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.signing import sign
-from probedeck.engine.analysis.summary import Summary, chosen, group_label, summaries
+from probedeck.engine.analysis.summary import Summary, chosen, group_label, summaries, tally
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
@@ -160,7 +160,7 @@ def _mark(x: str | float, row: Figures) -> Mark:
         100 * row[key] if row["unit"] == "change" and row[key] is not None else row[key]
         for key in ("value", "ci_low", "ci_high")
     )
-    return Mark(x, value, low, high, counted)
+    return Mark(x, value, low, high, counted, tally(row) if counted else "")
 
 
 def curve(table: Table, over: str) -> Chart:

@@ -12,7 +12,7 @@ from probedeck.engine.analysis.render.table import (
     percent,
 )
 from probedeck.engine.analysis.signing import definition, sign, title_of
-from probedeck.engine.analysis.stats import add_holm
+from probedeck.engine.analysis.stats import add_holm, tests_named
 from probedeck.engine.analysis.summary import chosen, shown_as
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
@@ -53,14 +53,9 @@ def compare(
     notes = [*definition(own), f"Differences are first − second, paired by {key}."]
     if any(row["missing"] or row["unpaired"] for row in rows):
         notes.append("All figures are of the pairs that have both values.")
-    if all(row["p"] is None for row in rows):
-        notes.append("There is no p, since the pairs are too few or do not vary enough.")
-    elif not all(pairing.are_means for _, pairing in found):
-        notes.append("The interval and p come from resampling whole items.")
-    elif own.unit == "share" and all(row["clusters"] == row["n"] for row in rows):
-        notes.append(f"p is from {_test_of_rates(found)}.")
-    else:
-        notes.append("p is from a paired t test by item.")
+    notes += tests_named(rows) or [
+        "There is no p, since the pairs are too few or do not vary enough."
+    ]
     if len(rows) > 1:
         notes.append("Holm is p corrected for the number of groups.")
     if other.measure.about != own.about:
@@ -72,13 +67,6 @@ def compare(
     sides = (" · ".join(part for part in parts if part not in shared) for parts in (ones, others))
     title = " · ".join([*shared, " − ".join(sides), *([] if own.against_gold else [own.name])])
     return sign(Table(title, columns, rows, notes), first, second)
-
-
-def _test_of_rates(found: Sequence[tuple[object, Pairing]]) -> str:
-    pairs = [pair for _, pairing in found for pair in pairing.whole]
-    values = {point.value for pair in pairs for point in (pair.first, pair.second)}
-    is_exact = values <= {0, 1} and len({pair.weight for pair in pairs}) < 2
-    return "an exact McNemar test" if is_exact else "a paired test by item"
 
 
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:

@@ -16,7 +16,7 @@ from probedeck.engine.analysis.render.table import (
     percent,
 )
 from probedeck.engine.analysis.signing import definition, sign, title_of
-from probedeck.engine.analysis.stats import p_against
+from probedeck.engine.analysis.stats import p_against, tests_named
 from probedeck.engine.analysis.summary import Summary, chosen, columns_for, ratio
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations, natural_order
@@ -93,16 +93,16 @@ def report(
             clustered = Summary(own.clustered(cluster_of[id(each)] for each in own.rows), found)
         row = {"factors": levels} | (by_item if is_plain else clustered).figures(bool(contrast))
         if cluster and is_plain:
-            _, row["clusters"], _, row["cluster_ci_low"], row["cluster_ci_high"], _ = (
-                clustered.estimate()
-            )
+            wider = clustered.estimate()
+            row["clusters"] = wider.clusters
+            row["cluster_ci_low"], row["cluster_ci_high"] = wider.ci_low, wider.ci_high
         row |= {"metrics": freetext.metrics(own.rows)} if is_text else {}
         rows.append(row | _against_chance(clustered) if chance else row)
     columns = columns_for(found, bool(contrast))
     if is_text and not measure:
         columns, notes = _TEXT_COLUMNS, [freetext.note(), *notes]
     columns = [*factor_columns(by), *columns, *_CLUSTER_COLUMNS * (is_plain and bool(cluster))]
-    notes += interval_notes(table, found, rows, cluster)
+    notes += [*tests_named(rows), *interval_notes(table, found, rows, cluster)]
     if cluster and any(row["clusters"] < FEW_CLUSTERS for row in rows):
         notes.append(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough.")
     if chance:
@@ -128,7 +128,8 @@ def interval_notes(
         notes.append(f"Intervals come from resampling whole {unit}s.")
     elif any(row["clusters"] < row["n"] and row["ci_low"] is not None for row in rows):
         which = "The second intervals" if "cluster_ci_low" in rows[0] else "Intervals"
-        notes.append(f"{which} are clustered by {unit}.")
+        size, *others = {f"{row['n']:,} values in {row['clusters']:,} clusters" for row in rows}
+        notes.append(f"{which} are clustered by {unit}{'' if others else f' ({size})'}.")
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
         notes.append(
             "A figure has no interval if it hardly varies between resamples, if its by= groups "
@@ -185,7 +186,7 @@ def _contrasted(
         terms.append(f"({name} {levels[1]} − {levels[0]})")
     conditions = [*measure.conditions, *(n.levels for n in node.walk() if n.kind == "condition")]
     found = replace(measure, formula=node, conditions=conditions)
-    return found, f"The contrast is {' × '.join(terms)}, and p is its test by item."
+    return found, f"The contrast is {' × '.join(terms)}."
 
 
 def error_table(table: Table) -> Table:

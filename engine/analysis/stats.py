@@ -2,7 +2,7 @@
 wait the seconds that importing statsmodels takes; tests hold them against it."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -51,6 +51,8 @@ class Estimate(NamedTuple):
     ci_high: float | None = None
     p: float | None = None
     """Two-sided, against 0."""
+    test: str | None = None
+    """What p is from."""
 
 
 def mean_by_item(
@@ -75,10 +77,16 @@ def mean_by_item(
         return Estimate(n, size, mean)
     t = float(stdtrit(size - 1 if binary else df, 0.975))
     if binary:
+        is_even = mean in (0, 1) or len(set(Counter(items).values())) < 2
+        if is_even and len(set(weights)) < 2 and worth / t**2 < size / Z**2:
+            # At worst each item is worth one trial, and that bound is no estimate, so needs no t.
+            worth, t = size, Z
         return Estimate(n, size, mean, *wilson(mean * worth, worth, t))
     varies = error > 1e-14 * max(map(abs, values))  # Or else the error is only that of rounding.
     p = 2 * float(stdtr(df, -abs(mean) / error)) if varies else None
-    found = Estimate(n, size, mean, mean - t * error, mean + t * error, p)
+    found = Estimate(
+        n, size, mean, mean - t * error, mean + t * error, p, "a paired t test by item"
+    )
     return within(found, 0, 1) if is_rate else found
 
 
@@ -134,7 +142,7 @@ def tested(
         shares = [each * mean.clusters / mean.n for each in table]
         low, high = paired_difference(*shares)
         p = mcnemar_p(round(shares[1]), round(shares[2]))
-        return mean._replace(ci_low=low, ci_high=high, p=p)
+        return mean._replace(ci_low=low, ci_high=high, p=p, test="an exact McNemar test")
     return within(mean, -1, 1)
 
 
@@ -162,9 +170,8 @@ def fisher(found: Estimate) -> Estimate:
     low, high = (-1.0, 1.0) if points < 4 else (r, r)
     if points >= 4 and abs(r) < 1:
         low, high = (math.tanh(math.atanh(r) + z / math.sqrt(points - 3)) for z in (-Z, Z))
-    return found._replace(
-        ci_low=low, ci_high=high, p=float(betainc(points / 2 - 1, 0.5, 1 - r * r))
-    )
+    p = float(betainc(points / 2 - 1, 0.5, 1 - r * r))
+    return found._replace(ci_low=low, ci_high=high, p=p, test="a t test of the correlation")
 
 
 def bootstrapped(
@@ -221,7 +228,7 @@ def bootstrapped(
     own = ends(float(stdtrit(df, 0.975)) * widening)
     if max(own) - min(own) <= near:
         return found  # Nearly all of them agree, as with the median of a few whole numbers.
-    return found._replace(ci_low=min(own), ci_high=max(own), p=p)
+    return found._replace(ci_low=min(own), ci_high=max(own), p=p, test="resampling whole items")
 
 
 def _shape(left_out: Any, items: int) -> tuple[float, float]:
@@ -232,6 +239,12 @@ def _shape(left_out: Any, items: int) -> tuple[float, float]:
     pulls = pulls / length
     unsteadiness = (pulls**4).sum() - 3 / len(pulls) + 2 / items
     return float((pulls**3).sum() / 6), min(items - 1, 2 / max(float(unsteadiness), 1e-12))
+
+
+def tests_named(rows: Sequence[Figures]) -> list[str]:
+    """A note on what these rows' p values are from, if they have any."""
+    tests = dict.fromkeys(row["test"] for row in rows if row.get("p") is not None)
+    return [f"p is from {' or '.join(tests)}."] if tests else []
 
 
 def add_holm(groups: Sequence[Figures]) -> None:

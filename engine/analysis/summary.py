@@ -137,7 +137,7 @@ class Summary:
         row |= {"missing": missing, "errors": statuses["error"], "pending": statuses["pending"]}
         row["overridden"] = corrected_in(self.rows)
         if not with_p:
-            del row["p"]
+            del row["p"], row["test"]
         if self.is_mean:
             row["mean"] = found.value
         return row | self._coverage(found) if self.measure.is_accuracy else row
@@ -200,6 +200,12 @@ def usual_grouping(measures: Measures, measure: Measure, without: Sequence[str] 
     own = [each for node in nodes for option in node.options.values() for each in option.walk()]
     without = [*without, *(each.name for each in own), *(n for node in nodes for n in node.levels)]
     return [factor for factor in dict.fromkeys(by) if factor not in (*without, *measure.crossed)]
+
+
+def tally(row: Figures) -> str:
+    """What an accuracy is of, in the one form that every screen has."""
+    left = row["items"] - row["answered"]
+    return f"{row['correct']:,} of {row['n']:,} right" + f", {left:,} unanswered" * bool(left)
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -73,7 +73,7 @@ class Settings(Declared):
 
     dtype: str = _loading(
         "auto",
-        "half is checked against fp32; default: half on CUDA, else fp32",
+        "numeric precision; half is checked against fp32; default: half on CUDA, else fp32",
         ("auto", "half", "fp16", "bf16", "fp32"),
     )
     device: str = _loading(

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import combinations
 
 from rich.console import Group
 from rich.text import Text
 
 from probedeck.console.app.shell.app import Shell, flow
 from probedeck.console.app.widgets.choice import Choice
-from probedeck.console.app.widgets.dialogs import Field, Form, Picker
+from probedeck.console.app.widgets.dialogs import Field, Form, Names, Picker, SeveralPicker
 from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.console.app.widgets.text_panes import WIDEST
 from probedeck.console.plots import draw_chart
@@ -35,6 +35,7 @@ from probedeck.engine.analysis.report import error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup import page
 from probedeck.engine.measures.catalogue import Measures
+from probedeck.engine.measures.table import natural_order
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
@@ -44,10 +45,12 @@ from probedeck.prompts.selection import Where, parse_names, parse_where
 from probedeck.store.run import RunFolder
 
 WHERE = "FACTOR=LEVEL; FACTOR=LEVEL,LEVEL"
-_BY = "factors to group by"
+MOST_CONTRASTED = 20
+"""Levels of a factor whose pairs are listed."""
+_OF_COLUMNS = ("by", "on", "pair on", "contrast", "factors", "with")
 _OF_ANY = {
     "by": "columns or formulas to group by; default: the study's",
-    "measures": "names, formulas or NAME=FORMULA, with commas between them",
+    "measures": "names, formulas or NAME=FORMULA",
     "rename": "OLD -> NEW; OLD -> NEW, for models, measures, factors and levels",
     "title": "",
     "caption": "in place of the notes",
@@ -65,11 +68,15 @@ _OF_PAIRS = _OF_ONE | {
     "where first": WHERE,
     "where second": WHERE,
 }
-_CONTRAST = {
+_CONTRAST = _OF_ONE | {
     "contrast": "a factor with two levels; two for their interaction",
-    "by": _BY,
-    "where": WHERE,
     "on": "the columns that make an item, if the study does not say",
+}
+_CORRELATION = {
+    "with": "a column of the data, another run, or FILE:COLUMN",
+    "measure": "a name or a formula; default: the study's",
+    "on": "columns to join by, or to average within",
+    "by": "factors to group by",
 }
 Hints = Mapping[str, str | list[str]]
 """By label, what a field takes, or its choices."""
@@ -83,14 +90,17 @@ def _where(text: str) -> Where:
     return parse_where(filter(str.strip, text.split(";")))
 
 
-def _field(value: str, hint: str | list[str]) -> Field | Choice:
-    return Field(value, hint) if isinstance(hint, str) else Choice(value, "", lambda _: hint)
+def _form(title: str, hints: Hints, typed: Typed, known: Measures) -> Form[Typed]:
+    def field(label: str, hint: str | list[str]) -> Field | Choice:
+        value = typed.get(label, "")
+        if not isinstance(hint, str):
+            return Choice(value, "", lambda _: hint)
+        if label in ("measure", "measures"):
+            return Names(value, hint, known.offered)
+        return Names(value, hint, known.columns) if label in _OF_COLUMNS else Field(value, hint)
 
-
-async def _fill_in(app: Shell, title: str, hints: Hints, /, **given: str) -> list[str]:
-    """What was typed, in the order of the fields. Those that are `given` start with a text."""
-    fields = {name: _field(given.get(name, ""), hint) for name, hint in hints.items()}
-    return await app.ask(Form(title, fields, lambda typed: [t.strip() for t in typed.values()]))
+    fields = {label: field(label, hint) for label, hint in hints.items()}
+    return Form(title, fields, lambda own: {label: text.strip() for label, text in own.items()})
 
 
 def _show_chart(
@@ -101,9 +111,9 @@ def _show_chart(
     style: Style | None = None,
     **more: Callable[[], object],
 ) -> None:
-    """A figure that cannot be edited has its table below it."""
+    """One that has no `style` is not of the table's own figures, which then stand below it."""
     drawn = draw_chart(chart, min(WIDEST, app.size.width) - 6)
-    content = drawn if more else Group(drawn, Text(""), draw_table(table))
+    content = drawn if style else Group(drawn, Text(""), draw_table(table))
     title = f"{title} (saves as .pdf, .svg, .png or .tex)"
     write = partial(save_chart, chart, style=style)
     app.show(title, content, table.render("markdown"), "figure.pdf", write, 0, **more)
@@ -126,30 +136,40 @@ def _asked(typed: Typed) -> tuple[list[str], By, Where, Style]:
 
 @flow
 async def _view(
-    app: Shell, viewer: Viewer, hints: Hints, typed: Typed, edits: bool = False
-) -> None:
-    """Show it, with a key that changes its fields. They keep even what was refused."""
-    if edits:
-        typed |= zip(hints, await _fill_in(app, "Edit", hints, **typed), strict=True)
-    show = await app.compute(partial(viewer, typed), "tabulating")
-    if edits:
-        await app.pop_screen()
-    show(edit=partial(_view, app, viewer, hints, typed, True))
-
-
-def _view_table(
     app: Shell,
-    maker: Callable[[Where], Maker],
+    folders: Sequence[RunFolder],
+    viewer: Viewer,
+    hints: Hints,
     typed: Typed,
-    hints: Typed = _OF_ONE,
-    is_wide: bool = False,
+    asks: str = "",
+    is_open: bool = False,
 ) -> None:
+    """Show it, with a key that changes its fields. `asks` is the title of a form that comes first.
+    What is refused goes back to the form, as it was typed."""
+    known, error, show = None, None, None
+    while not show:
+        if asks or error:
+            known = known or await app.prepare(lambda: Measures(*opened(app, folders)), "reading")
+            form = _form(asks or "Edit", hints, typed, known)
+            if error:
+                form.complain(error)
+            typed |= await app.ask(form)
+        try:
+            show = await app.compute(partial(viewer, typed), "tabulating")
+        except InputError as refused:
+            error = refused
+    if is_open:
+        await app.pop_screen()
+    show(edit=partial(_view, app, folders, viewer, hints, typed, "Edit", True))
+
+
+def _tables(app: Shell, maker: Callable[[Where], Maker], is_wide: bool = False) -> Viewer:
     def viewer(typed: Typed) -> Callable[..., None]:
         measures, by, where, style = _asked(typed)
         found = tabulated(maker(where), measures, by, None)
         return partial(app.show_table, presented(found, style, is_wide))
 
-    _view(app, viewer, hints, typed)
+    return viewer
 
 
 def table(
@@ -166,7 +186,7 @@ def table(
 
         return make
 
-    _view_table(app, maker, typed, _OF_ANY, is_wide=True)
+    _view(app, folders, _tables(app, maker, is_wide=True), _OF_ANY, typed)
 
 
 def figure(app: Shell, folders: Sequence[RunFolder], **typed: str) -> None:
@@ -177,7 +197,7 @@ def figure(app: Shell, folders: Sequence[RunFolder], **typed: str) -> None:
         found, chart = chart_across(runs, by, where, measures, kind, over, style=style)
         return partial(_show_chart, app, "Figure", chart, found, style)
 
-    _view(app, viewer, _OF_ANY | _OF_FIGURES, typed)
+    _view(app, folders, viewer, _OF_ANY | _OF_FIGURES, typed)
 
 
 def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
@@ -193,29 +213,36 @@ def paired_test(app: Shell, first: RunFolder, second: RunFolder, title: str) -> 
         on = parse_names(typed.get("pair on", ""))
         return lambda measure, by: compare(one, other, by or (), (ones, others), on, measure)
 
-    _view_table(app, maker, typed, _OF_PAIRS)
+    _view(app, [first, second], _tables(app, maker), _OF_PAIRS, typed)
 
 
 @flow
 async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     """Offer what suits the run on show, grouped as it is. `row` is the chosen record."""
     folder, by, measure = shown.results.folder, shown.by, app.session.measure or ""
+    grouped, factors = ", ".join(by), list(shown.results.levels())
 
+    # Each opens the run anew, because the main screen's own copy grows while it is worked out.
     async def tabulate(make: Callable[[Results], Table]) -> None:
-        # Opened anew, because the main screen's own copy grows while the table is worked out.
         app.show_table(await app.compute(lambda: make(Results(folder)), "tabulating"))
 
-    def view(by: str, measure: str, where: str = "", **options: Any) -> None:
+    def view(hints: Hints, typed: Typed, asks: str = "", chance: bool = False) -> None:
         def maker(where: Where) -> Maker:
-            run = Results(folder)
-            return lambda own, by: report(run, by or (), where, measure=own, **options)
+            contrast, on = (parse_names(typed.get(name, "")) for name in ("contrast", "on"))
+            run, cluster = Results(folder), typed.get("cluster")
+            return lambda own, by: report(run, by or (), where, cluster, chance, own, contrast, on)
 
-        _view_table(app, maker, {"by": by, "measures": measure, "where": where})
+        _view(app, [folder], _tables(app, maker), hints, typed, asks)
+
+    def ask(
+        title: str, show: Callable[..., Callable[..., None]], hints: Hints, **typed: str
+    ) -> None:
+        _view(app, [folder], lambda own: show(app, Results(folder), own), hints, typed, title)
 
     item, has_gold = row.item, row.item.gold is not None
     suits = {
         "Report": True,
-        "Heuristics": item.kind != "passage",
+        "Does it follow a shortcut, such as the first option?": item.kind != "passage",
         "Against chance, with bounds": is_judged(row.doc),
         "Clustered intervals": True,
         "Bias by position and name": has_gold and item.options,
@@ -230,60 +257,64 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     title = "Analyse (for several runs, mark them under h)"
     match name := await app.ask(Picker(title, filter(suits.get, suits))):
         case "Report":
-            view(", ".join(by), measure)
-        case "Heuristics":
-            (where,) = await _fill_in(app, name, {"where": WHERE})
-            await tabulate(lambda run: heuristics(run, _where(where)))
+            view(_OF_ONE, {"by": grouped, "measures": measure})
+        case "Does it follow a shortcut, such as the first option?":
+            ask("Shortcuts", _heuristics, {"where": WHERE})
         case "Against chance, with bounds":
-            view(", ".join(by), "", chance=True)
+            view(_OF_ONE, {"by": grouped}, chance=True)
         case "Clustered intervals":
-            usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:])}
-            hints: Hints = {"by": _BY, "cluster": list(shown.results.levels())}
-            groups, cluster = await _fill_in(app, name, hints, **usual)
-            view(groups, measure, cluster=cluster)
+            usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:]), "measures": measure}
+            view({"by": "", "cluster": factors} | dict(_OF_ONE), usual, name)
         case "Bias by position and name":
             await tabulate(bias)
         case "Regression":
-            await tabulate(await _regression(app, shown))
+            model = ", ".join(by[:1])
+            model = model if shown.measure.against_gold else f"{shown.measure.name} ~ {model or 1}"
+            hints: Hints = {
+                "factors": "factors, or correct ~ a*b + (1|item)",
+                "cluster": ["", "item", *factors],
+            }
+            ask(name, _regression, hints, factors=model)
         case "Kinds of error (free text)":
             await tabulate(lambda run: error_table(report(run, by)))
         case "Figure":
-            figure(app, [folder], by="".join(by[:1]), measures=measure)
+            figure(app, [folder], by=grouped, measures=measure)
         case "Reliability curve":
             figure(app, [folder], kind=RELIABILITY)
         case "Paired difference or interaction":
-            contrast, groups, where, on = await _fill_in(app, "Contrast", _CONTRAST)
-            view(groups, measure, where, contrast=parse_names(contrast), on=parse_names(on))
+            view(_CONTRAST, await _choose_contrast(app, shown.results) | {"measures": measure})
         case "Correlate, with a scatter plot":
-            await _correlate(app, folder, measure)
+            ask("Correlate", _correlation, _CORRELATION, measure=measure)
         case "Conditions by region":
             _show_chart(app, name, *await app.prepare(partial(_regions, folder, row), "drawing"))
 
 
-async def _regression(app: Shell, shown: LiveFigures) -> Callable[[Results], Table]:
-    factor = ", ".join(shown.by[:1])
-    usual = factor if shown.measure.against_gold else f"{shown.measure.name} ~ {factor or 1}"
-    clusters = ["", "item", *shown.results.levels()]
-    hints: Hints = {"factors": "factors, or correct ~ a*b + (1|item)", "cluster": clusters}
-    model, cluster = await _fill_in(app, "Regression", hints, factors=usual)
-    asked = model if "~" in model else parse_names(model)
-    return lambda run: regress([run], asked, cluster=cluster or None)
+async def _choose_contrast(app: Shell, results: Results) -> Typed:
+    """The factors, and the filter that leaves two levels of each."""
+    pairs = {}
+    for name, levels in results.levels().items():
+        own = sorted(map(spell, levels), key=lambda level: natural_order([level.casefold()]))
+        for low, high in combinations(own, 2) if len(own) <= MOST_CONTRASTED else ():
+            pairs[f"{name}: {high} − {low}"] = name, f"{name}={low}; {name}={high}"
+    title = "Which difference? Mark those of two factors for their interaction"
+    chosen = await app.ask(SeveralPicker(title, pairs, free=True))
+    names, filters = zip(*(pairs.get(each, (each, "")) for each in chosen), strict=True)
+    return {"contrast": ", ".join(names), "where": "; ".join(filter(None, filters))}
 
 
-async def _correlate(app: Shell, folder: RunFolder, measure: str) -> None:
-    hints = {
-        "with": "a column of the data, another run, or FILE:COLUMN",
-        "measure": "a name or a formula; default: the study's",
-        "on": "columns to join by, or to average within",
-        "by": _BY,
-    }
-    other, name, on, by = await _fill_in(app, "Correlate", hints, measure=measure)
+def _heuristics(app: Shell, run: Results, typed: Typed) -> Callable[..., None]:
+    return partial(app.show_table, heuristics(run, _where(typed["where"])))
 
-    def work() -> tuple[Chart, Table]:
-        found = correlate(Results(folder), other, name or None, parse_names(by), on=parse_names(on))
-        return scatter_chart(found), found.table
 
-    _show_chart(app, "Correlation", *await app.prepare(work, "drawing"))
+def _regression(app: Shell, run: Results, typed: Typed) -> Callable[..., None]:
+    model = typed["factors"] if "~" in typed["factors"] else parse_names(typed["factors"])
+    return partial(app.show_table, regress([run], model, cluster=typed["cluster"] or None))
+
+
+def _correlation(app: Shell, run: Results, typed: Typed) -> Callable[..., None]:
+    by, on = parse_names(typed["by"]), parse_names(typed["on"])
+    found = correlate(run, typed["with"], typed["measure"] or None, by, on=on)
+    return partial(_show_chart, app, "Correlation", scatter_chart(found), found.table)
 
 
 def _regions(folder: RunFolder, row: Row) -> tuple[Chart, Table]:

@@ -22,6 +22,7 @@ from probedeck.console.app.widgets.choice import Choice, Fold
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.text import one_line, plain, visible
 from probedeck.errors import ProbedeckError
+from probedeck.prompts.selection import parse_names
 
 T = TypeVar("T")
 Complete = Callable[[str], list[str]]
@@ -240,6 +241,23 @@ class Checklist(Dialog[list[str]]):
 
     def action_done(self) -> None:
         self.dismiss([value for value, _ in self._choices if value in self._ticked])
+
+
+class Names(Field):
+    """Columns or measures with commas between them, which are typed or ticked in a list."""
+
+    def __init__(self, value: str, hint: str, offered: Iterable[str]) -> None:
+        super().__init__(value, f"{Key.PART} lists them · {hint}")
+        self._offered = list(offered)
+
+    def action_complete(self) -> None:
+        def take(ticked: list[str] | None) -> None:
+            if ticked is not None:
+                self.value = ", ".join(ticked)
+                self.action_end()
+
+        typed = parse_names(self.value)
+        self.app.push_screen(Checklist("Choose", [*typed, *self._offered], typed), take)
 
 
 class Form(Dialog[T]):

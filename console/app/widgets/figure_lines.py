@@ -83,7 +83,7 @@ class FigureLines:
             return Text("No figures. M chooses another measure, and g other groups.")
         room, size, digits = self._layout(width)
         if self.measure.against_gold:
-            titles = f" {'accuracy':>{size + 5}}   95%   cover. {'answered':>{digits}}"
+            titles = f" {'accuracy':>{size + 5}}   95%   cover. {'right':>{digits}}"
             return cell("group", room) + titles
         unit = self.measure.unit
         low, high = (short(end, unit) for end in ((0.0, 1.0) if unit == "share" else self._span))
@@ -129,7 +129,7 @@ class FigureLines:
             line = accuracy_bar(row["value"], low, high, size, self._chance)
             line.append(f" {row['value']:>4.0%}", "bold")
             line.append(f" {100 * low:>3.0f}–{100 * high:<3.0f} " if is_known else " " * 9, "dim")
-        coverage, counts = row["coverage"] or 0, f"{row['answered']:,} of {row['items']:,}"
+        coverage, counts = row["coverage"] or 0, f"{row['correct']:,} of {row['n']:,}"
         line.append(f"{coverage:>6.0%} ", "" if coverage > 0.9 else "yellow")
         return line.append(f"{counts:>{digits}}", "dim")
 

@@ -13,13 +13,14 @@ from probedeck.console.app.widgets.lines import table_line, widest
 from probedeck.console.text import one_line, visible
 from probedeck.engine.analysis.naming import excerpt
 from probedeck.prompts.conversation import opening
-from probedeck.prompts.item import StoredItem, spell
+from probedeck.prompts.item import StoredItem, columns_of, spell
 
 SAMPLED = 200
 """So many items set the columns."""
 COMPARED = 2000
 LONGEST_ITEM = 600
 LONGEST_LEVEL = 12
+SHORTEST_LEVEL = 4
 LEAST_TEXT = 11
 ROOM_FOR_A_FORK = 8
 WORTH_CUTTING = 16
@@ -31,6 +32,15 @@ def _level(doc: StoredItem, name: str) -> str:
     return one_line(spell(doc["factors"].get(name)))
 
 
+def _own_cells(doc: StoredItem) -> str:
+    """The phrases of its data that its prompt has, in their order there."""
+    prompt = opening(doc)
+    cells = {each for each in columns_of(doc).values() if isinstance(each, str) and " " in each}
+    shown = [each for each in cells if each in prompt]
+    whole = (each for each in shown if sum(each in other for other in shown) == 1)
+    return " ".join(sorted(whole, key=prompt.rfind))
+
+
 class Labels:
     def __init__(self, docs: Sequence[StoredItem], with_factors: bool = True) -> None:
         sample = docs[:SAMPLED]
@@ -40,6 +50,9 @@ class Labels:
         self._cuts = True
         self._cuts = len(set(map(self._own_lines, prompts))) == len(prompts)
         self._columns = self._factor_columns(sample) if with_factors else {}
+        # A row's own text has no word of the template or of an example, but must tell it apart.
+        cells = {(_own_cells(doc), self._levels(doc)): doc for doc in sample if "notes" in doc}
+        self._by_cells = len(cells) >= len(prompts) and all(text for text, _ in cells)
         self._known: set[tuple[str, tuple[str, ...]]] = set()
         self._rivals = lru_cache(512)(self._texts_with)
         self._excerpt = lru_cache(512)(self._telling_words)
@@ -52,16 +65,20 @@ class Labels:
         self._excerpt.cache_clear()
 
     @staticmethod
-    def _factor_columns(docs: Sequence[StoredItem]) -> dict[str, int]:
-        """The widths of those that vary and that no label spells out, fewest levels first."""
+    def _factor_columns(docs: Sequence[StoredItem]) -> dict[str, tuple[int, int]]:
+        """Those that vary and that no label spells out, fewest levels first. Each has the least
+        width that tells its levels apart, and its full one."""
         found = []
         for name in docs[0]["factors"] if docs else ():
             levels = {_level(doc, name) for doc in docs}
             is_spelt = all(_level(doc, name) in (doc.get("label") or "") for doc in docs)
-            cut = {level[: LONGEST_LEVEL - 1] for level in levels}
-            if len(cut) == len(levels) > 1 and not is_spelt:
-                found.append((len(levels), name, widest(levels, min(len(name), 6), LONGEST_LEVEL)))
-        return {name: width for _, name, width in sorted(found, key=lambda each: each[0])}
+            widths = range(SHORTEST_LEVEL, LONGEST_LEVEL + 1)
+            telling = [w for w in widths if len({each[: w - 1] for each in levels}) == len(levels)]
+            if telling and len(levels) > 1 and not is_spelt:
+                least = widest(levels, 2, telling[0])
+                full = widest(levels, min(len(name), 6), LONGEST_LEVEL)
+                found.append((len(levels), name, (min(least, full), full)))
+        return {name: widths for _, name, widths in sorted(found, key=lambda each: each[0])}
 
     def _own_lines(self, prompt: str) -> str:
         """Instructions and demonstrations come first, and recur in more prompts than an item's."""
@@ -76,7 +93,8 @@ class Labels:
         return text if len(text) <= LONGEST_ITEM else " ".join(lines[starts[-1] :])
 
     def _text(self, doc: StoredItem) -> str:
-        text = doc.get("label") or self._own_lines(opening(doc))
+        text = doc.get("label") or (self._by_cells and _own_cells(doc))
+        text = text or self._own_lines(opening(doc))
         return (text or " | ".join(doc["options"]) or doc["gold"] or "").strip()
 
     def _levels(self, doc: StoredItem) -> tuple[str, ...]:
@@ -109,15 +127,22 @@ class Labels:
         if len(shared) > WORTH_CUTTING or shared.rstrip().endswith(":"):
             words, forks = words[min(forks) :], {fork - min(forks) for fork in forks}
         if cell_len(text := "".join(words)) > width:
-            text = excerpt(words, forks, width, cell_len)
+            while (
+                cell_len(text := excerpt(words, forks, width, cell_len)) > width and len(forks) > 1
+            ):
+                forks.remove(min(forks))  # The last one parts it from the text most like it.
         return visible(text).replace("\n", "↵")
 
     def _widths(self, width: int) -> list[int]:
         """Of the factors that fit, and last of the text."""
         room, widths = min(max(width // 2, LONGEST_LEVEL + 4), width - LEAST_TEXT), list[int]()
-        for own in self._columns.values():
-            if (room := room - own - 1) >= 0:
-                widths.append(own)
+        for least, _ in self._columns.values():
+            if (room := room - least - 1) >= 0:
+                widths.append(least)
+        if len(widths) == len(self._columns):
+            for place, (least, full) in reversed(list(enumerate(self._columns.values()))):
+                if full - least <= room:
+                    widths[place], room = full, room - full + least
         return [*widths, max(1, width - sum(widths) - len(widths))]
 
     def header(self, width: int) -> Text:

@@ -10,6 +10,7 @@ from itertools import accumulate, zip_longest
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.constrain import Constrain
+from rich.segment import Segment
 from rich.style import Style
 from textual.app import ComposeResult
 from textual.geometry import Size
@@ -26,7 +27,10 @@ from probedeck.prompts.item import spell
 
 WIDEST = 120
 _FIGURE = re.compile(r"[-+]?\d[\d,]*(\.\d+)?(e[-+]\d+)?")
+_SIGNED = "A saved table also records each run's model, data and settings."
 _FOUND = Style(reverse=True, bold=True, underline=True)
+_MORE = Strip([Segment("→", Style(reverse=True))])
+"""It ends a line that goes on out of sight."""
 
 
 class TextPane(ScrollView, can_focus=True):
@@ -101,7 +105,10 @@ class TextPane(ScrollView, can_focus=True):
         for begin, end in self._found.get(y + top, ()):
             marked = strip.crop(begin, end).apply_style(_FOUND)
             strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
-        return strip.crop_extend(x, x + width, None).apply_style(self.rich_style)
+        shown = strip.crop_extend(x, x + width, None)
+        if strip.cell_length > x + width and strip.crop(x + width).text.strip():
+            shown = Strip.join([shown.crop(0, width - 1), _MORE])
+        return shown.apply_style(self.rich_style)
 
 
 class Reader(TextPane):
@@ -143,7 +150,7 @@ def fitted(table: Table, room: int, may_turn: bool) -> tuple[RenderableType, int
     shown, room = replace(table, notes=[], caption=None), min(room, WIDEST) - 5
     if _width(shown) > room:
         shown = min(shown, _turned(shown), key=_width) if may_turn else compact(shown)
-    signed = [plain("A saved table has the runs' signatures.", "dim")] * bool(table.signatures)
+    signed = [plain(_SIGNED, "dim")] * bool(table.signatures)
     notes = Group(*map(plain, ["", *filter(None, [table.caption]), *table.notes]), *signed)
     return Group(draw_table(shown), Constrain(notes, room)), _width(shown)
 

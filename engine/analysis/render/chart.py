@@ -16,6 +16,8 @@ class Mark(NamedTuple):
     """With `low`, the 95% interval."""
     counted: tuple[int, int] | None = None
     """How many items were answered, of how many."""
+    tally: str = ""
+    """How many were right, in words."""
 
     @property
     def coverage(self) -> int:
