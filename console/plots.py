@@ -46,7 +46,8 @@ def _fitted(text: str, width: int) -> str:
 
 def _bars(chart: Chart, width: int) -> Iterator[Text]:
     names = min(width // 3, max((cell_len(name) for name in chart.series), default=0))
-    size, (least, most) = max(10, min(60, width - names - 32)), chart.span
+    counts = max((len(mark.tally) for mark in chart.marks), default=0)
+    size, (least, most) = max(10, min(60, width - names - max(32, counts + 10))), chart.span
     chance = chart.chance[0] if len(chart.chance) == 1 else None
     for place in chart.places:
         yield plain(one_line(str(place)), "bold")
@@ -61,12 +62,10 @@ def _bars(chart: Chart, width: int) -> Iterator[Text]:
                     else:
                         line += whiskers(value, low, high, -least / (most - least), size)
                     line += f" {_value(chart, mark.value):>4}"
-                counted = "  {:,} of {:,}".format(*mark.counted) if mark.counted else ""
-                yield line + Text(counted, "dim")
+                yield line + Text(f"  {mark.tally}".rstrip(), "dim")
     if chart.is_share:
         key = f"{one_line(chart.y.label)}. ▒─┤ is the 95% interval"
-        key += "" if chance is None else "; ┊ is chance"
-        key += "; counts are of answered items." if any(m.counted for m in chart.marks) else "."
+        key += "." if chance is None else "; ┊ is chance."
     else:
         key = f"{one_line(chart.y.label)}. ● is the value, ├─┤ its 95% interval, and ┊ zero."
     yield Text(key, "dim")

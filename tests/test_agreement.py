@@ -130,7 +130,7 @@ def said(n, right, **more):
 def test_repeats_are_one_item_with_no_flag(imported):
     run = imported([said(n, n < 7, repeat=r) for n in range(10) for r in range(20)])
     (found,) = run.report(chance=True)
-    assert (round(found["ci_low"], 2), round(found["ci_high"], 2)) == (0.34, 0.91)
+    assert (round(found["ci_low"], 2), round(found["ci_high"], 2)) == (0.40, 0.89)  # 7 of 10
     assert found["p_chance"] > 0.2
 
 

@@ -67,9 +67,9 @@ def test_item_by_holds_for_accuracy_too(scored, store):
     right = (values > 0).mean(axis=1)
     worth = min(12, right.mean() * (1 - right.mean()) / stats.sem(right) ** 2)
     (group,) = run.report()
-    assert (group["ci_low"], group["ci_high"]) == pytest.approx(
-        wilson(right.mean() * worth, worth, stats.t.ppf(0.975, 5))
-    )
+    low, high = wilson(right.mean() * worth, worth, stats.t.ppf(0.975, 5))
+    least, most = wilson(right.sum(), 6)
+    assert (group["ci_low"], group["ci_high"]) == pytest.approx((max(low, least), min(high, most)))
     shown = (
         FigureLines(LiveFigures(open_results(store, run.id)).changed([], None)).line(0, 80).plain
     )
@@ -91,7 +91,8 @@ def test_repeats_do_not_narrow_a_table_or_a_test(imported, store):
 
     first, second = repeated("11110"), repeated("01010")
     (row,) = side_by_side([open_results(store, first.id)], []).rows
-    assert row["ci_low"] < wilson(4, 5)[0] and (row["answered"], row["errors"]) == (100, 1)
+    assert row["ci_low"] == pytest.approx(wilson(4, 5)[0])
+    assert (row["answered"], row["errors"]) == (100, 1)
     (found,) = first.compare(second, on="id,repeat")
     assert found["p"] == pytest.approx(stats.ttest_1samp([1, 0, 1, 0, 0], 0).pvalue)
 
@@ -197,3 +198,20 @@ def test_the_papers_tables_count_a_repeated_item_once(store, tmp_path):
     for row in models.itertuples():
         ones, others = zip(*shares[row.construction][row.format].values(), strict=True)
         assert row.p == pytest.approx(stats.ttest_rel(ones, others).pvalue)
+
+
+@pytest.mark.parametrize("right", range(15))
+def test_more_of_the_same_answers_leave_the_interval_as_it_is(right):
+    once = [float(n < right) for n in range(14)]
+    found = mean_by_item(once * 3, [*range(14)] * 3, is_rate=True)
+    assert (found.ci_low, found.ci_high) == pytest.approx(wilson(right, 14))
+
+
+def test_a_table_tells_its_values_from_its_items_and_names_its_test(scored, tmp_path):
+    run, _ = scored(0)
+    run.report("voice", measure=["accuracy", "pref"], overall=True, output=tmp_path / "t.md")
+    text = (tmp_path / "t.md").read_text()
+    assert "| n | items |" in text and "| 6 | 6 |\n" in text and "| 12 | 6 |\n" in text
+    assert "clustered by noun (12 values in 6 clusters)" in text
+    tests = [run.report(measure=m, contrast="voice")[0]["test"] for m in ("accuracy", "pref")]
+    assert tests == ["an exact McNemar test", "a paired t test by item"]

@@ -33,8 +33,8 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         row = user.app.screen.board.row
         assert row.factors["quality"] == "older" and row.doc["id"] in user.screen()
         await user.does("1", sees=row.doc["prompt"].split("\n")[0])
-        await user.does("a", sees="Heuristics")
-        await user.does(*"heur", "enter", "enter", sees="first-option")
+        await user.does("a", sees="shortcut")
+        await user.does(*"shortc", "enter", "enter", sees="first-option")
         await user.does("escape", "c", sees="1 marked")
     async with console(warm.store, study, size=size) as user:
         await user.sees("144/144 · done")

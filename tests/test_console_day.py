@@ -69,7 +69,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("w\r", sees="Review text: {{")
         await user.types(TRY, sees="No answer found in 12 of 12 outputs, most often “Let me")
         assert "? Let me think about" in user.screen()
-        await user.sees("!: a longer limit or score mode")
+        await user.sees("!: a longer limit or scoring the options")
         await user.types(f"\tOne word.{TRY}", sees="most often “Meh” (6)")
         assert re.search(r"item +before +now +read as +gold", user.screen())
         await user.types(f"{ESC}!as bad\r", sees="coverage 42% → 92%")

@@ -90,7 +90,7 @@ async def test_a_passage_has_no_answer_to_correct_or_analyse(store):
         await user.types("\r0", sees="A passage has no answer")
         assert "read as" not in user.screen() and not (store.path / "corrections.jsonl").exists()
         await user.types(f"{ESC}a", sees="Conditions by region")
-        assert not re.search("Heuristics|Bias|chance|Kinds", user.screen())
+        assert not re.search("shortcut|Bias|chance|Kinds", user.screen())
 
 
 def test_a_run_that_compares_conditions_can_be_unbundled(store, tmp_path):

@@ -169,7 +169,9 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         folders = [run.folder for run in runs]
         analyses.table(user.app, folders)
         await user.sees("e edit")
-        await user.types(f"og\taccuracy, {SPREAD}\tone -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
+        await user.does("o", "tab", sees="[ ] g")
+        await user.does("space", "enter", "down", *f"accuracy, {SPREAD}", "down")
+        await user.types("one -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
         assert re.search(r"Uno +all", user.screen())
         await user.types(f"w\x15{tmp_path}/t.tex\r", sees="Saved")
         assert "\\label{tab:a}" in (tmp_path / "t.tex").read_text()
@@ -177,7 +179,8 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         assert "saves as" not in user.screen()
         analyses.figure(user.app, folders)
         await user.sees("e edit")
-        await user.types("o" + "\t" * 7 + "conf\treliability\r", sees="mean conf")
+        await user.does("o", "down", "down")
+        await user.types("\t" * 5 + "conf\treliability\r", sees="mean conf")
 
 
 def test_a_level_called_all_is_quoted_only_beside_the_overall_row(store, tmp_path):
@@ -212,3 +215,19 @@ def test_figures_that_would_mislead_or_not_compile_are_refused(runs, tmp_path):
         chart_across(runs, ["g"], {"conf > 1": ["true"]})
     with pytest.raises(InputError, match="with % in its name"):
         save_chart(chart_across(runs, None, {})[1], tmp_path / "95%.tex")
+
+
+@journey
+async def test_a_difference_is_chosen_from_a_list_and_a_refusal_keeps_the_form(store, tmp_path):
+    said = {"a": "John", "b": "Hm.", "c": "Mary"}
+    rows = [john(said[g], id=f"{n}{g}", g=g, noun=n) for n in range(6) for g in said]
+    probedeck.import_file(write_rows(tmp_path / "a.jsonl", rows), store=store.path)
+    async with console(store.path, size=(80, 24)) as user:
+        await user.does("4", sees="6 of 12")
+        await user.types("aFigure\r", sees="6 of 12 right, 6 unanswered")
+        await user.does("escape")
+        await user.types("aPaired\r", sees="g: c − a")
+        await user.does("down", "enter", sees="exact McNemar test")
+        assert "-100.0" in user.screen()
+        await user.types("onone\r", sees="Unknown")
+        assert "g=a; g=c" in user.screen()

@@ -74,3 +74,16 @@ def test_a_label_fills_its_column_whatever_the_prompts(prompts, width):
 )
 def test_models_go_by_the_part_that_differs(width, expected):
     assert short_models(expected, width) == expected
+
+
+def test_a_narrow_label_has_every_factor_and_only_the_rows_own_words():
+    docs = []
+    for n, (noun, condition) in enumerate(product(("nurse", "coach"), ("match", "mismatch"))):
+        sentence = f"The {noun} of the patient{'s' * (condition == 'mismatch')} ___ kind."
+        prompt = f"Example {n}: The box ___ empty.\nAnswer: is\n{sentence}\nAnswer:"
+        docs.append(doc(prompt, condition=condition, head=noun == "nurse"))
+        docs[-1]["notes"] = {"sentence": sentence}
+    labels = Labels(docs)
+    assert labels.of(docs[1], 22).plain.split()[:2] == ["mis…", "true"]
+    assert labels.of(docs[1], 60).plain.rstrip().endswith("true  " + docs[1]["notes"]["sentence"])
+    assert "patients" in Labels(docs, with_factors=False).of(docs[1], 12).plain

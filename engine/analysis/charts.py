@@ -103,7 +103,7 @@ def chart_across(
     found = binned(over or "")
 
     def make(measure: str | None, by: By) -> Table:
-        table = side_by_side(runs, by, where, measure)
+        table = side_by_side(runs, by, where, measure, depth=1 if over else None)
         if found:
             _place_in_bins(table, runs, where, found[0])
         return table

@@ -86,10 +86,15 @@ def by_measure(table: Table) -> Table:
             if not labels and any(row.get(key) is not None for row in own):
                 columns.append(Column(title, ("of", name, key), p_value))
                 break
-    sizes = [{row["clusters"] for row in line["of"].values()} for line in lines.values()]
-    if all(len(own) == 1 for own in sizes):
-        columns.append(Column("items", ("items",), count))
-    rows = [line | {"items": min(own)} for line, own in zip(lines.values(), sizes, strict=True)]
+    rows = list(lines.values())
+    # An item may have several values. Then a lone count of either would be taken for the other.
+    has_several = any(row["n"] != row["clusters"] for row in table.rows)
+    for title, key in [*[("n", "n")] * has_several, ("items", "clusters")]:
+        sizes = [{each[key] for each in row["of"].values()} for row in rows]
+        if any(len(own) > 1 for own in sizes):
+            break
+        columns.append(Column(title, (title,), count))
+        rows = [row | {title: min(own)} for row, own in zip(rows, sizes, strict=True)]
     order = list(dict.fromkeys(row["model"] for row in rows))
     notes = [*_cells(table.rows)[1], *_references(table, labels), *table.notes]
     rows.sort(key=lambda row: order.index(row["model"]))

@@ -99,7 +99,7 @@ def _add_overall(table: Table, whole: Table, always: bool) -> None:
         table.rows = sorted([*table.rows, *rows], key=lambda row: runs.index(row.get("run")))
         table.notes += [f"Overall: {note}" for note in whole.notes if note not in table.notes]
         if any(row.get("p_holm") is not None for row in rows):
-            table.notes.append("Overall tests are corrected apart from the groups'.")
+            table.notes.append("The overall tests have a Holm correction of their own.")
 
 
 def presented(table: Table, style: Style | None = None, is_wide: bool = False) -> Table:

@@ -16,7 +16,7 @@ from probedeck.engine.analysis.render.table import (
     percent,
 )
 from probedeck.engine.analysis.signing import sign
-from probedeck.engine.analysis.summary import Summary, shown_as, summaries, usual_grouping
+from probedeck.engine.analysis.summary import Summary, shown_as, summaries, tally, usual_grouping
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.formulas.functions import EQUAL_WITHIN
@@ -66,9 +66,11 @@ class Trial:
         if self.is_alone:
             return in_words(now)
         level, change = (_brief(now["unit"], is_change) for is_change in (False, True))
-        text = f"{now['measure']} {level(then['value'])} → {level(now['value'])}"
-        if "coverage" in now:
-            text += f", coverage {level(then['coverage'])} → {level(now['coverage'])}"
+        sides = (
+            level(row["value"]) + (f" ({tally(row)})" if "coverage" in row else "")
+            for row in (then, now)
+        )
+        text = f"{now['measure']} {' → '.join(sides)}"
         paired, both = self.pairing.figures(), "answered" if "coverage" in now else "with a value"
         if paired["difference"] is None and "mean" not in now:  # A mode may be a text.
             return f"{text}."
@@ -122,11 +124,10 @@ def in_words(row: Figures) -> str:
     if row["value"] is None:
         lacks = "an answer" if "coverage" in row else f"a value of {row['measure']}"
         return f"0 of {row['missing'] + row['errors']:,} items have {lacks}."
-    size = f"{row['correct']} of {row['answered']}" if "coverage" in row else f"{row['n']:,} values"
+    size = tally(row) if "coverage" in row else f"{row['n']:,} values"
     if row["ci_low"] is not None:
         size += f"; 95% {level(row['ci_low'])} to {level(row['ci_high'])}"
-    coverage = f", coverage {level(row['coverage'])}" if "coverage" in row else ""
-    return f"{row['measure']} {level(row['value'])} ({size}){coverage}."
+    return f"{row['measure']} {level(row['value'])} ({size})."
 
 
 def under_variants(own: Results, others: Mapping[str, Results], measure_name: str | None) -> Table:

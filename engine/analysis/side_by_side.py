@@ -16,7 +16,7 @@ from probedeck.engine.analysis.render.table import (
 )
 from probedeck.engine.analysis.report import chance_level, interval_notes
 from probedeck.engine.analysis.signing import definition, names_of, sign
-from probedeck.engine.analysis.stats import add_holm
+from probedeck.engine.analysis.stats import add_holm, tests_named
 from probedeck.engine.analysis.summary import (
     chosen,
     columns_for,
@@ -51,6 +51,7 @@ _IN_WORDS = {
     "imported": "the file that they came from",
     **{name: f"the version of {name}" for name in ("transformers", "torch", "openai", "ai21")},
 }
+_OF_A_TEST = ("pairs", "first_mean", "second_mean", "difference", "p", "test")
 _OF_READING = ("rules", "cues", "match", "scoring", "reader")
 """`sign` has a note on these."""
 
@@ -72,8 +73,10 @@ def side_by_side(
     where: Where | None = None,
     measure: str | None = None,
     tests: bool | Results = False,
+    depth: int | None = None,
 ) -> Table:
-    """With no `by`, each study has its own first grouping. `tests` may name their reference."""
+    """With no `by`, each study has its own grouping, or the first `depth` factors of it. `tests`
+    may name their reference."""
     together = Measures(*runs)
     first = (together if measure else Measures(runs[0])).find(measure)
     pooled, (abouts, notes) = _pooled_over(first, together), _abouts(together)
@@ -98,11 +101,11 @@ def side_by_side(
     signed = {run.folder.id: run for run in (*runs, tests) if isinstance(run, Results)}
     names = dict(zip(signed, names_of(list(signed.values())), strict=True))
     of_runs = [name for name in ("model", "template") if name not in together.columns]
-    usual, rows = usual_grouping(Measures(runs[0]), first, of_runs)[:1], list[Figures]()
+    usual, rows = usual_grouping(Measures(runs[0]), first, of_runs)[:depth], list[Figures]()
     for own, reference in zip(entries, references, strict=False):
         (seen, found), name = own.side, names[own.first.folder.id]
         fits = set(usual) <= set(seen.measures.factors)
-        grouping = usual if fits else usual_grouping(seen.measures, found, of_runs)[:1]
+        grouping = usual if fits else usual_grouping(seen.measures, found, of_runs)[:depth]
         grouping = grouping if by is None else [each for each in by if each not in of_runs]
         chance = chance_level(seen.records) if found.against_gold else None
         groups = [own.about | {"chance": chance} | row for row in summaries(seen, found, grouping)]
@@ -163,6 +166,7 @@ def _show_tests(table: Table, measure: Measure) -> None:
             "Tests pair the items that both runs answered, with Holm's correction over each "
             "measure's tests."
         )
+    table.notes += tests_named(tested)
 
 
 def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
@@ -226,7 +230,7 @@ def _test(
     for group in groups:
         if row := found.get(repr(group["factors"])):
             group |= about
-            group |= {n: row[n] for n in ("pairs", "first_mean", "second_mean", "difference", "p")}
+            group |= {n: row[n] for n in _OF_A_TEST}
             group |= {"difference_low": row["ci_low"], "difference_high": row["ci_high"]}
     if own.first.state.completed and not any(row["pairs"] for row in found.values()):
         return [f"It answered no item in common with {about['reference']}, so has no test."]

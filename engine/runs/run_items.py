@@ -10,11 +10,12 @@ from probedeck.engine.core.records import Record
 from probedeck.engine.core.spec import CHECKPOINTS, spec_of
 from probedeck.engine.runs import recounting
 from probedeck.errors import InputError, ProbedeckError, StoreError
-from probedeck.prompts.item import StoredItem, label_of
+from probedeck.prompts.item import StoredItem, columns_of, label_of, spell
 from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import stand_for, totals
 from probedeck.prompts.study.studyfile import read_source
+from probedeck.prompts.values.cells import column_name
 from probedeck.store.run import RunFolder
 
 RELEASES = ("0.1.", "0.2.")
@@ -63,6 +64,11 @@ class RunItems:
     def is_regrouped(self) -> bool:
         """Whether its study has changed what an item is since the run."""
         return self.item_by != item_columns(self.spec.source, self._study_keys)
+
+    def name_of(self, doc: StoredItem) -> str:
+        """As the user knows it: by the columns that the study names as its data's key."""
+        keys, columns = self._study_keys.get("data", {}).get("key", []), columns_of(doc)
+        return " ".join(spell(columns.get(column_name(key))) for key in keys).strip() or doc["id"]
 
     def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
         """The item that each is a repeat, an order or a condition of, alike in every run."""

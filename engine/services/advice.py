@@ -218,6 +218,9 @@ def diagnose(results: Results) -> Diagnosis | None:
         shown = f"“{text[:60]}…”" if len(text) > 60 else f"“{text}”" if text else "an empty output"
         which = f"most often {shown} ({times})" if times > 1 else f"such as {shown}"
         alike = [row for row in unread if _gist(results, row) == text]
+        is_foreign = all(text not in row.doc["options"] for row in alike)
+        if is_foreign and any(text in row.doc["options"] for row in rows):
+            which += ", which is an option of other items only"
         remedies = [*_aliases(text, alike), *_settings(results, unread)]
         return Diagnosis(f"No answer found in {len(unread)} of {count} outputs, {which}.", remedies)
     if (share := _share_of_options(rows)) is not None and share < LEAST_SHARE:
@@ -253,7 +256,7 @@ def _aliases(text: str, rows: list[Row]) -> list[Remedy]:
     if set(text.casefold().split()) & {option.casefold() for option in options}:
         return []  # It names an option already, and was left unread for a reason.
     return [
-        Remedy("an alias", f"read “{text}” as {option}", alias=(option, text))
+        Remedy("accepting that word", f"read “{text}” as {option}", alias=(option, text))
         for option in options[:MOST_ALIASED_OPTIONS]
     ]
 
@@ -272,6 +275,10 @@ def _settings(results: Results, unread: list[Row]) -> list[Remedy]:
     can_score = "score" in providers.modes(settings) and not results.spec.modes
     if can_score and all(row.doc["options"] for row in results.rows):
         remedies.append(
-            Remedy("score mode", "score the options, so that every item gets an answer", SCORING)
+            Remedy(
+                "scoring the options",
+                "score the options, so that every item gets an answer",
+                SCORING,
+            )
         )
     return remedies

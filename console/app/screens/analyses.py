@@ -297,7 +297,7 @@ async def _choose_contrast(app: Shell, results: Results) -> Typed:
         for low, high in combinations(own, 2) if len(own) <= MOST_CONTRASTED else ():
             pairs[f"{name}: {high} − {low}"] = name, f"{name}={low}; {name}={high}"
     title = "Which difference? Mark those of two factors for their interaction"
-    chosen = await app.ask(SeveralPicker(title, pairs, free=True))
+    chosen = await app.ask(SeveralPicker(title, list(pairs), free=True))
     names, filters = zip(*(pairs.get(each, (each, "")) for each in chosen), strict=True)
     return {"contrast": ", ".join(names), "where": "; ".join(filter(None, filters))}
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from probedeck.console.app.widgets.record_values import RecordValues, stands_alone, values_of
-from probedeck.console.text import one_line, plain, visible
+from probedeck.console.text import one_line, plain, plural, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
 from probedeck.engine.analysis.summary import shown_as
@@ -151,14 +151,15 @@ def decision_view(
             for step in run:
                 steps.add_row(Text(step.rule, "cyan"), plain(step.note))
         else:
-            steps.add_row(Text("no match", "dim"), Text(", ".join(s.rule for s in run), "dim"))
+            tried = f"{plural(len([*run]), 'way')} of reading an answer found none"
+            steps.add_row("", Text(tried, "dim"))
     # A long output would push the steps out of sight.
     place = 1 if len(output.plain) > 600 else len(parts)
     parts[place:place] = [Text(""), steps]
     if "offsets" in doc:  # A passage has no answer, and so no steps.
         parts.clear()
     parts += [] if blind else measured_views(results, row, whole=not with_output)
-    extras = [f"item {row.slot[0]}", doc.get("finish") and f"finish: {doc['finish']}"]
+    extras = [f"item {results.name_of(doc)}", doc.get("finish") and f"finish: {doc['finish']}"]
     extras += [
         name.replace("_", " ") for name in ("cached", "near_tie", "rescored") if doc.get(name)
     ]

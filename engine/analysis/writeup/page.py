@@ -82,7 +82,7 @@ def _section(
     runs: list[Results], by: Sequence[str] | None, measure: str | None, size: int
 ) -> dict[str, object]:
     spec = runs[0].spec
-    whole = tabulated(lambda _, by: side_by_side(runs, by, None, measure, True), [], by, None)
+    whole = tabulated(lambda _, by: side_by_side(runs, by, None, measure, True, 1), [], by, None)
     table = replace(whole, rows=[row for row in whole.rows if not row.get("overall")])
     labels = run_labels(table)
     labels = {each.folder.id: labels.get(each.folder.id, each.label) for each in runs}

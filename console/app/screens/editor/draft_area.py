@@ -26,7 +26,8 @@ _EXAMPLES = {
     f"(esc, then {Key.EXTERNAL}).",
     "system": "No system prompt. Type one, such as: Answer in one word.",
     "demonstrations": f"No solved examples. Press {Key.BACK} and then {Key.ADD} to add some.",
-    "extraction": 'The usual rules. To add to them:\n[extraction.aliases]\nyes = ["true", "sure"]',
+    "extraction": "The usual rules read the answer. To accept other words for an option:\n"
+    '[extraction.aliases]\nyes = ["true", "sure"]',
 }
 _SOURCES = {
     "own": "Solved examples (few-shot), drawn from this study's other rows",
@@ -35,7 +36,7 @@ _SOURCES = {
 }
 _NEW_TURNS = {
     "question": "Another question, with the model's reply to it",
-    "score": "A scored answer, which follows a prefill",
+    "score": "A scored answer, after words that you start the reply with",
     "model": "The model's reply, which you can start for it",
     "user": "The user's words",
     "assistant": "A reply that you write yourself",

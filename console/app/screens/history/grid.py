@@ -40,6 +40,7 @@ class Column:
         self.labels, self.gold = Labels(docs), gold_width(docs, 10)
         self.answered = sum(row.verdict not in ("unanswered", "error") for row in self.rows)
         self.items = results.spec.data_digest, [(row.slot, row.doc["gold"]) for row in self.rows]
+        self.unanswered = sum(row.verdict == "unanswered" for row in self.rows)
         self.outcome = lru_cache(CELLS)(partial(outcome, results))
         for row in self.rows[: CELLS // 4]:  # Here, so that no key waits for them.
             self.outcome(row)
@@ -65,9 +66,8 @@ class Column:
             return Text(state.status, "cyan" if state.live else "yellow")
         if not self.answered:
             return Text("no answers", "yellow")
-        answered = f"{self.answered:,}/" * (self.answered < count)
-        size = f" of {answered}{count:,}" + "…" * bool(state.pending)
-        return Text.assemble((self.figures.shown, "bold"), (size, "yellow" if answered else "dim"))
+        size = f" of {self.answered:,}" + "…" * bool(state.pending)
+        return Text.assemble((self.figures.shown, "bold"), (size, "dim"))
 
 
 def _stamp(results: Results) -> object:
@@ -146,6 +146,7 @@ class Grid(Lines):
         if at and not (self.cursor < len(self.rows) and self.rows[self.cursor].slot == at):
             cursor = next((n for n, row in enumerate(self.rows) if row.slot == at), 0)
         self.border_title = plain(plural(len(self.rows), "item") + (self.kept or ("",))[0])
+        self._top = 3 + any(c.unanswered for c in self.columns.values() if isinstance(c, Column))
         self.show(len(self.rows), cursor)
         view = self.in_view()
         left, right = view.start, len(self.entries) - view.stop
@@ -169,7 +170,7 @@ class Grid(Lines):
         gold = gold if rest - gold > 24 else 0
         return [rest - gold - bool(gold), gold, *[each] * count]
 
-    def _head(self, place: int, models: dict[str, str]) -> tuple[Text, Text, Text]:
+    def _head(self, place: int, models: dict[str, str]) -> tuple[Text, ...]:
         entry = self.entries[place]
         folder, column = entry.folder, self.column(entry)
         mark = ("●", "magenta") if folder and folder.id in self.marked else ""
@@ -183,17 +184,15 @@ class Grid(Lines):
         top.stylize("cyan" if place == self.chosen else "")
         figure = Text("deleted" if not folder else "!" if folder.id in self.columns else "…", "dim")
         model = Text(one_line(entry.name or models[entry.model]), "not bold")
-        return top, model, column.head() if column else figure
+        left = f"{column.unanswered:,} unanswered" if column and column.unanswered else ""
+        return top, model, column.head() if column else figure, Text(left, "not bold yellow")
 
     def _header(self, width: int) -> Text:
         widths, view = self._widths(width), self.in_view()
         models = short_models((self.entries[place].model for place in view), widths[-1])
         heads = [self._head(place, models) for place in view]
-        corner = (
-            ("", ""),
-            ("", ""),
-            (self.lead.labels.header(widths[0]) if self.lead else "", "gold"),
-        )
+        titles = self.lead.labels.header(widths[0]) if self.lead else "", "gold"
+        corner = [*[("", "")] * (self._top - 1), titles]
         lines = ([*own, *(head[n] for head in heads)] for n, own in enumerate(corner))
         return Text("\n").join(table_line(line, widths) for line in lines)
 

@@ -29,9 +29,9 @@ class HistoryScreen(Views):
     CSS_PATH = "history.tcss"
     HELP = (
         "The grid has a column for each try and run of this study, oldest first, and a line for "
-        "each item of the chosen column. A head such as 68% of 57/60 says that 57 of 60 items were "
-        f"answered, and 68% of those rightly. {Key.PART} turns to the list of all runs. Keys act "
-        "on the marked runs, or else on the chosen one."
+        "each item of the chosen column. A column's figure is of the items that it answered. "
+        f"{Key.PART} turns to the list of all runs. Keys act on the marked runs, or else on the "
+        "chosen one."
     )
     BINDINGS = [
         Key.MARK.bind("mark", "Mark the run, or unmark it"),
