@@ -218,10 +218,13 @@ def diagnose(results: Results) -> Diagnosis | None:
         shown = f"“{text[:60]}…”" if len(text) > 60 else f"“{text}”" if text else "an empty output"
         which = f"most often {shown} ({times})" if times > 1 else f"such as {shown}"
         alike = [row for row in unread if _gist(results, row) == text]
-        is_foreign = all(text not in row.doc["options"] for row in alike)
+        aliases, is_foreign = (
+            _aliases(text, alike),
+            all(text not in r.doc["options"] for r in alike),
+        )
         if is_foreign and any(text in row.doc["options"] for row in rows):
-            which += ", which is an option of other items only"
-        remedies = [*_aliases(text, alike), *_settings(results, unread)]
+            which, aliases = f"{which}, which only other items have as an option", []
+        remedies = [*aliases, *_settings(results, unread)]
         return Diagnosis(f"No answer found in {len(unread)} of {count} outputs, {which}.", remedies)
     if (share := _share_of_options(rows)) is not None and share < LEAST_SHARE:
         message = (

@@ -289,13 +289,20 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
             _show_chart(app, name, *await app.prepare(partial(_regions, folder, row), "drawing"))
 
 
-async def _choose_contrast(app: Shell, results: Results) -> Typed:
-    """The factors, and the filter that leaves two levels of each."""
-    pairs = {}
-    for name, levels in results.levels().items():
+def _contrasts(run: Results) -> dict[str, tuple[str, str]]:
+    """Each with its factor, and the filter that leaves its two levels."""
+    found, items = {}, run.items_of(run.items)
+    for name, levels in run.levels().items():
+        cells = set(zip(items, (doc["factors"].get(name) for doc in run.items), strict=True))
+        can_pair = len(cells) > len(set(items)) or not run.item_by
         own = sorted(map(spell, levels), key=lambda level: natural_order([level.casefold()]))
-        for low, high in combinations(own, 2) if len(own) <= MOST_CONTRASTED else ():
-            pairs[f"{name}: {high} − {low}"] = name, f"{name}={low}; {name}={high}"
+        for low, high in combinations(own, 2) if can_pair and len(own) <= MOST_CONTRASTED else ():
+            found[f"{name}: {high} − {low}"] = name, f"{name}={low}; {name}={high}"
+    return found
+
+
+async def _choose_contrast(app: Shell, run: Results) -> Typed:
+    pairs = await app.prepare(partial(_contrasts, run), "reading")
     title = "Which difference? Mark those of two factors for their interaction"
     chosen = await app.ask(SeveralPicker(title, list(pairs), free=True))
     names, filters = zip(*(pairs.get(each, (each, "")) for each in chosen), strict=True)

@@ -106,8 +106,9 @@ class TextPane(ScrollView, can_focus=True):
             marked = strip.crop(begin, end).apply_style(_FOUND)
             strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
         shown = strip.crop_extend(x, x + width, None)
-        if strip.cell_length > x + width and strip.crop(x + width).text.strip():
-            shown = Strip.join([shown.crop(0, width - 1), _MORE])
+        edge = self.scrollable_content_region.width
+        if strip.cell_length > x + edge and strip.crop(x + edge).text.strip():
+            shown = Strip.join([shown.crop(0, edge - 1), _MORE, shown.crop(edge)])
         return shown.apply_style(self.rich_style)
 
 

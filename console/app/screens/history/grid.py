@@ -146,9 +146,10 @@ class Grid(Lines):
         if at and not (self.cursor < len(self.rows) and self.rows[self.cursor].slot == at):
             cursor = next((n for n, row in enumerate(self.rows) if row.slot == at), 0)
         self.border_title = plain(plural(len(self.rows), "item") + (self.kept or ("",))[0])
-        self._top = 3 + any(c.unanswered for c in self.columns.values() if isinstance(c, Column))
-        self.show(len(self.rows), cursor)
         view = self.in_view()
+        shown = filter(None, (self.column(self.entries[place]) for place in view))
+        self._top = 3 + any(each.unanswered for each in shown)
+        self.show(len(self.rows), cursor)
         left, right = view.start, len(self.entries) - view.stop
         more = [f"← {left} more"] * bool(left) + [f"{right} more →"] * bool(right)
         self.border_subtitle = " · ".join(more)
