@@ -107,7 +107,7 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
     async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
         await user.does("e", sees="!: remove the space")
         await user.does("escape", "!", sees="Answer:!∎")
-        await user.does("t", sees="coverage")
+        await user.does("t", sees=" right")
         await user.sees("2 versions tried")
         await user.does("W", sees="sample of 120")
         await user.waits(lambda: not user.app.screen.working)
