@@ -21,6 +21,7 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.unbundling import unbundle
 from probedeck.errors import FileWarning
+from probedeck.prompts.selection import parse_where
 from probedeck.store import corrections
 from probedeck.store.bundle import write_bundle
 from probedeck.store.store import Store
@@ -138,6 +139,8 @@ def test_every_table_and_the_list_of_runs_count_them(store, tmp_path):
         for form in ("markdown", "csv", "latex"):
             assert "Review corrected 2 of the run's 4 answers" in table.render(form)
             assert "corrected:2" in table.render(form)
+    part = report(Results(other), (), parse_where(["answer=John"]))
+    assert "2 of the run's 4 answers, 1 of them behind this table" in " ".join(part.notes)
     theirs.undo()
     assert answers(one) == ["John", None, None, None]
     theirs.undo("i0")

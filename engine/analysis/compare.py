@@ -66,7 +66,7 @@ def compare(
     shared = [part for part in ones[:-1] if part in others]
     sides = (" · ".join(part for part in parts if part not in shared) for parts in (ones, others))
     title = " · ".join([*shared, " − ".join(sides), *([] if own.against_gold else [own.name])])
-    return sign(Table(title, columns, rows, notes), first, second)
+    return sign(Table(title, columns, rows, notes), first, second, kept=[one.table, other.table])
 
 
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:

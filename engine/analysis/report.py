@@ -109,7 +109,7 @@ def report(
         columns, notes = [*columns, *_CHANCE_COLUMNS], [*notes, _CHANCE_NOTE]
     title = title_of(runs[0]) if len(runs) == 1 else f"{runs[0].spec.study} · {len(runs)} runs"
     title += "" if is_plain else f" · {found.name}"
-    return sign(Table(title, columns, rows, notes), *runs)
+    return sign(Table(title, columns, rows, notes), *runs, kept=[table])
 
 
 def _is_a_rewrite(row: Row) -> bool:

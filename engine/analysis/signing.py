@@ -8,6 +8,7 @@ from statistics import median
 from probedeck.engine.analysis.render.table import Table
 from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.measures.catalogue import Measure
+from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results, is_unsettled
 from probedeck.engine.runs.review import describe_disputes, is_audited
 from probedeck.engine.runs.signature import signature
@@ -40,13 +41,14 @@ def names_of(runs: Sequence[Results]) -> list[str]:
     return [next((name for name in own if uses[name] == 1), own[-1]) for own in ways]
 
 
-def sign(table: Table, *runs: Results) -> Table:
+def sign(table: Table, *runs: Results, kept: Sequence[Observations] = ()) -> Table:
+    """`kept` are the records that the figures are of, if those may be only some."""
     runs = tuple({run.folder.id: run for run in runs}.values())
     for results, name in zip(runs, names_of(runs), strict=True):
         corrected = f"|corrected:{count}" if (count := results.corrected) else ""
         unit = f"|item-by:{','.join(results.item_by) or 'none'}" * results.is_regrouped
         table.signatures.append(signature(results.folder, results.state) + unit + corrected)
-        notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results)]
+        notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results, kept)]
         table.notes += [n for n in (results.spec.caveat, *notes) if n and n not in table.notes]
     table.notes += filter(None, [_unlike_reading(runs)])
     if len({(r.spec.study, *r.item_by) for r in runs}) > len({r.spec.study for r in runs}):
@@ -71,7 +73,7 @@ def unlikely_options(results: Results) -> str | None:
     return f"The options hold {share:.1%} of the model's probability, so their scores say little."
 
 
-def _remarks(results: Results) -> Iterator[str]:
+def _remarks(results: Results, kept: Sequence[Observations]) -> Iterator[str]:
     if results.spec.selection and results.spec.selection.balance:
         yield "Some items were dropped to make the golds even."
     state = results.state
@@ -90,7 +92,12 @@ def _remarks(results: Results) -> Iterator[str]:
             f"cannot use them. Of the first, it says: {problems[0]}"
         )
     if count := results.corrected:
-        yield f"Review corrected {count:,} of the run's {len(rows):,} answers."
+        turns = (
+            {t for each in kept for row in each.records for t in row.all_turns} if kept else rows
+        )
+        here = sum(row.overridden for row in turns if row in results.checked)
+        part = f", {here:,} of them behind this table" if here < count else ""
+        yield f"Review corrected {count:,} of the run's {len(rows):,} answers{part}."
     if results.disputed:
         yield describe_disputes(results)
     if results.reader and (read := sum(row.by_reader and not row.overridden for row in rows)):
