@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +12,14 @@ import probedeck
 from crowd import finished
 from driving import console, journey
 from loopback import prompt_of, said
+from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.report import report
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin
 from probedeck.engine.runs.planning import create, fitted, plan_study
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.advice import diagnose
+from probedeck.engine.services.bundling import bundle
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.history import History, numbered
 from probedeck.engine.services.unbundling import unbundle
@@ -26,7 +30,7 @@ from probedeck.store.cache import digest
 from probedeck.store.drafts import Past, add_to_past
 from probedeck.store.store import Store
 
-ESC, CLEAR, TRY = "\x1b", "\x15", "\x14"
+ESC, CLEAR, TRY, DOWN = "\x1b", "\x15", "\x14", "\x1b[B"
 
 
 def tried(store, study, ending="", model="lab/a", shift=0, **settings):
@@ -73,6 +77,81 @@ def test_entries_are_labelled_by_what_changed_and_keep_their_numbers(store, john
     assert "You tried 5 versions" in cli("runs", "--history", study).stdout
 
 
+def write_sets(folder):
+    """Six sets of two conditions, in which the gold changes with the set."""
+    folder.mkdir(exist_ok=True)
+    rows = [
+        f"{n}{kind[0]},{n},{kind},The {noun}{'s' * (n % 2)}{rest} ___ old.,{('is', 'are')[n % 2]}"
+        for n, noun in enumerate(["key", "road", "box", "nurse", "path", "label"])
+        for kind, rest in (("alone", ""), ("beside", " by the doors"))
+    ]
+    (folder / "verbs.csv").write_text("\n".join(["Item ID,set,Condition,Sentence,Answer", *rows]))
+
+
+def sets_study(folder):
+    write_sets(folder)
+    (path := folder / "verbs.toml").write_text(
+        'options = ["is", "are"]\ngold = "{{ answer }}"\n[data]\nfile = "verbs.csv"\n'
+        'key = ["item_id"]\n[templates]\nplain = "{{ sentence }}"\n'
+    )
+    return path
+
+
+def test_what_an_item_is_holds_for_earlier_runs_and_makes_no_version(store, tmp_path):
+    def tested(first, second):
+        (row,) = (table := compare(Results(first), Results(second))).rows
+        return row["clusters"], row["p"], "|item-by:set" in table.signatures[-1]
+
+    study = sets_study(tmp_path / "own")
+    first, second = tried(store, study), tried(store, study, "?", shift=1)
+    assert tested(second, first)[::2] == (12, False)
+    study.write_text('item_by = ["set"]\n' + study.read_text())
+    again = tried(store, study, "?")
+    assert labels(store, study) == ["v1 on lab/a", 'v2: +"?"', "v2, again"]
+    assert tested(second, first)[::2] == tested(again, first)[::2] == (6, True)
+
+    bundle(store, [second, first], tmp_path / "b.zip")
+    theirs = unbundle(Store(tmp_path / "theirs"), tmp_path / "b.zip")
+    assert tested(*theirs)[:2] == tested(second, first)[:2]
+
+    study.write_text(study.read_text().replace('["set"]', '["new_column"]'))
+    assert "what counts as one item" in compare(Results(again), Results(first)).notes[-1]
+
+
+def test_namesakes_have_their_own_histories_which_follow_a_copy_or_a_move(tmp_path):
+    one, other = (sets_study(tmp_path / name) for name in ("one", "other"))
+    store = Store(one.parent / ".probedeck")
+    gone = tried(store, one)
+    run, _ = tried(store, one, "?"), tried(store, other, "!")
+    plan_deletion(store, [gone.id]).carry_out(store)
+    assert (len(labels(store, one)), labels(store, other)) == (2, ["v1 on lab/a"])
+
+    bundle(store, [run], tmp_path / "b.zip")
+    unbundle(theirs := Store(tmp_path / "theirs"), tmp_path / "b.zip", tmp_path / "out")
+    assert labels(theirs, tmp_path / "out/verbs.toml") == ["v2 on lab/a"]
+
+    copy = shutil.copytree(one.parent, tmp_path / "copy")
+    assert labels(Store(copy / ".probedeck"), copy / "verbs.toml") == labels(store, one)
+    assert len(labels(store, one.rename(one.with_name("moved.toml")).rename(copy / "verbs.toml"))) == 2
+
+
+@journey
+async def test_the_grid_follows_a_first_correction_and_the_chosen_measure(store, john_study):
+    study = john_study(3)
+    tried(store, study).set_note("first")
+    tried(store, study, "?")
+    async with console(store.path, study, size=(80, 24)) as user:
+        await user.types("h", sees="v1✎ plain")
+        await user.sees("67%")
+        await user.types("f/verdict=wrong\r1", sees="With 1 answer")
+        await user.types(ESC * 2, sees="1 corrected in review")
+        assert "100%" in user.screen() and user.screen().count("✗") == 1
+        await user.types(" *\t", sees="2 runs by age")
+        await user.types("B", sees="Share 2 runs")
+        user.app.session.measure = "len(output) + 38"
+        await user.types(f"{ESC}{ESC}h", sees=" 42")
+
+
 def test_what_an_earlier_release_tried_still_counts(store, john_study):
     study = load_study(str(john_study(4)))
     name = digest([study.source.name, "same"])
@@ -104,14 +183,14 @@ def test_a_note_is_set_anywhere_travels_and_saves_a_try_from_pruning(
 
 
 @pytest.mark.parametrize(("score", "warns"), [(-12.0, True), (-1.0, False)])
-def test_a_try_says_when_the_options_hold_no_probability(store, john_study, score, warns):
+def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_study, score, warns):
     plan = fitted(plan_study(load_study(str(john_study(3))), Selection(), Settings("a", "score")))
     reply = {"scores": {"John": score, "Mary": score - 1}, "repeat": 0}
     reading = {"first_reading": {"answer": "John", "rule": "score", "doubtful": False}}
     with (run := create(store, plan)).table("records", writable=True) as records:
         records.insert_multiple(item.to_doc() | reply | reading for item in plan.items)
     found = diagnose(Results(run))
-    assert bool(found) == warns
+    assert bool(found) == warns == ("options hold" in " ".join(report(Results(run)).notes))
     if warns:
         assert "hold 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
 
@@ -181,3 +260,30 @@ async def test_from_edits_to_a_table_of_two_versions_on_two_models(
         for own in (("plain", "0.5"), ("careful", "0.75"))
     ]
     assert Path("figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.slow
+@journey
+async def test_a_first_day_from_a_csv_to_a_table_and_a_figure(cli, server, tmp_path, monkeypatch):
+    def respond(body):
+        prompt = prompt_of(body)
+        subject = re.findall(r"The (\w+)", prompt)[-1]
+        if subject == "key" and "Careful" in prompt and "doors" not in prompt:
+            return said("is or are")
+        is_misled = "doors" in prompt and body["model"] == "small"
+        return said("are" if subject.endswith("s") or is_misled else "is")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.respond = respond
+    write_sets(tmp_path)
+    async with console(cli.store, model="openai:small", size=(80, 24)) as user:
+        await user.types("ssverbs\r", sees="Which column holds the right answer?")
+        await user.types("\r", sees="Choose one of")
+        await user.types("w\r", sees="Sentence: {{")
+        await user.types(TRY, sees="v1: ")
+        for number, edit in enumerate([" Now", " think.", " Careful", "!", "!"], 2):
+            await user.types(edit + TRY, sees=f"→ v{number}: ")
+        await user.types(f"{ESC}+\r{TRY}", sees="→ v7: ")
+        await user.types(f"{ESC}s", sees="One item is")
+        await user.types(DOWN * 4 + "\r", sees="XXX")

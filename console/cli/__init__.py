@@ -96,6 +96,7 @@ def _open_console(argv: list[str], word: str | None) -> int:
         chosen = arguments.study, arguments.model, arguments.template
         app = make_app(arguments.store, *chosen, data, arguments.encoding)
         gc.freeze()  # Modules stay for good, so the collector need never go through them.
+    gc.set_threshold(700, 10, 200)  # A full pass stalls a key for 0.2 s, so it should be rare.
     # Were a hang-up ignored, as under nohup, Textual would spin on the closed terminal for good.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     app.run()

@@ -149,12 +149,18 @@ class Lines(ScrollView, can_focus=True):
         if index < 0:
             line = Text(" ", "bold")
             if self._header and (self.count or self._top > 1):
-                line += self._header(width - 1).split(allow_blank=True)[index]
+                titles = self._header(width - 1).split(allow_blank=True)
+                for place, title in enumerate(titles, -len(titles)):  # All at once, for speed.
+                    self._strips[place, width, False] = self._fitted(line + title, width, style)
+                line += titles[index]
         elif index >= self.count:
             line = Text(self.empty if index == 0 else "", "dim")
         else:
             line = Text("▸" if chosen else " ") + self._drawn(index, width - 1)
             if chosen:
                 style += Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)
+        return self._fitted(line, width, style)
+
+    def _fitted(self, line: Text, width: int, style: Style) -> Strip:
         line.truncate(width, overflow="ellipsis", pad=True)
         return Strip((Text() + line).render(self.app.console)).apply_style(style).simplify()

@@ -36,7 +36,7 @@ class Views(Page):
         self.grid, self.list = Grid(self.marked), RunList(self.marked)
         self.history: History | None = None
         self._listing, self._lists = Listing(self.session.store, self.marked), lists
-        self._title = Text()
+        self._title, self._idle = Text(), set[Key]()
         self._read_at: object = None
         """The store's runs when the history was last read."""
         self._loading, self._pace, self._reading = False, Pace(), Lock()
@@ -168,7 +168,9 @@ class Views(Page):
             if title != self._title:  # Setting it draws the whole pane again.
                 pane.border_title = self._title = title
             pane.show(content)
-        self.key_bar.refresh()
+        if self._idle != (idle := self.idle_keys()):
+            self._idle = idle
+            self.key_bar.refresh()
 
     @property
     def _current(self) -> RunFolder | None:
@@ -207,5 +209,5 @@ class Views(Page):
         if not self._lists and self.history:
             self.grid.step(step)
             self._show()
-            if self._in_view(unread=True):
-                self._tick(refreshes=False)
+            if self._in_view(unread=True):  # Reading them would slow the drawing of this key.
+                self.call_after_refresh(self._tick, refreshes=False)
