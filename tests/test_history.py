@@ -13,7 +13,9 @@ from crowd import finished
 from driving import console, journey
 from loopback import prompt_of, said
 from probedeck.engine.analysis.compare import compare
+from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.report import report
+from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin
 from probedeck.engine.runs.planning import create, fitted, plan_study
@@ -118,6 +120,21 @@ def test_what_an_item_is_holds_for_earlier_runs_and_makes_no_version(store, tmp_
     assert "what counts as one item" in compare(Results(again), Results(first)).notes[-1]
 
 
+def test_a_table_tells_versions_by_number_and_saving_one_changes_no_study(store, john_study):
+    def table(*runs):
+        found = wide(side_by_side(list(map(Results, runs)), by=[]))
+        return [row["model"] for row in found.rows], " ".join(found.notes)
+
+    study = john_study(4)
+    first, draft = tried(store, study), tried(store, study, "?", temperature=0.5)
+    assert table(first, draft)[0] == ["v1 plain", "v2"]
+    bench = Workbench(store, load_study(str(study)), Selection(), Settings("lab/a"), None)
+    bench.save(replace(bench.saved, prompt="Who?"), "short")
+    assert "differ" not in table(first, tried(store, study, model="lab/b"))[1]
+    study.write_text(study.read_text().replace('gold = "John"', 'gold = "Mary"'))
+    assert "version of the study" in table(first, tried(store, study, model="lab/b"))[1]
+
+
 def test_namesakes_have_their_own_histories_which_follow_a_copy_or_a_move(tmp_path):
     one, other = (sets_study(tmp_path / name) for name in ("one", "other"))
     store = Store(one.parent / ".probedeck")
@@ -132,7 +149,9 @@ def test_namesakes_have_their_own_histories_which_follow_a_copy_or_a_move(tmp_pa
 
     copy = shutil.copytree(one.parent, tmp_path / "copy")
     assert labels(Store(copy / ".probedeck"), copy / "verbs.toml") == labels(store, one)
-    assert len(labels(store, one.rename(one.with_name("moved.toml")).rename(copy / "verbs.toml"))) == 2
+    assert (
+        len(labels(store, one.rename(one.with_name("moved.toml")).rename(copy / "verbs.toml"))) == 2
+    )
 
 
 @journey
@@ -278,12 +297,40 @@ async def test_a_first_day_from_a_csv_to_a_table_and_a_figure(cli, server, tmp_p
     server.respond = respond
     write_sets(tmp_path)
     async with console(cli.store, model="openai:small", size=(80, 24)) as user:
-        await user.types("ssverbs\r", sees="Which column holds the right answer?")
-        await user.types("\r", sees="Choose one of")
+        await user.types("ssverbs\r", sees="Choose one of")
         await user.types("w\r", sees="Sentence: {{")
         await user.types(TRY, sees="v1: ")
         for number, edit in enumerate([" Now", " think.", " Careful", "!", "!"], 2):
             await user.types(edit + TRY, sees=f"→ v{number}: ")
         await user.types(f"{ESC}+\r{TRY}", sees="→ v7: ")
         await user.types(f"{ESC}s", sees="One item is")
-        await user.types(DOWN * 4 + "\r", sees="XXX")
+        await user.types(DOWN * 4 + "\r", sees="Tick what the rows")
+        await user.types(f"{DOWN} \r", sees="all that share set")
+        await user.types("w", sees="7 versions tried")
+
+        await user.types("h<", sees="[v1] plain")
+        await user.types(">", sees="[v7] 3 examp")
+        await user.does("left", "f", sees="«is or are»")
+        await user.types("2", sees="All checked")
+        await user.types(ESC, sees="1 corrected in review")
+        await user.types("r", sees="v6, all items")
+        await user.types(" mopenai:large\r", sees="v6 on openai:large")
+        await user.waits(lambda: all(run["status"] == "done" for run in cli.json("runs")))
+        await user.sees("You tried 7 versions")
+        await user.types(" ")
+        await user.does("left", "space", sees="2 marked")
+        await user.types(f"a\rw{CLEAR}table.tex\r", sees="Saved")
+        await user.types(f"w{CLEAR}table.csv\r", sees="table.csv")
+        await user.types(f"{ESC}aFig\rw\r", sees="figure.pdf.")
+        await user.types(f"{ESC}*a\r", sees="openai:small, v1 plain")
+        assert "study:" not in user.screen() and "versions-tried" not in user.screen()
+
+    found = {(row["model"], row["condition"]): row["accuracy"] for row in saved("table.csv")}
+    assert found == {
+        **{("openai:large", level): "1.0" for level in ("alone", "beside", "all")},
+        **{("openai:small", "alone"): "1.0", ("openai:small", "beside"): "0.5"},
+        ("openai:small", "all"): "0.75",
+    }
+    latex = Path("table.tex").read_text()
+    assert "runs differ" not in latex and latex.count("versions-tried:7") == 2
+    assert Path("figure.pdf").read_bytes().startswith(b"%PDF")

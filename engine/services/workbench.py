@@ -182,7 +182,7 @@ class Workbench:
             ids = {doc["id"] for doc in run.table("items").after()}
             if ids == cells.keys() and run.state().status == "done":
                 return self._against(plan, run)
-        is_alike = last.version.design in ({}, Version.of(plan.spec).design)
+        is_alike = not Version.of(plan.spec).redesigned(last.version)
         return self._against(plan, self._as_tried(last, cells, "try") if is_alike else None)
 
     def confirm(self, draft: Draft) -> Trial:
