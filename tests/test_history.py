@@ -328,7 +328,8 @@ async def test_a_first_day_from_a_csv_to_a_table_and_a_figure(cli, server, tmp_p
     found = {(row["model"], row["condition"]): row["accuracy"] for row in saved("table.csv")}
     assert found == {
         **{("openai:large", level): "1.0" for level in ("alone", "beside", "all")},
-        **{("openai:small", "alone"): "1.0", ("openai:small", "beside"): "0.5"},
+        ("openai:small", "alone"): "1.0",
+        ("openai:small", "beside"): "0.5",
         ("openai:small", "all"): "0.75",
     }
     latex = Path("table.tex").read_text()
