@@ -24,6 +24,7 @@ from probedeck.engine.analysis.summary import (
     summaries,
     usual_grouping,
 )
+from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
@@ -31,9 +32,10 @@ from probedeck.engine.runs.signature import choices
 from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where, grouped
+from probedeck.prompts.study.editing import Draft, design_of
 
 _HARMLESS = (
-    *("model", "template", "mode", "base", "probedeck"),
+    *("model", "template", "mode", "base", "probedeck", "versions-tried"),
     *("batch", "path", "kernel", "device", "rounding"),
 )
 """Choices that have a column of their own, or that change no figure beyond rounding."""
@@ -80,7 +82,7 @@ def side_by_side(
     together = Measures(*runs)
     first = (together if measure else Measures(runs[0])).find(measure)
     pooled, (abouts, notes) = _pooled_over(first, together), _abouts(together)
-    kept = [name for name in ("model", *DESIGN, "setting") if name not in pooled]
+    kept = [name for name in ("model", "version", *DESIGN, "setting") if name not in pooled]
 
     def entry(members: Sequence[tuple[Results, Figures]]) -> _Entry:
         table = Observations.of(*(results for results, _ in members))
@@ -181,24 +183,53 @@ def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
         for step, thousands in steps[-1:]:
             about["checkpoint"] = int(step) * (1000 if thousands else 1)
         abouts.append(about)
+    specs = [results.spec for results in runs]
+    is_drafted = any(spec.is_try or spec.template != spec.saved_template for spec in specs)
+    numbers = [spec.version for spec in specs]
+    if is_drafted and all(numbers) and len({*numbers}) > 1 == len({s.study for s in specs}):
+        abouts = [about | {"version": f"v{n}"} for about, n in zip(abouts, numbers, strict=True)]
     made = [choices(results.folder, results.state) for results in runs]
+    marks: dict[object, object] = {}
+    for own, design in zip(made, _designs(specs), strict=True):
+        own["study"] = marks.setdefault(design, own["study"])
     began = [bool(results.state.model or results.rows) for results in runs]
 
     def differing(same: Sequence[str]) -> list[list[str]]:
         """For each run, the choices that differ among those that share these with it."""
-        keys = [tuple(about[name] for name in same) for about in abouts]
+        keys = [tuple(about.get(name) for name in same) for about in abouts]
         peers = grouped(compress(made, began), compress(keys, began))
         found = {key: _differing(own) for key, own in peers.items()}
         return [found.get(key, []) for key in keys]
 
-    for about, own, names in zip(abouts, made, differing(("model", *DESIGN)), strict=True):
+    for about, own, names in zip(
+        abouts, made, differing(("model", "version", *DESIGN)), strict=True
+    ):
         if names:
             about["setting"] = " ".join(
                 f"{name}:{spell(own.get(name)) or 'none'}" for name in names
             )
     others = {name: None for names in differing(("study", "mode")) for name in names}
     spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in _OF_READING]
-    return abouts, [f"The runs differ in {', and in '.join(spoken)}."] if spoken else []
+    notes = [f"The runs differ in {', and in '.join(spoken)}."] if spoken else []
+    scored = {a["version"]: None for a in abouts if "version" in a and a["mode"] == "score"}
+    if "version" in abouts[0] and len({about["model"] for about in abouts}) == 1:
+        notes.append(f"The model is {abouts[0]['model']}.")
+    return abouts, notes + [f"In score mode: {', '.join(scored)}."] * bool(scored)
+
+
+def _designs(specs: Sequence[RunSpec]) -> list[object]:
+    """Alike for runs whose study files differ only in other templates, or in how they analyse."""
+
+    def design(spec: RunSpec, template: str | None) -> str:
+        keys = design_of(spec.source, template) if spec.source else {}
+        draft = spec.source and template and Draft.of(spec.source, template, "")
+        parts = (draft.system, draft.shown) if draft else ()
+        return repr([spec.study, sorted((keys | {"item_by": ""}).items()), parts])
+
+    owns = [(spec.wording, design(spec, spec.saved_template)) for spec in specs]
+    if len({*owns}) > len({wording for wording, _ in owns}):  # One name has had two meanings.
+        return [own for _, own in owns]
+    return [design(spec, None) for spec in specs]
 
 
 def _differing(made: Sequence[Mapping[str, object]]) -> list[str]:

@@ -54,7 +54,9 @@ class RunItems:
         if source and not self.spec.is_foreign and os.path.isfile(source.name):
             with suppress(InputError):  # It may be half edited.
                 now = read_source(source.name)
-                names = own if now == source else item_columns(now, now.parse())
+                top = self._study_keys if now == source else now.parse()
+                is_same = _rows_of(top) == _rows_of(self._study_keys)
+                names = item_columns(now, top) if is_same else own
                 docs = (doc["factors"] | doc.get("notes", {}) for doc in self.items)
                 if names == own or all(None not in map(doc.get, names) for doc in docs):
                     return names
@@ -153,6 +155,12 @@ class RunItems:
             doc | {"item_key": doc.get("item_key") or keys.get(doc["id"], ""), "sample_weight": w}
             for doc, w in zip(docs, self._planned_weights(docs), strict=True)
         ]
+
+
+def _rows_of(top: dict[str, Any]) -> object:
+    """Where a study's items come from. Another study may have been written over its file."""
+    data = top.get("data")
+    return data.get("file") if isinstance(data, dict) else top.get("factors")
 
 
 def whole_items(run: RunFolder) -> list[StoredItem]:

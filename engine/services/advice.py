@@ -1,14 +1,13 @@
 """Advice on a prompt: warnings before a try, what went wrong most often in one, and the changes
 that might put each right."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from statistics import median
 from typing import Any
 
+from probedeck.engine.analysis.signing import unlikely_options
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.runs.conversations import rehearsed
@@ -27,8 +26,6 @@ IMBALANCE = 0.15
 LONGEST_ALIAS = 40
 MOST_ALIASED_OPTIONS = 10
 ENOUGH_ITEMS = 8
-LEAST_SHARE, LONGEST_LIKELY = 0.01, 3
-"""Of the probability, which options of up to so many words should hold together."""
 SCORING = {"mode": "score", "thinking": "auto", "thinking_tokens": None}
 
 
@@ -226,10 +223,10 @@ def diagnose(results: Results) -> Diagnosis | None:
             which, aliases = f"{which}, which only other items have as an option", []
         remedies = [*aliases, *_settings(results, unread)]
         return Diagnosis(f"No answer found in {len(unread)} of {count} outputs, {which}.", remedies)
-    if (share := _share_of_options(rows)) is not None and share < LEAST_SHARE:
+    if unlikely := unlikely_options(results):
         message = (
-            f"The options hold {share:.1%} of the model's probability, so their scores say little. "
-            "End the prompt where the answer starts, and spell the options as the model would."
+            f"{unlikely} End the prompt where the answer starts, and spell the options as the "
+            "model would."
         )
         writing = Remedy("written answers", "let the model write its answers", {"mode": "generate"})
         return Diagnosis(message, [] if results.spec.modes else [writing])
@@ -237,17 +234,6 @@ def diagnose(results: Results) -> Diagnosis | None:
     if count >= ENOUGH_ITEMS and len(answers) == 1 and len(golds) > 1 and None not in answers:
         return Diagnosis(f"The model answers “{answers.pop()!s:.60}” to every item.")
     return None
-
-
-def _share_of_options(rows: list[Row]) -> float | None:
-    """Of a typical item. Any one long option is unlikely, however well it fits."""
-    shares = [
-        sum(math.exp(score) for score in row.doc["scores"].values() if score is not None)
-        for row in rows
-        if row.doc.get("scores") and row.item.kind == "choice"
-        if all(len(option.split()) <= LONGEST_LIKELY for option in row.doc["options"])
-    ]
-    return median(shares) if shares else None
 
 
 def _aliases(text: str, rows: list[Row]) -> list[Remedy]:

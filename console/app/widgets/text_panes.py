@@ -68,7 +68,8 @@ class TextPane(ScrollView, can_focus=True):
         options = console.options.update(width=width, markup=False)
         lines = console.render_lines(self._content, options, pad=False)
         old, self._strips = self._strips, [Strip(line).simplify() for line in lines]
-        self.virtual_size = Size(width, len(lines))
+        # Each new size lays the whole screen out again, so all that fits has one size.
+        self.virtual_size = Size(width, max(len(lines), self.size.height))
         if self._found:
             self.find("")
         top = self.scroll_offset.y
@@ -80,6 +81,8 @@ class TextPane(ScrollView, can_focus=True):
     def on_resize(self) -> None:
         if self._width != max(self.size.width - 1, self.least_width) or not self._strips:
             self.show(self._content)
+        else:
+            self.virtual_size = Size(self._width, max(self.line_count, self.size.height))
 
     def on_show(self) -> None:
         self.show(self._content)
