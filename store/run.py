@@ -132,6 +132,10 @@ class RunState:
         return self.items - self.completed - self.errors
 
     @property
+    def can_go_on(self) -> bool:
+        return self.completed < self.items and self.status != "cancelled"
+
+    @property
     def seconds_left(self) -> float | None:
         return self.pending / self.rate if self.rate and self.status == "running" else None
 

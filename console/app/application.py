@@ -164,7 +164,7 @@ def _recent_stores() -> dict[str, str]:
         for run in store.runs():
             with suppress(ProbedeckError):
                 counts[str(store.path)] += run.state().live
-    live = {path: f", {n} live" * bool(n) for path, n in counts.most_common()}
+    live = {path: f", {n} live" if n else "" for path, n in counts.most_common()}
     return {path: f"{'recent runs' + note:<20} {path}" for path, note in live.items()}
 
 

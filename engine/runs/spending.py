@@ -131,13 +131,13 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
         raise InputError("--budget is for API models. Leave it out.")
     Settings.declared()["budget"].check(budget)
     states = [run.state() for run in group.values()]
-    others = {other for state in states if _can_spend(state) for other in state.budget_shared}
+    others = {other for state in states if state.can_go_on for other in state.budget_shared}
     group |= {run.id: run for run in _sharers(runs[0], others - group.keys())}
     shared = sorted(group) if len(group) > 1 else []
     changing = [
         (run, state)
         for run in group.values()
-        if _can_spend(state := run.state())
+        if (state := run.state()).can_go_on
         and (state.budget, state.budget_shared) != (budget, shared)
     ]
     for run, state in changing:
@@ -147,10 +147,6 @@ def cap(runs: Sequence[RunFolder], budget: float) -> None:
     for run, _ in changing:
         with run.table("records", writable=True):
             run.save_state(replace(run.saved_state(), budget=budget, budget_shared=shared))
-
-
-def _can_spend(state: RunState) -> bool:
-    return state.completed < state.items and state.status != "cancelled"
 
 
 def left_to_spend(run: RunFolder, state: RunState) -> float | None:

@@ -240,7 +240,7 @@ def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:
     if spec.role == "confirm":
         yield "untried items"
     elif not spec.is_try and not own.sample:
-        yield from ["all items"] * old.is_sample
+        yield from ["all items"] if old.is_sample else []
     elif own.sample and own.sample != was.sample and not (spec.is_try and entry.before):
         yield f"sample of {own.sample:,}"
     if own.where != was.where:

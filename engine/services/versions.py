@@ -74,7 +74,7 @@ class Version:
         parts = self.draft.changes(old.draft) if self.draft.meaning != old.draft.meaning else {}
         is_recounted = (count := _count(self.draft)) != _count(old.draft)
         if is_recounted:
-            yield f"{count or 'no'} example{'s' * (count != 1)}"
+            yield f"{count or 'no'} example{'' if count == 1 else 's'}"
             del parts["demonstrations"]
         for part, text in parts.items():
             both = getattr(old.draft, part), text
@@ -111,7 +111,7 @@ def _edits(old: str, new: str) -> str:
         for sign, words in (("+", after[c:d]), ("−", before[a:b]))
         if words
     ]
-    return " ".join([*quotes[:MOST_QUOTES], *["…"] * (len(quotes) > MOST_QUOTES)])
+    return " ".join([*quotes[:MOST_QUOTES], "…"] if len(quotes) > MOST_QUOTES else quotes)
 
 
 def _quoted(text: str) -> str:

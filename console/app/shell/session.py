@@ -240,9 +240,9 @@ class Session:
     @property
     def study_file(self) -> str | None:
         """The file behind what is on show, if it is still there."""
-        spec = self.prompts_from.spec if self.prompts_from else None
-        source = (None if spec.is_foreign else spec.source) if spec else self.study.source
-        return source.name if source and os.path.isfile(source.name) else None
+        if self.prompts_from:
+            return self.prompts_from.spec.study_file
+        return name if os.path.isfile(name := self.study.source.name) else None
 
     def study_was_saved(self) -> bool:
         """Whether the study's file has changed since the last call."""

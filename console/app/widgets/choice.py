@@ -35,7 +35,7 @@ class Choice(Static, can_focus=True):
         # The keys that follow wait in this widget's own queue, and the screen goes on.
         with suppress(ProbedeckError):
             offered = await asyncio.to_thread(self._offer, getattr(self.screen, "values", {}))
-            self.choices = [*offered, *[self.value] * (self.value not in offered)]
+            self.choices = [*offered] if self.value in offered else [*offered, self.value]
         self._choose(self.value)
 
     def render(self) -> Text:

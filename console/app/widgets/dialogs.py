@@ -276,8 +276,8 @@ class Form(Dialog[T]):
     ) -> None:
         """`main` names the fields that matter, given all values. The others are folded."""
         self.fields = {k: Field(v) if isinstance(v, str) else v for k, v in fields.items()}
-        keys = "↑↓ · " * (len(fields) > 1)
-        keys += "←→ choose · " * any(isinstance(each, Choice) for each in fields.values())
+        keys = "↑↓ · " if len(fields) > 1 else ""
+        keys += "←→ choose · " if any(isinstance(each, Choice) for each in fields.values()) else ""
         super().__init__(title, f"{keys}enter applies · esc")
         self._read, self._note, self._main = read, note, main
         self._rows, self._fold = dict[str, Horizontal](), Fold()

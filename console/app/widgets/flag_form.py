@@ -85,7 +85,7 @@ def flag_form(
             )
             return [] if found == [before] else found
 
-        return Field(value, "required · " * action.required + hint, ways)
+        return Field(value, f"required · {hint}" if action.required else hint, ways)
 
     def shown(typed: Mapping[str, str]) -> set[str]:
         return {*main(typed), *(label for label, text in typed.items() if text not in ("", "no"))}

@@ -1,4 +1,4 @@
-"""The editor's warnings, and the fixes that f offers for them."""
+"""The editor's warnings, and the fixes on offer for them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -54,7 +54,7 @@ class Advice(Notice):
     @property
     def findings(self) -> list[Finding]:
         draft, of_tokens = self._of_tokens
-        evened = [_EVENED] * self.app.session.selection.balance
+        evened = [_EVENED] if self.app.session.selection.balance else []
         return [*self._findings, *(of_tokens if draft == self._checked else ()), *evened]
 
     def warn(self, draft: Draft, findings: list[Finding]) -> None:

@@ -32,7 +32,7 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
     if column and (corrected := column.results.corrected):
         lines[0] += Text(f"  {corrected:,} corrected in review", "not bold magenta")
     if column and not whole and (row := grid.record(entry, grid.row)):
-        gold = f"gold {one_line(brief(row.doc, row.doc['gold']), 30)}  " * bool(row.doc["gold"])
+        gold = f"gold {one_line(brief(row.doc, row.doc['gold']), 30)}  " if row.doc["gold"] else ""
         lines.append(Text.assemble((gold, "dim"), marked(row, wrote(column.results, row)[:200])))
         lines[-1].truncate(max(20, grid.size.width - 3), overflow="ellipsis")
     if new := entry.version and entry.version.draft:

@@ -62,8 +62,7 @@ async def run(
     app: Shell, entries: Sequence[Entry], folders: Sequence[RunFolder]
 ) -> list[RunFolder]:
     """Resume what has stopped. If all has ended, run the versions on every item."""
-    states = [folder.state() for folder in folders]
-    if any(state.completed < state.items and state.status != "cancelled" for state in states):
+    if any(folder.state().can_go_on for folder in folders):
         await app.background(partial(runs.start_all, app.session.store, folders), "resuming")
         return []
     if not entries or not all(entry.is_sample for entry in entries):

@@ -66,7 +66,7 @@ class Column:
             return Text(state.status, "cyan" if state.live else "yellow")
         if not self.answered:
             return Text("no answers", "yellow")
-        size = f" of {self.answered:,}" + "…" * bool(state.pending)
+        size = f" of {self.answered:,}" + ("…" if state.pending else "")
         return Text.assemble((self.figures.shown, "bold"), (size, "dim"))
 
 
@@ -151,8 +151,8 @@ class Grid(Lines):
         self._top = 3 + any(each.unanswered for each in shown)
         self.show(len(self.rows), cursor)
         left, right = view.start, len(self.entries) - view.stop
-        more = [f"← {left} more"] * bool(left) + [f"{right} more →"] * bool(right)
-        self.border_subtitle = " · ".join(more)
+        more = [f"← {left} more" if left else "", f"{right} more →" if right else ""]
+        self.border_subtitle = " · ".join(filter(None, more))
 
     def in_view(self) -> range:
         room = (self.size.width or self.app.size.width - 2) * 3 // 4
@@ -180,7 +180,7 @@ class Grid(Lines):
             change = entry.template
         title = entry.title if place != self.chosen else f"[{entry.title}]"
         top = Text.assemble(
-            mark, title, "✎" * bool(entry.note), " ", (one_line(change), "not bold")
+            mark, title, "✎" if entry.note else "", " ", (one_line(change), "not bold")
         )
         top.stylize("cyan" if place == self.chosen else "")
         figure = Text("deleted" if not folder else "!" if folder.id in self.columns else "…", "dim")

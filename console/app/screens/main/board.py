@@ -233,9 +233,8 @@ class Board(Vertical):
             title, overridden = self._lines.title, figures.count.total.get("overridden")
             notes = [f"{overridden:,} corrected" if overridden else "", figures.order]
             is_late = figures.is_behind and not figures.results.state.live
-            notes.append(
-                "counting…" if is_late else "[ ] regroup · S sorts" * bool(self._lines.count)
-            )
+            keys = "[ ] regroup · S sorts" if self._lines.count else ""
+            notes.append("counting…" if is_late else keys)
         if self._titles != (titles := (narrowed, title, notes)):
             self._titles = titles  # Setting one redraws its whole pane.
             self.outputs.border_subtitle = Text(one_line(narrowed))

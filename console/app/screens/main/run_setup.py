@@ -64,7 +64,7 @@ async def choose_levels(app: Shell) -> None:
     ticked = (f"{name} = {level}" for name, own in session.selection.where.items() for level in own)
     title = "Keep these levels (a factor with none ticked keeps all)"
     kept: dict[str, list[str]] = {}
-    evened = ["drop items so that the golds are even"] * session.selection.balance
+    evened = ["drop items so that the golds are even"] if session.selection.balance else []
     chosen = await app.ask(Checklist(title, [*evened, *pairs], [*evened, *ticked]))
     for name, level in filter(None, map(pairs.get, chosen)):
         kept.setdefault(name, []).append(level)
