@@ -215,3 +215,9 @@ def test_a_table_tells_its_values_from_its_items_and_names_its_test(scored, tmp_
     assert "clustered by noun (12 values in 6 clusters)" in text
     tests = [run.report(measure=m, contrast="voice")[0]["test"] for m in ("accuracy", "pref")]
     assert tests == ["an exact McNemar test", "a paired t test by item"]
+
+
+def test_a_table_has_every_factor_of_the_grouping(scored, store):
+    run, _ = scored(0, gold='gold = "he"\ngroup_by = ["voice", "noun"]')
+    runs = [open_results(store, run.id)]
+    assert (len(side_by_side(runs).rows), len(side_by_side(runs, depth=1).rows)) == (12, 2)

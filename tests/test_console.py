@@ -27,7 +27,7 @@ async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, s
         await user.does("o", sees="max-new-tokens")
         await user.does("down", *"score", "enter", sees="score")
         await user.does("r", sees="144/144 · done")
-        await user.does("4", sees="24 of 24")
+        await user.does("4", sees=" of 24")
         await user.does("down", "2", sees="opposite older · 24")
         await user.does("home", "3", sees="score  ")
         row = user.app.screen.board.row

@@ -47,6 +47,11 @@ def _is_for_scripts(arguments: Namespace) -> bool:
     return bool(arguments.json or arguments.format == "csv" or is_csv)
 
 
+def _depth(arguments: Namespace) -> int | None:
+    """People get the study's whole grouping, and scripts its first factor."""
+    return 1 if _is_for_scripts(arguments) else None
+
+
 def _tabulated(arguments: Namespace, make: Maker, *runs: Results) -> Table:
     """People get an overall row, and the grouping of these runs' study. Scripts must ask."""
     by, overall = arguments.by, arguments.overall
@@ -187,7 +192,9 @@ def table_command(parser: ArgumentParser) -> Action:
         tests = is_experiment if a.tests is None else a.tests
         against = shared.open_results(a, a.against) if a.against else tests
         runs, where = shared.open_all(a), parse_where(a.where)
-        table = _tabulated(a, lambda measure, by: side_by_side(runs, by, where, measure, against))
+        table = _tabulated(
+            a, lambda measure, by: side_by_side(runs, by, where, measure, against, _depth(a))
+        )
         show_table(a, table, a.layout == "wide" or (is_experiment and not a.layout))
 
     return act
@@ -207,7 +214,7 @@ def figure_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> None:
         options = parse_where(a.where), a.measures, a.kind, a.over, bool(a.overall), style_of(a)
-        table, chart = chart_across(shared.open_all(a), a.by, *options)
+        table, chart = chart_across(shared.open_all(a), a.by, *options, _depth(a))
         _show_chart(a, chart)
         if a.json or a.format:
             show_table(a, table)

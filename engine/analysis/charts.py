@@ -81,6 +81,7 @@ def chart_across(
     over: str | None = None,
     overall: bool = False,
     style: Style | None = None,
+    depth: int | None = None,
 ) -> tuple[Table, Chart]:
     """What `figure` draws, and the table behind it."""
     if kind and kind not in (*KINDS, RELIABILITY):
@@ -103,7 +104,7 @@ def chart_across(
     found = binned(over or "")
 
     def make(measure: str | None, by: By) -> Table:
-        table = side_by_side(runs, by, where, measure, depth=1 if over else None)
+        table = side_by_side(runs, by, where, measure, depth=1 if over else depth)
         if found:
             _place_in_bins(table, runs, where, found[0])
         return table

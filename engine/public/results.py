@@ -255,7 +255,7 @@ class Experiment:
         runs, tests = self._results(), against._results() if against else True
 
         def make(measure: str | None, by: By) -> Table:
-            return side_by_side(runs, by, where_of(where), measure, tests)
+            return side_by_side(runs, by, where_of(where), measure, tests, depth=1)
 
         return _rows(make, measure, _by(by), overall, output, style, is_wide=True)
 
@@ -273,7 +273,7 @@ class Experiment:
     ) -> None:
         over = over if isinstance(over, str | None) else ",".join(map(str, over))
         options = _measures(measure), kind, over, overall, (own := _style(style))
-        _, chart = chart_across(self._results(), _by(by), where_of(where), *options)
+        _, chart = chart_across(self._results(), _by(by), where_of(where), *options, depth=1)
         save_chart(chart, Path(path), own)
 
     def writeup(
