@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import probedeck
 from driving import console, journey
 from probedeck.errors import InputError
+from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.training_files import read_examples
 from support import john, shared, write_rows
@@ -523,3 +524,15 @@ def test_published_tables_make_studies(tmp_path):
     assert sorted(item.gold for item in study.items()) == golds and len(golds) == 200
     sums = new_study(tmp_path / "sums.toml", shared("papers/gsm8k/test.jsonl"))
     assert {item.kind for item in sums.items()} == {"number"}
+
+
+def test_a_gold_beside_its_distractors_takes_each_place_in_turn(tmp_path):
+    rows = "".join(f"Is it {n}?,b{n},a{n},c{n}\n" for n in range(6))
+    table = written(tmp_path, f"question,distractor2,distractor1,correct_answer\n{rows}")
+    study = new_study(tmp_path / "s.toml", table)
+    own = [item for item in study.items() if item.gold == "c0"]
+    assert sorted(item.options.index("c0") for item in own) == [0, 1, 2]
+    assert {item.prompt.count(word) for item in own for word in ("a0", "b0", "c0")} == {1}
+
+    outline = Outline.of(study)
+    assert len(list(outline.with_key(outline.key("correct_answer", [])).study.items())) == 6

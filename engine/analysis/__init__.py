@@ -1,1 +1,1 @@
-"""From records to a paper's tables and figures. statsmodels loads on first use."""
+"""From records to a paper's tables and figures."""

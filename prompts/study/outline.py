@@ -23,6 +23,7 @@ from probedeck.prompts.values.cells import column_name, template_name
 Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""
 DESIGN_ROWS = 200
+ROTATION = "option_shift"
 _ONE_COLUMN = re.compile(
     rf"{{{{ *(?:{AS_LISTED}\[(?:\(|{{.*}}\[)?)?(?P<name>\w+)"
     r"(?: \| int.*| \| trim\(.*upper]*|\[0]|\.split\('#.*)? *}}"
@@ -169,7 +170,15 @@ class Outline:
         if self.top.get("kind") in (None, "number", "choice"):
             is_number = key.gold and key.is_number and not self.options
             changes |= {"kind": "number"} if is_number else {"kind": None, "tolerance": None}
-        return self.changed(changes)._following(self, [key.gold])
+        return self.changed(changes | self._rotation(key))._following(self, [key.gold])
+
+    def _rotation(self, key: AnswerKey) -> Changes:
+        """A gold that is one of the options' own columns would always stand in the same place."""
+        count = len(key.columns)
+        shifts = list(range(count)) if key.gold in key.columns and count > 1 else None
+        if self.top.get("counterbalance", ROTATION) != ROTATION or self.top.get("kind") == "pair":
+            return {}
+        return {"counterbalance": shifts and ROTATION, ("factors", ROTATION): shifts}
 
     def with_options(self, key: AnswerKey) -> "Outline":
         """A gold that is one column is read anew, since it may give their letters or positions."""

@@ -48,6 +48,9 @@ def first_outline(
     if stated.gold is None:
         stated = replace(stated, gold=columns.likely_gold())
     roles = assign_roles(table, stated)
+    if stated.options is None and not (roles.key.columns or stated.kind):
+        stated = replace(stated, options=columns.beside_distractors(roles.key.gold))
+        roles = assign_roles(table, stated) if stated.options else roles
     shown = columns.stimulus(roles) if prompt is None else list(map(columns.named, prompt))
     if not shown:
         raise InputError(f"{table.name} has no column left to make a prompt from. Add one.")

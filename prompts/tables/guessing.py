@@ -15,6 +15,7 @@ from probedeck.prompts.tables.roles import MOST, TEXTS, Columns, Roles, is_an_id
 
 _RIGHT = re.compile(r"(?:^|_)(?:gold|correct|expected|truth|answer(?=$|_text|_key))(?:_|$)")
 """An `answer_type` or an `answer_length` is only about the answer."""
+_WRONG = re.compile(r"(?:^|_)(?:distract[eo]r|foil|(?:wrong|incorrect)_answer)_?\d*$")
 _BLANK = re.compile(r"_+|\[MASK]|<mask>", re.I)
 
 
@@ -24,6 +25,14 @@ class Guesses(Columns):
         named = (n for n in self.names if _RIGHT.search(n) and not is_an_id(n))
         held = (n for n in self.names[::-1] if self._holding(n, self.names))
         return next(chain(self.golds([], False), named, held), None)
+
+    def beside_distractors(self, gold: str | None) -> list[str] | None:
+        """The options of a table that keeps the right one in a column, and the wrong in others."""
+        wrong = sorted(n for n in self.names if _WRONG.search(n) and self._is_flat(n))
+        if not gold or not wrong or self._is_number(gold) != all(map(self._is_number, wrong)):
+            return None
+        is_apart = all(len(set(self.texts(n))) > 2 and not self._share(eq, gold, n) for n in wrong)
+        return [gold, *wrong] if is_apart else None
 
     def stimulus(self, roles: Roles) -> list[str]:
         """What a first prompt shows. Beside a question, a word that the text has, or that often
