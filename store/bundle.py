@@ -76,7 +76,9 @@ def write_bundle(
         saving(path, "nothing") as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped,
     ):
-        entries = [_pack(run, zipped, corrections(run)) | {"spec": described(run)} for run in runs]
+        entries: list[Doc] = [
+            _pack(run, zipped, corrections(run)) | {"spec": described(run)} for run in runs
+        ]
         paths = dict.fromkeys(path for each in inputs.values() for path in each.files.values())
         members = {path: f"files/{n}-{Path(path).name}" for n, path in enumerate(paths)}
         for file_path, member in members.items():

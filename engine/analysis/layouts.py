@@ -39,10 +39,10 @@ def run_labels(table: Table, along: str | None = None) -> dict[str, str]:
     labels, taken = dict[str, str](), set[str]()
     for run, row in runs.items():
         model = "" if along and is_one_model else models[run]
-        own = ("all templates" if key in row.get("pooled", ()) else row.get(key) for key in parts)
+        own = ["all templates" if key in row.get("pooled", ()) else row.get(key) for key in parts]
         if is_numbered:
             model = "" if is_one_model and not row.get("is_renamed") else model
-            own = iter([" ".join(filter(None, {row["version"]: 0, row["template"]: 0})), *own])
+            own.insert(0, " ".join(filter(None, dict.fromkeys([row["version"], row["template"]]))))
         label = ", ".join(filter(None, [model, *own]))
         labels[run] = f"{label} ({run})" if label in taken and not along else label
         taken.add(label)
