@@ -205,7 +205,7 @@ def write_up(app: Shell, folders: Sequence[RunFolder]) -> None:
 
 
 def paired_test(app: Shell, first: RunFolder, second: RunFolder, title: str) -> None:
-    typed = {"title": title}
+    typed = {"title": title, "measures": app.session.measure or ""}
 
     def maker(both: Where) -> Maker:
         one, other = opened(app, [first, second])
