@@ -146,10 +146,11 @@ async def _view(
 ) -> None:
     """Show it, with a key that changes its fields. `asks` is the title of a form that comes first.
     What is refused goes back to the form, as it was typed."""
-    known, error, show = None, None, None
+    error: InputError | None = None
+    show: Callable[..., None] | None = None
     while not show:
         if asks or error:
-            known = known or await app.prepare(lambda: Measures(*opened(app, folders)), "reading")
+            known = await app.prepare(lambda: Measures(*opened(app, folders)), "reading")
             form = _form(asks or "Edit", hints, typed, known)
             if error:
                 form.complain(error)
@@ -264,7 +265,7 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
             view(_OF_ONE, {"by": grouped}, chance=True)
         case "Clustered intervals":
             usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:]), "measures": measure}
-            view({"by": "", "cluster": factors} | dict(_OF_ONE), usual, name)
+            view({"by": "", "cluster": factors, **_OF_ONE}, usual, name)
         case "Bias by position and name":
             await tabulate(bias)
         case "Regression":
