@@ -78,7 +78,7 @@ async def test_right_answers_that_count_as_wrong_are_cured_from_the_cache(cli, s
         await user.sees("From the template")
         await user.types(f"e{TRY}", sees="30 of 40 count as wrong, although they contain the gold")
         await user.types(f"{ESC}!name\r", sees="Where are the options?")
-        await user.types(f"\r{END}{UP} {UP} \rw", sees="accuracy 0% → 75%")
+        await user.types(f"\r{END}{UP} {UP} \rw", sees="→ 75% (30 of 40 right)")
         await user.types("!drop\r", sees="Drop 20 of the 40 items?")
         await user.types("y", sees="put them back")
         await user.types("r", sees="20/20 · done")

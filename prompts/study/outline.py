@@ -170,7 +170,7 @@ class Outline:
         if self.top.get("kind") in (None, "number", "choice"):
             is_number = key.gold and key.is_number and not self.options
             changes |= {"kind": "number"} if is_number else {"kind": None, "tolerance": None}
-        return self.changed(changes | self._rotation(key))._following(self, [key.gold])
+        return self.changed(changes).changed(self._rotation(key))._following(self, [key.gold])
 
     def _rotation(self, key: AnswerKey) -> Changes:
         """A gold that is one of the options' own columns would always stand in the same place."""
