@@ -121,7 +121,7 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.sees("Reply:∎")
         await user.does("i", *"{{", sees="Line 3")
         await user.does("backspace", "backspace", "escape", "r", sees="144/144 · done")
-    assert "versions-tried:2" in warm.json("runs")[-1]["signature"]
+    assert "versions-tried:3" in warm.json("runs")[-1]["signature"]
 
 
 @journey
@@ -203,7 +203,7 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
         terminal.type("\r", sees="Saved")
         assert (tmp_path / "probedeck.txt").read_text() == prompt
         terminal.type("e", sees="stop typing")
-        terminal.type("\x1b", sees="! fix")
+        terminal.type("\x1b", sees="o settings")
         terminal.type("E\r", sees="Reply:∎")
         terminal.type("\x1b", sees="The draft is kept")
         terminal.type("r", sees="/9,900")
