@@ -141,7 +141,7 @@ async def test_one_key_regroups_and_one_sorts(store, tmp_path):
         await user.types("]", sees="Accuracy by kind_of")
         await user.types("jS", sees="highest first")
         assert board.figures.keys == [("c",), ("b",), ("a",)] and board.accuracy.cursor == 3
-        await user.types("[", sees="60 of 60")
+        await user.types("[", sees="25 of 60")
         assert board.figures.by == []
         await user.does("g", "end", "space", "enter", sees="Columns or formulas")
         await user.types("bin(sise, 6)\r", sees="Did you mean")

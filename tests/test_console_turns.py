@@ -43,7 +43,7 @@ async def test_turns_are_added_moved_removed_tried_corrected_and_saved(cli, serv
         assert area.text == script.removesuffix("\n@@ model second")
         await user.types(f"+reply, which\r{ESC}<", sees="at @@ user")
         assert area.text == script + "\n"
-        await user.types("t", sees="100% → 0%")
+        await user.types("t", sees="100% (2 of 2 right) → 0%")
         assert "Who told?" in user.screen() and "Who asked?" in user.screen()
         await user.types("\r", sees="first ✓ correct")
         assert "▸second ✗ wrong" in user.screen()
