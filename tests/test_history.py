@@ -16,6 +16,7 @@ from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
+from probedeck.engine.analysis.writeup.page import write_up
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin
 from probedeck.engine.runs.planning import create, fitted, plan_study
@@ -115,6 +116,8 @@ def test_what_an_item_is_holds_for_earlier_runs_and_makes_no_version(store, tmp_
     bundle(store, [second, first], tmp_path / "b.zip")
     theirs = unbundle(Store(tmp_path / "theirs"), tmp_path / "b.zip")
     assert tested(*theirs)[:2] == tested(second, first)[:2]
+    write_up([Results(first)], tmp_path / "page.html")
+    assert "item_by = [" in (tmp_path / "page.html").read_text()
 
     study.write_text(study.read_text().replace('["set"]', '["new_column"]'))
     assert "what counts as one item" in compare(Results(again), Results(first)).notes[-1]

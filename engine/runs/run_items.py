@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ from probedeck.engine.core.records import Record
 from probedeck.engine.core.spec import CHECKPOINTS, spec_of
 from probedeck.engine.runs import recounting
 from probedeck.errors import InputError, ProbedeckError, StoreError
+from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.item import StoredItem, columns_of, label_of, spell
 from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
@@ -71,6 +73,16 @@ class RunItems:
         """As the user knows it: by the columns that the study names as its data's key."""
         keys, columns = self._study_keys.get("data", {}).get("key", []), columns_of(doc)
         return " ".join(spell(columns.get(column_name(key))) for key in keys).strip() or doc["id"]
+
+    @cached_property
+    def judged_source(self) -> Source | None:
+        """The run's study with what an item is now, which gives these intervals anywhere."""
+        if not ((source := self.spec.source) and self.is_regrouped):
+            return source
+        import tomlkit
+
+        (document := tomlkit.parse(source.text))["item_by"] = self.item_by
+        return replace(source, text=tomlkit.dumps(document))
 
     def items_of(self, docs: Sequence[StoredItem]) -> list[str]:
         """The item that each is a repeat, an order or a condition of, alike in every run."""

@@ -78,12 +78,8 @@ def _laid_out(folder: Path, paths: Sequence[str], given: Sequence[str]) -> Input
 
 def _as_judged(run: RunFolder) -> Doc:
     """With what an item is here and now, so that the receiver gets the same intervals."""
-    import tomlkit
-
-    if not ((own := RunItems(run)).is_regrouped and (source := own.spec.source)):
-        return run.description
-    (document := tomlkit.parse(source.text))["item_by"] = own.item_by
-    return run.description | {"source": asdict(source) | {"text": tomlkit.dumps(document)}}
+    source = RunItems(run).judged_source
+    return run.description | ({"source": asdict(source)} if source else {})
 
 
 def bundle(

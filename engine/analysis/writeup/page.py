@@ -90,7 +90,9 @@ def _section(
     if by is None and len(spec.group_by) > 1 and not Measures(runs[0]).find(measure).part:
         with suppress(InputError):  # The measure may cross the second factor.
             charts.append(heat_map(side_by_side(runs, spec.group_by, None, measure)))
-    sources = {each.spec.source.text: study_file(each.spec) for each in runs if each.spec.source}
+    sources = {
+        each.judged_source.text: study_file(each.spec) for each in runs if each.judged_source
+    }
     return {
         "study": spec.study,
         "description": spec.source.parse().get("description") if spec.source else None,

@@ -27,14 +27,15 @@ def study_file(spec: RunSpec) -> str | None:
 
 def versions(runs: Sequence[Results]) -> dict[str, str]:
     """By its text, each study file's mark in the signatures, if the file changed between runs."""
-    texts = {results.spec.source.text for results in runs if results.spec.source}
-    return {text: study_mark(text) for text in texts if len(texts) > 1}
+    pairs = ((results.judged_source, results.spec.source) for results in runs)
+    marks = {now.text: study_mark(then.text) for now, then in pairs if now and then}
+    return marks if len(marks) > 1 else {}
 
 
 def commands(runs: Sequence[Results]) -> list[str]:
     marks, found = versions(runs), []
     for results in runs:
-        mark = results.spec.source and marks.get(results.spec.source.text)
+        mark = results.judged_source and marks.get(results.judged_source.text)
         before = [f"# With the study file {mark}"] if mark else []
         found.append("\n".join([*before, _command(results), *_afterwards(results)]))
     return list(dict.fromkeys(found))
