@@ -61,6 +61,7 @@ def await_rows(terminal: Terminal, count: int) -> None:
     while int(["0", *re.findall(r"([\d,]+)/9,900", terminal.text)][-1].replace(",", "")) < count:
         assert time.monotonic() < deadline, "the run does not advance"
         terminal.drain(0.5)
+    terminal.drain(4)  # The list is drawn after the count, and not while keys use up the link.
 
 
 def command(*words: object) -> None:
@@ -93,7 +94,7 @@ def live(store: Path) -> None:
         terminal.type("p", sees="paused")
         terminal.type("Maccuracy\r", sees="Accuracy by")
         terminal.type("e", sees="stop typing")
-        terminal.type("\x14", sees="coverage")
+        terminal.type("\x14", sees=" right")
         tries = []
         for _ in range(7):
             terminal.drain(1.5)

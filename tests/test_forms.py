@@ -46,7 +46,8 @@ async def test_a_servers_settings_read_back_the_same(store, john_study):
 
 
 @journey
-async def test_a_commands_form_is_filled_from_what_is_open(store, tmp_path):
+async def test_a_commands_form_is_filled_from_what_is_open(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # Forms keep their last values.
     row = john()
     table = write_rows(tmp_path / "a.jsonl", [row | {"said": row.pop("output")}])
     async with console(store.path, "control", "gpt2", SMALL) as user:

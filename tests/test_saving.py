@@ -132,5 +132,5 @@ def test_pipes_and_standard_output_get_the_file_alone(command, cli, tmp_path):
     assert len(got[0].splitlines()) == 2 and pipe.is_fifo()
     with (tmp_path / "b.zip").open("wb") as file:
         bundling = cli.start("bundle", "last", "--output", "/dev/stdout", stdout=file)
-        assert "Wrote 1 runs" in bundling.communicate()[1]
+        assert "Wrote 1 run and" in bundling.communicate()[1]
     assert zipfile.ZipFile(tmp_path / "b.zip").testzip() is None
