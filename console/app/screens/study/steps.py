@@ -152,7 +152,7 @@ def parts(outline: Outline) -> dict[str, tuple[str, Callable[[], Step]]]:
     top, shown, factors = outline.top, outline.shown, outline.factors
     ways = RIGHT
     if outline.options:
-        ways = {"loose": "it is the option that is the gold", "formula": RIGHT["formula"]}
+        ways = {"loose": "the model chooses the gold option", "formula": RIGHT["formula"]}
     way = _way_of_grading(outline)
     right = top["correct"] if way == "formula" else ways.get(way, ways["loose"])
     names = [name for name in outline.table.columns if name not in top.get("variables", ())]
