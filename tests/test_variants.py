@@ -1,16 +1,20 @@
 """Variants change a template's own words, and leave its data and its right answers alone."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 import probedeck
+from probedeck.engine.analysis.rewording import under_variants
 from probedeck.engine.extraction.prompt_layout import read_listing
+from probedeck.engine.runs.finding import open_results
 from probedeck.errors import InputError
 from probedeck.prompts.conversation import texts_of
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.variants import Variants
+from support import john, write_rows
 
 QUESTIONS = [f"Note: Sum {n}.\nWhat is Answer: {n} + 1?" for n in range(10, 18)]
 """With line breaks, capitals and labels of their own, which must stay."""
@@ -193,6 +197,45 @@ def test_the_control_studys_sentences_are_its_data():
         for key, cell in cells.items():
             context, item = study.context(cell), own.item(key, cell, wording)
             assert context["sentence"] in item.prompt and item.gold == context["gold"]
+
+
+@pytest.fixture
+def varied(store, tmp_path):
+    """From each prompt's answers: right, wrong or none."""
+
+    def run(name, said):
+        words = {"r": "John", "w": "Mary", "-": "Hm."}
+        rows = [john(words[each], id=str(n), g="ab"[n % 2]) for n, each in enumerate(said)]
+        path = write_rows(tmp_path / f"{name}.jsonl", rows)
+        results = open_results(store, probedeck.import_file(path, store=store.path)[0].id)
+        results.spec = replace(results.spec, group_by=["g"])
+        return results
+
+    def varied(own, **others):
+        return under_variants(run("own", own), {n: run(n, s) for n, s in others.items()}, None)
+
+    return varied
+
+
+def test_a_variant_with_few_answers_is_counted_apart_from_the_range(varied):
+    table = varied("rrrrrrwwww", dash="rr--------", caps="wwwwr-----", lower="rrrrrrrww-")
+    assert table.notes[:3] == [
+        "2 of the 4 prompts left too many items unanswered to be compared. "
+        "The worst is “dash”, with 2 of 10.",
+        "Over the other 2, accuracy ranges from 60.0% to 77.8% (spread 17.8 points).",
+        "Of these, the change that moves it most: lower.",
+    ]
+    assert [cells[:3] + cells[-2:] for cells in table.cells()] == [
+        ["as it is", "100.0%", "60.0%", "60.0% of 5", "60.0% of 5"],
+        ["lower", "90.0%", "77.8%", "80.0% of 5", "75.0% of 4"],
+        ["caps", "50.0%", "20.0%", "33.3% of 3", "0.0% of 2"],
+        ["dash", "20.0%", "100.0%", "100.0% of 1", "100.0% of 1"],
+    ]
+
+
+def test_an_original_with_few_answers_is_no_end_of_the_range(varied):
+    said = " ".join(varied("w---", one="rrww", two="rrrw").notes)
+    assert "“as it is”, with 1 of 4" in said and "50.0% to 75.0%" in said and "moves" not in said
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """What rewording a template does: a draft against the version before, and against variants."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,11 +16,23 @@ from probedeck.engine.analysis.render.table import (
     percent,
 )
 from probedeck.engine.analysis.signing import sign
-from probedeck.engine.analysis.summary import Summary, shown_as, summaries, tally, usual_grouping
+from probedeck.engine.analysis.summary import (
+    Summary,
+    group_label,
+    ratio,
+    shown_as,
+    summaries,
+    tally,
+    usual_grouping,
+)
 from probedeck.engine.measures.catalogue import Measure, Measures
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.formulas.functions import EQUAL_WITHIN
 from probedeck.store.run import Slot
+
+COMPARABLE = 0.9
+"""A variant is compared if it has this share of the answers of the one that has most."""
+MOST_GROUPS = 8
 
 
 @dataclass
@@ -130,32 +142,62 @@ def in_words(row: Figures) -> str:
     return f"{row['measure']} {level(row['value'])} ({size})."
 
 
+class _OfGroup(Column):
+    """With its n, since one group may have lost more answers than the others."""
+
+    def text(self, row: Figures) -> str:
+        size = row["groups"].get(self.path[1], {}).get("n")
+        return super().text(row) + (f" of {size:,}" if size else "")
+
+
+def _known(row: Figures) -> float:
+    """The share of its records that a figure is of."""
+    return ratio(row["n"], row["n"] + row["missing"] + row["errors"]) or 0
+
+
 def under_variants(own: Results, others: Mapping[str, Results], measure_name: str | None) -> Table:
     base = side(own, measure_name)
-    measure, first = base.measure, {"change": "as it is", **Summary(*base).figures()}
-    rows = []
+    measure, by = base.measure, usual_grouping(base.table.measures, base.measure)
+
+    def figures(name: str, varied: Side) -> Figures:
+        groups = {group_label(row["factors"]): row for row in summaries(*varied, by)} if by else {}
+        return {"change": name, **Summary(*varied).figures(), "groups": groups}
+
+    first, rows = figures("as it is", base), []
     for name, results in others.items():
         varied = side(results, measure.name)
         paired = Pairing(varied, base, same_items=True).figures()
-        rows.append({"change": name, **Summary(*varied).figures(), "paired": paired})
-
-    def moved(row: Figures) -> float:
-        """In strict accuracy, since a change can also cost answers."""
-        if measure.is_accuracy:
-            return float(abs((row["strict_accuracy"] or 0) - (first["strict_accuracy"] or 0)))
-        return float(abs(row["paired"]["difference"] or 0))
-
-    rows.sort(key=moved, reverse=True)
-    level, notes = shown_as(measure.unit), [] if measure.against_gold else [f"{measure.described}."]
-    if spread := [row["value"] for row in (first, *rows) if isinstance(row["value"], float)]:
-        what = "Accuracy" if measure.is_accuracy else "It"
-        low, high, unit = min(spread), max(spread), " points" if measure.unit == "share" else ""
-        width = shown_as(measure.unit, difference=True)(high - low).lstrip("+")
-        notes.append(f"{what} ranges from {level(low)} to {level(high)} (spread {width}{unit}).")
-    if rows and moved(rows[0]) > EQUAL_WITHIN:
-        what = "the number of right answers" if measure.is_accuracy else "it"
-        notes.append(f"The change that moves {what} most: {rows[0]['change']}.")
-    columns = [column("change"), *_level_columns(measure)]
+        rows.append(figures(name, varied) | {"paired": paired})
+    least = COMPARABLE * max(map(_known, (first, *rows)))
+    for row in (first, *rows):
+        row["comparable"] = _known(row) >= least
+    rows.sort(key=lambda row: (not row["comparable"], -abs(row["paired"]["difference"] or 0)))
+    # Coverage comes first, so that no narrow screen shows an accuracy without it.
+    columns = [column("change"), *reversed(_level_columns(measure))]
     columns += change_columns(shown_as(measure.unit, difference=True), "paired.")
     columns.append(column("items" if measure.is_accuracy else "n", count))
-    return sign(Table("Does the finding survive?", columns, [first, *rows], notes), own)
+    for name in first["groups"] if 1 < len(first["groups"]) <= MOST_GROUPS else ():
+        columns.append(_OfGroup(name, ("groups", name, "value"), shown_as(measure.unit)))
+    notes = [] if measure.against_gold else [f"{measure.described}."]
+    notes += _spread(measure, first, rows)
+    return sign(Table("How much does the prompt matter?", columns, [first, *rows], notes), own)
+
+
+def _spread(measure: Measure, first: Figures, rows: list[Figures]) -> Iterator[str]:
+    kept = [row for row in (first, *rows) if row["comparable"]]
+    level, what = shown_as(measure.unit), "Accuracy" if measure.is_accuracy else "It"
+    if lost := 1 + len(rows) - len(kept):
+        worst = min(first, *rows, key=_known)
+        yield (
+            f"{lost} of the {1 + len(rows)} prompts left too many items "
+            f"{'unanswered' if measure.is_accuracy else 'without a value'} to be compared. "
+            f"The worst is “{worst['change']}”, with {worst['n']:,} of "
+            f"{worst['n'] + worst['missing'] + worst['errors']:,}."
+        )
+        what = f"Over the other {len(kept)}, {what.lower()}"
+    if len(spread := [row["value"] for row in kept if isinstance(row["value"], float)]) > 1:
+        low, high, unit = min(spread), max(spread), " points" if measure.unit == "share" else ""
+        width = shown_as(measure.unit, difference=True)(high - low).lstrip("+")
+        yield f"{what} ranges from {level(low)} to {level(high)} (spread {width}{unit})."
+        if first["comparable"] and abs(kept[1]["paired"]["difference"] or 0) > EQUAL_WITHIN:
+            yield f"Of these, the change that moves it most: {kept[1]['change']}."

@@ -16,8 +16,14 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.turns import Wording
 
 ARROW = "=>"
-_OTHER_FIELD = {"Question": "Q", "Answer": "A", "Q": "Question", "A": "Answer"}
 _SENTENCE_END = rf"(?:(?<=\w\w\w[.?!])|(?<=[{VALUE}][.?!])|(?<=[{SENTENCE}])) +(?=\S)"
+
+
+def _renamed(labels: dict[str, str], text: str) -> str:
+    """Beside `B:`, `A:` is an option."""
+    return text if "B:" in text else FIELD.sub(lambda m: f"{labels.get(m[1], m[1])}:{m[2]}", text)
+
+
 _LAYOUTS: dict[str, Change] = {
     "blank lines between lines": partial(re.sub, r"\n+", "\n\n"),
     "all on one line": partial(re.sub, r"\n+", " "),
@@ -25,11 +31,8 @@ _LAYOUTS: dict[str, Change] = {
     "a dash after labels": partial(FIELD.sub, r"\1 -\2"),
     "a line break after labels": partial(FIELD.sub, r"\1:\n"),
     "two spaces after labels": partial(FIELD.sub, r"\1:\2\2"),
-    "Q: for Question:, or back": lambda text: (
-        text
-        if "B:" in text
-        else FIELD.sub(lambda m: f"{_OTHER_FIELD.get(m[1], m[1])}:{m[2]}", text)
-    ),
+    "labels cut to a letter": partial(_renamed, {"Question": "Q", "Answer": "A"}),
+    "labels spelled out": partial(_renamed, {"Q": "Question", "A": "Answer"}),
 }
 _ENDINGS: dict[str, Change] = {
     "a space at the end": lambda text: text.rstrip(" ") + " ",
