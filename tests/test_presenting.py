@@ -18,7 +18,7 @@ from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import render, save_chart
 from probedeck.engine.analysis.render.style import Style
-from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.render.table import Table, column
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
@@ -91,7 +91,7 @@ def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
     say(*words, "--layout", "wide", "--title", "Main result", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "model & Easy & Hard & all" in text and "A/B \\& co & " in text and "\nOurs & " in text
-    assert "\\caption{Main result. Figures are percentages." in text and "% study:" in text
+    assert "\\caption{Main result. Figures are percentages; " in text and "% study:" in text
     say(*words, "--caption", "Only 100% ours.", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "\\caption{Only 100\\% ours.}\n\\label{tab:main}" in text
@@ -200,7 +200,7 @@ def test_the_overall_row_names_its_own_test(store, tmp_path):
     ]
     one, two = probedeck.import_file(write_rows(tmp_path / "a.jsonl", rows), store=store.path)
     one.compare(two, "g", on="noun", output=(path := tmp_path / "t.md"))
-    of_groups, overall = path.read_text().split("Overall: ", 1)
+    of_groups, overall = path.read_text().split("For “all”: ", 1)
     assert "McNemar" in of_groups and "McNemar" not in overall and "averaged, over g" in overall
 
 
@@ -231,3 +231,22 @@ async def test_a_difference_is_chosen_from_a_list_and_a_refusal_keeps_the_form(s
         assert "-100.0" in user.screen()
         await user.types("onone\r", sees="Unknown")
         assert "g=a; g=c" in user.screen()
+
+
+def test_what_goes_into_a_paper_says_what_it_is_of(say, runs, tmp_path):
+    assert "n is 19 to 20 for each figure, and 39 for “all”." in " ".join(
+        say("table", "ONE", "TWO", "--by", "g", "--layout", "wide").split()
+    )
+    say("compare", "ONE", "TWO", "--on", "g", "--output", path := tmp_path / "t.md")
+    assert "| one | two | diff. |" in path.read_text() and "| pairs | items |" in path.read_text()
+    assert b"95% intervals.</text>" in render(chart_across(runs, ["g"], {})[1], "svg")
+
+
+@journey
+async def test_the_names_of_rows_stay_while_a_table_scrolls_sideways(store):
+    row = {"name": "the row", **{f"column {n}": n for n in range(12)}}
+    async with console(store.path, size=(80, 24)) as user:
+        user.app.show_table(Table("Wide", list(map(column, row)), [row]))
+        await user.sees("column 0")
+        await user.does(*["right"] * 60, sees="column 11")
+        assert "the row←" in user.screen() and "column 0" not in user.screen()

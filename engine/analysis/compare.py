@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.pairing import Pairing, Side, change_columns, id_field, pairings
 from probedeck.engine.analysis.render.table import (
     Table,
@@ -18,6 +19,8 @@ from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
+
+_PLACES = ("first", "second")
 
 
 def side(results: Results, measure: str | None, where: Where | None = None) -> Side:
@@ -40,17 +43,23 @@ def compare(
     found = list(pairings(one, other, by, on))
     add_holm(rows := [{"factors": levels} | pairing.figures() for levels, pairing in found])
     figure, lacking = ("accuracy", "unanswered") if own.is_accuracy else ("mean", "missing")
+    names = _heads(first, second) if wheres[0] == wheres[1] else _PLACES
     columns = [
         *factor_columns(by),
-        *(column(f"{run}_{figure}", shown_as(own.unit), run) for run in ("first", "second")),
+        *(
+            column(f"{place}_{figure}", shown_as(own.unit), name)
+            for place, name in zip(_PLACES, names, strict=True)
+        ),
         *change_columns(shown_as(own.unit, difference=True)),
         column("p", p_value),
         column("p_holm", p_value, "Holm"),
         *([column("agreement", percent, "agree")] if own.against_gold else []),
-        *(column(name, count) for name in ("pairs", lacking, "unpaired")),
+        column("pairs", count),
+        column("clusters", count, "items"),
+        *(column(name, count) for name in (lacking, "unpaired")),
     ]
     key = ", ".join(on) or {"id": "item", "prompt": "prompt"}[id_field(first, second)]
-    notes = [*definition(own), f"Differences are first − second, paired by {key}."]
+    notes = [*definition(own), f"Differences are {' − '.join(names)}, paired by {key}."]
     if any(row["missing"] or row["unpaired"] for row in rows):
         notes.append("All figures are of the pairs that have both values.")
     notes += tests_named(rows) or [
@@ -67,6 +76,18 @@ def compare(
     sides = (" · ".join(part for part in parts if part not in shared) for parts in (ones, others))
     title = " · ".join([*shared, " − ".join(sides), *([] if own.against_gold else [own.name])])
     return sign(Table(title, columns, rows, notes), first, second, kept=[one.table, other.table])
+
+
+def _heads(*runs: Results) -> Sequence[str]:
+    """The first that tells them apart, of their models, versions and templates."""
+    models = short_models((run.label for run in runs), 16)
+    versions = [run.spec.version for run in runs if run.spec.study == runs[0].spec.study]
+    ways = (
+        [models[run.label] for run in runs],
+        [f"v{number}" for number in versions if number],
+        [run.spec.wording for run in runs if run.spec.wording],
+    )
+    return next((names for names in ways if len(set(names)) == 2), _PLACES)
 
 
 def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:

@@ -65,7 +65,7 @@ def wide(table: Table) -> Table:
         {corner: name} | {f"{top} ": cells.get((name, top), "–") for top in over} for name in down
     ]
     columns = [Column(corner, (corner,)), *(Column(top, (f"{top} ",)) for top in over)]
-    notes = [*key, *_references(table, labels), *table.notes]
+    notes = [*key, *_sizes(table.rows), *_references(table, labels), *table.notes]
     return replace(table, columns=columns, rows=rows, notes=notes)
 
 
@@ -124,13 +124,28 @@ def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
         if "against" in row and row["p_holm"] is not None and row["p_holm"] < SIGNIFICANT:
             text += " ↑" if row["difference"] > 0 else " ↓"
         cells.append(text)
-    kinds = {"share": "Figures are percentages.", "change": "Figures are percentage points."}
+    kinds = {"share": "figures are percentages", "change": "figures are percentage points"}
     said = [kinds.get(rows[0]["unit"])] if len({row["measure"] for row in rows}) == 1 else []
     if any(low is not None for low, _ in ends):
-        said.append("Brackets hold 95% intervals.")
+        said.append("brackets hold 95% intervals")
     if any(row["value"] is not None and row.get("coverage", 1) < 1 for row in rows):
-        said.append("Parentheses hold the share of items answered, where it is under 100%.")
-    return cells, [note] if (note := " ".join(filter(None, said))) else []
+        said.append("parentheses hold the share of items answered, if under 100%")
+    return cells, [f"{note.capitalize()}."] if (note := "; ".join(filter(None, said))) else []
+
+
+def _sizes(rows: list[Figures]) -> list[str]:
+    """A note on how many values the figures are of, and of how many items if those are fewer."""
+
+    def span(own: list[Figures], key: str) -> str:
+        low, high = (extreme(row[key] for row in own) for extreme in (min, max))
+        return count(low) if low == high else f"{count(low)} to {count(high)}"
+
+    parts, known = [], [row for row in rows if row["n"]]
+    for is_overall, own in grouped(known, (bool(row.get("overall")) for row in known)).items():
+        size, items = span(own, "n"), span(own, "clusters")
+        size += f" (from {items} items)" if items != size else ""
+        parts.append(f"{size} for {'“all”' if is_overall else 'each figure'}")
+    return [f"n is {', and '.join(parts)}."] if parts else []
 
 
 def _references(table: Table, labels: dict[str, str]) -> list[str]:

@@ -97,9 +97,10 @@ def _add_overall(table: Table, whole: Table, always: bool) -> None:
     if always or len(rows) < len(grouped):
         runs = [row.get("run") for row in table.rows]
         table.rows = sorted([*table.rows, *rows], key=lambda row: runs.index(row.get("run")))
-        table.notes += [f"Overall: {note}" for note in whole.notes if note not in table.notes]
+        notes = [note for note in whole.notes if note not in table.notes]
         if any(row.get("p_holm") is not None for row in rows):
-            table.notes.append("The overall tests have a Holm correction of their own.")
+            notes.append("Holm's correction is separate.")
+        table.notes += [f"For “all”: {' '.join(notes)}"] if notes else []
 
 
 def presented(table: Table, style: Style | None = None, is_wide: bool = False) -> Table:

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import accumulate, zip_longest
+from itertools import accumulate, takewhile, zip_longest
 
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
@@ -31,6 +31,13 @@ _SIGNED = "A saved table also records each run's model, data and settings."
 _FOUND = Style(reverse=True, bold=True, underline=True)
 _MORE = Strip([Segment("→", Style(reverse=True))])
 """It ends a line that goes on out of sight."""
+_LESS = Strip([Segment("←", Style(reverse=True))])
+
+
+class _Pinned(Group):
+    """A title, a table and, after a blank line, notes. The rows' names do not scroll sideways."""
+
+    names_width = 0
 
 
 class TextPane(ScrollView, can_focus=True):
@@ -48,7 +55,7 @@ class TextPane(ScrollView, can_focus=True):
         self.border_title = title
         self._content, self.least_width = content, least_width
         self._strips: list[Strip] = []
-        self._width = 0
+        self._width = self._table_end = 0
         self._found: dict[int, list[tuple[int, int]]] = {}
         self._starts: list[int] = []
         self._match = -1
@@ -68,6 +75,7 @@ class TextPane(ScrollView, can_focus=True):
         options = console.options.update(width=width, markup=False)
         lines = console.render_lines(self._content, options, pad=False)
         old, self._strips = self._strips, [Strip(line).simplify() for line in lines]
+        self._table_end = len(list(takewhile(lambda strip: strip.text.strip(), self._strips)))
         # Each new size lays the whole screen out again, so all that fits has one size.
         self.virtual_size = Size(width, max(len(lines), self.size.height))
         if self._found:
@@ -109,6 +117,9 @@ class TextPane(ScrollView, can_focus=True):
             marked = strip.crop(begin, end).apply_style(_FOUND)
             strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
         shown = strip.crop_extend(x, x + width, None)
+        if x and isinstance(self._content, _Pinned) and 0 < y + top < self._table_end:
+            kept = self._content.names_width
+            shown = Strip.join([strip.crop_extend(0, kept, None), _LESS, shown.crop(kept + 1)])
         edge = self.scrollable_content_region.width
         if strip.cell_length > x + edge and strip.crop(x + edge).text.strip():
             shown = Strip.join([shown.crop(0, edge - 1), _MORE, shown.crop(edge)])
@@ -156,7 +167,14 @@ def fitted(table: Table, room: int, may_turn: bool) -> tuple[RenderableType, int
         shown = min(shown, _turned(shown), key=_width) if may_turn else compact(shown)
     signed = [plain(_SIGNED, "dim")] * bool(table.signatures)
     notes = Group(*map(plain, ["", *filter(None, [table.caption]), *table.notes]), *signed)
-    return Group(draw_table(shown), Constrain(notes, room)), _width(shown)
+    drawn = _Pinned(draw_table(shown), Constrain(notes, room))
+    names = shown.columns[:1] + list(takewhile(_is_name, shown.columns[1:]))
+    drawn.names_width = min(room // 2, _width(replace(shown, columns=names)) - 2)
+    return drawn, _width(shown)
+
+
+def _is_name(column: Column) -> bool:
+    return column.path[0] in ("factors", "model")
 
 
 def sortable(table: Table) -> list[Column]:
@@ -167,7 +185,7 @@ def sortable(table: Table) -> list[Column]:
 
 def sorted_by(table: Table, column: Column) -> Table:
     """Names go up, and figures down. The overall rows come last."""
-    is_name = column is table.columns[0] or column.path[0] in ("factors", "model")
+    is_name = column is table.columns[0] or _is_name(column)
 
     def place(row: Figures) -> tuple[object, ...]:
         value, text = column.value(row), column.text(row)

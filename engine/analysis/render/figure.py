@@ -22,7 +22,7 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "oo", "++")
 _MARKERS = "os^Dv<>PX*hp"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
-_COVERAGE = "In brackets: percentage of items answered"
+_COVERAGE = "In parentheses: percentage of items answered."
 _LETTER = 0.07
 """About how wide one is, in inches."""
 _GUIDE = {"color": "0.3", "linestyle": (0, (6, 3)), "linewidth": 0.8}
@@ -219,8 +219,8 @@ def _finish(figure: Any, axes: Any, chart: Chart, handles: dict[str, Any], parti
         names, shown = [*names, "chance"], [*shown, lines[0]]
     if chart.has_diagonal:
         names, shown = [*names, "calibrated"], [*shown, axes.axline((0, 0), slope=1, **_GUIDE)]
-    below = [_name(chart.x.label, int((width - 0.8) / _letter())), _COVERAGE * partial]
-    axes.set_xlabel("\n".join(filter(None, below)))
+    below = filter(None, [chart.x.label, *_key(chart), _COVERAGE * partial])
+    axes.set_xlabel("\n".join(_name(text, int((width - 0.8) / _letter())) for text in below))
     axes.set_ylabel(_name(chart.y.label, max(12, int((height - 0.9) / _letter()))))
     axes.update_datalim([(0, y) for y in chart.y.holds], updatex=False)
     if chart.y.scale == "log":
@@ -260,7 +260,7 @@ def _heat(figure: Any, chart: Chart) -> None:
         label.set(ha="left", rotation_mode="anchor")
     axes.invert_yaxis()
     title = f"{chart.y.label}, in percent" if chart.is_share else chart.y.label
-    title += "; in brackets, percentage answered" if partial else ""
+    title += "; in parentheses, percentage answered" if partial else ""
     shrink = min(1, 3 / figure.figure.get_size_inches()[1])
     bar = figure.colorbar(image, label=_name(title, 32), shrink=shrink, aspect=20)
     axes.set_ylabel(_name(chart.legend, 40))
