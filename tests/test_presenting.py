@@ -246,7 +246,8 @@ def test_what_goes_into_a_paper_says_what_it_is_of(say, runs, tmp_path):
 async def test_the_names_of_rows_stay_while_a_table_scrolls_sideways(store):
     row = {"name": "the row", **{f"column {n}": n for n in range(12)}}
     async with console(store.path, size=(80, 24)) as user:
-        user.app.show_table(Table("Wide", list(map(column, row)), [row]))
+        user.app.show_table(Table("Wide", list(map(column, row)), [row], ["A note."]))
         await user.sees("column 0")
         await user.does(*["right"] * 60, sees="column 11")
         assert "the row←" in user.screen() and "column 0" not in user.screen()
+        assert "A note." in user.screen()

@@ -80,7 +80,7 @@ def compare(
 
 def _heads(*runs: Results) -> Sequence[str]:
     """The first that tells them apart, of their models, versions and templates."""
-    models = short_models((run.label for run in runs), 16)
+    models = short_models((run.label for run in runs), 24)
     versions = [run.spec.version for run in runs if run.spec.study == runs[0].spec.study]
     ways = (
         [models[run.label] for run in runs],

@@ -163,11 +163,12 @@ def _show_tests(table: Table, measure: Measure) -> None:
         ]
     table.columns.append(column("difference", shown_as(measure.unit, True), "diff."))
     table.columns += [column("p", p_value), column("p_holm", p_value, "Holm")]
-    table.notes += (
-        f"{note.removesuffix('.')} on the items that both runs answered, with Holm's correction "
-        "over each measure's tests."
-        for note in tests_named(tested)
-    )
+    if any(row["p"] is not None for row in tested):
+        table.notes.append(
+            "Tests pair the items that both runs answered, with Holm's correction over each "
+            "measure's tests."
+        )
+    table.notes += tests_named(tested)
 
 
 def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:

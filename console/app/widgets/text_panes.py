@@ -35,7 +35,7 @@ _LESS = Strip([Segment("←", Style(reverse=True))])
 
 
 class _Pinned(Group):
-    """A title, a table and, after a blank line, notes. The rows' names do not scroll sideways."""
+    """A title, a table and, after a blank line, notes. Only the figures scroll sideways."""
 
     names_width = 0
 
@@ -116,6 +116,8 @@ class TextPane(ScrollView, can_focus=True):
         for begin, end in self._found.get(y + top, ()):
             marked = strip.crop(begin, end).apply_style(_FOUND)
             strip = Strip.join([strip.crop(0, begin), marked, strip.crop(end)])
+        if isinstance(self._content, _Pinned) and y + top >= self._table_end:
+            x = 0
         shown = strip.crop_extend(x, x + width, None)
         if x and isinstance(self._content, _Pinned) and 0 < y + top < self._table_end:
             kept = self._content.names_width
