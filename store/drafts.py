@@ -26,9 +26,14 @@ def load_draft(store: Store, name: str) -> dict[str, str]:
         return dict(upgrade.draft(read_json(path))["parts"]) if path.exists() else {}
 
 
-def save_draft(store: Store, name: str, parts: dict[str, str]) -> None:
+def load_edited_from(store: Store, name: str) -> str | None:
+    with decoding(path := _path(store, name)):
+        return read_json(path).get("edited_from") if path.exists() else None
+
+
+def save_draft(store: Store, name: str, parts: dict[str, str], edited_from: str | None) -> None:
     if parts:
-        _write(store, name, {"parts": parts})
+        _write(store, name, {"parts": parts, "edited_from": edited_from})
     else:
         with writing(_path(store, name)):
             _path(store, name).unlink(missing_ok=True)

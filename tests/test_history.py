@@ -80,6 +80,31 @@ def test_entries_are_labelled_by_what_changed_and_keep_their_numbers(store, john
     assert "You tried 5 versions" in cli("runs", "--history", study).stdout
 
 
+@journey
+async def test_a_version_is_set_against_the_one_that_it_was_edited_from(
+    cli, server, john_study, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.respond = lambda body: said("Mary" if "Guess" in prompt_of(body) else "John")
+    study, store = john_study(4), Store(cli.store)
+    async with console(cli.store, study, "openai:a", (80, 24)) as user:
+        await user.types(f"e{TRY}", sees="v1: ")
+        await user.types(f" Think.{TRY}", sees="v1 → v2")
+        await user.types(f" Guess.{TRY}", sees="v2 → v3")
+        await user.types(f"{ESC}h", sees="[v3]")
+        await user.does("left", "e", sees="Preview")
+        await user.types(f" Now{ESC}{ESC}", sees="The draft is kept")
+        await user.types(f"e{TRY}", sees="v2 → v4")
+        assert user.app.screen.tried.trial.previous.spec.version == 2
+        await user.types(f"{ESC}W", sees="v2 → v4")
+        await user.types("h", sees='v4: +"Now"')
+        await user.types("c", sees="v4 on openai:a − v2 on openai:a")
+    expected = ['v2: +"Think."', 'v3: +"Guess."', 'v4: +"Now"']
+    assert labels(store, study)[1:] == expected
+    plan_deletion(store, [run.id for run in store.runs()]).carry_out(store)
+    assert labels(store, study)[1:] == expected
+
+
 def write_sets(folder):
     """Six sets of two conditions, in which the gold changes with the set."""
     folder.mkdir(exist_ok=True)

@@ -60,6 +60,8 @@ class RunSpec:
     """Of each of the model's turns by name, if the template states them."""
     version: int | None = None
     """The number of its prompt and settings in its study's history."""
+    edited_from: str | None = None
+    """The key of the version that was in the editor before it."""
     versions_tried: int | None = None
     selection: Selection | None = None
     group_by: list[str] = field(default_factory=list)

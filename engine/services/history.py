@@ -35,6 +35,7 @@ class Entry:
     version: Version | None
     """None where the prompts came from no template, as an import's do."""
     number: int | None = None
+    edited_from: str | None = None
     before: "Entry | None" = None
     """For a version's first entry, the one that it is a change from."""
     changes: Sequence[str] = ()
@@ -57,6 +58,10 @@ class Entry:
     @cached_property
     def model(self) -> str:
         return Model.of(self.spec, RunState()).label if self.spec else ""
+
+    def likeness(self, other: "Entry") -> tuple[bool, bool]:
+        roles = {each.spec and each.spec.role for each in (self, other)}
+        return self.model == other.model, len(roles) == 1
 
     @property
     def title(self) -> str:
@@ -121,6 +126,7 @@ class History:
                 if is_entry(spec):
                     self.entries.append(entry := Entry(run, spec, _version_of(spec), spec.version))
                     entry.name, entry.note = run.name, run.note
+                    entry.edited_from = spec.edited_from
         self.numbers: dict[str, int] = {}
         self._number(list(self._deleted()))
         self._label()
@@ -146,12 +152,13 @@ class History:
         keys, drafts = {each.key for each in known}, {each.draft.meaning for each in known}
         for parts in (dict(parts) for past in self.pasts for parts in past.versions):
             number, *rest = (parts.pop(name, {}) for name in ("number", "settings", "design"))
+            edited_from = parts.pop("edited_from", None)
             version = Version(Draft(**parts), *rest)
             # Release 0.2 kept only the draft, and of stored tries too.
             if not (version.key in keys if number else version.draft.meaning in drafts):
                 keys.add(version.key)
                 drafts.add(version.draft.meaning)
-                yield Entry(None, None, version, number or None)
+                yield Entry(None, None, version, number or None, edited_from)
 
     def _number(self, deleted: list[Entry]) -> None:
         """A run keeps the number that it was stored with. An earlier release's takes the first
@@ -170,10 +177,13 @@ class History:
             self.entries.insert(next(later, len(self.entries)), gone)
 
     def _label(self) -> None:
-        """A new version is set against the last one, and another run of it against its own."""
+        """A new version is set against the one that it was edited from, or else the last one.
+        Another run of it is set against its own."""
         earlier, last = dict[int | None, list[Entry]](), None
         for entry in self.entries:
             own = earlier.setdefault(entry.number, [])
+            if parents := earlier.get(self.numbers.get(str(entry.edited_from), 0)):
+                last = max(parents[::-1], key=entry.likeness)
             if entry.version and own:
                 old = next((each for each in own[::-1] if each.model == entry.model), own[-1])
                 entry.changes = [*_circumstances(entry, old)] or ["again"]
@@ -279,7 +289,7 @@ def remember_tries(store: Store, going: Iterable[RunFolder]) -> None:
         versions = [
             asdict(e.version.draft)
             | {"number": e.number, "settings": e.version.settings, "design": e.version.design}
-            | {"file": file}
+            | {"file": file, "edited_from": e.edited_from}
             for e in history.entries
             if e.version and e.folder and e.folder.id in ids
         ]

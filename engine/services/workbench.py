@@ -12,7 +12,7 @@ from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.cache_keys import request_of
 from probedeck.engine.core.settings import Settings
-from probedeck.engine.core.spec import DRAFT_SUFFIX, Origin
+from probedeck.engine.core.spec import DRAFT_SUFFIX, Origin, spec_of
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.conversations import rehearsed, turn_settings
@@ -35,7 +35,7 @@ from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.study.turns import Wording
 from probedeck.prompts.study.writing import save_edited
 from probedeck.store.cache import digest
-from probedeck.store.drafts import load_draft, save_draft
+from probedeck.store.drafts import load_draft, load_edited_from, save_draft
 from probedeck.store.run import RunFolder, RunState
 from probedeck.store.store import Store
 
@@ -65,13 +65,22 @@ class Workbench:
         self.sample = selection.sample or SAMPLE
         self.name = digest([study.source.name, self.template])
         """Under which the draft is kept."""
+        self.edited_from: str | None = None
+        """The key of the version that the draft is an edit of, where that is known."""
         self._applied: tuple[Draft, tuple[Study, Wording]] | None = None
 
     def kept_draft(self) -> Draft:
         return replace(self.saved, **load_draft(self.store, self.name))
 
     def keep(self, draft: Draft) -> None:
-        save_draft(self.store, self.name, draft.changes(self.saved))
+        save_draft(self.store, self.name, draft.changes(self.saved), self.edited_from)
+
+    def begin_at(self, draft: Draft) -> None:
+        """Edits are of the last version with this text, or else of what the kept draft was."""
+        versions = (entry.version for entry in self.history.entries[::-1] if entry.version)
+        keys = (each.key for each in versions if each.draft.meaning == draft.meaning)
+        kept = None if draft == self.saved else load_edited_from(self.store, self.name)
+        self.edited_from = next(keys, kept)
 
     def applied(self, draft: Draft) -> tuple[Study, Wording]:
         if (known := self._applied) is None or known[0] != draft:
@@ -128,7 +137,7 @@ class Workbench:
         selection = replace(own, template=template, sample=None)
         other = Workbench(self.store, study, selection, entry.version.on(model), self.approve)
         other.sample, other.measure = own.sample or SAMPLE, self.measure
-        other.history = self.history
+        other.history, other.edited_from = self.history, entry.version.key
         return other
 
     def run_again(self, entries: Sequence[Entry], models: Sequence[str] = ()) -> list[RunFolder]:
@@ -144,8 +153,8 @@ class Workbench:
             plans += [plan.on(own.settings.for_model(model)) for model in models] or [plan]
         return self._start(plans)
 
-    def _earlier_tries(self, plan: Plan) -> list[Entry]:
-        """Of other versions on this model, which a draft can be set against."""
+    def _rivals(self, plan: Plan) -> list[Entry]:
+        """What a draft can be set against, of which the last is the best."""
         key, model = Version.of(fitted(plan).spec).key, self.settings.checked().model
         tries = [
             entry
@@ -153,8 +162,15 @@ class Workbench:
             if entry.version
             if not entry.spec or (entry.spec.role == "try" and entry.spec.settings.model == model)
         ]
-        same = [entry.number == self.history.numbers.get(key) for entry in tries]
+        number = self.history.numbers.get(self.edited_from or "")
+        own = [entry for entry in self.history.entries if number and entry.number == number]
+        if own and self.edited_from != key:
+            # Another model's answers will not do, so of those only the version is taken.
+            return [e for e in tries if e in own] or [Entry(None, None, own[0].version)]
         # A draft that is tried again, say on a wider sample, keeps the rival it first had.
+        if own:
+            return [e for e in tries if own[0].before and e.number == own[0].before.number]
+        same = [entry.number == self.history.numbers.get(key) for entry in tries]
         end = same.index(True) if same[-1:] == [True] else len(same)
         return [entry for entry, is_same in zip(tries[:end], same, strict=False) if not is_same]
 
@@ -171,9 +187,9 @@ class Workbench:
         return None if draft.meaning == self.saved.meaning else self.plan(self.saved, cells, role)
 
     def try_draft(self, draft: Draft) -> Trial:
-        """Against the version before, which is run only if it has not had these items."""
+        """Against what it was edited from, which is run only if it has not had these items."""
         plan = self.plan(draft, cells := self.cells(), "try")
-        if not (earlier := self._earlier_tries(plan)):
+        if not (earlier := self._rivals(plan)):
             is_first = not any(not e.spec or e.spec.is_try for e in self.history.entries)
             return self._against(plan, self._saved_plan(draft, cells, "try") if is_first else None)
         last = earlier[-1]
@@ -210,6 +226,7 @@ class Workbench:
             folders = self._start([plan] if are_one else [rival, plan])
         else:
             folders = [*filter(None, [rival]), *self._start([plan])]
+        self.edited_from = Version.of(spec_of(folders[-1])).key
         self.on_start(Trial(Results(folders[-1]), Results(folders[0]), self.measure))
         mean_by_item([], [])  # It imports SciPy, for which no key press should wait.
         finished = self._wait(folders, self.on_state)
@@ -222,7 +239,9 @@ class Workbench:
 
     def start_on(self, draft: Draft, models: Sequence[str]) -> list[RunFolder]:
         plan = self.plan(draft, self.cells(), "try")
-        return self._start([plan.on(self.settings.for_model(model)) for model in models])
+        folders = self._start([plan.on(self.settings.for_model(model)) for model in models])
+        self.edited_from = Version.of(spec_of(folders[-1])).key
+        return folders
 
     def rivals(self, draft: Draft, models: Sequence[str]) -> Table:
         finished = self._wait(self.start_on(draft, models), self.on_state)
@@ -255,6 +274,7 @@ class Workbench:
             selection=replace(self.selection, sample=len(cells)),
             demonstrations=draw_mark(wording.demonstrations, self.selection.seed),
             origin=Origin(role, self.name) if role else None,
+            edited_from=self.edited_from,
         )
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         # A try has the editor's warnings beside it. A run's tables must carry their own.

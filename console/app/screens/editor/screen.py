@@ -59,7 +59,7 @@ class Editor(Page):
         Key.BACK.bind("leave", label="stop typing, to fix, save or run"),
     ]
     BINDINGS = [
-        Key.TRY.bind("try", "Try it on the sample, against the version before"),
+        Key.TRY.bind("try", "Try it on the sample, against the version it was edited from"),
         Key.HISTORY.bind("history", "Every version's outputs, to compare or to go back to one"),
         Key.FIX.bind("fix", "Fix a warning, or outputs in which no answer was found", show=False),
         Key.TYPE.bind("write", "Type in the draft"),
@@ -109,6 +109,8 @@ class Editor(Page):
     def on_mount(self) -> None:
         self.area.move_cursor(self.area.document.end)
         self.follow(self._tick)
+        if not self.bench.edited_from:
+            self.bench.begin_at(self.area.draft)
         self._adopt(self.bench)
 
     def on_unmount(self) -> None:
@@ -145,7 +147,7 @@ class Editor(Page):
     def _adopt(self, bench: Workbench) -> None:
         """The parts that the user has changed stay, and the others follow the file."""
         old, self.bench = self.bench, bench
-        bench.sample = old.sample
+        bench.sample, bench.edited_from = old.sample, old.edited_from
         bench.on_state = partial(setattr, self, "working")
         bench.on_start = partial(setattr, self, "_started")
         self.query_one("#variables", TextPane).show(names_view(bench))
@@ -413,6 +415,7 @@ class Editor(Page):
         changes = saving.differences(self.area.draft, self.bench.saved)
         await self.app.ask(Confirm("Go back to the study file's version?", changes))
         self.area.set_draft(self.bench.saved)
+        self.bench.begin_at(self.bench.saved)
 
     def action_review(self) -> None:
         self.app.push_screen(Review(self._finished().draft))

@@ -174,7 +174,9 @@ class HistoryScreen(Views):
         """The later one less the earlier."""
         ids = self.marked if len(self.marked) > 1 else [*self.marked, self.current.id]
         if len(set(ids)) == 1 and not self._lists:
-            earlier = [e.folder.id for e in self.grid.entries[: self.grid.chosen] if e.folder]
+            parent = self.grid.entry and self.grid.entry.before
+            entries = *self.grid.entries[: self.grid.chosen], parent
+            earlier = [e.folder.id for e in entries if e and e.folder]
             ids = [*earlier[-1:], ids[0]]
         if len(set(ids)) != 2:
             raise InputError(f"Mark two with {Key.MARK}. For more, {Key.ANALYSE} gives a table.")
