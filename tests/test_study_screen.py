@@ -71,6 +71,22 @@ async def test_a_table_becomes_a_study_and_escape_drops_nothing_unasked(store):
 
 
 @journey
+async def test_a_rotation_is_announced_and_a_changed_study_drops_the_last_result(cli, server):
+    rotated = BY_HAND.replace('gold = "{{ answer }}"', 'gold = "{{ first }}"').replace(
+        'bos = "off"', 'options = ["{{ first }}", "{{ second }}"]\ncounterbalance = "option_shift"'
+    )
+    Path("mine.toml").write_text(rotated + "[factors]\noption_shift = [0, 1]\n")
+    server.respond = realist
+    async with console(cli.store, "mine.toml", "openai:m", size=SMALL) as user:
+        await user.types(f"e{TRY}", sees="v1: ")
+        await user.types(f"{ESC}s", sees="so every row is asked 2 times")
+        await user.types(ESC, sees="v1: ")
+        Path("mine.toml").write_text(BY_HAND)
+        await user.sees("sample of 40")
+        assert "v1: " not in user.screen()
+
+
+@journey
 async def test_right_answers_that_count_as_wrong_are_cured_from_the_cache(cli, server):
     Path("mine.toml").write_text(BY_HAND)
     server.respond = realist

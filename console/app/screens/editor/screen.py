@@ -37,7 +37,7 @@ from probedeck.engine.services.varying import robustness
 from probedeck.engine.services.workbench import Workbench
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import Item
-from probedeck.prompts.study.editing import PARTS, Draft
+from probedeck.prompts.study.editing import PARTS, Draft, design_of
 from probedeck.store.run import RunFolder, RunState
 
 T = TypeVar("T")
@@ -158,6 +158,13 @@ class Editor(Page):
                 f"The study file changed. Your draft is kept; {Key.UNDO} takes the file's."
             )
         self.area.set_draft(bench.saved if same else draft)
+        was, now = (design_of(each.study.source, each.template) for each in (old, bench))
+        if was != now:
+            self._drop_result()
+
+    def _drop_result(self) -> None:
+        self.query_one("#summary").display, self._title = False, ""
+        self.advice.diagnosed(None)
 
     async def take(self, made: Draft) -> None:
         """Another's turns in place of the draft's. It asks before it drops unsaved ones."""
@@ -303,11 +310,9 @@ class Editor(Page):
     @flow
     async def _try(self, job: Callable[[Draft], Trial], heading: str = "") -> None:
         draft, item, bench = self.area.draft, self.item, self.bench
-        line = self.query_one("#summary", Static)
         bench.applied(draft)
         self._check_idle()
-        line.display, self._title = False, ""
-        self.advice.diagnosed(None)
+        self._drop_result()
         self._show_outputs(True)
         trial, headline = await self._work(lambda: judged(job(draft)))
         now, before = (bench.history.title_of(run.folder) for run in (trial.draft, trial.previous))

@@ -27,7 +27,7 @@ from probedeck.console.text import one_line, plain
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Selection
-from probedeck.prompts.study.outline import Outline
+from probedeck.prompts.study.outline import ROTATION, Outline
 from probedeck.prompts.study.scaffold import create_study, first_outline
 from probedeck.prompts.study.studyfile import BUILT_IN, load_study, read_source
 from probedeck.prompts.study.writing import save_edited
@@ -53,6 +53,12 @@ def _preview(outline: Outline, template: str | None, index: int, counts_first: b
     lines.insert(0 if not counts_first else len(lines), item_preview(items[index % len(items)]))
     if outline.gold in wording.prompt.names and outline.gold not in outline.options:
         lines.insert(0, plain(f"⚠ The prompt shows {outline.gold}, which is the gold.", "yellow"))
+    if outline.gold in outline.options and (orders := len(study.levels.get(ROTATION, ()))):
+        warning = (
+            f"⚠ The gold, {outline.gold}, is one of the options, so every row is asked "
+            f"{orders} times, with the options in another order each time ({ROTATION})."
+        )
+        lines.insert(0, plain(warning, "yellow"))
     return Text("\n").join(lines)
 
 
