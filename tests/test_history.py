@@ -248,10 +248,10 @@ async def test_fifty_versions_are_read_only_as_they_come_into_view(store, john_s
     runs = [tried(store, study, f" Edit{n}", shift=n) for n in range(50)]
     async with console(store.path, study, size=(80, 24)) as user:
         await user.types("h", sees="[v50]")
-        await user.sees("← 46 more")
-        await user.waits(lambda: user.screen().count(" of 3") == 4)
-        assert user.app.screen.grid.columns.keys() == {run.id for run in runs[-4:]}
-        await user.types("<<<<<", sees="46 more →")
+        await user.sees("← 47 more")
+        await user.waits(lambda: user.screen().count(" of 3") == 3)
+        assert user.app.screen.grid.columns.keys() == {run.id for run in runs[-3:]}
+        await user.types("<<<<<", sees="47 more →")
         await user.types("j\r", sees="record 2")
 
 
@@ -289,7 +289,7 @@ async def test_from_edits_to_a_table_of_two_versions_on_two_models(
         await user.types(" ")
         await user.does("left", "space")
         await user.types("mopenai:b\r", sees="v2 on openai:b")
-        await user.waits(lambda: len(re.findall("% of 80 ", user.screen())) == 4)
+        await user.waits(lambda: len(re.findall("% of 80 ", user.screen())) == 3)
         await user.types(" ")
         await user.does(*["left", "space"] * 3, sees="4 marked")
         await user.types(f"a\rw{CLEAR}table.csv\r", sees="table.csv.")

@@ -56,8 +56,8 @@ class Review(Page):
         *numbered("correct", "The answer is that option", "correct"),
         Key.NONE.bind("no_answer", "The output answers nothing"),
         Key.TYPE.bind("type", "Type the answer: a number, a text or an option"),
-        Key.SKIP.bind("skip", "Leave it, and go on"),
         Key.UNDO.bind("undo", "Take back the last correction, in every run"),
+        Key.SKIP.bind("skip", "Leave it, and go on"),
         Key.GROUP.bind("scope", "Act on whole groups, or on single records", "group/one"),
         Key.AUDIT.bind("audit", "Check a random sample of the answers that were not doubtful"),
         Key.RULES.bind("rules", "Change the rules, and see what would change"),
@@ -290,9 +290,10 @@ class Review(Page):
             self._load()
             return
         key, cursor, self._member = self._acted_at.pop()
-        review.undo(self.results, key)
+        undone = plural(review.undo(self.results, key), "record")
         self.lines.show(len(self.groups), cursor)
         self._show()
+        self.app.tell(f"Undid your decision on {undone} of this group, in every run.")
 
     def action_back(self) -> None:
         if self._query:

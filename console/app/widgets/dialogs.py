@@ -91,6 +91,12 @@ class Area(TextArea):
     def on_mount(self) -> None:
         self.cursor_blink = False
 
+    def key_ctrl_home(self) -> None:
+        self.move_cursor((0, 0))
+
+    def key_ctrl_end(self) -> None:
+        self.move_cursor(self.document.end)
+
     def get_line(self, line_index: int) -> Text:
         line = self.document.get_line(line_index)
         return Text("\t".join(map(visible, line.split("\t"))), end="", no_wrap=True)

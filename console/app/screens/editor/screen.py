@@ -65,6 +65,9 @@ class Editor(Page):
         Key.TYPE.bind("write", "Type in the draft"),
         Key.SAVE.bind("save", "Save to the study file, under any name"),
         Key.RUN.bind("promote", "Run the draft on every item"),
+        Key.REVIEW.bind("review", "Review the try's doubtful answers"),
+        Key.GROUP.bind("groups", "The last try's figures for each group", "by group"),
+        Key.VARIANTS.bind("variants", "Does the finding survive rewording?"),
         Key.MODEL.bind("model", "Another model; or several, on the same items"),
         Key.SETTINGS.bind("options", "Mode, limit, temperature and so on"),
         Key.ADD.bind("add_turn", "Add solved examples, or a turn", "examples"),
@@ -72,13 +75,10 @@ class Editor(Page):
         Key.OPEN.bind("record", "The chosen output in full"),
         Key.BACK.bind("leave", "Leave the draft, and then the editor"),
         Key.EDIT.bind("write", "Type in the draft", show=False),
-        Key.REVIEW.bind("review", "Review the try's doubtful answers"),
         Key.UNDO.bind("revert", "Go back to the study file's version", "as saved"),
         Key.TOKENS.bind("tokens", "The exact tokens, and what may come next"),
         Key.WIDEN.bind("widen", "Double the sample and try again"),
-        Key.GROUP.bind("groups", "The last try's figures for each group", "by group"),
         Key.COMPARE.bind("confirm", "Against the first version, on untried items"),
-        Key.VARIANTS.bind("variants", "Does the finding survive rewording?"),
         Key.EXTERNAL.bind("external", "Open this part, or the study file, in $EDITOR"),
         Key.NEXT.bind("step(1)", "Preview the next item", "next item"),
         Key.PREVIOUS.bind("step(-1)", label="previous item", show=False),
@@ -325,6 +325,9 @@ class Editor(Page):
 
     def _show_trial(self, trial: Trial, headline: str) -> None:
         self.tried.finish(trial)
+        keys = Key.REVIEW, Key.GROUP, Key.VARIANTS
+        hints = (f"[b cyan]{key}[/] {key.label}" for key in keys)
+        self.tried.border_title = " · ".join(["Outputs", *hints])
         (line := self.query_one("#summary", Static)).display = True
         line.update(plain(f"{self._title}: {headline}", "bold"))
         self.advice.diagnosed(diagnose(trial.draft))

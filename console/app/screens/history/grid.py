@@ -24,6 +24,8 @@ from probedeck.errors import ProbedeckError
 from probedeck.store.run import RunFolder, Slot
 
 NARROWEST, WIDEST = 13, 30
+ITEM_ROOM = 32
+"""For an item's levels and words, which come before the gold and before one more column."""
 CELLS = 200
 """Of a column, that are kept ready to draw."""
 Place = tuple[str, int]
@@ -155,7 +157,8 @@ class Grid(Lines):
         self.border_subtitle = " · ".join(filter(None, more))
 
     def in_view(self) -> range:
-        room = (self.size.width or self.app.size.width - 2) * 3 // 4
+        width = self.size.width or self.app.size.width - 2
+        room = width - max(width // 4, ITEM_ROOM)
         count = max(1, min(len(self.entries), room // (NARROWEST + 1)))
         first = self._first
         if not first <= self.chosen < first + count:  # It turns a page, so most keys draw little.
@@ -168,7 +171,7 @@ class Grid(Lines):
         count, gold = len(self.in_view()), self.lead.gold if self.lead else 0
         each = min(WIDEST, max(NARROWEST, width // 2 // max(1, count)))
         rest = width - count * (each + 1)
-        gold = gold if rest - gold > 24 else 0
+        gold = gold if rest - gold >= ITEM_ROOM else 0
         return [rest - gold - bool(gold), gold, *[each] * count]
 
     def _head(self, place: int, models: dict[str, str]) -> tuple[Text, ...]:

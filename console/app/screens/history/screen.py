@@ -36,7 +36,7 @@ class HistoryScreen(Views):
     BINDINGS = [
         Key.MARK.bind("mark", "Mark the run, or unmark it"),
         Key.COMPARE.bind("compare", "The paired test of two marked runs, or with the one before"),
-        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table"),
+        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table/figure"),
         Key.BUNDLE.bind("bundle", "Put them in one file, a bundle, for a co-author"),
         Key.EDIT.bind("edit", "Take this version and its settings to the editor", show=False),
         Key.MODEL.bind("model", "Put it to another model"),
