@@ -535,4 +535,5 @@ def test_a_gold_beside_its_distractors_takes_each_place_in_turn(tmp_path):
     assert {item.prompt.count(word) for item in own for word in ("a0", "b0", "c0")} == {1}
 
     outline = Outline.of(study)
-    assert len(list(outline.with_key(outline.key("correct_answer", [])).study.items())) == 6
+    free = outline.with_key(outline.key("correct_answer", []))
+    assert len(list(free.study.items())) == 6 and "factors" not in free.top

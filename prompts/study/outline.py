@@ -96,6 +96,8 @@ class Outline:
                 holder.pop(name, None)
             elif old.get(name) != value:
                 holder[name] = on_its_lines(value) if isinstance(value, str) else value
+        if top.get("factors") and not document.get("factors"):
+            del document["factors"]
         return tomlkit.dumps(document)
 
     @cached_property
