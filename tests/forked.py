@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import engines
@@ -42,6 +43,7 @@ class ForkedCli(Cli):
                 path.write_text(stdin if name == "stdin" else "")
             given = self.arguments(words), os.environ | self.environment, files, engines.address
             process = _FORKS.Process(target=_act, args=given)
-            process.start()
+            with redirect_stderr(sys.__stderr__):  # A running app's own has no descriptor.
+                process.start()
             process.join(600)
             return process.exitcode, files["stdout"].read_text(), files["stderr"].read_text()

@@ -226,6 +226,7 @@ async def test_deleting_an_experiment_spares_the_runs_of_another(store, tmp_path
     assert [(run.id, [*run.experiments]) for run in store.runs()] == [(shared.id, ["old"])]
 
 
+@pytest.mark.slow
 @journey
 async def test_the_queue_is_reordered(warm, tiny_gpt):
     words = "run", "control", "--model", tiny_gpt, "--batch-size", 1, "--no-cache", "--detach"

@@ -20,7 +20,7 @@ from support import ROOT, john
 from test_identity import answered
 
 
-@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+@pytest.mark.parametrize("size", [(80, 24), pytest.param((160, 48), marks=pytest.mark.slow)])
 @journey
 async def test_a_study_with_regions_from_run_to_plot_and_try(warm, tiny_gpt, tmp_path, size):
     study = tmp_path / f"garden{size[0]}.toml"

@@ -21,6 +21,7 @@ from support import in_namespace
 from tiny import save_model
 
 
+@pytest.mark.slow
 def test_kills_during_runs(tmp_path):
     with mishaps.api_model() as model:
         assert mishaps.kill_runs(tmp_path, random.Random(0), 4, model, 1200).total() == 4

@@ -32,6 +32,7 @@ def calls(work, *arguments):
     return result, sum(entry.callcount for entry in entries)
 
 
+@pytest.mark.slow
 def test_each_further_run_adds_the_same_work(tmp_path, john_study, capsys):
     counted = {}
     # The first turn only fills the caches and loads the modules.

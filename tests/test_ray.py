@@ -11,5 +11,6 @@ def test_a_run_on_two_ray_nodes_outlives_one_and_equals_a_local_run(tmp_path, ti
     in_namespace("n", cluster.lose_a_node, tmp_path, tiny_gpt, 1000, 1, seq2seq)
 
 
+@pytest.mark.slow
 def test_without_a_cluster_none_is_started(tmp_path, tiny_gpt):
     in_namespace("n", cluster.no_cluster, tmp_path, tiny_gpt)
