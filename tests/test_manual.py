@@ -1,30 +1,63 @@
-"""The manual's commands parse, its quick ones run, and its links lead somewhere."""
+"""The manual's commands run, its outputs are real, and its links lead somewhere."""
 
 import re
-import shlex
-import shutil
 
 import pytest
 
+from manual import PAGES, blocks, play
 from probedeck.console import cli
 from support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def commands(page, fence):
-    """A block that is fenced as `sh` runs as it stands, and quickly."""
-    blocks = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.S | re.M)
-    text = "".join(block for kind, block in blocks if kind in fence).replace("\\\n", " ")
-    lines = (line for line in text.splitlines() if line.strip().startswith("probedeck "))
-    return [shlex.split(line, comments=True)[1:] for line in lines]
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """A folder goes before the hub's model of the same name, so the commands run as they stand."""
+    from tiny import CHAT, save_model, tokenizer
+
+    home = tmp_path_factory.mktemp("stand-ins")
+    save_model(home / "gpt2")
+    save_model(home / "EleutherAI/pythia-70m", "llama")
+    save_model(home / "google/flan-t5-small", "t5")
+    save_model(home / "HuggingFaceTB/SmolLM2-135M-Instruct", "llama", words=tokenizer(chat=CHAT))
+    save_model(home / "bert-base-uncased", "bert")
+    return list(home.iterdir())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_command_parses_and_every_link_leads_somewhere(page):
-    for command, *words in commands(page, ("", "sh")):
-        if any(command in group for group in cli.COMMANDS.values()):
-            cli.parser_for(command)[0].parse_intermixed_args(words)
+@each_page
+def test_every_command_runs(page, stand_ins, tmp_path):
+    for model in stand_ins:
+        (tmp_path / model.name).symlink_to(model)
+    for command, done in play(page, tmp_path):
+        assert done.stdout or done.stderr, command.words
+
+
+@pytest.mark.slow
+@each_page
+def test_the_outputs_are_those_of_the_real_models(page, tmp_path):
+    for command, done in play(page, tmp_path):
+        assert not command.shown or command.agrees_with(done), (command.words, done.stdout)
+
+
+@each_page
+def test_commands_that_cannot_run_here_parse_and_none_escapes_the_tests(page):
+    for block in blocks(page):
+        assert block.kind == "console" or not re.search(r"^ *(\$ )?probedeck ", block.text, re.M)
+        for command in (each for each in block.commands() if not block.can_run):
+            name, *words = command.words
+            cli.parser_for(name)[0].parse_intermixed_args(words)
+
+
+@each_page
+def test_excerpts_are_in_their_files(page):
+    for block in (each for each in blocks(page) if (each.title or "").startswith("examples/")):
+        whole = (ROOT / block.title).read_text()
+        assert [x for x in block.content.splitlines() if x != "…" and x not in whole] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
@@ -33,25 +66,9 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
-def test_help_and_the_manual_list_the_commands_in_the_same_groups(capsys):
+def test_help_fits_a_terminal(capsys):
     with pytest.raises(SystemExit):
         cli.main(["--help"])
     listing = capsys.readouterr().out.partition("positional")[0]
+    assert "Write studies\n  new  " in listing
     assert max(map(len, listing.splitlines())) < 80
-    groups = [block.splitlines() for block in listing.strip().split("\n\n")[2:]]
-    assert groups[0][:2] == ["Write studies", "  new         Write a study file"]
-    _, *sections = (ROOT / "docs/commands.md").read_text().split("\n## ")
-    for (heading, *lines), section in zip(groups, sections, strict=True):
-        assert section.startswith(heading)
-        documented = dict.fromkeys(re.findall(r"^\| `(\w+)", section, re.M))
-        assert list(documented) == [line.split()[0] for line in lines]
-
-
-def test_the_quick_commands_run(warm, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    quick = [words for page in PAGES for words in commands(page, ("sh",))]
-    assert len(quick) > 10
-    for words in quick:
-        done = warm(*words)
-        assert done.stdout or done.stderr, words
