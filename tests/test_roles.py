@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import probedeck
 from driving import console, journey
 from probedeck.errors import InputError
+from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.tables.training_files import read_examples
@@ -211,6 +212,51 @@ def test_a_condition_that_is_no_factor_is_shown_if_the_gold_depends_on_it(tmp_pa
     ]
     item = made(tmp_path, rows, factors="list")[0]
     assert re.findall(r"(?m)^(\w+): ", item.prompt) == ["Speaker", "Text"]
+
+
+def versions(count, **columns):
+    """Each of so many stimuli in four conditions. A column is a function of their numbers."""
+    return [
+        {name: value(n, c) for name, value in columns.items()}
+        | {"belief": "tf"[c // 2], "asks": "mr"[c % 2], "answer": "yes" if c else "no"}
+        | {"text": f"This is story {n} in its version {c}."}
+        for n in range(count)
+        for c in range(4)
+    ]
+
+
+@pytest.mark.parametrize("count", [3, 24])
+@pytest.mark.parametrize("name", ["Story #", "item", "item_id", "ItemNo", "set"])
+def test_a_column_that_numbers_the_stimuli_says_what_an_item_is(tmp_path, name, count):
+    rows = versions(count, **{name: lambda n, c: n + 1})
+    study = new_study(tmp_path / "s.toml", written(tmp_path, rows))
+    assert study.item_by == [name.lower().replace(" ", "_")]
+    assert study.data.factors == ["belief", "asks"]
+    assert len(list(study.items(Selection(sample=2)))) == 8
+
+
+@pytest.mark.parametrize(
+    ("columns", "item_by"),
+    [
+        ({"Geschichte": lambda n, c: n}, ["geschichte"]),
+        ({"passage": lambda n, c: f"It was the day {n} of the year."}, ["passage"]),
+        ({"story_id": lambda n, c: f"S{n}", "item_no": lambda n, c: c}, ["story_id"]),
+        ({"item": lambda n, c: 2 * n + c // 2, "set": lambda n, c: n}, ["set"]),
+        ({"item": lambda n, c: 4 * n + c}, []),
+        ({"item": lambda n, c: n or ""}, []),
+        ({"set": lambda n, c: ["train", "dev", "test"][n % 3]}, []),
+        ({"set": lambda n, c: n % 3, "participant": lambda n, c: n}, []),
+        (
+            {"Author": lambda n, c: ["JK", "AB"][n % 2], "notes": lambda n, c: "ok" * (1 + n % 3)},
+            [],
+        ),
+        ({"written by": lambda n, c: "AB"[n % 2], "notes": lambda n, c: f"Seen {n}.{c} times"}, []),
+    ],
+)
+def test_items_are_guessed_from_names_and_structure(tmp_path, columns, item_by):
+    study = new_study(tmp_path / "s.toml", written(tmp_path, versions(24, **columns)))
+    assert study.item_by == item_by and set(study.data.factors) <= {"belief", "asks", "set"}
+    assert set(Outline.of(study).shown) <= {"text", "passage"}
 
 
 def test_a_gold_that_is_in_none_of_its_rows_options_is_named(tmp_path):

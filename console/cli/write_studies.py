@@ -77,6 +77,8 @@ def _from_table(a: Namespace) -> Study:
     unseen = [name for name in key.table.columns if name not in (key.gold, *key.columns, *shown)]
     unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
     say(f"The prompt shows {one_line(', '.join(shown), 300)}{unseen_note}.")
+    rows = f"Rows with the same {study.item_by[0]} count" if study.item_by else "Each row counts"
+    say(f"{rows} as one item in intervals and tests. To change that, edit item_by in the study.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")
     return study

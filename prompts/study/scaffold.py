@@ -25,6 +25,8 @@ options = []
 gold = ""
 # Tables are grouped by these, and samples take equally from each group.
 group_by = []
+# Rows that share these columns are versions of one item, which intervals count once.
+item_by = []
 
 [data]
 file = ""
@@ -54,10 +56,13 @@ def first_outline(
     shown = columns.stimulus(roles) if prompt is None else list(map(columns.named, prompt))
     if not shown:
         raise InputError(f"{table.name} has no column left to make a prompt from. Add one.")
+    own = list(map(columns.named, factors or ()))
+    likely = list(dict.fromkeys([*own, *columns.conditions(roles, shown)]))
+    item = columns.item(roles, likely, own)
     if factors is None:
-        factors = columns.conditions(roles, shown)
+        own = [name for name in likely if name != item]
     elif prompt is None:
-        shown = columns.completed(roles, shown, list(map(columns.named, factors)))
+        shown = columns.completed(roles, shown, own)
     key, prompts = roles.key, [repr([row.values.get(n) for n in shown]) for row in table.rows]
     if not stated.kind and stated.options is None:
         key = replace(key, words=key.labels(prompts))
@@ -68,12 +73,13 @@ def first_outline(
         ("data", "columns"): list(stated.columns) or None,
         ("data", "key"): roles.id and [roles.id],
         "kind": stated.kind,
+        "item_by": [item] if item else [],
     }
     system = f'plain.system = "{printed(roles.system or "")}"\nplain.prompt = ""'
     text = _BLANK.replace('plain = ""', system) if roles.system else _BLANK
     blank = Outline(Source("The new study", text), table, str(data.absolute()))
     outline = blank.changed(changes).with_options(key).with_prompt(shown)
-    return outline.with_factors(list(map(columns.named, factors))), key
+    return outline.with_factors(own), key
 
 
 def create_study(path: Path, outline: Outline) -> tuple[Study, Path | None]:

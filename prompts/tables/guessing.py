@@ -2,6 +2,7 @@
 mended, which in an import or a finetune it could not."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -12,11 +13,28 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import has_words
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.roles import MOST, TEXTS, Columns, Roles, is_an_id
+from probedeck.prompts.values.cells import meaning
 
 _RIGHT = re.compile(r"(?:^|_)(?:gold|correct|expected|truth|answer(?=$|_text|_key))(?:_|$)")
 """An `answer_type` or an `answer_length` is only about the answer."""
 _WRONG = re.compile(r"(?:^|_)(?:distract[eo]r|foil|(?:wrong|incorrect)_answer)_?\d*$")
 _BLANK = re.compile(r"_+|\[MASK]|<mask>", re.I)
+_NUMBERING = re.compile(r"[_.-]?(?:id|no\.?|nr|num|number|idx|index|#)$")
+_STIMULI = ("item", "stimulus", "stim", "story", "scenario", "vignette", "passage")
+_SETS = ("set", "itemset", "pair", "family", "frame", "context", "sentence", "text")
+_SESSIONS = ("subject", "subj", "participant", "list", "block", "trial", "order")
+_REMARKS = ("notes", "comments", "remarks")
+_UPKEEP = re.compile(
+    r"(?:^|_)(?:author|writer|annotator|coder|reviewer|initial|by|checked|note|comment|remark)"
+    r"s?\??$"
+)
+"""Columns about the making of the table. An `author_gender` may well be a factor."""
+FEWEST_ITEMS = 3
+
+
+def _stem(name: str) -> str:
+    """What a column counts: `story` for `story_#`, `storyid` and `main_story_no`."""
+    return _NUMBERING.sub("", name).rpartition("_")[2]
 
 
 class Guesses(Columns):
@@ -52,7 +70,8 @@ class Guesses(Columns):
 
         shown = [name for name in roles.prompt if name in texts or not tells(name)]
         shown = [name for name in shown if not (gold and self._solves(name, shown, roles.key))]
-        return sorted(shown, key=lambda name: name != "instruction" and self._asks(name))
+        own = [n for n in shown if n not in _REMARKS and not self._numbers_stimuli(n)] or shown
+        return sorted(own, key=lambda name: name != "instruction" and self._asks(name))
 
     def _solves(self, name: str, shown: Sequence[str], key: AnswerKey) -> bool:
         """Whether it is a cloze's whole sentence, or holds the gold and comes after both that and
@@ -91,9 +110,8 @@ class Guesses(Columns):
             each for n in (roles.key.gold, *roles.key.columns) if n for each in self.folded(n)
         }
         taken = [name for name in self.names if is_an_id(name)]
-        for name in sorted(
-            roles.factors, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))
-        ):
+        named = (n for n in roles.factors if not (_UPKEEP.search(n) or self._numbers_stimuli(n)))
+        for name in sorted(named, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))):
             own = self.folded(name)
             most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
             is_answer = set(own) <= answers and self.table.column(name).kind == "text"
@@ -104,6 +122,39 @@ class Guesses(Columns):
             if len(set(own)) <= most and not (is_answer or any(spellings)):
                 taken.append(name)
         return [name for name in roles.factors if name in taken and not is_an_id(name)]
+
+    def item(self, roles: Roles, factors: Sequence[str], stated: Sequence[str]) -> str | None:
+        """The column that the versions of one stimulus share. The less its name says, the more its
+        values must show: that they are many, or that each comes once in a condition, or both."""
+        found = []
+        for name in self.names:
+            stem, counts = _stem(name), Counter(self.texts(name))
+            is_answer = name in (roles.key.gold, *roles.key.columns)
+            if is_answer or stem in _SESSIONS or _UPKEEP.search(name) or not self._is_flat(name):
+                continue
+            recur = 2 * sum(n for n in counts.values() if n > 1) >= self.size
+            if not recur or len(counts) < FEWEST_ITEMS or None in map(meaning, counts):
+                continue
+            others = [self.folded(each) for each in factors if each != name]
+            is_crossed = len(set(zip(self.texts(name), *others, strict=True))) > MOST * self.size
+            are_many = len(counts) > isqrt(self.size)
+            is_named = stem in (*_STIMULI, *_SETS) and name not in stated
+            is_label = is_named and not self._is_prose(name)
+            if (
+                name == "item"
+                or self._numbers_stimuli(name)
+                or (are_many and (is_named or (is_crossed and name not in factors)))
+                or (is_label and is_crossed and self._is_numbered(name))
+            ):
+                # Where one grouping lies inside another, only the wider makes items independent.
+                found.append((not is_label, not are_many, len(counts), name))
+        return min(found)[-1] if found else None
+
+    def _numbers_stimuli(self, name: str) -> bool:
+        return bool(_NUMBERING.search(name)) and _stem(name) in _STIMULI and self._is_numbered(name)
+
+    def _is_numbered(self, name: str) -> bool:
+        return all(re.fullmatch(r"\S*\d\S*", text) for text in self.texts(name))
 
     def _is_in(self, texts: Sequence[str], name: str) -> bool:
         is_word = not self._is_number(name)
