@@ -1,6 +1,9 @@
 """API throughput and exactly-once storage, against a loopback server with 200 ms of latency.
 
 PYTHONPATH=tests python benchmarks/api.py
+
+A kill loses the 32 requests in flight, and `resume` asks up to 32 more to check that the server has
+not changed. So up to 64 may be answered twice.
 """
 
 import os

@@ -4,6 +4,18 @@
 
 The last four are the target, the wording, `shuffled` or `ordered`, and the seed. Each way of
 decoding gets a file in OUTPUTS, which `constituency_metrics.py` scores.
+
+It tests 360 sampled items. What has been tried against the gap to the paper, as BLEU on `DO`
+proforms with novel words, where copying scores 54.6:
+
+    bart-base in this loop                               54.5
+    bart-base in probedeck, five epochs                  56.8, and best after the first
+    with --wording code, --no-shuffle, and both          52.2, 44.9 and 44.2
+    with head words at the paper's rate, for one epoch   41.3
+    t5-base in probedeck, for one epoch at 3e-4          54.6
+
+In this loop the paper's wording left t5-small copying, the ban on repeated trigrams changed no
+score, and four beams made clefts much worse, often by dropping "it was".
 """
 
 import json

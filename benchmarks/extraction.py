@@ -4,6 +4,9 @@
     python benchmarks/extraction.py --shapes 12 …   with each kind's commonest shapes, to read
 
 A file without that column, such as an export, is held against a whole-name reader instead.
+
+The manual's judgements of who is right are model-labelled, from the commonest two to four shapes of
+each kind of disagreement. Its figure for gpt2 is of outputs read by the first release's rules.
 """
 
 import argparse

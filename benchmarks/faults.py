@@ -3,6 +3,10 @@
     PYTHONPATH=tests python benchmarks/faults.py [SEED]
 
 It stops at the first record that is lost or doubled, and at a store that does not open.
+
+Supervisors, workers and clients are all killed. After each accident, every record that was shown
+before must be there once, and a run must resume to its end. An import or a correction must be
+whole or absent. A second machine is another host name on the same disk.
 """
 
 import os

@@ -4,6 +4,17 @@
 
 It needs no network. The model has random weights, and is written once: the 8B takes 16 GB of disk.
 Give --folder to keep it for later calls, and --row or --loop-items to make a call shorter.
+
+It has only run on a CPU, with `--shape tiny --device cpu`. The shapes are those of Llama 3.1 8B and
+Llama 3.2 1B. The targets are in ROWS. Two more are for `--dtype half`: measuring the error takes
+under 3 s, and scoring again in fp32 adds under 20%. Random weights have other close calls than
+trained ones, so that share is only a guide.
+
+The floor is the larger of two times: the matrix products at the card's rate, and the weights and
+keys of each step at its bandwidth. Shared prefixes count once. For the 8B on an H100, at
+700 TFLOP/s and 3 TB/s, it computes to 2.8 s for `control`, 2.5 s for `five-shot`, 1.3 s for
+`reply`, 0.08 s for `try` and 4.1 s for `sampled`. Commands are timed once, from start to exit.
+Starting Python alone takes longer than the floor of `try`, so the model's time is printed too.
 """
 
 import argparse

@@ -4,6 +4,10 @@
 
 FOLDER is as for labelled.py, and NAME=VALUE is a setting of the reader, such as dtype=bf16. With
 --store, a larger sample takes what a smaller one has read from the cache.
+
+The outputs are drawn at random from those with options, and the reader's prompt was tuned on none.
+The reader is asked without the test that `reextract` puts it to. Numbers and free text are left
+out. The manual's figures are of `--sample 25 dtype=bf16`, drawn with the rules of commit 27d6619.
 """
 
 import argparse

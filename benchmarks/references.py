@@ -4,6 +4,10 @@ call takes seconds.
 python benchmarks/references.py FOLDER [--store DIR] [NAME…]
 
 FOLDER holds the published files, laid out as the paths below name them.
+
+SyntaxGym's and Brain-Score's references space punctuation differently, so they need different
+templates. Pimentel and Meister's later windows differ from ours in length, so only their
+first counts.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """How the user's commands grow: with one run's records, and with a store's runs.
 
 PYTHONPATH=tests python benchmarks/scale.py [records|runs]
+
+`records` imports short outputs to `control` prompts. Both of its reports have 22 groups, and the
+second is of a calibration error, with its bootstrap. `runs` compares 100 runs with 1,000.
 """
 
 import json

@@ -7,6 +7,15 @@ Passes are interleaved, and each is added to the --log file as it ends, so the s
 Each of probedeck's passes has a new engine and store, with the model loaded by an unrelated prompt.
 `same-kernel` is probedeck held to torch's default matrix kernel, which the peers use. A peer is
 written NAME:BATCH_SIZE, and by default each case runs the one that was fastest here.
+
+A peer's time is that of the work alone, after loading and warming up. The peers were chosen in one
+pass on fewer items. To score, lm-eval took 1.3 to 1.5 times as long as the transformers loop,
+CTranslate2 2.2 times, and minicons 2.6 to 2.7. To write, transformers took 1.1 times as long as
+CTranslate2. Matrix products take two thirds or more of probedeck's time, which bounds any gain.
+
+`one-turn` and `two-turns` differ by less than their noise. So the second turn's cost was measured
+inside one run, with a hook on the embeddings: 1,215 of its 24,125 tokens were computed, in 4.2 s
+after the first turns' 124.6 s.
 """
 
 import argparse

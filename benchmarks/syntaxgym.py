@@ -1,6 +1,9 @@
 """Every token's surprisal in SyntaxGym's suites, by probedeck and by minicons, in one process.
 
 python benchmarks/syntaxgym.py SUITES [--model gpt2] [--sample ITEMS]
+
+minicons gets its sentences sorted by length. The manual's figure is one pass, with
+`--sample 34 --batch 32`.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 Both see the same examples at batch 32, with the loss on the reply. The first steps are warm-up,
 and are left out. The rate is the median step's, by the clock, so use a quiet machine.
+
+The manual's figure is of t5-small, whole, with 23 steps.
 """
 
 import sys

@@ -1,7 +1,8 @@
 """A TinyDB whose file only grows: one JSON document a line, with its line number as id.
 
 TinyDB's own storage rewrites the file on every insert, and its own table copies every
-document, so both are replaced to keep the cost of an insert flat.
+document, so both are replaced to keep the cost of an insert flat. At 100,000 records, one takes
+0.14 ms against 2,765 (benchmarks/store.py).
 """
 
 import gc

@@ -1,4 +1,8 @@
-"""The table of observations, from which every figure is worked out."""
+"""The table of observations, from which every figure is worked out.
+
+It groups with dictionaries and NumPy. Importing pandas would take longer than a usual `report`,
+and its grouped statistics take no weights, which samples and the bootstrap need.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""What is left of a run, turn by turn. A plain template's conversations have one turn."""
+"""What is left of a run, turn by turn. A plain template's conversations have one turn.
+
+Each turn has a backlog, and is filled in once the turn before it is answered. So backends,
+extraction and review know only single turns.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -13,7 +13,9 @@ PREPOSITIONS = frozenset(
 )
 _PROFORMS = {"subject": "they", "theme": "that", "goal": "them"}
 WORDINGS = ("plain", "paper", "code")
-"""Ours, that of the paper's text, and that of the authors' released program."""
+"""Ours, that of the paper's text, and that of the authors' released program. The program asks
+`where` of a locative's goal, clefts and replaces a with-sentence's phrases by position and not by
+role, and cuts the last phrase of a theme cleft with a preposition to its head."""
 # Model-written, for the words of FAVA and of the bundled lexicon. Any other person is "they".
 _MALE = "christopher david james jason john michael omar tariq kofi anders boy"
 _FEMALE = "elizabeth jessica kelly nicole rebecca mara ines lena priya rosa girl mother wife"

@@ -14,7 +14,8 @@ from probedeck.engine.core.nested_options import shared_length
 HEADROOM = 256
 """Room is left for so many more tokens of a reply, since most end long before their limit."""
 STRETCH, IDLE = 16, 1 / 32
-"""One plan serves for so many steps, or until this share of its replies have ended."""
+"""One plan serves for so many steps, or until this share of its replies have ended. Each step
+reads the same tensors and goes to the host once, so that a CUDA graph could capture it."""
 
 
 class Decoder:

@@ -18,7 +18,8 @@ WORTH_SWITCHING = 1.15
 WORTH_CASTING = 32
 """Tokens."""
 Activation = tuple[str, list[float], str]
-"""As oneDNN names one, which it applies while the product is still in registers."""
+"""As oneDNN names one, which it applies while the product is still in registers. That saved gpt2
+and flan-t5-small a tenth to a fifth of their time on a CPU, and SmolLM2 nothing."""
 _NO_ACTIVATION: Activation = ("none", [], "")
 _ACTIVATIONS: dict[str, Activation] = {
     "NewGELUActivation": ("gelu", [], "tanh"),
@@ -82,7 +83,8 @@ def _summed_in_fp32(layer: Any, states: Any) -> Any:
 
 @cache
 def _onednn_is_faster() -> bool:
-    """torch's default, MKL, runs at less than half of oneDNN's speed on AMD's processors."""
+    """torch's default, MKL, runs at less than half of oneDNN's speed on AMD's processors with
+    AVX-512: gpt2 scored in 4.8 s against 1.7. With only AVX2 oneDNN gains little."""
     states, weight = torch.ones(256, 768), torch.ones(3072, 768)  # A layer of GPT-2's size.
     try:
         onednn = _onednn(weight, None, True, _NO_ACTIVATION)
