@@ -1,28 +1,30 @@
-"""Writes docs/replication.md from the control study's recorded outputs and from fresh runs.
+"""Writes docs/replication.md and docs/replication.csv from the control study's outputs.
 
-    python scripts/replication.py RECORDED_FOLDER FRESH_STORE > docs/replication.md
+    python scripts/replication.py RECORDED_FOLDER FRESH_STORE
 
-FRESH_STORE holds the experiment whose command is on that page.
+RECORDED_FOLDER has the authors' CSV files joined into zero-shot.jsonl.gz, role-primed.jsonl.gz and
+proto-roles.jsonl.gz, with their answer and gold as `published_answer` and `published_gold`.
+Repeated rows count once. FRESH_STORE holds the experiment whose command is on the page.
 The page's prose is in replication.md.in, beside this file.
 """
 
+import csv
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from string import Template
 
-from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.heuristics import heuristics
 from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.pairing import Pairing, Side
-from probedeck.engine.analysis.render.table import Table, column, p_value, points
+from probedeck.engine.analysis.render.table import Table, column, points
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
-from probedeck.engine.analysis.stats import add_holm
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.finding import find_runs
@@ -31,23 +33,27 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
+DOCS = Path(__file__).parents[1] / "docs"
 CONTROL = load_study("control")
 CONSTRUCTIONS = ("object", "passive", "subject")
+FORMATS = ("long", "short")
+LARGE_GAP = 0.1
 Runs = dict[str, Results]
 
-TABLE_1 = [
-    ("change_of_state", "gpt-3-davinci", 1, 2, "0.61 (118 of 118)"),
-    ("volition", "gpt-3-davinci", 3, 2, "0.77 (168 of 168)"),
-    ("volition", "gpt-j-6b", 0, 1, "0.69 (111 of 168)"),
-    ("volition", "t0pp", 0, 1, "0.60 (168 of 168)"),
-]
+TABLE_1 = {
+    ("gpt-3-davinci", "change_of_state", 1, 2): "0.61",
+    ("gpt-3-davinci", "volition", 3, 2): "0.77",
+    ("gpt-j-6b", "volition", 0, 1): "0.69",
+    ("t0pp", "volition", 0, 1): "0.60",
+}
+"""By model, property, shots and template."""
 DIFFERENCES = [
     ("gpt-3-davinci", "jurassic-jumbo", "object", "+29"),
     ("gpt-3-davinci", "jurassic-jumbo", "passive", "-9"),
     ("gpt-3-davinci", None, "subject", "+15"),
     ("jurassic-large", None, "subject", "+9"),
-    ("jurassic-jumbo", None, "subject", "-7 (p = 0.06)"),
-    ("t0pp", None, "subject", "none (p = 0.14)"),
+    ("jurassic-jumbo", None, "subject", "-7"),
+    ("t0pp", None, "subject", "none"),
     ("gpt-3-davinci", None, "object", "+21"),
     ("t0pp", None, "object", "-20"),
 ]
@@ -112,12 +118,10 @@ def part(run: Results, **where: object) -> list[Row]:
     ]
 
 
-def better_format(run: Results, construction: str) -> str:
+def better_format(run: Results, construction: str) -> list[Row]:
     """As the paper chose it: by the published accuracy."""
-    return max(
-        ("long", "short"),
-        key=lambda form: accuracy(as_published(part(run, construction=construction, format=form))),
-    )
+    parts = (part(run, construction=construction, format=form) for form in FORMATS)
+    return max(parts, key=lambda rows: accuracy(as_published(rows)))
 
 
 def causes(rows: list[Row]) -> str:
@@ -128,149 +132,71 @@ def causes(rows: list[Row]) -> str:
     )
     found = ["inverted gold"] if abs(accuracy(published) - accuracy(regolded)) >= 0.005 else []
     if abs(accuracy(regolded) - accuracy(ours)) >= 0.005:
-        found += ["extraction"] * reread + ["coverage"] * (
+        found += ["another option read"] * reread + ["other records answered"] * (
             abs(coverage[0] - coverage[1]) >= 0.005 or not reread
         )
     return ", ".join(found)
 
 
-def accuracies(runs: Runs) -> str:
-    rows = []
-    for model, run in sorted(runs.items()):
-        for construction in CONSTRUCTIONS:
-            own = [part(run, construction=construction, format=form) for form in ("long", "short")]
-            why = "; ".join(
-                f"{form}: {text}"
-                for form, each in zip(("long", "short"), own, strict=True)
-                if each and (text := causes(each))
-            )
-            rows.append(
-                [
-                    model,
-                    construction,
-                    *(cell(view(each)) for each in own for view in (as_published, list)),
-                    why,
-                ]
-            )
-    return markdown(
-        [
-            "model",
-            "construction",
-            "long, published",
-            "long, ours",
-            "short, published",
-            "short, ours",
-            "why they differ",
-        ],
-        rows,
-    )
+def accuracies(designs: dict[str, Runs]) -> dict[str, str]:
+    """Saves every condition as CSV, and gives the tables of those that differ much."""
+    lines, reread, inverted = [], [], {}
+    for design, runs in designs.items():
+        for model, construction, form in product(sorted(runs), CONSTRUCTIONS, FORMATS):
+            ours = part(runs[model], construction=construction, format=form)
+            theirs, why = as_published(ours), causes(ours)
+            condition = [model, design, construction, form]
+            figures = product(map(counted, (theirs, ours)), ("accuracy", "coverage"))
+            lines.append([*condition, *(f"{each[name]:.3f}" for each, name in figures), why])
+            if "inverted gold" in why:
+                change = f"{accuracy(theirs):.2f} → {accuracy(ours):.2f}"
+                inverted.setdefault(model, {})[f"{design}, {form}"] = change
+            elif abs(accuracy(theirs) - accuracy(ours)) >= LARGE_GAP:
+                reread.append([model, ", ".join(condition[1:]), cell(theirs), cell(ours)])
+    titles = ["model", "design", "construction", "format", "published_accuracy"]
+    titles += ["published_answered", "our_accuracy", "our_answered", "why_they_differ"]
+    with (DOCS / "replication.csv").open("w") as file:
+        csv.writer(file, lineterminator="\n").writerows([titles, *lines])
+    conditions = list(dict.fromkeys(name for own in inverted.values() for name in own))
+    return {
+        "inverted": markdown(
+            ["model", *conditions],
+            [[model, *map(own.get, conditions)] for model, own in inverted.items()],
+        ),
+        "reread": markdown(["model", "condition", "published", "ours"], reread),
+    }
 
 
-def table_1(runs: Runs) -> tuple[str, str]:
-    rows, more = [], []
-    for name, model, shots, template, paper in TABLE_1:
-        where = {"property": name, "shots": shots, "template": template}
-        (group,) = report(
-            runs[model], where={k: [str(v)] for k, v in where.items()}, chance=True
-        ).rows
-        own = part(runs[model], **where)
-        rows.append(
-            [
-                name,
-                model,
-                shots,
-                template,
-                paper,
-                cell(as_published(own)),
-                cell(own),
-                f"{group['majority']:.2f}",
-                p_value(group["p_chance"]),
-                causes(own),
-            ]
-        )
+def proto_roles(runs: Runs) -> str:
+    """Each model's best setting among those that beat chance, beside the paper's Table 1."""
+    rows, factors = [], ["property", "shots", "template"]
     for model, run in sorted(runs.items()):
-        groups = report(run, ["property", "shots", "template"], chance=True).rows
+        groups = report(run, factors, chance=True).rows
         for name in ("change_of_state", "volition"):
             own = [g for g in groups if g["factors"]["property"] == name and g["answered"]]
-            wins = [g for g in own if g["accuracy"] > 0.5 and g["p_chance"] < 0.05]
-            if wins and (best := max(wins, key=lambda g: g["accuracy"])):
-                setting = "{shots} shots, template {template}".format(**best["factors"])
-                figures = f"{best['accuracy']:.2f} ({best['coverage']:.0%})"
-                more.append(
-                    [
-                        name,
-                        model,
-                        f"{len(wins)} of {len(own)}",
-                        setting,
-                        figures,
-                        f"{best['majority']:.2f}",
-                    ]
-                )
-    titles = [
-        "property",
-        "model",
-        "shots",
-        "template",
-        "paper",
-        "published answers",
-        "ours",
-        "majority",
-        "p",
-        "why they differ",
-    ]
-    return markdown(titles, rows), markdown(
-        ["property", "model", "settings above chance", "best of them", "accuracy", "majority"], more
-    )
+            if wins := [g for g in own if g["accuracy"] > 0.5 and g["p_chance"] < 0.05]:
+                best = max(wins, key=lambda g: g["accuracy"])
+                paper = TABLE_1.get((model, *map(best["factors"].get, factors)), "left out")
+                ours = cell(part(run, **best["factors"]))
+                rows.append([model, name, paper, ours, f"{best['majority']:.2f}"])
+    return markdown(["model", "property", "paper", "ours", "majority"], rows)
+
+
+def paired(runs: tuple[Results, Results], construction: str, form: str) -> str:
+    sides = (side(run, part(run, construction=construction, format=form)) for run in runs)
+    found = Pairing(*sides, same_items=True).figures()
+    return f"{points(found['difference'])}{'†' * (found['p'] < 0.05)} ({found['pairs']:,})"
 
 
 def differences(zero: Runs, primed: Runs) -> str:
     rows = []
     for model, rival, construction, paper in DIFFERENCES:
-        sides = (zero[model], zero[rival]) if rival else (primed[model], zero[model])
-        forms = [better_format(run, construction) for run in sides]
-
-        def paired(view: Callable[[list[Row]], list[Row]], form: str) -> str:
-            parts = (view(part(run, construction=construction, format=form)) for run in sides)  # noqa: B023
-            group = Pairing(*map(side, sides, parts), same_items=True).figures()  # noqa: B023
-            return (
-                f"{points(group['difference'])} (p {p_value(group['p'])}, n {group['pairs']:,})"
-                if group["pairs"]
-                else "–"
-            )
-
-        best = [
-            part(run, construction=construction, format=form)
-            for run, form in zip(sides, forms, strict=True)
-        ]
-        gaps = [
-            points(accuracy(view(best[0])) - accuracy(view(best[1])))
-            for view in (as_published, list)
-        ]
-        title = f"{model} − {rival}" if rival else f"{model}, primed − zero-shot"
-        rows.append(
-            [
-                title,
-                construction,
-                paper,
-                " − ".join(forms),
-                *gaps,
-                paired(list, "long"),
-                paired(list, "short"),
-            ]
-        )
-    return markdown(
-        [
-            "comparison",
-            "construction",
-            "paper",
-            "better formats",
-            "published",
-            "ours",
-            "ours, paired, long",
-            "ours, paired, short",
-        ],
-        rows,
-    )
+        runs = (zero[model], zero[rival]) if rival else (primed[model], zero[model])
+        first, second = (accuracy(better_format(run, construction)) for run in runs)
+        title = f"{model} − {rival}" if rival else f"priming {model}"
+        pairs = (paired(runs, construction, form) for form in FORMATS)
+        rows.append([f"{title}, {construction}", paper, points(first - second), *pairs])
+    return markdown(["comparison", "paper", "ours", "paired, long", "paired, short"], rows)
 
 
 def best_heuristics(run: Results) -> list[str]:
@@ -287,75 +213,34 @@ def groups(zero: Runs) -> str:
     return markdown(["model", "the paper's group", "best, short format", "best, long format"], rows)
 
 
-def fresh(store: Store) -> dict[str, str]:
+def fresh(store: Store) -> str:
     """From the experiment that `probedeck paper` made."""
     runs = [Results(run) for run in find_runs(store, ["@paper"])]
-
-    def of(study: str) -> list[Results]:
-        return [run for run in runs if run.spec.study == study]
-
-    def shown(table: Table) -> str:
-        return replace(table, title="", notes=[], signatures=[]).render("markdown").strip()
-
-    control = wide(side_by_side(of("control"), ["construction"], tests=True))
-    professions = wide(side_by_side(of("control-professions"), ["construction"], tests=True))
-    names = [cells[0] for cells in control.cells()]
-    effects = []
-    for plain, primed in zip(of("control"), of("control-primed"), strict=True):
-        for order in sorted(map(str, primed.levels()["primes"])):
-            wheres = {"primes": [order]}, {}
-            effects += compare(primed, plain, ["construction"], wheres, list(plain.levels())).rows
-    add_holm(effects)
-    cells = [points(row["difference"]) + "†" * (row["p_holm"] < 0.05) for row in effects]
-    both = [
-        f"{cells[n]} / {cells[n + 3]}"
-        for start in range(0, len(cells), 6)
-        for n in range(start, start + 3)
-    ]
-    roles = wide(side_by_side(of("proto-roles"), ["property"]))
-    return {
-        "fresh_control": markdown(
-            ["model", *CONSTRUCTIONS, "best heuristic, short / long"],
-            [
-                [*row, " / ".join(best_heuristics(run))]
-                for row, run in zip(control.cells(), of("control"), strict=True)
-            ],
-        ),
-        "fresh_professions": shown(professions),
-        "fresh_priming": markdown(
-            ["model", *CONSTRUCTIONS],
-            [[name, *both[3 * n : 3 * n + 3]] for n, name in enumerate(names)],
-        ),
-        "fresh_roles": shown(roles),
-    }
+    runs = [run for run in runs if run.spec.study == "control"]
+    cells = wide(side_by_side(runs, ["construction"], tests=True)).cells()
+    return markdown(
+        ["model", *CONSTRUCTIONS, "best heuristic, short / long"],
+        [[*row, " / ".join(best_heuristics(run))] for row, run in zip(cells, runs, strict=True)],
+    )
 
 
 def main(recorded: Path, fresh_store: Store) -> None:
     with tempfile.TemporaryDirectory() as folder:
 
-        def load(name: str, is_control: bool) -> Runs:
-            made = import_file(
-                Store(folder),
-                recorded / f"{name}.jsonl.gz",
-                CONTROL if is_control else None,
-                is_control,
-            )
+        def load(name: str, is_control: bool = True) -> Runs:
+            study = CONTROL if is_control else None
+            made = import_file(Store(folder), recorded / f"{name}.jsonl.gz", study, is_control)
             return {spec_of(run).settings.model: Results(run) for run in made}
 
-        zero, primed, roles = (
-            load("zero-shot", True),
-            load("role-primed", True),
-            load("proto-roles", False),
+        zero, primed = load("zero-shot"), load("role-primed")
+        page = Template(Path(__file__).with_name("replication.md.in").read_text()).substitute(
+            accuracies({"zero-shot": zero, "primed": primed}),
+            differences=differences(zero, primed),
+            groups=groups(zero),
+            proto_roles=proto_roles(load("proto-roles", is_control=False)),
+            fresh=fresh(fresh_store),
         )
-        parts = dict(zip(("table_1", "above_chance"), table_1(roles), strict=True))
-        parts |= {
-            "zero_shot": accuracies(zero),
-            "primed": accuracies(primed),
-            "groups": groups(zero),
-        }
-        parts |= {"differences": differences(zero, primed), **fresh(fresh_store)}
-    page = Template(Path(__file__).with_name("replication.md.in").read_text()).substitute(parts)
-    print(page.replace("\\[", "[").replace("\\]", "]"), end="")
+    (DOCS / "replication.md").write_text(page.replace("\\[", "[").replace("\\]", "]"))
 
 
 if __name__ == "__main__":
