@@ -11,7 +11,7 @@ import pytest
 import probedeck
 from crowd import finished
 from driving import console, journey
-from loopback import prompt_of, said
+from loopback import CliHere, prompt_of, said
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.layouts import wide
 from probedeck.engine.analysis.report import report
@@ -103,6 +103,22 @@ async def test_a_version_is_set_against_the_one_that_it_was_edited_from(
     assert labels(store, study)[1:] == expected
     plan_deletion(store, [run.id for run in store.runs()]).carry_out(store)
     assert labels(store, study)[1:] == expected
+
+
+def test_a_draft_file_is_set_against_the_version_that_it_came_from(server, john_study, tmp_path):
+    cli, study = CliHere(tmp_path / "store"), john_study(2)
+    server.respond = lambda body: said("Mary" if "Guess" in prompt_of(body) else "John")
+
+    def before_and_now(template, text=None):
+        (tmp_path / "draft").write_text(text or "")
+        flags = ["--template", template, *(["--draft", tmp_path / "draft"] if text else [])]
+        (row,) = cli.json("try", study, "--model", "openai:a", "--base-url", server.url, *flags)
+        return row["before"]["accuracy"], row["after"]["accuracy"]
+
+    assert before_and_now("plain") == (1, 1)
+    assert before_and_now("same", "Guess.") == (1, 0)
+    assert before_and_now("plain", "Who?") == (1, 1)  # Not against the other template's draft.
+    assert before_and_now("same", "Guess.") == (1, 0)
 
 
 def write_sets(folder):

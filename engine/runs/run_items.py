@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from probedeck.engine.core.records import Record
@@ -22,6 +22,7 @@ from probedeck.store.run import RunFolder
 
 RELEASES = ("0.1.", "0.2.")
 """Those whose runs have neither item keys nor weights."""
+_keys_of = lru_cache(maxsize=64)(Source.parse)  # Many runs share a study's text.
 
 
 class _Row(Protocol):
@@ -45,7 +46,7 @@ class RunItems:
 
     @cached_property
     def _study_keys(self) -> dict[str, Any]:
-        return self.spec.source.parse() if self.spec.source else {}
+        return _keys_of(self.spec.source) if self.spec.source else {}
 
     @cached_property
     def item_by(self) -> list[str]:
@@ -55,8 +56,7 @@ class RunItems:
         own = item_columns(source, self._study_keys)
         if source and not self.spec.is_foreign and os.path.isfile(source.name):
             with suppress(InputError):  # It may be half edited.
-                now = read_source(source.name)
-                top = self._study_keys if now == source else now.parse()
+                top = _keys_of(now := read_source(source.name))
                 is_same = _rows_of(top) == _rows_of(self._study_keys)
                 names = item_columns(now, top) if is_same else own
                 docs = (doc["factors"] | doc.get("notes", {}) for doc in self.items)

@@ -76,11 +76,16 @@ class Workbench:
         save_draft(self.store, self.name, draft.changes(self.saved), self.edited_from)
 
     def begin_at(self, draft: Draft) -> None:
-        """Edits are of the last version with this text, or else of what the kept draft was."""
-        versions = (entry.version for entry in self.history.entries[::-1] if entry.version)
-        keys = (each.key for each in versions if each.draft.meaning == draft.meaning)
-        kept = None if draft == self.saved else load_edited_from(self.store, self.name)
-        self.edited_from = next(keys, kept)
+        """Edits are of the last version with this text, or else of what the kept draft was, or
+        else of this template's last try, or else of the template as it is saved."""
+        known = [(e.spec, e.version) for e in self.history.entries if e.version]
+        by_text = {each.draft.meaning: each.key for _, each in known}
+        own = ((spec, each) for spec, each in known if spec and spec.role == "try")
+        tries = [each.key for spec, each in own if spec.saved_template == self.template]
+        is_kept = self.saved != draft == self.kept_draft()
+        kept = load_edited_from(self.store, self.name) if is_kept else None
+        last = tries[-1] if tries else by_text.get(self.saved.meaning)
+        self.edited_from = by_text.get(draft.meaning) or kept or last
 
     def applied(self, draft: Draft) -> tuple[Study, Wording]:
         if (known := self._applied) is None or known[0] != draft:
@@ -158,21 +163,19 @@ class Workbench:
         key, model = Version.of(fitted(plan).spec).key, self.settings.checked().model
         tries = [
             entry
-            for entry in self._reread().entries
+            for entry in self.history.entries
             if entry.version
             if not entry.spec or (entry.spec.role == "try" and entry.spec.settings.model == model)
         ]
         number = self.history.numbers.get(self.edited_from or "")
         own = [entry for entry in self.history.entries if number and entry.number == number]
-        if own and self.edited_from != key:
+        if not own:  # It is a template's first version, so any other is the nearest.
+            return tries
+        if self.edited_from != key:
             # Another model's answers will not do, so of those only the version is taken.
             return [e for e in tries if e in own] or [Entry(None, None, own[0].version)]
         # A draft that is tried again, say on a wider sample, keeps the rival it first had.
-        if own:
-            return [e for e in tries if own[0].before and e.number == own[0].before.number]
-        same = [entry.number == self.history.numbers.get(key) for entry in tries]
-        end = same.index(True) if same[-1:] == [True] else len(same)
-        return [entry for entry, is_same in zip(tries[:end], same, strict=False) if not is_same]
+        return [e for e in tries if own[0].before and e.number == own[0].before.number]
 
     def _as_tried(self, entry: Entry, cells: dict[str, Cell], role: str) -> Plan | None:
         """With its own settings, which later changes leave alone."""
@@ -188,6 +191,8 @@ class Workbench:
 
     def try_draft(self, draft: Draft) -> Trial:
         """Against what it was edited from, which is run only if it has not had these items."""
+        if self.edited_from not in self._reread().numbers:
+            self.begin_at(draft)
         plan = self.plan(draft, cells := self.cells(), "try")
         if not (earlier := self._rivals(plan)):
             is_first = not any(not e.spec or e.spec.is_try for e in self.history.entries)

@@ -95,6 +95,13 @@ class Lines(ScrollView, can_focus=True):
         else:
             self.count, self.virtual_size = count, Size(0, count + self._top)
 
+    def redraw_header_and_cursor(self) -> None:
+        for key in list(self._strips.keys()):
+            if key[0] < 0 or key[0] == self.cursor:
+                self._strips.discard(key)
+        self.refresh(Region(0, 0, self.size.width, self._top))
+        self.refresh_line(self.cursor + self._top)
+
     def _place(self, cursor: int) -> None:
         self.refresh_line(self.cursor + self._top)
         self.cursor = max(0, min(cursor, self.count - 1))

@@ -5,7 +5,6 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from rich.text import Text
-from textual.geometry import Region
 
 from probedeck.console.app.screens.history.listing import Figures
 from probedeck.console.app.widgets.item_labels import SAMPLED, Labels
@@ -130,14 +129,10 @@ class Grid(Lines):
         """Where only the choice changes, the other lines are not drawn again."""
         view, self.chosen = self.in_view(), max(0, min(self.chosen + step, len(self.entries) - 1))
         column = self.column(self.entry)
-        if view != self.in_view() or not (column and self.lead and column.items == self.lead.items):
+        if view == self.in_view() and column and self.lead and column.items == self.lead.items:
+            self.redraw_header_and_cursor()
+        else:
             self.redraw()
-            return
-        for key in list(self._strips.keys()):
-            if key[0] < 0 or key[0] == self.cursor:
-                self._strips.discard(key)
-        self.refresh(Region(0, 0, self.size.width, self._top))
-        self.refresh_line(self.cursor + self._top)
 
     def redraw(self) -> None:
         column, at = self.column(self.entry), self.row and self.row.slot

@@ -155,7 +155,7 @@ class Views(Page):
     def _show(self) -> None:
         if not (history := self.history):
             return
-        marks = f"{len(self.marked)} marked · " * bool(self.marked)
+        marks = f"{len(self.marked)} marked · " if self.marked else ""
         if self._lists:
             self.status.set(["All runs", str(self.session.store.path)], f"{marks}{Key.PART}: grid")
             self.notice.set(self.list.remarks())
