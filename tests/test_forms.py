@@ -55,6 +55,6 @@ async def test_a_commands_form_is_filled_from_what_is_open(store, tmp_path, monk
         assert labels(user) == ["source", "model", "template", "hold-out", "epochs", "lr", "lora"]
         assert list(user.app.screen.values.values())[:2] == ["control", "gpt2"]
         await user.does("escape")
-        await user.types(f"I{table}\r", sees="--output-column")
+        await user.types(f"I{table}\r", sees="“output-column”")
         await user.types(f"{DOWN * 2}said\r", sees="a.jsonl · ")
         assert user.app.session.results.rows[0].doc["output"] == john()["output"]

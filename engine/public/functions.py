@@ -23,6 +23,7 @@ from probedeck.engine.public.arguments import (
     where_of,
 )
 from probedeck.engine.public.results import Experiment, Row, Run
+from probedeck.engine.public.wording import in_python, public
 from probedeck.engine.runs.finding import find_run, listed
 from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.runs.importing import importer
@@ -53,6 +54,7 @@ _PROBE_OPTIONS: dict[str, Any] = {
 }
 
 
+@public
 def items(
     study: FilePath,
     *,
@@ -69,6 +71,7 @@ def items(
     return [dict(item.to_doc()) for item in found]
 
 
+@public
 def run(
     study: FilePath,
     model: FilePath,
@@ -92,6 +95,7 @@ def run(
     return _launched(store, plan_study(loaded, selection, chosen), detach, yes)
 
 
+@public
 def experiment(
     study: FilePath,
     models: Sequence[FilePath],
@@ -124,6 +128,7 @@ def experiment(
     return begun if detach else begun.wait()
 
 
+@public
 def variants(
     study: FilePath,
     model: FilePath,
@@ -149,6 +154,7 @@ def variants(
     return robustness(bench, bench.saved, listed).rows
 
 
+@public
 def surprisal(
     path: FilePath,
     model: FilePath,
@@ -167,6 +173,7 @@ def surprisal(
     return _launched(store, plan, detach)
 
 
+@public
 def finetune(
     source: FilePath,
     model: FilePath,
@@ -210,19 +217,23 @@ def _launched(store: FilePath | None, plan: Plan, detach: bool, yes: bool = Fals
     return begun
 
 
+@public
 def runs(store: FilePath | None = None) -> list[Run]:
     return [Run(folder) for folder, _ in listed(Store(store))]
 
 
+@public
 def history(study: FilePath, store: FilePath | None = None) -> list[Row]:
     """A study's tries and runs, labelled by what changed."""
     return History.of(Store(store), os.fspath(study)).rows()
 
 
+@public
 def open_run(name: str = "last", store: FilePath | None = None) -> Run:
     return Run(find_run(Store(store), name))
 
 
+@public
 def bundle(
     runs: Sequence[Run | str], output: FilePath, *, data: bool = True, store: FilePath | None = None
 ) -> dict[str, int]:
@@ -231,6 +242,7 @@ def bundle(
     return bundling.bundle(Store(folders[0].path.parent.parent), folders, Path(output), data)[1]
 
 
+@public
 def unbundle(
     path: FilePath, *, study_to: FilePath | None = None, store: FilePath | None = None
 ) -> list[Run]:
@@ -246,6 +258,7 @@ def _stated(columns: Names, options: Names | None, **said: Any) -> Stated:
     return Stated(columns=names_of(columns), options=options, **said)
 
 
+@public
 def new_study(
     path: FilePath,
     data: FilePath,
@@ -265,6 +278,7 @@ def new_study(
     return Path(create_study(Path(path), outline.with_gold(key))[0].source.name)
 
 
+@public
 def import_file(
     path: FilePath,
     *,
@@ -287,6 +301,7 @@ def import_file(
     return [Run(folder).wait() for folder in made]  # For their warnings.
 
 
+@public
 def regress(
     source: Any,
     formula: str,
@@ -319,5 +334,5 @@ def regress(
     table = tables.regress(opened, formula, family, cluster, where_of(where), names_of(columns))
     for note in table.notes:
         if note.startswith(tables.WARNING):
-            warnings.warn(note.removeprefix(tables.WARNING), stacklevel=2)
+            warnings.warn(in_python(note.removeprefix(tables.WARNING)), stacklevel=2)
     return table.rows

@@ -33,11 +33,12 @@ from probedeck.engine.public.arguments import (
     settings_of,
     where_of,
 )
+from probedeck.engine.public.wording import public
 from probedeck.engine.runs import reextraction, review
 from probedeck.engine.runs.finding import find_run, find_runs, open_results, summary, with_parts
 from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
-from probedeck.engine.services.runs import annotate, finish, halt_all, wait
+from probedeck.engine.services.runs import annotate, finish, halt_all, start_all, wait
 from probedeck.engine.services.secondreading import read_again
 from probedeck.errors import InputError, suggest, warn_user
 from probedeck.store.run import RunFolder
@@ -47,6 +48,7 @@ Row = dict[str, Any]
 """Of a table, as its command prints it with --json."""
 
 
+@public
 class Run:
     """A stored run. Its methods return what the commands of the same name print with --json."""
 
@@ -76,8 +78,14 @@ class Run:
             for text in filter(None, [spec_of(part).caveat, *state.warnings]):
                 warn_user(f"Run {part.id}: {text}")
             if state.errors:
-                warn_user(f"Run {part.id}: {state.errors:,} records are errors, and no answers.")
+                errors = f"{state.errors:,} of its {state.items:,} records"
+                warn_user(f"Run {part.id}: {errors} failed. `probedeck resume RUN` tries again.")
         return self
+
+    def resume(self, *, budget: float | None = None) -> "Run":
+        """Go on with it, try its errors again, and wait. `budget` is a new cap, in dollars."""
+        start_all(self._store, [self._folder], budget)
+        return self.wait()
 
     def finish(self) -> "Run":
         """End a finetune at its present step, and wait for its evaluation."""
@@ -211,6 +219,7 @@ class Run:
         return self._results().folder.table("records")
 
 
+@public
 class Experiment:
     """Some runs: an experiment's "@NAME", or a list of runs, ids and names."""
 

@@ -96,7 +96,9 @@ def finetune_of(store: Store, run: RunFolder) -> RunFolder:
     if spec.origin and spec.role in (*CHECKPOINTS, "probe"):
         return store.find(spec.origin.of)
     if spec.kind != "finetune":
-        raise InputError(f"Run {run.id} is no finetune. Give the id that `finetune` printed.")
+        raise InputError(
+            f"Run {run.id} is no finetune. Give a finetune's id: `probedeck runs` lists them."
+        )
     return run
 
 

@@ -110,9 +110,14 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     """A stored run's own prompts, for another model."""
     old = results.spec
     if selection.template not in (None, old.template):
-        raise InputError("A rerun keeps the run's own prompts. Leave out --template, or use `run`.")
+        raise InputError(
+            "A rerun keeps the run's own prompts. Leave out --template, or use `probedeck run`."
+        )
     if old.kind == "import" and any(row.turns for row in results.rows):
-        raise InputError("Its later turns hold the imported model's replies. `run` the study.")
+        raise InputError(
+            "Its later turns hold the imported model's replies. Use `probedeck run` on the study "
+            "instead."
+        )
     # Where the old run was itself a part of its study, only that run says which.
     was = old.selection or Selection()
     is_part = old.origin or was.where or was.sample or was.balance
@@ -152,7 +157,7 @@ def _left_behind(old: RunSpec) -> list[str]:
     lost = ", ".join(key for key in (*SECTIONS, "bos") if key in top)
     warning = (
         f"A rerun of a bundled run goes without its study's {lost}, so its figures may not be "
-        "comparable. `unbundle --study-to DIR` writes out the study."
+        "comparable. `probedeck unbundle FILE --study-to DIR` writes out the study."
     )
     return [warning] if lost else []
 

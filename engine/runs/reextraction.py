@@ -174,12 +174,13 @@ def preview_sharing(store: Store, results: Results) -> Sharing:
     if not file or not can_share(results):
         raise InputError(
             f"Run {results.folder.id} has no study file of yours to hold its rules. Write them "
-            "under [extraction] in any file, and give that to `reextract RUN --study FILE`."
+            "under [extraction] in any file, and give that to `probedeck reextract RUN --study "
+            "FILE`."
         )
     if results.own(filed := load_rules(file)) not in (rules, _rules_before_fix(results)):
         raise InputError(
             f"{file} has other rules than this run took from it, which would be lost. Edit its "
-            "[extraction] section, and then `reextract` each run."
+            "[extraction] section, and then use `probedeck reextract` on each run."
         )
     plans = [(results, preview_reextraction(results, rules))]
     if results.own(replace(rules, match=filed.match)) == rules:  # It has no say on free text.

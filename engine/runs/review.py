@@ -107,8 +107,9 @@ def announce(added: Sequence[RunFolder]) -> None:
 
 def describe_disputes(results: Results) -> str:
     return (
-        f"Another run has a different correction for {len(results.disputed):,} of these "
-        "outputs, and each run keeps its own. `review` lists them: a new correction holds in all."
+        f"Another run has a different correction for {len(results.disputed):,} of these outputs, "
+        "and each run keeps its own. `probedeck review` lists them. Correct one again to make the "
+        "runs agree."
     )
 
 
@@ -123,7 +124,9 @@ def find_row(results: Results, item: str, repeat: int | None) -> Row:
     found = [row for row in rows if row.doc["id"] == item]
     found = found or [row for row in rows if item and row.doc["id"].startswith(item)]
     if not found:
-        raise InputError(f"This run has no record of an item {item!r}. `export` lists the ids.")
+        raise InputError(
+            f"This run has no record of an item {item!r}. `probedeck export` lists the ids."
+        )
     if len({row.doc["id"] for row in found}) > 1:
         raise InputError(f"{item!r} starts several item ids. Give more of the id.")
     if len(found) > 1:

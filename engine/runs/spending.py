@@ -155,8 +155,8 @@ def left_to_spend(run: RunFolder, state: RunState) -> float | None:
     others = _sharers(run, state.budget_shared)
     if len(others) + 1 < len(state.budget_shared):
         raise Paused(
-            "A run that shared this budget was deleted, and its spending is no longer known. "
-            "Resume with a --budget for the runs that are left."
+            "A run that shared this budget was deleted, and its spending is no longer known. Give "
+            "the runs that are left a new budget: `probedeck resume RUN --budget USD`."
         )
     return state.budget - state.spent - sum(spent_by(each, each.saved_state()) for each in others)
 

@@ -75,10 +75,11 @@ def check_template(
                 "unbalanced-gold",
                 f"The gold is {commonest} in {times / len(choices):.0%} of the items, so a "
                 "fixed answer beats chance.",
-                "drop items until the golds are even (--balance)"
+                "drop items until the golds are even"
                 if len(golds) > 1
                 else "counterbalance the options",
                 selection={"balance": True} if len(golds) > 1 else {},
+                flag="--balance" if len(golds) > 1 else "",
             )
 
 
@@ -124,8 +125,9 @@ def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) ->
         yield Finding(
             "shared-first-token",
             "Options share their first token, so greedy decoding does not weigh them as wholes.",
-            "score whole options (--mode score)",
+            "score whole options",
             settings=SCORING,
+            flag="--mode score",
         )
 
 

@@ -75,7 +75,7 @@ def _read(text: str, columns: Collection[str], measures: Mapping[str, str]) -> N
         is_later = not (name in columns or name in OF_AN_ITEM or name.startswith("each "))
         if node.kind in ("reading", "aggregate", "condition") or (node.kind == "name" and is_later):
             raise node.error(
-                "items are chosen by their own columns, before any model runs. Give this filter "
-                "to `report`."
+                "items are chosen by their own columns, before any model runs. Give this filter to "
+                "`probedeck report`."
             )
     return root

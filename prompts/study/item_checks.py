@@ -33,7 +33,10 @@ class Finding:
     selection: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.message} To fix it, {self.remedy}."
+        return f"{self.message} To fix it, {self.remedy}{self.flag and f' ({self.flag})'}."
+
+    flag: str = ""
+    """That makes the change, for where no key does."""
 
     @property
     def fixable(self) -> bool:

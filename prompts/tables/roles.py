@@ -91,7 +91,8 @@ class Roles:
         if guessed and (len(self.prompt) > 1 or is_named_only(self.key.table.cells(guessed[0]))):
             raise InputError(
                 f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} may or "
-                "may not make one. Add that column, or write a study with `new --data`."
+                "may not make one. Add that column, or write a study with `probedeck new STUDY "
+                "--data FILE`."
             )
 
     def prompt_of(self, row: Row) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 
 class ProbedeckError(Exception):
@@ -34,10 +35,12 @@ class FileWarning(UserWarning):
 
 
 Warn = Callable[[str], None]
+REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword", default=str)
+"""Puts a warning into the words of whoever called, as engine/core/wording.py describes."""
 
 
 def warn_user(message: str) -> None:
-    warnings.warn(message, FileWarning, stacklevel=2)
+    warnings.warn(REWORD.get()(message), FileWarning, stacklevel=2)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

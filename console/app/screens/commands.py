@@ -16,11 +16,12 @@ from probedeck.console.app.shell.pickers import model_choices
 from probedeck.console.app.widgets.dialogs import Field, Form, complete_path
 from probedeck.console.app.widgets.flag_form import split
 from probedeck.console.app.widgets.text_panes import WIDEST
+from probedeck.console.app.wording import in_console
 from probedeck.console.cli.commands import GROUP_OF, parser_for
 from probedeck.console.cli.output import LISTENER, Listener
 from probedeck.console.text import plain
 from probedeck.engine.runs.finding import listed
-from probedeck.errors import InputError, suggest
+from probedeck.errors import REWORD, InputError, ProbedeckError, suggest
 from probedeck.prompts.study.studyfile import built_in_names
 from probedeck.store.recent import recall, retain
 from probedeck.store.store import Store
@@ -60,9 +61,10 @@ def _prepared(words: list[str], store: Path) -> tuple[Any, Namespace]:
     return action, arguments
 
 
-async def carry_out(app: Shell, words: list[str]) -> None:
-    """Call a command's function in this process, and show what it hands over."""
-    streams, origin = _own_streams(), app.screen
+async def carry_out(app: Shell, words: list[str], as_typed: bool = False) -> None:
+    """Call a command's function in this process, and show what it hands over. Whoever typed it
+    is told of flags, and whoever pressed a key, of keys."""
+    streams, origin, worded = _own_streams(), app.screen, str if as_typed else in_console
     listener = Listener(lambda question: app.agrees(question, printed()[-2000:]))
     buffer = io.BytesIO()
     own = io.TextIOWrapper(buffer, "utf-8", "replace", write_through=True)
@@ -72,6 +74,7 @@ async def carry_out(app: Shell, words: list[str]) -> None:
 
     def work() -> str:
         LISTENER.set(listener)
+        REWORD.set(worded)
         for each in streams:
             each.stream = own
         try:
@@ -94,13 +97,13 @@ async def carry_out(app: Shell, words: list[str]) -> None:
     elif opens and listener.runs:
         app.open_run(listener.runs[0])
     for table in reversed(listener.tables):
-        app.show_table(table)
+        app.show_table(table, 0, as_typed)
     # A run's own screen opens a moment later, and would cover a pager.
     if (len(shown) > 400 or shown.count("\n") > 3) and not listener.runs:
         width = min(WIDEST, max(map(cell_len, shown.splitlines())))
         app.show(f"probedeck {shlex.join(words)}", plain(shown), text, width=width)
     elif shown:
-        app.tell(shown[:1000])
+        app.tell(worded(shown[:1000]))
 
 
 call = flow(carry_out)
@@ -134,11 +137,11 @@ def complete(store: Store, before: str) -> list[str]:
     return values_for(store, wanted[0].dest if wanted else "", before)
 
 
-async def remember_and_call(app: Shell, words: list[str]) -> None:
+async def remember_and_call(app: Shell, words: list[str], as_typed: bool = False) -> None:
     line = shlex.join(words)
     others = [each for each in recall("commands").get("history", []) if each != line]
     retain("commands", {"history": [*others, line][-REMEMBERED:]})
-    await carry_out(app, words)
+    await carry_out(app, words, as_typed)
 
 
 def _line_words(typed: dict[str, str]) -> list[str]:
@@ -169,4 +172,7 @@ class CommandLine(Form[list[str]]):
 
 @flow
 async def ask_command(app: Shell) -> None:
-    await remember_and_call(app, await app.ask(CommandLine(app.session.store)))
+    try:
+        await remember_and_call(app, await app.ask(CommandLine(app.session.store)), as_typed=True)
+    except ProbedeckError as error:
+        app.complain(error, worded=str)

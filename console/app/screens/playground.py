@@ -20,6 +20,7 @@ from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Area, Picker, TextForm
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.text_panes import Pager, Reader
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain, plural, short_path
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.core.settings import Settings
@@ -57,9 +58,9 @@ def _exchange(answer: Answer) -> RenderableType:
     parts.append(Text.assemble(*reply, ("∎" if answer.ended else "▌", "dim")))
     if not answer.model:
         return Group(*parts, "")
-    parts += [plain(f"⚠ {warning}", "yellow") for warning in answer.warnings]
+    parts += [plain(f"⚠ {in_console(warning)}", "yellow") for warning in answer.warnings]
     if "error" in response:
-        parts.append(plain(response["error"], "red"))
+        parts.append(plain(in_console(response["error"]), "red"))
     ending = _ENDINGS.get(response.get("finish")) if answer.ended else answer.activity
     facts = [short_path(answer.model), plural(answer.tokens, "token"), ending]
     return Group(*parts, plain(" · ".join(filter(None, facts)) + "\n", "dim cyan"))

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -23,6 +24,8 @@ from probedeck.console.app.shell.slow_link import MeteredDriver
 from probedeck.console.app.shell.typeahead import TypeAhead
 from probedeck.console.app.widgets.dialogs import Confirm, Dialog, question, typed_path
 from probedeck.console.app.widgets.text_panes import Pager, fitted, sortable, sorted_by
+from probedeck.console.app.wording import in_console
+from probedeck.console.cli.output import LISTENER
 from probedeck.console.text import plain, visible
 from probedeck.engine.analysis.render.table import Table, save_table
 from probedeck.engine.core.spec import spec_of
@@ -98,7 +101,7 @@ class Shell(App[None]):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", FileWarning)
-            warnings.showwarning = lambda message, *_, **__: self.tell(f"⚠ {message}")
+            warnings.showwarning = lambda message, *_, **__: self._warn(str(message))
             await self.typeahead.deliver()
 
     async def on_event(self, event: events.Event) -> None:
@@ -144,9 +147,13 @@ class Shell(App[None]):
         self._told_at = time.monotonic()
         self.notify(visible(message), markup=False)
 
-    def complain(self, error: Exception) -> None:
+    def _warn(self, message: str) -> None:
+        is_worded = LISTENER.get()  # By `carry_out`, which knows whether the command was typed.
+        self.tell(f"⚠ {message if is_worded else in_console(message)}")
+
+    def complain(self, error: Exception, worded: Callable[[str], str] = in_console) -> None:
         self._told_at = time.monotonic()
-        self.notify(visible(_explain(error)), severity="error", timeout=15, markup=False)
+        self.notify(visible(worded(_explain(error))), severity="error", timeout=15, markup=False)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -264,7 +271,9 @@ class Shell(App[None]):
         copy, save = partial(self.copy, text), partial(self.offer_to_save, file, write or text)
         self.push_screen(Pager(title, content, width, copy=copy, save=save, **more))
 
-    def show_table(self, table: Table, order: int = 0, **more: Callable[[], object]) -> None:
+    def show_table(
+        self, table: Table, order: int = 0, as_typed: bool = False, **more: Callable[[], object]
+    ) -> None:
         """`order` counts the times that the user has asked for the next column to sort by."""
         columns, shown, title = sortable(table), table, "Table"
         if place := order % (len(columns) + 1):
@@ -275,10 +284,11 @@ class Shell(App[None]):
 
         def sort() -> None:
             self.pop_screen()
-            self.show_table(table, order + 1, **more)
+            self.show_table(table, order + 1, as_typed, **more)
 
         is_wide = (table.long or table).columns != table.columns
-        content, width = fitted(shown, self.size.width, may_turn=is_wide)
+        notes = shown.notes if as_typed else list(map(in_console, shown.notes))
+        content, width = fitted(replace(shown, notes=notes), self.size.width, may_turn=is_wide)
         title, write = f"{title} (saves as .md, .csv or .tex)", partial(save_table, shown)
         keys = more | {"sort": sort} if columns else more
         self.show(title, content, shown.render("markdown"), "table.md", write, width, **keys)

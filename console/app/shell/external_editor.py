@@ -12,6 +12,7 @@ from textual.app import App, SuspendNotSupported
 from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.widgets.dialogs import Confirm
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import plain
 from probedeck.errors import InputError
 from probedeck.prompts.study.studyfile import BUILT_IN, read_source
@@ -54,4 +55,6 @@ async def edit_study(app: Shell) -> None:
             await app.prepare(write, "checking")
             break
         except InputError as error:
-            await app.ask(Confirm("Go on editing? If not, the edit is dropped", plain(str(error))))
+            await app.ask(
+                Confirm("Go on editing? If not, the edit is dropped", plain(in_console(str(error))))
+            )

@@ -19,6 +19,7 @@ from probedeck.console.app.shell.session import Session, lost_weights
 from probedeck.console.app.shell.slow_link import BUDGET, refresh_seconds
 from probedeck.console.app.widgets.dialogs import Confirm
 from probedeck.console.app.widgets.lines import cell
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain, progress_text, short_path
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.cache_keys import request_of
@@ -101,10 +102,11 @@ class Notice(Static):
             self.update(text)
 
     def show_state(self, state: RunState, *caveats: str | None) -> None:
-        lines = [plain(f"⚠ {text}", "yellow") for text in [*state.warnings[-2:], *caveats] if text]
+        warnings = [*state.warnings[-2:], *caveats]
+        lines = [plain(f"⚠ {in_console(text)}", "yellow") for text in warnings if text]
         if state.reason:
             reason = state.reason if state.bad_input else f"{state.reason} {Key.RUN} resumes."
-            lines.insert(0, plain(reason, "bold red"))
+            lines.insert(0, plain(in_console(reason), "bold red"))
         self.set(lines)
 
     def show(self, results: Results, caveat: str | None = None) -> None:

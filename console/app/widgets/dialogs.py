@@ -20,6 +20,7 @@ from textual.widgets import Input, Static, TextArea
 from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets.choice import Choice, Fold
 from probedeck.console.app.widgets.lines import Lines
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain, visible
 from probedeck.errors import ProbedeckError
 from probedeck.prompts.selection import parse_names
@@ -121,7 +122,7 @@ class Dialog(ModalScreen[T]):
             yield self._complaint
 
     def complain(self, error: ProbedeckError) -> None:
-        self._complaint.update(plain(str(error), "red"))
+        self._complaint.update(plain(in_console(str(error), getattr(self, "fields", ())), "red"))
         self._complaint.display = True
 
     def attempt(self, make: Callable[[], T]) -> None:

@@ -11,6 +11,7 @@ from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.console.app.widgets.record_columns import OutputColumns
 from probedeck.console.app.widgets.record_text import MARKS
 from probedeck.console.app.widgets.record_values import stands_alone, values_of
+from probedeck.console.app.wording import in_console
 from probedeck.console.plots import whiskers
 from probedeck.console.text import accuracy_bar, one_line
 from probedeck.console.token_views import coloured
@@ -53,7 +54,7 @@ class FigureLines:
         self._keys = [None, *figures.keys]
         self._widths = [max(map(cell_len, levels)) for levels in zip(*figures.keys, strict=True)]
         self._chance = chance_level(figures.results.rows[:200])
-        problem, *marked = count.problem.split("\n")
+        problem, *marked = in_console(count.problem).split("\n")
         self._problem = textwrap.wrap(problem, NARROWEST) + marked
         self.count = len(self._problem) or (len(self._keys) if count.total else 0)
         ends = [row.get(n) for row in self._rows for n in ("value", "ci_low", "ci_high")]

@@ -170,8 +170,8 @@ class Purse:
                 raise Paused(self._problem)
             if (amount := self.worst(most)) > max(self._left, 0):
                 raise Paused(
-                    "The budget does not cover another request. "
-                    "Resume with a larger --budget to go on."
+                    "The budget does not cover another request. To go on, give a larger one: "
+                    "`probedeck resume RUN --budget USD`."
                 )
             self._left -= amount
             self._calls += 1

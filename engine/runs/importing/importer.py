@@ -204,9 +204,10 @@ def _disagreements(entries: list[Entry], tool: str, match: str) -> Iterator[str]
     pairs = Counter((row.factors[LOGGED] == "correct", row.verdict == "correct") for row in judged)
     if pairs[True, False] or pairs[False, True]:
         yield (
-            f"Of {len(judged):,} outputs, {tool} counted {pairs[True, True] + pairs[True, False]:,}"
-            f" right, and probedeck's reading counts {pairs[True, True] + pairs[False, True]:,}. "
-            f"They disagree on {pairs[True, False] + pairs[False, True]:,}: see `report --by "
+            f"Of {len(judged):,} outputs, {tool} counted "
+            f"{pairs[True, True] + pairs[True, False]:,} right, and probedeck's reading counts "
+            f"{pairs[True, True] + pairs[False, True]:,}. They disagree on "
+            f"{pairs[True, False] + pairs[False, True]:,}: see `probedeck report RUN --by "
             f"{LOGGED}`."
         )
 

@@ -232,7 +232,10 @@ def _choices(sample: Cells, warn: Warn) -> tuple[Cells, list[str]]:
         requests = requests[: len(requests) // 2]
     by_context = any(context != requests[0][0] for context, _ in requests)
     if by_context:
-        warn("Some options differ before the scored words, so `rerun` would score them otherwise.")
+        warn(
+            "Some options differ before the scored words, so `probedeck rerun` would not score "
+            "them as lm-eval did."
+        )
     listed = [(c + text if by_context else text).strip() or "(nothing)" for c, text in requests]
     scores: dict[str, float] = {}
     for option, (score, _) in zip(listed, sample["filtered_resps"], strict=False):

@@ -41,7 +41,8 @@ class Condition:
             raise InputError("The target is DO, PO, LOC or IN, and inputs are novel or observed.")
         if self.target is None and self.inputs == "novel":
             raise InputError(
-                "Novel inputs hold one frame out. Name it: --target DO, PO, LOC or IN."
+                "With novel inputs, one frame is kept out of training. Name it with --target. The "
+                "frames are DO, PO, LOC and IN."
             )
 
     @property

@@ -10,6 +10,7 @@ from probedeck.console.app.keys import Key
 from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.page import Notice
 from probedeck.console.app.widgets.dialogs import Confirm, Picker
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import plain
 from probedeck.engine.services.advice import Diagnosis
 from probedeck.prompts.study.editing import Draft
@@ -74,7 +75,8 @@ class Advice(Notice):
         said += [(each.message, each.remedy if each.fixable else "") for each in self.findings]
         self.set(
             [
-                plain(f"⚠ {text}", "yellow") + plain(fix and f" {Key.FIX}: {fix}", "bold")
+                plain(f"⚠ {in_console(text)}", "yellow")
+                + plain(fix and f" {Key.FIX}: {fix}", "bold")
                 for text, fix in said
             ]
         )

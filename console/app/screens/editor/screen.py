@@ -29,6 +29,7 @@ from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.text_panes import Pager, TextPane
 from probedeck.console.app.widgets.variants_form import variants_form
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import plain, plural
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.rewording import Trial
@@ -218,7 +219,7 @@ class Editor(Page):
             if self.has_class("narrow"):
                 preview += plain(f"\nvariables: {' '.join(study.names)}"[:300], "dim cyan")
         except ProbedeckError as error:
-            self.item, preview = None, plain(str(error), "red")
+            self.item, preview = None, plain(in_console(str(error)), "red")
         self.query_one("#item", TextPane).show(preview)
         if not self.working:
             self._show_outputs(False)

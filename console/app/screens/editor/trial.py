@@ -16,6 +16,7 @@ from probedeck.console.app.widgets.record_columns import (
     reading,
     wrote,
 )
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plural
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.runs.results import Results, Row
@@ -34,7 +35,7 @@ def judged(trial: Trial) -> tuple[Trial, str]:
         trial.judge()
         return trial, trial.headline()
     except InputError as error:
-        return trial, str(error)
+        return trial, in_console(str(error))
 
 
 class TrialList(Lines):

@@ -6,6 +6,7 @@ from rich.text import Text
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.history.grid import Grid
 from probedeck.console.app.widgets.record_columns import brief, marked, wrote
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain, progress_text
 from probedeck.console.token_views import word_diff
 from probedeck.prompts.study.editing import PARTS
@@ -24,11 +25,11 @@ def about(grid: Grid, whole: bool = False) -> tuple[Text, Group]:
     if not entry.folder:
         lines.append(Text(f"Its outputs were deleted. {Key.EDIT} takes it to the editor.", "dim"))
     elif isinstance(problem := grid.columns.get(entry.folder.id), str):
-        lines.append(plain(problem, "red"))
+        lines.append(plain(in_console(problem), "red"))
     elif column and (state := column.results.state).status != "done":
-        lines.append(plain(f"{progress_text(state)} {state.reason or ''}", "yellow"))
+        lines.append(plain(f"{progress_text(state)} {in_console(state.reason or '')}", "yellow"))
     if column and column.figures.problem:
-        lines.append(plain(column.figures.problem, "yellow"))
+        lines.append(plain(in_console(column.figures.problem), "yellow"))
     if column and (corrected := column.results.corrected):
         lines[0] += Text(f"  {corrected:,} corrected in review", "not bold magenta")
     if column and not whole and (row := grid.record(entry, grid.row)):

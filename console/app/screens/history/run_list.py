@@ -5,6 +5,7 @@ from rich.text import Text
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.history.listing import ORDERS, Listed, RunColumns
 from probedeck.console.app.widgets.lines import Lines
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import overall_progress, plain, plural
 
 
@@ -52,7 +53,7 @@ class RunList(Lines):
             states = [each.state for each in self.entries if name in each.experiments]
             lines.append(plain(f"@{name}: {overall_progress(states)[2]}", "cyan"))
         if text := entry and (entry.state.reason or entry.figures.problem or entry.state.activity):
-            lines.append(plain(text, "yellow"))
+            lines.append(plain(in_console(text), "yellow"))
         return [*lines, plain(f"Note: {entry.note}")] if entry and entry.note else lines
 
     def _header(self, width: int) -> Text:

@@ -19,6 +19,7 @@ from probedeck.console.app.widgets.record_columns import OutputColumns
 from probedeck.console.app.widgets.record_text import decision_view, highlight_jinja, item_preview
 from probedeck.console.app.widgets.record_values import stands_alone
 from probedeck.console.app.widgets.text_panes import TextPane
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
@@ -250,7 +251,7 @@ class Board(Vertical):
             if item.prompt.endswith(" "):
                 parts.append(Text("⚠ The prompt ends in a space. e edits it.", "yellow"))
         if not results and session.study.data and session.study.data.caveat:
-            parts.append(plain(f"⚠ {session.study.data.caveat}", "yellow"))
+            parts.append(plain(f"⚠ {in_console(session.study.data.caveat)}", "yellow"))
         source = results.spec.template_text if results else None
         if not results and not session.prompts_from:
             source = session.study.templates[session.template].script
@@ -263,7 +264,7 @@ class Board(Vertical):
         try:
             view = decision_view(results, row) if results and row else waiting
         except InputError as error:
-            view = plain(str(error), "red")
+            view = plain(in_console(str(error)), "red")
         self.query_one("#decision", TextPane).show(view)
 
     @on(Lines.Moved, "#accuracy")

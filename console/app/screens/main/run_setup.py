@@ -8,6 +8,7 @@ from probedeck.console.app.shell.app import Shell
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Form, Picker, SeveralPicker
 from probedeck.console.app.widgets.text_panes import compact
+from probedeck.console.app.wording import EVENED, in_console
 from probedeck.console.text import draw_table
 from probedeck.engine.backends.devices import devices
 from probedeck.prompts.item import spell
@@ -64,7 +65,7 @@ async def choose_levels(app: Shell) -> None:
     ticked = (f"{name} = {level}" for name, own in session.selection.where.items() for level in own)
     title = "Keep these levels (a factor with none ticked keeps all)"
     kept: dict[str, list[str]] = {}
-    evened = ["drop items so that the golds are even"] if session.selection.balance else []
+    evened = [EVENED] if session.selection.balance else []
     chosen = await app.ask(Checklist(title, [*evened, *pairs], [*evened, *ticked]))
     for name, level in filter(None, map(pairs.get, chosen)):
         kept.setdefault(name, []).append(level)
@@ -106,6 +107,7 @@ async def _run_experiment(app: Shell) -> None:
     title = f"Name this experiment of {session.run_count} runs"
     name = await app.ask(Form(title, {"@": session.study.name}, lambda t: checked_name(t["@"])))
     foreseen = await app.compute(lambda: forecast(store, session.plans()), "sizing up the models")
-    await app.ask(Confirm(f"Start @{name}?", draw_table(compact(foreseen.table))))
+    table = replace(foreseen.table, notes=list(map(in_console, foreseen.table.notes)))
+    await app.ask(Confirm(f"Start @{name}?", draw_table(compact(table))))
     start = partial(launch_experiment, store, name, foreseen, app.approve)
     app.show_history(await app.carry_out(start, STARTING), lists=True)

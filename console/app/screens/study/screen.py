@@ -23,6 +23,7 @@ from probedeck.console.app.widgets.dialogs import Confirm, Field, question, type
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.record_text import item_preview
 from probedeck.console.app.widgets.text_panes import TextPane
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import spell
@@ -188,7 +189,8 @@ class StudyScreen(Page):
             try:
                 text = await self.background(due)
             except ProbedeckError as error:
-                text = plain(str(error).removeprefix(f"{self.outline.base.name}, "), "red")
+                problem = str(error).removeprefix(f"{self.outline.base.name}, ")
+                text = plain(in_console(problem), "red")
             finally:
                 self._due = None if due is self._due else self._due
             self.preview.show(text)

@@ -1,0 +1,84 @@
+"""Messages as Python has them: an argument for each flag, and a function for each command."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from probedeck.engine.core.wording import DECLARED, reword
+from probedeck.engine.papers.finetunes import DATA_OPTIONS
+from probedeck.errors import REWORD, ProbedeckError
+
+T = TypeVar("T", bound=Callable[..., Any])
+_RENAMED = {"with": "other", "import": "import_file", "new": "new_study"}
+_CALLS: dict[str, Callable[..., Any]] = {}
+_IS_SWITCH = {name: kind is bool for name, kind in DATA_OPTIONS.items()}
+"""Of every argument that is no declared setting."""
+
+
+def public(own: T) -> T:
+    """For a function or a class of the API. Its errors and warnings are then in Python's words."""
+    if isinstance(own, type):
+        for name, method in inspect.getmembers(own, inspect.isfunction):
+            if not name.startswith("_") or name == "__init__":
+                setattr(own, name, public(method))
+        return cast(T, own)
+    _CALLS.setdefault(own.__name__, own)
+    for name, parameter in inspect.signature(own).parameters.items():
+        _IS_SWITCH.setdefault(name, parameter.default is False)
+
+    @wraps(own)
+    def call(*arguments: Any, **options: Any) -> Any:
+        is_outermost, before = REWORD.get() is str, REWORD.set(in_python)
+        try:
+            return own(*arguments, **options)
+        except ProbedeckError as error:
+            error.args = (in_python(str(error)),) if is_outermost else error.args
+            raise
+        finally:
+            REWORD.reset(before)
+
+    return cast(T, call)
+
+
+def in_python(text: str) -> str:
+    return reword(text, _argument, _call)
+
+
+def _argument(flag: str, value: str) -> str:
+    name, declared = _RENAMED.get(flag, flag.replace("-", "_")), DECLARED.get(flag)
+    if declared and declared.kind is bool:
+        return f"{declared.name}={not declared.default}"
+    if _IS_SWITCH.get(name):
+        return f"{name}=True"
+    if declared or name in _IS_SWITCH:
+        name = declared.name if declared else name
+        return f"{name}={_literal(value)}" if value else f"`{name}`"
+    return f"--{flag} {value}".strip() + " (on the command line)"
+
+
+def _literal(value: str) -> str:
+    """A word in capitals stands for a value, as it does on the command line."""
+    if re.fullmatch(r"'.*'|[A-Z]+|\d[\d.e]*", value):
+        return value
+    if "," in (levels := value.partition("=")[2] or value):
+        levels = f"[{', '.join(map(_literal, levels.split(',')))}]"
+    elif "=" in value:
+        levels = _literal(levels)
+    else:
+        return repr(value)
+    return f"{{{_literal(value.partition('=')[0])}: {levels}}}" if "=" in value else levels
+
+
+def _call(line: str) -> str:
+    head, *flags = line.split(" --")
+    command, *given = head.split()
+    own = _CALLS.get(_RENAMED.get(command, command))
+    arguments = [_argument(*each.partition(" ")[::2]).replace("`", "") for each in flags]
+    if not own or any(each.startswith("--") for each in arguments):
+        return f"`probedeck {line}` (on the command line)"
+    owner = "run" if "." in own.__qualname__ else "probedeck"
+    if owner == "run" and given and (run := given.pop(0)) != "RUN":
+        owner = f"probedeck.open_run({run!r})"
+    return f"`{owner}.{own.__name__}({', '.join([*map(_literal, given), *arguments])})`"
