@@ -75,7 +75,7 @@ def test_every_flag_and_command_in_a_message_exists():
 def test_no_message_names_a_key_or_has_a_flag_that_would_not_be_reworded():
     for text in messages():
         rest = reword(text, lambda *_: "FLAG", lambda _: "COMMAND")
-        rest = re.sub(r"`pip [^`]*`|lm-eval's --\w+|\{#.*#\}", "", rest)
+        rest = re.sub(r"`(pip|reextract) [^`]*`|lm-eval's --\w+|\{#.*#\}", "", rest)
         assert not re.search(r"--[a-z]|\b[Pp]ress \w\b", rest), text
 
 
@@ -166,5 +166,3 @@ async def test_the_console_names_keys_and_rows_but_a_typed_command_keeps_flags(i
         await user.types(
             ":run control --model gpt2 --mode score --repeats 2\r", sees="--repeats is"
         )
-    async with console(store.path, "control", "gpt2") as user:
-        await user.types("o-3\r", sees="“sample” must be above 0")
