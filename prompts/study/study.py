@@ -104,7 +104,7 @@ class Study(Definition):
         if self.item_by or others or (selection.sample or size) * each > MOST_ITEMS:
             raise InputError(
                 f"{self.name} has {size:,} items, and the limit is {MOST_ITEMS:,}. Take part of it "
-                f"with {'' if self.item_by or others else '--sample N or '}--where on its factors."
+                f"with --where on its factors{'' if self.item_by or others else ', or --sample N'}."
             )
         number = MOST_ITEMS // each if selection.balance else selection.sample or 0
         if by_row:
