@@ -1,9 +1,13 @@
 """Writes the parts of the manual that come from the program.
 
 python scripts/manual.py outputs PAGE…    the real output under each command that shows one
+python scripts/manual.py reference        docs/commands.md and docs/keys.md
+python scripts/manual.py picture          the README's picture, from the tutorial's steps
 """
 
+import asyncio
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "src"), str(ROOT / "tests")]
 
-from manual import play  # noqa: E402
+import reference  # noqa: E402
+from manual import follow_tutorial, play  # noqa: E402
 
 
 def write_outputs(page: Path) -> None:
@@ -32,11 +37,23 @@ def write_outputs(page: Path) -> None:
     print(f"{page.name}: {len(changes)} outputs written")
 
 
+def write_picture() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        picture, _ = asyncio.run(follow_tutorial(Path(folder), size=(100, 28)))
+    # Without the web fonts, which a repository's page would not fetch.
+    (ROOT / "docs/console.svg").write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.S))
+
+
 if __name__ == "__main__":
     os.environ.pop("PROBEDECK_STORE", None)
     match sys.argv[1:]:
         case ["outputs", *pages]:
             for name in pages:
                 write_outputs(Path(name).resolve())
+        case ["reference"]:
+            for name, text in reference.PAGES.items():
+                (ROOT / "docs" / name).write_text(text())
+        case ["picture"]:
+            write_picture()
         case _:
             sys.exit(__doc__)

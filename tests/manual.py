@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from driving import console
 from forked import ForkedCli
 from loopback import Server
 from probedeck.console.cli.commands import GROUP_OF
@@ -128,3 +129,27 @@ def _only_loopback():
                 yield server.url
         finally:
             server.shutdown()
+
+
+async def follow_tutorial(folder, size=(80, 24)):
+    """Press the tutorial's keys. Gives a picture of the second try, and all that was on screen."""
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    seen = []
+    with chdir(folder), command_line(folder / ".probedeck"):
+        async with console(None, "examples/stories.csv", "google/flan-t5-small", size) as user:
+
+            async def step(*keys, sees):
+                await user.does(*keys, sees=sees)
+                seen.append(user.screen())
+
+            await step(sees="One item is")
+            await step("w", "enter", sees="ctrl+t")
+            await step("ctrl+t", sees="v1:")
+            await user.does("up", "end")
+            await user.types(" Think about what they saw.")
+            await step("ctrl+t", sees="v1 → v2")
+            picture = user.app.export_screenshot(title="probedeck", simplify=True)
+            await step("escape", "r", sees="done")
+            await step("a", sees="by")
+            await step("enter", sees="all")
+    return picture, "\n".join(seen)

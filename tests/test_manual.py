@@ -1,10 +1,12 @@
 """The manual's commands run, its outputs are real, and its links lead somewhere."""
 
+import asyncio
 import re
 
 import pytest
 
-from manual import PAGES, blocks, play
+import reference
+from manual import PAGES, blocks, follow_tutorial, play
 from probedeck.console import cli
 from support import ROOT
 
@@ -72,3 +74,19 @@ def test_help_fits_a_terminal(capsys):
     listing = capsys.readouterr().out.partition("positional")[0]
     assert "Write studies\n  new  " in listing
     assert max(map(len, listing.splitlines())) < 80
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_reference_is_that_of_the_declarations(name):
+    written = (ROOT / "docs" / name).read_text()
+    assert written == reference.PAGES[name](), "Run: python scripts/manual.py reference"
+    assert not re.search(r"`: None$", written, re.M), "An argument has no help."
+
+
+@pytest.mark.slow
+def test_the_tutorials_keys_lead_to_what_it_shows(tmp_path):
+    _, seen = asyncio.run(follow_tutorial(tmp_path))
+    shown = [block.content for block in blocks(ROOT / "docs/tutorial.md") if block.kind == "text"]
+    assert shown
+    for text in shown:
+        assert " ".join(text.split()) in " ".join(seen.split())
