@@ -107,7 +107,7 @@ def overall_progress(states: Sequence[RunState]) -> tuple[int, int, str]:
 
 def draw_table(table: Table) -> RenderableType:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1))
-    for column in table.columns:
+    for column in table.shown:
         words = column.show is spell
         drawn.add_column(plain(column.title), justify="left" if words else "right", overflow="fold")
     for cells in table.cells():

@@ -8,7 +8,7 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import confirm, say, show, show_table
 from probedeck.console.cli.waiting import see_through, show_runs
 from probedeck.console.text import short_path
-from probedeck.engine.analysis.render.table import Table, column, count
+from probedeck.engine.analysis.render.table import Table, column, count, if_any
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import summary
 from probedeck.engine.services import runs
@@ -36,7 +36,7 @@ def runs_command(parser: ArgumentParser) -> Action:
         if arguments.history:
             history = History.of(Store(arguments.store), arguments.history)
             columns = [column(key) for key in ("id", "label", "status")]
-            columns += [column("items", count), column("note")]
+            columns += [column("items", count, "records"), column("note")]
             notes = [history.caution] if history.caution else []
             show_table(
                 arguments, Table(f"History of {history.study}", columns, history.rows(), notes)
@@ -51,7 +51,11 @@ def runs_command(parser: ArgumentParser) -> Action:
                 status = 1
         columns = [column(key) for key in ("id", "name", "study", "template")]
         columns += [column("model", short_path), column("status")]
-        columns += [column(key, count) for key in ("completed", "items", "errors")]
+        columns += [
+            column("completed", count, "done"),
+            column("items", count, "of"),
+            if_any("errors"),
+        ]
         if any("experiments" in row for row in rows):
             columns.append(column("experiments", lambda names: " ".join(f"@{n}" for n in names)))
         columns.append(column("created", _local_time))

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from rich.console import Console, RenderableType
 
-from probedeck.console.text import draw_table, plain, visible
+from probedeck.console.text import draw_table, visible
 from probedeck.engine.analysis.presenting import presented
 from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table, save_table
@@ -71,7 +71,7 @@ def style_of(arguments: Namespace) -> Style:
 def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> None:
     """Commands with the options of `add_table` can also restyle it and save it."""
     form, path, rows = getattr(arguments, "format", None), None, table.rows
-    if has_options := hasattr(arguments, "rename"):
+    if hasattr(arguments, "rename"):
         table, path = presented(table, style_of(arguments), is_wide), arguments.output
         if getattr(arguments, "layout", None) == "wide":
             table.long = None  # Even for CSV.
@@ -88,8 +88,6 @@ def show_table(arguments: Namespace, table: Table, is_wide: bool = False) -> Non
         listener.tables.append(table)
     elif not _is_standard_output(path):
         draw(draw_table(table))
-        if table.signatures and has_options and not path:
-            draw(plain("--format or --output adds each run's model, data and settings.", "dim"))
 
 
 def write(chunks: Iterable[str], path: Path | None) -> None:

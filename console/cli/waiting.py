@@ -156,7 +156,7 @@ def _explain(arguments: Namespace, run: RunFolder, state: RunState) -> int:
         example = next(doc["error"] for doc in latest.values() if "error" in doc)
         can_retry = spec_of(run).kind == "run"
         hint = f" To try them again: {_resume_hint(arguments, run)}" if can_retry else ""
-        say(f"probedeck: {state.errors:,} items ended in errors, such as: {example}{hint}")
+        say(f"probedeck: {state.errors:,} records ended in errors, such as: {example}{hint}")
     return 1 if state.errors else 0
 
 

@@ -13,7 +13,7 @@ from probedeck.engine.measures.table import natural_order
 from probedeck.engine.services.advice import check_template
 from probedeck.errors import InputError
 from probedeck.prompts.conversation import as_dialogue
-from probedeck.prompts.item import spell
+from probedeck.prompts.item import label_of, spell
 from probedeck.prompts.selection import Selection, grouped
 from probedeck.prompts.study.editing import STARTER
 from probedeck.prompts.study.scaffold import create_study, first_outline
@@ -122,15 +122,16 @@ def _show_design(arguments: Namespace, study: Study, selection: Selection) -> No
         print_json(design)
     else:
         notes = [
-            f"{name}: {one_line(', '.join(map(spell, own)), 160)}"
+            f"Levels of {name}: {one_line(', '.join(map(spell, own)), 160)}"
             for name, own in study.levels.items()
         ]
-        notes.append(f"templates: {', '.join(study.templates)}")
-        notes += [
-            f"gold is option {place} in {n / len(items):.1%}" for place, n in sorted(places.items())
-        ]
-        title = f"{study.name}: {len(items):,} {study.kind} items"
-        draw(draw_table(Table(title, [*factor_columns(by), column("items", count)], groups, notes)))
+        notes.append(f"Templates: {', '.join(study.templates)}")
+        shares = [f"option {at} in {n / len(items):.1%}" for at, n in sorted(places.items())]
+        notes += [f"The gold is {', '.join(shares)} of the prompts."] if shares else []
+        size = len({label_of(item.to_doc(), study.item_by) for item in items})
+        title = f"{study.name} ({study.kind}): {len(items):,} prompts from {size:,} items"
+        columns = [*factor_columns(by), column("items", count, "prompts")]
+        draw(draw_table(Table(title, columns, groups, notes)))
     for warning in warnings:
         say(f"warning: {warning}")
 

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.pairing import Pairing, Side, change_columns, id_field, pairings
 from probedeck.engine.analysis.render.table import (
+    Aside,
     Table,
     column,
     count,
     factor_columns,
+    if_any,
     p_value,
     percent,
 )
 from probedeck.engine.analysis.signing import definition, sign, title_of
-from probedeck.engine.analysis.stats import add_holm, tests_named
-from probedeck.engine.analysis.summary import chosen, shown_as
+from probedeck.engine.analysis.stats import add_holm, intervals_named, tests_named
+from probedeck.engine.analysis.summary import chosen, shown_as, unit_of_change
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
 from probedeck.prompts.item import spell
@@ -52,24 +54,29 @@ def compare(
         ),
         *change_columns(shown_as(own.unit, difference=True)),
         column("p", p_value),
-        column("p_holm", p_value, "Holm"),
+        column("p_holm", p_value, "Holm p", lambda row: by or row["p_holm"] != row["p"]),
         *([column("agreement", percent, "agree")] if own.against_gold else []),
         column("pairs", count),
-        column("clusters", count, "items"),
-        *(column(name, count) for name in (lacking, "unpaired")),
+        column("clusters", count, "items", lambda row: row["clusters"] != row["pairs"]),
+        *map(if_any, (lacking, "unpaired")),
     ]
     key = ", ".join(on) or {"id": "item", "prompt": "prompt"}[id_field(first, second)]
-    notes = [*definition(own), f"Differences are {' − '.join(names)}, paired by {key}."]
+    unit = f" in {unit}" if (unit := unit_of_change(own.unit)) else ""
+    notes = [*definition(own), f"Differences are {' − '.join(names)}{unit}, paired by {key}."]
     if any(row["missing"] or row["unpaired"] for row in rows):
-        notes.append("All figures are of the pairs that have both values.")
+        notes.append("The figures count only the pairs that have a value in both runs.")
+    notes += intervals_named(rows)
     notes += tests_named(rows) or [
-        "There is no p, since the pairs are too few or do not vary enough."
+        "There is no p, because the pairs are too few or do not vary enough."
     ]
     if len(rows) > 1:
-        notes.append("Holm is p corrected for the number of groups.")
+        notes.append("Holm p is corrected for the number of groups.")
+    if own.against_gold:
+        notes.append(Aside("“Agree” is the share of pairs with the same answer in both runs."))
     if other.measure.about != own.about:
-        notes.append(f"The second run defines it otherwise, as {other.measure.described}.")
-    notes += _doubts([each for _, each in found], bool(first.spec.source and second.spec.source))
+        notes.append(f"The second run defines the measure as {other.measure.described}.")
+    have_studies = bool(first.spec.source and second.spec.source)
+    notes += map(Aside, _doubts([each for _, each in found], have_studies))
     # What the two runs share is said once.
     ones, others = (title_of(run).split(" · ") for run in (first, second))
     shared = [part for part in ones[:-1] if part in others]
@@ -98,11 +105,11 @@ def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:
         over = [
             n for n in factors if any(len({spell(e.level(n)) for e in own}) > 1 for own in several)
         ]
-        yield f"Values that share a partner were averaged, over {', '.join(over) or 'records'}."
+        yield f"Values were averaged over {', '.join(over) or 'records'} before they were paired."
     if strangers := sum(pairing.strangers for pairing in found):
         yield (
             f"{strangers:,} items share an id but come from other data, so they are not paired. "
-            "To pair them all the same, give --on id."
+            "To pair them anyway, give --on id."
         )
     elif not pairs:
         yield "No item has a partner. Name the columns that the runs share with --on."

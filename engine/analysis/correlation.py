@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 from probedeck.engine.analysis.compare import side
 from probedeck.engine.analysis.pairing import Point, Side, pairings, points_of
-from probedeck.engine.analysis.render.table import Figures, Table, column, count, factor_columns
+from probedeck.engine.analysis.render.table import (
+    Figures,
+    Table,
+    column,
+    count,
+    factor_columns,
+    if_any,
+    interval_columns,
+)
 from probedeck.engine.analysis.signing import sign, title_of
 from probedeck.engine.analysis.summary import Summary, number
 from probedeck.engine.measures.catalogue import Measure
@@ -252,23 +260,22 @@ def _table(own: Side, groups: Groups, by: Sequence[str]) -> Table:
         | ceiling([each.others for each in group if each.point.value is not None])
         for levels, group in groups
     ]
-    headings = {"r": "r", "ci_low": "95% from", "ci_high": "to", "rho": "rho"}
-    notes = ["The interval is Fisher's, for r."]
+    columns = [column("r", number), *interval_columns(number), column("rho", number)]
+    notes = ["r is Pearson's, with an interval from Fisher's z, and rho is Spearman's."]
     if any(row["clusters"] < row["n"] for row in rows):
-        notes = ["An item has several points, so r's interval comes from resampling whole items."]
+        notes = ["r is Pearson's, with an interval from resampling items, and rho is Spearman's."]
     if any(row["split_half"] is not None for row in rows):
-        headings |= {"split_half": "split-half", "ceiling": "ceiling"}
+        columns += [column("split_half", number, "split-half"), column("ceiling", number)]
         notes.append(
-            "The values that share a point are taken for single ratings. Split-half is the "
-            f"reliability of their means, over {SPLITS} random halvings and corrected by Spearman "
-            "and Brown. Its root is the ceiling: the r to expect of a perfect model."
+            f"Split-half is the reliability of the mean ratings, from {SPLITS} random splits with "
+            "the Spearman–Brown correction. The ceiling is its square root, which is the r to "
+            "expect of a perfect model."
         )
     if any(row["r"] is None for row in rows):
         notes.append("A correlation needs three points, and values that vary.")
     if missing := sum(row["missing"] for row in rows):
-        notes.append(f"Points that lack one of their two values are left out: {missing:,}.")
-    columns = [column(name, number, heading) for name, heading in headings.items()]
-    counts = [column(name, count) for name in ("n", "missing")]
+        notes.append(f"{missing:,} points lack one of their two values, and are left out.")
+    counts = [column("n", count), if_any("missing")]
     return Table("", [*factor_columns(by), *columns, *counts], rows, notes)
 
 

@@ -42,8 +42,15 @@ def has_wordnet() -> bool:
 
 
 def note() -> str:
-    text = "ED is in characters and BLEU is unigram BLEU. Copy scores the input as the output."
-    return text if has_wordnet() else f"{text} METEOR is without WordNet, which is not installed."
+    text = (
+        "ED is the edit distance in characters, and BLEU is unigram BLEU. The copy columns are "
+        "what a model would score by repeating its input."
+    )
+    return (
+        text
+        if has_wordnet()
+        else f"{text} METEOR ignores synonyms, because WordNet is not installed."
+    )
 
 
 @lru_cache(maxsize=65536)

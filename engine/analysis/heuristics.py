@@ -40,7 +40,8 @@ def heuristics(results: Results, where: Where | None = None) -> Table:
         rows.append({"name": name, "agreement": Summary(own, _AGREEMENT).value, "n": len(own)})
     rows.sort(key=lambda row: (row["agreement"] is None, -(row["agreement"] or 0)))
     columns = [column("name"), column("agreement", percent), column("n", count)]
-    notes = [f"Each {' × '.join(balance_by)} counts equally."] if balance_by else []
+    notes = ["Agreement is the share of answers that are what the heuristic would answer."]
+    notes += [f"Each {' × '.join(balance_by)} counts equally."] if balance_by else []
     return sign(Table(f"Heuristics: {title_of(results)}", columns, rows, notes), results)
 
 
@@ -75,5 +76,8 @@ def bias(results: Results, where: Where | None = None) -> Table:
         rows[-1] |= {"gold": gold, "excess": chosen - gold}
     columns = [column("by"), column("option"), column("chosen", percent), column("gold", percent)]
     columns += [column("excess", points), column("offered", count)]
-    notes = ["Shares of the answered items that offer the option. Excess is chosen − gold."]
+    notes = [
+        "Of the answered records that offer an option, “chosen” is the share that chose it, and "
+        "“gold” the share in which it is right. “Excess” is their difference in points."
+    ]
     return sign(Table(f"Bias: {title_of(results)}", columns, rows, notes), results)

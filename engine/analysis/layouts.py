@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from probedeck.engine.analysis.naming import short_models
-from probedeck.engine.analysis.render.table import Column, Figures, Table, count, p_value
+from probedeck.engine.analysis.render.table import Aside, Column, Figures, Table, count, p_value
 from probedeck.engine.analysis.summary import group_label, number
 from probedeck.prompts.selection import grouped
 
@@ -124,13 +124,15 @@ def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
         if "against" in row and row["p_holm"] is not None and row["p_holm"] < SIGNIFICANT:
             text += " ↑" if row["difference"] > 0 else " ↓"
         cells.append(text)
-    kinds = {"share": "figures are percentages", "change": "figures are percentage points"}
-    said = [kinds.get(rows[0]["unit"])] if len({row["measure"] for row in rows}) == 1 else []
+    unit = rows[0]["unit"] if len({row["measure"] for row in rows}) == 1 else ""
+    kind = {"share": "percentages", "change": "percentage points"}.get(unit, unit and f"in {unit}")
+    notes = [f"Figures are {kind}."] if kind else []
     if any(low is not None for low, _ in ends):
-        said.append("brackets hold 95% intervals")
+        with_kind = f"Figures are {kind}, with 95% intervals in brackets."
+        notes = [with_kind if kind else "Brackets hold 95% intervals."]
     if any(row["value"] is not None and row.get("coverage", 1) < 1 for row in rows):
-        said.append("parentheses hold the share of items answered, if under 100%")
-    return cells, [f"{note.capitalize()}."] if (note := "; ".join(filter(None, said))) else []
+        notes.append("Parentheses hold the share of records with an answer, if under 100%.")
+    return cells, notes
 
 
 def _sizes(rows: list[Figures]) -> list[str]:
@@ -155,11 +157,11 @@ def _references(table: Table, labels: dict[str, str]) -> list[str]:
         reference = labels.get(row["against"]) or row["reference"]
         shared = reference.partition(", ")[0] + ", "  # Their model is named once.
         tested.setdefault(reference, {})[labels[row["run"]].removeprefix(shared)] = None
-    which = [f"Tested against {reference}: {'; '.join(own)}." for reference, own in tested.items()]
+    which = [Aside(f"Tested against {name}: {'; '.join(own)}.") for name, own in tested.items()]
     whom, which = (next(iter(tested)), []) if len(tested) == 1 else ("its reference", which)
     if any(row["p_holm"] < SIGNIFICANT for row in rows):
         return [
             f"↑ and ↓ mark a figure above or below that of {whom} (corrected p < {SIGNIFICANT}).",
             *which,
         ]
-    return [f"No figure differs significantly from that of {whom}.", *which] if rows else []
+    return [Aside(f"No figure differs significantly from that of {whom}."), *which] if rows else []

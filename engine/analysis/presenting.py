@@ -8,7 +8,15 @@ from dataclasses import replace
 
 from probedeck.engine.analysis.layouts import DESIGN, by_measure, wide
 from probedeck.engine.analysis.render.style import Style
-from probedeck.engine.analysis.render.table import Column, Figures, Table, column, count, p_value
+from probedeck.engine.analysis.render.table import (
+    Aside,
+    Column,
+    Figures,
+    Table,
+    column,
+    count,
+    p_value,
+)
 from probedeck.engine.analysis.summary import number, usual_grouping
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.runs.results import Results
@@ -64,7 +72,7 @@ def tabulated(make: Maker, measures: Sequence[str], by: By, overall: bool | None
     ]
     notes = [note for note in first.notes if all(note in table.notes for table in others)]
     notes += [
-        note if note.startswith(name) else f"{name}: {note}"
+        note if note.startswith(name) else type(note)(f"{name}: {note}")
         for name, table in zip(names, tables, strict=True)
         for note in table.notes
         if note not in notes
@@ -98,9 +106,9 @@ def _add_overall(table: Table, whole: Table, always: bool) -> None:
         runs = [row.get("run") for row in table.rows]
         table.rows = sorted([*table.rows, *rows], key=lambda row: runs.index(row.get("run")))
         notes = [note for note in whole.notes if note not in table.notes]
-        if any(row.get("p_holm") is not None for row in rows):
-            notes.append("Holm's correction is separate.")
-        table.notes += [f"For “all”: {' '.join(notes)}"] if notes else []
+        table.notes += [Aside(f"For “all”: {' '.join(notes)}")] if notes else []
+        if sum(row.get("p_holm") is not None for row in rows) > 1:
+            table.notes.append(Aside("The tests of “all” get a Holm correction of their own."))
 
 
 def presented(table: Table, style: Style | None = None, is_wide: bool = False) -> Table:

@@ -6,18 +6,20 @@ from dataclasses import replace
 
 from probedeck.engine.analysis import freetext
 from probedeck.engine.analysis.render.table import (
+    Aside,
     Figures,
     Table,
     column,
     count,
     decimal,
     factor_columns,
+    interval_columns,
     p_value,
     percent,
 )
 from probedeck.engine.analysis.signing import definition, sign, title_of
-from probedeck.engine.analysis.stats import p_against, tests_named
-from probedeck.engine.analysis.summary import Summary, chosen, columns_for, ratio
+from probedeck.engine.analysis.stats import intervals_named, p_against, tests_named
+from probedeck.engine.analysis.summary import ITEMS, RECORDS, Summary, chosen, columns_for, ratio
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations, natural_order
 from probedeck.engine.runs.results import Results, Row
@@ -39,11 +41,10 @@ _TEXT_COLUMNS = [
     column("metrics.chrf", decimal, "chrF"),
     column("metrics.copy_baseline.edit_distance", decimal, "copy ED"),
     column("metrics.copy_baseline.bleu", decimal, "copy BLEU"),
-    column("items", count),
+    RECORDS,
 ]
 _CLUSTER_COLUMNS = [
-    column("cluster_ci_low", percent, "clustered from"),
-    column("cluster_ci_high", percent, "to"),
+    *interval_columns(percent, "cluster_", "clustered"),
     column("clusters", count),
 ]
 _CHANCE_COLUMNS = [
@@ -53,10 +54,11 @@ _CHANCE_COLUMNS = [
     column("majority", percent),
     column("p_chance", p_value, "p"),
 ]
-_CHANCE_NOTE = (
-    "At least and at most count every unanswered item as wrong or as right. Majority is the "
-    "commonest gold's share, and p is a two-sided test against chance."
-)
+_CHANCE_NOTES = [
+    "“At least” counts every record with no answer as wrong, and “at most” as right.",
+    "“Majority” is the accuracy of always giving the commonest right answer.",
+    "p is from a two-sided test against chance.",
+]
 
 
 def report(
@@ -85,13 +87,14 @@ def report(
     clusters = [key for (key,) in table.keys([cluster])] if cluster else []
     cluster_of = dict(zip(map(id, table.rows), clusters, strict=False))
     is_text = is_plain and any(_is_a_rewrite(row) for row in runs[0].rows[:1])
-    rows: list[Figures] = []
+    rows, named = list[Figures](), list[Figures]()
     for levels, own in table.groups(by):
         by_item = Summary(own, found)
         clustered = by_item
         if cluster:
             clustered = Summary(own.clustered(cluster_of[id(each)] for each in own.rows), found)
         row = {"factors": levels} | (by_item if is_plain else clustered).figures(bool(contrast))
+        named.append(dict(row))
         if cluster and is_plain:
             wider = clustered.estimate()
             row["clusters"] = wider.clusters
@@ -99,14 +102,23 @@ def report(
         row |= {"metrics": freetext.metrics(own.rows)} if is_text else {}
         rows.append(row | _against_chance(clustered) if chance else row)
     columns = columns_for(found, bool(contrast))
-    if is_text and not measure:
+    has_intervals = bool(measure) or not is_text
+    if not has_intervals:
         columns, notes = _TEXT_COLUMNS, [freetext.note(), *notes]
-    columns = [*factor_columns(by), *columns, *_CLUSTER_COLUMNS * (is_plain and bool(cluster))]
-    notes += [*tests_named(rows), *interval_notes(table, found, rows, cluster)]
+    if is_doubled := is_plain and bool(cluster):
+        columns = [*(each for each in columns if each is not ITEMS), *_CLUSTER_COLUMNS]
+    elif cluster:
+        columns = [column("clusters", count) if each is ITEMS else each for each in columns]
+    columns = [*factor_columns(by), *columns]
+    notes += tests_named(rows)
+    if has_intervals:
+        notes += interval_notes(table, found, named, None if is_plain else cluster)
+    notes += [f"“Clustered” is the 95% interval clustered by {cluster}."] * is_doubled
+    notes += value_notes(table, found, rows)
     if cluster and any(row["clusters"] < FEW_CLUSTERS for row in rows):
-        notes.append(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough.")
+        notes.append(Aside(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough."))
     if chance:
-        columns, notes = [*columns, *_CHANCE_COLUMNS], [*notes, _CHANCE_NOTE]
+        columns, notes = [*columns, *_CHANCE_COLUMNS], [*notes, *_CHANCE_NOTES]
     title = title_of(runs[0]) if len(runs) == 1 else f"{runs[0].spec.study} · {len(runs)} runs"
     title += "" if is_plain else f" · {found.name}"
     return sign(Table(title, columns, rows, notes), *runs, kept=[table])
@@ -120,33 +132,30 @@ def _is_a_rewrite(row: Row) -> bool:
 def interval_notes(
     table: Observations, measure: Measure, rows: Sequence[Figures], cluster: str | None = None
 ) -> list[str]:
-    """What a reader needs, to know what the figures in these rows are of."""
-    notes, unit = [], cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
-    is_fishers = measure.formula.name == "corr" and all(r["clusters"] == r["n"] for r in rows)
+    unit = cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
+    notes = intervals_named(rows, unit)
     drawn = [row for row in rows if "mean" not in row and type(row["value"]) is float]
-    if not is_fishers and any(row["ci_low"] is not None for row in drawn):
-        notes.append(f"Intervals come from resampling whole {unit}s.")
-    elif any(row["clusters"] < row["n"] and row["ci_low"] is not None for row in rows):
-        which = "The second intervals" if "cluster_ci_low" in rows[0] else "Intervals"
-        size, *others = {f"{row['n']:,} values in {row['clusters']:,} clusters" for row in rows}
-        notes.append(f"{which} are clustered by {unit}{'' if others else f' ({size})'}.")
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
-        notes.append(
-            "A figure has no interval if it hardly varies between resamples, if its by= groups "
-            "have too few items, or if it votes across items. To resample whole groups, give "
-            "report --cluster."
-        )
+        why = "it hardly varies between resamples, has too few items, or votes across items"
+        how = "To resample whole groups, give report --cluster."
+        notes.append(Aside(f"A figure has no interval if {why}. {how}"))
+    return notes
+
+
+def value_notes(table: Observations, measure: Measure, rows: Sequence[Figures]) -> list[str]:
+    """What a reader needs, to know what the figures in these rows are of."""
+    notes = []
     if len({each.weight for each in table.rows if each.status == "done"}) > 1:
         notes.append("Each stratum is weighted by its size in the whole study.")
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
         why = _why_missing(table, measure)
-        notes.append(f"{missing:,} values are missing and left out, since {why}.")
+        notes.append(f"{missing:,} values are missing and left out, because {why}.")
     return notes
 
 
 def _why_missing(table: Observations, measure: Measure) -> str:
     if any((node.kind, node.name) == ("aggregate", "mode") for node in measure.formula.walk()):
-        return "a vote was tied, or no answer was read"
+        return "a vote was tied, or no answer was found"
     if any(node.kind == "turn" for node in measure.formula.walk()):
         return "a turn is not in the template, gave no answer, or was not scored"
     if table.measures.results.mode == "generate":
@@ -154,7 +163,7 @@ def _why_missing(table: Observations, measure: Measure) -> str:
         if any(node.kind == "reading" and node.name in ("logp", "tokens") for node in nodes):
             return "the measure needs scores. Run it with --mode score"
         if not measure.conditions:
-            return "no answer was read, or the formula has no value there"
+            return "no answer was found, or the formula has no value there"
     if measure.conditions:
         return "an item lacks one of the conditions in its group, or has no value there"
     if measure.part == "word":
@@ -198,7 +207,7 @@ def error_table(table: Table) -> Table:
         column(f"metrics.errors.{k}", count if k.endswith("items") else percent) for k in found
     ]
     factors = [each for each in table.columns if each.path[0] == "factors"]
-    return replace(table, columns=[*factors, *kinds, column("items", count)], notes=table.notes[1:])
+    return replace(table, columns=[*factors, *kinds, RECORDS], notes=table.notes[1:])
 
 
 def chance_level(rows: Sequence[Row]) -> float | None:

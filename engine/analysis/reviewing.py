@@ -15,7 +15,7 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
     if reader and not results.reader:
         raise InputError("This run has no second reader. `reextract --reader` gives it one.")
     if (audit or 0) < 0:
-        raise InputError("An audit needs at least one decision. Give --audit 1 or more.")
+        raise InputError("An audit needs at least one answer. Give --audit 1 or more.")
     selected = Observations.of(results).where(where).records
     turns = (turn for row in selected for turn in row.all_turns)
     chosen = dict.fromkeys(row for row in turns if row.by_reader or not reader)
@@ -23,16 +23,18 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
         sampled = [row for row in review.audit_order(results) if row in chosen][:audit]
         rows = [exported(results, row) | {"id": row.slot[0]} for row in sampled]
         columns = [column("id"), column("answer"), column("output")]
-        return Table("Decisions to audit", columns, rows, describe_audits(results))
+        return Table("Answers to audit", columns, rows, describe_audits(results))
     left, checked = review.to_check(results, list(chosen))
     rows = [
         {"records": len(g.rows), "rule": g.rule, "shape": g.shape, "ids": g.ids}
         for g in review.group_by_shape(left, results.rows, results.extractor)
     ]
-    notes = [f"{checked:,} of {checked + len(left):,} checked."]
-    notes += [] if left else [before_and_after(results), "--audit N samples the others."]
+    notes = [f"You have checked {checked:,} of {checked + len(left):,} doubtful answers."]
+    notes = notes if checked or left else ["No answer is in doubt."]
+    if not left:
+        notes += [before_and_after(results), "--audit N draws N of the other answers to check."]
     columns = [column("records", count), column("rule"), column("shape", title="wording")]
-    return Table("Doubtful decisions", columns, rows, notes)
+    return Table("Doubtful answers, grouped by wording", columns, rows, notes)
 
 
 def before_and_after(results: Results) -> str:
@@ -42,7 +44,7 @@ def before_and_after(results: Results) -> str:
         summary = Summary(table := Observations.of(run), measure := table.measures.main)
         said.append("none" if summary.value is None else shown_as(measure.unit)(summary.value))
         if measure.is_accuracy:
-            said[-1] += f" (coverage {percent(summary.figures()['coverage'] or 0)})"
+            said[-1] += f" ({percent(summary.figures()['coverage'] or 0)} answered)"
     if not size:
         return f"No answer is corrected, so {measure.name} stays at {said[0]}."
     answers = "1 answer" if size == 1 else f"{size:,} answers"

@@ -1,7 +1,7 @@
 """What rewording a template does: a draft against the version before, and against variants."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from probedeck.engine.analysis.compare import side
@@ -17,12 +17,15 @@ from probedeck.engine.analysis.render.table import (
 )
 from probedeck.engine.analysis.signing import sign
 from probedeck.engine.analysis.summary import (
+    RECORDS,
     Summary,
+    columns_for,
     group_label,
     ratio,
     shown_as,
     summaries,
     tally,
+    unit_of_change,
     usual_grouping,
 )
 from probedeck.engine.measures.catalogue import Measure, Measures
@@ -90,11 +93,11 @@ class Trial:
             return (
                 f"{text}. No item was {'answered' if 'coverage' in now else 'measured'} both times."
             )
-        text += f". Paired: {change(paired['difference'])}"
+        text += f". The change is {change(paired['difference'])}"
         text += " points" if now["unit"] in ("share", "change") else ""
         if paired["ci_low"] is not None:
-            text += f" (95% {change(paired['ci_low'])} to {change(paired['ci_high'])})"
-        return f"{text} on {paired['pairs']:,} {both} both times."
+            text += f" (95% interval {change(paired['ci_low'])} to {change(paired['ci_high'])})"
+        return f"{text} on the {paired['pairs']:,} {both} both times."
 
     def table(self) -> Table:
         measure = self.measure
@@ -113,15 +116,16 @@ class Trial:
                 *([] if self.is_alone else [was]),
                 Column(title, ("after", *each.path), each.show),
             ]
-        columns.append(column(f"after.{'items' if measure.is_accuracy else 'n'}", count))
+        key, title = ("items", "records") if measure.is_accuracy else ("n", "n")
+        columns.append(column(f"after.{key}", count, title))
         title = "The draft" if self.is_alone else "Draft against the earlier version"
         return sign(Table(title, columns, rows, [self.headline()]), self.draft)
 
 
 def _level_columns(measure: Measure) -> list[Column]:
     if measure.is_accuracy:
-        return [column("accuracy", percent, "acc."), column("coverage", percent, "cover.")]
-    return [column("value" if measure.formula.is_of_all else "mean", shown_as(measure.unit))]
+        return [column("accuracy", percent), column("coverage", percent, "answered")]
+    return columns_for(measure)[:1]
 
 
 def _brief(unit: str, is_change: bool = False) -> Callable[[float | None], str]:
@@ -135,10 +139,10 @@ def in_words(row: Figures) -> str:
         return f"{row['measure']} has no value on these {row['n']:,} records."
     if row["value"] is None:
         lacks = "an answer" if "coverage" in row else f"a value of {row['measure']}"
-        return f"0 of {row['missing'] + row['errors']:,} items have {lacks}."
+        return f"0 of {row['missing'] + row['errors']:,} records have {lacks}."
     size = tally(row) if "coverage" in row else f"{row['n']:,} values"
     if row["ci_low"] is not None:
-        size += f"; 95% {level(row['ci_low'])} to {level(row['ci_high'])}"
+        size += f"; 95% interval {level(row['ci_low'])} to {level(row['ci_high'])}"
     return f"{row['measure']} {level(row['value'])} ({size})."
 
 
@@ -175,10 +179,13 @@ def under_variants(own: Results, others: Mapping[str, Results], measure_name: st
     # Coverage comes first, so that no narrow screen shows an accuracy without it.
     columns = [column("change"), *reversed(_level_columns(measure))]
     columns += change_columns(shown_as(measure.unit, difference=True), "paired.")
-    columns.append(column("items" if measure.is_accuracy else "n", count))
+    size = RECORDS if measure.is_accuracy else column("n", count)
+    columns.append(replace(size, matters=lambda row: size.value(row) != size.value(first)))
     for name in first["groups"] if 1 < len(first["groups"]) <= MOST_GROUPS else ():
         columns.append(_OfGroup(name, ("groups", name, "value"), shown_as(measure.unit)))
     notes = [] if measure.against_gold else [f"{measure.described}."]
+    unit = f", in {unit}" if (unit := unit_of_change(measure.unit)) else ""
+    notes.append(f"Differences are from the prompt as it is (n = {size.text(first)}){unit}.")
     notes += _spread(measure, first, rows)
     return sign(Table("How much does the prompt matter?", columns, [first, *rows], notes), own)
 
@@ -189,7 +196,7 @@ def _spread(measure: Measure, first: Figures, rows: list[Figures]) -> Iterator[s
     if lost := 1 + len(rows) - len(kept):
         worst = min(first, *rows, key=_known)
         yield (
-            f"{lost} of the {1 + len(rows)} prompts left too many items "
+            f"{lost} of the {1 + len(rows)} prompts left too many records "
             f"{'unanswered' if measure.is_accuracy else 'without a value'} to be compared. "
             f"The worst is “{worst['change']}”, with {worst['n']:,} of "
             f"{worst['n'] + worst['missing'] + worst['errors']:,}."
@@ -198,6 +205,6 @@ def _spread(measure: Measure, first: Figures, rows: list[Figures]) -> Iterator[s
     if len(spread := [row["value"] for row in kept if isinstance(row["value"], float)]) > 1:
         low, high, unit = min(spread), max(spread), " points" if measure.unit == "share" else ""
         width = shown_as(measure.unit, difference=True)(high - low).lstrip("+")
-        yield f"{what} ranges from {level(low)} to {level(high)} (spread {width}{unit})."
+        yield f"{what} ranges from {level(low)} to {level(high)}, a spread of {width}{unit}."
         if first["comparable"] and abs(kept[1]["paired"]["difference"] or 0) > EQUAL_WITHIN:
-            yield f"Of these, the change that moves it most: {kept[1]['change']}."
+            yield f"The change that moves it most is “{kept[1]['change']}”."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from probedeck.engine.analysis.layouts import DESIGN, STEP
 from probedeck.engine.analysis.pairing import Side, pairings
 from probedeck.engine.analysis.render.table import (
+    Aside,
     Column,
     Figures,
     Table,
@@ -14,7 +15,7 @@ from probedeck.engine.analysis.render.table import (
     factor_columns,
     p_value,
 )
-from probedeck.engine.analysis.report import chance_level, interval_notes
+from probedeck.engine.analysis.report import chance_level, interval_notes, value_notes
 from probedeck.engine.analysis.signing import definition, names_of, sign
 from probedeck.engine.analysis.stats import add_holm, tests_named
 from probedeck.engine.analysis.summary import (
@@ -23,6 +24,7 @@ from probedeck.engine.analysis.summary import (
     shown_as,
     summaries,
     usual_grouping,
+    with_unit,
 )
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.measures.catalogue import Measure, Measures
@@ -43,7 +45,7 @@ _IN_WORDS = {
     "study": "the version of the study",
     "data": "the data",
     "demonstrations": "the demonstrations",
-    "n": "the number of items",
+    "n": "the number of records",
     "where": "the choice of items",
     "seed": "the seed",
     "dtype": "precision",
@@ -116,11 +118,12 @@ def side_by_side(
                 "against": reference.about["run"],
                 "reference": names[reference.first.folder.id],
             }
-            notes += (f"{name}: {note}" for note in _test(groups, own, reference, grouping, about))
+            notes += (Aside(f"{name}: {n}") for n in _test(groups, own, reference, grouping, about))
         if found.about != first.about:
-            notes.append(f"{name}: Its study defines the measure otherwise, as {found.described}.")
+            notes.append(f"{name}: Its study defines the measure as {found.described}.")
         rows += groups
-    notes = [*definition(first), *interval_notes(entries[0].side.table, first, rows), *notes]
+    of_rows = entries[0].side.table, first, rows
+    notes = [*definition(first), *interval_notes(*of_rows), *value_notes(*of_rows), *notes]
     studies = len({about["study"] for about in abouts})
     shown = [
         n for n in kept if any(n in about for about in abouts) and (n != "study" or studies > 1)
@@ -131,7 +134,7 @@ def side_by_side(
     if any("against" in row for row in rows):
         _show_tests(table, first)
     elif tests and studies == len(runs) > 1:
-        notes.append("The runs are of different studies, so none was tested. Give --against RUN.")
+        notes.append(Aside("The runs' studies differ, so none was tested. Give --against RUN."))
     if first.is_accuracy:  # Of another measure, more need not be better.
         _mark_best_templates(table, runs)
     return sign(table, *signed.values())
@@ -158,17 +161,14 @@ def _show_tests(table: Table, measure: Measure) -> None:
         for run, own in (("run", row["first_mean"]), ("against", row["second_mean"]))
     ):
         table.columns += [
-            column("first_mean", level, "paired"),
-            column("second_mean", level, "with"),
+            column("first_mean", level, "own, paired"),
+            column("second_mean", level, "other, paired"),
         ]
-    table.columns.append(column("difference", shown_as(measure.unit, True), "diff."))
-    table.columns += [column("p", p_value), column("p_holm", p_value, "Holm")]
-    if any(row["p"] is not None for row in tested):
-        table.notes.append(
-            "Tests pair the items that both runs answered, with Holm's correction over each "
-            "measure's tests."
-        )
-    table.notes += tests_named(tested)
+    title = with_unit("diff.", measure.unit, True)
+    table.columns.append(column("difference", shown_as(measure.unit, True), title))
+    table.columns += [column("p", p_value), column("p_holm", p_value, "Holm p")]
+    how = "Runs are compared by {} on the items that both answered, with Holm's correction."
+    table.notes += tests_named(tested, how)
 
 
 def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
@@ -210,11 +210,11 @@ def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
             )
     others = {name: None for names in differing(("study", "mode")) for name in names}
     spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in _OF_READING]
-    notes = [f"The runs differ in {', and in '.join(spoken)}."] if spoken else []
+    notes: list[str] = [Aside(f"The runs differ in {', and in '.join(spoken)}.")] * bool(spoken)
     scored = {a["version"]: None for a in abouts if "version" in a and a["mode"] == "score"}
     if "version" in abouts[0] and len({about["model"] for about in abouts}) == 1:
         notes.append(f"The model is {abouts[0]['model']}.")
-    return abouts, notes + [f"In score mode: {', '.join(scored)}."] * bool(scored)
+    return abouts, notes + [f"Score mode was used for {', '.join(scored)}."] * bool(scored)
 
 
 def _designs(specs: Sequence[RunSpec]) -> list[object]:
@@ -279,6 +279,5 @@ def _mark_best_templates(table: Table, runs: Sequence[Results]) -> None:
         max(rows, key=lambda row: row["accuracy"] or 0)["note"] = f"best of {tried} templates"
     if contests:
         table.columns.append(column("note"))
-        table.notes.append(
-            "The best template was chosen on these same items, so its score is probably too high."
-        )
+        note = "The best template was chosen on these items, so its score is probably too high."
+        table.notes.append(Aside(note))

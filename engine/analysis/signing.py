@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from probedeck.engine.analysis.render.table import Table
+from probedeck.engine.analysis.render.table import Aside, Table
 from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations
@@ -49,13 +49,13 @@ def sign(table: Table, *runs: Results, kept: Sequence[Observations] = ()) -> Tab
         unit = f"|item-by:{','.join(results.item_by) or 'none'}" * results.is_regrouped
         table.signatures.append(signature(results.folder, results.state) + unit + corrected)
         notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results, kept)]
-        table.notes += [n for n in (results.spec.caveat, *notes) if n and n not in table.notes]
-    table.notes += filter(None, [_unlike_reading(runs)])
+        table.notes += [
+            Aside(n) for n in (results.spec.caveat, *notes) if n and n not in table.notes
+        ]
+    table.notes += map(Aside, filter(None, [_unlike_reading(runs)]))
     if len({(r.spec.study, *r.item_by) for r in runs}) > len({r.spec.study for r in runs}):
-        table.notes.append(
-            "The runs differ in what counts as one item, which changes intervals and p. Run the "
-            "earlier ones again."
-        )
+        note = "The runs differ in what counts as one item, which changes intervals and p."
+        table.notes.append(Aside(f"{note} Run the earlier ones again."))
     return table
 
 
@@ -70,40 +70,43 @@ def unlikely_options(results: Results) -> str | None:
     ]
     if not shares or (share := median(shares)) >= LEAST_SHARE:
         return None
-    return f"The options hold {share:.1%} of the model's probability, so their scores say little."
+    return (
+        f"The model gives the options only {share:.1%} of its probability, so their scores say "
+        "little."
+    )
 
 
 def _remarks(results: Results, kept: Sequence[Observations]) -> Iterator[str]:
     if results.spec.selection and results.spec.selection.balance:
-        yield "Some items were dropped to make the golds even."
+        yield "Some items were dropped so that each right answer is equally common."
     state = results.state
     left = {"still pending": state.pending, "ended in an error": state.errors}
     if said := " and ".join(f"{size:,} {what}" for what, size in left.items() if size):
-        yield f"The figures leave out some items ({said})."
+        yield f"The figures leave out some records ({said})."
     if results.lacks_weights:
         yield (
-            "This sample's strata count equally, and not by their sizes, because what it was "
-            "taken from has changed or is not here."
+            "This sample's strata count equally, and not by their sizes, because the study's "
+            "data has changed or is not here."
         )
     rows = results.turn_rows
     if results.spec.correct and (problems := [row.problem for row in rows if row.problem]):
         yield (
-            f"{len(problems):,} replies count as unanswered because the formula for correct "
-            f"cannot use them. Of the first, it says: {problems[0]}"
+            f"{len(problems):,} replies count as unanswered, because the study's formula for "
+            f"correct cannot use them. The first problem: {problems[0]}"
         )
     if count := results.corrected:
         turns = (
             {t for each in kept for row in each.records for t in row.all_turns} if kept else rows
         )
         here = sum(row.overridden for row in turns if row in results.checked)
-        part = f", {here:,} of them behind this table" if here < count else ""
+        part = f", {here:,} of them in this table" if here < count else ""
         yield f"Review corrected {count:,} of the run's {len(rows):,} answers{part}."
     if results.disputed:
         yield describe_disputes(results)
     if results.reader and (read := sum(row.by_reader and not row.overridden for row in rows)):
-        yield f"{read:,} decisions were made by a second reader, {results.reader['model']}."
+        yield f"{read:,} answers were found by a second model, {results.reader['model']}."
     if state.model.get("products"):
-        yield "The scores are rough: bf16, with near-ties redone in fp32."
+        yield "The scores are rough, because all but near-ties were computed in bf16."
     yield from filter(None, [unlikely_options(results)])
     yield from describe_audits(results)
 
@@ -122,7 +125,7 @@ def _unlike_reading(runs: Sequence[Results]) -> str | None:
         return None
     return (
         f"The runs' extraction rules differ ({', '.join(differing)}), which can change their "
-        "figures. `reextract` reads them alike."
+        "figures. `reextract` gives them the same rules."
     )
 
 
@@ -138,7 +141,7 @@ def describe_audits(results: Results) -> list[str]:
         if rows:
             low, high = wilson(wrong := sum(row.overridden for row in rows), len(rows))
             notes.append(
-                f"{title}: {wrong} of {len(rows)} sampled decisions were wrong, an error rate of "
+                f"{title}: {wrong} of {len(rows)} sampled answers were misread, an error rate of "
                 f"{wrong / len(rows):.1%} (95% interval {low:.1%} to {high:.1%})."
             )
     return notes

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from probedeck.engine.analysis.render.table import Figures
 
 Z = 1.959963984540054
+WILSON = "Wilson's method"
 MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 200
 _ROWS_IN_ALL, _ROWS_AT_ONCE = 10_000_000, 500_000
 """They bound a bootstrap's time, and its memory."""
@@ -53,6 +54,8 @@ class Estimate(NamedTuple):
     """Two-sided, against 0."""
     test: str | None = None
     """What p is from."""
+    interval: str | None = None
+    """What the interval is from."""
 
 
 def mean_by_item(
@@ -69,7 +72,7 @@ def mean_by_item(
     n, size = len(values), len(set(items))
     binary = is_rate and set(values) <= {0, 1}
     if binary and size == n and len(set(weights)) < 2:
-        return Estimate(n, size, sum(values) / n, *wilson(sum(values), n))
+        return Estimate(n, size, sum(values) / n, *wilson(sum(values), n), interval=WILSON)
     from scipy.special import stdtr, stdtrit
 
     mean, error, worth, df = _by_item(values, items, weights, is_rate)
@@ -81,12 +84,11 @@ def mean_by_item(
         if is_even and len(set(weights)) < 2 and worth / t**2 < size / Z**2:
             # At worst each item is worth one trial, and that bound is no estimate, so needs no t.
             worth, t = size, Z
-        return Estimate(n, size, mean, *wilson(mean * worth, worth, t))
+        return Estimate(n, size, mean, *wilson(mean * worth, worth, t), interval=WILSON)
     varies = error > 1e-14 * max(map(abs, values))  # Or else the error is only that of rounding.
     p = 2 * float(stdtr(df, -abs(mean) / error)) if varies else None
-    found = Estimate(
-        n, size, mean, mean - t * error, mean + t * error, p, "a paired t test by item"
-    )
+    ends = mean - t * error, mean + t * error
+    found = Estimate(n, size, mean, *ends, p, "a paired t test by item", "Student's t")
     return within(found, 0, 1) if is_rate else found
 
 
@@ -140,9 +142,10 @@ def tested(
     # Items that all change alike give t no error, and are then counted as one pair each.
     if is_simple or (mean.p is None and mean.clusters > 1):
         shares = [each * mean.clusters / mean.n for each in table]
-        low, high = paired_difference(*shares)
         p = mcnemar_p(round(shares[1]), round(shares[2]))
-        return mean._replace(ci_low=low, ci_high=high, p=p, test="an exact McNemar test")
+        return Estimate(
+            *mean[:3], *paired_difference(*shares), p, "an exact McNemar test", "Newcombe's method"
+        )
     return within(mean, -1, 1)
 
 
@@ -171,7 +174,7 @@ def fisher(found: Estimate) -> Estimate:
     if points >= 4 and abs(r) < 1:
         low, high = (math.tanh(math.atanh(r) + z / math.sqrt(points - 3)) for z in (-Z, Z))
     p = float(betainc(points / 2 - 1, 0.5, 1 - r * r))
-    return found._replace(ci_low=low, ci_high=high, p=p, test="a t test of the correlation")
+    return Estimate(*found[:3], low, high, p, "a t test of the correlation", "Fisher's z")
 
 
 def bootstrapped(
@@ -228,7 +231,7 @@ def bootstrapped(
     own = ends(float(stdtrit(df, 0.975)) * widening)
     if max(own) - min(own) <= near:
         return found  # Nearly all of them agree, as with the median of a few whole numbers.
-    return found._replace(ci_low=min(own), ci_high=max(own), p=p, test="resampling whole items")
+    return Estimate(*found[:3], min(own), max(own), p, "resampling whole items", "a bootstrap")
 
 
 def _shape(left_out: Any, items: int) -> tuple[float, float]:
@@ -241,10 +244,17 @@ def _shape(left_out: Any, items: int) -> tuple[float, float]:
     return float((pulls**3).sum() / 6), min(items - 1, 2 / max(float(unsteadiness), 1e-12))
 
 
-def tests_named(rows: Sequence[Figures]) -> list[str]:
+def tests_named(rows: Sequence[Figures], note: str = "p is from {}.") -> list[str]:
     """A note on what these rows' p values are from, if they have any."""
     tests = dict.fromkeys(row["test"] for row in rows if row.get("p") is not None)
-    return [f"p is from {' or '.join(tests)}."] if tests else []
+    return [note.format(" or ".join(tests))] if tests else []
+
+
+def intervals_named(rows: Sequence[Figures], unit: str = "item") -> list[str]:
+    own = [row for row in rows if row["ci_low"] is not None]
+    methods = " or ".join(dict.fromkeys(row["interval"] for row in own))
+    clustered = f", clustered by {unit}" * any(row["clusters"] < row["n"] for row in own)
+    return [f"Intervals are from {methods}{clustered}."] if own else []
 
 
 def add_holm(groups: Sequence[Figures]) -> None:

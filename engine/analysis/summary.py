@@ -13,6 +13,8 @@ from probedeck.engine.analysis.render.table import (
     Figures,
     column,
     count,
+    for_csv,
+    if_any,
     interval_columns,
     p_value,
     percent,
@@ -28,13 +30,16 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.store.run import Slot
 
+ITEMS = column("clusters", count, "items", lambda row: row["clusters"] != row["n"])
+RECORDS = column("items", count, "records")
 ACCURACY_COLUMNS = [
-    column("accuracy", percent, "acc."),
+    column("accuracy", percent),
     *interval_columns(percent),
-    column("coverage", percent, "cover."),
+    column("coverage", percent, "answered"),
     column("correct", count, "right"),
-    column("answered", count, "answ."),
-    column("items", count),
+    for_csv("answered"),
+    RECORDS,
+    ITEMS,
 ]
 
 
@@ -240,6 +245,16 @@ def shown_as(unit: str, difference: bool = False) -> Callable[[float], str]:
     return signed if difference else number
 
 
+def unit_of_change(unit: str) -> str:
+    return "percentage points" if unit in ("share", "change") else unit
+
+
+def with_unit(title: str, unit: str, difference: bool = False) -> str:
+    """A share has its % in each cell."""
+    unit = {"share": "points" * difference, "change": "points"}.get(unit, unit)
+    return f"{title} ({unit})" if unit else title
+
+
 def columns_for(measure: Measure, is_contrast: bool = False) -> list[Column]:
     if measure.is_accuracy:
         return ACCURACY_COLUMNS
@@ -248,10 +263,10 @@ def columns_for(measure: Measure, is_contrast: bool = False) -> list[Column]:
         "value" if measure.formula.is_of_all else "mean",
     )
     return [
-        column(name, show, "diff." if is_contrast else name),
+        column(name, show, with_unit("diff." if is_contrast else name, measure.unit, is_contrast)),
         *interval_columns(show),
         *([column("p", p_value)] if is_contrast else []),
         column("n", count),
-        column("clusters", count, "items"),
-        column("missing", count),
+        ITEMS,
+        if_any("missing"),
     ]

@@ -21,7 +21,7 @@ from probedeck.console.app.keys import Key
 from probedeck.console.app.widgets.dialogs import Dialog, question
 from probedeck.console.text import draw_table, plain
 from probedeck.engine.analysis.naming import short_models
-from probedeck.engine.analysis.render.table import Column, Figures, Table
+from probedeck.engine.analysis.render.table import Column, Figures, Interval, Table
 from probedeck.engine.measures.table import natural_order
 from probedeck.prompts.item import spell
 
@@ -180,8 +180,8 @@ def _is_name(column: Column) -> bool:
 
 
 def sortable(table: Table) -> list[Column]:
-    """The columns whose cells differ, but for the ends of intervals."""
-    own = (each for each in table.columns if not each.path[-1].endswith(("ci_low", "ci_high")))
+    """The columns whose cells differ, but for intervals."""
+    own = (each for each in table.shown if not isinstance(each, Interval))
     return [each for each in own if len(set(map(each.text, table.rows))) > 1]
 
 
@@ -202,14 +202,14 @@ def sorted_by(table: Table, column: Column) -> Table:
 
 
 def _width(table: Table) -> int:
-    titles = [column.title for column in table.columns]
+    titles = [column.title for column in table.shown]
     columns = zip(titles, *table.cells(), strict=True)
     return sum(2 + min(60, max(map(cell_len, cells))) for cells in columns)
 
 
 def _turned(table: Table) -> Table:
     """Its rows as columns."""
-    header, *lines = zip([column.title for column in table.columns], *table.cells(), strict=True)
+    header, *lines = zip([column.title for column in table.shown], *table.cells(), strict=True)
     columns = [Column(title if n else "", (str(n),)) for n, title in enumerate(header)]
     rows = [{str(n): cell for n, cell in enumerate(line)} for line in lines]
     return replace(table, columns=columns, rows=rows)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from probedeck.engine.analysis.regression.formula import of_factors, parse_formula
 from probedeck.engine.analysis.regression.rows import Source, read_rows
-from probedeck.engine.analysis.render.table import Table, column, p_value
+from probedeck.engine.analysis.render.table import Table, column, interval_columns, p_value
 from probedeck.engine.analysis.signing import sign
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.selection import Where
@@ -12,7 +12,6 @@ from probedeck.prompts.selection import Where
 IS_LOGISTIC = {"gaussian": False, "linear": False, "binomial": True, "logistic": True}
 WARNING = "Warning: "
 """Starts each note that casts doubt on a fit."""
-_NUMBERS = ("estimate", "std_error", "ci_low", "ci_high")
 
 
 def regress(
@@ -36,7 +35,8 @@ def regress(
     rows = [row._asdict() | flags for row in fit.rows]
     if not formula.as_in_r:
         rows[0]["term"] = "intercept"
-    columns = [column("term"), *(column(key, _significant) for key in _NUMBERS)]
+    columns = [column("term"), *(column(key, _significant) for key in ("estimate", "std_error"))]
+    columns += interval_columns(_significant)
     if any(row.df for row in fit.rows):
         columns.append(column("df", "{:.1f}".format))
     notes = [*(WARNING + each for each in fit.doubts), *fit.notes]

@@ -74,8 +74,8 @@ class Style:
         title = _PART_OF_TITLE.sub(lambda found: self._model(found[0]), table.title)
         title = self.name("accuracy", title) if title == "Accuracy" else title
         # A note about one run or measure begins with its name.
-        halves = (note.partition(": ") for note in table.notes)
-        notes = [(self._model(a) if colon else a) + colon + b for a, colon, b in halves]
+        halves = ((type(note), *note.partition(": ")) for note in table.notes)
+        notes = [kind((self._model(a) if at else a) + at + b) for kind, a, at, b in halves]
         return replace(
             table,
             title=title if self.title is None else self.title,

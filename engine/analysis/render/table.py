@@ -65,6 +65,8 @@ class Column:
     """In CSV, if that is not its path."""
     in_words: str | None = None
     """The key of what people are shown, where the value is an id."""
+    matters: Callable[[Figures], object] | None = None
+    """If given, people see the column only where this holds for some row. CSV always has it."""
 
     def value(self, row: Figures) -> Any:
         value: Any = row
@@ -79,17 +81,47 @@ class Column:
         return self.show(value)
 
 
-def column(key: str, show: Callable[[Any], str] = spell, title: str | None = None) -> Column:
-    return Column(title or key.rpartition(".")[2].replace("_", " "), tuple(key.split(".")), show)
+class Interval(Column):
+    """Its value is the lower end. People see both ends in one cell."""
+
+    def text(self, row: Figures) -> str:
+        high = Column("", (*self.path[:-1], self.path[-1].replace("low", "high")), self.show)
+        ends = f"[{super().text(row)}, {high.text(row)}]".replace("%", "")
+        return "–" if self.value(row) is None else ends
+
+
+class Aside(str):
+    """A note for the researcher, which a paper's caption leaves out."""
+
+
+def column(
+    key: str,
+    show: Callable[[Any], str] = spell,
+    title: str | None = None,
+    matters: Callable[[Figures], object] | None = None,
+) -> Column:
+    title = title or key.rpartition(".")[2].replace("_", " ")
+    return Column(title, tuple(key.split(".")), show, matters=matters)
+
+
+def for_csv(key: str) -> Column:
+    return column(key, decimal, matters=lambda _: False)
+
+
+def if_any(key: str, title: str | None = None) -> Column:
+    """A count that is usually 0."""
+    return column(key, count, title, lambda row: row.get(key))
 
 
 def factor_columns(names: Sequence[str]) -> list[Column]:
     return [Column(name, ("factors", name)) for name in names]
 
 
-def interval_columns(show: Callable[[float], str], within: str = "") -> list[Column]:
-    """`within` is the path to the interval in a row, such as "paired."."""
-    return [column(f"{within}ci_low", show, "95% from"), column(f"{within}ci_high", show, "to")]
+def interval_columns(
+    show: Callable[[float], str], within: str = "", title: str = "95% interval"
+) -> list[Column]:
+    """`within` leads to the interval in a row, such as "paired."."""
+    return [Interval(title, tuple(f"{within}ci_low".split(".")), show), for_csv(f"{within}ci_high")]
 
 
 @dataclass
@@ -105,8 +137,13 @@ class Table:
     long: "Table | None" = None
     """Where a cell holds several figures, the table that has one in each, for CSV."""
 
+    @property
+    def shown(self) -> list[Column]:
+        return [c for c in self.columns if not c.matters or any(map(c.matters, self.rows))]
+
     def cells(self) -> list[list[str]]:
-        return [[each.text(row) for each in self.columns] for row in self.rows]
+        shown = self.shown
+        return [[each.text(row) for each in shown] for row in self.rows]
 
     def render(self, form: str) -> str:
         if form == "csv":
@@ -125,8 +162,8 @@ def save_table(table: Table, path: Path, form: str | None = None) -> None:
 
 
 def _for_readers(notes: Sequence[str]) -> list[str]:
-    """Without the sentences that tell the user of a flag or a command."""
-    sentences = (re.split(r"(?<=\.) (?=[A-Z`-])", note) for note in notes)
+    """Without asides, and the sentences that tell the user of a flag or a command."""
+    sentences = (re.split(r"(?<=\.) (?=[A-Z`-])", n) for n in notes if not isinstance(n, Aside))
     kept = (" ".join(s for s in own if not re.search(r"(?<!\S)--\w|`", s)) for own in sentences)
     return list(filter(None, kept))
 
@@ -139,8 +176,8 @@ def _markdown(table: Table) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*|\[\]&~$]|(?<!\w)_|_(?!\w)|<(?!\d)", r"\\\g<0>", one_line(text))
 
-    rules = ["---" if each.show is spell else "---:" for each in table.columns]
-    header = [each.title for each in table.columns]
+    rules = ["---" if each.show is spell else "---:" for each in table.shown]
+    header = [each.title for each in table.shown]
     lines = [f"| {' | '.join(map(escape, row))} |" for row in [header, rules, *table.cells()]]
     signatures = [f"- `{one_line(each).replace('`', chr(39))}`" for each in table.signatures]
     title = f"**{escape(table.title)}**" if table.title else ""
@@ -189,8 +226,8 @@ def _latex(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(escape(one_line(cell)) for cell in cells) + r" \\"
 
-    header, rows = [each.title for each in table.columns], table.cells()
-    alignment = "".join("l" if each.show is spell else "r" for each in table.columns)
+    header, rows = [each.title for each in table.shown], table.cells()
+    alignment = "".join("l" if each.show is spell else "r" for each in table.shown)
     sizes = (max(map(len, cells)) for cells in zip(header, *rows, strict=True))
     is_wide = sum(POINTS_A_CHARACTER * size + POINTS_A_COLUMN for size in sizes) > TEXT_WIDTH
     lines = [f"% {one_line(each)}" for each in table.signatures]

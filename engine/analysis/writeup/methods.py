@@ -235,8 +235,8 @@ def _statistics(results: Results, table: Table) -> list[str]:
             else "Wilson"
         )
         text = (
-            f"Accuracy is the share of right answers among the items answered, with {kind} 95% "
-            "intervals, and coverage is the share of items answered."
+            f"Accuracy is the share of right answers among the records with an answer, with "
+            f"{kind} 95% intervals."
             if Measures(results).main.against_gold
             else f"Accuracy is the share of items whose predictions all hold, with {kind} 95% "
             "intervals."
