@@ -1,4 +1,4 @@
-"""Every family in the manual's table gives the numbers of an unbatched, eager reference."""
+"""Every family that the manual lists gives the numbers of an unbatched, eager reference."""
 
 import random
 import re
@@ -17,11 +17,14 @@ LIMIT = 7
 
 
 def manual():
-    """For each model type in the table, whether it is said to have a fast path."""
-    rows = re.findall(
-        r"^\| [^|]+ \| (`.+?`) \| (yes|no)\b", (ROOT / "docs/models.md").read_text(), re.M
-    )
-    return {kind: fast == "yes" for kinds, fast in rows for kind in re.findall(r"\w+", kinds)}
+    """For each model type that the manual lists, whether it is said to have a fast path."""
+    page = (ROOT / "docs/models.md").read_text()
+    lists = re.findall(r"^- (With the fast path|Without it): ([^.]+)", page, re.M)
+    return {
+        kind: heading != "Without it"
+        for heading, kinds in lists
+        for kind in re.findall(r"`(\w+)`", kinds)
+    }
 
 
 def branching_requests():
