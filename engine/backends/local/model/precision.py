@@ -90,7 +90,10 @@ def saved_quantization(config: Any) -> tuple[str, int] | None:
 
 
 def quantization(quantize: str | None, dtype: str) -> dict[str, Any]:
-    """Arguments for `from_pretrained` that quantise the weights as they load."""
+    """Arguments for `from_pretrained` that quantise the weights as they load.
+
+    In 8 bits, bitsandbytes picks its outliers from all the tokens that it reads together, so an
+    item's scores depend on the others in its batch and in the prefix cache."""
     # In 8 bits it would log a warning for every matrix product.
     logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     if quantize is None:
