@@ -72,12 +72,12 @@ def _open_console(argv: list[str], word: str | None) -> int:
         parser.description += f"\n\n{group.replace('_', ' ').capitalize()}"
         parser.description += "".join(f"\n  {name:<12}{line}" for name, line in commands.items())
     parser.add_argument(
-        "study", nargs="?", help=f"a file, a table, or {', '.join(built_in_names())}"
+        "study", nargs="?", help=f"a study file, a table, or {', '.join(built_in_names())}"
     )
-    parser.add_argument("--model", help="a Hugging Face name or folder, openai:NAME or ai21:NAME")
-    parser.add_argument("--template", metavar="NAME")
-    parser.add_argument("--data", action="append", metavar="PATH")
-    parser.add_argument("--encoding", metavar="NAME", help="of the data; default: detected")
+    parser.add_argument("--model", help="a Hugging Face name, a folder, openai:NAME or ai21:NAME")
+    parser.add_argument("--template", metavar="NAME", help="which of the study's templates to use")
+    parser.add_argument("--data", action="append", metavar="PATH", help="the study's data")
+    parser.add_argument("--encoding", metavar="NAME", help="the file's encoding; default: detected")
     parser.add_argument("--version", action="version", version=f"probedeck {__version__}")
     if word and word not in built_in_names() and not os.path.exists(word) and "." not in word:
         known = [*GROUP_OF, *built_in_names()]

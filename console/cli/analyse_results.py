@@ -64,17 +64,22 @@ def _tabulated(arguments: Namespace, make: Maker, *runs: Results) -> Table:
 
 
 def report_command(parser: ArgumentParser) -> Action:
-    """Several runs are taken together, with `model` and `template` as conditions."""
+    """Several runs are pooled, with `model` and `template` as factors."""
     shared.add_runs(parser)
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
-    shared.add_names(parser, "--contrast", "a paired difference, or an interaction", default=[])
-    shared.add_names(parser, "--on", "the columns that make an item", default=[])
-    parser.add_argument("--cluster", metavar="F", help="cluster intervals by a factor or `item`")
-    parser.add_argument(
-        "--chance", action="store_true", help="add bounds and a test against chance"
+    shared.add_names(
+        parser,
+        "--contrast",
+        "test the difference between a factor's two levels, or an interaction",
+        default=[],
     )
-    parser.add_argument("--errors", action="store_true", help="for text items: kinds of error")
+    shared.add_names(parser, "--on", "the columns that identify an item", default=[])
+    parser.add_argument("--cluster", metavar="F", help="also cluster the errors by this factor")
+    parser.add_argument("--chance", action="store_true", help="add a test against chance")
+    parser.add_argument(
+        "--errors", action="store_true", help="count the kinds of error in free text"
+    )
 
     def act(a: Namespace) -> None:
         runs, where = shared.open_all(a), parse_where(a.where)
@@ -92,14 +97,16 @@ def report_command(parser: ArgumentParser) -> Action:
 
 
 def compare_command(parser: ArgumentParser) -> Action:
-    """It gives the paired difference, McNemar's exact test and agreement."""
+    """The difference is the first minus the second."""
     shared.add_run(parser, "first")
     shared.add_run(parser, "second")
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
-    shared.add_where(parser, "--where-first")
-    shared.add_where(parser, "--where-second")
-    shared.add_names(parser, "--on", "pair by these", default=[])
+    shared.add_where(parser, "first")
+    shared.add_where(parser, "second")
+    shared.add_names(
+        parser, "--on", "pair records by these columns; default: their ids", default=[]
+    )
 
     def act(a: Namespace) -> None:
         first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
@@ -127,13 +134,15 @@ def bias_command(parser: ArgumentParser) -> Action:
 
 
 def regress_command(parser: ArgumentParser) -> Action:
-    """It fits linear and logistic models, over runs or a file."""
-    parser.add_argument("sources", nargs="+", metavar="RUN|FILE")
+    """It can be linear or logistic."""
+    parser.add_argument("sources", nargs="+", metavar="RUN|FILE", help="runs, or a table")
     model = parser.add_mutually_exclusive_group(required=True)
-    model.add_argument("--formula", help='as in lme4: "correct ~ a * b + (1 | item)"')
-    shared.add_names(model, "--factors", "short for correct ~ factor(F) + …")
-    parser.add_argument("--family", choices=IS_LOGISTIC, help="default: logistic for two outcomes")
-    parser.add_argument("--cluster", metavar="F", help="cluster intervals by a factor or `item`")
+    model.add_argument("--formula", help='the model, as in lme4: "correct ~ a * b + (1 | item)"')
+    shared.add_names(model, "--factors", "predict `correct` from these factors")
+    parser.add_argument(
+        "--family", choices=IS_LOGISTIC, help="default: logistic if the outcome has two values"
+    )
+    parser.add_argument("--cluster", metavar="F", help="also cluster the errors by this factor")
     shared.add_columns(parser)
     shared.add_table(parser, by=False)
 
@@ -149,10 +158,11 @@ def regress_command(parser: ArgumentParser) -> Action:
 def correlate_command(parser: ArgumentParser) -> Action:
     shared.add_run(parser)
     shared.add_measure(parser)
+    ways = "COLUMN|RUN[:MEASURE]|FILE:COLUMN"
     parser.add_argument(
-        "--with", dest="other", required=True, metavar="COLUMN|RUN[:MEASURE]|FILE:COLUMN"
+        "--with", dest="other", required=True, metavar=ways, help="the other values"
     )
-    shared.add_names(parser, "--on", "one point for each of these", default=[])
+    shared.add_names(parser, "--on", "make one point for each value of these columns", default=[])
     shared.add_columns(parser)
     shared.add_table(parser, draws=True)
 
@@ -172,13 +182,16 @@ def _add_across(parser: ArgumentParser, draws: bool = False) -> None:
 
 
 def table_command(parser: ArgumentParser) -> Action:
-    """For an experiment: models by conditions, with paired tests."""
     _add_across(parser)
-    parser.add_argument("--layout", choices=("long", "wide"), help="default: wide for @NAME")
+    parser.add_argument(
+        "--layout",
+        choices=("long", "wide"),
+        help="wide gives each run one row; default: wide for @NAME",
+    )
     parser.add_argument(
         "--tests",
         action=BooleanOptionalAction,
-        help="test each run against the first with the same items; default: yes for @NAME",
+        help="test each run against the first; default: yes for @NAME",
     )
     parser.add_argument("--against", metavar="RUN", help="test each run against this one")
 
@@ -201,15 +214,14 @@ def table_command(parser: ArgumentParser) -> Action:
 
 
 def figure_command(parser: ArgumentParser) -> Action:
-    """It shows intervals, coverage and chance."""
     _add_across(parser, draws=True)
     parser.add_argument(
-        "--kind", choices=[*KINDS, RELIABILITY], help="default: heat for many groups"
+        "--kind", choices=[*KINDS, RELIABILITY], help="default: bars, or heat for many groups"
     )
     parser.add_argument(
         "--over",
         metavar="X",
-        help="a curve over a column, a formula, `parameters`, `checkpoint` or a number per run",
+        help="draw a curve over a column, formula, `parameters`, `checkpoint` or list of numbers",
     )
 
     def act(a: Namespace) -> None:
@@ -225,11 +237,19 @@ def figure_command(parser: ArgumentParser) -> Action:
 def writeup_command(parser: ArgumentParser) -> Action:
     """It has the design, prompts, results, outputs and methods."""
     shared.add_runs(parser)
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE.html")
-    shared.add_names(parser, "--by", "default: the study's")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="FILE.html", help="the page to write"
+    )
+    shared.add_names(parser, "--by", "group by these factors; default: the study's")
     shared.add_measure(parser)
-    parser.add_argument("--sample", type=int, default=100, metavar="N", help="items of each study")
-    parser.add_argument("--title")
+    parser.add_argument(
+        "--sample",
+        type=int,
+        default=100,
+        metavar="N",
+        help="records to show of each study; default: 100",
+    )
+    parser.add_argument("--title", help="your own title")
 
     def act(a: Namespace) -> None:
         opened = shared.open_all(a)

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from collections.abc import Callable, Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,30 +21,42 @@ from probedeck.store.store import Store
 Action = Callable[[Namespace], int | None]
 SETTINGS = Settings.declared()
 _HEADINGS = {"passages": "surprisal of passages", "local": "local models", "served": "API models"}
+CHOOSING, OF_A_TABLE = "choosing items", "reading a table"
+LOCAL_MODEL = "a Hugging Face name or a folder"
+
+
+def group(parser: ArgumentParser, title: str) -> _ActionsContainer:
+    """A section of --help. The manual lists each once, so a title means the same everywhere."""
+    found = (each for each in parser._action_groups if each.title == title)
+    return next(found, None) or parser.add_argument_group(title)
 
 
 def add_study(parser: ArgumentParser) -> None:
-    parser.add_argument("study", help="a built-in name or a file")
+    parser.add_argument("study", help="a study file, or a built-in study's name")
     add_data(parser)
 
 
 def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument(
+    group(parser, CHOOSING).add_argument(
         "--data",
         action="append",
         metavar="PATH",
-        help="the study's data: a file, a folder or a glob; can be repeated",
+        help="the study's data: a file, folder or glob; repeatable",
     )
-    add_encoding(parser)
+    add_encoding(group(parser, CHOOSING))
 
 
-def add_encoding(parser: ArgumentParser) -> None:
-    parser.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
+def add_encoding(parser: _ActionsContainer) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="the file's encoding; default: detected")
 
 
-def add_columns(parser: ArgumentParser) -> None:
+def add_columns(parser: _ActionsContainer) -> None:
     parser.add_argument(
-        "--columns", type=parse_names, default=[], metavar="A,B…", help="of a table with no header"
+        "--columns",
+        type=parse_names,
+        default=[],
+        metavar="A,B…",
+        help="names for a table with no header",
     )
 
 
@@ -54,19 +65,20 @@ def study_of(arguments: Namespace) -> Study:
 
 
 def add_run(parser: ArgumentParser, name: str = "run") -> None:
-    parser.add_argument(name, help="an id, the start of one, a name, or `last`")
+    parser.add_argument(name, metavar="RUN", help="a run's id (or its start), its name, or `last`")
 
 
 def add_runs(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "runs", nargs="+", metavar="RUN", help="an id, a name, `last`, or an experiment's @NAME"
+        "runs", nargs="+", metavar="RUN", help="one or more runs, or an experiment's @NAME"
     )
 
 
-def add_where(parser: ArgumentParser, flag: str = "--where") -> None:
-    parser.add_argument(
-        flag, action="append", default=[], metavar="F=V[,V…]", help="keep these levels"
-    )
+def add_where(parser: _ActionsContainer, side: str = "") -> None:
+    flag, meaning = "--where", "keep only these levels, or what passes a formula"
+    if side:
+        flag, meaning = f"--where-{side}", f"filter only the {side} run"
+    parser.add_argument(flag, action="append", default=[], metavar="F=V[,V…]", help=meaning)
 
 
 def add_names(parser: _ActionsContainer, flag: str, meaning: str, **options: Any) -> None:
@@ -74,46 +86,55 @@ def add_names(parser: _ActionsContainer, flag: str, meaning: str, **options: Any
 
 
 def add_measure(parser: ArgumentParser, several: bool = False) -> None:
-    meaning = f"or a formula{', or NAME=FORMULA' if several else ''}; default: the study's"
+    meaning = "a measure's name or a formula; default: the study's"
+    meaning = "a measure's name, a formula or NAME=FORMULA" if several else meaning
     _add_repeatable(parser, "--measure", several, metavar="NAME", help=meaning)
     if several:
-        meaning = "end with a row for all groups together; default: yes in a table, but for scripts"
+        meaning = "add a row for all groups together; default: yes, except in CSV, JSON and figures"
         parser.add_argument("--overall", action=BooleanOptionalAction, help=meaning)
 
 
 def add_detach(parser: ArgumentParser) -> None:
-    parser.add_argument("--detach", action="store_true", help="return once it is queued")
+    parser.add_argument("--detach", action="store_true", help="do not wait for it to end")
+
+
+def add_yes(parser: ArgumentParser) -> None:
+    parser.add_argument("--yes", action="store_true", help="go ahead without asking")
 
 
 def add_table(parser: ArgumentParser, by: bool = True, draws: bool = False) -> None:
     if by:
-        add_names(parser, "--by", "group by these factors")
+        add_names(parser, "--by", "group by these factors; default: the study's")
     add_where(parser)
-    paper = parser.add_argument_group("for a paper")
-    paper.add_argument("--format", choices=FORMATS, help="print the table, with its signatures")
-    kinds = ".pdf, .svg or .png, or .tex for a float" if draws else ".md, .csv or .tex"
-    paper.add_argument("--output", type=Path, metavar="FILE", help=f"save it as {kinds}")
+    paper = group(parser, "saving results")
+    paper.add_argument("--format", choices=FORMATS, help="print the table in this format")
+    meaning = "save a table as .md, .csv or .tex, or a figure as .pdf, .svg, .png or .tex"
+    paper.add_argument("--output", type=Path, metavar="FILE", help=meaning)
     paper.add_argument(
         "--rename",
         nargs=2,
         action="append",
         default=[],
         metavar=("OLD", "NEW"),
-        help="a model, run, measure, column, factor, level or FACTOR=LEVEL; may be repeated",
+        help="rename a model, measure, column, factor, level or FACTOR=LEVEL; repeatable",
     )
-    paper.add_argument("--title", metavar="TEXT")
-    paper.add_argument("--caption", metavar="TEXT", help="in place of the notes")
-    paper.add_argument("--latex-label", metavar="KEY", help="for \\ref, such as tab:main")
+    paper.add_argument("--title", metavar="TEXT", help="your own title")
+    paper.add_argument("--caption", metavar="TEXT", help="your own caption, in place of the notes")
+    paper.add_argument("--latex-label", metavar="KEY", help="the LaTeX label, such as tab:main")
     if draws:
-        paper.add_argument("--size", metavar="WxH", help="in inches, such as 3.3x2.5")
+        paper.add_argument(
+            "--size", metavar="WxH", help="a figure's size in inches, such as 3.3x2.5"
+        )
 
 
 def add_selection(parser: ArgumentParser, several: bool = False) -> None:
-    _add_repeatable(parser, "--template", several, metavar="NAME")
-    add_where(parser)
-    parser.add_argument("--sample", type=int, metavar="N", help="equally from each stratum")
-    add_settings(parser, [SETTINGS["seed"]])
-    parser.add_argument("--balance", action="store_true", help="drop items until golds are even")
+    own, template = group(parser, CHOOSING), "which of the study's templates to use"
+    _add_repeatable(own, "--template", several, metavar="NAME", help=template)
+    add_where(own)
+    own.add_argument("--sample", type=int, metavar="N", help="use only N items, drawn at random")
+    add_settings(parser, [SETTINGS["seed"]], title=CHOOSING)
+    meaning = "drop items until each right answer is equally common"
+    own.add_argument("--balance", action="store_true", help=meaning)
 
 
 def selection_of(arguments: Namespace) -> Selection:
@@ -126,13 +147,17 @@ def _add_repeatable(parser: _ActionsContainer, flag: str, several: bool, **optio
     if several:
         parser.set_defaults(**{flag[2:]: None})
         options |= {"dest": f"{flag[2:]}s", "action": "append", "default": []}
-        options["help"] = "; ".join(filter(None, [options.get("help"), "may be repeated"]))
+        options["help"] = f"{options['help']}; repeatable"
     parser.add_argument(flag, **options)
 
 
-def add_settings(parser: ArgumentParser, wanted: Iterable[Setting], several: bool = False) -> None:
+def add_settings(
+    parser: ArgumentParser,
+    wanted: Iterable[Setting],
+    several: bool = False,
+    title: str = "settings",
+) -> None:
     """A flag for each. `several` is for a command that takes several models."""
-    group = cache(parser.add_argument_group)
     for each in wanted:
         if not each.flag:
             continue
@@ -146,7 +171,7 @@ def add_settings(parser: ArgumentParser, wanted: Iterable[Setting], several: boo
         else:
             options |= {"type": each.kind, "metavar": each.takes}
         heading = _HEADINGS.get(each.mode or "") or _HEADINGS.get(each.backend or "")
-        section = group(heading) if heading else parser
+        section = group(parser, heading or title)
         _add_repeatable(section, each.flag, several and each.tied_to == "model", **options)
 
 
@@ -161,7 +186,7 @@ def given(arguments: Namespace, wanted: Iterable[Setting]) -> dict[str, Any]:
 
 
 def add_model(parser: ArgumentParser, several: bool = False) -> None:
-    meaning = "a Hugging Face name or folder, openai:NAME or ai21:NAME"
+    meaning = "a Hugging Face name, a folder, openai:NAME or ai21:NAME"
     _add_repeatable(parser, "--model", several, required=True, metavar="MODEL", help=meaning)
     add_model_options(parser, several)
 
@@ -169,7 +194,7 @@ def add_model(parser: ArgumentParser, several: bool = False) -> None:
 def add_model_options(parser: ArgumentParser, several: bool = False) -> None:
     """All but the seed, which comes with the selection."""
     add_settings(parser, (each for each in SETTINGS.values() if each.name != "seed"), several)
-    parser.add_argument("--yes", action="store_true", help="go ahead without asking")
+    add_yes(parser)
 
 
 def settings_of(arguments: Namespace, model: str, needs_scores: bool = False) -> Settings:

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from probedeck.console.cli import arguments as shared
 from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import say, show, show_table
 from probedeck.engine.analysis.render.table import Table, column
@@ -15,16 +16,18 @@ from probedeck.store.store import Store
 
 def fit_command(parser: ArgumentParser) -> Action:
     """It downloads no weights."""
-    parser.add_argument("model", help="a Hugging Face name or folder")
-    parser.add_argument("--revision", metavar="R")
+    parser.add_argument("model", help=shared.LOCAL_MODEL)
+    parser.add_argument("--revision", metavar="R", help=shared.SETTINGS["revision"].help)
     return lambda a: show_table(a, fit(Store(a.store), a.model, a.revision))
 
 
 def doctor_command(parser: ArgumentParser) -> Action:
     parser.add_argument(
-        "--exercise", action="store_true", help="run random models on the hardware, offline"
+        "--exercise", action="store_true", help="test the hardware with small random models"
     )
-    parser.add_argument("--device", metavar="D", help="to exercise; default: two GPUs, or the CPU")
+    parser.add_argument(
+        "--device", metavar="D", help="the device to test; default: two GPUs, or the CPU"
+    )
 
     def act(arguments: Namespace) -> int:
         if arguments.exercise:
@@ -54,7 +57,7 @@ def _exercise(arguments: Namespace) -> int:
 
 def engine_command(parser: ArgumentParser) -> Action:
     """Stopping it pauses its runs."""
-    parser.add_argument("action", choices=("status", "stop"))
+    parser.add_argument("action", choices=("status", "stop"), help="what to do")
 
     def act(arguments: Namespace) -> None:
         engine = Engine(Store(arguments.store))

@@ -16,20 +16,20 @@ COMMANDS = {
         "items": "Print a study's items, in the order of a run",
     },
     "try_prompts": {
-        "try": "Test a draft against the version before it",
+        "try": "Run a prompt on a sample, and compare it with the version before",
         "variants": "See whether a finding survives small changes of format",
         "tokens": "Show a prompt as the model sees it",
     },
     "run_models": {
-        "run": "Put a study's items to one or more models",
-        "rerun": "Put a stored or imported run's prompts to other models",
-        "surprisal": "Measure the surprisal of each word of a table's texts",
+        "run": "Run a study on one or more models",
+        "rerun": "Run a stored run's exact prompts on other models",
+        "surprisal": "Give the surprisal of each word in a table of texts",
     },
     "manage_runs": {
         "runs": "List the runs, oldest first",
         "wait": "Wait for runs to end",
         "pause": "Stop runs, so that they can be resumed",
-        "resume": "Go on with runs, and try their errors again",
+        "resume": "Continue runs, and retry the records that failed",
         "cancel": "Stop runs for good, and keep their records",
         "name": "Name a run",
         "delete": "Delete runs, with their records and checkpoints",
@@ -37,14 +37,14 @@ COMMANDS = {
     },
     "review_answers": {
         "review": "List the doubtful answers, or a sample to audit",
-        "override": "Correct an output's answer in every run, or undo that",
-        "reextract": "Read a run's answers again, by new rules or a second model",
-        "extract": "Read the answers in a file of outputs, and store nothing",
+        "override": "Correct the answer that was found in an output",
+        "reextract": "Find a run's answers again, by new rules or a second model",
+        "extract": "Find the answers in a file of outputs, and store nothing",
     },
     "analyse_results": {
         "report": "Give accuracy or another measure by group, with intervals",
         "compare": "Test the difference between two runs on the same items",
-        "heuristics": "Rank the study's heuristics by their agreement with a run",
+        "heuristics": "Rank the study's heuristics by how well they predict the answers",
         "bias": "Count how often each option and position is chosen",
         "regress": "Fit a regression or a mixed model",
         "correlate": "Correlate a measure with people's judgements, or another run",
@@ -111,6 +111,10 @@ def common_parser(name: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, allow_abbrev=False)
     for default in (None, "store"):
         parser.register("action", default, _Once)
-    parser.add_argument("--store", metavar="DIR", help="default: $PROBEDECK_STORE, else .probedeck")
+    parser.add_argument(
+        "--store",
+        metavar="DIR",
+        help="where runs are kept; default: $PROBEDECK_STORE, else .probedeck",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser

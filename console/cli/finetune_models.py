@@ -31,14 +31,16 @@ from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.store import Store
 
 PAPER_MODELS = ["facebook/bart-base", "google-t5/t5-base"]
-_WORDING = "ours, the paper's, or its code's"
+_WORDING = "whose sentences to use: ours, the paper's or its code's"
+_FAVA = "the FAVA corpus's folder or zip; default: a built-in lexicon"
 _RECIPE = Recipe.declared().values()
 _SETTINGS = [each for each in shared.SETTINGS.values() if each.training]
 
 
 def _add_training(parser: ArgumentParser, recipe: Iterable[Setting]) -> None:
-    shared.add_settings(parser, [*recipe, *_SETTINGS])
-    parser.add_argument("--sample", type=int, metavar="N", help="use this many of a study's items")
+    shared.add_settings(parser, recipe, title="training")
+    shared.add_settings(parser, _SETTINGS)
+    parser.add_argument("--sample", type=int, metavar="N", help="use only N of a study's items")
     shared.add_detach(parser)
 
 
@@ -66,39 +68,52 @@ def _probe(text: str) -> Probe:
 
 
 def _add_condition(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--data", metavar="PATH", help="FAVA's folder or zip; else a bundled lexicon"
+    add = shared.group(parser, "the constituency study").add_argument
+    add("--target", choices=FRAMES, type=str.upper, help="the frame to hold out")
+    add(
+        "--inputs",
+        choices=("novel", "observed"),
+        help="whether training has the test's kind of input",
     )
-    parser.add_argument("--target", choices=FRAMES, type=str.upper, help="the held-out frame")
-    parser.add_argument("--inputs", choices=("novel", "observed"), help="default: novel")
-    parser.add_argument("--head-words", action="store_true", help="reduce phrases to their heads")
-    parser.add_argument("--wording", choices=WORDINGS, help=_WORDING)
+    add("--head-words", action="store_true", help="reduce phrases to their heads")
+    add("--wording", choices=WORDINGS, help=_WORDING)
 
 
 def finetune_command(parser: ArgumentParser) -> Action:
-    """The model is causal or seq2seq."""
+    """It then evaluates the model."""
     add = parser.add_argument
     add(
         "source",
         metavar="STUDY|FILE",
         help="a study, or a file of examples, conversations or plain text",
     )
-    add("--model", required=True, help="a Hugging Face name or folder")
+    add("--model", required=True, help=shared.LOCAL_MODEL)
     add(
         "--probe",
         action="append",
         default=[],
         metavar="STUDY",
-        help="run it as training goes; with its flags, as in 'control --sample 200'",
+        help="run this study during training, as in 'control --sample 200'",
     )
     _add_training(parser, _RECIPE)
-    add("--validation", type=Path, metavar="FILE", help="else a tenth of the file is split off")
-    add("--test", action="append", metavar="FILE", help="or several; else --validation, or a tenth")
+    add(
+        "--validation",
+        type=Path,
+        metavar="FILE",
+        help="validation examples; default: a tenth of the file",
+    )
+    add("--test", action="append", metavar="FILE", help="test examples; repeatable")
     shared.add_encoding(parser)
     shared.add_columns(parser)
-    add("--hold-out", action="append", metavar="F=V[,V…]", help="a study's items to test on")
-    add("--template", metavar="NAME", help="of the study")
+    add(
+        "--hold-out",
+        action="append",
+        metavar="F=V[,V…]",
+        help="test on these levels, and train on the rest",
+    )
+    add("--template", metavar="NAME", help="which of the study's templates to use")
     shared.add_where(parser)
+    add("--data", metavar="PATH", help="the study's data")
     _add_condition(parser)
 
     def act(a: Namespace) -> int:
@@ -111,7 +126,7 @@ def finetune_command(parser: ArgumentParser) -> Action:
 
 
 def finish_command(parser: ArgumentParser) -> Action:
-    """One that has stopped, or was cancelled, ends at its last checkpoint."""
+    """A stopped one ends at its last checkpoint."""
     shared.add_run(parser)
     shared.add_detach(parser)
     return lambda a: see_through(a, [runs.finish(Store(a.store), shared.find_run(a))])
@@ -119,7 +134,7 @@ def finish_command(parser: ArgumentParser) -> Action:
 
 def history_command(parser: ArgumentParser) -> Action:
     shared.add_run(parser)
-    parser.add_argument("--measure", metavar="NAME", help="of the probes; default: their first")
+    parser.add_argument("--measure", metavar="NAME", help="the probes' measure to show")
     shared.add_table(parser)
 
     def act(a: Namespace) -> None:
@@ -130,19 +145,25 @@ def history_command(parser: ArgumentParser) -> Action:
 
 
 def grid_command(parser: ArgumentParser) -> Action:
-    """Give `grid run` again to resume. `grid tables` prints Tables 2 and 3."""
-    parser.add_argument("action", choices=("run", "tables"))
+    """The same command resumes them. By default it covers all conditions."""
+    parser.add_argument("action", choices=("run", "tables"), help="what to do")
     parser.add_argument("--model", action="append", help=f"default: {' and '.join(PAPER_MODELS)}")
-    parser.add_argument("--data", metavar="PATH", help="FAVA's folder or zip")
-    parser.add_argument("--target", action="append", choices=FRAMES, help="default: all")
-    parser.add_argument("--inputs", choices=("novel", "observed"), help="default: both")
-    parser.add_argument("--head-words", choices=("with", "without"), help="default: both")
+    parser.add_argument("--data", metavar="PATH", help=_FAVA)
+    parser.add_argument("--target", action="append", choices=FRAMES, help="only this frame")
+    parser.add_argument("--inputs", choices=("novel", "observed"), help="only these inputs")
+    parser.add_argument(
+        "--head-words", choices=("with", "without"), help="only this kind of phrase"
+    )
     parser.add_argument("--wording", choices=WORDINGS, default="plain", help=_WORDING)
-    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="seeds for each; default: 3"
+    )
     _add_training(parser, (each for each in _RECIPE if each.name not in ("seed", "probe_steps")))
     add_experiment(parser, "grid")
-    parser.add_argument("--checkpoint", choices=("best", "last"), default="best", help="for tables")
-    parser.add_argument("--format", choices=FORMATS, help="for tables")
+    parser.add_argument(
+        "--checkpoint", choices=("best", "last"), default="best", help="which to tabulate"
+    )
+    parser.add_argument("--format", choices=FORMATS, help="the tables' format")
 
     def act(a: Namespace) -> int:
         store = Store(a.store)
@@ -168,9 +189,10 @@ def grid_command(parser: ArgumentParser) -> Action:
 
 
 def splits_command(parser: ArgumentParser) -> Action:
-    parser.add_argument("study", choices=["constituency"])
+    parser.add_argument("study", choices=["constituency"], help="the study")
+    parser.add_argument("--data", metavar="PATH", help=_FAVA)
     _add_condition(parser)
-    parser.add_argument("--split", choices=SPLITS, required=True)
+    parser.add_argument("--split", choices=SPLITS, required=True, help="the set to print")
 
     def act(arguments: Namespace) -> None:
         corpus = read_corpus(Path(arguments.data) if arguments.data else None)

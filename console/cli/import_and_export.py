@@ -27,14 +27,18 @@ from probedeck.store.store import Store
 def import_command(parser: ArgumentParser) -> Action:
     """It reads tables, lm-eval's logged samples and Inspect's logs."""
     parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
-    parser.add_argument("--study", help="take ids, golds, and any missing prompts from this study")
+    parser.add_argument(
+        "--study", help="take ids, right answers and missing prompts from this study"
+    )
     parser.add_argument(
         "--data",
         action="append",
         metavar="PATH",
-        help="that study's data, if it names none; default: FILE",
+        help="that study's data, if it names none",
     )
-    parser.add_argument("--dedupe", action="store_true", help="keep one row for each item")
+    parser.add_argument(
+        "--dedupe", action="store_true", help="keep one row where an item is listed twice"
+    )
     add_stated(parser, outputs=True)
 
     def act(arguments: Namespace) -> None:
@@ -53,14 +57,18 @@ def import_command(parser: ArgumentParser) -> Action:
 
 
 def export_command(parser: ArgumentParser) -> Action:
-    """`import` reads them back whole. With --level, it is a tidy table for R or pandas."""
+    """`import` reads them back."""
     shared.add_runs(parser)
-    parser.add_argument("--level", choices=list(export.LEVELS), help="a row for each of these")
+    parser.add_argument(
+        "--level",
+        choices=list(export.LEVELS),
+        help="write a tidy table for R or pandas, with a row for each",
+    )
     shared.add_where(parser)
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
     )
-    parser.add_argument("--output", type=Path, metavar="FILE")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="the file to write")
 
     def act(arguments: Namespace) -> None:
         opened = shared.open_all(arguments)
@@ -84,9 +92,11 @@ def export_command(parser: ArgumentParser) -> Action:
 
 
 def bundle_command(parser: ArgumentParser) -> Action:
-    """It has their studies, and the data files that those read. Checkpoints are left out."""
+    """It includes their studies and data, but no checkpoints."""
     shared.add_runs(parser)
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="FILE", help="the file to write"
+    )
     parser.add_argument("--no-data", action="store_true", help="leave the data files out")
 
     def act(a: Namespace) -> None:
@@ -101,7 +111,7 @@ def bundle_command(parser: ArgumentParser) -> Action:
 
 
 def unbundle_command(parser: ArgumentParser) -> Action:
-    parser.add_argument("file", type=Path, help="the zip, or the folder that it unzips to")
+    parser.add_argument("file", type=Path, help="the bundle, zipped or not")
     parser.add_argument(
         "--study-to", type=Path, metavar="DIR", help="write its study and data here"
     )

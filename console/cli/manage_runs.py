@@ -24,12 +24,10 @@ def _local_time(stamp: str) -> str:
 
 
 def runs_command(parser: ArgumentParser) -> Action:
+    parser.add_argument("runs", nargs="*", default=[], metavar="RUN", help="list only these runs")
+    parser.add_argument("--all", action="store_true", help="include tries and second readers' runs")
     parser.add_argument(
-        "runs", nargs="*", default=[], metavar="RUN", help="only these, such as @NAME"
-    )
-    parser.add_argument("--all", action="store_true", help="with quick tries and second readers")
-    parser.add_argument(
-        "--history", metavar="STUDY", help="its tries and runs, labelled by what changed"
+        "--history", metavar="STUDY", help="list this study's tries and runs, with what changed"
     )
 
     def act(arguments: Namespace) -> int:
@@ -83,7 +81,7 @@ def _halting(parser: ArgumentParser, status: Status) -> Action:
 
 
 def pause_command(parser: ArgumentParser) -> Action:
-    """Each ends its current batch first."""
+    """Each finishes its current batch first."""
     return _halting(parser, "paused")
 
 
@@ -91,7 +89,7 @@ def resume_command(parser: ArgumentParser) -> Action:
     shared.add_runs(parser)
     shared.add_detach(parser)
     parser.add_argument(
-        "--budget", type=float, metavar="USD", help="a new cap for these runs together"
+        "--budget", type=float, metavar="USD", help="a new spending limit for these runs together"
     )
 
     def act(arguments: Namespace) -> int:
@@ -109,8 +107,8 @@ def cancel_command(parser: ArgumentParser) -> Action:
 def name_command(parser: ArgumentParser) -> Action:
     """The name stands for its model in tables, and for its id in commands."""
     shared.add_run(parser)
-    parser.add_argument("name", nargs="?", help="an empty one removes the name")
-    parser.add_argument("--note", metavar="TEXT", help="a remark, which the history shows")
+    parser.add_argument("name", nargs="?", help="the new name, or '' to remove it")
+    parser.add_argument("--note", metavar="TEXT", help="a note to show in the history")
 
     def act(arguments: Namespace) -> None:
         if arguments.name is arguments.note is None:
@@ -123,10 +121,9 @@ def name_command(parser: ArgumentParser) -> Action:
 
 
 def delete_command(parser: ArgumentParser) -> Action:
-    """The cache keeps their responses. Deleting an experiment spares the runs that it did not
-    start, or that another one has."""
+    """The cache keeps their outputs. @NAME deletes only the runs that the experiment started."""
     shared.add_runs(parser)
-    parser.add_argument("--yes", action="store_true", help="do not ask")
+    shared.add_yes(parser)
 
     def act(arguments: Namespace) -> None:
         store, several = Store(arguments.store), shared.names_a_set(arguments)
@@ -143,9 +140,11 @@ def delete_command(parser: ArgumentParser) -> Action:
 
 
 def prune_command(parser: ArgumentParser) -> Action:
-    """Their versions stay, and still count as tried."""
-    parser.add_argument("--days", type=float, default=1, metavar="N", help="older than; default 1")
-    parser.add_argument("--yes", action="store_true", help="do not ask")
+    """Tries with a name or a note are kept."""
+    parser.add_argument(
+        "--days", type=float, default=1, metavar="N", help="only tries older than this; default: 1"
+    )
+    shared.add_yes(parser)
 
     def act(arguments: Namespace) -> None:
         store = Store(arguments.store)

@@ -17,12 +17,15 @@ from probedeck.errors import InputError
 
 
 def paper_command(parser: ArgumentParser) -> Action:
-    """It runs the designs in both modes as one experiment, and writes the tables, figures and
-    write-up. Give the same command again to resume."""
+    """It writes the tables, figures and write-up. The same command resumes it."""
     shared.add_model(parser, several=True)
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--data", metavar="DIR", help="UDS, for the proto-role experiment")
-    parser.add_argument("--sample", type=int, metavar="N", help="prompts of each study")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
+    )
+    parser.add_argument(
+        "--data", metavar="DIR", help="the UDS corpus, for the proto-role experiment"
+    )
+    parser.add_argument("--sample", type=int, metavar="N", help="use only N prompts of each study")
     add_experiment(parser, "paper")
 
     def act(a: Namespace) -> int:
@@ -41,11 +44,15 @@ def paper_command(parser: ArgumentParser) -> Action:
 
 
 def frequency_command(parser: ArgumentParser) -> Action:
-    """It finds NP VERB NP to V for the control verbs, in plain text or C4's JSON Lines."""
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    """It finds NP VERB NP to V for the control verbs."""
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="plain text, or C4's JSON Lines"
+    )
     shared.add_encoding(parser)
     parser.add_argument("--limit", type=int, metavar="N", help="stop after this many sentences")
-    parser.add_argument("--examples", type=int, default=2, metavar="N", help="for each verb")
+    parser.add_argument(
+        "--examples", type=int, default=2, metavar="N", help="examples to show for each verb"
+    )
 
     def act(a: Namespace) -> None:
         if a.limit is not None and a.limit < 1:

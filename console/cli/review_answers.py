@@ -28,8 +28,8 @@ CHANGES_SHOWN = 15
 
 
 def extract_command(parser: ArgumentParser) -> Action:
-    parser.add_argument("file", type=Path, help="- is standard input")
-    parser.add_argument("--study", help="use this study's [extraction] rules")
+    parser.add_argument("file", type=Path, help="a table, or - for standard input")
+    parser.add_argument("--study", help="use this study's extraction rules")
     add_stated(parser, outputs=True)
 
     def act(arguments: Namespace) -> None:
@@ -45,14 +45,20 @@ def extract_command(parser: ArgumentParser) -> Action:
 
 
 def override_command(parser: ArgumentParser) -> Action:
-    """It holds for the same output to the same prompt in every run of the store."""
+    """The correction holds in every run with the same prompt and output."""
     shared.add_run(parser)
-    parser.add_argument("item", nargs="?", help="an id or its start; ID.NAME is a turn")
-    parser.add_argument("answer", nargs="?", help="an option, or `none` for no answer")
-    parser.add_argument("--no-answer", action="store_true", help="even if an option is called None")
-    parser.add_argument("--note", default="")
-    parser.add_argument("--repeat", type=int, metavar="N", help="which of the item's records")
-    parser.add_argument("--undo", action="store_true", help="the item's, else the latest")
+    parser.add_argument(
+        "item", nargs="?", help="a record's id (or its start), or ID.NAME for a turn"
+    )
+    parser.add_argument("answer", nargs="?", help="the correct reading, or `none` for no answer")
+    parser.add_argument(
+        "--no-answer", action="store_true", help="say that the output has no answer"
+    )
+    parser.add_argument("--note", default="", help="a note to keep with the correction")
+    parser.add_argument("--repeat", type=int, metavar="N", help="which repeat to correct")
+    parser.add_argument(
+        "--undo", action="store_true", help="undo this record's correction, or else the latest"
+    )
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
@@ -83,13 +89,17 @@ def override_command(parser: ArgumentParser) -> Action:
 
 
 def review_command(parser: ArgumentParser) -> Action:
-    """They are grouped by wording, largest group first."""
     shared.add_run(parser)
     shared.add_table(parser, by=False)
     parser.add_argument(
-        "--audit", type=int, metavar="N", help="settle these with override --note audit"
+        "--audit",
+        type=int,
+        metavar="N",
+        help="list N random answers, to check with `override --note audit`",
     )
-    parser.add_argument("--reader", action="store_true", help="only a second reader's decisions")
+    parser.add_argument(
+        "--reader", action="store_true", help="only the answers that a second model found"
+    )
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
@@ -100,15 +110,19 @@ def review_command(parser: ArgumentParser) -> Action:
 
 
 def reextract_command(parser: ArgumentParser) -> Action:
-    """It takes the study file's present rules. Corrections stay."""
+    """It uses the study file's current rules, and keeps your corrections."""
     shared.add_run(parser)
-    parser.add_argument("--study", help="take the [extraction] rules from this file instead")
+    parser.add_argument("--study", help="use this study's extraction rules")
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     parser.add_argument(
-        "--share", action="store_true", help="give this run's rules to its study and other runs"
+        "--share", action="store_true", help="copy this run's rules to its study and its other runs"
     )
-    parser.add_argument("--no-reader", action="store_true", help="drop a second reader's decisions")
-    parser.add_argument("--reader", metavar="MODEL", help="reads the doubtful outputs again")
+    parser.add_argument(
+        "--no-reader", action="store_true", help="drop the answers that a second model found"
+    )
+    parser.add_argument(
+        "--reader", metavar="MODEL", help="have this model read the doubtful outputs"
+    )
     shared.add_model_options(parser)
     return _reextract
 

@@ -26,16 +26,15 @@ from probedeck.prompts.tables.roles import UNSTATED, Stated
 
 def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
     """The flags that say what a table's names and cells leave open."""
-    shared.add_encoding(parser)
-    shared.add_columns(parser)
-    parser.add_argument("--gold", metavar="COLUMN", help="default: by its name; '' for none")
-    parser.add_argument("--gold-as", choices=GOLD_AS, help="an option's text, or its position")
-    shared.add_names(parser, "--options", "their columns, or fixed words; '' for none")
-    parser.add_argument(
-        "--kind", choices=("number", "text"), help="of rows without options; default: by the golds"
-    )
+    add = (own := shared.group(parser, shared.OF_A_TABLE)).add_argument
+    shared.add_encoding(own)
+    shared.add_columns(own)
+    add("--gold", metavar="COLUMN", help="the column of right answers, or '' for none")
+    add("--gold-as", choices=GOLD_AS, help="whether it holds an option's text or its position")
+    shared.add_names(own, "--options", "the options' columns, or fixed words, or '' for none")
+    add("--kind", choices=("number", "text"), help="the kind of answer, if there are no options")
     if outputs:
-        parser.add_argument("--output-column", metavar="COLUMN", help="default: by its name")
+        add("--output-column", metavar="COLUMN", help="the column of the model's outputs")
 
 
 def stated_of(arguments: Namespace) -> Stated:
@@ -43,14 +42,18 @@ def stated_of(arguments: Namespace) -> Stated:
 
 
 def new_command(parser: ArgumentParser) -> Action:
-    """It has comments and runs as it is: an example, or one over your table."""
-    parser.add_argument("file", type=Path)
+    """By default it is a commented example."""
+    parser.add_argument("file", type=Path, help="the study file to write")
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
-    start.add_argument("--data", type=Path, metavar="TABLE", help="make an item of each row")
+    start.add_argument(
+        "--from", dest="origin", choices=built_in_names(), help="copy this built-in study"
+    )
+    start.add_argument(
+        "--data", type=Path, metavar="TABLE", help="make an item of each row of this table"
+    )
     add_stated(parser)
-    shared.add_names(parser, "--factors", "default: columns with a few short values that recur")
-    shared.add_names(parser, "--prompt", "the columns that it shows; default: those of text")
+    shared.add_names(parser, "--factors", "the columns that hold conditions; default: detected")
+    shared.add_names(parser, "--prompt", "the columns that the prompt shows; default: detected")
 
     def act(a: Namespace) -> None:
         if a.data:
@@ -85,7 +88,7 @@ def _from_table(a: Namespace) -> Study:
 
 
 def check_command(parser: ArgumentParser) -> Action:
-    """It renders every item with every template."""
+    """It fills in every template for every item, and runs no model."""
     shared.add_study(parser)
     shared.add_selection(parser)
     return lambda a: _show_design(a, shared.study_of(a), shared.selection_of(a))

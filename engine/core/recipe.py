@@ -17,10 +17,10 @@ PROBINGS = 10
 @dataclass(frozen=True)
 class Recipe(Declared):
     epochs: int = setting(5, "passes over the data", always_signed=True)
-    max_steps: int | None = setting(None, "train this long instead of --epochs")
+    max_steps: int | None = setting(None, "train for this many updates, instead of epochs")
     lr: float = setting(
         3e-5,
-        f"default: 3e-5, or {LORA_LR:g} with --lora",
+        f"learning rate; default: 3e-5, or {LORA_LR:g} with LoRA",
         "X",
         bounds="0 or more",
         always_signed=True,
@@ -29,29 +29,39 @@ class Recipe(Declared):
     accumulation: int = setting(
         1, "compute each batch in this many parts, to save memory", always_signed=True
     )
-    warmup_steps: int = setting(0, "over which the rate rises from 0", bounds="0 or more")
-    max_length: int = setting(512, "refuse examples of more tokens", always_signed=True)
-    seed: int = setting(0, "for the split, the order and new weights", "S", bounds="0 or more")
-    loader_workers: int = setting(0, "processes for batches", bounds="0 or more", effect="work")
-    save_steps: int | None = setting(None, "default: every five minutes", effect="work")
-    lora: int | None = setting(None, "train an adapter, and not the whole model", "RANK")
-    schedule: str = setting(
-        "constant", "of the rate after its warm-up", ("constant", "linear", "cosine")
+    warmup_steps: int = setting(
+        0, "steps in which the learning rate rises from 0", bounds="0 or more"
     )
-    weight_decay: float = setting(0.0, "default: 0", "X", bounds="0 or more")
-    clip: float = setting(0.0, "limit the gradient; default: no limit", "NORM", bounds="0 or more")
-    gradient_checkpointing: bool = setting(False, "less memory, more time")
+    max_length: int = setting(512, "most tokens in an example", always_signed=True)
+    seed: int = setting(0, "the random seed; default: 0", "S", bounds="0 or more")
+    loader_workers: int = setting(
+        0, "processes that prepare batches", bounds="0 or more", effect="work"
+    )
+    save_steps: int | None = setting(
+        None, "steps between saves; default: five minutes' worth", effect="work"
+    )
+    lora: int | None = setting(None, "train only a LoRA adapter of this rank", "RANK")
+    schedule: str = setting(
+        "constant", "how the learning rate falls", ("constant", "linear", "cosine")
+    )
+    weight_decay: float = setting(0.0, "AdamW's weight decay; default: 0", "X", bounds="0 or more")
+    clip: float = setting(
+        0.0, "the gradient's largest norm; default: no limit", "NORM", bounds="0 or more"
+    )
+    gradient_checkpointing: bool = setting(False, "use less memory and more time")
     no_shuffle: bool = setting(False, "train in the data's own order")
     select: str | None = setting(
-        None, "picks the best; default: bleu, or loss if causal", (*SCORES,)
+        None,
+        "the score that picks the best checkpoint; default: loss, or bleu for seq2seq",
+        (*SCORES,),
     )
     patience: int | None = setting(None, "stop after this many validations without a new best")
-    validate_steps: int | None = setting(None, "default: at each epoch's end")
-    probe_steps: int | None = setting(None, "default: at each tenth of the training")
-    add_tokens: bool = setting(False, "for characters that the tokenizer lacks")
+    validate_steps: int | None = setting(None, "steps between validations; default: an epoch")
+    probe_steps: int | None = setting(None, "steps between probes; default: a tenth of training")
+    add_tokens: bool = setting(False, "add characters that the tokenizer lacks")
     allow: str = setting(
         "",
-        "go on despite this fault in the data",
+        "train despite this problem in the data",
         ("unwritable", "long", "leaks", "empty", "unseen"),
         listed=True,
     )
