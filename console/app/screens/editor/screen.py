@@ -1,51 +1,39 @@
 """The editor screen: change a template, and see within seconds whether it mattered."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from textual import on
-from textual.containers import Container
-from textual.timer import Timer
-from textual.widget import Widget
-from textual.widgets import Static, TextArea
 
 from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.editor import saving
-from probedeck.console.app.screens.editor.advice import Advice
-from probedeck.console.app.screens.editor.draft_area import DraftArea, names_view
-from probedeck.console.app.screens.editor.trial import TrialList, judged
+from probedeck.console.app.screens.editor.draft_area import names_view
+from probedeck.console.app.screens.editor.panes import Panes
+from probedeck.console.app.screens.editor.trial import judged
 from probedeck.console.app.screens.record import RecordScreen
 from probedeck.console.app.screens.review import Review
 from probedeck.console.app.screens.study.screen import edit_study
 from probedeck.console.app.shell import external_editor
 from probedeck.console.app.shell.app import flow
-from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.shell.pickers import MODEL_TITLE, model_choices
-from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Confirm, Picker, SeveralPicker
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.widgets.settings_form import options_form
-from probedeck.console.app.widgets.text_panes import Pager, TextPane
+from probedeck.console.app.widgets.text_panes import Pager
 from probedeck.console.app.widgets.variants_form import variants_form
-from probedeck.console.app.wording import in_console
-from probedeck.console.text import plain, plural
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.analysis.rewording import Trial
-from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.varying import robustness
-from probedeck.engine.services.workbench import Workbench
-from probedeck.errors import InputError, ProbedeckError
-from probedeck.prompts.item import Item
-from probedeck.prompts.study.editing import PARTS, Draft, design_of
-from probedeck.store.run import RunFolder, RunState
+from probedeck.errors import InputError
+from probedeck.prompts.study.editing import PARTS, Draft
+from probedeck.store.run import RunFolder
 
 T = TypeVar("T")
-SETTLE_SECONDS = 0.3
 
 
-class Editor(Page):
+class Editor(Panes):
     AUTO_FOCUS = "#draft"
     CSS_PATH = "editor.tcss"
     HELP = (
@@ -92,81 +80,6 @@ class Editor(Page):
         Key.PART.bind("next", "The next part, or pane", show=False, priority=True),
     ]
 
-    def __init__(self, bench: Workbench, draft: Draft | None = None) -> None:
-        super().__init__()
-        self.bench, self.area = bench, DraftArea(draft or bench.kept_draft())
-        self.tried, self.advice = TrialList(), Advice()
-        self.item: Item | None = None
-        self.working: str | RunState = ""
-        self._started: Trial | None = None
-        self._index, self._title = 0, ""
-        self._settling: Timer | None = None
-
-    def body(self) -> Iterable[Widget]:
-        panes = TextPane("item", "Preview"), TextPane("variables", "Variables")
-        upper = Container(self.area, *panes, id="upper")
-        return upper, Static(id="summary"), self.advice, self.tried
-
-    def on_mount(self) -> None:
-        self.area.move_cursor(self.area.document.end)
-        self.follow(self._tick)
-        if not self.bench.edited_from:
-            self.bench.begin_at(self.area.draft)
-        self._adopt(self.bench)
-
-    def on_unmount(self) -> None:
-        with self.app.guarded():
-            self.bench.keep(self.area.draft)
-
-    @property
-    def typing(self) -> bool:
-        return self.focused is self.area
-
-    def playground_start(self) -> Start:
-        return Start.of(self.item, self.bench.settings, self.area.draft)
-
-    def _tick(self) -> None:
-        if self._started:
-            self.tried.begin(self._started)
-            self._started = None
-        if self.working:
-            with self.app.guarded():
-                self.tried.catch_up()
-        elif self._title and self.tried.was_corrected():
-            self._judge_again()
-        self._show_status()
-        # Keys are held while our own save is half done, and that is no change from outside.
-        if not self.app.typeahead.is_held and self.session.study_was_saved():
-            self._reopen()
-
-    @flow
-    async def _reopen(self) -> None:
-        bench = await self.app.prepare(partial(self.session.workbench, self.app.approve))
-        if self.is_attached:
-            self._adopt(bench)
-
-    def _adopt(self, bench: Workbench) -> None:
-        """The parts that the user has changed stay, and the others follow the file."""
-        old, self.bench = self.bench, bench
-        bench.sample, bench.edited_from = old.sample, old.edited_from
-        bench.on_state = partial(setattr, self, "working")
-        bench.on_start = partial(setattr, self, "_started")
-        self.query_one("#variables", TextPane).show(names_view(bench))
-        draft = replace(bench.saved, **self.area.draft.changes(old.saved))
-        same = draft.meaning == bench.saved.meaning if bench.is_sound(draft) else False
-        if bench.saved != old.saved and not same:
-            self.app.tell(
-                f"The study file changed. Your draft is kept; {Key.UNDO} takes the file's."
-            )
-        self.area.set_draft(bench.saved if same else draft)
-        was, now = (design_of(each.study.source, each.template) for each in (old, bench))
-        if was != now:
-            self._drop_result()
-
-    def _drop_result(self) -> None:
-        self.query_one("#summary").display, self._title = False, ""
-        self.advice.diagnosed(None)
-
     async def take(self, made: Draft) -> None:
         """Another's turns in place of the draft's. It asks before it drops unsaved ones."""
         old = self.area.draft
@@ -174,55 +87,6 @@ class Editor(Page):
         if old.prompt != self.bench.saved.prompt and old.prompt not in new.prompt:
             await self.app.ask(Confirm("Replace your unsaved draft?", saving.differences(old, new)))
         self.area.set_draft(new)
-
-    def _show_status(self) -> None:
-        bench = self.bench
-        idle = f"sample of {bench.size} · {plural(bench.history.tried, 'version')} tried"
-        parts = bench.template, bench.settings.model, bench.settings.mode
-        self.status.set(parts, self.working or idle)
-
-    @on(TextArea.SelectionChanged)
-    def _show_parts(self) -> None:
-        self.area.show_parts(self.bench.saved)
-
-    @on(TextArea.Changed)
-    def _edited(self) -> None:
-        self._show_parts()
-        self.action_step(0)
-        self._show_status()
-        if self._settling:
-            self._settling.stop()
-        self._settling = self.set_timer(SETTLE_SECONDS, self._settle)
-
-    @flow
-    async def _settle(self) -> None:
-        bench, draft = self.bench, self.area.draft
-        with self.app.guarded():
-            bench.keep(draft)
-        findings = await self.background(partial(bench.check, draft))
-        if draft == self.area.draft:
-            self.advice.warn(draft, findings)
-
-    def _show_outputs(self, shown: bool) -> None:
-        """A small terminal has room for the preview or for the outputs."""
-        self.set_class(shown, "trying")
-        if not self.typing:
-            (self.tried if shown else self.query_one("#item")).focus()
-
-    def action_step(self, step: int) -> None:
-        self._index += step
-        try:
-            study, wording = self.bench.applied(self.area.draft)
-            cells = list(self.bench.cells().items())
-            self.item = study.item(*cells[self._index % len(cells)], wording)
-            preview = record_text.item_preview(self.item)
-            if self.has_class("narrow"):
-                preview += plain(f"\nvariables: {' '.join(study.names)}"[:300], "dim cyan")
-        except ProbedeckError as error:
-            self.item, preview = None, plain(in_console(str(error)), "red")
-        self.query_one("#item", TextPane).show(preview)
-        if not self.working:
-            self._show_outputs(False)
 
     def action_next(self) -> None:
         if self.typing:
@@ -324,23 +188,6 @@ class Editor(Page):
             _, findings = await self.background(partial(bench.look, item, draft))
             self.advice.warn_of_tokens(draft, findings)
 
-    def _show_trial(self, trial: Trial, headline: str) -> None:
-        self.tried.finish(trial)
-        keys = Key.REVIEW, Key.GROUP, Key.VARIANTS
-        hints = (f"[b cyan]{key}[/] {key.label}" for key in keys)
-        self.tried.border_title = " · ".join(["Outputs", *hints])
-        (line := self.query_one("#summary", Static)).display = True
-        line.update(plain(f"{self._title}: {headline}", "bold"))
-        self.advice.diagnosed(diagnose(trial.draft))
-
-    @flow
-    async def _judge_again(self) -> None:
-        old, cursor = self._finished(), self.tried.cursor
-        trial, headline = await self.app.prepare(partial(judged, replace(old)))
-        if self.is_attached and self.tried.trial is old:
-            self._show_trial(trial, headline)
-            self.tried.show(self.tried.count, cursor)
-
     def action_try(self) -> None:
         self._try(self.bench.try_draft)
 
@@ -357,12 +204,6 @@ class Editor(Page):
         entries, index = self.tried.records()
         if entries:
             self.app.push_screen(RecordScreen(entries, index))
-
-    def _finished(self) -> Trial:
-        if self.tried.trial is None or self.working:
-            remedy = "Wait for this one." if self.working else f"{Key.TRY} tries the draft."
-            raise InputError(f"There is no finished try yet. {remedy}")
-        return self.tried.trial
 
     @flow
     async def action_groups(self) -> None:
@@ -394,7 +235,8 @@ class Editor(Page):
 
     @flow
     async def action_options(self) -> None:
-        form = options_form(self.bench.settings, None, ("sample", "seed"))
+        items = [self.item] if self.item else []
+        form = options_form(self.bench.settings, None, ("sample", "seed"), lambda: items)
         settings, _ = await self.app.ask(form)
         self._change(vars(settings), {})
 
