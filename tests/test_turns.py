@@ -110,6 +110,25 @@ def test_a_turn_has_its_own_mode_and_question(here, server):
     assert "turns:first=generate;second=score" in here.json("runs")[0]["signature"]
 
 
+def test_a_mode_that_the_turns_would_not_follow_is_refused(here, server, tmp_path):
+    mixed = SURE.replace('"second" }', '"second", mode = "score" }')
+    scored = mixed.replace('"first" }', '"first", mode = "score" }')
+    for text, mode in ((scored, "generate"), (mixed, "score")):
+        assert "second: score" in here.run("--mode", mode, text=text, status=2).stderr
+    assert not server.requests
+    here.run("--mode", "generate", text=mixed)
+    study, served = tmp_path / "sure.toml", ("--model", PAID, "--base-url", server.url)
+    for words in (("rerun", "last"), ("try", study)):
+        assert "first: generate" in here.refuses(*words, *served, "--mode", "score")
+    for start, model in (
+        (probedeck.run, PAID),
+        (probedeck.experiment, [PAID]),
+        (probedeck.variants, PAID),
+    ):
+        with pytest.raises(InputError, match="first: generate"):
+            start(study, model, mode="score", base_url=server.url, store=here.store)
+
+
 def test_an_error_names_its_turn_and_a_resumed_run_asks_no_turn_twice(here, server):
     def respond(body):
         fails = len(body["messages"]) == 3 and prompt_of(body) == "Not Mary?"

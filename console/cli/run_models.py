@@ -12,7 +12,7 @@ from probedeck.console.cli.waiting import follow, meter, see_through
 from probedeck.console.text import draw_table
 from probedeck.engine.analysis import export
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.runs.planning import Plan, plan_rerun
+from probedeck.engine.runs.planning import Plan, check_mode, plan_rerun
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services.experiments import (
@@ -64,7 +64,8 @@ def _launching(parser: ArgumentParser, plan: Callable[[Namespace], list[Plan]]) 
     shared.add_detach(parser)
 
     def act(arguments: Namespace) -> int:
-        plans = plan(arguments)
+        for each in (plans := plan(arguments)):
+            check_mode(vars(arguments).get("mode"), each.items)
         is_lone = len(plans) == 1 and arguments.name is None and not arguments.dry_run
         folders = begin(arguments, plans, None if is_lone else plans[0].spec.study)
         return see_through(arguments, folders, len(plans) > 1) if folders else 0

@@ -11,6 +11,7 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import draw, print_json, say, show_table
 from probedeck.console.cli.waiting import meter
 from probedeck.console.token_views import draw_tokens
+from probedeck.engine.runs.planning import check_mode
 from probedeck.engine.services import advice
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.varying import WORDING, robustness
@@ -43,6 +44,7 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
     if arguments.draft:
         # Editors end a file with a line break that nobody meant to send.
         draft = replace(draft, prompt=read_typed(arguments.draft).removesuffix("\n"))
+    check_mode(vars(arguments).get("mode"), [bench.first_item(draft)])
     rivals = map(bench.settings.for_model, getattr(arguments, "against", None) or ())
     # A live bar would hide the question about money.
     is_local = all(each.provider == "local" for each in (bench.settings, *rivals))
@@ -101,7 +103,7 @@ def tokens_command(parser: ArgumentParser) -> Action:
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):
             _, wording = bench.applied(draft)
-            item = advice.sample_for_checks(bench.study, wording, bench.selection)[0]
+            item = bench.first_item(draft)
             if arguments.prompt is not None:
                 item = Item("", arguments.prompt, [], None, {}, "text", system=item.system)
             seen, findings = bench.look(item, draft)

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +27,7 @@ from probedeck.engine.runs.finding import find_run, listed
 from probedeck.engine.runs.finetune import Probe
 from probedeck.engine.runs.importing import importer
 from probedeck.engine.runs.importing.matching import study_for
-from probedeck.engine.runs.planning import Plan, plan_study
+from probedeck.engine.runs.planning import Plan, check_mode, plan_study
 from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.engine.services import bundling, unbundling
 from probedeck.engine.services.experiments import launch_experiment, plan_experiment
@@ -92,7 +91,8 @@ def run(
     selection = Selection(template, where_of(where), sample, seed, balance)
     loaded = load_study(os.fspath(study), data, encoding)
     chosen = settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
-    return _launched(store, plan_study(loaded, selection, chosen), detach, yes)
+    check_mode(settings.get("mode"), (plan := plan_study(loaded, selection, chosen)).items)
+    return _launched(store, plan, detach, yes)
 
 
 @public
@@ -121,9 +121,10 @@ def experiment(
     selection = Selection(settings.pop("template", None), where_of(where), sample, seed, balance)
     chosen = settings_of(loaded.needs_scores, model=models[0], seed=seed, **settings)
     combined = [os.fspath(each) for each in models], names_of(templates), names_of(revisions)
-    foreseen = forecast(opened, plan_experiment(loaded, selection, chosen, *combined))
+    for plan in (plans := plan_experiment(loaded, selection, chosen, *combined)):
+        check_mode(settings.get("mode"), plan.items)
     name = loaded.name if name is None else name
-    folders = launch_experiment(opened, name, foreseen, approver(yes))
+    folders = launch_experiment(opened, name, forecast(opened, plans), approver(yes))
     begun = Experiment(list(map(Run, folders)))
     return begun if detach else begun.wait()
 
@@ -150,6 +151,7 @@ def variants(
     loaded = load_study(os.fspath(study), data, encoding)
     chosen = settings_of(loaded.needs_scores, model=model, seed=seed, **settings)
     bench = Workbench(Store(store), loaded, selection, chosen, approver(yes))
+    check_mode(settings.get("mode"), [bench.first_item(bench.saved)])
     bench.measure, listed = measure, [wordings] if isinstance(wordings, str) else wordings
     return robustness(bench, bench.saved, listed).rows
 
@@ -294,8 +296,8 @@ def import_file(
     options: Names | None = None,
     store: FilePath | None = None,
 ) -> list[Run]:
-    stated = _stated(columns, options, encoding=encoding, gold=gold, gold_as=gold_as, kind=kind)
-    stated = replace(stated, output_column=output_column)
+    said = {"encoding": encoding, "gold": gold, "output_column": output_column}
+    stated = _stated(columns, options, gold_as=gold_as, kind=kind, **said)
     loaded = study_for(os.fspath(study), data, [os.fspath(path)], encoding) if study else None
     made = importer.import_file(Store(store), Path(path), loaded, dedupe, stated)
     return [Run(folder).wait() for folder in made]  # For their warnings.

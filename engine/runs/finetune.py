@@ -9,7 +9,7 @@ from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import Origin, RunSpec, spec_of
 from probedeck.engine.runs.finding import derived, evaluations
-from probedeck.engine.runs.planning import Plan, create, fitted, plan_study
+from probedeck.engine.runs.planning import Plan, check_mode, create, fitted, plan_study
 from probedeck.engine.runs.recounting import row_digests
 from probedeck.errors import InputError
 from probedeck.prompts.files.folders import find_files, passed_over
@@ -266,6 +266,7 @@ def _plan(finetune: Plan, probe: Probe) -> Plan:
     own = {"bos": "auto", "seed": selection.seed, "max_new_tokens": None, **probe.settings}
     settings = replace(finetune.spec.settings, **own)
     plan = plan_study(probe.study, selection, settings)
+    check_mode(probe.settings.get("mode"), plan.items)
     if "mode" not in probe.settings and all(item.options for item in plan.items):
         # Scores give every item an answer, also before the model has learnt how to give one.
         plan = plan.on(replace(plan.spec.settings, mode="score"))

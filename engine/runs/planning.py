@@ -167,12 +167,9 @@ def fit_settings(spec: RunSpec, items: Sequence[Item]) -> Settings:
     settings, kinds = spec.settings, {item.kind for item in items}
     if spec.source and settings.bos == "auto" and settings.provider == "local":
         settings = replace(settings, bos=spec.source.parse().get("bos", "auto"))
-    if kinds & {"pair", "passage"}:
-        settings = replace(settings, mode="score")
-    if stated := set(modes_of(items).values()):  # Then the template says how each turn runs.
-        settings = replace(settings, mode="generate" if "generate" in stated else "score")
+    settings = replace(settings, mode=_fixed_mode(items) or settings.mode)
     _check_passages(settings, "passage" in kinds)
-    scoring = settings.scoring if "score" in stated else None
+    scoring = settings.scoring if "score" in modes_of(items).values() else None
     settings = (replace(settings, scoring=None) if scoring else settings).checked()
     if settings.provider != "local":
         settings = providers.checked(settings)
@@ -192,6 +189,27 @@ def fit_settings(spec: RunSpec, items: Sequence[Item]) -> Settings:
 def modes_of(items: Sequence[Item]) -> dict[str, str]:
     """Of each turn by name, if the template states them."""
     return {turn.turn or "last": turn.mode for turn in asked_turns(items) if turn.mode}
+
+
+def _fixed_mode(items: Sequence[Item]) -> str | None:
+    """The run's mode, if its items leave no choice. With any written turn, it is a written run."""
+    if any(item.kind in ("pair", "passage") for item in items):
+        return "score"
+    stated = modes_of(items).values()
+    return "generate" if "generate" in stated else "score" if stated else None
+
+
+def check_mode(given: str | None, items: Sequence[Item]) -> None:
+    """A mode that the user asked for must be followed. One that is only a default gives way."""
+    if not given or _fixed_mode(items) in (None, given):
+        return
+    if not (modes := modes_of(items)):
+        raise InputError(f"A {items[0].kind} is always scored. Leave out --mode.")
+    ways = ", ".join(f"{name}: {mode}" for name, mode in modes.items())
+    raise InputError(
+        f"--mode {given} cannot apply, because the template decides the mode of each turn "
+        f"({ways}). Leave it out, or change the turns' modes in the study."
+    )
 
 
 def _check_turn(items: Sequence[Item], settings: Settings) -> None:

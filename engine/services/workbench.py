@@ -228,6 +228,10 @@ class Workbench:
     def cells(self) -> dict[str, Cell]:
         return self.study.select(replace(self.selection, sample=self.sample))
 
+    def first_item(self, draft: Draft) -> Item:
+        study, wording = self.applied(draft)
+        return advice.sample_for_checks(study, wording, self.selection)[0]
+
     def _against(self, plan: Plan, rival: Plan | RunFolder | None) -> Trial:
         if isinstance(rival, Plan):
             are_one = len({Version.of(fitted(each).spec).key for each in (plan, rival)}) == 1

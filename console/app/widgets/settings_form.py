@@ -2,7 +2,7 @@
 
 import shlex
 from argparse import ArgumentParser
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from probedeck.console.app.widgets.dialogs import Form
@@ -11,6 +11,9 @@ from probedeck.console.cli.arguments import add_settings, given
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.declaration import Setting, spell_fields
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.planning import check_mode
+from probedeck.prompts.item import Item
+from probedeck.prompts.study.sampling import check_sample
 
 _SAMPLE = Setting(None, "this many items; default: all", name="sample", kind=int, flag="--sample")
 _MAIN = ("sample", "mode", "max_new_tokens", "temperature", "scoring")
@@ -19,7 +22,10 @@ _MAIN_FOR = {True: ("chat", "dtype"), False: ("base_url", "budget")}
 
 
 def options_form(
-    settings: Settings, sample: int | None, without: Collection[str] = ()
+    settings: Settings,
+    sample: int | None,
+    without: Collection[str] = (),
+    items: Callable[[], Sequence[Item]] = list,
 ) -> Form[tuple[Settings, int | None]]:
     rows = {
         each.name: each
@@ -40,7 +46,10 @@ def options_form(
 
     def read(words: list[str]) -> tuple[Settings, int | None]:
         changed = given(parser.parse_args(words), rows.values())
-        size = changed.pop("sample", None)
+        check_sample(size := changed.pop("sample", None))
+        # The form offers the scoring rule only in score mode, whatever the turns' modes are.
+        if changed.get("mode", settings.mode) != settings.mode and "scoring" not in changed:
+            check_mode(changed["mode"], items())
         return replace(settings.without(lambda each: each.name in rows), **changed).checked(), size
 
     offers = {"mode": lambda _: providers.modes(settings)}

@@ -80,7 +80,9 @@ async def choose_options(app: Shell) -> None:
     from probedeck.console.app.widgets.settings_form import options_form
 
     session = app.session
-    settings, sample = await app.ask(options_form(session.settings, session.selection.sample))
+    first = partial(session.plan, replace(session.selection, sample=1), session.settings)
+    form = options_form(session.settings, session.selection.sample, (), lambda: first().items)
+    settings, sample = await app.ask(form)
     selection = replace(session.selection, sample=sample, seed=settings.seed)
     change(app, settings=settings, selection=selection)
 
