@@ -28,6 +28,9 @@ class _NoWordNet:
 
 @cache
 def _wordnet() -> Any:
+    """Without NLTK's server, Debian's wordnet-base and wordnet-sense-index will do. Copy
+    /usr/share/wordnet to ~/nltk_data/corpora, and add a file `lexnames` there with 45 lines, from
+    `00 lex0 0` to `44 lex44 0`."""
     from nltk.corpus import wordnet
 
     try:
