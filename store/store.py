@@ -84,7 +84,9 @@ class Store:
                 )
             if len(matches) > 1:
                 ids = ", ".join(run.id for run in matches)
-                raise InputError(f"{name!r} starts several runs: {ids}. Give more of the id.")
+                raise InputError(
+                    f"Several runs' ids start with {name!r}: {ids}. Give more of the id."
+                )
             return matches[0]
 
         return list(map(find, names))

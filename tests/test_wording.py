@@ -20,6 +20,7 @@ from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.wording import reword
 from probedeck.engine.papers.finetunes import DATA_OPTIONS
 from probedeck.engine.public.wording import in_python
+from probedeck.errors import theirs
 from support import john
 
 ROOT = Path(__file__).parent.parent
@@ -125,6 +126,8 @@ async def test_the_consoles_wording_names_only_its_own_keys_and_rows():
         """'Use --sample' and "it's --mode score" are not options.""",
         "The cell 'cut short at --sample and",
         "Run `pip install --upgrade transformers`, or `vllm serve --dtype half`.",
+        "The server says: start with --enable-auto-tool-choice.",
+        f"The server says: {theirs('start with --dtype half')}.",
         "cannot read the formula here.\n    1 --sample\n    ^",
     ],
 )

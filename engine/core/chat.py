@@ -166,8 +166,8 @@ class ChatFormat:
                 self.marks = self.marks if self.thinks else None
         if not self.thinks and not self.in_doubt and (wanted or settings.thinking_tokens):
             raise InputError(
-                f"The chat template of {settings.model} starts no thinking that can be told from "
-                "the answer. Leave out --thinking on and --thinking-tokens."
+                f"The chat template of {settings.model} does not mark where thinking ends and the "
+                "answer starts. Leave out --thinking on and --thinking-tokens."
             )
         if block and self.thinks and wanted is False:
             self._skip_thinking(block)
@@ -185,7 +185,8 @@ class ChatFormat:
         if wanted is not None and has_switch:
             if any(bool(self._variables.get(name, wanted)) != wanted for name in _OFF):
                 raise InputError(
-                    "A --template-arg sets thinking against --thinking or --mode score. Drop it."
+                    "A --template-arg turns thinking on or off, against what --thinking or --mode "
+                    "score needs. Drop it."
                 )
             self._variables |= _ON if wanted else _OFF
         return wanted
@@ -241,8 +242,8 @@ class ChatFormat:
         # SmolLM3's system prompt can override its variable.
         if system and self.marks and _header_of(self._probe(system=system)) != _header_of(plain):
             raise InputError(
-                "The system prompt switches the chat template's thinking on or off. Take its "
-                "switch, such as /think or /no_think, out and use --thinking."
+                "The system prompt switches the chat template's thinking on or off. Take out that "
+                "switch, such as /think or /no_think, and use --thinking."
             )
 
     def _probe(self, variables: Variables | None = None, system: str | None = None) -> str:

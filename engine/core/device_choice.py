@@ -50,11 +50,11 @@ def parse_places(text: str) -> list[Place]:
         for part in copy.split("+"):
             match = _DEVICE.fullmatch(part.strip())
             if not match or not (kind := match[1] or match[4] or kind):
-                raise _refusal(text, f"{part!r} is no device")
+                raise _refusal(text, f"{part!r} is not a device")
             last = match[3] or match[2]
             numbers = range(int(match[2]), int(last) + 1) if match[2] else [0]
             if not numbers or (match[2] and kind in ("auto", "mps")):
-                raise _refusal(text, f"{part!r} is no device")
+                raise _refusal(text, f"{part!r} is not a device")
             numbered = match[2] or kind in ("cuda", "ray")
             parts += [f"{kind}:{number}" if numbered else kind for number in numbers]
         places += [Place(tuple(parts))] if "+" in copy else [Place((part,)) for part in parts]

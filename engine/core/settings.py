@@ -171,15 +171,21 @@ class Settings(Declared):
             each.check(value)
             if not each.fits_mode(self.mode):
                 raise InputError(
-                    f"{each.flag} is about written answers. Drop it, or use --mode generate."
+                    (
+                        f"{each.flag} applies only when the model writes its answer. Drop it, or "
+                        "use --mode generate."
+                    )
                     if self.mode == "score"
-                    else f"{each.flag} is about scores. Add --mode score."
+                    else f"{each.flag} applies only when options are scored. Add --mode score."
                 )
             if not (self.suits(each) or each.lenient):
                 raise InputError(
                     f"{each.flag} is for API models. Write --model openai:{self.model}."
                     if self.provider == "local"
-                    else f"{each.flag} is for local models. Leave it out, or set up the server so."
+                    else (
+                        f"{each.flag} is for local models. Leave it out, and set it on the server "
+                        "instead."
+                    )
                 )
         parse_places(self.device)
         self._check_thinking()
@@ -192,7 +198,10 @@ class Settings(Declared):
                 "and --thinking-tokens."
             )
         if self.thinking == "off" and (self.thinking_tokens or self.reasoning_effort):
-            raise InputError("Drop --thinking off, or --thinking-tokens and --reasoning-effort.")
+            raise InputError(
+                "With --thinking off, --thinking-tokens and --reasoning-effort have no use. Drop "
+                "one or the other."
+            )
         if not re.fullmatch("[a-z]*", str(self.reasoning_effort or "")):
             raise InputError("--reasoning-effort is a word, such as low, medium or high.")
 

@@ -13,7 +13,7 @@ RULES = {
     "sum": "summed log-probability",
     "token": "log-probability per token",
     "char": "log-probability per character",
-    "pmi": "log-probability less that after a neutral prompt",
+    "pmi": "log-probability minus that after a neutral prompt",
 }
 NEUTRAL_PROMPT = " "
 """No words, but an option still starts with a space, as it does after a real prompt."""
@@ -110,7 +110,7 @@ class Sensitivity:
     def warning(self) -> str | None:
         shares = {rule: count / self._seen for rule, count in self._changed.items()}
         many = [
-            f"{share:.0%} with {RULES[rule]} ({rule})"
+            f"{share:.0%} if ranked by {RULES[rule]} ({rule})"
             for rule, share in shares.items()
             if share >= MANY_ANSWERS
         ]
@@ -118,6 +118,6 @@ class Sensitivity:
             return None
         return (
             f"Options were ranked by their {RULES[self.rule]}. Many answers would change under "
-            f"another rule: {'; '.join(many)}. "
-            "`probedeck reextract RUN --scoring RULE --dry-run` lists them."
+            f"another rule: {'; '.join(many)}. `probedeck reextract RUN --scoring RULE --dry-run` "
+            "lists them."
         )

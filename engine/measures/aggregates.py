@@ -258,7 +258,8 @@ class Evaluation:
             cells = coded(self.cells(argument))[passing]
             if (cells != cells[firsts][groups.ravel()]).any():
                 raise argument.error(
-                    "by= gives one value for a group, and this has more. Use over=."
+                    "by= needs a formula with one value for each group, and this has several. Use "
+                    "over=."
                 )
         counted = numpy.zeros(len(passing), dtype=bool)
         counted[numpy.flatnonzero(passing)[firsts]] = True

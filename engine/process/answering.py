@@ -155,7 +155,10 @@ class AnswerJob(RunJob):
         # Other hardware or batches can do this too, so the user has the last word.
         if not self._was_told_of_change:
             raise Paused(_SERVER_CHANGED)
-        self.warn("The server's replies changed while this run was paused, so it may mix models.")
+        self.warn(
+            "The server's replies changed while this run was paused, so its records may come from "
+            "two models. If the server's model changed, start again with --no-cache."
+        )
 
     def _hold_to_provider(self, cache: str) -> None:
         """A router's providers differ in precision, so a run stays with the one that it met."""
@@ -246,7 +249,7 @@ class AnswerJob(RunJob):
         for name in (name for name in identity if identity[name] != first.get(name)):
             raise DeviceError(
                 f"This worker's {name} is {identity[name]}, and the run's is {first.get(name)}. "
-                "Make them the same."
+                "Make them the same on every machine, and resume."
             )
         if identity.get("dtype") in MEASURED:
             await self._settle_precision(assignment, identity, self._settings_of(turns[-1][0]))
@@ -338,13 +341,16 @@ class AnswerJob(RunJob):
             model.setdefault("adapted", {}).update(response["adapted"])
         for name, way in response.get("via", {}).items():
             if _add_to(model.setdefault("via", {}), name, way):
-                self.warn(f"The server gave its {name} in more than one way. See the signature.")
+                self.warn(
+                    f"The server gave its {name} in more than one way, so records may not be "
+                    "comparable. The last lines of a saved table list the ways."
+                )
         for text in caveats.warnings_of(response):
             self.warn(text)
         if "served" in response and _add_to(model, "served", response["served"]):
             self.warn(
-                "The server gave its model more than one name: see the signature. If they are "
-                "different models, start again with --no-cache."
+                "The server gave its model more than one name. The last lines of a saved table "
+                "list them. If they are different models, start again with --no-cache."
             )
 
     def _warn_if_cut(

@@ -85,8 +85,9 @@ class Engine:
             time.sleep(0.01)
         self.store.check_writable()  # A full disk is the likeliest cause, and leaves no log.
         raise ProbedeckError(
-            f"The engine does not answer. Its log is {protocol.log_path(self.store)}; if it "
-            f"hangs, end the process named in {protocol.address_path(self.store)}."
+            "The engine, which runs models in the background, does not answer. Its log is "
+            f"{protocol.log_path(self.store)}; if it hangs, end the process named in "
+            f"{protocol.address_path(self.store)}."
         )
 
     def _exchange(self, command: Command, starting: bool, on_event: OnEvent | None) -> Reply | None:

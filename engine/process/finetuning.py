@@ -8,7 +8,7 @@ from probedeck.engine.process.answering import AnswerJob
 from probedeck.engine.process.job import Assignment, RunJob
 from probedeck.engine.process.protocol import WorkerLost
 from probedeck.engine.runs.finetune import create_evaluations, create_point, points
-from probedeck.errors import ProbedeckError
+from probedeck.errors import ProbedeckError, plural
 from probedeck.store.files import timestamp
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
@@ -84,9 +84,9 @@ class FinetuneJob(RunJob):
         finally:
             job.records.close()
         if job.state.errors and not step:
+            errors = plural(job.state.errors, "error")
             self.warn(
-                f"{job.state.errors:,} items of the probe {job.spec.study} end in errors. "
-                f"Run {job.folder.id} has them."
+                f"The probe {job.spec.study} gave {errors}. Open run {job.folder.id} to read why."
             )
 
     def on_event(self, event: Event) -> None:

@@ -72,9 +72,14 @@ class WorkerHandle:
             raise
         code = await self.process.wait()
         if code == -signal.SIGKILL:
-            raise WorkerLost("The worker was killed, which often means that memory ran out.")
+            raise WorkerLost(
+                "The model's process was killed, which often means that memory ran out. Free some "
+                "memory, or choose a smaller model."
+            )
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise WorkerLost(f"The worker died ({how}). Details are in the store's engine.log.")
+        raise WorkerLost(
+            f"The model's process died ({how}). Details are in the store's engine.log."
+        )
 
     def ask_to_stop(self) -> None:
         if self.alive:

@@ -75,8 +75,8 @@ def _connect(supervisor: socket.socket) -> Any:
         raise InputError(f"Fix PROBEDECK_RAY_OPTIONS: {_last_line(error)}.") from None
     if (version := ray.get(actor.start.remote())) != protocol.VERSION:
         raise DeviceError(
-            f"A Ray node has probedeck {version}, and this machine {protocol.VERSION}. Install "
-            "one version on all."
+            f"A Ray node has probedeck {version}, and this machine {protocol.VERSION}. Install the "
+            "same version on every node."
         )
     return actor
 
@@ -119,9 +119,14 @@ def main(supervisor: socket.socket) -> None:
         ending = error
     except Exception as error:
         print(error, file=sys.stderr)
-        ending = protocol.WorkerLost("The Ray cluster lost the worker; engine.log has its account.")
+        ending = protocol.WorkerLost(
+            "The Ray cluster lost the worker. Details are in the store's engine.log."
+        )
         if "No module named" in str(error):
-            reason = f"A Ray node lacks a package ({_last_line(error)}). Install probedeck on all."
+            reason = (
+                f"A Ray node lacks a package ({_last_line(error)}). Install probedeck on every "
+                "node."
+            )
             ending = ProbedeckError(reason)
     with suppress(OSError):
         supervisor.sendall(protocol.pack(protocol.failure(ending)))

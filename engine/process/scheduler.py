@@ -111,7 +111,7 @@ class Scheduler:
         if not working:
             physical = job.physical(place)
             is_warm = self.pool.is_warm(_beside(physical) if is_beside else physical)
-            job.show("running", None if is_warm else "starting a worker process")
+            job.show("running", None if is_warm else "getting ready to load the model")
             job.waits_for = None
         # One that has this job's model loaded is worth calling back for any work at all.
         elif not job.can_use_another_worker(0 if place in job.worked_on else working):

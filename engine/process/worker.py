@@ -17,7 +17,7 @@ from probedeck.engine.core.backend import Backend, Channel, Event, all_answers
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.process import protocol
 from probedeck.engine.process.protocol import Reply, Task, WorkerLost
-from probedeck.errors import ProbedeckError
+from probedeck.errors import ProbedeckError, theirs
 from probedeck.store.appendonly import bulk_allocation
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class Worker:
                 traceback.print_exc()
                 first_line = str(error).strip().partition("\n")[0]
                 cause = f"{type(error).__name__}: {first_line}"
-                reason = f"The model failed ({cause}). Details are in the store's engine.log."
+                reason = (
+                    f"The model failed ({theirs(cause)}). Details are in the store's engine.log."
+                )
                 self._send(protocol.failure(WorkerLost(reason)))
         return task
 

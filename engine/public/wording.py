@@ -12,6 +12,7 @@ from probedeck.errors import REWORD, ProbedeckError
 
 T = TypeVar("T", bound=Callable[..., Any])
 _RENAMED = {"with": "other", "import": "import_file", "new": "new_study"}
+_NOT_HERE = ("days", "errors", "exercise", "share")
 _CALLS: dict[str, Callable[..., Any]] = {}
 _IS_SWITCH = {name: kind is bool for name, kind in DATA_OPTIONS.items()}
 """Of every argument that is no declared setting."""
@@ -55,7 +56,7 @@ def _argument(flag: str, value: str) -> str:
     if declared or name in _IS_SWITCH:
         name = declared.name if declared else name
         return f"{name}={_literal(value)}" if value else f"`{name}`"
-    return f"--{flag} {value}".strip() + " (on the command line)"
+    return f"--{flag} {value}".strip() + " (on the command line)" * (flag in _NOT_HERE)
 
 
 def _literal(value: str) -> str:

@@ -12,7 +12,7 @@ from probedeck.engine.extraction.scoring import RULES, suffices
 from probedeck.engine.runs.finding import listed
 from probedeck.engine.runs.results import Opinions, Results, Row, combined, is_unsettled
 from probedeck.engine.runs.review import append
-from probedeck.errors import InputError, suggest
+from probedeck.errors import InputError, plural, suggest
 from probedeck.prompts.formulas.records import judge
 from probedeck.prompts.study.editing import with_rules
 from probedeck.prompts.study.rules import Rules
@@ -70,9 +70,9 @@ def check_scoring(results: Results, rule: str) -> None:
     scored = [row for row in rows if "scores" in row.doc]  # Other turns may be written.
     if not all(suffices(row.doc, rule) for row in scored or rows):
         raise InputError(
-            f"These records hold too little for --scoring {rule}. `probedeck rerun "
-            f"{results.folder.id} --model MODEL --scoring {rule}` asks for what is lacking, if the "
-            "items have options."
+            f"This run did not store the scores that --scoring {rule} needs. `probedeck rerun "
+            f"{results.folder.id} --model MODEL --scoring {rule}` gets them, if the items have "
+            "options."
         )
 
 
@@ -88,7 +88,10 @@ def preview_reextraction(results: Results, rules: Rules) -> Reextraction:
     if results.reader and any(
         is_unsettled(row.ruled) and new["answer"] != row.ruled["answer"] for row, new in changes
     ):
-        note = "The second reader has not beaten these rules, so it is dropped until it does."
+        note = (
+            "The second reader was tested against the old rules, so its answers are dropped. Ask "
+            "it again to test it against these."
+        )
         return replace(without_opinions(plan), note=f"{plan.note} {note}".strip())
     return plan
 
@@ -106,7 +109,10 @@ def _regraded(results: Results, match: str) -> str:
         for row in results.turn_rows
         if row.verdict in ("correct", "wrong")
     )
-    return f"The match of free text becomes {match}, by which {changed:,} verdicts change."
+    return (
+        f"Free text is now compared with the gold by match = {match!r}, which changes "
+        f"{plural(changed, 'verdict')}."
+    )
 
 
 def apply_reextraction(results: Results, plan: Reextraction) -> None:
@@ -160,7 +166,10 @@ class Sharing:
             changed = f"{len(plan.changed_rows()):,} of {len(plan.rows):,} answers change"
             lines.append(f"{results.folder.id}  {results.label}: {changed}. {plan.note}".strip())
         if self.left_out:
-            lines.append(f"Still going, or with fixes of their own: {', '.join(self.left_out)}.")
+            lines.append(
+                "Left as they are, since they are still running or have rules of their own: "
+                f"{', '.join(self.left_out)}."
+            )
         return "\n".join(lines)
 
 

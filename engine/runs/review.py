@@ -29,7 +29,10 @@ def override(
     """Correct these outputs in every run, and return the action's key. Giving the rules' own
     answer accepts it."""
     if any(row.ruled["rule"] == "unasked" for row, _ in answers):
-        raise InputError("This turn was never asked. Mend the rules for the earlier one, and run.")
+        raise InputError(
+            "This turn was never asked, since no answer was found in an earlier one. Change the "
+            "extraction rules for that turn, and run again."
+        )
     scoring = results.extractor.rules.scoring
     given = [(output_key(row.doc, scoring), *row.slot, answer) for row, answer in answers]
     return _add(results, new_action(given, note) | {"run": origin(results.folder)} | flags)
@@ -128,7 +131,7 @@ def find_row(results: Results, item: str, repeat: int | None) -> Row:
             f"This run has no record of an item {item!r}. `probedeck export` lists the ids."
         )
     if len({row.doc["id"] for row in found}) > 1:
-        raise InputError(f"{item!r} starts several item ids. Give more of the id.")
+        raise InputError(f"Several item ids start with {item!r}. Give more of the id.")
     if len(found) > 1:
         repeats = ", ".join(str(row.doc["repeat"]) for row in found)
         raise InputError(f"Item {item} has several records. Choose one with --repeat: {repeats}.")

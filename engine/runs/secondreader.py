@@ -14,7 +14,7 @@ from probedeck.engine.runs.planning import Plan
 from probedeck.engine.runs.reextraction import Reextraction, without_opinions
 from probedeck.engine.runs.results import Reader, Results, Row, is_unsettled
 from probedeck.engine.runs.signature import signature
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.golds import same_text
 from probedeck.prompts.item import Item
@@ -61,10 +61,10 @@ def rows_to_read(results: Results, plan: Reextraction) -> list[Row]:
     misread = sum(not _agrees(row, ruled) for row, ruled in _reviewed(rows, plan).items())
     if rows and misread < LEAST_LEAD:
         raise InputError(
-            "A second reader decides only if it does clearly better than the rules on outputs that "
+            "A second reader is used only if it does clearly better than the rules on outputs that "
             f"you have reviewed. That takes {LEAST_LEAD} different ones that the rules misread, "
-            f"and of these {len(rows):,} you have corrected {misread}. Settle twenty or so as they "
-            "come, with `f` in the console or with `override`, and ask again."
+            f"and of these {len(rows):,} you have corrected {misread}. Correct or accept twenty or "
+            "so from `probedeck review`, in its order, and ask again."
         )
     return rows
 
@@ -119,12 +119,19 @@ def with_opinions(
         if results.reader and results.reader["signature"] == about["signature"]:
             plan = without_opinions(plan)
         return replace(
-            plan, note=f"{note} It must clearly beat them and get most right, so it is not used."
+            plan,
+            note=(
+                f"{note} It is not used, since it must clearly beat the rules and get most outputs "
+                "right."
+            ),
         )
     # What a person has checked of an earlier reader's work keeps its place in the audit.
     answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
     nothing = sum(opinion["answer"] is None for *_, opinion in answers)
-    note += f" It found an answer in {len(answers) - nothing:,} outputs, and none in {nothing:,}."
+    note += (
+        f" It found an answer in {plural(len(answers) - nothing, 'output')}, and none in "
+        f"{nothing:,}."
+    )
     if unread := len(rows) - len(given):
         note += f" For {unread:,} it gave no usable reply, so the rules' decision stands."
     return replace(plan, opinions={"reader": about, "answers": answers}, note=note)

@@ -47,7 +47,8 @@ def check_template(
         trimmed = f"{{% filter trim %}}{text}{{% endfilter %}}"
         yield Finding(
             "trailing-space",
-            "The prompt ends in a space, which most tokenizers expect to start the answer.",
+            "The prompt ends in a space. Most tokenizers put that space in the answer's first "
+            "token, so the model may answer oddly.",
             "remove the space",
             template=text.rstrip(" ") if text.endswith(" ") else trimmed,
         )
@@ -124,7 +125,8 @@ def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) ->
     if settings.mode == "generate" and facts["sharing_first_token"]:
         yield Finding(
             "shared-first-token",
-            "Options share their first token, so greedy decoding does not weigh them as wholes.",
+            "Options share their first token, so the answer that the model writes may not be its "
+            "likeliest option.",
             "score whole options",
             settings=SCORING,
             flag="--mode score",

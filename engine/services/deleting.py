@@ -47,7 +47,10 @@ class Deletion:
             size = "1 run" if len(held) == 1 else f"{len(held):,} runs"
             lines.append(f"Kept for another experiment: {size}.")
         if ids := " ".join(run.id for run in self.spared if run not in held):
-            lines.append(f"Kept, as not known to be the experiment's own. Delete by id: {ids}")
+            lines.append(
+                "Kept, since they may have been started outside this experiment. To delete them, "
+                f"give their ids: {ids}"
+            )
         return "\n".join(lines)
 
     def carry_out(self, store: Store) -> None:

@@ -129,7 +129,7 @@ def _lock_trouble(folder: Path) -> str | None:
             holds = take_lock(file.fileno(), 0) and is_locked(Path(file.name))
     except OSError as error:
         return error.strerror
-    return None if holds else "a lock keeps nobody out"
+    return None if holds else "a second process could take the same lock"
 
 
 def exercise(device: str | None = None, store_path: str | None = None) -> Iterator[Outcome]:

@@ -89,8 +89,8 @@ def _enrol(
     if outdated:
         warn_user(
             f"These runs take the place of {', '.join(outdated)} in @{name}. The older ones stay "
-            "in the store, and their second readers do not carry over. To keep both "
-            "in view, choose another --name."
+            "in the store, and their second readers do not carry over. To keep both sets, give "
+            "this experiment another name."
         )
 
 

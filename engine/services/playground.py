@@ -160,7 +160,7 @@ class Playground:
     def _consent(self, request: Request, settings: Settings) -> None:
         most = most_tokens(request, settings)
         if settings.budget is not None and Purse(settings).worst(most) > settings.budget:
-            raise InputError("The budget does not cover another request. Raise it to go on.")
+            raise InputError("The budget does not cover another request. Raise --budget to go on.")
         terms = settings.model, settings.base_url, settings.max_new_tokens
         if providers.may_cost_money(settings) and terms not in self._approved:
             likely = min(USUAL_REPLY_TOKENS, most.output)

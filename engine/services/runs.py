@@ -116,7 +116,10 @@ def still_stands(run: RunFolder) -> bool:
         backend.load(settings)
         now = all_answers(backend, requests, settings)
     except ProbedeckError:
-        warn_user(f"Run {run.id} is reused untested, since its server does not answer now.")
+        warn_user(
+            f"Run {run.id} is reused. Its server does not answer now, so probedeck could not check "
+            "that it still gives the same replies."
+        )
         return True
     return not reuse.differing(before, now)
 

@@ -20,7 +20,7 @@ from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.review import announce, take_corrections
 from probedeck.engine.services.bundled_studies import write_studies
 from probedeck.engine.services.bundling import inputs_of
-from probedeck.errors import warn_user
+from probedeck.errors import plural, warn_user
 from probedeck.prompts.files.limits import MOST_ITEMS, pattern_problem
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.rules import Rules, cue_problem
@@ -61,15 +61,16 @@ def catch_up(store: Store, bundle: Bundle, known: Iterable[str]) -> None:
         text = bundle.read(f"{run}/overrides.jsonl") if lines["overrides"] else b""
         taken, unlike = take_corrections(results, list(map(orjson.loads, text.splitlines())))
         if taken:
-            warn_user(f"Run {run} has taken {taken:,} new corrections from the bundle.")
+            warn_user(f"Run {run} has taken {plural(taken, 'new correction')} from the bundle.")
         if unlike:
             warn_user(
-                f"Run {run} keeps {unlike:,} of your corrections that the bundle's contradict."
+                f"The bundle disagrees with {unlike:,} of your corrections in run {run}. Yours are "
+                "kept."
             )
         if any(lines[name] > len(results.folder.table(name)) for name in _GROWING):
             warn_user(
-                f"The bundle has more records or newer readings of run {run} than this store. To "
-                "have those, delete the run and open the bundle again."
+                f"The bundle has more records or a newer extraction of run {run} than this store. "
+                "To have those, delete the run and open the bundle again."
             )
 
 

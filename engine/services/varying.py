@@ -25,7 +25,7 @@ def _whole(bench: Workbench, draft: Draft, wording: str) -> Version:
         text = read_typed(Path(wording)).removesuffix("\n")
     elif "{{" not in (text := wording.replace("\\n", "\n")):
         hint = suggest(wording, bench.study.templates)
-        raise InputError(f"{wording!r} is no wording. Give {WORDING}. {hint}")
+        raise InputError(f"Cannot use {wording!r} as a wording. Give {WORDING}. {hint}")
     return bench.applied(replace(draft, prompt=text))
 
 
@@ -46,5 +46,5 @@ def robustness(bench: Workbench, draft: Draft, wordings: Sequence[str] = ()) -> 
     table = under_variants(first, dict(zip(versions, others, strict=True)), bench.measure)
     if reason := varied.obstacle or varied.obstacle_to_order:
         kept = "labels and order" if varied.obstacle else "order"
-        table.notes.append(f"The options kept their {kept}, because {reason}.")
+        table.notes.append(f"No variant changed the options' {kept}, because {reason}.")
     return table

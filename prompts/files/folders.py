@@ -44,8 +44,9 @@ def passed_over(places: Iterable[str | Path], taken: Iterable[Path]) -> list[str
         if others := [os.path.relpath(f, place) for f in files if os.path.abspath(f) not in found]:
             more = f", and {len(others) - 10:,} more" if len(others) > 10 else ""
             notes.append(
-                f"These files in {place} were left out, as no tables or as lying in a subfolder: "
-                f"{', '.join(others[:10])}{more}. To have one read, name it or its folder."
+                f"These files in {place} were left out, since they are not tables or are in a "
+                f"subfolder: {', '.join(others[:10])}{more}. To have one read, name it or its "
+                "folder."
             )
     return notes
 

@@ -81,7 +81,7 @@ def _element(whole: object, place: object) -> Any:
     if isinstance(whole, dict):
         return whole.get(spell(place))
     if not isinstance(whole, list):
-        raise ValueError("only a list has elements, and this is none.")
+        raise ValueError("only a list has elements, and this is not a list.")
     index = as_number(place)
     if index is None or index % 1 or not -len(whole) <= index < len(whole):
         raise ValueError(f"an item has {len(whole)} of these, counted from 0.")
@@ -91,7 +91,7 @@ def _element(whole: object, place: object) -> Any:
 def _list(*values: object) -> list[object]:
     # Else loops could double a list at each turn.
     if any(isinstance(x, list) for each in values if isinstance(each, list) for x in each):
-        raise ValueError("a list may hold lists, but those may hold none.")
+        raise ValueError("lists can be nested only two deep.")
     return list(values)
 
 

@@ -280,4 +280,4 @@ class _Turn:
         if isinstance(self.outer, _Turn):
             self.outer.count()
         elif self.turns > MOST_TURNS:
-            raise ValueError(f"this takes over {MOST_TURNS:,} turns for one record. Simplify it.")
+            raise ValueError(f"this takes over {MOST_TURNS:,} steps for one record. Simplify it.")

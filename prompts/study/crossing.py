@@ -52,7 +52,8 @@ class Crossing:
         if prod(map(len, strata.values())) > MOST_ITEMS // 100:
             raise self.source.error(
                 ("stratify_by",),
-                f"so large a design can have {MOST_ITEMS // 100:,} strata. Name fewer factors.",
+                f"a design this large can be sampled from at most {MOST_ITEMS // 100:,} groups. "
+                "Name fewer factors.",
             )
         streams = [
             self._stream(_within(where, list(strata), own), seed)

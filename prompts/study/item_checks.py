@@ -150,7 +150,7 @@ def _harm(study: Study, wording: Wording, cell: Cell) -> str | None:
     or one that comes again with other wrong options or another follow-up."""
     shown = (context := study.context(cell, wording))["demonstrations"]
     if (table := wording.demonstrations) and len(shown) < table.wanted(cell):
-        return "so it is left out, and they have fewer than the others"
+        return "so it is left out, and those items have fewer demonstrations than the others"
     if table and table.data and study.data and {*study.data.columns} <= {*table.data.columns}:
         shown = [each for each in shown if each.get("gold") == context["gold"]]
     is_given_away = shown and _repeats(study, wording, cell, shown)

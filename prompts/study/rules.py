@@ -82,5 +82,5 @@ def read_rules(source: Source) -> Rules:
 def cue_problem(entry: str) -> str | None:
     forms = math.prod(word.count("|") + 1 for word in entry.split())
     if not entry.strip("| *") or len(entry) > LONGEST_CUE or forms > MOST_FORMS:
-        return f"{entry!r:.40} is no cue. Give words of up to {LONGEST_CUE} characters."
+        return f"{entry!r:.40} cannot be a cue. Give words of up to {LONGEST_CUE} characters."
     return None

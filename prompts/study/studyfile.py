@@ -154,7 +154,9 @@ def _checked(source: Source) -> dict[str, Any]:
     if "tolerance" in top:
         top["tolerance"] = str(top["tolerance"]).strip()
         if top.get("kind") != "number":
-            raise source.error(("tolerance",), 'only numbers have one. Add kind = "number".')
+            raise source.error(
+                ("tolerance",), 'only a number can have a tolerance. Add kind = "number".'
+            )
         if not is_tolerance(top["tolerance"]):
             raise source.error(("tolerance",), 'write an amount such as 0.01, or a share: "1%".')
     return top
@@ -340,7 +342,9 @@ class _Reader:
             allowed = ["choice", "pair"]
         kind: Kind = top.get("kind", "passage" if top.get("regions") else allowed[0])
         if top.get("regions") and (top.get("options") or kind != "passage"):
-            raise self.source.error(("regions",), "only a passage has them, with no options.")
+            raise self.source.error(
+                ("regions",), "regions are for passages, which have no options."
+            )
         if kind not in allowed:
             raise self.source.error(
                 (*self.at, "kind"), "use choice or pair with options, else text, number or passage."

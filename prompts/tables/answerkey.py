@@ -177,7 +177,9 @@ class AnswerKey:
                 return option
             if options and places:
                 known = ", ".join(self.marks[: len(options)])
-                raise self.table.error(row, f"the gold {gold!r:.40} is none of {known}. Mend it.")
+                raise self.table.error(
+                    row, f"the gold {gold!r:.40} is none of {known}. Correct it."
+                )
             if options or not self.is_mostly_number:
                 return gold
             try:

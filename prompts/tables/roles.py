@@ -90,8 +90,8 @@ class Roles:
         guessed = [column for column in self.prompt if column not in TEXTS]
         if guessed and (len(self.prompt) > 1 or is_named_only(self.key.table.cells(guessed[0]))):
             raise InputError(
-                f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} may or "
-                "may not make one. Add that column, or write a study with `probedeck new STUDY "
+                f"{name} has no column 'prompt' or 'input', and {', '.join(self.prompt)} may not "
+                "be the whole prompt. Add that column, or write a study with `probedeck new STUDY "
                 "--data FILE`."
             )
 
@@ -157,7 +157,7 @@ def _unnested(table: Table, row: Row, names: Sequence[str]) -> dict[str, Any]:
         return cells
     nested = nested if isinstance(nested, dict) else parse_literal(spell(nested), None)
     if not isinstance(nested, dict):
-        raise table.error(row, "factors must be a JSON object. Mend or rename it.")
+        raise table.error(row, "factors must be a JSON object. Correct or rename it.")
     return {spell(name): cell for name, cell in nested.items()} | cells | {"factors": None}
 
 

@@ -6,7 +6,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probedeck.errors import InputError, Warn, warn_user
+from probedeck.errors import InputError, Warn, plural, warn_user
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.examples import EmptyTurn, Example, Turn, example_from
 from probedeck.prompts.tables.reading import Row, Table, read_table
@@ -75,7 +75,7 @@ def read_examples(
         except ValueError as error:
             raise table.error(row, str(error)) from None
     if empty:
-        more = f", as in {len(empty) - 1:,} more rows" if len(empty) > 1 else ""
+        more = f", as in {plural(len(empty) - 1, 'more row')}" if len(empty) > 1 else ""
         refuse_or_warn("empty", f"{empty[0]}{more}.", "Fill in each such row")
     if not examples:
         raise InputError(f"{table.name} has no text to train on. Check that it is the right file.")
@@ -91,7 +91,9 @@ def _refuse_preferences(table: Table) -> None:
         remedy = "Remove the rows whose label is false, or rename label if it is only a condition"
     else:
         return
-    raise InputError(f"{table.name} has good and bad replies, and all would be learnt. {remedy}.")
+    raise InputError(
+        f"{table.name} has good and bad replies, and the model would learn both. {remedy}."
+    )
 
 
 def _conversations(table: Table) -> Reading:

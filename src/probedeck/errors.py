@@ -43,6 +43,15 @@ def warn_user(message: str) -> None:
     warnings.warn(REWORD.get()(message), FileWarning, stacklevel=2)
 
 
+def theirs(text: str) -> str:
+    """Another program's message. If it names a flag, quotes keep that from being reworded."""
+    return f"“{text}”" if "--" in text else text
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest known name, else the choices."""
     choices = list(known)

@@ -207,7 +207,7 @@ class Dispatcher:
         lasting = fault.status and fault.status < 500 and fault.status not in (408, 409, 429)
         if (lasting or exhausted) and request is HARMLESS:
             self.ending = self.ending or Paused(
-                f"The server fails every request ({text}). Put it right and resume, or start "
+                f"The server fails every request ({text}). Fix the server and resume, or start "
                 "again with other settings."
             )
             return

@@ -87,7 +87,7 @@ def _price(source: Source, model: str, entry: object, date: str) -> Price:
         raise source.error(path, "move this line above [prices].")
     # No run could match another name, and it would go by a stale bundled price instead.
     if not re.fullmatch(rf"({'|'.join(PROVIDERS)}):\S(.*\S)?", model):
-        raise source.error(path, f"name the model as --model does, as in {_FORM}.")
+        raise source.error(path, f"name the model as you do for a run, as in {_FORM}.")
     table = source.expect(path, entry, dict)
     source.expect_keys(path, table, ["input", "output", "tiers"])
     amounts = [table.get("input"), table.get("output")]

@@ -12,21 +12,22 @@ from probedeck.store.cache import Cached
 
 CAVEATS = {
     "unknown-scores": (
-        "This server lists only its likeliest tokens. An option that it leaves out counts at half "
-        "the most that it could have, so log-probability differences may be too small. If it could "
-        "be the best, the item has no answer. A local run scores them all."
+        "This server lists only its likeliest tokens. An option that is not listed gets half the "
+        "highest probability that it could have, so log-probability differences may be too small. "
+        "Where that option could be the best, the record has no answer. Run the model locally to "
+        "score every option."
     ),
     "several-tokens": (
-        "Some ranked continuations have several tokens, and each has the worst of its tokens' "
-        "ranks. --where 'tokens(gold) == 1' keeps only the golds that are one token."
+        "Some ranked continuations have several tokens, and get the rank of their worst token. To "
+        "count only golds of one token, filter the results with --where 'tokens(gold) == 1'."
     ),
     "no-thinking": (
         "Some replies show no thinking although it was asked for. The model may have found none "
         "needed, or the server may hide it."
     ),
     "no-temperature": (
-        "The model rejects a temperature, so its replies are samples at its own. Some models take "
-        "one with --thinking off."
+        "The model rejects a temperature, so its replies are sampled at the provider's default "
+        "one. Some models take one with --thinking off."
     ),
     "dated-template": (
         "The server's chat template writes today's date into the prompt, so its numbers differ "
@@ -60,8 +61,8 @@ def unused_options(settings: Settings) -> str | None:
         return None
     if settings.provider == "local":
         hint = " For plain text, give --chat off." if "--endpoint" in flags else ""
-        return f"Only API models take {flags}.{hint}"
-    return f"Only local models take {flags}: the server decides."
+        return f"Only API models take {flags}, so this run goes without.{hint}"
+    return f"Only local models take {flags}, so the server's own setup is used."
 
 
 def usable(cached: Cached, item: Item, settings: Settings) -> Response | None:

@@ -73,14 +73,17 @@ class Generator:
             if self._ignores_effort:
                 raise InputError(
                     f"{settings.model} does not think when it is asked to, and the server ignores "
-                    "reasoning_effort. Leave out --thinking on and --reasoning-effort. If it has a "
-                    "field of its own, give that with --request-field and --thinking-tokens."
+                    "reasoning_effort. Leave out --thinking on and --reasoning-effort. If the "
+                    "server turns thinking on by another field, send that with --request-field, "
+                    "and give --thinking-tokens."
                 )
             parameters.effort = parameters.effort or "medium"
         hot = settings.temperature > 1 and "temperature" not in parameters.adapted
         # A field such as min_p or a grammar would keep the wildest temperature tame.
         if hot and not settings.request_fields and self._caps_temperature:
-            raise InputError("The server caps or ignores the temperature. Give 1 or less.")
+            raise InputError(
+                "The server caps or ignores the temperature. Give a --temperature of 1 or less."
+            )
 
     @cached_property
     def _ignores_effort(self) -> bool:

@@ -110,7 +110,9 @@ class LlamaCpp:
         except Fault as fault:
             if for_reply or fault.status not in (400, 500):
                 raise
-            raise InputError("The chat template takes no reply in this form.") from fault
+            raise InputError(
+                "The server's chat template cannot go on from this reply. Run the model locally."
+            ) from fault
 
     def _tokenize(self, text: str, special: bool = True) -> list[Piece]:
         body = {"content": text, "add_special": special, "with_pieces": True}

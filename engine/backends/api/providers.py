@@ -200,7 +200,8 @@ def _check_options(settings: Settings) -> None:
         thinks = settings.thinking == "on"
         if any(bool(arguments.get(name, thinks)) != thinks for name in SWITCHES):
             raise InputError(
-                "A --template-arg sets thinking against --thinking or --mode score. Drop it."
+                "A --template-arg turns thinking on or off, against what --thinking or --mode "
+                "score needs. Drop it."
             )
 
 
@@ -222,7 +223,8 @@ def check_scoring(request: Request, settings: Settings) -> None:
     """What a server cannot score, as far as can be told without asking it."""
     if around(request.flat)[1] or any(request.continuations.values()):
         raise InputError(
-            "A server gives no rank, and reads no text after {{ slot }}. Run the model locally."
+            "A server cannot give a token's rank, or read the text after {{ slot }}. Run the model "
+            "locally."
         )
     if settings.endpoint == "chat" and SLOT in request.prompt:
         raise InputError("A prompt with {{ slot }} is plain text. Use --endpoint completions.")
@@ -242,7 +244,9 @@ def check_budget(settings: Settings) -> None:
     if settings.budget is None:
         return
     for name in (name for name in settings.request_fields or {} if name in _BILLED_APART):
-        raise InputError(f"{name} is billed apart, so a budget cannot be kept. Leave one out.")
+        raise InputError(
+            f"{name} is billed separately, so a budget cannot be kept. Leave it out, or --budget."
+        )
     if settings.price is None and (tier := asked_tier(settings)):
         raise InputError(unknown_tier(settings.model, tier))
     if settings.price is None:

@@ -18,7 +18,7 @@ from probedeck.engine.backends.api import providers
 from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.records import Response
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import Paused
+from probedeck.errors import Paused, theirs
 from probedeck.store.secrets import Secrets, hide, looks_random, masked
 
 NO_KEY = "no-key"
@@ -121,7 +121,7 @@ class Transport:
         return re.sub(r"\bsk-[\w*.-]+", "[key]", masked(text, self._secrets.found))
 
     def explain(self, fault: Fault) -> str:
-        return self._masked(str(fault))[:400].rstrip(".")
+        return theirs(self._masked(str(fault))[:400].rstrip("."))
 
     def is_quoted_in(self, text: str) -> bool:
         """Whether text holds the key, unless that is one that a model could write by chance."""

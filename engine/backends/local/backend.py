@@ -177,7 +177,10 @@ class LocalBackend:
             self.encoder = Encoder(self.checkpoint, settings, self._trial())
         self.channel.activity(None)
         if (why_plain := self.model.why_plain) not in (None, NO_FAST_PATH):
-            self.channel.warn(f"This model takes the plain path, which is slower: {why_plain}.")
+            self.channel.warn(
+                "This model runs more slowly, on the plain path that computes each prompt whole: "
+                f"{why_plain}."
+            )
         self.channel.describe(
             path=self.path.name,
             kernel=self.path.kernel,

@@ -17,9 +17,9 @@ from probedeck.store.run import ModelFacts
 
 _DEPARTURES = {
     "base": "on other weights than its base model has now. Put those back",
-    "quantize": "with --quantize {}. Run it so",
-    "chat": "with --chat {}. Run it so",
-    "thinking": "with --thinking {}. Run it so",
+    "quantize": "with --quantize {}. Run it the same way",
+    "chat": "with --chat {}. Run it the same way",
+    "thinking": "with --thinking {}. Run it the same way",
 }
 
 

@@ -18,7 +18,7 @@ from probedeck.engine.runs.importing.matching import Matcher, known_study
 from probedeck.engine.runs.planning import describe
 from probedeck.engine.runs.results import Row
 from probedeck.engine.runs.review import announce
-from probedeck.errors import InputError, warn_user
+from probedeck.errors import InputError, plural, warn_user
 from probedeck.prompts.conversation import earlier_slot, own_part
 from probedeck.prompts.corpora import control
 from probedeck.prompts.files.folders import TABLES, find_files, passed_over
@@ -198,8 +198,8 @@ def _disagreements(entries: list[Entry], tool: str, match: str) -> Iterator[str]
     judged = [Row(_record(entry), match) for entry in entries if LOGGED in entry.item.factors]
     if unjudged := sum("error" not in entry.response for entry in entries) - len(judged):
         yield (
-            f"{unjudged:,} outputs have no verdict of right or wrong from {tool}. They are "
-            f"compared with the gold by probedeck's rules, so the figure may not be {tool}'s."
+            f"{tool} did not mark {plural(unjudged, 'output')} right or wrong. There probedeck's "
+            f"own rules decide, so the figure may not be {tool}'s."
         )
     pairs = Counter((row.factors[LOGGED] == "correct", row.verdict == "correct") for row in judged)
     if pairs[True, False] or pairs[False, True]:
@@ -215,21 +215,21 @@ def _disagreements(entries: list[Entry], tool: str, match: str) -> Iterator[str]
 def _check_golds(entries: list[Entry], matcher: Matcher | None, adopt: bool) -> list[str]:
     warnings = []
     if matcher and (contradiction := matcher.contradictions(entries)):
-        remedy = f"To use the derived labels, import with --study {matcher.study.name}."
-        warnings.append(f"{contradiction} {'The derived labels are used.' if adopt else remedy}")
+        remedy = f"To use the study's golds, import with --study {matcher.study.name!r}."
+        warnings.append(f"{contradiction} {'Its golds are used.' if adopt else remedy}")
     if matcher and adopt:
         for entry in entries:
             matcher.adopt(entry)
     if strays := _strays(entries):
         warnings.append(
-            f"In {len(strays):,} rows the gold is not among the options, so no answer can be "
-            f"right. The first is at {strays[0].place}."
+            f"In {plural(len(strays), 'row')} the gold is not among the options, so no answer can "
+            f"be right. The first is at {strays[0].place}."
         )
     bare = [entry for entry in entries if not entry.item.options]
     if bare and len(bare) < len(entries):
         warnings.append(
-            f"{len(bare):,} rows have no options, unlike the others, and count as free text. The "
-            f"first is at {bare[0].place}."
+            f"There are no options in {plural(len(bare), 'row')}, unlike the others, so answers "
+            f"there count as free text. The first is at {bare[0].place}."
         )
     return warnings
 
@@ -246,8 +246,8 @@ def _number_repeats(entries: list[Entry], dedupe: bool, warnings: list[str]) -> 
     if duplicates:
         fate = "were dropped" if dedupe else "are kept and counted; --dedupe drops them"
         warnings.append(
-            f"{len(duplicates):,} duplicate rows repeat an earlier item (the first at "
-            f"{duplicates[0].place}). They {fate}.{_unlike(duplicates, first)}"
+            f"The file has {plural(len(duplicates), 'duplicate row')} (the first at "
+            f"{duplicates[0].place}). Duplicates {fate}.{_unlike(duplicates, first)}"
         )
     if dedupe:
         return list(first.values())
@@ -268,7 +268,9 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
         columns |= {name: None for name in one if one[name] != other.get(name)}
     if not columns:
         return ""
-    return f" Some differ in {', '.join(columns)}: if they are other items, give each its own id."
+    return (
+        f" Some differ in {', '.join(columns)}: if they are separate items, give each its own id."
+    )
 
 
 def _record(entry: Entry) -> Record:

@@ -74,7 +74,10 @@ def read_log(table: Table, warn: Warn) -> Iterator[Batch]:
         if any(step["params"].get("shuffle") for step in table.around["plan"].get("steps", ())):
             notes.append("Inspect shuffled the choices, and rewrote each output that it read.")
         if set(reducers := header.get("config", {}).get("epochs_reducer") or ()) - {"mean"}:
-            notes.append(f"Inspect joined the epochs by {', '.join(reducers)}. Here each counts.")
+            notes.append(
+                f"Inspect combined each sample's epochs by {', '.join(reducers)}. Here each epoch "
+                "is a record, so the figure may differ from Inspect's."
+            )
         samples = [row.values for row in table.rows]
         factors = conditions([sample.get("metadata") or {} for sample in samples])
         each = zip(table.rows, factors, _scores(samples, notes.append), strict=True)

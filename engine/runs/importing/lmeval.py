@@ -199,7 +199,10 @@ def _scored(samples: list[Cells], warn: Warn) -> list[list[tuple[Cells, str | No
 
     # A target of "1" is an option's place or its text. The logged verdicts tell which.
     if fit(by_place) == fit(by_text) and any(by_text) and by_place != by_text:
-        warn("A task's targets could be its options' places or their texts. Places were taken.")
+        warn(
+            "A task's targets could be the positions of its options, or their texts. They were "
+            "read as positions."
+        )
     made: list[list[tuple[Cells, str | None]]] = []
     rows = zip(samples, items, options, chosen, max(by_place, by_text, key=fit), strict=True)
     for sample, item, listed, choice, golds in rows:

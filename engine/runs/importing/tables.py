@@ -190,8 +190,9 @@ def tidy_as_export(table: Table, warn: Warn) -> Table:
     if not any(table.cells("output")):
         raise InputError(f"{table.name} has no outputs or scores. Export again without --level.")
     warn(
-        "A tidy table lacks options and rules, so its answers and corrections are kept as they "
-        "stand, and count as free text unless you give --study. Export without --level for more."
+        "A table that was exported with --level lacks options and extraction rules, so its answers "
+        "and corrections are kept as they stand, and count as free text unless you give --study. "
+        "To keep everything, export without --level."
     )
     if not table.typed:
         unescape(table, FORMULA.match)

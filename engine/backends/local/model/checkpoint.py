@@ -24,7 +24,7 @@ from probedeck.engine.backends.devices import ModelSize, weight_bytes
 from probedeck.engine.backends.local.model import adapters, hardware, precision
 from probedeck.engine.backends.local.model.sources import Source, training_of
 from probedeck.engine.core.backend import Channel
-from probedeck.errors import DeviceError, InputError, ProbedeckError
+from probedeck.errors import DeviceError, InputError, ProbedeckError, theirs
 from probedeck.store.run import ModelFacts
 
 UNLIMITED = 10**9
@@ -241,7 +241,10 @@ class Checkpoint:
                     "it is a language model, saved whole."
                 )
             if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
-                raise DeviceError(f"{self.name}'s layers do not all fit on {device}. Add a device.")
+                raise DeviceError(
+                    f"{self.name}'s layers do not all fit on {device}. Add a GPU to --device, as "
+                    "in cuda:0+1."
+                )
             if self.is_adapter:
                 model = adapters.apply(self.source, model, merge=merge and not packed)
         for layer in model.modules() if (dtype, device) == ("fp16", "cpu") else ():
@@ -313,7 +316,7 @@ def _explained(model: str, error: Exception) -> ProbedeckError | None:
             f"{model}. Run `pip install --upgrade transformers`."
         )
     known = next((plain for words, plain in _BAD_FILE_WORDS.items() if words in text), None)
-    reason = f"Cannot load {model}: {known or text[:300].rstrip('.')}."
+    reason = f"Cannot load {model}: {known or theirs(text[:300].rstrip('.'))}."
     if isinstance(error, ImportError):
         return InputError(f"{reason} Install the package that it needs beside probedeck.")
     if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):

@@ -74,7 +74,7 @@ class Encoder:
                 "tokens. Leave out --bos."
             )
         if settings.masking != "token" and self.kind != "masked":
-            raise InputError(f"{checkpoint.name} is no masked model. Leave out --masking.")
+            raise InputError(f"{checkpoint.name} is not a masked model. Leave out --masking.")
         wanted = {"on": True, "off": False}.get(settings.bos, adds)
         self.bos: Tokens = self._start() if wanted else []
         self.start: Tokens = self._start(needed=False) if settings.bos == "auto" else self.bos
@@ -224,7 +224,7 @@ class Encoder:
             return "Two options are the same to this model's tokenizer. Reword one."
         sentences = request.kind != "choice" and min(map(len, own), default=0) > 1
         if self.kind == "causal" and not each.context and not sentences:
-            return "Without a start token, the model needs some text to go on from."
+            return "The prompt is empty, and the model gets no start token. Give it some text."
         return None
 
     def _too_long(self, each: Encoded) -> str | None:

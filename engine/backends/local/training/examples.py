@@ -18,7 +18,7 @@ from probedeck.engine.backends.local.training.sequences import (
 from probedeck.engine.core.backend import Channel
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, plural
 from probedeck.prompts.golds import exact_match
 from probedeck.prompts.item import Item
 from probedeck.prompts.tables.examples import WHOLE_TEXTS, example_of, replies_of, seen_as
@@ -40,7 +40,8 @@ def load_examples(
         checkpoint.kind != "causal" or ("validation" in whole and recipe.select != "loss")
     ):
         raise InputError(
-            "Plain texts and minimal pairs train a causal model, and take no --select but loss."
+            "Plain texts and minimal pairs can only train a causal model, with --select loss. "
+            "Choose such a model, or give inputs with targets."
         )
     known = {(seen_as(example), example["target"].strip()) for example in examples}
     tests = [
@@ -72,7 +73,8 @@ def load_examples(
             is_old and any(each["input"].endswith("\n") for each in examples)
         ):
             raise ProbedeckError(
-                "This finetune began with its examples spelled differently. Start a new finetune."
+                "This finetune's examples now become other tokens than when it began. Start a new "
+                "finetune."
             )
         channel.describe(chat=chats, thinking=thinking)
     limit = min(recipe.max_length, checkpoint.context_length)
@@ -172,7 +174,7 @@ def _long(examples: list[TrainingExample], limit: int, context: int) -> tuple[st
     longest = max(each.length for each in long)
     remedy = f"Pass --max-length {longest}" if longest <= context else "Shorten them"
     return (
-        f"{len(long):,} of the examples exceed the limit of {limit} tokens; the first, "
+        f"The limit of {limit} tokens is too low for {plural(len(long), 'example')}. The first, "
         f"{long[0].place}, has {long[0].length}.",
         f"{remedy}, or leave them out with --allow long.",
     )
@@ -192,9 +194,9 @@ def _run_together(examples: list[TrainingExample]) -> str | None:
     if not (joined := [each for each in examples if not each.as_asked]):
         return None
     return (
-        f"The tokenizer cuts the end of {len(joined):,} prompts differently when the target "
-        f"follows; the first is {joined[0].place}. Written answers then start from tokens that "
-        "training never showed. Remove any space that ends the prompt, or judge with --mode score."
+        f"The tokenizer splits the end of {plural(len(joined), 'prompt')} differently when the "
+        f"target follows; the first is {joined[0].place}. Written answers then start from tokens "
+        "that training never showed. Remove any space that ends the prompt."
     )
 
 
@@ -215,7 +217,7 @@ def _altered(examples: list[TrainingExample], encoder: Encoder) -> str | None:
         return None
     first, text = altered[0]
     return (
-        f"The tokenizer alters {len(altered):,} targets, which then never match exactly: "
-        f"{first.stored['target'][:60]!r} ({first.place}) becomes {text.strip()[:60]!r}. "
-        "Spell them so, or judge by chrF."
+        f"The tokenizer alters {plural(len(altered), 'target')}, so no output can match exactly: "
+        f"{first.stored['target'][:60]!r} ({first.place}) becomes {text.strip()[:60]!r}. Spell the "
+        "targets as the tokenizer does, or use --select chrf."
     )

@@ -160,7 +160,7 @@ def _run(trainer: Trainer, snapshots: Snapshots, recipe: Recipe) -> None:
         if hardware.is_out_of_memory(error):
             remedy = "--quantize 4bit" if recipe.lora else "--lora 16"
             raise DeviceError(
-                "Out of memory, and smaller parts of a batch cannot help. Free the device and "
+                "Out of memory, and splitting the batch further cannot help. Free the device and "
                 f"resume, or start again with {remedy} or with shorter examples."
             ) from None
         raise
