@@ -181,7 +181,7 @@ def test_a_mode_may_be_a_word_and_is_missing_in_a_tie(made):
         ("sd(correct, topic='w')", "no level 'w'", 0),
         ("any(mean(conf) for a in options)", "about one record", 0),
         ("matches(output, '(')", "not a regular expression", 0),
-        ("len([[options]])", "may hold none", 4),
+        ("len([[options]])", "only two deep", 4),
         ("conf * 1e305", "too large", 0),
         ("size == 0x" + "f" * 3900, "too large", 8),
         ("sd(conf(repeat=0) - conf(repeat=1), repeat=0)", "repeat differs", 0),

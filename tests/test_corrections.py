@@ -209,7 +209,7 @@ def test_a_bundle_that_comes_back_brings_the_co_authors_corrections(store, tmp_p
     with pytest.warns(FileWarning) as heard:
         unbundle(store, tmp_path / "back.zip", tmp_path / "study")
     told = " ".join(str(each.message) for each in heard)
-    assert all(each in told for each in ("taken 1 new", "keeps 1 of your", "newer readings"))
+    assert all(each in told for each in ("taken 1 new", "with 1 of your", "newer extraction"))
     assert answers(mine) == ["John", "Mary", None, None]
     review.undo(Results(mine))
     with pytest.warns(FileWarning):

@@ -51,7 +51,7 @@ def test_an_unmarked_member_is_kept_until_it_is_named(store, plan, cli):
     own.join("old", "1 own")
     done = cli("delete", "@old", "--yes", "--json")
     assert json.loads(done.stdout) == {"deleted": [own.id]} and ids(store) == [unmarked.id]
-    cli("delete", *done.stderr.partition("Delete by id:")[2].split(), "--yes")
+    cli("delete", *done.stderr.partition("give their ids:")[2].split(), "--yes")
     assert ids(store) == []
 
 
@@ -63,7 +63,7 @@ async def test_the_console_spares_what_an_experiment_took_in(store, plan):
     async with console(store.path, "control", size=(80, 24)) as user:
         await user.types("h", sees="@both")
         await user.types("@D", sees="Delete 1 run?")
-        await user.sees("not known to be the experiment's own")
+        await user.sees("may have been started outside")
         await user.types("y")
         await user.waits(lambda: ids(store) == [pilot.id] and not pilot.experiments)
 

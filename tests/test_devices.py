@@ -93,7 +93,10 @@ def test_a_split_run_survives_a_lost_worker_and_jobs_run_one_on_each_device(cli,
     make_both_answer(cli, split, steady, frozen)
     frozen.kill()
     ended = cli.json("wait", split["id"])
-    assert ended["completed"] == 600 and "cpu:0: The worker was killed" in ended["warnings"][0]
+    assert (
+        ended["completed"] == 600
+        and "cpu:0: The model's process was killed" in ended["warnings"][0]
+    )
     whole = warm.json(*command, "--sample", 600, "--batch-size", 128)
     assert_same_scores(cli.records(split), warm.records(whole))
 

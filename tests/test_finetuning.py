@@ -201,7 +201,7 @@ def test_a_finetune_that_began_with_other_prompts_is_not_resumed(store, task, ch
             Channel(lambda _: None),
         )
 
-    with pytest.raises(ProbedeckError, match="spelled differently"):
+    with pytest.raises(ProbedeckError, match="become other tokens"):
         resume("off")
     assert resume(None)
 
@@ -324,7 +324,7 @@ def test_bad_models_long_examples_and_a_full_disk_are_named_first(
 ):
     with pytest.raises(InputError, match="masked model"):
         train_here(store, task, save_model(tmp_path / "bert", "bert"))[2]()
-    with pytest.raises(InputError, match=r"exceed the limit of 4 tokens.*task.jsonl, line \d+"):
+    with pytest.raises(InputError, match=r"limit of 4 tokens is too low.*task.jsonl, line \d+"):
         train_here(store, task, max_length=4)[2]()
     with monkeypatch.context() as patch, pytest.raises(ProbedeckError, match="--lora 16"):
         patch.setattr(hardware, "free_memory", lambda _: 1000)

@@ -79,7 +79,7 @@ def test_a_study_of_numbers_grades_an_import(tmp_path):
     [
         ('"1%"', "-1", "an amount"),
         ('"1%"', "nan", "an amount"),
-        ('kind = "number"', "", "only numbers"),
+        ('kind = "number"', "", "only a number"),
         ("{{ n }}/3", "many", "not a number"),
         ('"{{ n }}/3"', '["1", "2"]', "also_accept"),
         ('gold = "{{ n }}/3"', "", "no gold"),

@@ -230,7 +230,7 @@ def test_a_run_records_shows_and_caches_its_precision(warm, torn, rough):
     assert warm.json(*command, "half", "--scoring", "char")["cached"] == 0
     assert warm.json(*command, "half", "--scoring", "pmi")["backend"]["dtype"] == "fp32"
     obeyed = warm.json("run", "control", "--model", rough, "--sample", 22, "--dtype", "bf16")
-    assert any("--dtype half gives fp32's answers" in text for text in obeyed["warnings"])
+    assert any("Use --dtype half" in text for text in obeyed["warnings"])
 
 
 def test_half_does_not_resume_where_fp32_cannot_be_had(warm, torn):

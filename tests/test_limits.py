@@ -108,7 +108,7 @@ def factors(lines):
         (
             f"stratify_by = {[f'f{n}' for n in range(12)]}\n"
             + factors(f"f{n} = {list(range(10))}" for n in range(12)),
-            "strata",
+            "sampled from at most",
         ),
     ],
     ids=range(9),

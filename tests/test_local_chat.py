@@ -190,8 +190,8 @@ def test_thinking_is_split_off_a_reply_whose_template_cannot_be_seen(reply):
     ("chat", "settings", "refusal"),
     [
         (families.NEVER_CLOSES, {"mode": "score"}, "does not show where the answer follows"),
-        (CHATML, {"thinking": "on"}, "starts no thinking"),
-        (CHATML, {"thinking_tokens": 9}, "starts no thinking"),
+        (CHATML, {"thinking": "on"}, "does not mark where thinking ends"),
+        (CHATML, {"thinking_tokens": 9}, "does not mark where thinking ends"),
         (QWEN3, {"thinking": "on", "chat": "off"}, "through a chat template"),
         (QWEN3, {"reasoning_effort": "low"}, "no variable reasoning_effort"),
         (QWEN3, {"template_args": {"enable_thinkin": False}}, "no variable enable_thinkin"),

@@ -170,7 +170,7 @@ def test_a_task_with_only_acc_norm_keeps_its_golds_and_verdicts(store, tmp_path)
     assert [row["gold"] for row in rows.values()] == ["1", "0", "1"]
     assert [row["correct"] for row in rows.values()] == [True, True, False] and not warnings
     either = [scored_sample(0, "1", {"1": -2.0, "0": -2.0, "2": -1.0}, acc=0.0)]
-    assert "places or their texts" in imported(store, write_rows(tmp_path / "u.jsonl", either))[1]
+    assert "or their texts" in imported(store, write_rows(tmp_path / "u.jsonl", either))[1]
 
 
 def test_a_placeholder_or_a_list_as_text_is_not_a_number(store, tmp_path):
@@ -180,7 +180,7 @@ def test_a_placeholder_or_a_list_as_text_is_not_a_number(store, tmp_path):
     samples = [written_sample(0, "[1, 2]", "2", doc={"sorted": "[1, 2]"}, f1=0.5)]
     rows, warnings = imported(store, write_rows(tmp_path / "u.jsonl", samples))
     assert (rows["u/0", 0]["gold"], rows["u/0", 0]["correct"]) == ("[1, 2]", False)
-    assert "1 outputs have no verdict" in warnings
+    assert "did not mark 1 output right" in warnings
 
 
 def test_checkpoints_of_one_model_keep_their_names(store, tmp_path):
@@ -268,7 +268,10 @@ def inspect_log(path, scores, target="yes", **header):
 )
 def test_neither_a_rating_nor_another_scorer_makes_an_output_right(store, tmp_path, scores):
     rows, warnings = imported(store, inspect_log(tmp_path / "log.json", scores))
-    assert [row["correct"] for row in rows.values()] == [False, False] and "no verdict" in warnings
+    assert [row["correct"] for row in rows.values()] == [
+        False,
+        False,
+    ] and "did not mark" in warnings
 
 
 def test_shuffled_samples_pair_by_their_questions(store, tmp_path):

@@ -157,7 +157,10 @@ def test_each_scoring_rule_can_choose_another_option():
     sensitivity = Sensitivity("sum")
     for each in [response] * 5 + [{"scores": {"a": -1, "b": -2}}] * 15:
         sensitivity.add(each)
-    assert sensitivity.warning.count("25% with") == 3 and "character (char)" in sensitivity.warning
+    assert (
+        sensitivity.warning.count("25% if ranked by") == 3
+        and "character (char)" in sensitivity.warning
+    )
 
 
 def test_a_record_waits_for_its_baseline_in_whichever_order_they_come():
@@ -197,7 +200,7 @@ def test_a_study_without_a_gold_from_run_to_people(warm, tiny_gpt, tmp_path):
         (expected[0], expected.confidence_interval()[0])
     )
 
-    assert "too little for --scoring pmi" in warm.refuses("reextract", run.id, "--scoring", "pmi")
+    assert "that --scoring pmi needs" in warm.refuses("reextract", run.id, "--scoring", "pmi")
     warm("reextract", run.id, "--scoring", "token")
     assert warm.json("reextract", run.id)["changed"] == 0
     for doc in run.frame().to_dict("records"):

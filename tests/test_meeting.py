@@ -83,7 +83,7 @@ def test_python_warns_as_the_command_does_and_the_signature_hides_nothing(cli, s
     with pytest.warns(FileWarning) as heard:
         run = probedeck.run(john_study(3), "openai:m", temperature=1, balance=True, **options)
     told = " ".join(str(each.message) for each in heard)
-    assert "more than one name" in told and "1 records are errors" in told
+    assert "more than one name" in told and "1 of its" in told
     parts = set(run.summary()["signature"].split("|"))
     assert {"model:openai:m@other + served-1", "request-seed:dropped", "seed:0"} <= parts
     assert {"temperature:1.0", "balanced:True"} <= parts

@@ -323,8 +323,8 @@ def test_prices_however_saved(tmp_path, save):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("openai:", "", "line 3: .* as --model does"),
-        ("openai:", "OpenAI: ", "as --model does"),
+        ("openai:", "", "line 3: .* as you do for a run"),
+        ("openai:", "OpenAI: ", "as you do for a run"),
         ("0.5", "5e-7", "per million tokens"),
         ("0.5", "nan", "per million tokens"),
         ("0.5", "9" * 400, "per million tokens"),

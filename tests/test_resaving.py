@@ -85,4 +85,4 @@ def test_rows_with_and_without_options(store, tmp_path):
     rows = [john(id=1), john("Paris", id=2, options=None, gold="Paris")]
     (run,) = probedeck.import_file(write_rows(tmp_path / "a", rows), store=store.path)
     assert run.report()[0]["correct"] == 2
-    assert "1 rows have no options" in store.find(run.id).state().warnings[0]
+    assert "no options in 1 row," in store.find(run.id).state().warnings[0]

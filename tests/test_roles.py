@@ -428,7 +428,7 @@ def test_examples_show_their_options_and_nothing_that_is_only_guessed(tmp_path):
     assert [(e["input"], e["target"]) for e in read_examples(path)] == [
         ("One?\nA. ice\nB. tea", "B")
     ]
-    with pytest.raises(InputError, match="question, note may or may not"):
+    with pytest.raises(InputError, match="question, note may not be the whole prompt"):
         read_examples(written(tmp_path, "question,answer,note\nOne?,ice,Seen twice\n"))
     with pytest.raises(InputError, match="column answer or output"):
         read_examples(written(tmp_path, "input,output,answer\nOne?,So it is ice.,ice\n"))

@@ -285,7 +285,7 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
         await user.types("fR", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
         area.text = '[extraction]\naliases = { Mary = ["Banana"], John = ["promiser"] }'
-        await user.types("\t", sees="The second reader has not beaten these rules")
+        await user.types("\t", sees="tested against the old rules")
         await user.types("y", sees="Give these rules to the study")
         await user.types("y", sees="now has these rules")
     assert [row.answer for row in Results(results.folder).rows] == ["John", *["Mary"] * 6]

@@ -77,7 +77,7 @@ def test_a_finished_run_stands_only_while_its_server_agrees(run, server, store):
     server.respond = lambda body: said("Mary")
     assert not runs.still_stands(folder)
     server.respond = lambda body: refused(404, "no such model")
-    with pytest.warns(FileWarning, match="reused untested"):
+    with pytest.warns(FileWarning, match="could not check"):
         assert runs.still_stands(folder)
 
 
@@ -115,7 +115,7 @@ def test_a_paused_run_goes_on_with_a_changed_server_only_if_the_user_insists(pau
     runs.start(store, folder)
     assert "resume once more" in folder.state().reason and folder.state().completed == 32
     runs.start(store, folder)
-    assert folder.state().status == "done" and "may mix models" in folder.state().warnings[0]
+    assert folder.state().status == "done" and "from two models" in folder.state().warnings[0]
 
 
 def noisy(chance, names, share):

@@ -93,7 +93,7 @@ def test_a_lone_space_leads_to_a_digit_but_not_to_a_word(server):
     assert served.one("Say:", "1", "2")["scores"] == pytest.approx({"1": -0.7, "2": -1.7})
     response = served.one("Say:", "1", "John")
     assert (response["scores"]["John"], response["unknown_below"]) == (None, -4)
-    assert "leaves out" in caveats.warnings_of(response)[0]
+    assert "is not listed" in caveats.warnings_of(response)[0]
 
 
 def test_a_bound_allows_for_a_token_that_is_part_of_a_character(server):

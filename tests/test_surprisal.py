@@ -201,7 +201,7 @@ def test_masked_models_hide_the_rest_of_a_word_and_see_a_context(tmp_path):
     [
         ({"window": 5000}, "Lower --window"),
         ({"window": 8, "stride": 8}, "must overlap"),
-        ({"masking": "within-word"}, "no masked model"),
+        ({"masking": "within-word"}, "not a masked model"),
     ],
 )
 def test_settings_that_cannot_apply_are_refused(tiny_gpt, settings, message):

@@ -248,5 +248,5 @@ def test_python_runs_a_users_wordings(warm, tiny_gpt):
     (alone,) = probedeck.run("control", tiny_gpt, template="t5-qa", **given).report()[-1:]
     assert other["accuracy"] == alone["accuracy"]
     assert other["paired"]["difference"] == pytest.approx(other["accuracy"] - first["accuracy"])
-    with pytest.raises(InputError, match="is no wording"):
+    with pytest.raises(InputError, match="as a wording"):
         probedeck.variants("control", tiny_gpt, wordings="t5qa", **given)

@@ -294,7 +294,7 @@ def test_free_text_matches_loosely_unless_the_study_asks_for_exact(cli, tmp_path
     assert run.report()[0]["metrics"]["exact_match"] == 0.4
     assert "|match:loose" in cli("report", "last", "--format=csv").stdout
     (rules := tmp_path / "rules.toml").write_text('[extraction]\nmatch = "exact"\n')
-    assert "2 verdicts change" in cli("reextract", "last", "--study", rules).stderr
+    assert "changes 2 verdicts" in cli("reextract", "last", "--study", rules).stderr
     run.reextract()
     assert not run.frame()["correct"].any() and "match:" not in run.summary()["signature"]
     rules.write_text('[extraction]\nmatch = "fuzzy"\n')
