@@ -10,6 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from probedeck.engine.analysis.render.table import Table
+from probedeck.errors import plural as plural
 from probedeck.prompts.item import spell
 from probedeck.store.run import LIVE, RunState
 
@@ -42,10 +43,6 @@ def marked_example(parts: Sequence[tuple[str, bool]]) -> Text:
     return Text("").join(
         plain(f"«{text}»", "bold green") if loss else plain(text) for text, loss in parts
     )
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def bar(share: float, width: int) -> str:

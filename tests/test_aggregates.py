@@ -185,7 +185,7 @@ def test_a_mode_may_be_a_word_and_is_missing_in_a_tie(made):
         ("conf * 1e305", "too large", 0),
         ("size == 0x" + "f" * 3900, "too large", 8),
         ("sd(conf(repeat=0) - conf(repeat=1), repeat=0)", "repeat differs", 0),
-        ("any(any(" * 5 + "false" + " for a in [1, 2, 3, 4, 5, 6])" * 10, "turns", 32),
+        ("any(any(" * 5 + "false" + " for a in [1, 2, 3, 4, 5, 6])" * 10, "steps", 32),
     ],
 )
 def test_a_mistake_is_marked(made, formula, problem, place):

@@ -550,7 +550,7 @@ def test_python_takes_the_commands_options_and_names_a_wrong_one(cli, task, chat
 
     refuses("Unknown setting 'epoch'.*epochs", epoch=1)
     refuses("Give lora as int", lora="8")
-    refuses("--hold-out does not apply", hold_out={"verb": "told"})
+    refuses("`hold_out` does not apply", hold_out={"verb": "told"})
     refuses("--probe-steps needs", probe_steps=5)
     refuses("--allow cannot be 'leak'", allow=["long", "leak"])
     refuses(

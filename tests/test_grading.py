@@ -94,7 +94,7 @@ def test_a_faulty_study_of_numbers(tmp_path, old, new, message):
 def test_faulty_imports_of_numbers(tmp_path):
     with pytest.raises(InputError, match=r"line 1.*not a number"):
         imported(tmp_path, [{"output": "4", "gold": "x + 1"}], kind="number")
-    with pytest.raises(InputError, match="Leave out --kind"):
+    with pytest.raises(InputError, match="Leave out kind='number'"):
         imported(tmp_path, [john()], kind="number")
 
 

@@ -91,7 +91,7 @@ def test_a_study_and_an_import_agree_on_every_gold(tmp_path_factory, orders, dat
 def test_golds_that_read_in_two_ways_are_refused_until_one_is_stated(tmp_path, options, ways):
     text = "question,options,gold,output\nOne?,{},1,y\nTwo?,{},2,y\n".format(*options)
     for command in (made, imported):
-        with pytest.raises(InputError, match=" or ".join(f"--gold-as {way}" for way in ways)):
+        with pytest.raises(InputError, match=" or ".join(f"gold_as={way!r}" for way in ways)):
             command(tmp_path, text)
     assert not (tmp_path / "s.toml").exists()
     for way, golds in ways.items():

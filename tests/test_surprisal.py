@@ -254,7 +254,7 @@ def test_the_surprisal_command_keeps_the_inputs_columns(warm, tiny_gpt, tmp_path
     assert "has no regions" in warm.refuses("export", "last", "--level", "region")
     with pytest.raises(InputError, match="line 5: the text is empty"):
         probedeck.surprisal(file, tiny_gpt, column="word", store=warm.store)
-    with pytest.raises(InputError, match="--window is for passages"):
+    with pytest.raises(InputError, match="`window` is for passages"):
         probedeck.run("control", tiny_gpt, sample=2, window=8, store=warm.store)
 
 

@@ -64,7 +64,13 @@ def plan_file(
         # The validation set chooses the checkpoint, so the test must stand apart from it too.
         sides.append((training + held_out, tests))
     elif validation:
-        tests, caveat = held_out, "These are the validation items, which chose the checkpoint."
+        tests, caveat = (
+            held_out,
+            (
+                "These are the validation items, which chose the checkpoint, so the score is probably "
+                "too high."
+            ),
+        )
     else:
         training, tests = split_off(training, recipe.seed, str(train))
     longest = max(len(each["target"].encode()) for each in (*training, *held_out, *tests))
@@ -249,8 +255,8 @@ def with_probes(finetune: Plan, probes: Sequence[Probe]) -> Plan:
         seen = [seen_as(example_of(item)) in trained for item in plan.items]
         if any(seen):
             warnings.append(
-                f"{sum(seen):,} of the {len(seen):,} items that probe {plan.spec.study} are "
-                f"trained on. The factor `{TRAINED}` tells them from the others."
+                f"The training data hold {sum(seen):,} of the {len(seen):,} items of the probe "
+                f"{plan.spec.study}. Group by the factor `{TRAINED}` to see the others apart."
             )
             items = [
                 replace(item, factors=item.factors | {TRAINED: each})

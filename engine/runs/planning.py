@@ -218,7 +218,10 @@ def _check_turn(items: Sequence[Item], settings: Settings) -> None:
         _check_slot(item, settings)
     _check_correct({spell(item.details.get("correct")) for item in items}, settings.mode)
     if settings.until and "text" in kinds:
-        raise InputError("Only a choice or a number can be settled. Leave out --until.")
+        raise InputError(
+            "--until stops a reply once it has given an option or a number, and free-text items "
+            "have neither. Leave it out."
+        )
     if settings.provider != "local":
         if "pair" in kinds and settings.endpoint == "chat":
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
@@ -284,11 +287,14 @@ def _with_scoring(plan: Plan, settings: Settings) -> Plan:
     scores = "score" in (settings.mode, *(modes := modes_of(items)).values())
     rule = (settings.scoring or rules.scoring) if scores else "sum"
     if settings.scoring and not any(turn.options for turn in asked_turns(items)):
-        raise InputError("--scoring chooses among options, and there are none. Leave it out.")
+        raise InputError(
+            "--scoring chooses among options, and these items have none. Leave it out."
+        )
     if rule == "pmi":
         if not all(item.prompt.strip() for item in items):
             raise InputError(
-                "PMI measures what a prompt adds, and there is none. Use another rule."
+                "PMI measures what a prompt adds, and these items have no prompt. Choose another "
+                "--scoring."
             )
         chats = is_chat(settings)
         items = [_with_baseline(item, chats) for item in items]

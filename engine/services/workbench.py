@@ -212,8 +212,9 @@ class Workbench:
         wide = self.study.population(replace(self.selection, sample=len(seen) + self.sample))
         if not (fresh := wide.take(self.sample, without=seen)):
             raise InputError(
-                "Every item has been tried on, so none is left to confirm with. Add new items to "
-                "the study, or run it in full and report how many versions you tried."
+                "Your tries have used every item, so no new one is left to confirm the result on. "
+                "Add new items to the study, or run it in full and report how many versions you "
+                "tried."
             )
         tried = (e for e in self.history.entries if e.version and (not e.spec or e.spec.is_try))
         first = next(filter(None, (self._as_tried(e, fresh, "confirm") for e in tried)), None)
