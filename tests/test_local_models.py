@@ -122,7 +122,7 @@ def test_a_model_that_the_fast_path_gets_wrong_falls_back(tiny_gpt):
     # A state carried from token to token, as in a recurrent layer.
     model.transformer.h[0].register_forward_hook(lambda _, __, states: states.cumsum(1))
     path, why = choose_path(PlainPath(model, "causal", tokenizer()), ExitStack())
-    assert path.name == "plain" and why.startswith("its results differ from the plain path's")
+    assert path.name == "plain" and why.startswith("sharing changed its results")
 
 
 def test_a_kernel_that_changes_the_results_is_taken_out_again(tiny_gpt, monkeypatch):

@@ -64,13 +64,8 @@ def plan_file(
         # The validation set chooses the checkpoint, so the test must stand apart from it too.
         sides.append((training + held_out, tests))
     elif validation:
-        tests, caveat = (
-            held_out,
-            (
-                "These are the validation items, which chose the checkpoint, so the score is probably "
-                "too high."
-            ),
-        )
+        tests = held_out
+        caveat = "These validation items chose the checkpoint, so the score is probably too high."
     else:
         training, tests = split_off(training, recipe.seed, str(train))
     longest = max(len(each["target"].encode()) for each in (*training, *held_out, *tests))

@@ -287,6 +287,9 @@ class _Reader:
 
     def chosen(self, key: str, known: Collection[str]) -> list[str]:
         names = self.top.get(key, ())
+        for name in (n for n in names if self.data and n in self.data.columns and n not in known):
+            problem = f"the column {name!r} is not a factor. List it in factors = […] under [data]."
+            raise self.source.error((key,), problem)
         return [self.source.expect_among((key,), name, known, "unknown factor") for name in names]
 
     def wording(self, name: str, shown: Demonstrations | None) -> Wording:

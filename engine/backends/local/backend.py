@@ -178,8 +178,7 @@ class LocalBackend:
         self.channel.activity(None)
         if (why_plain := self.model.why_plain) not in (None, NO_FAST_PATH):
             self.channel.warn(
-                "This model runs more slowly, on the plain path that computes each prompt whole: "
-                f"{why_plain}."
+                f"This model runs more slowly, without sharing work between prompts: {why_plain}."
             )
         self.channel.describe(
             path=self.path.name,

@@ -149,7 +149,7 @@ def _objection(path: PlainPath, expected: tuple[Any, list[Generation]]) -> str |
         a.tokens == b.tokens or a.near_tie for a, b in zip(texts, own_texts, strict=True)
     ):
         return None
-    return "its results differ from the plain path's by more than rounding"
+    return "sharing changed its results by more than rounding"
 
 
 def _cause(error: Exception) -> str:
@@ -157,7 +157,7 @@ def _cause(error: Exception) -> str:
         return str(error)
     traceback.print_exception(error)  # For the log, in case the fault is ours.
     if is_out_of_memory(error):
-        return "memory ran out while checking it"
+        return "memory ran out while sharing was checked"
     return f"this architecture does not allow it ({type(error).__name__})"
 
 
