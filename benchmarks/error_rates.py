@@ -3,7 +3,9 @@
 PYTHONPATH=tests python benchmarks/error_rates.py [DRAWS [ITEMS,ITEMS [PATTERN]]]
 
 Each draw fills two imported runs with new answers, and asks `report`, `compare` and `regress`.
-The manual's figures are those of `15 30` and `7 10,100`.
+The manual's figures are those of `15 30` and `7 10,100`. Each pools the rates 0.1 to 0.9 and six
+designs, over 810 to 2,430 draws, so it may be off by a point or two. `sd`, `median`, `corr`,
+`auroc` and the regressions were measured with 30 items only.
 """
 
 import re
