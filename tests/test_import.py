@@ -209,7 +209,7 @@ def test_word_order_counts_in_free_text(store, tmp_path):
 def test_the_authors_inverted_labels_are_found_and_can_be_replaced(cli):
     path = shared("control/published-csv/short_gpt_passive_object_control.csv")
     warning = cli("import", path).stderr
-    assert "labels are inverted" in warning and "--study control" in warning
+    assert "labels are inverted" in warning and "--study 'control'" in warning
     published = cli.json("report", "last")[0]["accuracy"]
     cli("import", path, "--study", "control")
     assert cli.json("report", "last")[0]["accuracy"] == pytest.approx(1 - published)

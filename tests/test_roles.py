@@ -337,8 +337,8 @@ def test_a_new_study_neither_mistakes_the_gold_nor_shows_it(tmp_path, header, go
 @pytest.mark.parametrize(
     ("header", "remedy", "said"),
     [
-        ("answer,label,output", "--gold", {"gold": "label"}),
-        ("prediction,gold,response", "--output-column", {"output_column": "response"}),
+        ("answer,label,output", "`gold`", {"gold": "label"}),
+        ("prediction,gold,response", "`output_column`", {"output_column": "response"}),
     ],
 )
 def test_an_import_does_not_choose_between_two_golds_or_outputs(tmp_path, header, remedy, said):
