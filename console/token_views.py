@@ -38,14 +38,14 @@ def draw_tokens(seen: Mapping[str, Any]) -> RenderableType:
             parts.append(Text(f"{chance:8{'.1e' if 0 < chance < 1e-4 else '.2%'}}  {spelled}"))
     if seen["top"]:
         mass = seen.get("option_mass")
-        share = "" if mass is None else f": {mass:.1%} of the mass starts an option"
+        share = "" if mass is None else f" ({mass:.1%} likely to begin an option)"
         heading = "Next token" if "output" in seen else "Likeliest in the slot"
         parts.append(Text(f"\n{heading}{share}", "bold"))
         for text, chance in seen["top"]:
             drawn = (bar(chance or 0, 20), "cyan")
             parts.append(Text.assemble(f"{chance or 0:8.2%}  ", drawn, " ", _token(text)))
     if "output" in seen:
-        parts.append(Text.assemble(("\nGreedy output  ", "bold"), _token(seen["output"])))
+        parts.append(Text.assemble(("\nThe model's reply  ", "bold"), _token(seen["output"])))
     return Group(*parts)
 
 

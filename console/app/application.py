@@ -47,9 +47,11 @@ class ProbedeckApp(Shell):
     TITLE = "probedeck"
     CSS_PATH = "application.tcss"
     BINDINGS = [
-        Key.PLAYGROUND.bind("playground", "Put any text to the model (or F2)"),
-        Key.COMMAND.bind("command", "Any probedeck command"),
-        Key.HELP.bind("help", "This screen's keys"),
+        Key.PLAYGROUND.bind(
+            "playground", "Open the playground, to send the model any text (or F2)"
+        ),
+        Key.COMMAND.bind("command", "Type any probedeck command"),
+        Key.HELP.bind("help", "List this screen's keys"),
         Key.PALETTE.bind("command_palette", "Find an action by its name"),
         Key.THEME.bind("change_theme", "Change the colours"),
     ]

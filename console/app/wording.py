@@ -15,7 +15,7 @@ _PICKED = {"model": Key.MODEL, "device": Key.DEVICE, "template": Key.TEMPLATE, "
 _PICKED |= {"measure": Key.MEASURE, "where": Key.LEVELS}
 _ANALYSES = ("on", "contrast", "cluster", "over", "with")
 _FORMS = {"import": Key.IMPORT, "finetune": Key.FINETUNE}
-EVENED = "drop items so that the golds are even"
+EVENED = "drop items until each right answer is equally common"
 
 
 @cache

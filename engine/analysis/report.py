@@ -137,7 +137,7 @@ def interval_notes(
     drawn = [row for row in rows if "mean" not in row and type(row["value"]) is float]
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
         why = "it hardly varies between resamples, has too few items, or votes across items"
-        how = "To resample whole groups, give report --cluster."
+        how = "To resample whole groups, use `probedeck report RUN --cluster F`."
         notes.append(Aside(f"A figure has no interval if {why}. {how}"))
     return notes
 

@@ -10,10 +10,14 @@ from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Where
 
+WORDING_KEY = "⟨X⟩ and ⟨Y⟩ stand for options, and ⟨·⟩ for the item's other words."
+
 
 def review_table(results: Results, where: Where, audit: int | None, reader: bool) -> Table:
     if reader and not results.reader:
-        raise InputError("This run has no second reader. `reextract --reader` gives it one.")
+        raise InputError(
+            "This run has no second reader. Use `probedeck reextract RUN --reader MODEL`."
+        )
     if (audit or 0) < 0:
         raise InputError("An audit needs at least one answer. Give --audit 1 or more.")
     selected = Observations.of(results).where(where).records
@@ -31,6 +35,7 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
     ]
     notes = [f"You have checked {checked:,} of {checked + len(left):,} doubtful answers."]
     notes = notes if checked or left else ["No answer is in doubt."]
+    notes += [WORDING_KEY] * any("⟨" in str(row["shape"]) for row in rows)
     if not left:
         notes += [before_and_after(results), "--audit N draws N of the other answers to check."]
     columns = [column("records", count), column("rule"), column("shape", title="wording")]

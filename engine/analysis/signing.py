@@ -125,7 +125,7 @@ def _unlike_reading(runs: Sequence[Results]) -> str | None:
         return None
     return (
         f"The runs' extraction rules differ ({', '.join(differing)}), which can change their "
-        "figures. `reextract` gives them the same rules."
+        "figures. `probedeck reextract RUN` applies the study's current rules."
     )
 
 

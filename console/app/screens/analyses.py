@@ -244,7 +244,7 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
     suits = {
         "Report": True,
         "Does it follow a shortcut, such as the first option?": item.kind != "passage",
-        "Against chance, with bounds": is_judged(row.doc),
+        "Test against chance": is_judged(row.doc),
         "Clustered intervals": True,
         "Bias by position and name": has_gold and item.options,
         "Regression": True,
@@ -261,7 +261,7 @@ async def analyse(app: Shell, shown: LiveFigures, row: Row) -> None:
             view(_OF_ONE, {"by": grouped, "measures": measure})
         case "Does it follow a shortcut, such as the first option?":
             ask("Shortcuts", _heuristics, {"where": WHERE})
-        case "Against chance, with bounds":
+        case "Test against chance":
             view(_OF_ONE, {"by": grouped}, chance=True)
         case "Clustered intervals":
             usual = {"by": ", ".join(by[:-1]), "cluster": "".join(by[-1:]), "measures": measure}

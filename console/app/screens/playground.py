@@ -55,7 +55,7 @@ def _exchange(answer: Answer) -> RenderableType:
     if response.get("thinking"):
         parts.append(plain(response["thinking"], "italic dim"))
     reply = plain(answer.prefill, "underline"), plain(response.get("output", ""))
-    parts.append(Text.assemble(*reply, ("∎" if answer.ended else "▌", "dim")))
+    parts.append(Text.assemble(*reply, (record_text.END if answer.ended else "▌", "dim")))
     if not answer.model:
         return Group(*parts, "")
     parts += [plain(f"⚠ {in_console(warning)}", "yellow") for warning in answer.warnings]
@@ -69,8 +69,8 @@ def _exchange(answer: Answer) -> RenderableType:
 class PlaygroundScreen(Page):
     AUTO_FOCUS = "Prompt"
     HELP = (
-        f"A prompt stands alone, or after {Key.CONVERSE} carries on from the last answer, which ↳ "
-        "marks. It goes ahead of a long run, and nothing is stored."
+        f"Each prompt is sent alone. After {Key.CONVERSE}, prompts carry on the conversation, and "
+        "↳ marks them. They go ahead of any long run, and nothing is stored."
     )
     WHILE_TYPING = [
         Key.OPEN.bind("send", label="send"),
@@ -81,13 +81,15 @@ class PlaygroundScreen(Page):
     BINDINGS = [
         Key.TYPE.bind("write", "Type a prompt"),
         Key.OPEN.bind("send", "Send the prompt again", "send again"),
-        Key.MODEL.bind("model", "Another model, or a finetune's checkpoint"),
+        Key.MODEL.bind("model", "Choose another model, or a finetune's checkpoint"),
         Key.EDIT.bind("template", "Open the conversation in the editor, as a template"),
         Key.UNDO.bind("take_back", "Drop the last exchange, to ask again"),
-        Key.SETTINGS.bind("options", "The limit, temperature and so on"),
+        Key.SETTINGS.bind("options", "Change the token limit, temperature and other settings"),
         Key.ADD.bind("add", "Set a system prompt, or start the next reply for the model"),
-        Key.CONVERSE.bind("converse", "Carry on from the last answer, or stop that", priority=True),
-        Key.TOKENS.bind("tokens", "The prompt's exact tokens, and what may come next"),
+        Key.CONVERSE.bind(
+            "converse", "Switch between single prompts and a conversation", priority=True
+        ),
+        Key.TOKENS.bind("tokens", "Show the prompt's tokens, and the likeliest next ones"),
         Key.BACK.bind("leave", "Stop the model, stop typing, or go back"),
         Key.COPY.bind("copy", "Copy the last answer"),
     ]

@@ -73,18 +73,20 @@ def _summary(row: Row, chosen: bool, blind: bool) -> Text:
 class RecordScreen(Page):
     AUTO_FOCUS = "Reader"
     HELP = (
-        "∎ marks where a text ends, and «marks» the part of the output that was read as the "
-        "answer. A correction holds for the same output to the same prompt in every run. In a "
-        "conversation, it is for the turn that ▸ marks."
+        "«» enclose the part of the output that was read as the answer. A correction holds in "
+        "every run with the same prompt and output. In a conversation, it is for the turn that ▸ "
+        "marks."
     )
     BINDINGS = [
         Key.BACK.bind("dismiss"),
         Key.RIGHT.bind("step(1)", "The next record", "next", priority=True),
         Key.LEFT.bind("step(-1)", "The previous record", "previous", show=False, priority=True),
         Key.NEXT.bind("step(1)", "The next match, or else record", "next match", show=False),
-        Key.PREVIOUS.bind("step(-1)", "The previous one", "previous match", show=False),
-        *numbered("option", "The answer is that option", "correct"),
-        Key.NONE.bind("no_answer", "The output answers nothing"),
+        Key.PREVIOUS.bind(
+            "step(-1)", "The previous match, or else record", "previous match", show=False
+        ),
+        *numbered("option", "Say that the answer is that option", "correct"),
+        Key.NONE.bind("no_answer", "Say that the output has no answer"),
         Key.TYPE.bind("type", "Type what the answer is"),
         Key.UNDO.bind("clear", "Take this output's correction back, in every run"),
         Key.PART.bind("turn", "Choose the turn to correct", "next turn", priority=True),

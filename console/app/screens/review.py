@@ -22,7 +22,7 @@ from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.text import one_line, plain, plural
-from probedeck.engine.analysis.reviewing import before_and_after
+from probedeck.engine.analysis.reviewing import WORDING_KEY, before_and_after
 from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.signing import describe_audits
 from probedeck.engine.core.settings import Settings
@@ -44,24 +44,24 @@ CHANGES_SHOWN = 200
 
 class Review(Page):
     HELP = (
-        "Say what each output answers, right or wrong: the gold is hidden until you leave. A "
-        "correction holds for the same output to the same prompt in every run of the store.\n"
+        "Say what each output answers. The right answer is hidden, so that it cannot sway you. A "
+        "correction holds in every run with the same prompt and output.\n"
         "Outputs are grouped by wording: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
         "other words. Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩.\n"
         "An audit draws at random from the answers that were not doubtful. If the run has a "
-        f"second reader, {Key.AUDIT} again draws from that reader's decisions alone."
+        f"second reader, {Key.AUDIT} again draws from only that reader's answers."
     )
     BINDINGS = [
-        Key.MARK.bind("accept", "Mark the answer as rightly read", "accept"),
-        *numbered("correct", "The answer is that option", "correct"),
-        Key.NONE.bind("no_answer", "The output answers nothing"),
+        Key.MARK.bind("accept", "Agree with the answer that was found", "accept"),
+        *numbered("correct", "Say that the answer is that option", "correct"),
+        Key.NONE.bind("no_answer", "Say that the output has no answer"),
         Key.TYPE.bind("type", "Type the answer: a number, a text or an option"),
         Key.UNDO.bind("undo", "Take back the last correction, in every run"),
         Key.SKIP.bind("skip", "Leave it, and go on"),
         Key.GROUP.bind("scope", "Act on whole groups, or on single records", "group/one"),
         Key.AUDIT.bind("audit", "Check a random sample of the answers that were not doubtful"),
-        Key.RULES.bind("rules", "Change the rules, and see what would change"),
-        Key.MODEL.bind("reader", "Have a model read what the rules left", "second reader"),
+        Key.RULES.bind("rules", "Edit the rules that find answers"),
+        Key.MODEL.bind("reader", "Have a second model read the doubtful outputs", "second reader"),
         Key.SEARCH.bind("search", "Review what a search finds"),
         Key.NEXT.bind("step(1)", "The group's next record", "next in group"),
         Key.PREVIOUS.bind("step(-1)", label="previous in group", show=False),
@@ -174,7 +174,7 @@ class Review(Page):
         name, title, audits = "Review", self._query or "Doubtful answers, grouped by wording", []
         if self._auditing:
             name, title, audits = "Audit", "Random sample", describe_audits(self.results)
-            title += " of the reader's decisions" if self._reader_only else ""
+            title += " of the second reader's answers" if self._reader_only else ""
         self.status.set([name, model], f"{total - left:,} of {total:,} checked")
         if not left and self._outcome[0] != edits:
             self._outcome = edits, ""
@@ -182,6 +182,7 @@ class Review(Page):
         said = [*audits, self._question(row)] if left and row else [*audits, *self._ending()]
         self.notice.set([plain(line, "cyan") for line in said if line])
         self.lines.border_title = Text(one_line(title))
+        self.lines.border_subtitle = "" if self._auditing else WORDING_KEY
         self.lines.show(len(self.groups))
         if row is None:
             pane.border_title = ""
@@ -353,7 +354,7 @@ async def share_rules(app: Shell, results: Results) -> None:
 async def use_reader(app: Shell, results: Results) -> None:
     store = app.session.store
     if not (rows := await app.prepare(partial(rows_to_read, results, _as_it_is(results)))):
-        app.tell("The rules have left nothing for a second reader.")
+        app.tell("No output is doubtful, so a second reader has nothing to read.")
         return
     title = f"A model to read {plural(len(rows), 'doubtful output')}"
     name = await app.ask(Picker(title, await app.prepare(partial(model_choices, store)), free=True))

@@ -75,23 +75,23 @@ class FigureLines:
         names, size = max(5, sum(self._widths) + len(self._widths) - 1), self._total["n"]
         if self.measure.against_gold:
             room, digits = min(names, width // 3), max(8, 4 + 2 * len(f"{self._total['items']:,}"))
-            return room, max(6, width - room - digits - 23), digits
+            return room, max(6, width - room - digits - 25), digits
         room, digits = min(names, max(width // 3, width - 48)), max(3, len(f"{size:,}"))
         return room, max(5, width - room - digits - 24), digits
 
     def header(self, width: int) -> Text:
         if self._problem:
-            return Text("No figures. M chooses another measure, and g other groups.")
+            return Text("No figures. Press M for another measure, or g for other groups.")
         room, size, digits = self._layout(width)
         if self.measure.against_gold:
-            titles = f" {'accuracy':>{size + 5}}   95%   cover. {'right':>{digits}}"
+            titles = f" {'accuracy':>{size + 5}}  95% CI answered {'right':>{digits}}"
             return cell("group", room) + titles
         unit = self.measure.unit
         low, high = (short(end, unit) for end in ((0.0, 1.0) if unit == "share" else self._span))
         is_drawn = size > len(low + high) and any(isinstance(r["value"], float) for r in self._rows)
         ends = low + high.rjust(size - len(low)) if is_drawn else ""
         name = "mean" if "mean" in self._total else "value"
-        return cell("group", room) + f" {ends:<{size}} {name:>6} {'95%':^14} {'n':>{digits}}"
+        return cell("group", room) + f" {ends:<{size}} {name:>6} {'95% CI':^14} {'n':>{digits}}"
 
     def line(self, index: int, width: int) -> Text:
         if self._problem:
@@ -131,7 +131,7 @@ class FigureLines:
             line.append(f" {row['value']:>4.0%}", "bold")
             line.append(f" {100 * low:>3.0f}–{100 * high:<3.0f} " if is_known else " " * 9, "dim")
         coverage, counts = row["coverage"] or 0, f"{row['correct']:,} of {row['n']:,}"
-        line.append(f"{coverage:>6.0%} ", "" if coverage > 0.9 else "yellow")
+        line.append(f"{coverage:>8.0%} ", "" if coverage > 0.9 else "yellow")
         return line.append(f"{counts:>{digits}}", "dim")
 
 

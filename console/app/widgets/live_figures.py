@@ -37,7 +37,7 @@ ORDERS: dict[str, Callable[[Figures], Any]] = {
     "": lambda _: 0,
     "highest first": _by_value(-1),
     "lowest first": _by_value(1),
-    "least covered first": lambda row: row.get("coverage") or 0,
+    "least answered first": lambda row: row.get("coverage") or 0,
     "smallest n first": lambda row: row["n"],
 }
 """Ties stay in the order of their names."""
@@ -127,7 +127,7 @@ class LiveFigures:
 
     @property
     def orders(self) -> list[str]:
-        unsuited = "smallest n first" if self.measure.against_gold else "least covered first"
+        unsuited = "smallest n first" if self.measure.against_gold else "least answered first"
         return [name for name in ORDERS if name != unsuited]
 
     @property

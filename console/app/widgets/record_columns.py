@@ -120,7 +120,7 @@ class OutputColumns:
         return [1, rest - output, output, self._answer, gold, rule]
 
     def header(self, width: int) -> Text:
-        output = "scores" if self.results.mode == "score" else "output"
+        output = "log-probabilities" if self.results.mode == "score" else "output"
         widths = self._widths(width)
         item = self._labels.header(widths[1])
         return table_line(["", item, output, "read as", "gold", "rule"], widths)

@@ -1,14 +1,13 @@
 """How a prompt, a record, its decision and what was measured in it are drawn."""
 
 import re
-from itertools import groupby
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from probedeck.console.app.widgets.record_values import RecordValues, stands_alone, values_of
-from probedeck.console.text import one_line, plain, plural, visible
+from probedeck.console.text import one_line, plain, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
 from probedeck.engine.analysis.summary import shown_as
@@ -29,10 +28,13 @@ MARKS = {
     "unanswered": ("?", "yellow"),
     "error": ("!", "bold red"),
 }
+END = "◂end"
 LONGEST_SHOWN = 4000
 MOST_WORDS = 400
 MOST_CONDITIONS = 12
 _AS_TURNS = "A base model gets this text, and a chat model its turns."
+_ENDINGS = {"stop": "", "length": "cut off at the token limit"}
+_FACTS = {"cached": "from the cache", "near_tie": "a near-tie", "rescored": "scored again in fp32"}
 _JINJA = {r"\{\{.*?\}\}": "bold cyan", r"\{%.*?%\}": "magenta", r"\{#.*?#\}": "dim"}
 
 
@@ -52,7 +54,7 @@ def exact(prompt: str, whole: bool = False) -> Text:
     text = Text()
     for index, part in enumerate(re.split(r"(?m)((?<! ) +)$", visible(prompt))):
         text.append("·" * len(part), "bold black on yellow") if index % 2 else text.append(part)
-    return text.append("∎", "dim")
+    return text.append(END, "dim")
 
 
 def item_preview(item: Item, model_input: str | None = None) -> Text:
@@ -104,7 +106,7 @@ def marked_output(output: str, decision: Decision, whole_from: int | None = None
         read.stylize("bold reverse")
         text = Text.assemble(before, ("«", "cyan"), read, ("»", "cyan"), after)
     rest = len(output) - start - length
-    ending = f"… {rest:,} more: enter shows it all" if rest > 0 else "∎"
+    ending = f"… {rest:,} more: enter shows it all" if rest > 0 else END
     return Text.assemble(
         ("…" if start and whole_from is None else "", "dim"), text, (ending, "dim")
     )
@@ -134,7 +136,9 @@ def decision_view(
         reply = f", which replied: {row.opinion['reply']}" if row.opinion["reply"] else "."
         parts.append(plain(f"Read by {results.reader['model']}{reply}", "blue"))
     if decision.answer != row.ruled["answer"]:
-        parts.append(Text("The steps below are today's rules; re-extract to apply them.", "yellow"))
+        parts.append(
+            Text("The rules below are newer than this answer. :reextract applies them.", "yellow")
+        )
     output = marked_output(doc["output"], decision) if with_output and "output" in doc else Text()
     if output:
         parts += [Text(""), output]
@@ -146,23 +150,19 @@ def decision_view(
             Text(", ".join(error_kinds(row)), "yellow"),
         ]
     steps = Table.grid(padding=(0, 2))
-    for found, run in groupby(decision.steps, lambda step: step.note != "no"):
-        if found:
-            for step in run:
-                steps.add_row(Text(step.rule, "cyan"), plain(step.note))
-        else:
-            tried = f"{plural(len([*run]), 'way')} of reading an answer found none"
-            steps.add_row("", Text(tried, "dim"))
+    if "output" not in doc and ("scores" in doc or "top" in doc):
+        steps.add_row("", Text("log-probabilities, in nats", "dim"))
+    for step in (step for step in decision.steps if step.note != "no"):
+        steps.add_row(Text(step.rule, "cyan"), plain(step.note))
     # A long output would push the steps out of sight.
     place = 1 if len(output.plain) > 600 else len(parts)
     parts[place:place] = [Text(""), steps]
     if "offsets" in doc:  # A passage has no answer, and so no steps.
         parts.clear()
     parts += [] if blind else measured_views(results, row, whole=not with_output)
-    extras = [f"item {results.name_of(doc)}", doc.get("finish") and f"finish: {doc['finish']}"]
-    extras += [
-        name.replace("_", " ") for name in ("cached", "near_tie", "rescored") if doc.get(name)
-    ]
+    finish = doc.get("finish") or "stop"
+    extras = [f"id {results.name_of(doc)}", _ENDINGS.get(finish, f"ended early ({finish})")]
+    extras += [words for name, words in _FACTS.items() if doc.get(name)]
     return Group(*parts, plain("\n" + " · ".join(filter(None, extras)), "dim"))
 
 
@@ -202,7 +202,7 @@ def _continuations(row: Row) -> RenderableType:
     doc, logps = row.doc, row.doc.get("scores", {}) | row.doc.get("logps", {})
     ranks, tokens = doc.get("ranks", {}), doc.get("tokens", {})
     table = Table("continuation", box=None, pad_edge=False, header_style="cyan")
-    for name in ("logp", "rank", "tokens"):
+    for name in ("logp (nats)", "rank", "tokens"):
         table.add_column(name, justify="right", no_wrap=True)
     for text, logp in logps.items():
         if logp is not None and (text in ranks or text not in doc["options"]):

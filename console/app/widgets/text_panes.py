@@ -27,7 +27,7 @@ from probedeck.prompts.item import spell
 
 WIDEST = 120
 _FIGURE = re.compile(r"[-+]?\d[\d,]*(\.\d+)?(e[-+]\d+)?")
-_SIGNED = "A saved table also records each run's model, data and settings."
+_SIGNED = "A saved table also lists each run's model, data and settings."
 _FOUND = Style(reverse=True, bold=True, underline=True)
 _MORE = Strip([Segment("→", Style(reverse=True))])
 """It ends a line that goes on out of sight."""

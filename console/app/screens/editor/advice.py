@@ -28,7 +28,10 @@ class Fix(NamedTuple):
 
 
 _EVENED = Finding(
-    "evened", "Items are dropped to even the golds.", "put them back", selection={"balance": False}
+    "evened",
+    "Some items are dropped, so that each right answer is equally common.",
+    "put them back",
+    selection={"balance": False},
 )
 
 

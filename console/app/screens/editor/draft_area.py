@@ -22,13 +22,13 @@ from probedeck.prompts.study.script import HEADER, Block, blocks_of, joined, unu
 from probedeck.prompts.values.as_typed import Typed
 
 _EXAMPLES = {
-    "prompt": "No prompt. Type a context for the options or regions, which are in the study file "
-    f"(esc, then {Key.EXTERNAL}).",
+    "prompt": "No prompt, so the study's sentences are scored alone. Type text to put before them.",
     "system": "No system prompt. Type one, such as: Answer in one word.",
     "demonstrations": f"No solved examples. Press {Key.BACK} and then {Key.ADD} to add some.",
     "extraction": "The usual rules read the answer. To accept other words for an option:\n"
     '[extraction.aliases]\nyes = ["true", "sure"]',
 }
+_TITLES = {"extraction": "answer rules"}
 _SOURCES = {
     "own": "Solved examples (few-shot), drawn from this study's other rows",
     "file": "Solved examples, drawn from a second table",
@@ -40,7 +40,7 @@ _NEW_TURNS = {
     "model": "The model's reply, which you can start for it",
     "user": "The user's words",
     "assistant": "A reply that you write yourself",
-    "shown": "The demonstrations, each as a question and a reply",
+    "shown": "The solved examples, each as a question and a reply",
 }
 
 
@@ -74,11 +74,11 @@ class DraftArea(Area):
         self.border_title = Text(" ").join(
             Text(f"[{name}]" if part == self.part else name, "" if part == self.part else "dim")
             for part in PARTS
-            for name in [f"{part}*" if part in changed else part]
+            for name in [_TITLES.get(part, part) + "*" * (part in changed)]
         )
         blocks, place = self._turns()
         turn = f"at @@ {blocks[place].header.partition(',')[0]}" if blocks[1:] else ""
-        adding = "" if self.draft.demonstrations else f"{Key.BACK}, {Key.ADD} adds examples"
+        adding = "" if self.draft.demonstrations else f"{Key.BACK} then {Key.ADD} adds examples"
         notes = turn or adding, "* not saved to the study" if changed else ""
         self.border_subtitle = Text(one_line(" · ".join(filter(None, notes))))
 

@@ -90,7 +90,7 @@ class TrialList(Lines):
         if self._values and not trial.is_alone:
             self.border_subtitle = Text(one_line(f"{trial.measure.name}: largest change first"))
         elif trial.flipped:
-            self.border_subtitle = f"{plural(trial.flipped, 'item')} flipped, listed first"
+            self.border_subtitle = f"{plural(trial.flipped, 'answer')} flipped, listed first"
         self.show(len(self.entries), 0)
 
     def _list(self, trial: Trial) -> None:

@@ -142,7 +142,7 @@ class Grid(Lines):
         cursor = None
         if at and not (self.cursor < len(self.rows) and self.rows[self.cursor].slot == at):
             cursor = next((n for n, row in enumerate(self.rows) if row.slot == at), 0)
-        self.border_title = plain(plural(len(self.rows), "item") + (self.kept or ("",))[0])
+        self.border_title = plain(plural(len(self.rows), "record") + (self.kept or ("",))[0])
         view = self.in_view()
         shown = filter(None, (self.column(self.entries[place]) for place in view))
         self._top = 3 + any(each.unanswered for each in shown)

@@ -195,24 +195,24 @@ class RunColumns:
         self._what = widest((each.what for each in entries), 5, 50)
         self._experiment = widest((each.experiment for each in entries), 0, 20)
         self._state = widest((each.status for each in entries), 5, 11)
-        self._progress = widest(map(_progress, entries), 5, 17)
+        self._progress = widest(map(_progress, entries), 7, 17)
         named = [each.figures.measure for each in entries if each.figures.measure]
-        self._measure = widest(named, 4, 12) if named else 0
-        self._value = widest((each.figures.shown for each in entries), 4 + bool(named), 6)
+        self._measure = widest(named, 8, 12) if named else 0
+        self._value = widest((each.figures.shown for each in entries), 5, 6) if named else 8
 
     def _widths(self, width: int) -> list[int]:
         roomy = width > 110
         run_id, left = (8, 7) if roomy else (0, 0)
         experiment = self._experiment and (max(10, self._experiment) if roomy else 0)
-        fixed = [self._state, -self._progress, -left, -self._measure, -self._value, -5]
+        fixed = [self._state, -self._progress, -left, -self._measure, -self._value, -8]
         rest = width - sum(abs(n) + 1 for n in (1, run_id, 3, experiment, *fixed) if n) - 1
         title = min(self._title, max(rest * 11 // 20, rest - self._what))
         return [1, run_id, -3, experiment, title, min(self._what, rest - title), *fixed]
 
     def header(self, width: int) -> Text:
-        titles = ["", "id", "age", "experiment", "model", "study", "state", "items", "left"]
-        value = "value" if self._measure else "acc."
-        return table_line([*titles, "", value, "cover"], self._widths(width))
+        titles = ["", "id", "age", "experiment", "model", "study", "state", "records", "left"]
+        value = "value" if self._measure else "accuracy"
+        return table_line([*titles, "", value, "answered"], self._widths(width))
 
     def line(self, entry: Listed, marked: bool, width: int) -> Text:
         left, figures = entry.state.seconds_left, entry.figures
@@ -226,7 +226,7 @@ class RunColumns:
             Text(entry.status, _COLOURS.get(entry.state.status, "yellow")),
             _progress(entry),
             duration(left) if left else "",
-            Text(one_line(figures.measure or ("" if figures.value is None else "acc.")), "dim"),
+            Text(one_line(figures.measure or ("" if figures.value is None else "accuracy")), "dim"),
             Text(figures.shown, "bold"),
             Text(_share(figures.coverage), "yellow" if (figures.coverage or 0) < 0.9 else ""),
         ]

@@ -29,34 +29,40 @@ class HistoryScreen(Views):
     CSS_PATH = "history.tcss"
     HELP = (
         "The grid has a column for each try and run of this study, oldest first, and a line for "
-        "each item of the chosen column. A column's figure is of the items that it answered. "
-        f"{Key.PART} turns to the list of all runs. Keys act on the marked runs, or else on the "
+        "each prompt. A column's figure counts only the records with an answer. "
+        f"{Key.PART} switches to the list of all runs. Keys act on the marked runs, or else on the "
         "chosen one."
     )
     BINDINGS = [
         Key.MARK.bind("mark", "Mark the run, or unmark it"),
-        Key.COMPARE.bind("compare", "The paired test of two marked runs, or with the one before"),
-        Key.ANALYSE.bind("analyse", "A table or a figure, to read or save", "table/figure"),
-        Key.BUNDLE.bind("bundle", "Put them in one file, a bundle, for a co-author"),
+        Key.COMPARE.bind("compare", "Compare two marked runs, or this one with the one before"),
+        Key.ANALYSE.bind("analyse", "Make a table or a figure", "table/figure"),
+        Key.BUNDLE.bind("bundle", "Share the marked runs as a bundle or a web page"),
         Key.EDIT.bind("edit", "Take this version and its settings to the editor", show=False),
-        Key.MODEL.bind("model", "Put it to another model"),
+        Key.MODEL.bind("model", "Run it on another model"),
         Key.RUN.bind("run", "Run a tried version on every item, or resume"),
         Key.PAUSE.bind("halt('paused')", "Pause"),
-        Key.NOTE.bind("note", "Write a note on it, or name it", "note"),
-        Key.OPEN.bind("focused.choose", "The output in full; in the list, open the run"),
-        Key.DIFFERENCES.bind("differences", "Only the items whose answers differ, or all"),
-        Key.PART.bind("turn", "Turn between the grid and the list", "all runs", priority=True),
+        Key.NOTE.bind("note", "Name the run, or write a note on it", "note"),
+        Key.OPEN.bind("focused.choose", "Show the output in full, or open the run"),
+        Key.DIFFERENCES.bind(
+            "differences", "Show only the records whose answers differ, or all again"
+        ),
+        Key.PART.bind(
+            "turn", "Switch between the grid and the list of runs", "all runs", priority=True
+        ),
         Key.REVIEW.bind("review", "Review its doubtful answers"),
         Key.BACK.bind("back", "Show all again, or go back"),
-        Key.RIGHT.bind("step(1)", label="next column", priority=True),
-        Key.LEFT.bind("step(-1)", label="previous column", show=False, priority=True),
+        Key.RIGHT.bind("step(1)", "Go to the next column", "next column", priority=True),
+        Key.LEFT.bind(
+            "step(-1)", "Go to the previous column", "previous column", show=False, priority=True
+        ),
         Key.SKIP.bind("step(10)", label="ten columns on", show=False),
         Key.SKIP_BACK.bind("step(-10)", label="ten columns back", show=False),
         Key.SEARCH.bind("search", "Search the chosen column, or filter the list"),
-        Key.ZOOM.bind("zoom", "This version's whole prompt, with its changes", "whole prompt"),
+        Key.ZOOM.bind("zoom", "Show this version's whole prompt, with its changes", "whole prompt"),
         Key.SORT.bind("sort", "Sort the list by another column"),
-        Key.MARK_ALL.bind("mark_all", "Mark all that are shown, or none"),
-        Key.MARK_EXPERIMENT.bind("mark_experiment", "Mark the runs of its experiment"),
+        Key.MARK_ALL.bind("mark_all", "Mark all the runs shown, or none"),
+        Key.MARK_EXPERIMENT.bind("mark_experiment", "Mark all runs of the same experiment"),
         Key.CANCEL.bind("halt('cancelled')", "Cancel for good"),
         Key.MOVE_UP.bind("move(-1)", "Move up the queue", "sooner"),
         Key.MOVE_DOWN.bind("move(1)", "Move down the queue", "later"),

@@ -28,7 +28,7 @@ from probedeck.prompts.item import Item
 PANES = {
     "template": "Template",
     "outputs": "Outputs",
-    "decision": "Extraction",
+    "decision": "Reading",
     "accuracy": "Accuracy",
 }
 WAITING = " Fills in as answers arrive."

@@ -50,45 +50,49 @@ class MainScreen(Page):
         f"its prompt and tries it on a sample. {Key.MODEL} chooses a model, {Key.RUN} runs it, and "
         f"{Key.REVIEW} reviews the answers that were hard to read. {Key.HISTORY} shows all that "
         f"you have tried and run, and {Key.ANALYSE} makes tables and figures.\n\n"
-        "✓ right, ✗ wrong, ? no answer, ! error, * corrected, † by a second reader. Accuracy is "
-        "right ÷ answered, with its 95% interval; coverage is answered ÷ items. Choose a group "
-        "under Accuracy to filter the outputs. M shows another measure there, such as log-odds or "
-        "surprisal; [ and ] regroup it, and S sorts it. Runs go on after you quit."
+        "✓ right, ✗ wrong, ? no answer found, ! error, * corrected, † read by a second model. The "
+        "gold is the right answer. “Answered” is the share of records in which an answer was "
+        "found, and accuracy counts only those. Choose a group under Accuracy to see its outputs. "
+        "Runs go on after you quit."
     )
     BINDINGS = [
         Key.RUN.bind("do('run')", "Start the run, or resume it"),
         Key.PAUSE.bind("halt('paused')", "Pause the run"),
-        Key.OPEN.bind("record", "The output in full, to read or correct"),
+        Key.OPEN.bind("record", "Show the output in full, to read or correct it"),
         Key.REVIEW.bind("review", "Review the answers that were hard to read"),
         Key.EDIT.bind("do('edit')", "Edit the template and try it", "edit"),
         Key.MODEL.bind("do('model')", "Choose the model, or several"),
-        Key.ANALYSE.bind("analyse", "Tables, heuristics and figures"),
-        Key.HISTORY.bind("runs", "Every try and run: compare them, and save tables and figures"),
+        Key.ANALYSE.bind("analyse", "Make tables and figures"),
+        Key.HISTORY.bind("runs", "Open the history of all tries and runs"),
         Key.STUDY.bind("do('study')", "Edit the study, choose another, or make one from a table"),
         Key.COMPARE.bind("compare", "Mark this run in the history, to compare it with another"),
-        Key.PLAYGROUND.bind("app.playground", "Put any text to the model (or F2)"),
+        Key.PLAYGROUND.bind("app.playground", "Send the model any text (or F2)"),
         Key.TEMPLATE.bind("do('template')", "Choose the template, or several"),
-        Key.LEVELS.bind("do('levels')", "Choose factor levels"),
-        Key.SETTINGS.bind("do('options')", "Sample, mode, dtype, decoding, server"),
+        Key.LEVELS.bind("do('levels')", "Run only some levels of the factors"),
+        Key.SETTINGS.bind("do('options')", "Change the sample size, mode and other settings"),
         Key.SEARCH.bind("search", "Filter the outputs"),
-        Key.QUIT.bind("app.quit", "Quit; runs go on"),
+        Key.QUIT.bind("app.quit", "Quit, and leave runs going"),
         Key.BACK.bind("back", "Show all outputs, or return to the finetune"),
         Key.EXTERNAL.bind("edit_file", "Open the study file in $EDITOR", show=False),
-        Key.VERDICT.bind("verdict", "Show each verdict in turn", show=False),
-        Key.GROUP.bind("group", "Choose columns or a formula", show=False),
+        Key.VERDICT.bind(
+            "verdict", "Show only wrong, unanswered or right outputs, in turn", show=False
+        ),
+        Key.GROUP.bind("group", "Group the figures by columns or a formula", show=False),
         Key.NEXT_GROUPING.bind("regroup(1)", "Group the figures by the next column", show=False),
-        Key.PRIOR_GROUPING.bind("regroup(-1)", "Group them by the one before", show=False),
-        Key.SORT.bind("sort", "Sort the groups in the next order", show=False),
-        Key.MEASURE.bind("measure", "Another measure, or a formula", show=False),
-        Key.DEVICE.bind("do('device')", "Devices and free memory", show=False),
-        Key.NEXT.bind("step(1)", "The next item or output", show=False),
-        Key.PREVIOUS.bind("step(-1)", "The previous one", show=False),
-        Key.COPY.bind("copy", "Copy the output, or pane 1's prompt", show=False),
-        Key.SAVE.bind("save", "Save that text to a file", show=False),
+        Key.PRIOR_GROUPING.bind(
+            "regroup(-1)", "Group the figures by the previous column", show=False
+        ),
+        Key.SORT.bind("sort", "Change the order of the groups", show=False),
+        Key.MEASURE.bind("measure", "Choose another measure, or type a formula", show=False),
+        Key.DEVICE.bind("do('device')", "Choose a device, and see its free memory", show=False),
+        Key.NEXT.bind("step(1)", "Go to the next item or output", show=False),
+        Key.PREVIOUS.bind("step(-1)", "Go to the previous item or output", show=False),
+        Key.COPY.bind("copy", "Copy the output, or in pane 1 the prompt", show=False),
+        Key.SAVE.bind("save", "Save the output or prompt to a file", show=False),
         Key.CANCEL.bind("halt('cancelled')", "Cancel the run for good", show=False),
         Key.IMPORT.bind("form('import')", "Import a file of outputs", show=False),
         Key.FINETUNE.bind("form('finetune')", "Start a finetune", show=False),
-        *numbered("pane", "Go to that pane", "pane", len(PANES)),
+        *numbered("pane", "Go to the pane with that number", "pane", len(PANES)),
         Key.PART.bind("next_pane", show=False),
     ]
 

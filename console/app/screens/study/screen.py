@@ -57,7 +57,8 @@ def _preview(outline: Outline, template: str | None, index: int, counts_first: b
     if outline.gold in outline.options and (orders := len(study.levels.get(ROTATION, ()))):
         warning = (
             f"⚠ The gold, {outline.gold}, is one of the options, so every row is asked "
-            f"{orders} times, with the options in another order each time ({ROTATION})."
+            f"{orders} times, with the options in another order each time. The factor "
+            f"{ROTATION} says which order."
         )
         lines.insert(0, plain(warning, "yellow"))
     return Text("\n").join(lines)
@@ -73,11 +74,11 @@ class StudyScreen(Page):
     )
     WHILE_TYPING = [Key.OPEN.bind("", label="apply"), Key.BACK.bind("back")]
     BINDINGS = [
-        Key.MARK.bind("tick", "Tick this one, or untick it", "tick"),
+        Key.MARK.bind("tick", "Tick or untick a choice", "tick"),
         Key.OPEN.bind("", "Change this part, or take this choice", "choose"),
         Key.SAVE.bind("save", "Check every item, and write the study file"),
         Key.STUDY.bind("another", "Another study, or one from a table", "another study or table"),
-        Key.DELETE.bind("remove", "Remove this measure", "remove"),
+        Key.DELETE.bind("remove", "Remove the chosen measure", "remove"),
         Key.NEXT.bind("step(1)", "Preview the next item", "next item"),
         Key.PREVIOUS.bind("step(-1)", label="previous item", show=False),
         Key.EXTERNAL.bind("external", "Open the study file in $EDITOR", show=False),

@@ -18,7 +18,7 @@ RIGHT = {
     "exact": "it is the gold, letter for letter",
     "number": "it gives the gold's number",
     "contains": "the gold is anywhere in the output, as whole words",
-    "formula": "a formula says so…",
+    "formula": "a formula of your own holds…",
 }
 MEASURES = {
     "length = len(output)": "the length of the output",
@@ -101,9 +101,9 @@ def _options(outline: Outline) -> Step:
 def _factors(outline: Outline) -> Step:
     if "data" in outline.top and "reader" not in outline.top["data"]:
         names = [n for n in outline.table.columns if n not in outline.worked_out]
-        title = "Tick the conditions to compare. Tables follow the first two"
+        title = "Tick the conditions to compare. Tables are grouped by the first two"
         return Step(title, outline.with_factors, outline.factors, _columns(outline, names))
-    title = f"Tick the factors that tables follow ({Key.EXTERNAL} edits their levels)"
+    title = f"Tick the factors to group tables by ({Key.EXTERNAL} edits their levels)"
     return _ticks(outline, title, "group_by", outline.study.levels)
 
 
@@ -156,7 +156,7 @@ def parts(outline: Outline) -> dict[str, tuple[str, Callable[[], Step]]]:
     way = _way_of_grading(outline)
     right = top["correct"] if way == "formula" else ways.get(way, ways["loose"])
     names = [name for name in outline.table.columns if name not in top.get("variables", ())]
-    item_title = "Tick what the rows of one item share, if several rows are its versions"
+    item_title = "If several rows are versions of one item, tick the columns that identify it"
     found: dict[str, tuple[str, Callable[[], Step]]] = {
         GOLD: (outline.gold or top.get("gold", "none"), partial(_gold, outline)),
         "Options": (", ".join(outline.options) or "none: free text", partial(_options, outline)),

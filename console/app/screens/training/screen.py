@@ -67,21 +67,21 @@ class Training(Page):
     HELP = (
         "Outputs are shown as a diff against their target: [-missing-] and {+surplus+}. Validation "
         "items choose the best checkpoint, and held-out items are those of the final test. "
-        "The keys below the charts give each line's value at the step that b and n choose, and "
-        "enter opens that step's probe as a run."
+        "Press b and n to choose a step. The legends give each line's value there, and enter "
+        "opens that step's probe as a run."
     )
     BINDINGS = [
         Key.PREVIOUS.bind("step(-1)", "Look at an earlier step", "earlier"),
         Key.NEXT.bind("step(1)", "Look at a later step", "later"),
         Key.OPEN.bind("open_probe", "Open this step's probe as a run", "probe"),
-        Key.CHART.bind("chart", "Draw the next quantity beside the loss"),
+        Key.CHART.bind("chart", "Change what is drawn beside the loss"),
         Key.PAUSE.bind("halt('paused')", "Save a checkpoint and pause"),
         Key.RUN.bind("resume", "Go on from the last checkpoint", "resume"),
         Key.FINISH.bind("finish", "End the training now, and evaluate it"),
         Key.ANALYSE.bind("evaluation", "Browse the best checkpoint's test results", "results"),
         Key.COMPARE.bind("overlay", "Draw other finetunes' curves over these"),
-        Key.TOKENS.bind("example", "One example, and which tokens carry the loss"),
-        Key.SETTINGS.bind("settings", "How this finetune was set up"),
+        Key.TOKENS.bind("example", "Show which tokens of an example carry the loss"),
+        Key.SETTINGS.bind("settings", "Show how this finetune was set up"),
         Key.BACK.bind("dismiss"),
         Key.CANCEL.bind("halt('cancelled')", "Cancel the finetune for good"),
         Key.LOG_SCALE.bind("log", "Put the loss on a log scale, or back"),
@@ -231,7 +231,9 @@ class Training(Page):
         for kind, label in self._subjects():
             if kind == "probe":
                 return label, self._own.probes[label]
-        raise InputError("No probe has run. A finetune gets one with --probe STUDY.")
+        raise InputError(
+            "This finetune has no probe. To add one, name a study under “probe” when you start it."
+        )
 
     def _look_at(self, label: str, look: Look) -> None:
         self._looks[label] = look
