@@ -80,7 +80,7 @@ def opening(store: Path, text: str) -> float:
 def live(store: Path) -> None:
     print(f"first frame: {median(opening(store, 'r starts the run') for _ in range(5)):.2f} s")
     with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
-        terminal.sees("Answer:∎")
+        terminal.sees("Answer:◂end")
         terminal.type("r", sees=" left")
         await_rows(terminal, 130)
         print(
@@ -118,7 +118,7 @@ def versions(store: Path, count: int = 50) -> None:
     first = median(opening(store, "r starts the run") for _ in range(5))
     print(f"first frame with {count} versions: {first:.2f} s")
     with Terminal("control", "--model", MODEL, "--store", store, size=SIZE) as terminal:
-        terminal.sees("Answer:∎")
+        terminal.sees("Answer:◂end")
         terminal.type("r", sees=" left")
         print(f"the grid opens in {seconds(lambda: terminal.type('h', sees='You tried')):.2f} s")
         terminal.drain(2)
@@ -162,7 +162,7 @@ def large(folder: Path) -> None:
         whole = seconds(lambda: terminal.type("\r", sees="record 71"))
         print(f"and opens whole in {whole:.2f} s")
         terminal.type("0", sees="(corrected)")
-        terminal.type("\x1b", sees="Extraction")
+        terminal.type("\x1b", sees="Reading")
         print("a key just after a correction:", key_times(terminal, rows, 20))
 
 

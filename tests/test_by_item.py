@@ -212,7 +212,7 @@ def test_a_table_tells_its_values_from_its_items_and_names_its_test(scored, tmp_
     run.report("voice", measure=["accuracy", "pref"], overall=True, output=tmp_path / "t.md")
     text = (tmp_path / "t.md").read_text()
     assert "| n | items |" in text and "| 6 | 6 |\n" in text and "| 12 | 6 |\n" in text
-    assert "clustered by noun (12 values in 6 clusters)" in text
+    assert "clustered by noun" in text
     tests = [run.report(measure=m, contrast="voice")[0]["test"] for m in ("accuracy", "pref")]
     assert tests == ["an exact McNemar test", "a paired t test by item"]
 

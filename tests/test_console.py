@@ -23,7 +23,7 @@ HOSTILE = ["[/INST] Mary", "[/", "Mary [sic] left", "\x1b[2J\x07 John"]
 async def test_one_key_runs_and_the_panes_are_linked(warm, tiny_gpt, tmp_path, size):
     (study := tmp_path / f"mine{size[0]}.toml").write_text(STARTER.read_text())
     async with console(warm.store, study, tiny_gpt, size) as user:
-        await user.sees("Answer:∎")
+        await user.sees("Answer:◂end")
         await user.does("o", sees="max-new-tokens")
         await user.does("down", *"score", "enter", sees="score")
         await user.does("r", sees="144/144 · done")
@@ -52,7 +52,7 @@ async def test_model_text_is_never_markup(store, tmp_path, size):
         await user.sees("[/m]")
         for text in HOSTILE:
             shown = text.replace("\x1b", "␛").replace("\x07", "␇")
-            await user.does("1", sees=f"{shown}?∎")
+            await user.does("1", sees=f"{shown}?◂end")
             await user.does("3", "2", "down")
         await user.does("g", sees="Group by")
         await user.does("space", "enter", "4", sees="Mary [sic] left")
@@ -84,7 +84,7 @@ async def test_review_corrects_groups_undoes_audits_and_changes_rules(store, tmp
         await user.does("u", "g", "2", sees="1 of 3 checked")
         assert answers()[:2] == ["Mary", None]
         await user.does("A", sees="Random sample")
-        await user.does("space", "0", sees="1 of 2 sampled decisions were wrong")
+        await user.does("space", "0", sees="1 of 2 sampled answers were misread")
         await user.does("R", sees="[extraction]")
         area = user.app.screen.query_one("TextArea")
         area.text = area.text.replace('"cut-off", ', "")
@@ -102,11 +102,11 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
     (study := tmp_path / "edited.toml").write_text(STARTER.read_text())
     async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
         await user.does("e", sees="Preview")
-        await user.does(*"!", "space", sees="Answer:!·∎")
+        await user.does(*"!", "space", sees="Answer:!·◂end")
         await user.sees("ends in a space")
     async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
         await user.does("e", sees="!: remove the space")
-        await user.does("escape", "!", sees="Answer:!∎")
+        await user.does("escape", "!", sees="Answer:!◂end")
         await user.does("t", sees=" right")
         await user.sees("2 versions tried")
         await user.does("W", sees="sample of 120")
@@ -118,7 +118,7 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.does("y", sees="Saved to")
         assert study.read_text() == STARTER.read_text().replace('Answer:"""', 'Answer:!"""')
         study.write_text(study.read_text().replace("Answer:!", "Reply:"))
-        await user.sees("Reply:∎")
+        await user.sees("Reply:◂end")
         await user.does("i", *"{{", sees="Line 3")
         await user.does("backspace", "backspace", "escape", "r", sees="144/144 · done")
     assert "versions-tried:3" in warm.json("runs")[-1]["signature"]
@@ -142,7 +142,7 @@ async def test_pickers_help_palette_and_commands(cli, tmp_path):
     write_rows(tmp_path / "a.jsonl", [john(model="other")])
     async with console(cli.store, size=(80, 24)) as user:
         await user.does("question_mark", sees="Start the run")
-        await user.does("escape", "T", *"auth", "enter", sees="Answer:·∎")
+        await user.does("escape", "T", *"auth", "enter", sees="Answer:·◂end")
         await user.does("l", "down", "down", "space", sees="[x] construction = subject")
         await user.sees("[ ] construction = object")
         await user.does("*", sees="[ ] construction = subject")
@@ -163,14 +163,14 @@ async def test_the_main_screen_follows_a_saved_copy_of_a_built_in_study(
 ):
     monkeypatch.chdir(tmp_path)
     async with console(store, "control", size=(80, 24), template="authors") as user:
-        await user.sees("Answer:·∎")
+        await user.sees("Answer:·◂end")
         await user.does("e", sees="stop typing")
         await user.does("escape", sees="!: ")
         await user.does("!", "w", "enter", sees="Save a copy")
         await user.does("enter")
         await user.waits(lambda: user.app.session.study.source.name.endswith("my-control.toml"))
         await user.does("escape", sees="r starts the run")
-        await user.sees("Answer:∎")
+        await user.sees("Answer:◂end")
 
 
 @journey
@@ -195,7 +195,7 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
     environment = {"EDITOR": "sed -i s/Answer/Reply/"}
     words = ("control", "--model", tiny_gpt, "--store", cli.store)
     with Terminal(*words, cwd=tmp_path, environment=environment) as terminal:
-        terminal.sees("Answer:∎")
+        terminal.sees("Answer:◂end")
         terminal.type("y")
         prompt = cli.lines("items", "control", "--sample", 1)[0]["prompt"]
         terminal.sees(f"\x1b]52;c;{base64.b64encode(prompt.encode()).decode()}", raw=True)
@@ -204,7 +204,7 @@ def test_on_a_real_terminal_a_run_survives_the_hang_up_and_copying_uses_osc_52(
         assert (tmp_path / "probedeck.txt").read_text() == prompt
         terminal.type("e", sees="stop typing")
         terminal.type("\x1b", sees="o settings")
-        terminal.type("E\r", sees="Reply:∎")
+        terminal.type("E\r", sees="Reply:◂end")
         terminal.type("\x1b", sees="The draft is kept")
         terminal.type("r", sees="/9,900")
         run = until(lambda: cli.json("runs"))[0]
@@ -222,7 +222,7 @@ def test_on_a_real_terminal_a_finetune_with_loader_workers_is_watched(cli, tmp_p
     write_rows(tmp_path / "task.jsonl", rows)
     save_model(tmp_path / "bart", "bart")
     with Terminal("--store", cli.store, cwd=tmp_path, size=(160, 48)) as terminal:
-        terminal.sees("Answer:∎")
+        terminal.sees("Answer:◂end")
         command = ":finetune task.jsonl --model bart --epochs 2 --loader-workers 2\r"
         terminal.type(command, sees="Training loss")
         for text in ("Validation items at step 2", "best BLEU", "[-"):

@@ -129,7 +129,7 @@ async def test_an_unsaved_draft_is_what_the_next_model_gets_and_pruning_forgets_
         await user.types(":prune --days 0\r", sees="Delete the records of 2")
         await user.types("y", sees="Pruned 2")
         assert Store(cli.store).runs() == []
-        await user.types(f"{ESC}e{ESC}c", sees="on 10 answered both times")
+        await user.types(f"{ESC}e{ESC}c", sees="on the 10 answered both times")
         await user.types("r", sees="70/70 · done")
         await user.types("r", sees="This run is finished")
         await user.types("mopenai:other\rr", sees="other · plain-draft")
@@ -276,7 +276,7 @@ def test_a_key_close_behind_an_escape_is_a_key_of_its_own(reads, keys):
 async def test_the_playground_opens_anywhere_with_the_prompt_on_show(cli, server, john_study):
     server.respond = lambda body: streamed({"reasoning": "Hm."}, {"content": "[/b] Jo"})
     async with console(cli.store, john_study(), "openai:m", SMALL) as user:
-        await user.does("e", "f2", "enter", sees="[/b] Jo∎")
+        await user.does("e", "f2", "enter", sees="[/b] Jo◂end")
         await user.types("Hello\r")
         await user.waits(lambda: user.screen().count("Hm.") == 2)
     prompts = [request["messages"][0]["content"] for request in server.requests]

@@ -72,7 +72,7 @@ async def test_minimal_pairs_show_the_words_that_differ(store):
     async with console(store.path, size=SMALL) as user:
         await user.sees("read as")
         assert re.search(r"…(laugh|is|are)\S* -1.0  …(laugh|is|are)\S* -2.0", user.screen())
-        await user.types(f"e{ESC}", sees="No prompt.")
+        await user.types(f"e{ESC}", sees="No prompt,")
         await user.types("$", sees="head.plural")
         assert "_identity" not in user.screen()
 

@@ -75,7 +75,7 @@ async def test_the_runs_table_shows_the_measure_of_a_study_without_a_gold(store,
     imported(store, tmp_path, [john()])
     async with console(store.path, size=(80, 24)) as user:
         await user.types("h\t", sees="pref 2.50")
-        await user.sees("acc. 100%")
+        await user.sees("accuracy 100%")
         await user.types("/lean\r \t", sees="he -1.0")
         assert "2.50 of 1" in user.screen()
 
@@ -147,7 +147,7 @@ async def test_one_key_regroups_and_one_sorts(store, tmp_path):
         await user.types("bin(sise, 6)\r", sees="Did you mean")
         await user.types("\x15bin(size, 6), size > 2\r", sees="by bin(size, 6) × size > 2")
         await user.types("aReport\r", sees="S sort")
-        await user.types("SSS", sees="Table by acc.")
+        await user.types("SSS", sees="Table by accuracy")
         shares = [float(each) for each in re.findall(r"(?:true|false) +([\d.]+)%", user.screen())]
         assert len(shares) == 3 and shares == sorted(shares, reverse=True)
         await user.types("\x1b/len(output) > 2 size=11\r", sees="size=11 · 5 ·")

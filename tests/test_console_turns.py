@@ -72,11 +72,11 @@ async def test_the_playground_carries_on_and_gives_the_editor_a_template(
     server.respond = like_vllm(streamed({"content": " Jo"}))
     study.write_text(STUDY.replace(ASK, template))
     async with console(cli.store, study, "openai:m", SMALL) as user:
-        await user.types("P\r", sees="Jo∎")
+        await user.types("P\r", sees="Jo◂end")
         await user.types("\x0eOops\r")
-        await user.waits(lambda: user.screen().count("Jo∎") == 2)
+        await user.waits(lambda: user.screen().count("Jo◂end") == 2)
         await user.types(f"{ESC}u", sees="Oops")
-        await user.types(f"{{{{ Sure?{ESC}+reply\rIt is\t\r", sees="It is Jo∎")
+        await user.types(f"{{{{ Sure?{ESC}+reply\rIt is\t\r", sees="It is Jo◂end")
         await user.types(f"{ESC}e", sees="@@ model second")
         await user.types(f"{ESC}w{CLEAR}sure\r", sees="Saved to")
     texts = [each["content"] for each in server.requests[-1]["messages"]]

@@ -225,7 +225,7 @@ def test_meteor_matches_stems_and_says_whether_it_has_synonyms():
     assert (
         (freetext.meteor("couch", "sofa") > 0)
         == freetext.has_wordnet()
-        != ("without WordNet" in freetext.note())
+        != ("WordNet is" in freetext.note())
     )
 
 

@@ -253,7 +253,9 @@ def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_s
     with (run := create(store, plan)).table("records", writable=True) as records:
         records.insert_multiple(item.to_doc() | reply | reading for item in plan.items)
     found = diagnose(Results(run))
-    assert bool(found) == warns == ("options hold" in " ".join(report(Results(run)).notes))
+    assert (
+        bool(found) == warns == ("gives the options only" in " ".join(report(Results(run)).notes))
+    )
     if warns:
         assert "hold 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
 
@@ -348,7 +350,7 @@ async def test_a_first_day_from_a_csv_to_a_table_and_a_figure(cli, server, tmp_p
             await user.types(edit + TRY, sees=f"→ v{number}: ")
         await user.types(f"{ESC}+\r{TRY}", sees="→ v7: ")
         await user.types(f"{ESC}s", sees="One item is")
-        await user.types(DOWN * 4 + "\r", sees="Tick what the rows")
+        await user.types(DOWN * 4 + "\r", sees="If several rows are")
         await user.types(f"{DOWN} \r", sees="all that share set")
         await user.types("w", sees="7 versions tried")
 

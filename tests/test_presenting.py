@@ -91,7 +91,7 @@ def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
     say(*words, "--layout", "wide", "--title", "Main result", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "model & Easy & Hard & all" in text and "A/B \\& co & " in text and "\nOurs & " in text
-    assert "\\caption{Main result. Figures are percentages; " in text and "% study:" in text
+    assert "\\caption{Main result. Figures are percentages, " in text and "% study:" in text
     say(*words, "--caption", "Only 100% ours.", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "\\caption{Only 100\\% ours.}\n\\label{tab:main}" in text
@@ -201,7 +201,7 @@ def test_the_overall_row_names_its_own_test(store, tmp_path):
     one, two = probedeck.import_file(write_rows(tmp_path / "a.jsonl", rows), store=store.path)
     one.compare(two, "g", on="noun", output=(path := tmp_path / "t.md"))
     of_groups, overall = path.read_text().split("For “all”: ", 1)
-    assert "McNemar" in of_groups and "McNemar" not in overall and "averaged, over g" in overall
+    assert "McNemar" in of_groups and "McNemar" not in overall and "averaged over g" in overall
 
 
 def test_a_correlation_takes_the_users_name_for_its_model(say):
@@ -238,7 +238,7 @@ def test_what_goes_into_a_paper_says_what_it_is_of(say, runs, tmp_path):
         say("table", "ONE", "TWO", "--by", "g", "--layout", "wide").split()
     )
     say("compare", "ONE", "TWO", "--on", "g", "--output", path := tmp_path / "t.md")
-    assert "| one | two | diff. |" in path.read_text() and "| pairs | items |" in path.read_text()
+    assert "| one | two | diff. |" in path.read_text() and "| pairs |" in path.read_text()
     assert b"95% intervals.</text>" in render(chart_across(runs, ["g"], {})[1], "svg")
 
 

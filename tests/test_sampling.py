@@ -341,7 +341,7 @@ def test_a_formula_that_could_judge_no_reply_is_refused(made, correct, mode, pro
 def test_a_report_counts_the_replies_that_correct_cannot_use(made, store):
     study = made('''correct = "find(output, '.$') > 3"''')
     run = ran(store, plan_study(study, Selection(sample=6), MODEL))
-    assert "6 replies count as unanswered because" in (notes := " ".join(report(run).notes))
+    assert "6 replies count as unanswered, because" in (notes := " ".join(report(run).notes))
     assert "a number is needed" in notes
 
 

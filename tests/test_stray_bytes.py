@@ -6,7 +6,7 @@ from terminal import Terminal
 def test_bytes_that_are_not_utf8_never_end_the_console(store, tmp_path):
     (tmp_path / "caf\udce9.txt").touch()
     with Terminal("control", "--store", store.path, cwd=tmp_path) as terminal:
-        terminal.sees("Answer:∎")
+        terminal.sees("Answer:◂end")
         # An old mouse's reports from far columns, whose last bytes would be keys.
         terminal.type(b"\x1b[MC\x980\x1b[M \xe9qw", sees="Save to a file")
         terminal.type(b"\x15\x1b[200~na\xefve\x1b[201~", sees="na�ve")

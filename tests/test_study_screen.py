@@ -111,7 +111,7 @@ async def test_right_answers_that_count_as_wrong_are_cured_from_the_cache(cli, s
         assert user.app.session.results.state.cached == 40
         Path("mine.toml").write_text(Path("mine.toml").read_text().replace("off", "on"))
         await user.sees("made with an earlier version of the study")
-    assert "to make the golds even" in cli("report", balanced).stdout
+    assert "each right answer is equally common" in cli("report", balanced).stdout
     assert cli.json("report", "last")[-1]["accuracy"] == 1
     text = Path("mine.toml").read_text()
     assert "# My study" in text and 'gold = "{{ real_place }}"  # checked twice' in text

@@ -31,9 +31,9 @@ from probedeck.store.store import Store
 
 
 def add_experiment(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--name", help=f"of the experiment, for @NAME; default: {default}")
+    parser.add_argument("--name", help=f"the experiment's name; default: {default}")
     parser.add_argument(
-        "--dry-run", action="store_true", help="only say what fits, downloads and costs"
+        "--dry-run", action="store_true", help="only show the memory, downloads and cost"
     )
 
 
@@ -74,8 +74,8 @@ def _launching(parser: ArgumentParser, plan: Callable[[Namespace], list[Plan]]) 
 
 
 def run_command(parser: ArgumentParser) -> Action:
-    """The run outlives this command and the terminal. Several models, templates or revisions make
-    an experiment: give the command again to resume it."""
+    """The run goes on if you close the terminal. Several models, templates or revisions make an
+    experiment, which the same command resumes."""
     shared.add_study(parser)
 
     def plan(a: Namespace) -> list[Plan]:
@@ -88,6 +88,7 @@ def run_command(parser: ArgumentParser) -> Action:
 
 
 def rerun_command(parser: ArgumentParser) -> Action:
+    """Settings start from their defaults, and not from the old run's."""
     shared.add_run(parser)
 
     def plan(a: Namespace) -> list[Plan]:
@@ -102,14 +103,13 @@ def rerun_command(parser: ArgumentParser) -> Action:
 
 
 def surprisal_command(parser: ArgumentParser) -> Action:
-    """It prints bits as JSON Lines, and is stored as an ordinary run."""
-    parser.add_argument("file", type=Path, help="a table; - is standard input")
-    parser.add_argument("--model", required=True, help="a Hugging Face name or folder")
-    parser.add_argument("--column", required=True, metavar="C", help="the one that holds the text")
-    parser.add_argument(
-        "--join-by", type=parse_names, metavar="C", help="rows that share it are one text's words"
-    )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="FILE.csv gets CSV")
+    """It prints bits as JSON Lines, and stores a run."""
+    add = parser.add_argument
+    add("file", type=Path, help="a table, or - for standard input")
+    add("--model", required=True, help=shared.LOCAL_MODEL)
+    add("--column", required=True, metavar="C", help="the column that holds the text")
+    add("--join-by", type=parse_names, metavar="C", help="rows alike in this column are one text")
+    add("--output", type=Path, metavar="FILE", help="save to this file, as CSV if it ends in .csv")
     shared.add_detach(parser)
     shared.add_encoding(parser)
     shared.add_columns(parser)

@@ -27,7 +27,7 @@ def _add_bench(parser: ArgumentParser) -> None:
     shared.add_selection(parser)
     shared.add_model(parser)
     parser.add_argument(
-        "--draft", type=Path, metavar="FILE", help="a template's text, to use instead"
+        "--draft", type=Path, metavar="FILE", help="use this file's text as the template"
     )
 
 
@@ -56,13 +56,11 @@ def _bench(arguments: Namespace) -> Iterator[tuple[Workbench, Draft]]:
 
 
 def try_command(parser: ArgumentParser) -> Action:
-    """The sample is fixed, and it goes ahead of any long run."""
+    """The sample is the same each time, with 60 items by default."""
     _add_bench(parser)
     shared.add_measure(parser)
-    parser.add_argument("--confirm", action="store_true", help="on items that no try has touched")
-    parser.add_argument(
-        "--against", action="append", metavar="MODEL", help="compare models instead"
-    )
+    parser.add_argument("--confirm", action="store_true", help="use items that no try has used")
+    parser.add_argument("--against", action="append", metavar="MODEL", help="a model to compare")
 
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):
@@ -82,7 +80,7 @@ def try_command(parser: ArgumentParser) -> Action:
 
 
 def variants_command(parser: ArgumentParser) -> Action:
-    """It runs them on a sample, and shows the spread."""
+    """It tries other layouts, cases, labels and orders on a sample."""
     _add_bench(parser)
     shared.add_measure(parser)
     parser.add_argument("--wording", action="append", default=[], help=WORDING)
@@ -96,9 +94,9 @@ def variants_command(parser: ArgumentParser) -> Action:
 
 
 def tokens_command(parser: ArgumentParser) -> Action:
-    """It takes the first selected item, and adds what the model expects next, and warnings."""
+    """It shows the first item's tokens, and the likeliest next ones."""
     _add_bench(parser)
-    parser.add_argument("--prompt", help="look at this text instead")
+    parser.add_argument("--prompt", help="show this text instead of an item")
 
     def act(arguments: Namespace) -> None:
         with _bench(arguments) as (bench, draft):

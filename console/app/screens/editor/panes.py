@@ -96,7 +96,7 @@ class Panes(Page):
         same = draft.meaning == bench.saved.meaning if bench.is_sound(draft) else False
         if bench.saved != old.saved and not same:
             self.app.tell(
-                f"The study file changed. Your draft is kept; {Key.UNDO} takes the file's."
+                f"The study file changed. Your draft is kept. {Key.UNDO} loads the file's."
             )
         self.area.set_draft(bench.saved if same else draft)
         was, now = (design_of(each.study.source, each.template) for each in (old, bench))

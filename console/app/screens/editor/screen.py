@@ -37,8 +37,8 @@ class Editor(Panes):
     AUTO_FOCUS = "#draft"
     CSS_PATH = "editor.tcss"
     HELP = (
-        "While you type, ctrl+t tries the draft, tab turns to its next part, and esc frees the "
-        "keys below. A try runs a fixed sample, ahead of any long run. Every tried version is "
+        "While you type, ctrl+t tries the draft, tab turns to its next part, and esc lets you use "
+        "the keys below. A try runs a fixed sample, ahead of any long run. Every tried version is "
         "kept, and so is the draft.\nIn a conversation, a line such as @@ user or @@ model first "
         "begins each turn. Text under the model's line is the start of its reply."
     )
@@ -48,36 +48,36 @@ class Editor(Panes):
         Key.BACK.bind("leave", label="stop typing, to fix, save or run"),
     ]
     BINDINGS = [
-        Key.TRY.bind("try", "Try it on the sample, against the version it was edited from"),
-        Key.HISTORY.bind("history", "Every version's outputs, to compare or to go back to one"),
+        Key.TRY.bind("try", "Try the draft on a sample, and compare it with the version before"),
+        Key.HISTORY.bind("history", "Compare every version's outputs, or go back to one"),
         Key.FIX.bind("fix", "Fix a warning, or outputs in which no answer was found", show=False),
         Key.TYPE.bind("write", "Type in the draft"),
         Key.SAVE.bind("save", "Save to the study file, under any name"),
         Key.RUN.bind("promote", "Run the draft on every item"),
         Key.REVIEW.bind("review", "Review the try's doubtful answers", show=False),
-        Key.GROUP.bind("groups", "The last try's figures for each group", show=False),
-        Key.VARIANTS.bind("variants", "Does the finding survive rewording?", show=False),
-        Key.MODEL.bind("model", "Another model; or several, on the same items"),
-        Key.SETTINGS.bind("options", "Mode, limit, temperature and so on"),
+        Key.GROUP.bind("groups", "Show the last try's figures for each group", show=False),
+        Key.VARIANTS.bind("variants", "Test whether the finding survives rewording", show=False),
+        Key.MODEL.bind("model", "Choose another model, or compare several"),
+        Key.SETTINGS.bind("options", "Change the mode, temperature and other settings"),
         Key.ADD.bind("add_turn", "Add solved examples, or a turn", "examples"),
         Key.STUDY.bind("study", "Edit the gold, options, factors and measures"),
-        Key.OPEN.bind("record", "The chosen output in full"),
+        Key.OPEN.bind("record", "Show the chosen output in full"),
         Key.BACK.bind("leave", "Leave the draft, and then the editor"),
         Key.EDIT.bind("write", "Type in the draft", show=False),
         Key.UNDO.bind("revert", "Go back to the study file's version", "as saved"),
-        Key.TOKENS.bind("tokens", "The exact tokens, and what may come next"),
+        Key.TOKENS.bind("tokens", "Show the prompt's tokens, and the likeliest next ones"),
         Key.WIDEN.bind("widen", "Double the sample and try again"),
-        Key.COMPARE.bind("confirm", "Against the first version, on untried items"),
+        Key.COMPARE.bind("confirm", "Compare with the first version, on new items"),
         Key.EXTERNAL.bind("external", "Open this part, or the study file, in $EDITOR"),
         Key.NEXT.bind("step(1)", "Preview the next item", "next item"),
         Key.PREVIOUS.bind("step(-1)", label="previous item", show=False),
         Key.DELETE.bind("remove_turn", "Remove the cursor's turn", "remove turn"),
-        Key.SKIP.bind("choose_turn(1)", "Put the cursor in the next turn", "next turn"),
-        Key.SKIP_BACK.bind("choose_turn(-1)", label="previous turn", show=False),
+        Key.SKIP.bind("choose_turn(1)", "Go to the next turn", "next turn"),
+        Key.SKIP_BACK.bind("choose_turn(-1)", "Go to the turn before", "previous turn", show=False),
         Key.MOVE_UP.bind("move_turn(-1)", "Move the cursor's turn up"),
-        Key.MOVE_DOWN.bind("move_turn(1)", "Move it down", show=False),
-        Key.VARIABLES.bind("names", "What a template can name", show=False),
-        Key.PART.bind("next", "The next part, or pane", show=False, priority=True),
+        Key.MOVE_DOWN.bind("move_turn(1)", "Move the cursor's turn down", show=False),
+        Key.VARIABLES.bind("names", "List the variables that a template can use", show=False),
+        Key.PART.bind("next", "Go to the next part, or pane", show=False, priority=True),
     ]
 
     async def take(self, made: Draft) -> None:

@@ -27,7 +27,7 @@ def change(app: Shell, **changes: Any) -> None:
 
 async def choose_template(app: Shell) -> None:
     templates = app.session.study.templates
-    choices = {name: f"{name:<12} …{each.script[-56:]}∎" for name, each in templates.items()}
+    choices = {name: f"{name:<12} …{each.script[-56:]}" for name, each in templates.items()}
     first, *others = await app.ask(SeveralPicker("Template", choices))
     selection = replace(app.session.selection, template=first)
     change(app, selection=selection, more_templates=others, prompts_from=None)
@@ -108,7 +108,7 @@ async def _run_experiment(app: Shell) -> None:
     session, store = app.session, app.session.store
     title = f"Name this experiment of {session.run_count} runs"
     name = await app.ask(Form(title, {"@": session.study.name}, lambda t: checked_name(t["@"])))
-    foreseen = await app.compute(lambda: forecast(store, session.plans()), "sizing up the models")
+    foreseen = await app.compute(lambda: forecast(store, session.plans()), "checking the models")
     table = replace(foreseen.table, notes=list(map(in_console, foreseen.table.notes)))
     await app.ask(Confirm(f"Start @{name}?", draw_table(compact(table))))
     start = partial(launch_experiment, store, name, foreseen, app.approve)
