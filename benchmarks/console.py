@@ -100,7 +100,7 @@ def live(store: Path) -> None:
             terminal.drain(1.5)
             terminal.type(":")
             terminal.drain(0.6)
-            tries.append(seconds(lambda: terminal.type("\x14", sees="Paired")))
+            tries.append(seconds(lambda: terminal.type("\x14", sees="The change")))
     Engine(Store(store)).stop()
     compute = model_time()
     print(

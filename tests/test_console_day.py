@@ -81,7 +81,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("2", sees="All checked")
         await user.types(f"{ESC}mopenai:other\rr", sees="other · brief")
         await user.sees("12/12 · done")
-        await user.types("h\t  d", sees="6 items on which 2 marked columns differ")
+        await user.types("h\t  d", sees="6 records on which 2 marked columns differ")
         await user.types(f"a\rw{CLEAR}t.csv\r", sees="Saved t.csv")
     study = tomllib.loads(Path("reviews.toml").read_text())
     assert list(study["templates"]) == ["plain", "brief"]
@@ -125,11 +125,11 @@ async def test_an_unsaved_draft_is_what_the_next_model_gets_and_pruning_forgets_
         await user.types('e\t\t[[demonstrations]]\rq = "Who sang?"', sees="!: list them before it")
         await user.types(f"{ESC}!", sees="Q: Who sang?")
         await user.types("t", sees="2 versions tried")
-        await user.sees("Paired")
+        await user.sees("The change")
         await user.types(":prune --days 0\r", sees="Delete the records of 2")
         await user.types("y", sees="Pruned 2")
         assert Store(cli.store).runs() == []
-        await user.types(f"{ESC}e{ESC}c", sees="on the 10 answered both times")
+        await user.types(f"{ESC}e{ESC}c", sees="answered both times")
         await user.types("r", sees="70/70 · done")
         await user.types("r", sees="This run is finished")
         await user.types("mopenai:other\rr", sees="other · plain-draft")

@@ -60,7 +60,7 @@ def test_numbers_from_the_command_line(cli, tmp_path):
     (tmp_path / "again.csv").write_text(cli("export", "last", "--format", "csv").stdout)
     cli("import", tmp_path / "again.csv")
     assert [each["correct"] for each in cli.lines("export", "last")][:3] == [True] * 3
-    assert "acc." in cli("report", "last").stdout
+    assert "accuracy" in cli("report", "last").stdout
 
 
 def test_a_study_of_numbers_grades_an_import(tmp_path):

@@ -278,7 +278,7 @@ async def test_in_the_review_a_reader_reads_and_a_fixed_rule_goes_to_the_study(
         await user.sees("7/7")
         await user.types("fm", sees="7 doubtful outputs")
         await user.types(f"openai:third\r{server.url}\r", sees="1 answer would change")
-        await user.types("yAA", sees="of the reader's decisions")
+        await user.types("yAA", sees="of the second reader's answers")
         await user.sees("Read by openai:third, which replied: John")
         await user.types(" ", sees="Audit of the second reader: 0 of 1")
         await user.types("\x1b", sees="†John")

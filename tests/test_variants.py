@@ -219,11 +219,11 @@ def varied(store, tmp_path):
 
 def test_a_variant_with_few_answers_is_counted_apart_from_the_range(varied):
     table = varied("rrrrrrwwww", dash="rr--------", caps="wwwwr-----", lower="rrrrrrrww-")
-    assert table.notes[:3] == [
-        "2 of the 4 prompts left too many items unanswered to be compared. "
+    assert table.notes[1:4] == [
+        "2 of the 4 prompts left too many records unanswered to be compared. "
         "The worst is “dash”, with 2 of 10.",
-        "Over the other 2, accuracy ranges from 60.0% to 77.8% (spread 17.8 points).",
-        "Of these, the change that moves it most: lower.",
+        "Over the other 2, accuracy ranges from 60.0% to 77.8%, a spread of 17.8 points.",
+        "The change that moves it most is “lower”.",
     ]
     assert [cells[:3] + cells[-2:] for cells in table.cells()] == [
         ["as it is", "100.0%", "60.0%", "60.0% of 5", "60.0% of 5"],

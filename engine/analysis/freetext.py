@@ -49,11 +49,8 @@ def note() -> str:
         "ED is the edit distance in characters, and BLEU is unigram BLEU. The copy columns are "
         "what a model would score by repeating its input."
     )
-    return (
-        text
-        if has_wordnet()
-        else f"{text} METEOR ignores synonyms, because WordNet is not installed."
-    )
+    lack = " METEOR ignores synonyms, because WordNet is not installed."
+    return text if has_wordnet() else text + lack
 
 
 @lru_cache(maxsize=65536)

@@ -42,88 +42,91 @@ class Settings(Declared):
     model: str
     mode: str = _request(
         "generate",
-        "write an answer, or score options; default: as the study needs",
+        "write an answer, or compare the options' probabilities; default: as the study needs",
         ("generate", "score"),
     )
-    seed: int = _request(0, "for order and sampling", "S", bounds=None)
+    seed: int = _request(0, "the random seed; default: 0", "S", bounds=None)
     scoring: str | None = setting(
         None,
-        "how options' scores decide; default: sum",
+        "adjust the options' scores for length or frequency; default: sum",
         ("sum", "token", "char", "pmi"),
         effect="decision",
         mode="score",
         label=None,
     )
     max_new_tokens: int | None = _request(
-        None, f"default: the study's, else {CHAT_TOKENS} for a chat model", training=True
+        None, f"the longest reply; default: the study's, or {CHAT_TOKENS} in chat", training=True
     )
     temperature: float = _request(
-        0.0, "default: 0, greedy", "T", bounds="0 or more", mode="generate"
+        0.0, "randomness of replies; default: 0, none", "T", bounds="0 or more", mode="generate"
     )
-    repeats: int = _request(1, "records for each item", mode="generate")
-    cache: bool = _request(True, "use no stored response", flag="--no-cache")
-    thinking: str = setting("auto", "for a reasoning model", _SWITCH)
+    repeats: int = _request(1, "replies to each prompt", mode="generate")
+    cache: bool = _request(True, "ask again, even if a result is stored", flag="--no-cache")
+    thinking: str = setting("auto", "let a reasoning model think first", _SWITCH)
     thinking_tokens: int | None = setting(
-        None, f"on top of the answer's; default: {DEFAULT_THINKING_TOKENS}"
+        None, f"extra tokens for thinking; default: {DEFAULT_THINKING_TOKENS}"
     )
-    reasoning_effort: str | None = setting(None, "such as low, medium or high", "E", label="effort")
+    reasoning_effort: str | None = setting(None, "low, medium or high", "E", label="effort")
     template_args: dict[str, Any] | None = setting(
         None, "a variable for the chat template", "NAME=VALUE", flag="--template-arg"
     )
 
     dtype: str = _loading(
         "auto",
-        "numeric precision; half is checked against fp32; default: half on CUDA, else fp32",
+        "precision of the arithmetic; default: half on CUDA, else fp32",
         ("auto", "half", "fp16", "bf16", "fp32"),
     )
     device: str = _loading(
         "auto",
-        "cpu, mps, cuda:N or ray; cuda:0,1 splits a run, or gives a finetune the first that is "
-        "free; cuda:0+1 spreads a model",
+        "cpu, mps, cuda:N or ray; cuda:0,1 shares the items between GPUs, and cuda:0+1 the model",
         "D",
         effect="work",
     )
-    revision: str | None = _loading(
-        None, "a branch, tag or commit on the hub", "R", tied_to="model"
-    )
+    revision: str | None = _loading(None, "the model's branch, tag or commit", "R", tied_to="model")
     chat: str = _loading("auto", "use the model's chat template", _SWITCH)
     quantize: str | None = _local(
-        None, "to save memory; a finetune needs --lora", ("8bit", "4bit"), training=True, label=None
+        None, "compress the weights to save memory", ("8bit", "4bit"), training=True, label=None
     )
-    bos: str = _local("auto", "begin with the start token", (*_SWITCH, "tokenizer"), label=None)
+    bos: str = _local("auto", "add the start token", (*_SWITCH, "tokenizer"), label=None)
     masking: str = _local(
-        "token", "what a masked model hides", ("token", "within-word"), mode="score"
+        "token", "what BERT-like models hide with a token", ("token", "within-word"), mode="score"
     )
-    until: str | None = _local(None, "stop at a plain answer", ("settled",), mode="generate")
+    until: str | None = _local(
+        None, "end a reply at the first line that is just an answer", ("settled",), mode="generate"
+    )
     batch_size: int | None = _local(
         None,
-        f"most items at once; default: {BATCH_SIZE}, and more replies on a GPU",
+        f"prompts at a time; default: {BATCH_SIZE}, or more on a GPU",
         effect="work",
         lenient=True,
     )
     # --plain is how a user checks the fast path, so it must never be given that path's results.
-    fast: bool = _local(True, "share no computation", flag="--plain", lenient=True, label=None)
+    fast: bool = _local(
+        True, "turn off the speed-ups, to check them", flag="--plain", lenient=True, label=None
+    )
 
-    leading_space: bool = _passages(False, "before the first word")
-    boundary: str = _passages("raw", "of words", ("raw", "corrected"), label=None)
+    leading_space: bool = _passages(False, "put a space before the first word")
+    boundary: str = _passages(
+        "raw", "corrected counts a space with the word before it", ("raw", "corrected"), label=None
+    )
     window: int | None = _passages(None, "tokens that the model sees at once", label=None)
-    stride: int | None = _passages(None, "between windows; default: half", label=None)
+    stride: int | None = _passages(None, "the window's step; default: half of it", label=None)
 
-    base_url: str | None = _server(None, "a compatible server", "URL", effect="request")
+    base_url: str | None = _server(None, "an OpenAI-style server", "URL", effect="request")
     endpoint: str = _server(
-        "chat", "of the server", ("chat", "completions"), effect="request", lenient=True
+        "chat", "send messages or text", ("chat", "completions"), effect="request", lenient=True
     )
     request_fields: dict[str, Any] | None = _server(
-        None, "added to each request", "NAME=VALUE", flag="--request-field"
+        None, "an extra field for each request", "NAME=VALUE", flag="--request-field"
     )
     budget: float | None = _served(
-        None, "pause before spending more", "USD", bounds="0 or more", effect="cost"
+        None, "pause before spending more than this", "USD", bounds="0 or more", effect="cost"
     )
     price: dict[str, Any] | None = setting(
         None, "from prices.toml alone", effect="cost", tied_to="model", flag=None
     )
     concurrency: int = _served(8, "requests at a time", effect="work", lenient=True)
-    timeout: float = _served(120, "for a request", "SECONDS", effect="work", lenient=True)
+    timeout: float = _served(120, "wait for a reply", "SECONDS", effect="work", lenient=True)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], needs_scores: bool = False) -> "Settings":
