@@ -47,9 +47,7 @@ class ProbedeckApp(Shell):
     TITLE = "probedeck"
     CSS_PATH = "application.tcss"
     BINDINGS = [
-        Key.PLAYGROUND.bind(
-            "playground", "Open the playground, to send the model any text (or F2)"
-        ),
+        Key.PLAYGROUND.bind("playground", "Send the model any text (or F2)"),
         Key.COMMAND.bind("command", "Type any probedeck command"),
         Key.HELP.bind("help", "List this screen's keys"),
         Key.PALETTE.bind("command_palette", "Find an action by its name"),

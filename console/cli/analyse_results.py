@@ -65,21 +65,17 @@ def _tabulated(arguments: Namespace, make: Maker, *runs: Results) -> Table:
 
 def report_command(parser: ArgumentParser) -> Action:
     """Several runs are pooled, with `model` and `template` as factors."""
+    add = parser.add_argument
     shared.add_runs(parser)
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
     shared.add_names(
-        parser,
-        "--contrast",
-        "test the difference between a factor's two levels, or an interaction",
-        default=[],
+        parser, "--contrast", "test the difference of two levels, or an interaction", default=[]
     )
     shared.add_names(parser, "--on", "the columns that identify an item", default=[])
-    parser.add_argument("--cluster", metavar="F", help="also cluster the errors by this factor")
-    parser.add_argument("--chance", action="store_true", help="add a test against chance")
-    parser.add_argument(
-        "--errors", action="store_true", help="count the kinds of error in free text"
-    )
+    add("--cluster", metavar="F", help="also cluster the errors by this factor")
+    add("--chance", action="store_true", help="add a test against chance")
+    add("--errors", action="store_true", help="count the kinds of error in free text")
 
     def act(a: Namespace) -> None:
         runs, where = shared.open_all(a), parse_where(a.where)
@@ -104,9 +100,7 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_measure(parser, several=True)
     shared.add_where(parser, "first")
     shared.add_where(parser, "second")
-    shared.add_names(
-        parser, "--on", "pair records by these columns; default: their ids", default=[]
-    )
+    shared.add_names(parser, "--on", "pair records by these columns, not by id", default=[])
 
     def act(a: Namespace) -> None:
         first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
@@ -135,14 +129,13 @@ def bias_command(parser: ArgumentParser) -> Action:
 
 def regress_command(parser: ArgumentParser) -> Action:
     """It can be linear or logistic."""
-    parser.add_argument("sources", nargs="+", metavar="RUN|FILE", help="runs, or a table")
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="RUN|FILE", help="runs, or a table")
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--formula", help='the model, as in lme4: "correct ~ a * b + (1 | item)"')
     shared.add_names(model, "--factors", "predict `correct` from these factors")
-    parser.add_argument(
-        "--family", choices=IS_LOGISTIC, help="default: logistic if the outcome has two values"
-    )
-    parser.add_argument("--cluster", metavar="F", help="also cluster the errors by this factor")
+    add("--family", choices=IS_LOGISTIC, help="default: logistic if the outcome has two values")
+    add("--cluster", metavar="F", help="also cluster the errors by this factor")
     shared.add_columns(parser)
     shared.add_table(parser, by=False)
 
@@ -156,12 +149,11 @@ def regress_command(parser: ArgumentParser) -> Action:
 
 
 def correlate_command(parser: ArgumentParser) -> Action:
+    add = parser.add_argument
     shared.add_run(parser)
     shared.add_measure(parser)
     ways = "COLUMN|RUN[:MEASURE]|FILE:COLUMN"
-    parser.add_argument(
-        "--with", dest="other", required=True, metavar=ways, help="the other values"
-    )
+    add("--with", dest="other", required=True, metavar=ways, help="the other values")
     shared.add_names(parser, "--on", "make one point for each value of these columns", default=[])
     shared.add_columns(parser)
     shared.add_table(parser, draws=True)
@@ -182,18 +174,15 @@ def _add_across(parser: ArgumentParser, draws: bool = False) -> None:
 
 
 def table_command(parser: ArgumentParser) -> Action:
+    add = parser.add_argument
     _add_across(parser)
-    parser.add_argument(
-        "--layout",
-        choices=("long", "wide"),
-        help="wide gives each run one row; default: wide for @NAME",
-    )
-    parser.add_argument(
+    add("--layout", choices=("long", "wide"), help="wide has a row per run; default for @NAME")
+    add(
         "--tests",
         action=BooleanOptionalAction,
         help="test each run against the first; default: yes for @NAME",
     )
-    parser.add_argument("--against", metavar="RUN", help="test each run against this one")
+    add("--against", metavar="RUN", help="test each run against this one")
 
     def act(a: Namespace) -> None:
         is_experiment = any(name.startswith("@") for name in a.runs)
@@ -214,15 +203,10 @@ def table_command(parser: ArgumentParser) -> Action:
 
 
 def figure_command(parser: ArgumentParser) -> Action:
+    add = parser.add_argument
     _add_across(parser, draws=True)
-    parser.add_argument(
-        "--kind", choices=[*KINDS, RELIABILITY], help="default: bars, or heat for many groups"
-    )
-    parser.add_argument(
-        "--over",
-        metavar="X",
-        help="draw a curve over a column, formula, `parameters`, `checkpoint` or list of numbers",
-    )
+    add("--kind", choices=[*KINDS, RELIABILITY], help="default: bars, or heat for many groups")
+    add("--over", metavar="X", help="draw a curve over a column, `parameters` or `checkpoint`")
 
     def act(a: Namespace) -> None:
         options = parse_where(a.where), a.measures, a.kind, a.over, bool(a.overall), style_of(a)
@@ -236,20 +220,13 @@ def figure_command(parser: ArgumentParser) -> Action:
 
 def writeup_command(parser: ArgumentParser) -> Action:
     """It has the design, prompts, results, outputs and methods."""
+    add = parser.add_argument
     shared.add_runs(parser)
-    parser.add_argument(
-        "--output", type=Path, required=True, metavar="FILE.html", help="the page to write"
-    )
+    add("--output", type=Path, required=True, metavar="FILE.html", help="the page to write")
     shared.add_names(parser, "--by", "group by these factors; default: the study's")
     shared.add_measure(parser)
-    parser.add_argument(
-        "--sample",
-        type=int,
-        default=100,
-        metavar="N",
-        help="records to show of each study; default: 100",
-    )
-    parser.add_argument("--title", help="your own title")
+    add("--sample", type=int, default=100, metavar="N", help="records to show; default: 100")
+    add("--title", help="your own title")
 
     def act(a: Namespace) -> None:
         opened = shared.open_all(a)

@@ -51,13 +51,8 @@ def add_encoding(parser: _ActionsContainer) -> None:
 
 
 def add_columns(parser: _ActionsContainer) -> None:
-    parser.add_argument(
-        "--columns",
-        type=parse_names,
-        default=[],
-        metavar="A,B…",
-        help="names for a table with no header",
-    )
+    meaning = "the column names, for a table with no header"
+    parser.add_argument("--columns", type=parse_names, default=[], metavar="A,B…", help=meaning)
 
 
 def study_of(arguments: Namespace) -> Study:
@@ -69,9 +64,7 @@ def add_run(parser: ArgumentParser, name: str = "run") -> None:
 
 
 def add_runs(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="+", metavar="RUN", help="one or more runs, or an experiment's @NAME"
-    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="runs, or an experiment's @NAME")
 
 
 def add_where(parser: _ActionsContainer, side: str = "") -> None:
@@ -122,9 +115,7 @@ def add_table(parser: ArgumentParser, by: bool = True, draws: bool = False) -> N
     paper.add_argument("--caption", metavar="TEXT", help="your own caption, in place of the notes")
     paper.add_argument("--latex-label", metavar="KEY", help="the LaTeX label, such as tab:main")
     if draws:
-        paper.add_argument(
-            "--size", metavar="WxH", help="a figure's size in inches, such as 3.3x2.5"
-        )
+        paper.add_argument("--size", metavar="WxH", help="figure size in inches, as in 3.3x2.5")
 
 
 def add_selection(parser: ArgumentParser, several: bool = False) -> None:

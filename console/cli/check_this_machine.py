@@ -22,12 +22,9 @@ def fit_command(parser: ArgumentParser) -> Action:
 
 
 def doctor_command(parser: ArgumentParser) -> Action:
-    parser.add_argument(
-        "--exercise", action="store_true", help="test the hardware with small random models"
-    )
-    parser.add_argument(
-        "--device", metavar="D", help="the device to test; default: two GPUs, or the CPU"
-    )
+    add = parser.add_argument
+    add("--exercise", action="store_true", help="test the hardware with small random models")
+    add("--device", metavar="D", help="the device to test; default: two GPUs, or the CPU")
 
     def act(arguments: Namespace) -> int:
         if arguments.exercise:

@@ -70,11 +70,7 @@ def _probe(text: str) -> Probe:
 def _add_condition(parser: ArgumentParser) -> None:
     add = shared.group(parser, "the constituency study").add_argument
     add("--target", choices=FRAMES, type=str.upper, help="the frame to hold out")
-    add(
-        "--inputs",
-        choices=("novel", "observed"),
-        help="whether training has the test's kind of input",
-    )
+    add("--inputs", choices=("novel", "observed"), help="whether training has such inputs too")
     add("--head-words", action="store_true", help="reduce phrases to their heads")
     add("--wording", choices=WORDINGS, help=_WORDING)
 
@@ -82,11 +78,7 @@ def _add_condition(parser: ArgumentParser) -> None:
 def finetune_command(parser: ArgumentParser) -> Action:
     """It then evaluates the model."""
     add = parser.add_argument
-    add(
-        "source",
-        metavar="STUDY|FILE",
-        help="a study, or a file of examples, conversations or plain text",
-    )
+    add("source", metavar="STUDY|FILE", help="a study, or a file of examples, chats or text")
     add("--model", required=True, help=shared.LOCAL_MODEL)
     add(
         "--probe",
@@ -96,21 +88,11 @@ def finetune_command(parser: ArgumentParser) -> Action:
         help="run this study during training, as in 'control --sample 200'",
     )
     _add_training(parser, _RECIPE)
-    add(
-        "--validation",
-        type=Path,
-        metavar="FILE",
-        help="validation examples; default: a tenth of the file",
-    )
+    add("--validation", type=Path, metavar="FILE", help="validation examples; default: a tenth")
     add("--test", action="append", metavar="FILE", help="test examples; repeatable")
     shared.add_encoding(parser)
     shared.add_columns(parser)
-    add(
-        "--hold-out",
-        action="append",
-        metavar="F=V[,V…]",
-        help="test on these levels, and train on the rest",
-    )
+    add("--hold-out", action="append", metavar="F=V[,V…]", help="keep these levels for the test")
     add("--template", metavar="NAME", help="which of the study's templates to use")
     shared.add_where(parser)
     add("--data", metavar="PATH", help="the study's data")
@@ -146,24 +128,19 @@ def history_command(parser: ArgumentParser) -> Action:
 
 def grid_command(parser: ArgumentParser) -> Action:
     """The same command resumes them. By default it covers all conditions."""
-    parser.add_argument("action", choices=("run", "tables"), help="what to do")
-    parser.add_argument("--model", action="append", help=f"default: {' and '.join(PAPER_MODELS)}")
-    parser.add_argument("--data", metavar="PATH", help=_FAVA)
-    parser.add_argument("--target", action="append", choices=FRAMES, help="only this frame")
-    parser.add_argument("--inputs", choices=("novel", "observed"), help="only these inputs")
-    parser.add_argument(
-        "--head-words", choices=("with", "without"), help="only this kind of phrase"
-    )
-    parser.add_argument("--wording", choices=WORDINGS, default="plain", help=_WORDING)
-    parser.add_argument(
-        "--seeds", type=int, default=3, metavar="N", help="seeds for each; default: 3"
-    )
+    add = parser.add_argument
+    add("action", choices=("run", "tables"), help="what to do")
+    add("--model", action="append", help=f"default: {' and '.join(PAPER_MODELS)}")
+    add("--data", metavar="PATH", help=_FAVA)
+    add("--target", action="append", choices=FRAMES, help="only this frame")
+    add("--inputs", choices=("novel", "observed"), help="only these inputs")
+    add("--head-words", choices=("with", "without"), help="only this kind of phrase")
+    add("--wording", choices=WORDINGS, default="plain", help=_WORDING)
+    add("--seeds", type=int, default=3, metavar="N", help="seeds for each; default: 3")
     _add_training(parser, (each for each in _RECIPE if each.name not in ("seed", "probe_steps")))
     add_experiment(parser, "grid")
-    parser.add_argument(
-        "--checkpoint", choices=("best", "last"), default="best", help="which to tabulate"
-    )
-    parser.add_argument("--format", choices=FORMATS, help="the tables' format")
+    add("--checkpoint", choices=("best", "last"), default="best", help="which to tabulate")
+    add("--format", choices=FORMATS, help="the tables' format")
 
     def act(a: Namespace) -> int:
         store = Store(a.store)

@@ -26,19 +26,11 @@ from probedeck.store.store import Store
 
 def import_command(parser: ArgumentParser) -> Action:
     """It reads tables, lm-eval's logged samples and Inspect's logs."""
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
-    parser.add_argument(
-        "--study", help="take ids, right answers and missing prompts from this study"
-    )
-    parser.add_argument(
-        "--data",
-        action="append",
-        metavar="PATH",
-        help="that study's data, if it names none",
-    )
-    parser.add_argument(
-        "--dedupe", action="store_true", help="keep one row where an item is listed twice"
-    )
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="a file, a folder or a glob")
+    add("--study", help="take ids, right answers and missing prompts from this study")
+    add("--data", action="append", metavar="PATH", help="that study's data, if it names none")
+    add("--dedupe", action="store_true", help="keep one row where an item is listed twice")
     add_stated(parser, outputs=True)
 
     def act(arguments: Namespace) -> None:
@@ -58,17 +50,12 @@ def import_command(parser: ArgumentParser) -> Action:
 
 def export_command(parser: ArgumentParser) -> Action:
     """`import` reads them back."""
+    add = parser.add_argument
     shared.add_runs(parser)
-    parser.add_argument(
-        "--level",
-        choices=list(export.LEVELS),
-        help="write a tidy table for R or pandas, with a row for each",
-    )
+    add("--level", choices=list(export.LEVELS), help="a tidy table, with a row for each")
     shared.add_where(parser)
-    parser.add_argument(
-        "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv"
-    )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="the file to write")
+    add("--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for FILE.csv")
+    add("--output", type=Path, metavar="FILE", help="the file to write")
 
     def act(arguments: Namespace) -> None:
         opened = shared.open_all(arguments)
@@ -93,11 +80,10 @@ def export_command(parser: ArgumentParser) -> Action:
 
 def bundle_command(parser: ArgumentParser) -> Action:
     """It includes their studies and data, but no checkpoints."""
+    add = parser.add_argument
     shared.add_runs(parser)
-    parser.add_argument(
-        "--output", type=Path, required=True, metavar="FILE", help="the file to write"
-    )
-    parser.add_argument("--no-data", action="store_true", help="leave the data files out")
+    add("--output", type=Path, required=True, metavar="FILE", help="the file to write")
+    add("--no-data", action="store_true", help="leave the data files out")
 
     def act(a: Namespace) -> None:
         chosen, sizes = bundle(Store(a.store), shared.find_runs(a), a.output, not a.no_data)
@@ -111,10 +97,9 @@ def bundle_command(parser: ArgumentParser) -> Action:
 
 
 def unbundle_command(parser: ArgumentParser) -> Action:
-    parser.add_argument("file", type=Path, help="the bundle, zipped or not")
-    parser.add_argument(
-        "--study-to", type=Path, metavar="DIR", help="write its study and data here"
-    )
+    add = parser.add_argument
+    add("file", type=Path, help="the bundle, zipped or not")
+    add("--study-to", type=Path, metavar="DIR", help="write its study and data here")
 
     def act(a: Namespace) -> None:
         added = list(map(summary, runs := unbundle(Store(a.store), a.file, a.study_to)))

@@ -18,14 +18,11 @@ from probedeck.errors import InputError
 
 def paper_command(parser: ArgumentParser) -> Action:
     """It writes the tables, figures and write-up. The same command resumes it."""
+    add = parser.add_argument
     shared.add_model(parser, several=True)
-    parser.add_argument(
-        "--output", type=Path, required=True, metavar="DIR", help="the folder to write"
-    )
-    parser.add_argument(
-        "--data", metavar="DIR", help="the UDS corpus, for the proto-role experiment"
-    )
-    parser.add_argument("--sample", type=int, metavar="N", help="use only N prompts of each study")
+    add("--output", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("--data", metavar="DIR", help="the UDS corpus, for the proto-role experiment")
+    add("--sample", type=int, metavar="N", help="use only N prompts of each study")
     add_experiment(parser, "paper")
 
     def act(a: Namespace) -> int:
@@ -45,14 +42,11 @@ def paper_command(parser: ArgumentParser) -> Action:
 
 def frequency_command(parser: ArgumentParser) -> Action:
     """It finds NP VERB NP to V for the control verbs."""
-    parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="plain text, or C4's JSON Lines"
-    )
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="plain text, or C4's JSON Lines")
     shared.add_encoding(parser)
-    parser.add_argument("--limit", type=int, metavar="N", help="stop after this many sentences")
-    parser.add_argument(
-        "--examples", type=int, default=2, metavar="N", help="examples to show for each verb"
-    )
+    add("--limit", type=int, metavar="N", help="stop after this many sentences")
+    add("--examples", type=int, default=2, metavar="N", help="examples to show for each verb")
 
     def act(a: Namespace) -> None:
         if a.limit is not None and a.limit < 1:

@@ -46,19 +46,14 @@ def extract_command(parser: ArgumentParser) -> Action:
 
 def override_command(parser: ArgumentParser) -> Action:
     """The correction holds in every run with the same prompt and output."""
+    add = parser.add_argument
     shared.add_run(parser)
-    parser.add_argument(
-        "item", nargs="?", help="a record's id (or its start), or ID.NAME for a turn"
-    )
-    parser.add_argument("answer", nargs="?", help="the correct reading, or `none` for no answer")
-    parser.add_argument(
-        "--no-answer", action="store_true", help="say that the output has no answer"
-    )
-    parser.add_argument("--note", default="", help="a note to keep with the correction")
-    parser.add_argument("--repeat", type=int, metavar="N", help="which repeat to correct")
-    parser.add_argument(
-        "--undo", action="store_true", help="undo this record's correction, or else the latest"
-    )
+    add("item", nargs="?", help="a record's id (or its start), or ID.NAME for a turn")
+    add("answer", nargs="?", help="the correct reading, or `none` for no answer")
+    add("--no-answer", action="store_true", help="say that the output has no answer")
+    add("--note", default="", help="a note to keep with the correction")
+    add("--repeat", type=int, metavar="N", help="which repeat to correct")
+    add("--undo", action="store_true", help="undo this record's correction, or else the latest")
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
@@ -89,17 +84,11 @@ def override_command(parser: ArgumentParser) -> Action:
 
 
 def review_command(parser: ArgumentParser) -> Action:
+    add = parser.add_argument
     shared.add_run(parser)
     shared.add_table(parser, by=False)
-    parser.add_argument(
-        "--audit",
-        type=int,
-        metavar="N",
-        help="list N random answers, to check with `override --note audit`",
-    )
-    parser.add_argument(
-        "--reader", action="store_true", help="only the answers that a second model found"
-    )
+    add("--audit", type=int, metavar="N", help="list N answers to check (`override --note audit`)")
+    add("--reader", action="store_true", help="only the answers that a second model found")
 
     def act(arguments: Namespace) -> None:
         results = shared.open_results(arguments)
@@ -111,18 +100,13 @@ def review_command(parser: ArgumentParser) -> Action:
 
 def reextract_command(parser: ArgumentParser) -> Action:
     """It uses the study file's current rules, and keeps your corrections."""
+    add = parser.add_argument
     shared.add_run(parser)
-    parser.add_argument("--study", help="use this study's extraction rules")
-    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
-    parser.add_argument(
-        "--share", action="store_true", help="copy this run's rules to its study and its other runs"
-    )
-    parser.add_argument(
-        "--no-reader", action="store_true", help="drop the answers that a second model found"
-    )
-    parser.add_argument(
-        "--reader", metavar="MODEL", help="have this model read the doubtful outputs"
-    )
+    add("--study", help="use this study's extraction rules")
+    add("--dry-run", action="store_true", help="only show what would change")
+    add("--share", action="store_true", help="give this run's rules to its study and other runs")
+    add("--no-reader", action="store_true", help="drop the answers that a second model found")
+    add("--reader", metavar="MODEL", help="have this model read the doubtful outputs")
     shared.add_model_options(parser)
     return _reextract
 

@@ -32,9 +32,7 @@ from probedeck.store.store import Store
 
 def add_experiment(parser: ArgumentParser, default: str) -> None:
     parser.add_argument("--name", help=f"the experiment's name; default: {default}")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="only show the memory, downloads and cost"
-    )
+    parser.add_argument("--dry-run", action="store_true", help="only show sizes and the cost")
 
 
 def begin(arguments: Namespace, plans: Sequence[Plan], experiment: str | None) -> list[RunFolder]:

@@ -26,9 +26,7 @@ def _add_bench(parser: ArgumentParser) -> None:
     shared.add_study(parser)
     shared.add_selection(parser)
     shared.add_model(parser)
-    parser.add_argument(
-        "--draft", type=Path, metavar="FILE", help="use this file's text as the template"
-    )
+    parser.add_argument("--draft", type=Path, metavar="FILE", help="use this file as the template")
 
 
 @contextmanager

@@ -45,12 +45,8 @@ def new_command(parser: ArgumentParser) -> Action:
     """By default it is a commented example."""
     parser.add_argument("file", type=Path, help="the study file to write")
     start = parser.add_mutually_exclusive_group()
-    start.add_argument(
-        "--from", dest="origin", choices=built_in_names(), help="copy this built-in study"
-    )
-    start.add_argument(
-        "--data", type=Path, metavar="TABLE", help="make an item of each row of this table"
-    )
+    start.add_argument("--from", dest="origin", choices=built_in_names(), help="copy this study")
+    start.add_argument("--data", type=Path, metavar="TABLE", help="make a study of this table")
     add_stated(parser)
     shared.add_names(parser, "--factors", "the columns that hold conditions; default: detected")
     shared.add_names(parser, "--prompt", "the columns that the prompt shows; default: detected")

@@ -86,9 +86,7 @@ class PlaygroundScreen(Page):
         Key.UNDO.bind("take_back", "Drop the last exchange, to ask again"),
         Key.SETTINGS.bind("options", "Change the token limit, temperature and other settings"),
         Key.ADD.bind("add", "Set a system prompt, or start the next reply for the model"),
-        Key.CONVERSE.bind(
-            "converse", "Switch between single prompts and a conversation", priority=True
-        ),
+        Key.CONVERSE.bind("converse", "Hold a conversation, or stop doing so", priority=True),
         Key.TOKENS.bind("tokens", "Show the prompt's tokens, and the likeliest next ones"),
         Key.BACK.bind("leave", "Stop the model, stop typing, or go back"),
         Key.COPY.bind("copy", "Copy the last answer"),

@@ -81,10 +81,8 @@ class RecordScreen(Page):
         Key.BACK.bind("dismiss"),
         Key.RIGHT.bind("step(1)", "The next record", "next", priority=True),
         Key.LEFT.bind("step(-1)", "The previous record", "previous", show=False, priority=True),
-        Key.NEXT.bind("step(1)", "The next match, or else record", "next match", show=False),
-        Key.PREVIOUS.bind(
-            "step(-1)", "The previous match, or else record", "previous match", show=False
-        ),
+        Key.NEXT.bind("step(1)", "The next match or record", "next match", show=False),
+        Key.PREVIOUS.bind("step(-1)", "The previous match or record", "previous match", show=False),
         *numbered("option", "Say that the answer is that option", "correct"),
         Key.NONE.bind("no_answer", "Say that the output has no answer"),
         Key.TYPE.bind("type", "Type what the answer is"),

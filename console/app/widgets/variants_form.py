@@ -25,6 +25,4 @@ def variants_form(bench: Workbench, draft: Draft) -> Form[list[str]]:
     }
     for name in others:
         fields[f"template {name}"] = Choice("no", "try this one too", lambda _: ("no", "yes"))
-    return Form(
-        "Variants: enter tries the prompt in other formats, and your wordings", fields, read
-    )
+    return Form("Variants: enter tries other formats and wordings", fields, read)

@@ -44,18 +44,12 @@ class HistoryScreen(Views):
         Key.PAUSE.bind("halt('paused')", "Pause"),
         Key.NOTE.bind("note", "Name the run, or write a note on it", "note"),
         Key.OPEN.bind("focused.choose", "Show the output in full, or open the run"),
-        Key.DIFFERENCES.bind(
-            "differences", "Show only the records whose answers differ, or all again"
-        ),
-        Key.PART.bind(
-            "turn", "Switch between the grid and the list of runs", "all runs", priority=True
-        ),
+        Key.DIFFERENCES.bind("differences", "Show only the answers that differ, or all"),
+        Key.PART.bind("turn", "Switch between grid and list of runs", "all runs", priority=True),
         Key.REVIEW.bind("review", "Review its doubtful answers"),
         Key.BACK.bind("back", "Show all again, or go back"),
         Key.RIGHT.bind("step(1)", "Go to the next column", "next column", priority=True),
-        Key.LEFT.bind(
-            "step(-1)", "Go to the previous column", "previous column", show=False, priority=True
-        ),
+        Key.LEFT.bind("step(-1)", "Go back a column", "previous column", show=False, priority=True),
         Key.SKIP.bind("step(10)", label="ten columns on", show=False),
         Key.SKIP_BACK.bind("step(-10)", label="ten columns back", show=False),
         Key.SEARCH.bind("search", "Search the chosen column, or filter the list"),

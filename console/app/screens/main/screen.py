@@ -74,14 +74,10 @@ class MainScreen(Page):
         Key.QUIT.bind("app.quit", "Quit, and leave runs going"),
         Key.BACK.bind("back", "Show all outputs, or return to the finetune"),
         Key.EXTERNAL.bind("edit_file", "Open the study file in $EDITOR", show=False),
-        Key.VERDICT.bind(
-            "verdict", "Show only wrong, unanswered or right outputs, in turn", show=False
-        ),
+        Key.VERDICT.bind("verdict", "Show only the wrong outputs, and so on", show=False),
         Key.GROUP.bind("group", "Group the figures by columns or a formula", show=False),
-        Key.NEXT_GROUPING.bind("regroup(1)", "Group the figures by the next column", show=False),
-        Key.PRIOR_GROUPING.bind(
-            "regroup(-1)", "Group the figures by the previous column", show=False
-        ),
+        Key.NEXT_GROUPING.bind("regroup(1)", "Group by the next column", show=False),
+        Key.PRIOR_GROUPING.bind("regroup(-1)", "Group by the previous column", show=False),
         Key.SORT.bind("sort", "Change the order of the groups", show=False),
         Key.MEASURE.bind("measure", "Choose another measure, or type a formula", show=False),
         Key.DEVICE.bind("do('device')", "Choose a device, and see its free memory", show=False),
