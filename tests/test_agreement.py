@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import random
+import re
 
 import pytest
 
@@ -132,6 +133,20 @@ def test_repeats_are_one_item_with_no_flag(imported):
     (found,) = run.report(chance=True)
     assert (round(found["ci_low"], 2), round(found["ci_high"], 2)) == (0.40, 0.89)  # 7 of 10
     assert found["p_chance"] > 0.2
+
+
+def test_clusters_that_cut_across_items_never_narrow_an_interval(imported):
+    rows = (said(n, n < 7, repeat=r, factors={"day": r}) for n in range(10) for r in range(12))
+    run = imported(list(rows))
+    ((plain,), (clustered,)) = run.report(by=[]), run.report(by=[], cluster="day")
+    assert (clustered["cluster_ci_low"], clustered["clusters"]) == (plain["ci_low"], 10)
+
+
+@pytest.mark.parametrize(("measure", "shown"), [("count()", "10"), ("sum(correct)", "7")])
+def test_a_count_is_shown_as_a_whole_number(imported, store, measure, shown):
+    run = open_results(store, imported([said(n, n < 7) for n in range(10)]).id)
+    text = report(run, measure=measure).render("markdown")
+    assert re.search(rf"\| +{shown} +\|", text) and f"{shown}.0" not in text
 
 
 def test_an_item_without_a_gold_is_in_no_comparison(imported):

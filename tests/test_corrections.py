@@ -12,6 +12,7 @@ import probedeck
 from driving import console, imported, journey
 from loopback import said
 from probedeck.console.app.screens.history.listing import Listing
+from probedeck.engine.analysis.heuristics import bias
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.signing import describe_audits
@@ -140,7 +141,11 @@ def test_every_table_and_the_list_of_runs_count_them(store, tmp_path):
             assert "Review corrected 2 of the run's 4 answers" in table.render(form)
             assert "corrected:2" in table.render(form)
     part = report(Results(other), (), parse_where(["answer=John"]))
-    assert "2 of the run's 4 answers, 1 of them behind this table" in " ".join(part.notes)
+    assert "2 of the run's 4 answers, 1 of them in this table" in " ".join(part.notes)
+    said = parse_where(["answer=John"])
+    for table in side_by_side([Results(other)], [], said), bias(Results(other), said):
+        assert "2 of the run's 4 answers, 1 of them" in " ".join(table.notes)
+    assert [theirs.summary()["signature"]] == part.signatures
     theirs.undo()
     assert answers(one) == ["John", None, None, None]
     theirs.undo("i0")

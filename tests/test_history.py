@@ -154,6 +154,8 @@ def test_what_an_item_is_holds_for_earlier_runs_and_makes_no_version(store, tmp_
     assert labels(store, study) == ["v1 on lab/a", 'v2: +"?"', "v2, again"]
     assert tested(second, first)[::2] == tested(again, first)[::2] == (6, True)
 
+    assert probedeck.open_run(first.id, store.path).summary()["signature"].endswith("item-by:set")
+
     bundle(store, [second, first], tmp_path / "b.zip")
     theirs = unbundle(Store(tmp_path / "theirs"), tmp_path / "b.zip")
     assert tested(*theirs)[:2] == tested(second, first)[:2]

@@ -43,7 +43,8 @@ def runs_command(parser: ArgumentParser) -> Action:
         rows, status = [], 0
         for run in shared.find_runs(arguments) or Store(arguments.store).runs():
             try:
-                rows += [summary(run)] if arguments.all or spec_of(run).is_listed else []
+                if arguments.all or spec_of(run).is_listed:
+                    rows.append(summary(run, signed=arguments.json))
             except StoreError as error:
                 say(f"probedeck: {error}")
                 status = 1

@@ -167,7 +167,7 @@ def show_runs(arguments: Namespace, folders: Sequence[RunFolder], several: bool 
     described = []
     for run in folders:
         state, spec = run.state(), spec_of(run)
-        described.append(own := summary(run, state))
+        described.append(own := summary(run, state, arguments.json))
         if spec.kind == "finetune":
             made = evaluations(Store(arguments.store), run)
             own["evaluations"] = {name: each.id for name, each in made.items()}

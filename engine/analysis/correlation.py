@@ -71,6 +71,7 @@ def correlate(
         raise InputError(f"Run {results.folder.id} has nothing measured yet. Wait, or resume it.")
     if not Summary(*own).is_mean:
         raise InputError(f"{own.measure.name} has no value for each item. Name another measure.")
+    kept = [own.table]
     runs, label = [results], other if isinstance(other, str) else other.label
     file, _, name = label.rpartition(":") if isinstance(other, str) else ("", "", "")
     if file_columns and not os.path.isfile(file):
@@ -82,12 +83,13 @@ def correlate(
     else:
         second, theirs = _other_run(results, other, own, where if on else None)
         groups, note = list(_with_run(own, theirs, on, by)), f"Paired by {', '.join(on) or 'id'}."
+        kept.append(theirs.table)
         runs, label = [results, second], f"{theirs.measure.name} of {second.label}"
     table = _table(own, groups, by)
     table.title = f"{title_of(results)}: {own.measure.name} with {label}"
     table.notes.insert(0, f"{own.measure.described}. {note}")
     points = [(x, y, levels) for levels, rated in groups for x, y, _ in _known(rated)]
-    return Correlation(sign(table, *runs), points, (own.measure.name, label))
+    return Correlation(sign(table, *runs, kept=kept), points, (own.measure.name, label))
 
 
 def _other_run(

@@ -42,7 +42,9 @@ def heuristics(results: Results, where: Where | None = None) -> Table:
     columns = [column("name"), column("agreement", percent), column("n", count)]
     notes = ["Agreement is the share of answers that are what the heuristic would answer."]
     notes += [f"Each {' × '.join(balance_by)} counts equally."] if balance_by else []
-    return sign(Table(f"Heuristics: {title_of(results)}", columns, rows, notes), results)
+    return sign(
+        Table(f"Heuristics: {title_of(results)}", columns, rows, notes), results, kept=[table]
+    )
 
 
 def _predictions(results: Results) -> tuple[dict[str, dict[str, str]], list[str]]:
@@ -80,4 +82,4 @@ def bias(results: Results, where: Where | None = None) -> Table:
         "Of the answered records that offer an option, “chosen” is the share that chose it, and "
         "“gold” the share in which it is right. “Excess” is their difference in points."
     ]
-    return sign(Table(f"Bias: {title_of(results)}", columns, rows, notes), results)
+    return sign(Table(f"Bias: {title_of(results)}", columns, rows, notes), results, kept=[table])

@@ -6,7 +6,7 @@ from typing import Any
 
 from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.render.table import Aside, Column, Figures, Table, count, p_value
-from probedeck.engine.analysis.summary import group_label, number
+from probedeck.engine.analysis.summary import group_label, shown_as
 from probedeck.prompts.selection import grouped
 
 SIGNIFICANT = 0.05
@@ -115,6 +115,7 @@ def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
     cells = []
     for row, (low, high) in zip(rows, ends, strict=True):
         value, is_share = row["value"], row["unit"] in ("share", "change")
+        number = shown_as(row["unit"])
         text = "–" if value is None else f"{100 * value:.1f}" if is_share else number(value)
         if low is not None:
             shown = (f"{100 * end:.{digits}f}" if is_share else number(end) for end in (low, high))

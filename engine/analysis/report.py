@@ -86,6 +86,8 @@ def report(
         notes.append(note)
     clusters = [key for (key,) in table.keys([cluster])] if cluster else []
     cluster_of = dict(zip(map(id, table.rows), clusters, strict=False))
+    items = [each.cluster for each in table.rows]
+    splits_items = len(set(zip(items, clusters, strict=False))) > len(set(items))
     is_text = is_plain and any(_is_a_rewrite(row) for row in runs[0].rows[:1])
     rows, named = list[Figures](), list[Figures]()
     for levels, own in table.groups(by):
@@ -93,6 +95,7 @@ def report(
         clustered = by_item
         if cluster:
             clustered = Summary(own.clustered(cluster_of[id(each)] for each in own.rows), found)
+            clustered = by_item if splits_items and _is_wider(by_item, clustered) else clustered
         row = {"factors": levels} | (by_item if is_plain else clustered).figures(bool(contrast))
         named.append(dict(row))
         if cluster and is_plain:
@@ -114,6 +117,10 @@ def report(
     if has_intervals:
         notes += interval_notes(table, found, named, None if is_plain else cluster)
     notes += [f"“Clustered” is the 95% interval clustered by {cluster}."] * is_doubled
+    if splits_items:
+        notes.append(
+            f"{cluster} varies within items, so where the interval by item is wider, that is shown."
+        )
     notes += value_notes(table, found, rows)
     if cluster and any(row["clusters"] < FEW_CLUSTERS for row in rows):
         notes.append(Aside(f"An interval from fewer than {FEW_CLUSTERS} clusters is rough."))
@@ -122,6 +129,13 @@ def report(
     title = title_of(runs[0]) if len(runs) == 1 else f"{runs[0].spec.study} · {len(runs)} runs"
     title += "" if is_plain else f" · {found.name}"
     return sign(Table(title, columns, rows, notes), *runs, kept=[table])
+
+
+def _is_wider(*both: Summary) -> bool:
+    """Whether the first's interval is, if both have one."""
+    rows = (each.figures() for each in both)
+    widths = [row["ci_high"] - row["ci_low"] for row in rows if row["ci_low"] is not None]
+    return len(widths) == 2 and widths[0] > widths[1]
 
 
 def _is_a_rewrite(row: Row) -> bool:

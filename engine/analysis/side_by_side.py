@@ -95,13 +95,12 @@ def side_by_side(
         return _Entry(about, Side(chosen(table, own, where=where), own))
 
     keys = [repr([about.get(n) for n in kept]) if pooled else about["run"] for about in abouts]
-    entries = list(map(entry, grouped(zip(runs, abouts, strict=True), keys).values()))
+    behind = entries = list(map(entry, grouped(zip(runs, abouts, strict=True), keys).values()))
     references: Iterable[_Entry | None] = _likest_earlier(entries) if tests else repeat(None)
     if isinstance(tests, Results):
         inside = [own for own in entries if tests.folder.id in own.about["run"].split(",")]
-        references = repeat(
-            inside[0] if inside else entry([(tests, _abouts(Measures(tests))[0][0])])
-        )
+        inside = inside or [entry([(tests, _abouts(Measures(tests))[0][0])])]
+        references, behind = repeat(inside[0]), [*entries, *inside]
     signed = {run.folder.id: run for run in (*runs, tests) if isinstance(run, Results)}
     names = dict(zip(signed, names_of(list(signed.values())), strict=True))
     of_runs = [name for name in ("model", "template") if name not in together.columns]
@@ -137,7 +136,7 @@ def side_by_side(
         notes.append(Aside("The runs' studies differ, so none was tested. Give --against RUN."))
     if first.is_accuracy:  # Of another measure, more need not be better.
         _mark_best_templates(table, runs)
-    return sign(table, *signed.values())
+    return sign(table, *signed.values(), kept=[each.side.table for each in behind])
 
 
 def _pooled_over(measure: Measure, measures: Measures) -> list[str]:

@@ -45,9 +45,7 @@ def sign(table: Table, *runs: Results, kept: Sequence[Observations] = ()) -> Tab
     """`kept` are the records that the figures are of, if those may be only some."""
     runs = tuple({run.folder.id: run for run in runs}.values())
     for results, name in zip(runs, names_of(runs), strict=True):
-        corrected = f"|corrected:{count}" if (count := results.corrected) else ""
-        unit = f"|item-by:{','.join(results.item_by) or 'none'}" * results.is_regrouped
-        table.signatures.append(signature(results.folder, results.state) + unit + corrected)
+        table.signatures.append(signature(results.folder, results.state, results))
         notes = [f"{name}: {note}" if len(runs) > 1 else note for note in _remarks(results, kept)]
         table.notes += [
             Aside(n) for n in (results.spec.caveat, *notes) if n and n not in table.notes

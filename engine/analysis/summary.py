@@ -209,8 +209,8 @@ def usual_grouping(measures: Measures, measure: Measure, without: Sequence[str] 
 
 def tally(row: Figures) -> str:
     """What an accuracy is of, in the one form that every screen has."""
-    left = row["items"] - row["answered"]
-    return f"{row['correct']:,} of {row['n']:,} right" + f", {left:,} unanswered" * bool(left)
+    right, left = f"{row['correct']:,} of {row['n']:,} right", row["items"] - row["answered"]
+    return f"{right}, {left:,} unanswered" if left else right
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -242,6 +242,8 @@ def signed(value: float) -> str:
 def shown_as(unit: str, difference: bool = False) -> Callable[[float], str]:
     if unit in ("share", "change"):
         return points if difference or unit == "change" else percent
+    if unit == "count":
+        return ("{:+z.0f}" if difference else "{:z.0f}").format
     return signed if difference else number
 
 

@@ -50,8 +50,11 @@ class Measure:
 
     @property
     def unit(self) -> str:
-        """A `share` or a `change` in one, or else `nats`, `bits` or nothing."""
-        return {"rate": "share", "change": "change"}.get(self.formula.scale, self.formula.unit)
+        """A `share` or a `change` in one, or else a `count`, `nats`, `bits` or nothing."""
+        name = node.name if (node := self.formula).kind == "aggregate" and node.is_of_all else ""
+        if name == "count" or (name == "sum" and node.args[0].is_test):
+            return "count"
+        return {"rate": "share", "change": "change"}.get(node.scale, node.unit)
 
     @property
     def is_accuracy(self) -> bool:

@@ -57,7 +57,9 @@ class Run:
         self.id = folder.id
 
     def __repr__(self) -> str:
-        return "<Run {id}: {study}, {model}, {status}>".format(**self.summary())
+        return "<Run {id}: {study}, {model}, {status}>".format(
+            **summary(self._folder, signed=False)
+        )
 
     def _results(self) -> Results:
         return open_results(self._store, self._folder)

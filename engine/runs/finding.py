@@ -126,8 +126,8 @@ def open_results(store: Store, run: RunFolder | str) -> Results:
     return Results(best)
 
 
-def summary(run: RunFolder, state: RunState | None = None) -> dict[str, Any]:
-    """A run as --json prints it."""
+def summary(run: RunFolder, state: RunState | None = None, signed: bool = True) -> dict[str, Any]:
+    """A run as --json prints it. To be `signed`, it may have to read all its records."""
     state, spec = state or run.state(), spec_of(run)
     shown: dict[str, Any] = {
         "id": run.id,
@@ -147,7 +147,7 @@ def summary(run: RunFolder, state: RunState | None = None) -> dict[str, Any]:
         "warnings": state.warnings,
         "backend": state.model,
         "model_seconds": state.model_seconds,
-        "signature": signature(run, state),
+        "signature": signature(run, state) if signed else None,
     }
     if note := run.note:
         shown["note"] = note

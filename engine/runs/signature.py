@@ -6,8 +6,10 @@ from probedeck.engine.core.declaration import spell_fields
 from probedeck.engine.core.recipe import Recipe
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import spec_of
-from probedeck.engine.runs.results import current_reader, current_rules
+from probedeck.engine.runs.results import Results, current_reader, current_rules, output_keys
+from probedeck.engine.runs.run_items import RunItems
 from probedeck.store.cache import digest
+from probedeck.store.corrections import corrections_of
 from probedeck.store.run import ModelFacts, RunFolder, RunState
 
 Choices = dict[str, Any]
@@ -16,8 +18,18 @@ _READING_RULES = ("order", "aliases", "patterns", "stop")
 """The other rules are named apart."""
 
 
-def signature(run: RunFolder, state: RunState) -> str:
-    return "|".join(f"{name}:{value}" for name, value in choices(run, state).items())
+def signature(run: RunFolder, state: RunState, results: Results | None = None) -> str:
+    """The run's choices, and then what was decided about its answers afterwards."""
+    made = choices(run, state)
+    if not results and spec_of(run).kind != "finetune":
+        (table := corrections_of(run)).refresh(run, output_keys)
+        # Its records are read only if they can add something.
+        results = Results(run) if table.changes or RunItems(run).is_regrouped else None
+    if results and results.is_regrouped:
+        made["item-by"] = ",".join(results.item_by) or "none"
+    if results and results.corrected:
+        made["corrected"] = results.corrected
+    return "|".join(f"{name}:{value}" for name, value in made.items())
 
 
 def study_mark(text: str) -> str:

@@ -31,7 +31,7 @@ def short(value: object, unit: str = "") -> str:
         return "–" if value is None else one_line(spell(value))
     if unit in ("share", "change"):
         return f"{value:.0%}" if unit == "share" else points(value)
-    if abs(value) < 100:
+    if abs(value) < 100 and unit != "count":
         return f"{value:z.3f}" if abs(value) < 1 else f"{value:.2f}"
     return f"{value:.0f}" if abs(value) < 1e5 else f"{value:.0e}"
 

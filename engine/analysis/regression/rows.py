@@ -42,6 +42,7 @@ class Rows:
     items: Sequence[str] = ()
     weights: Sequence[float] = ()
     runs: Sequence[Results] = ()
+    kept: Sequence[Observations] = ()
     left_out: str = ""
 
     def __len__(self) -> int:
@@ -143,6 +144,7 @@ def _of_runs(runs: list[Results], names: list[str], where: Where) -> Rows:
         [unit.cluster for unit in units],
         [unit.weight for unit in units],
         runs,
+        [table],
     )
 
 

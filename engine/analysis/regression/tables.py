@@ -41,7 +41,8 @@ def regress(
         columns.append(column("df", "{:.1f}".format))
     notes = [*(WARNING + each for each in fit.doubts), *fit.notes]
     title = f"{kind}{' (singular)' if fit.singular else ''}: {used.title}"
-    return sign(Table(title, [*columns, column("p", p_value)], rows, notes), *used.runs)
+    columns.append(column("p", p_value))
+    return sign(Table(title, columns, rows, notes), *used.runs, kept=used.kept)
 
 
 def _significant(value: float) -> str:
