@@ -128,7 +128,7 @@ def test_finding_runs(store):
     third = store.add_run({}, RunState(), {}, "def00003")
     second.rename("def0")
     assert store.find("def0").id == second.id and store.find("def00").id == third.id
-    for name, message in (("abc", "several"), ("zzz", "No run"), ("", "No run")):
+    for name, message in (("abc", "Several"), ("zzz", "No run"), ("", "No run")):
         with pytest.raises(InputError, match=message):
             store.find(name)
 

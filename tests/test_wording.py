@@ -76,7 +76,7 @@ def test_every_flag_and_command_in_a_message_exists():
 def test_no_message_names_a_key_or_has_a_flag_that_would_not_be_reworded():
     for text in messages():
         rest = reword(text, lambda *_: "FLAG", lambda _: "COMMAND")
-        rest = re.sub(r"`(pip|reextract) [^`]*`|lm-eval's --\w+|\{#.*#\}", "", rest)
+        rest = re.sub(r"`pip [^`]*`|lm-eval's --\w+|\{#.*#\}", "", rest)
         assert not re.search(r"--[a-z]|\b[Pp]ress \w\b", rest), text
 
 

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from probedeck.console.app.widgets.record_values import RecordValues, stands_alone, values_of
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import one_line, plain, visible
 from probedeck.console.token_views import Interlinear, legend, word_diff
 from probedeck.engine.analysis.freetext import error_kinds
@@ -153,7 +154,7 @@ def decision_view(
     if "output" not in doc and ("scores" in doc or "top" in doc):
         steps.add_row("", Text("log-probabilities, in nats", "dim"))
     for step in (step for step in decision.steps if step.note != "no"):
-        steps.add_row(Text(step.rule, "cyan"), plain(step.note))
+        steps.add_row(Text(step.rule, "cyan"), plain(in_console(step.note)))
     # A long output would push the steps out of sight.
     place = 1 if len(output.plain) > 600 else len(parts)
     parts[place:place] = [Text(""), steps]

@@ -20,6 +20,7 @@ from probedeck.console.app.shell.page import Page, Start, idle_controls
 from probedeck.console.app.shell.pickers import ask_groups
 from probedeck.console.app.widgets.dialogs import Checklist, Confirm, Picker
 from probedeck.console.app.widgets.text_panes import TextPane
+from probedeck.console.app.wording import in_console
 from probedeck.console.text import EXAMPLE_TITLE, marked_example, one_line, plain
 from probedeck.console.token_views import word_diff
 from probedeck.engine.analysis.training_history import groups_of
@@ -295,7 +296,7 @@ class Training(Page):
         names = dict.fromkeys(name for own in columns for name, value in own.items() if value)
         rows = [["run", *(course.folder.id for course in self._courses)]]
         rows += [[name, *(own.get(name, "") for own in columns)] for name in names]
-        rows += [["warning", text] for text in self._own.state.warnings]
+        rows += [["warning", in_console(text)] for text in self._own.state.warnings]
         table = Table.grid(padding=(0, 2))
         for name, *values in rows:
             table.add_row(Text(name, "dim"), *map(plain, values))
