@@ -81,7 +81,7 @@ def test_no_message_names_a_key_or_has_a_flag_that_would_not_be_reworded():
 
 
 def test_pythons_wording_names_only_its_own_arguments_and_functions():
-    owners = {"probedeck": probedeck, "run": probedeck.Run, "experiment": probedeck.Experiment}
+    owners = {"probedeck": probedeck, "probedeck.Experiment(RUNS)": probedeck.Experiment}
     calls = [getattr(probedeck, name) for name in probedeck.__all__]
     calls += [each for own in (probedeck.Run, probedeck.Experiment) for each in vars(own).values()]
     known = {*Settings.declared(), *Recipe.declared(), *DATA_OPTIONS}
@@ -96,7 +96,8 @@ def test_pythons_wording_names_only_its_own_arguments_and_functions():
         said = in_python(f"`probedeck {command}`")
         if not said.endswith("(on the command line)"):
             call = ast.parse(said.strip("`")).body[0].value
-            function = getattr(owners[getattr(call.func.value, "id", "run")], call.func.attr)
+            owner = owners.get(ast.unparse(call.func.value), probedeck.Run)
+            function = getattr(owner, call.func.attr)
             assert {each.arg for each in call.keywords} <= {*inspect.signature(function).parameters}
 
 

@@ -72,7 +72,7 @@ def in_console(text: str, rows: Collection[str] = ()) -> str:
         )
 
     def command(line: str) -> str:
-        key = (_FORMS | {"runs": Key.HISTORY}).get(line)
+        key = (_FORMS | {"runs": Key.HISTORY, "review": Key.REVIEW}).get(line)
         return f"“{key.label}”{press(key)}" if key else f"`:{line}`"
 
     return reword(text, flag, command)

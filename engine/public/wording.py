@@ -11,7 +11,8 @@ from probedeck.engine.papers.finetunes import DATA_OPTIONS
 from probedeck.errors import REWORD, ProbedeckError
 
 T = TypeVar("T", bound=Callable[..., Any])
-_RENAMED = {"with": "other", "import": "import_file", "new": "new_study"}
+_RENAMED = {"with": "other", "import": "import_file", "new": "new_study", "export": "frame"}
+_OWNERS = {"": "probedeck", "Run": "run", "Experiment": "probedeck.Experiment(RUNS)"}
 _NOT_HERE = ("days", "errors", "exercise", "share")
 _CALLS: dict[str, Callable[..., Any]] = {}
 _IS_SWITCH = {name: kind is bool for name, kind in DATA_OPTIONS.items()}
@@ -79,7 +80,7 @@ def _call(line: str) -> str:
     arguments = [_argument(*each.partition(" ")[::2]).replace("`", "") for each in flags]
     if not own or any(each.startswith("--") for each in arguments):
         return f"`probedeck {line}` (on the command line)"
-    owner = "run" if "." in own.__qualname__ else "probedeck"
+    owner = _OWNERS[own.__qualname__.rpartition(".")[0]]
     if owner == "run" and given and (run := given.pop(0)) != "RUN":
         owner = f"probedeck.open_run({run!r})"
     return f"`{owner}.{own.__name__}({', '.join([*map(_literal, given), *arguments])})`"

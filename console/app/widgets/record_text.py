@@ -154,7 +154,9 @@ def decision_view(
     if "output" not in doc and ("scores" in doc or "top" in doc):
         steps.add_row("", Text("log-probabilities, in nats", "dim"))
     for step in (step for step in decision.steps if step.note != "no"):
-        steps.add_row(Text(step.rule, "cyan"), plain(in_console(step.note)))
+        quotes_option = step.rule == "score"
+        note = step.note if quotes_option else in_console(step.note)
+        steps.add_row(Text(step.rule, "cyan"), plain(note))
     # A long output would push the steps out of sight.
     place = 1 if len(output.plain) > 600 else len(parts)
     parts[place:place] = [Text(""), steps]
