@@ -10,7 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from probedeck.engine.analysis.render.table import Table
-from probedeck.errors import plural as plural
+from probedeck.errors import plural
 from probedeck.prompts.item import spell
 from probedeck.store.run import LIVE, RunState
 

@@ -10,7 +10,6 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import say, show, write
 from probedeck.console.cli.waiting import show_runs
 from probedeck.console.cli.write_studies import add_stated, stated_of
-from probedeck.console.text import plural
 from probedeck.engine.analysis import export
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.table import Observations
@@ -19,7 +18,7 @@ from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.importing.matching import study_for
 from probedeck.engine.services.bundling import bundle
 from probedeck.engine.services.unbundling import unbundle
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.prompts.selection import parse_where
 from probedeck.store.store import Store
 

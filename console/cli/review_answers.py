@@ -9,7 +9,7 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import confirm, print_json, say, show, show_table
 from probedeck.console.cli.waiting import follow
 from probedeck.console.cli.write_studies import add_stated, stated_of
-from probedeck.console.text import one_line, plural
+from probedeck.console.text import one_line
 from probedeck.engine.analysis.reviewing import review_table
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs import reextraction, review, secondreader
@@ -18,7 +18,7 @@ from probedeck.engine.runs.planning import fitted
 from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.spending import estimates
 from probedeck.engine.services.secondreading import Unfinished, read_again
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.prompts.selection import parse_where
 from probedeck.prompts.study.studyfile import asks_for_numbers, load_rules
 from probedeck.store.run import RunFolder

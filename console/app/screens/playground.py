@@ -21,7 +21,7 @@ from probedeck.console.app.widgets.dialogs import Area, Picker, TextForm
 from probedeck.console.app.widgets.settings_form import options_form
 from probedeck.console.app.widgets.text_panes import Pager, Reader
 from probedeck.console.app.wording import in_console
-from probedeck.console.text import one_line, plain, plural, short_path
+from probedeck.console.text import one_line, plain, short_path
 from probedeck.console.token_views import draw_tokens
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.services.playground import (
@@ -31,7 +31,7 @@ from probedeck.engine.services.playground import (
     as_template,
     exchanges_in,
 )
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 
 KEPT = 20
 _ENDINGS = {"length": f"cut off at the limit: {Key.SETTINGS} raises it", None: "stopped"}

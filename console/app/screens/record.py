@@ -14,11 +14,11 @@ from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.dialogs import Picker, question
 from probedeck.console.app.widgets.record_columns import split_thinking
 from probedeck.console.app.widgets.text_panes import Reader
-from probedeck.console.text import one_line, plain, plural
+from probedeck.console.text import one_line, plain
 from probedeck.engine.runs import review
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services.versions import draft_of
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.item import spell
 

@@ -21,7 +21,7 @@ from probedeck.console.app.widgets.dialogs import Confirm, Form, Picker, TextFor
 from probedeck.console.app.widgets.item_labels import Labels
 from probedeck.console.app.widgets.lines import Lines, cell
 from probedeck.console.app.widgets.text_panes import TextPane
-from probedeck.console.text import one_line, plain, plural
+from probedeck.console.text import one_line, plain
 from probedeck.engine.analysis.reviewing import WORDING_KEY, before_and_after
 from probedeck.engine.analysis.search import search
 from probedeck.engine.analysis.signing import describe_audits
@@ -34,6 +34,7 @@ from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.runs.review import Group, audit_order, group_by_shape
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
+from probedeck.errors import plural
 from probedeck.prompts.conversation import as_dialogue
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.study.rules import read_rules

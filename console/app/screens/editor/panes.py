@@ -19,11 +19,11 @@ from probedeck.console.app.shell.page import Page, Start
 from probedeck.console.app.widgets import record_text
 from probedeck.console.app.widgets.text_panes import TextPane
 from probedeck.console.app.wording import in_console
-from probedeck.console.text import plain, plural
+from probedeck.console.text import plain
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.services.advice import diagnose
 from probedeck.engine.services.workbench import Workbench
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, plural
 from probedeck.prompts.item import Item
 from probedeck.prompts.study.editing import Draft, design_of
 from probedeck.store.run import RunState

@@ -17,10 +17,10 @@ from probedeck.console.app.widgets.record_columns import (
     wrote,
 )
 from probedeck.console.app.wording import in_console
-from probedeck.console.text import one_line, plural
+from probedeck.console.text import one_line
 from probedeck.engine.analysis.rewording import Trial
 from probedeck.engine.runs.results import Results, Row
-from probedeck.errors import InputError, ProbedeckError
+from probedeck.errors import InputError, ProbedeckError, plural
 from probedeck.prompts.item import StoredItem
 from probedeck.store.run import Slot
 

@@ -20,14 +20,14 @@ from probedeck.console.app.widgets.dialogs import (
     SeveralPicker,
     question,
 )
-from probedeck.console.text import one_line, plural
+from probedeck.console.text import one_line
 from probedeck.engine.process.client import Engine
 from probedeck.engine.runs.finding import described, experiments
 from probedeck.engine.services import runs
 from probedeck.engine.services.deleting import plan_deletion
 from probedeck.engine.services.history import Entry, History
 from probedeck.engine.services.workbench import Workbench
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.store.run import RunFolder, Status
 
 

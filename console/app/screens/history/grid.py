@@ -14,12 +14,12 @@ from probedeck.console.app.widgets.record_columns import (
     gold_width,
     outcome,
 )
-from probedeck.console.text import one_line, plain, plural
+from probedeck.console.text import one_line, plain
 from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.analysis.pairing import from_other_data, id_field, keyed
 from probedeck.engine.runs.results import Results, Row
 from probedeck.engine.services.history import Entry
-from probedeck.errors import ProbedeckError
+from probedeck.errors import ProbedeckError, plural
 from probedeck.store.run import RunFolder, Slot
 
 NARROWEST, WIDEST = 13, 30

@@ -6,7 +6,8 @@ from probedeck.console.app.keys import Key
 from probedeck.console.app.screens.history.listing import ORDERS, Listed, RunColumns
 from probedeck.console.app.widgets.lines import Lines
 from probedeck.console.app.wording import in_console
-from probedeck.console.text import overall_progress, plain, plural
+from probedeck.console.text import overall_progress, plain
+from probedeck.errors import plural
 
 
 class RunList(Lines):

@@ -17,10 +17,9 @@ from probedeck.console.app.shell.page import idle_controls
 from probedeck.console.app.shell.pickers import ask_search
 from probedeck.console.app.widgets.dialogs import Picker, question
 from probedeck.console.app.widgets.lines import Lines
-from probedeck.console.text import plural
 from probedeck.engine.analysis.pairing import align, disagree
 from probedeck.engine.runs.finding import described, experiments
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.store.run import RunFolder, Slot, Status
 
 
