@@ -246,7 +246,7 @@ async def test_a_review_is_blind_and_shows_its_progress_and_its_outcome(store, t
         correct(other, 2, "John")
         await user.sees("2 of 3 checked")
         assert "accuracy" not in user.screen()
-        outcome = "accuracy went from 100.0% (coverage 25.0%) to 66.7%"
+        outcome = "accuracy went from 100.0% (25.0% answered) to 66.7%"
         await user.types("jj ", sees=outcome)
         await user.types("A", sees="0 of 1 checked")
         await user.types("\x1b", sees="With 2 answers corrected")
@@ -260,7 +260,7 @@ async def test_a_reviewed_try_has_its_new_figure_and_so_has_the_full_run(
     server.respond = lambda body: said("The promiser.")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     async with console(cli.store, john_study(3), "openai:m", (80, 24)) as user:
-        await user.types("e\x14", sees="0 of 3 items have an answer")
+        await user.types("e\x14", sees="0 of 3 records have an answer")
         await user.types("\x1bf", sees="0 of 3 checked")
         await user.types("1", sees="All checked")
         await user.types("\x1b", sees="v1: accuracy 100% (3 of 3")

@@ -25,7 +25,7 @@ async def test_the_settings_that_show_follow_the_mode_and_what_is_set(store, joh
         await user.types(f"\x1b[A\x158{DOWN * 6}", sees="enter shows them all")
         await user.types("\r", sees="thinking-tokens")
         user.app.screen.fields["bos"].focus()
-        await user.sees("begin with the start token")
+        await user.sees("add the start token")
         await user.types("tok\ro", sees="‹ tokenizer ›")
         assert "thinking" not in labels(user)
         session = user.app.session

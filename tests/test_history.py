@@ -259,7 +259,7 @@ def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_s
         bool(found) == warns == ("gives the options only" in " ".join(report(Results(run)).notes))
     )
     if warns:
-        assert "hold 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
+        assert "only 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
 
 
 @journey

@@ -18,7 +18,14 @@ from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import render, save_chart
 from probedeck.engine.analysis.render.style import Style
-from probedeck.engine.analysis.render.table import Table, column
+from probedeck.engine.analysis.render.table import (
+    Aside,
+    Table,
+    column,
+    if_any,
+    interval_columns,
+    percent,
+)
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError
@@ -108,6 +115,20 @@ def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
         [latex, "-halt-on-error", "-interaction=batchmode", "p"], cwd=tmp_path, check=True
     )
     assert re.findall(r"newlabel{(.*?)}", (tmp_path / "p.aux").read_text()) == ["tab:main", "fig:a"]
+
+
+def test_a_caption_leaves_asides_to_comments():
+    text = Style().applied(Table("T", [], [], ["n is 3.", Aside("a: It was odd.")])).render("latex")
+    assert "% a: It was odd.\n\\caption{T. n is 3.}" in text
+
+
+def test_people_see_one_cell_for_an_interval_and_no_column_of_zeros_but_csv_has_all():
+    columns = [*interval_columns(percent), if_any("missing")]
+    table = Table("T", columns, [{"ci_low": 0.25, "ci_high": 0.5, "missing": 0}])
+    assert table.cells() == [["[25.0, 50.0]"]]
+    assert table.render("csv").split() == ["ci_low,ci_high,missing", "0.25,0.5,0"]
+    table.rows.append({"ci_low": None, "ci_high": None, "missing": 2})
+    assert table.cells() == [["[25.0, 50.0]", "0"], ["–", "2"]]
 
 
 def test_a_caption_gives_no_advice_about_flags():

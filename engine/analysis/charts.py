@@ -31,9 +31,7 @@ _NUMBERS = re.compile(r"[-+\d.eE ]*,[^(]*|[-+\d. ][-+\d.eE ]*")
 
 def bars(table: Table) -> Chart:
     for row in (row for row in table.rows if isinstance(row["value"], str)):
-        raise InputError(
-            f"{row['measure']} gives words, which cannot be drawn. Use `probedeck table`."
-        )
+        raise InputError(f"{row['measure']} gives words, which cannot be drawn. Make a table.")
     measures = {row["measure"]: row["unit"] for row in table.rows}
     if len(units := set(measures.values())) > 1:
         raise InputError("These measures have different units, so draw each by itself.")

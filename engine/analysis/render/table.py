@@ -154,9 +154,7 @@ class Table:
 def save_table(table: Table, path: Path, form: str | None = None) -> None:
     """In the form that its suffix names, unless another is given."""
     if path.suffix.lower() in PICTURES:
-        raise InputError(
-            f"A table is no picture. End {path} in .md, .csv or .tex, or use `probedeck figure`."
-        )
+        raise InputError(f"A table is no picture. End {path} in .md, .csv or .tex.")
     forms = {suffix: name for name, suffix in SUFFIXES.items()}
     save(path, table.render(form or forms.get(path.suffix.lower(), "markdown")))
 

@@ -74,7 +74,7 @@ class MainScreen(Page):
         Key.QUIT.bind("app.quit", "Quit, and leave runs going"),
         Key.BACK.bind("back", "Show all outputs, or return to the finetune"),
         Key.EXTERNAL.bind("edit_file", "Open the study file in $EDITOR", show=False),
-        Key.VERDICT.bind("verdict", "Show only the wrong outputs, and so on", show=False),
+        Key.VERDICT.bind("verdict", "Filter by verdict: wrong, and so on", show=False),
         Key.GROUP.bind("group", "Group the figures by columns or a formula", show=False),
         Key.NEXT_GROUPING.bind("regroup(1)", "Group by the next column", show=False),
         Key.PRIOR_GROUPING.bind("regroup(-1)", "Group by the previous column", show=False),
@@ -89,7 +89,7 @@ class MainScreen(Page):
         Key.IMPORT.bind("form('import')", "Import a file of outputs", show=False),
         Key.FINETUNE.bind("form('finetune')", "Start a finetune", show=False),
         *numbered("pane", "Go to the pane with that number", "pane", len(PANES)),
-        Key.PART.bind("next_pane", show=False),
+        Key.PART.bind("next_pane", "Go to the next pane", show=False),
     ]
 
     def __init__(self) -> None:
