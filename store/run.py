@@ -254,7 +254,7 @@ class RunFolder:
         if state.live:
             state.status, state.reason = (
                 "interrupted",
-                "The engine, which runs models in the background, stopped unexpectedly.",
+                "The background engine stopped unexpectedly.",
             )
             if shutil.disk_usage(self.path).free < FULL_DISK:  # The engine could not write why.
                 state.reason = f"The disk of {self.path} is full. Free some space, and resume."

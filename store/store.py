@@ -84,9 +84,7 @@ class Store:
                 )
             if len(matches) > 1:
                 ids = ", ".join(run.id for run in matches)
-                raise InputError(
-                    f"Several runs' ids start with {name!r}: {ids}. Give more of the id."
-                )
+                raise InputError(f"Several ids start with {name!r}: {ids}. Give more of it.")
             return matches[0]
 
         return list(map(find, names))

@@ -171,7 +171,7 @@ def test_a_temperature_that_the_server_caps_is_refused(server, temperature):
     assert Served(server.url, temperature=1).one()["output"] == "John"
     tamed = Served(server.url, temperature=temperature, request_fields={"min_p": 0.1})
     assert tamed.one()["output"] == "John"
-    with pytest.raises(InputError, match="caps or ignores the temperature"):
+    with pytest.raises(InputError, match="caps or ignores"):
         Served(server.url, temperature=temperature).one()
     for wild in (refused(400, "temperature must be at most 2"), said("zx qj", "length")):
         server.respond = lambda body, wild=wild: wild if body["temperature"] > 2 else said("John")

@@ -122,7 +122,7 @@ def test_a_finetunes_setting_reaches_everything(name, store):
         ({"repeats": 0}, "--repeats must be above 0"),
         ({"temperature": float("nan")}, "--temperature must be 0 or more"),
         ({"template_args": {"a": {1}}}, "JSON values"),
-        (SCORE | {"temperature": 1}, "--temperature applies only when the model writes"),
+        (SCORE | {"temperature": 1}, "--temperature is only for written answers"),
         ({"masking": "within-word"}, "--masking applies only when options are scored"),
         (SERVED | {"quantize": "4bit"}, "--quantize is for local models"),
         ({"budget": 0}, "--budget is for API models. Write --model openai:gpt2"),

@@ -168,5 +168,5 @@ async def test_the_console_names_keys_and_rows_but_a_typed_command_keeps_flags(i
     async with console(store.path) as user:
         await user.sees("“dedupe” (key I) drops them")
         await user.types(
-            ":run control --model gpt2 --mode score --repeats 2\r", sees="--repeats app"
+            ":run control --model gpt2 --mode score --repeats 2\r", sees="--repeats is"
         )

@@ -23,7 +23,7 @@ from probedeck.engine.analysis.summary import ITEMS, RECORDS, Summary, chosen, c
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations, natural_order
 from probedeck.engine.runs.results import Results, Row
-from probedeck.errors import InputError
+from probedeck.errors import InputError, plural
 from probedeck.prompts.formulas.nodes import Node
 from probedeck.prompts.formulas.parsing import limited
 from probedeck.prompts.formulas.records import states_correct
@@ -163,7 +163,7 @@ def value_notes(table: Observations, measure: Measure, rows: Sequence[Figures]) 
         notes.append("Each stratum is weighted by its size in the whole study.")
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
         why = _why_missing(table, measure)
-        notes.append(f"{missing:,} values are missing and left out, because {why}.")
+        notes.append(f"Left out: {plural(missing, 'missing value')}, because {why}.")
     return notes
 
 

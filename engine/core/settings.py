@@ -174,10 +174,7 @@ class Settings(Declared):
             each.check(value)
             if not each.fits_mode(self.mode):
                 raise InputError(
-                    (
-                        f"{each.flag} applies only when the model writes its answer. Drop it, or "
-                        "use --mode generate."
-                    )
+                    f"{each.flag} is only for written answers. Drop it, or use --mode generate."
                     if self.mode == "score"
                     else f"{each.flag} applies only when options are scored. Add --mode score."
                 )
@@ -185,10 +182,7 @@ class Settings(Declared):
                 raise InputError(
                     f"{each.flag} is for API models. Write --model openai:{self.model}."
                     if self.provider == "local"
-                    else (
-                        f"{each.flag} is for local models. Leave it out, and set it on the server "
-                        "instead."
-                    )
+                    else f"{each.flag} is for local models. Drop it, and set it on the server."
                 )
         parse_places(self.device)
         self._check_thinking()
@@ -201,10 +195,7 @@ class Settings(Declared):
                 "and --thinking-tokens."
             )
         if self.thinking == "off" and (self.thinking_tokens or self.reasoning_effort):
-            raise InputError(
-                "With --thinking off, --thinking-tokens and --reasoning-effort have no use. Drop "
-                "one or the other."
-            )
+            raise InputError("--thinking off rules out --thinking-tokens and --reasoning-effort.")
         if not re.fullmatch("[a-z]*", str(self.reasoning_effort or "")):
             raise InputError("--reasoning-effort is a word, such as low, medium or high.")
 

@@ -105,10 +105,7 @@ class RunJob(Job):
     def __init__(self, folder: RunFolder, environment: dict[str, str]) -> None:
         self.folder, self.spec = folder, spec_of(folder)
         if self.spec.unbundled:
-            raise InputError(
-                f"Run {folder.id} came from a bundle, so it cannot be resumed. Use `probedeck "
-                "rerun`."
-            )
+            raise InputError(f"Run {folder.id} came from a bundle. Use `probedeck rerun`.")
         self.state, self.title = folder.saved_state(), f"{self.spec.kind} {folder.id}"
         super().__init__(as_last_taken_up(folder), environment)
         if shared := self.state.budget_shared:

@@ -77,9 +77,7 @@ class WorkerHandle:
                 "memory, or choose a smaller model."
             )
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise WorkerLost(
-            f"The model's process died ({how}). Details are in the store's engine.log."
-        )
+        raise WorkerLost(f"The model's process died ({how}). See the store's engine.log.")
 
     def ask_to_stop(self) -> None:
         if self.alive:

@@ -119,14 +119,9 @@ def main(supervisor: socket.socket) -> None:
         ending = error
     except Exception as error:
         print(error, file=sys.stderr)
-        ending = protocol.WorkerLost(
-            "The Ray cluster lost the worker. Details are in the store's engine.log."
-        )
+        ending = protocol.WorkerLost("The Ray cluster lost the worker. See the store's engine.log.")
         if "No module named" in str(error):
-            reason = (
-                f"A Ray node lacks a package ({_last_line(error)}). Install probedeck on every "
-                "node."
-            )
+            reason = f"A Ray node lacks a package ({_last_line(error)}). Install probedeck on each."
             ending = ProbedeckError(reason)
     with suppress(OSError):
         supervisor.sendall(protocol.pack(protocol.failure(ending)))

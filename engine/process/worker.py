@@ -54,9 +54,7 @@ class Worker:
                 traceback.print_exc()
                 first_line = str(error).strip().partition("\n")[0]
                 cause = f"{type(error).__name__}: {first_line}"
-                reason = (
-                    f"The model failed ({theirs(cause)}). Details are in the store's engine.log."
-                )
+                reason = f"The model failed ({theirs(cause)}). See the store's engine.log."
                 self._send(protocol.failure(WorkerLost(reason)))
         return task
 

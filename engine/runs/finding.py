@@ -96,9 +96,7 @@ def finetune_of(store: Store, run: RunFolder) -> RunFolder:
     if spec.origin and spec.role in (*CHECKPOINTS, "probe"):
         return store.find(spec.origin.of)
     if spec.kind != "finetune":
-        raise InputError(
-            f"Run {run.id} is no finetune. Give a finetune's id: `probedeck runs` lists them."
-        )
+        raise InputError(f"Run {run.id} is not a finetune. `probedeck runs` lists those.")
     return run
 
 

@@ -110,14 +110,9 @@ def plan_rerun(results: Results, selection: Selection, settings: Settings) -> Pl
     """A stored run's own prompts, for another model."""
     old = results.spec
     if selection.template not in (None, old.template):
-        raise InputError(
-            "A rerun keeps the run's own prompts. Leave out --template, or use `probedeck run`."
-        )
+        raise InputError("A rerun keeps its prompts. Drop --template, or use `probedeck run`.")
     if old.kind == "import" and any(row.turns for row in results.rows):
-        raise InputError(
-            "Its later turns hold the imported model's replies. Use `probedeck run` on the study "
-            "instead."
-        )
+        raise InputError("Its later turns hold the imported model's replies. Use `probedeck run`.")
     # Where the old run was itself a part of its study, only that run says which.
     was = old.selection or Selection()
     is_part = old.origin or was.where or was.sample or was.balance
@@ -218,10 +213,7 @@ def _check_turn(items: Sequence[Item], settings: Settings) -> None:
         _check_slot(item, settings)
     _check_correct({spell(item.details.get("correct")) for item in items}, settings.mode)
     if settings.until and "text" in kinds:
-        raise InputError(
-            "--until stops a reply once it has given an option or a number, and free-text items "
-            "have neither. Leave it out."
-        )
+        raise InputError("--until needs answers that are options or numbers. Leave it out.")
     if settings.provider != "local":
         if "pair" in kinds and settings.endpoint == "chat":
             raise InputError("A chat endpoint cannot score sentences. Use --endpoint completions.")
@@ -287,9 +279,7 @@ def _with_scoring(plan: Plan, settings: Settings) -> Plan:
     scores = "score" in (settings.mode, *(modes := modes_of(items)).values())
     rule = (settings.scoring or rules.scoring) if scores else "sum"
     if settings.scoring and not any(turn.options for turn in asked_turns(items)):
-        raise InputError(
-            "--scoring chooses among options, and these items have none. Leave it out."
-        )
+        raise InputError("--scoring chooses among options, and these items have none. Drop it.")
     if rule == "pmi":
         if not all(item.prompt.strip() for item in items):
             raise InputError(

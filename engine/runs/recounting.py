@@ -69,9 +69,7 @@ _of_factors = lru_cache(maxsize=8)(parse_study)
 
 def _study(spec: RunSpec) -> Study:
     if not spec.source or (spec.is_foreign and reads_files(spec.source.parse())):
-        raise InputError(
-            "This run came from a bundle, so the files that its study names are not read."
-        )
+        raise InputError("This run came from a bundle, so its study's files are not read.")
     if not reads_files(spec.source.parse()):
         return _of_factors(spec.source)
     return parse_study(spec.source, spec.data, spec.encoding)

@@ -109,10 +109,7 @@ def _regraded(results: Results, match: str) -> str:
         for row in results.turn_rows
         if row.verdict in ("correct", "wrong")
     )
-    return (
-        f"Free text is now compared with the gold by match = {match!r}, which changes "
-        f"{plural(changed, 'verdict')}."
-    )
+    return f"Grading free text by match = {match!r} changes {plural(changed, 'verdict')}."
 
 
 def apply_reextraction(results: Results, plan: Reextraction) -> None:
@@ -167,8 +164,7 @@ class Sharing:
             lines.append(f"{results.folder.id}  {results.label}: {changed}. {plan.note}".strip())
         if self.left_out:
             lines.append(
-                "Left as they are, since they are still running or have rules of their own: "
-                f"{', '.join(self.left_out)}."
+                f"Skipped, as running or with rules of their own: {', '.join(self.left_out)}."
             )
         return "\n".join(lines)
 

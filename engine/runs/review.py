@@ -127,9 +127,7 @@ def find_row(results: Results, item: str, repeat: int | None) -> Row:
     found = [row for row in rows if row.doc["id"] == item]
     found = found or [row for row in rows if item and row.doc["id"].startswith(item)]
     if not found:
-        raise InputError(
-            f"This run has no record of an item {item!r}. `probedeck export` lists the ids."
-        )
+        raise InputError(f"This run has no item {item!r}. `probedeck export` lists the ids.")
     if len({row.doc["id"] for row in found}) > 1:
         raise InputError(f"Several item ids start with {item!r}. Give more of the id.")
     if len(found) > 1:

@@ -31,9 +31,5 @@ def too_rough(model: ModelFacts) -> str | None:
     if not found or model.get("half") or found.get("mean", math.inf) < TOLERABLE_ERROR:
         return None
     exact = found["against"] == "fp32"
-    remedy = (
-        "Use --dtype half, which checks close cases in fp32."
-        if exact
-        else "Answers that rounding could reverse are marked as near-ties."
-    )
+    remedy = "Use --dtype half to get fp32's answers." if exact else "Close calls are marked."
     return f"{describe_rounding(model)} That can change answers. {remedy}"

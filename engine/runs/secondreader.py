@@ -119,19 +119,12 @@ def with_opinions(
         if results.reader and results.reader["signature"] == about["signature"]:
             plan = without_opinions(plan)
         return replace(
-            plan,
-            note=(
-                f"{note} It is not used, since it must clearly beat the rules and get most outputs "
-                "right."
-            ),
+            plan, note=f"{note} It must clearly beat them and get most right, so it is not used."
         )
     # What a person has checked of an earlier reader's work keeps its place in the audit.
     answers = [(*row.slot, said) for row, said in given.items() if row.opinion or not row.override]
     nothing = sum(opinion["answer"] is None for *_, opinion in answers)
-    note += (
-        f" It found an answer in {plural(len(answers) - nothing, 'output')}, and none in "
-        f"{nothing:,}."
-    )
+    note += f" It found {plural(len(answers) - nothing, 'answer')}, and none in {nothing:,} more."
     if unread := len(rows) - len(given):
         note += f" For {unread:,} it gave no usable reply, so the rules' decision stands."
     return replace(plan, opinions={"reader": about, "answers": answers}, note=note)

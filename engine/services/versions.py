@@ -82,7 +82,9 @@ class Version:
                 yield edits if part == "prompt" else f"{part} {edits}"
         for name, setting in Settings.declared().items():
             value, was = (each.settings.get(name, setting.default) for each in (self, old))
-            if value != was:
+            if value != was and value == "settled":
+                yield "stops once it has answered"
+            elif value != was:
                 yield f"{name.replace('_', ' ')} {spell(value) or 'as usual'}"
         if keys := self.redesigned(old):
             yield f"study's {', '.join(keys)}".replace("item_by", "“One item is”")

@@ -31,12 +31,11 @@ class Finding:
     template: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     selection: dict[str, Any] = field(default_factory=dict)
+    flag: str = ""
+    """The one that makes the change. The editor has a key for that instead."""
 
     def __str__(self) -> str:
         return f"{self.message} To fix it, {self.remedy}{self.flag and f' ({self.flag})'}."
-
-    flag: str = ""
-    """That makes the change, for where no key does."""
 
     @property
     def fixable(self) -> bool:

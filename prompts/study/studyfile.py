@@ -154,9 +154,7 @@ def _checked(source: Source) -> dict[str, Any]:
     if "tolerance" in top:
         top["tolerance"] = str(top["tolerance"]).strip()
         if top.get("kind") != "number":
-            raise source.error(
-                ("tolerance",), 'only a number can have a tolerance. Add kind = "number".'
-            )
+            raise source.error(("tolerance",), 'only a number has one. Add kind = "number".')
         if not is_tolerance(top["tolerance"]):
             raise source.error(("tolerance",), 'write an amount such as 0.01, or a share: "1%".')
     return top
@@ -345,9 +343,7 @@ class _Reader:
             allowed = ["choice", "pair"]
         kind: Kind = top.get("kind", "passage" if top.get("regions") else allowed[0])
         if top.get("regions") and (top.get("options") or kind != "passage"):
-            raise self.source.error(
-                ("regions",), "regions are for passages, which have no options."
-            )
+            raise self.source.error(("regions",), "regions are for passages, with no options.")
         if kind not in allowed:
             raise self.source.error(
                 (*self.at, "kind"), "use choice or pair with options, else text, number or passage."

@@ -177,9 +177,7 @@ class AnswerKey:
                 return option
             if options and places:
                 known = ", ".join(self.marks[: len(options)])
-                raise self.table.error(
-                    row, f"the gold {gold!r:.40} is none of {known}. Correct it."
-                )
+                raise self.table.error(row, f"the gold {gold!r:.40} is none of {known}. Fix it.")
             if options or not self.is_mostly_number:
                 return gold
             try:

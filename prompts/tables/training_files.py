@@ -91,9 +91,7 @@ def _refuse_preferences(table: Table) -> None:
         remedy = "Remove the rows whose label is false, or rename label if it is only a condition"
     else:
         return
-    raise InputError(
-        f"{table.name} has good and bad replies, and the model would learn both. {remedy}."
-    )
+    raise InputError(f"{table.name} has good and bad replies, and both would be learnt. {remedy}.")
 
 
 def _conversations(table: Table) -> Reading:

@@ -81,9 +81,7 @@ class Generator:
         hot = settings.temperature > 1 and "temperature" not in parameters.adapted
         # A field such as min_p or a grammar would keep the wildest temperature tame.
         if hot and not settings.request_fields and self._caps_temperature:
-            raise InputError(
-                "The server caps or ignores the temperature. Give a --temperature of 1 or less."
-            )
+            raise InputError("The server caps or ignores --temperature. Give 1 or less.")
 
     @cached_property
     def _ignores_effort(self) -> bool:

@@ -244,9 +244,7 @@ def check_budget(settings: Settings) -> None:
     if settings.budget is None:
         return
     for name in (name for name in settings.request_fields or {} if name in _BILLED_APART):
-        raise InputError(
-            f"{name} is billed separately, so a budget cannot be kept. Leave it out, or --budget."
-        )
+        raise InputError(f"{name} is billed separately, so --budget cannot be kept. Drop one.")
     if settings.price is None and (tier := asked_tier(settings)):
         raise InputError(unknown_tier(settings.model, tier))
     if settings.price is None:

@@ -177,9 +177,7 @@ class LocalBackend:
             self.encoder = Encoder(self.checkpoint, settings, self._trial())
         self.channel.activity(None)
         if (why_plain := self.model.why_plain) not in (None, NO_FAST_PATH):
-            self.channel.warn(
-                f"This model runs more slowly, without sharing work between prompts: {why_plain}."
-            )
+            self.channel.warn(f"Prompts share no work in this model, so it is slower: {why_plain}.")
         self.channel.describe(
             path=self.path.name,
             kernel=self.path.kernel,

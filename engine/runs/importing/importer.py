@@ -268,9 +268,7 @@ def _unlike(duplicates: list[Entry], first: dict[tuple[str, int], Entry]) -> str
         columns |= {name: None for name in one if one[name] != other.get(name)}
     if not columns:
         return ""
-    return (
-        f" Some differ in {', '.join(columns)}: if they are separate items, give each its own id."
-    )
+    return f" Some differ in {', '.join(columns)}: if they are separate items, give each an id."
 
 
 def _record(entry: Entry) -> Record:

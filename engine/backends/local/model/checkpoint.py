@@ -241,10 +241,7 @@ class Checkpoint:
                     "it is a language model, saved whole."
                 )
             if "+" in device and "disk" in getattr(model, "hf_device_map", {}).values():
-                raise DeviceError(
-                    f"{self.name}'s layers do not all fit on {device}. Add a GPU to --device, as "
-                    "in cuda:0+1."
-                )
+                raise DeviceError(f"{self.name} does not fit on {device}. Add a GPU to --device.")
             if self.is_adapter:
                 model = adapters.apply(self.source, model, merge=merge and not packed)
         for layer in model.modules() if (dtype, device) == ("fp16", "cpu") else ():
