@@ -67,7 +67,7 @@ def test_room_to_think_is_paid_from_the_budget(server):
 
 def test_what_has_no_known_price_cannot_be_budgeted(server, store):
     for fields in ({"service_tier": "scale"}, {"web_search_options": {}}):
-        with pytest.raises(InputError, match="a budget cannot be kept"):
+        with pytest.raises(InputError, match="budget cannot be kept"):
             Served(server.url, MODEL, budget=1, request_fields=fields)
     bill = billing(server, tier="scale")
     with pytest.raises(Paused, match="service tier scale is unknown"):
