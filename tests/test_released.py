@@ -54,6 +54,7 @@ CORRECTED = {
     "8. override last b *before": "a correction did not reach the same output in a later import",
     "12. report imported/*": "a later correction of that output was not the one to be undone",
     "*. variants */json/0": "it varied too little, and changed the data too",
+    "*/signature/corrected": "only a table's signature counted the corrections",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"
