@@ -105,7 +105,7 @@ def test_it_reads_only_what_is_unsettled_and_ranks_between_rules_and_people(desk
     assert found["cut"] == ("John", True, True), "the rules read Mary, so doubt remains"
     assert (found["settled"][0], found["odd"][0]) == ("Mary", None)
     report = cli("report", "last", "--format", "markdown").stdout
-    assert "3 decisions" in report and "reader:openai:first@" in report
+    assert "3 answers were found" in report and "reader:openai:first@" in report
 
     review.override(results, [(results.by_slot["promiser", 0], "Mary")], "audit")
     assert results.by_slot["promiser", 0].answer == "Mary"

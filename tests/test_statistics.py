@@ -96,7 +96,7 @@ def test_values_that_share_a_key_are_averaged_and_the_table_says_over_what(resul
     )
     plain = results(outcomes("0", 5, verb="told"))
     both = compare(primed, plain, on=["verb"])
-    assert both.rows[0]["difference"] == 0.5 and "averaged, over primes" in " ".join(both.notes)
+    assert both.rows[0]["difference"] == 0.5 and "averaged over primes" in " ".join(both.notes)
     assert (
         compare(primed, plain, wheres=({"primes": ["a"]}, {}), on=["verb"]).rows[0]["only_first"]
         == 1
