@@ -3,7 +3,7 @@
 import re
 
 from driving import console, journey
-from support import john, write_rows
+from support import ROOT, john, write_rows
 
 DOWN, RIGHT, SMALL = "\x1b[B", "\x1b[C", (80, 24)
 
@@ -58,3 +58,12 @@ async def test_a_commands_form_is_filled_from_what_is_open(store, tmp_path, monk
         await user.types(f"I{table}\r", sees="“output-column”")
         await user.types(f"{DOWN * 2}said\r", sees="a.jsonl · ")
         assert user.app.session.results.rows[0].doc["output"] == john()["output"]
+
+
+@journey
+async def test_a_mode_that_the_turns_would_not_follow_is_refused_in_the_form(store):
+    async with console(store.path, ROOT / "examples/are-you-sure.toml", "gpt2", SMALL) as user:
+        await user.types("o-3\r", sees="A sample needs at least one item")
+        user.app.screen.fields["sample"].value = ""
+        user.app.screen.fields["mode"].focus()
+        await user.types(f"{RIGHT}\r", sees="cannot apply")
