@@ -58,10 +58,10 @@ def accuracy_bar(
     cells = list(("█" * start + "▒" * (middle - start) + "─" * (end - middle)).ljust(width))
     if end > middle:
         cells[end - 1] = "┤"
-    if chance is not None and cells[mark := min(width - 1, int(chance * width))] in " █":
-        cells[mark] = "┊" if cells[mark] == " " else "▉"
     if chance is None:
         return Text("".join(cells), "cyan")
+    if cells[mark := min(width - 1, int(chance * width))] != "┤":
+        cells[mark] = "┊"
     return Text("".join(cells), "green" if low > chance else "red" if high < chance else "yellow")
 
 

@@ -22,11 +22,17 @@ This page lists every command and flag, as `probedeck COMMAND --help` does. With
 `probedeck [STUDY] [--model MODEL]` opens the [console](console.md). Every command takes
 `--store DIR`, the folder that holds your runs, and [`--json`](scripting.md).
 A flag is explained where it first appears."""
+SHARED_OPENING = """\
+## Flags that commands share
+
+A command takes those that apply to it. A link to Settings also covers the three groups after it."""
 KEYS_OPENING = """\
 # Keys
 
 A key means the same on every screen of the [console](console.md), and `?` lists those of the screen
 that you are on. While you are typing, letters are text: press `esc` first."""
+OF_MODELS = ("settings", "local models", "surprisal of passages", "API models")
+"""These groups of flags follow each other, so one link serves a command that takes them all."""
 SCREENS = {
     "Everywhere": ProbedeckApp,
     "The main screen": MainScreen,
@@ -53,18 +59,21 @@ def commands_page() -> str:
             flags = [action for action in own._group_actions if action.dest not in common]
             lines = {_line(action): action for action in flags}
             also = [f"`{lines[line].option_strings[0]}`" for line in lines if line in explained]
-            for group in (group for group in titled if group._group_actions):
-                title = str(group.title)
-                also.append(f"[{title}](#{title.lower().replace(' ', '-')})")
+            titles = [str(group.title) for group in titled if group._group_actions]
+            for group in titled:
                 for action in group._group_actions:
-                    shared.setdefault(title, {}).setdefault(action.option_strings[0], _line(action))
+                    known = shared.setdefault(str(group.title), {})
+                    known.setdefault(action.option_strings[0], _line(action))
+            if set(titles) >= set(OF_MODELS):
+                titles = [title for title in titles if title not in OF_MODELS[1:]]
+            also += [f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles]
             usage = " ".join([command, *map(_position, positions._group_actions)])
             also_takes = f"Also: {', '.join(dict.fromkeys(also))}." if also else ""
             parts.append(_wrapped(f"**`{usage}`** {parser.description} {also_takes}"))
-            new = [*map(_line, positions._group_actions), *lines]
+            new = [*(_line(each) for each in positions._group_actions if not each.choices), *lines]
             parts.append("\n".join(line for line in new if line not in explained))
             explained.update(new)
-    parts.append("## Flags that commands share\n\nA command takes those that apply to it.")
+    parts.append(SHARED_OPENING)
     for title, lines in shared.items():
         parts += [f"### {title[0].upper()}{title[1:]}", "\n".join(lines.values())]
     return _page(parts)
