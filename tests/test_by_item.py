@@ -13,6 +13,7 @@ from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item, paired_difference, wilson
 from probedeck.engine.analysis.writeup.methods import methods
@@ -22,6 +23,7 @@ from probedeck.engine.papers import control
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.planning import create, fitted
 from probedeck.errors import InputError
+from probedeck.prompts.templates.rendering import Template
 from support import john
 
 STUDY = """
@@ -126,6 +128,76 @@ def test_a_contrast_is_in_alphabetical_order_whatever_the_case(scored):
     run, values = scored(0)
     (group,) = run.report(measure="pref", contrast="voice")
     assert group["mean"] == pytest.approx((values[:, 1] - values[:, 0]).mean())
+
+
+def test_a_contrast_takes_its_levels_in_the_order_given_and_reports_t(scored):
+    run, values = scored(0)
+    expected = stats.ttest_rel(values[:, 0], values[:, 1])
+    for contrast in ("voice=active", "voice=active,Passive"):
+        (group,) = run.report(measure="pref", contrast=contrast)
+        assert group["contrast"] == {"voice": ["active", "Passive"]}
+        assert (group["t"], group["df"]) == pytest.approx((expected.statistic, expected.df))
+    with pytest.raises(InputError, match="Did you mean 'Passive'"):
+        run.report(measure="pref", contrast="voice=pasive")
+
+
+def test_a_contrast_chooses_two_of_several_levels_and_spells_out_an_interaction(imported, store):
+    rows = [
+        john(id=f"{n}{a}{b}", text=n, a=a, b=b)
+        | {"scores": {"John": n * "wxy".index(a) * (b == "+") - 9, "Mary": -9}}
+        for n in range(4)
+        for a in "wxy"
+        for b in "+-"
+    ]
+    results = open_results(store, imported(rows).id)
+    table = report(results, measure="log_odds", contrast=["a=y", "w", "b=+"], on=["text"])
+    assert (table.rows[0]["value"], table.shown[0].title) == (
+        pytest.approx(3),
+        "interaction (nats)",
+    )
+    assert (
+        "The interaction of a and b is (“y” with “+” minus “w” with “+”) minus "
+        "(“y” with “-” minus “w” with “-”)."
+    ) in table.notes
+    with pytest.raises(InputError, match="No item has log_odds at both levels of b"):
+        report(results, measure="log_odds", contrast=["b"], on=["id"])
+
+
+def test_a_contrast_of_aggregates_says_why_it_has_no_p(scored, store):
+    results = open_results(store, scored(0)[0].id)
+    table = report(results, measure="mean(pref < 99, where=pref < 50)", contrast=["voice"])
+    assert table.rows[0]["p"] is None and "There is no p" in " ".join(table.notes)
+
+
+def test_short_golds_get_accuracy_and_a_wrong_word_is_no_repetition(imported, store):
+    outputs = ["wugen", "wugs", "wugen wugen", "wugen"]
+    rows = [{"prompt": f"{n} wug", "output": o, "gold": "wugen"} for n, o in enumerate(outputs)]
+    table = report(open_results(store, imported(rows).id))
+    assert table.cells()[0][:2] == ["50.0%", "[15.0, 85.0]"]
+    assert table.rows[0]["metrics"]["errors"]["repetition"] == 0.25
+    assert "metrics_chrf" in table.render("csv")
+
+
+def test_runs_with_no_item_in_common_are_not_compared(scored, imported):
+    with pytest.raises(InputError, match="different studies"):
+        scored(0)[0].compare(imported([john()]))
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.docx", "t.html", "t.json", "t.png"])
+def test_a_table_is_not_saved_under_another_formats_ending(imported, tmp_path, name):
+    with pytest.raises(InputError, match=r"\.md, \.csv or \.tex"):
+        imported([john()]).report(output=tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize(
+    "tag, advice",
+    [("True Value", "as true_value"), ("True-Value", "as true_value"), ("row.Cue", "mean 'cue'")],
+)
+def test_a_template_says_how_to_write_a_heading(tag, advice):
+    context = {"true_value": 1, "row": {"cue": 2}}
+    with pytest.raises(InputError, match=advice):
+        Template(f"{{{{ {tag} }}}}", context, lambda text, _: InputError(text)).render(context)
 
 
 def test_values_that_do_not_vary_have_no_t_test():

@@ -240,6 +240,7 @@ def test_kinds_of_error():
         MARA.say("DO"): [],
         MARA.say("PO"): ["copied", "stray-preposition"],
         "mara lent the pilot a jar.": ["boundary"],
+        "mara gave the pilot a jar of honey.": [],
         "mara lent lent the pilot a jar of honey.": ["repetition"],
     }.items():
         assert freetext.error_kinds(prediction(output)) == kinds

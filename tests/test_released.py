@@ -55,6 +55,8 @@ CORRECTED = {
     "12. report imported/*": "a later correction of that output was not the one to be undone",
     "*. variants */json/0": "it varied too little, and changed the data too",
     "*/signature/corrected": "only a table's signature counted the corrections",
+    "*/metrics/errors/repetition": "any word that the gold lacked counted as repeated",
+    "review imported/*/shape": "a lone output was masked, although it stood for no other",
     "*. paper */files": "it has gained the write-up",
 } | {
     f"report tuned/*/metrics/errors/{name}": "one paper's kinds of error, in a user's own run"

@@ -69,9 +69,8 @@ def report_command(parser: ArgumentParser) -> Action:
     shared.add_runs(parser)
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
-    shared.add_names(
-        parser, "--contrast", "test the difference of two levels, or an interaction", default=[]
-    )
+    meaning = "test a factor's two levels, or two factors' interaction; F=A,B gives A minus B"
+    shared.add_names(parser, "--contrast", meaning, default=[])
     shared.add_names(parser, "--on", "the columns that identify an item", default=[])
     add("--cluster", metavar="F", help="also cluster the errors by this factor")
     add("--chance", action="store_true", help="add a test against chance")

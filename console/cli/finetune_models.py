@@ -12,7 +12,7 @@ from probedeck.console.cli.arguments import Action
 from probedeck.console.cli.output import say, show, show_table
 from probedeck.console.cli.run_models import add_experiment, begin
 from probedeck.console.cli.waiting import follow_whole, see_through
-from probedeck.engine.analysis.render.table import FORMATS
+from probedeck.engine.analysis.render.table import FORMATS, PICTURES
 from probedeck.engine.analysis.training_history import history_table
 from probedeck.engine.core.declaration import Setting
 from probedeck.engine.core.recipe import Recipe
@@ -121,7 +121,13 @@ def history_command(parser: ArgumentParser) -> Action:
 
     def act(a: Namespace) -> None:
         run, where = shared.find_run(a), parse_where(a.where)
-        show_table(a, history_table(Store(a.store), run, a.measure, a.by, where))
+        table = history_table(Store(a.store), run, a.measure, a.by, where)
+        if a.output and a.output.suffix.lower() in PICTURES:
+            raise InputError(
+                "A history is a table, so end its name in .md, .csv or .tex. To draw a probe, give "
+                "its runs' ids to `probedeck figure RUN… --over checkpoint --output FILE`."
+            )
+        show_table(a, table)
 
     return act
 

@@ -10,6 +10,7 @@ from probedeck.engine.analysis.render.table import (
     column,
     count,
     factor_columns,
+    for_csv,
     if_any,
     p_value,
     percent,
@@ -19,10 +20,15 @@ from probedeck.engine.analysis.stats import add_holm, intervals_named, tests_nam
 from probedeck.engine.analysis.summary import chosen, shown_as, unit_of_change
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
+from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 
 _PLACES = ("first", "second")
+_STRANGERS = (
+    "{:,} items share an id but come from other data, so they are not paired. To pair them "
+    "anyway, give --on id."
+)
 
 
 def side(results: Results, measure: str | None, where: Where | None = None) -> Side:
@@ -38,11 +44,14 @@ def compare(
     wheres: tuple[Where, Where] = ({}, {}),
     on: Sequence[str] = (),
     measure: str | None = None,
+    may_be_empty: bool = False,
 ) -> Table:
     """By the first study's own measure, unless another is named."""
     one = side(first, measure, wheres[0])
     other, own = side(second, one.measure.name, wheres[1]), one.measure
     found = list(pairings(one, other, by, on))
+    if not (may_be_empty or any(pairing.pairs for _, pairing in found)):
+        raise InputError(_why_no_pairs(first, second, [each for _, each in found], on))
     add_holm(rows := [{"factors": levels} | pairing.figures() for levels, pairing in found])
     figure, lacking = ("accuracy", "unanswered") if own.is_accuracy else ("mean", "missing")
     names = _heads(first, second) if wheres[0] == wheres[1] else _PLACES
@@ -59,6 +68,7 @@ def compare(
         column("pairs", count),
         column("clusters", count, "items", lambda row: row["clusters"] != row["pairs"]),
         *map(if_any, (lacking, "unpaired")),
+        *map(for_csv, ("t", "df")),
     ]
     key = ", ".join(on) or {"id": "item", "prompt": "prompt"}[id_field(first, second)]
     unit = f" in {unit}" if (unit := unit_of_change(own.unit)) else ""
@@ -85,6 +95,24 @@ def compare(
     return sign(Table(title, columns, rows, notes), first, second, kept=[one.table, other.table])
 
 
+def _why_no_pairs(
+    first: Results, second: Results, found: Sequence[Pairing], on: Sequence[str]
+) -> str:
+    if strangers := sum(pairing.strangers for pairing in found):
+        return _STRANGERS.format(strangers)
+    if empty := next((run for run in (first, second) if not run.rows), None):
+        return f"Run {empty.folder.id} has no records yet. Wait for it, or resume it."
+    if on:
+        return f"The runs' records never agree in {', '.join(on)}. Give other columns to --on."
+    cause = "their samples, filters or factors differ"
+    if first.spec.study != second.spec.study:
+        cause = f"they are of different studies, {first.spec.study} and {second.spec.study}"
+    return (
+        f"The runs have no item in common, because {cause}. To pair their records by columns "
+        "that both have, name those with --on."
+    )
+
+
 def _heads(*runs: Results) -> Sequence[str]:
     """The first that tells them apart, of their models, versions and templates."""
     models = short_models((run.label for run in runs), 24)
@@ -107,12 +135,7 @@ def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:
         ]
         yield f"Values were averaged over {', '.join(over) or 'records'} before they were paired."
     if strangers := sum(pairing.strangers for pairing in found):
-        yield (
-            f"{strangers:,} items share an id but come from other data, so they are not paired. "
-            "To pair them anyway, give --on id."
-        )
-    elif not pairs:
-        yield "No item has a partner. Name the columns that the runs share with --on."
+        yield _STRANGERS.format(strangers)
     docs = [(pair.first.rows[0].doc, pair.second.rows[0].doc) for pair in pairs]
     asked_otherwise = sum(a["prompt"] != b["prompt"] for a, b in docs)
     if asked_otherwise and not found[0].on and not have_studies:

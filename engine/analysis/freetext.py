@@ -46,8 +46,8 @@ def has_wordnet() -> bool:
 
 def note() -> str:
     text = (
-        "ED is the edit distance in characters, and BLEU is unigram BLEU. The copy columns are "
-        "what a model would score by repeating its input."
+        "ED is the edit distance in characters, BLEU is unigram BLEU, and chrF is an F-score of "
+        "character n-grams. The copy columns are what a model would score by repeating its input."
     )
     lack = " METEOR ignores synonyms, because WordNet is not installed."
     return text if has_wordnet() else text + lack
@@ -126,13 +126,14 @@ def error_kinds(row: Row) -> list[str]:
     output, source = row.answer or "", _source(row)
     made = _words(output)
     surplus = set(Counter(made) - Counter(_words(gold)))
+    repeated = {word for word in surplus if made.count(word) > 1}
     found = {
         "copied": exact_match(output, source),
         "first-word-copied": _starts_differently(row) and made[:1] == _words(source)[:1],
-        "repetition": bool(surplus),
+        "repetition": bool(repeated),
     }
     if _is_of_constituents(row):
-        found |= mistakes.kinds(row.doc, made, surplus)
+        found |= mistakes.kinds(row.doc, made, surplus, repeated)
     return [kind for kind, present in found.items() if present]
 
 

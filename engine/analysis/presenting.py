@@ -34,6 +34,7 @@ _OF_ANY_MEASURE = [
     *(column(name, number) for name in ("first_mean", "second_mean", "difference", "coverage")),
     *(column(name, p_value) for name in ("p", "p_holm")),
     *(column(name, count) for name in ("n", "clusters", "missing")),
+    *(column(name, number) for name in ("t", "df")),
 ]
 
 
@@ -46,7 +47,7 @@ def shared_grouping(
     runs: Sequence[Results], measures: Sequence[str], without: Sequence[str] = ()
 ) -> list[str]:
     """The study's grouping, as far as it suits all these measures."""
-    offered = Measures(*runs)
+    offered, without = Measures(*runs), [named(each)[0] for each in without]
     found = [offered.find(named(each)[1]) for each in measures] or [offered.main]
     first, *others = (usual_grouping(offered, each, without) for each in found)
     return [name for name in first if all(name in own for own in others)]
@@ -70,6 +71,8 @@ def tabulated(make: Maker, measures: Sequence[str], by: By, overall: bool | None
         for part in first.title.split(" · ")
         if all(part in t.title.split(" · ") for t in tables)
     ]
+    for table in tables:  # Such an aside explains a column that only a lone measure has.
+        table.notes = [n for n in table.notes if not (isinstance(n, Aside) and n.startswith("“"))]
     notes = [note for note in first.notes if all(note in table.notes for table in others)]
     notes += [
         note if note.startswith(name) else type(note)(f"{name}: {note}")

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from probedeck.engine.analysis import freetext
+from probedeck.engine.analysis.presenting import named
 from probedeck.engine.analysis.render.table import (
     Aside,
     Figures,
@@ -20,10 +22,11 @@ from probedeck.engine.analysis.render.table import (
 from probedeck.engine.analysis.signing import definition, sign, title_of
 from probedeck.engine.analysis.stats import intervals_named, p_against, tests_named
 from probedeck.engine.analysis.summary import ITEMS, RECORDS, Summary, chosen, columns_for, ratio
+from probedeck.engine.core.textmetrics import spaced
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations, natural_order
 from probedeck.engine.runs.results import Results, Row
-from probedeck.errors import InputError, plural
+from probedeck.errors import InputError, plural, suggest
 from probedeck.prompts.formulas.nodes import Node
 from probedeck.prompts.formulas.parsing import limited
 from probedeck.prompts.formulas.records import states_correct
@@ -32,6 +35,8 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 
 FEW_CLUSTERS = 10
+FEWEST_WORDS = 4
+"""Against a shorter gold, even the gold itself gets a BLEU-4 of 0."""
 _TEXT_COLUMNS = [
     column("metrics.exact_match", percent, "exact"),
     column("metrics.edit_distance", decimal, "ED"),
@@ -80,16 +85,18 @@ def report(
     if chance and not is_plain:
         raise InputError("--chance is for plain accuracy against a gold. Leave it out.")
     table = chosen(table, found, by, where)
-    notes = definition(found)
+    notes, about = definition(found), {}
     if contrast:
-        found, note = _contrasted(table, found, by, contrast)
-        notes.append(note)
+        table, sides = _sides(table, contrast, by)
+        found, about = _contrasted(found, sides), {"contrast": sides}
+        kind = "interaction" if len(sides) > 1 else "contrast"
+        notes.append(f"The {kind} of {' and '.join(sides)} is {_spelled([*sides.values()])}.")
     clusters = [key for (key,) in table.keys([cluster])] if cluster else []
     cluster_of = dict(zip(map(id, table.rows), clusters, strict=False))
     items = [each.cluster for each in table.rows]
     splits_items = len(set(zip(items, clusters, strict=False))) > len(set(items))
     is_text = is_plain and any(_is_a_rewrite(row) for row in runs[0].rows[:1])
-    rows, named = list[Figures](), list[Figures]()
+    rows, plain = list[Figures](), list[Figures]()
     for levels, own in table.groups(by):
         by_item = Summary(own, found)
         clustered = by_item
@@ -97,16 +104,25 @@ def report(
             clustered = Summary(own.clustered(cluster_of[id(each)] for each in own.rows), found)
             clustered = by_item if splits_items and _is_wider(by_item, clustered) else clustered
         row = {"factors": levels} | (by_item if is_plain else clustered).figures(bool(contrast))
-        named.append(dict(row))
+        plain.append(dict(row))
         if cluster and is_plain:
             wider = clustered.estimate()
             row["clusters"] = wider.clusters
             row["cluster_ci_low"], row["cluster_ci_high"] = wider.ci_low, wider.ci_high
-        row |= {"metrics": freetext.metrics(own.rows)} if is_text else {}
+        row |= {"metrics": freetext.metrics(own.rows)} if is_text else about
         rows.append(row | _against_chance(clustered) if chance else row)
-    columns = columns_for(found, bool(contrast))
+    if contrast and not any(row["n"] for row in rows):
+        raise InputError(
+            f"No item has {found.name} at both levels of {' and '.join(sides)}, because "
+            f"{_why_missing(table, found)}. If an item's conditions are separate rows of the data, "
+            "name the column that they share with --on. If the items differ, use --by."
+        )
+    columns = columns_for(found, len(sides) if contrast else 0)
     has_intervals = bool(measure) or not is_text
-    if not has_intervals:
+    if not has_intervals and _has_short_golds(runs[0]):
+        hidden = (replace(each, matters=lambda _: False) for each in _TEXT_COLUMNS[:-1])
+        columns, has_intervals = [*columns, *hidden], True  # CSV keeps them.
+    elif not has_intervals:
         columns, notes = _TEXT_COLUMNS, [freetext.note(), *notes]
     if is_doubled := is_plain and bool(cluster):
         columns = [*(each for each in columns if each is not ITEMS), *_CLUSTER_COLUMNS]
@@ -114,8 +130,10 @@ def report(
         columns = [column("clusters", count) if each is ITEMS else each for each in columns]
     columns = [*factor_columns(by), *columns]
     notes += tests_named(rows)
+    if contrast and any(row["p"] is None and row["value"] is not None for row in rows):
+        notes.append("There is no p where the items are too few, or nearly all change alike.")
     if has_intervals:
-        notes += interval_notes(table, found, named, None if is_plain else cluster)
+        notes += interval_notes(table, found, plain, None if is_plain else cluster)
     notes += [f"“Clustered” is the 95% interval clustered by {cluster}."] * is_doubled
     if splits_items:
         notes.append(
@@ -143,12 +161,17 @@ def _is_a_rewrite(row: Row) -> bool:
     return row.item.kind == "text" and "top" not in row.doc and not states_correct(row.doc)
 
 
+def _has_short_golds(run: Results) -> bool:
+    golds = (row.doc["gold"] or "" for row in run.rows[:: 1 + len(run.rows) // 1000])
+    return median(len(spaced(gold).split()) for gold in golds) < FEWEST_WORDS
+
+
 def interval_notes(
     table: Observations, measure: Measure, rows: Sequence[Figures], cluster: str | None = None
 ) -> list[str]:
     unit = cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
     notes = intervals_named(rows, unit)
-    drawn = [row for row in rows if "mean" not in row and type(row["value"]) is float]
+    drawn = [row for row in rows if "mean" not in row and type(row["value"]) in (int, float)]
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
         why = "it hardly varies between resamples, has too few items, or votes across items"
         how = "To resample whole groups, use `probedeck report RUN --cluster F`."
@@ -185,31 +208,57 @@ def _why_missing(table: Observations, measure: Measure) -> str:
     return "a score is lacking, or the formula has no value there"
 
 
-def _contrasted(
-    table: Observations, measure: Measure, by: Sequence[str], contrast: Sequence[str]
-) -> tuple[Measure, str]:
-    """The formula M(factor='b') - M(factor='a'). For two factors, the same of that difference,
-    which is their interaction."""
-    names = list(map(table.measures.heading, contrast))
-    if len({*map(table.measures.heading, by), *names}) < len(by) + len(names):
-        raise InputError("Name each factor once, in --by or in --contrast.")
-    node, terms = measure.formula, []
-    for name in names:
+def _sides(
+    table: Observations, contrast: Sequence[str], by: Sequence[str]
+) -> tuple[Observations, dict[str, list[str]]]:
+    """The rows that a contrast is of, and each factor's two levels: the first minus the second.
+    `F=A,B` arrives as two entries, since commas also part factors."""
+    sides, levels, name = dict[str, list[str]](), list[str](), ""
+    for entry in contrast:
+        if len(sides.get(name, ())) == 1 and entry in levels:
+            sides[name].append(entry)
+            table = table.where({name: sides[name]})
+            continue
+        typed, first = named(entry)
+        if (name := table.measures.heading(typed)) in (*sides, *map(table.measures.heading, by)):
+            raise InputError("Name each factor once, in --by or in --contrast.")
         if table.measures.column(name, table.of_parts).formula.kind != "name":
             raise InputError(f"A contrast is between a column's levels, and {name} is a formula.")
-        spellings = {spell(cell) for cell in table.cells(name)}
-        levels = sorted(spellings, key=lambda level: natural_order([level.casefold()]))
-        if len(levels) != 2:
+        levels, sides[name] = _levels(table, name), [first] if typed != entry else []
+        if sides[name] and first not in levels:
+            raise InputError(f"{name} has no level {first!r}. {suggest(first, levels)}")
+    for name, own in sides.items():
+        if len(levels := _levels(table, name)) != 2:
             raise InputError(
                 f"A contrast needs two levels, and {name} has {len(levels)}. Choose two with "
-                f"--where {name}=A,B."
+                f"--contrast {name}=A,B."
             )
-        sides = tuple(limited(node, {name: level}) for level in reversed(levels))
-        node = Node("function", "Sub", node.text, 0, sides)
-        terms.append(f"({name} {levels[1]} − {levels[0]})")
+        sides[name] = list(dict.fromkeys([*own, *reversed(levels)]))
+    return table, sides
+
+
+def _levels(table: Observations, name: str) -> list[str]:
+    spellings = {spell(cell) for cell in table.cells(name)}
+    return sorted(spellings, key=lambda level: natural_order([level.casefold()]))
+
+
+def _spelled(sides: Sequence[list[str]], at: Sequence[str] = ()) -> str:
+    """A contrast with each of its conditions, `at` these levels of its later factors."""
+    if not sides:
+        return " with ".join(f"“{level}”" for level in at)
+    parts = (_spelled(sides[:-1], [level, *at]) for level in sides[-1])
+    return " minus ".join(f"({part})" if len(sides) > 1 else part for part in parts)
+
+
+def _contrasted(measure: Measure, sides: dict[str, list[str]]) -> Measure:
+    """The formula M(factor='a') - M(factor='b'). For two factors, the same of that difference,
+    which is their interaction."""
+    node = measure.formula
+    for name, levels in sides.items():
+        both = tuple(limited(node, {name: level}) for level in levels)
+        node = Node("function", "Sub", node.text, 0, both)
     conditions = [*measure.conditions, *(n.levels for n in node.walk() if n.kind == "condition")]
-    found = replace(measure, formula=node, conditions=conditions)
-    return found, f"The contrast is {' × '.join(terms)}."
+    return replace(measure, formula=node, conditions=conditions)
 
 
 def error_table(table: Table) -> Table:
@@ -221,7 +270,8 @@ def error_table(table: Table) -> Table:
         column(f"metrics.errors.{k}", count if k.endswith("items") else percent) for k in found
     ]
     factors = [each for each in table.columns if each.path[0] == "factors"]
-    return replace(table, columns=[*factors, *kinds, RECORDS], notes=table.notes[1:])
+    notes = [n for n in table.notes if n != freetext.note() and "Intervals are from" not in n]
+    return replace(table, columns=[*factors, *kinds, RECORDS], notes=notes)
 
 
 def chance_level(rows: Sequence[Row]) -> float | None:

@@ -30,7 +30,7 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
         return Table("Answers to audit", columns, rows, describe_audits(results))
     left, checked = review.to_check(results, list(chosen))
     rows = [
-        {"records": len(g.rows), "rule": g.rule, "shape": g.shape, "ids": g.ids}
+        {"records": len(g.rows), "rule": g.rule, "answer": g.answer, "shape": g.shape, "ids": g.ids}
         for g in review.group_by_shape(left, results.rows, results.extractor)
     ]
     notes = [f"You have checked {checked:,} of {checked + len(left):,} doubtful answers."]
@@ -38,7 +38,8 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
     notes += [WORDING_KEY] * any("⟨" in str(row["shape"]) for row in rows)
     if not left:
         notes += [before_and_after(results), "--audit N draws N of the other answers to check."]
-    columns = [column("records", count), column("rule"), column("shape", title="wording")]
+    columns = [column("records", count), column("rule"), column("answer")]
+    columns.append(column("shape", title="wording"))
     return Table("Doubtful answers, grouped by wording", columns, rows, notes)
 
 

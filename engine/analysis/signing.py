@@ -70,7 +70,7 @@ def unlikely_options(results: Results) -> str | None:
         return None
     return (
         f"The model gives the options only {share:.1%} of its probability, so their scores say "
-        "little."
+        "little. End the prompt where an option would come next, or add solved examples."
     )
 
 

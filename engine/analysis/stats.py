@@ -56,6 +56,9 @@ class Estimate(NamedTuple):
     """What p is from."""
     interval: str | None = None
     """What the interval is from."""
+    t: float | None = None
+    df: float | None = None
+    """Where p is from a t test."""
 
 
 def mean_by_item(
@@ -89,6 +92,7 @@ def mean_by_item(
     p = 2 * float(stdtr(df, -abs(mean) / error)) if varies else None
     ends = mean - t * error, mean + t * error
     found = Estimate(n, size, mean, *ends, p, "a paired t test by item", "Student's t")
+    found = found._replace(t=mean / error, df=df) if varies else found
     return within(found, 0, 1) if is_rate else found
 
 

@@ -13,6 +13,7 @@ from probedeck.engine.analysis.render.table import (
     Figures,
     column,
     count,
+    decimal,
     for_csv,
     if_any,
     interval_columns,
@@ -40,6 +41,11 @@ ACCURACY_COLUMNS = [
     for_csv("answered"),
     RECORDS,
     ITEMS,
+]
+_TEST_COLUMNS = [
+    column("t", decimal, matters=lambda row: row["t"] is not None),
+    column("df", lambda df: f"{round(df, 1):,g}", matters=lambda row: row["df"]),
+    column("p", p_value),
 ]
 
 
@@ -142,7 +148,7 @@ class Summary:
         row |= {"missing": missing, "errors": statuses["error"], "pending": statuses["pending"]}
         row["overridden"] = corrected_in(self.rows)
         if not with_p:
-            del row["p"], row["test"]
+            del row["p"], row["test"], row["t"], row["df"]
         if self.is_mean:
             row["mean"] = found.value
         return row | self._coverage(found) if self.measure.is_accuracy else row
@@ -257,7 +263,9 @@ def with_unit(title: str, unit: str, difference: bool = False) -> str:
     return f"{title} ({unit})" if unit else title
 
 
-def columns_for(measure: Measure, is_contrast: bool = False) -> list[Column]:
+def columns_for(measure: Measure, contrasted: int = 0) -> list[Column]:
+    """`contrasted` is the number of factors in a contrast."""
+    is_contrast, change = contrasted > 0, "interaction" if contrasted > 1 else "diff."
     if measure.is_accuracy:
         return ACCURACY_COLUMNS
     show, name = (
@@ -265,9 +273,9 @@ def columns_for(measure: Measure, is_contrast: bool = False) -> list[Column]:
         "value" if measure.formula.is_of_all else "mean",
     )
     return [
-        column(name, show, with_unit("diff." if is_contrast else name, measure.unit, is_contrast)),
+        column(name, show, with_unit(change if is_contrast else name, measure.unit, is_contrast)),
         *interval_columns(show),
-        *([column("p", p_value)] if is_contrast else []),
+        *(_TEST_COLUMNS if is_contrast else []),
         column("n", count),
         ITEMS,
         if_any("missing"),

@@ -13,6 +13,7 @@ from probedeck.engine.analysis.render.table import (
     decimal,
     percent,
 )
+from probedeck.engine.analysis.signing import definition
 from probedeck.engine.analysis.summary import group_label, shown_as, summaries, usual_grouping
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.measures.catalogue import Measure, Measures
@@ -110,7 +111,8 @@ def history_table(
         columns += [
             Column(n, ("probes", label, "groups", n, "value"), shown_as(found.unit)) for n in names
         ]
-        notes.append(f"{label}: each step's run, and then {found.described} by group.")
+        notes.append(f"{label}: each step's run, and then {found.name} by group.")
+        notes += (note for note in definition(found) if note not in notes)
         if corrected := sum(results.corrected for results in opened):
             notes.append(f"{label}: review corrected {corrected:,} of the steps' answers.")
     title = f"{spec.study} · {spec.settings.model}"

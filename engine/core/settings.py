@@ -210,6 +210,11 @@ def _local_model(name: str) -> str:
     folder = Path(name).expanduser()
     if name and any(os.path.isfile(folder / file) for file in CONFIG_FILES):
         return str(folder.resolve())
+    if step := re.search(r"(.*\b[0-9a-f]{8})/step-\d+/?$", name):
+        raise InputError(
+            f"There is no checkpoint at {name!r}. A finetune keeps only its best and its last, "
+            f"unless it has --lora. Give the folder best or last in {step[1]!r}."
+        )
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or ("/" in name and os.path.isdir(folder)):
         raise InputError(
             f"{name!r} is neither a folder with a config.json nor a model's name. Give a folder "

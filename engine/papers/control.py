@@ -87,7 +87,7 @@ def write(done: Sequence[Results], folder: Path) -> list[Path]:
     tables["proto-roles-chance"] = _stack("Proto-roles against chance", chances)
     tables["heuristics"] = _stack("Heuristics", strategies)
     priming, models, modes = [], [], []
-    contrast = partial(compare, by=by)
+    contrast = partial(compare, by=by, may_be_empty=True)
     for plain in of("control"):
         on = list(plain.levels())
         for primed in (run for run in of("control-primed") if about(run) == about(plain)):

@@ -209,6 +209,14 @@ class Group:
     def ids(self) -> list[str]:
         return [row.slot[0] for row in self.rows]
 
+    @property
+    def answer(self) -> str | None:
+        """What was read. Where that differs between its rows, what stands for it in the shape."""
+        answer: str | None = (row := self.rows[0]).reading["answer"]
+        if answer in row.doc["options"] and len({r.reading["answer"] for r in self.rows}) > 1:
+            return self.symbol(row, str(answer)) or "varies"
+        return answer
+
     def symbol(self, example: Row, option: str) -> str:
         """What stands for this option of the row in the shape, if the shape has it."""
         symbol = _symbol(self.roles[self.rows.index(example)].index(option)) if self.roles else ""
@@ -235,6 +243,9 @@ def group_by_shape(rows: Sequence[Row], run: Sequence[Row], extractor: Extractor
         group = groups.setdefault(key, Group(shape, rule))
         group.rows.append(row)
         group.roles.append(roles)
+    for group in groups.values():
+        if len(group.rows) == 1 and "output" in group.rows[0].doc:  # It stands for no other.
+            group.shape = "".join(_said(group.rows[0], extractor))
     return sorted(groups.values(), key=lambda group: -len(group.rows))
 
 
@@ -243,12 +254,17 @@ def _words(row: Row) -> set[str]:
     return set(_WORD.findall(" ".join([*asked, row.doc["prompt"]])))
 
 
+def _said(row: Row, extractor: Extractor) -> tuple[str, str]:
+    """A mark for an echo of the prompt, and the rest of the output."""
+    text = extractor.without_echo(row.item, row.doc["output"])
+    return "⟨prompt⟩" if len(text) < len(row.doc["output"]) else "", text
+
+
 def _shape(row: Row, shared: set[str], extractor: Extractor) -> tuple[str, list[str]]:
     options: list[str] = row.doc["options"]
     if "output" not in row.doc:
         return row.doc.get("error", "⟨scores⟩"), options
-    text = extractor.without_echo(row.item, row.doc["output"])
-    prefix = "⟨prompt⟩" if len(text) < len(row.doc["output"]) else ""
+    prefix, text = _said(row, extractor)
     own = _words(row) - shared
     roles: list[str] = []
 

@@ -122,7 +122,9 @@ def _from_roles(table: Table, whole: str | None) -> Reading:
     roles = assign_roles(table, stated, prompt_from=prompt_from if whole else ())
     key, found, unseen = roles.key, [], False
     if not (roles.prompt and key.gold):
-        table.require(["target" if roles.prompt else "input"])
+        name, text = ("target", "learn to write") if roles.prompt else ("input", "read")
+        if name not in table.columns:
+            raise table.lacks([name], f"Give that name to the text that the model should {text}.")
     roles.require_sure("Rename the one to train on as gold.")
     # A mere question is not yet all that the model must see.
     lists_options = key.columns and {*PAIRS, "instruction"}.isdisjoint(roles.prompt)

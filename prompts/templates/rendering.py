@@ -1,5 +1,6 @@
 """Sandboxed Jinja, in which a name that is not defined is an error."""
 
+import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -37,6 +38,16 @@ def _printed_turns(tree: nodes.Node) -> Iterator[nodes.Node]:
             yield from [node.node] if node.attr in PRINTED else []
 
 
+def _as_heading(text: str, line: int, known: Collection[str], having: str = "") -> str | None:
+    """What to say if a tag on that line names a column as its file does, with spaces or dashes."""
+    tags = " | ".join(re.findall(r"\{[{%].*?[}%]\}", "".join(text.split("\n")[line - 1 : line])))
+    for name in sorted((n for n in known if "_" in n.strip("_")), key=len, reverse=True):
+        words = r"[ .()-]+".join(map(re.escape, name.strip("_").split("_")))
+        if (found := re.search(rf"\b{words}\b", tags, re.I)) and having in found[0]:
+            return f"write the column {found[0]!r} as {name}, in lower case and with underscores."
+    return None
+
+
 class Template:
     def __init__(
         self, text: str, known: Collection[str], blame: Blame, turns: Collection[str] = ()
@@ -49,11 +60,9 @@ class Template:
             names = meta.find_undeclared_variables(tree)
             self._compiled = _SANDBOX.build(tree)
         except jinja2.TemplateSyntaxError as error:
-            raise blame(
-                f"{str(error.message).rstrip('.')}. For literal braces, write "
-                "{% raw %}…{% endraw %}.",
-                error.lineno,
-            ) from None
+            braces = "For literal braces, write {% raw %}…{% endraw %}."
+            problem = f"{str(error.message).rstrip('.')}. {braces}"
+            raise blame(_as_heading(text, error.lineno, known) or problem, error.lineno) from None
         except (RecursionError, SyntaxError, MemoryError, ValueError):
             raise blame(
                 "the template is nested too deeply, or holds a huge number. Simplify it.", 1
@@ -63,8 +72,8 @@ class Template:
         printed = set(map(id, _printed_turns(tree)))
         for node in (node for node in tree.find_all(nodes.Name) if node.name in self.names):
             if (name := node.name) not in known and name not in turns:
-                hint = suggest(name, [*known, *turns])
-                raise blame(f"unknown name {name!r}. {hint}", node.lineno)
+                problem = f"unknown name {name!r}. {suggest(name, [*known, *turns])}"
+                raise blame(_as_heading(text, node.lineno, known, name) or problem, node.lineno)
             if name in turns and id(node) not in printed:
                 spelled = " or ".join(f"{{{{ {name}.{part} }}}}" for part in PRINTED)
                 problem = "turns are written before the model runs, so nothing can test or change"
@@ -104,6 +113,6 @@ class Template:
             row = f", on the row at {context[PLACE]}" if PLACE in context else ""
             if row and {"demonstrations", "shown"} & {*self.names}:
                 row += " or in a demonstration"
-            raise self.blame(
-                f"the template fails: {str(error).rstrip('.')}{row}.", (lines and lines[-1]) or 1
-            ) from None
+            problem = f"the template fails: {str(error).rstrip('.')}{row}."
+            hints = getattr(error, "__notes__", ())
+            raise self.blame(" ".join([problem, *hints]), (lines and lines[-1]) or 1) from None

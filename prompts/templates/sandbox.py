@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from probedeck.errors import suggest
 from probedeck.prompts.files.limits import LONGEST_OUTPUT, MOST_STEPS
 from probedeck.prompts.values.as_typed import (
     Level,
@@ -159,6 +160,22 @@ class _QuietNamespace(Namespace):
         return "<namespace>"
 
 
+class _Undefined(jinja2.StrictUndefined):
+    """The error for a field that a row lacks has a note with the likeliest that it has."""
+
+    def __init__(self, hint: str | None = None, **about: Any) -> None:
+        if not hint and isinstance(fields := about.get("obj"), dict):
+            name = about["name"]
+
+            def error(message: str) -> Exception:
+                found = jinja2.UndefinedError(message)
+                found.add_note(suggest(str(name), [n for n in fields if str(n).isidentifier()]))
+                return found
+
+            hint, about["exc"] = f"there is no field {name!r}", error
+        super().__init__(hint, **about)
+
+
 class _Metering(NodeTransformer):
     """Passes each loop's values, and each value that an expression builds, through a check."""
 
@@ -194,7 +211,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self) -> None:
         super().__init__(
-            undefined=jinja2.StrictUndefined,
+            undefined=_Undefined,
             keep_trailing_newline=True,
             finalize=_printable,
             optimized=False,

@@ -69,7 +69,7 @@ _OF_PAIRS = _OF_ONE | {
     "where second": WHERE,
 }
 _CONTRAST = _OF_ONE | {
-    "contrast": "a factor with two levels; two for their interaction",
+    "contrast": "a factor, or F=A,B for A − B; two for their interaction",
     "on": "the columns that make an item, if the study does not say",
 }
 _CORRELATION = {

@@ -16,6 +16,11 @@ from probedeck.saving import save
 FORMATS = ("markdown", "csv", "latex")
 SUFFIXES = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 PICTURES = (".pdf", ".svg", ".png")
+OTHER_FORMATS = {
+    **dict.fromkeys(PICTURES, ", or draw a picture with `probedeck figure`"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".docx"), ". Spreadsheets open a .csv"),
+    ".html": ", or make a page with `probedeck writeup`",
+}
 Figures = dict[str, Any]
 """A table's row, as --json prints it. Each table has keys of its own, which its columns name."""
 ROWS_A_PAGE = 36
@@ -153,10 +158,14 @@ class Table:
 
 def save_table(table: Table, path: Path, form: str | None = None) -> None:
     """In the form that its suffix names, unless another is given."""
-    if path.suffix.lower() in PICTURES:
-        raise InputError(f"A table is no picture. End {path} in .md, .csv or .tex.")
     forms = {suffix: name for name, suffix in SUFFIXES.items()}
-    save(path, table.render(form or forms.get(path.suffix.lower(), "markdown")))
+    forms |= dict.fromkeys(("", ".txt", ".markdown"), "markdown")
+    if (suffix := path.suffix.lower()) in OTHER_FORMATS or not (form or suffix in forms):
+        advice = OTHER_FORMATS.get(suffix, "")
+        raise InputError(
+            f"A table cannot be saved as {suffix}. End its name in .md, .csv or .tex{advice}."
+        )
+    save(path, table.render(form or forms[suffix]))
 
 
 def _for_readers(notes: Sequence[str]) -> list[str]:

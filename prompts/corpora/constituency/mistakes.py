@@ -10,12 +10,14 @@ from probedeck.prompts.corpora.constituency.grammar import PREPOSITIONS
 KINDS = ("boundary", "stray-preposition")
 
 
-def kinds(item: Mapping[str, Any], words: list[str], surplus: set[str]) -> dict[str, bool]:
-    """`words` are the output's, and `surplus` those of them that the gold does not call for."""
+def kinds(
+    item: Mapping[str, Any], words: list[str], surplus: set[str], repeated: set[str]
+) -> dict[str, bool]:
+    """Of the output's `words`, the gold does not call for `surplus`, of which `repeated` recur."""
     spaced, phrases = f" {' '.join(words)} ", item["details"]["phrases"]
     return {
         "boundary": any(head in words and f" {p} " not in spaced for head, p in phrases.items()),
-        "repetition": not surplus.issubset(PREPOSITIONS),
+        "repetition": not repeated.issubset(PREPOSITIONS),
         "stray-preposition": not surplus.isdisjoint(PREPOSITIONS),
     }
 
