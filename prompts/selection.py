@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
-from numbers import Integral
 from typing import TypeVar
 
 from probedeck.errors import InputError, suggest
@@ -32,8 +31,6 @@ class Selection:
     """Drop items until each gold is equally common."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sample, Integral | None) or not isinstance(self.seed, Integral):
-            raise InputError("Give the sample and the seed as whole numbers, without quotes.")
         # NumPy's integers cannot be stored.
         object.__setattr__(self, "sample", None if self.sample is None else int(self.sample))
         object.__setattr__(self, "seed", int(self.seed))

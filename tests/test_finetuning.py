@@ -548,8 +548,8 @@ def test_python_takes_the_commands_options_and_names_a_wrong_one(cli, task, chat
         with pytest.raises(InputError, match=message):
             probedeck.finetune(source, chat_model, store=cli.store, **options)
 
-    refuses("Unknown setting 'epoch'.*epochs", epoch=1)
-    refuses("Give lora as int", lora="8")
+    refuses("Unknown argument 'epoch'.*epochs", epoch=1)
+    refuses("Give lora as a whole number", lora="8")
     refuses("`hold_out` does not apply", hold_out={"verb": "told"})
     refuses("--probe-steps needs", probe_steps=5)
     refuses("--allow cannot be 'leak'", allow=["long", "leak"])

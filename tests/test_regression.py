@@ -56,7 +56,7 @@ def test_lme4s_own_fits(place, name):
 def test_a_balanced_random_intercept_is_the_analysis_of_variance(trials):
     means = trials.groupby("subject").y.mean()
     within = ((trials.y - trials.subject.map(means)) ** 2).sum() / (120 - 12)
-    mean, between, residual = probedeck.regress(trials, "y ~ 1 + (1 | subject)")
+    mean, between, residual = probedeck.regress(trials.drop(columns="item"), "y ~ (1 | subject)")
     assert mean["estimate"] == pytest.approx(trials.y.mean())
     assert (mean["std_error"], mean["df"]) == pytest.approx((means.sem(), 11), rel=1e-3)
     assert between["estimate"] ** 2 == pytest.approx(means.var() - within / 10, rel=1e-3)
@@ -161,6 +161,15 @@ def test_repeats_are_one_item_with_no_flag(store, tmp_path):
     assert {row["p"] for row in one_each} == {None}
     with warnings.catch_warnings(action="ignore"):
         assert "sd((Intercept)|item)" in by_term(probedeck.regress(runs, "correct ~ g + (1|verb)"))
+
+
+def test_a_table_is_clustered_by_its_items_and_its_own_weight_is_no_weight(trials):
+    unnamed = trials.rename(columns={"item": "word"})
+    mine = trials.rename(columns={"item": "Item"}).assign(weight=trials.x.abs())
+    crossed = probedeck.regress(unnamed, "y ~ x + (1 | subject) + (1 | word)")
+    assert probedeck.regress(mine, "y ~ x + (1 | subject)")[1] == pytest.approx(crossed[1])
+    assert probedeck.regress(mine, "y ~ 1")[0]["df"] == pytest.approx(9)
+    assert probedeck.regress(unnamed, "y ~ 1")[0]["df"] == 119
 
 
 def test_unanimous_repeats_invent_no_effect(store, tmp_path):

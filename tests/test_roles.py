@@ -96,7 +96,7 @@ def test_golds_that_read_in_two_ways_are_refused_until_one_is_stated(tmp_path, o
     assert not (tmp_path / "s.toml").exists()
     for way, golds in ways.items():
         assert [item.gold for item in made(tmp_path, text, gold_as=way)] == golds
-        assert list(imported(tmp_path, text, gold_as=way).frame().gold) == golds
+        assert list(imported(tmp_path, text, gold_as=way).frame().gold.map(str)) == golds
 
 
 @pytest.mark.parametrize(

@@ -293,6 +293,20 @@ def test_a_tidy_table_has_items_and_weights_beside_the_users_own(made, store, tm
     assert all((r["item"], r["weight"]) == (r["id_input"] // 2, r["id_input"] / 7) for r in rows)
 
 
+def test_a_run_and_its_own_tables_give_one_fit(made, store, tmp_path):
+    results = ran(store, plan_study(made(sections=CROSSED), Selection(sample=8), MODEL))
+    run = probedeck.open_run(store=store.path)
+    (tidy := tmp_path / "t.csv").write_text(
+        "".join(export.lines(export.tidy([results], "item"), "csv"))
+    )
+    whole = export.record_lines([(results, results.rows)], "csv")
+    (exported := tmp_path / "e.csv").write_text("".join(whole))
+    (fit,) = probedeck.regress(run, "correct ~ 1", family="linear")
+    assert fit["estimate"] == pytest.approx(0.9) and fit["df"] < 8
+    for table in (run.frame(), run.frame("item"), tidy, exported):
+        assert probedeck.regress(table, "correct ~ 1", family="linear") == [pytest.approx(fit)]
+
+
 @pytest.mark.parametrize("form, level", [("jsonl", None), ("csv", None), ("csv", "item")])
 def test_a_study_says_what_is_correct(store, tmp_path, form, level):
     cases = [

@@ -266,6 +266,7 @@ def test_each_turn_is_corrected_reread_exported_and_bundled(here, server, tmp_pa
     here("bundle", "last", "--output", tmp_path / "runs.zip")
     (other := CliHere(tmp_path / "other"))("unbundle", tmp_path / "runs.zip")
     assert figures(other) == figures()
+    assert here.mean("first_correct") == 0.75
     tidy = here.lines("export", "last", "--level", "item")
     assert sorted(row["first_answer"] for row in tidy) == [*["John"] * 3, "Mary"]
     for name, flags in {"a.jsonl": (), "b.csv": ("--study", tmp_path / "sure.toml")}.items():

@@ -2,12 +2,11 @@
 for each item, option, region, word or token."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import cast
 
 import orjson
 
+from probedeck.engine.analysis.meanings import give_meanings, give_numbers
 from probedeck.engine.analysis.render.table import Figures
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import beside, parts_of
@@ -21,13 +20,14 @@ from probedeck.engine.runs.export_format import (
     record_cell,
     tidy_cell,
 )
-from probedeck.engine.runs.results import Results, Row, columns_of
+from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.formulas.records import RecordScope
-from probedeck.prompts.item import StoredItem
 from probedeck.prompts.selection import Where
 
 Rows = Iterator[Figures]
+_TEXTS = ("prompt", "gold", "output", "answer", "error")
+_OF_PARTS = ("turn", "option", "region_name", "text", "word", "token")
 
 
 def _item(row: Row) -> Rows:
@@ -45,6 +45,13 @@ def _said(row: Row) -> Figures:
     texts = {name: row.doc.get(name) for name in ("prompt", "gold", "output")}
     verdict = {"correct": True, "wrong": False}.get(row.verdict)
     return texts | {"answer": row.answer, "correct": verdict}
+
+
+def _number_answers(table: Sequence[Figures], rows: Sequence[Row]) -> None:
+    give_numbers(table, [row.doc for row in rows], ["gold", "answer"])
+    for name in {name for row in rows for name in row.turns}:
+        docs = [row.turns[name].doc for row in rows if name in row.turns]
+        give_numbers(table, docs, [f"{name}_gold", f"{name}_answer"])
 
 
 def _of_earlier_turns(row: Row) -> Figures:
@@ -94,9 +101,7 @@ LEVELS: dict[str, tuple[Callable[[Row], Rows], str, str]] = {
 """How to make a level's rows, the field of a record that it needs, and who has that."""
 
 
-def parts(
-    results: Results, level: str, where: Where | None = None
-) -> Iterator[tuple[Row, Figures]]:
+def parts(results: Results, level: str, where: Where | None = None) -> list[tuple[Row, Figures]]:
     """In the order of the run's items. An error has a row only at the level of items."""
     if level not in LEVELS:
         raise InputError(f"Unknown level {level!r}. {suggest(level, LEVELS)}")
@@ -112,7 +117,15 @@ def parts(
     found = [(row, turn) for row, turn in turns if turn.doc.get(needs)]
     if rows and not found:
         raise InputError(f"Run {results.folder.id} has no {level}s. {remedy}")
-    return ((row, each) for row, turn in found for each in make(turn))
+    made = [(row, each) for row, turn in found for each in make(turn)]
+    earlier = {f"{turn}_{name}" for row in rows for turn in row.turns for name in _TEXTS}
+    table, docs = [each for _, each in made], [turn.doc for _, turn in found]
+    give_meanings(table, docs, {*_TEXTS, *earlier} if level == "item" else _OF_PARTS)
+    if level == "item":
+        _number_answers(table, results.rows)
+    elif level == "option":
+        give_numbers(table, docs, ["option"])
+    return made
 
 
 def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> list[Figures]:
@@ -146,7 +159,7 @@ def lines(rows: Iterable[Figures], form: str) -> Iterator[str]:
 def record_lines(chosen: Sequence[tuple[Results, Iterable[Row]]], form: str) -> Iterator[str]:
     """Some rows of each of several runs, as one file that import reads back whole."""
     runs = [results for results, _ in chosen]
-    make = _with_measures if form == "jsonl" else partial(flattened, for_import=True)
+    make = _with_measures if form == "jsonl" else _for_import
 
     def docs() -> Rows:
         for model, (results, rows) in zip(_models(runs), chosen, strict=True):
@@ -173,14 +186,28 @@ def _with_measures(results: Results, rows: Iterable[Row]) -> Iterator[Figures]:
         yield exported(results, row) | ({"measures": values[row.slot]} if values else {})
 
 
-def flattened(results: Results, rows: Iterable[Row], for_import: bool = False) -> list[Figures]:
-    """With a column for each factor, which is what R and pandas want."""
-    docs = list(_with_measures(results, rows := list(rows)))
-    if not for_import:
-        docs = [doc | _of_earlier_turns(row) for doc, row in zip(docs, rows, strict=True)]
-    taken = {name for doc in docs for name in doc} | (OWN_COLUMNS if for_import else set())
-    # Import would take a note's own column for a factor.
-    cells = [doc["factors"] if for_import else columns_of(cast(StoredItem, doc)) for doc in docs]
+def _for_import(results: Results, rows: Iterable[Row]) -> list[Figures]:
+    """Import would take a note's own column for a factor."""
+    docs = list(_with_measures(results, rows))
+    return _flattened(docs, [doc["factors"] for doc in docs], OWN_COLUMNS)
+
+
+def for_frame(results: Results) -> list[Figures]:
+    """The records whole, with a column for each measure and each of the user's columns."""
+    rows = results.rows
+    each = zip(_with_measures(results, rows), rows, strict=True)
+    _number_answers(docs := [doc | _of_earlier_turns(row) for doc, row in each], rows)
+    give_meanings(cells := [dict(row.columns) for row in rows], [row.doc for row in rows])
+    docs = _flattened(docs, cells, TIDY_NAMES)
+    taken = {name for doc in docs for name in doc}
+    return [
+        doc | {f"measure_{n}" if n in taken else n: v for n, v in doc.get("measures", {}).items()}
+        for doc in docs
+    ]
+
+
+def _flattened(docs: list[Figures], cells: list[Figures], ours: Iterable[str]) -> list[Figures]:
+    taken = {name for doc in docs for name in doc}.union(ours)
     columns = factor_columns({name: None for own in cells for name in own}, taken)
     each = zip(docs, cells, strict=True)
     return [doc | {columns[name]: level for name, level in own.items()} for doc, own in each]

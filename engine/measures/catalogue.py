@@ -275,7 +275,7 @@ class Measures:
         if re.fullmatch(r"[^\W\d]\w*", name) and self.heading(name) not in self.columns:
             with suppress(FormulaError):
                 if name not in BUILT_IN:
-                    return self._measure(name, name)
+                    return self._measure(name, self._of_a_turn(name))
             lacks = "no gold, and so no" if name == "accuracy" else "no measure"
             hint = suggest(name, [*self._texts, *self._added])
             raise InputError(f"Run {self.results.folder.id} has {lacks} {name!r}. {hint}")
@@ -291,11 +291,18 @@ class Measures:
         if (name := stored_heading(text, columns)) in columns:
             return Measure(text, Node("name", name, text, 0))
         try:
-            return self._measure(text, self._texts.get(text, text), text not in self._texts)
+            formula = self._texts.get(text) or self._of_a_turn(text)
+            return self._measure(text, formula, text not in self._texts)
         except FormulaError:
             if re.fullmatch(r"[\w.-]*", text) and not ("." in text and self.turns):
                 raise InputError(f"Unknown factor {text!r}. {suggest(text, columns)}") from None
             raise
+
+    def _of_a_turn(self, name: str) -> str:
+        """A tidy table's column `first_answer` is the formula `first.answer`."""
+        turn, _, part = name.rpartition("_")
+        is_ours = part in ("prompt", "gold", "output", "answer", "correct") and turn in self.turns
+        return f"{turn}.{part}" if is_ours and name not in self._added else name
 
     def _parsed(self, name: str, text: str, checked: bool) -> Expression:
         if text == "model_correct":  # The usual case needs no look at the columns.

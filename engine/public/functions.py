@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from probedeck.engine.analysis.regression import tables
 from probedeck.engine.analysis.regression.rows import Source, open_source
-from probedeck.engine.core.recipe import Recipe
-from probedeck.engine.core.settings import Settings
-from probedeck.engine.papers.finetunes import DATA_OPTIONS, plan_source
+from probedeck.engine.papers.finetunes import plan_source
 from probedeck.engine.public.arguments import (
+    FINETUNE_OPTIONS,
+    TRAINING,
     FilePath,
     Filter,
     Names,
@@ -36,11 +36,10 @@ from probedeck.engine.services.history import History
 from probedeck.engine.services.launch import launch
 from probedeck.engine.services.varying import robustness
 from probedeck.engine.services.workbench import Workbench
-from probedeck.errors import InputError, ProbedeckError, suggest
+from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.scaffold import create_study, first_outline
 from probedeck.prompts.study.studyfile import Places, load_study
-from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import Stated
 from probedeck.store.store import Store
 
@@ -100,6 +99,7 @@ def experiment(
     study: FilePath,
     models: Sequence[FilePath],
     *,
+    template: str | None = None,
     templates: Names = (),
     revisions: Names = (),
     name: str | None = None,
@@ -118,7 +118,7 @@ def experiment(
     if isinstance(models, str | os.PathLike) or not models:
         raise InputError(f"Give the models as a list, not {models!r}.")
     opened, loaded = Store(store), load_study(os.fspath(study), data, encoding)
-    selection = Selection(settings.pop("template", None), where_of(where), sample, seed, balance)
+    selection = Selection(template, where_of(where), sample, seed, balance)
     chosen = settings_of(loaded.needs_scores, model=models[0], seed=seed, **settings)
     combined = [os.fspath(each) for each in models], names_of(templates), names_of(revisions)
     for plan in (plans := plan_experiment(loaded, selection, chosen, *combined)):
@@ -192,10 +192,9 @@ def finetune(
         given["allow"] = ",".join(given["allow"])
     if "columns" in given:
         given["columns"] = names_of(given["columns"])
-    training = {name: each.kind for name, each in Settings.declared().items() if each.training}
-    given = typed(DATA_OPTIONS | Recipe.__annotations__ | training, given)
+    given = typed(FINETUNE_OPTIONS, given)
     given |= {name: where_of(given.get(name)) for name in ("where", "hold_out")}
-    how = {name: given.pop(name) for name in training if name in given}
+    how = {name: given.pop(name) for name in TRAINING if name in given}
     probes = list(map(_probe, probe if isinstance(probe, list | tuple) else [probe]))
     plan = plan_source(os.fspath(source), given, settings_of(model=model, **how), probes)
     return _launched(store, plan, detach)
@@ -237,7 +236,11 @@ def open_run(name: str = "last", store: FilePath | None = None) -> Run:
 
 @public
 def bundle(
-    runs: Sequence[Run | str], output: FilePath, *, data: bool = True, store: FilePath | None = None
+    runs: Run | Sequence[Run | str],
+    output: FilePath,
+    *,
+    data: bool = True,
+    store: FilePath | None = None,
 ) -> dict[str, int]:
     """Returns the size of each data file that went in."""
     folders = [run._folder for run in Experiment(runs, store).runs]
@@ -253,9 +256,6 @@ def unbundle(
 
 
 def _stated(columns: Names, options: Names | None, **said: Any) -> Stated:
-    for name, known in (("kind", ("number", "text")), ("gold_as", GOLD_AS)):
-        if (given := said[name]) not in (*known, None):
-            raise InputError(f"{name} cannot be {given!r}. {suggest(str(given), known)}")
     options = None if options is None else names_of(options)
     return Stated(columns=names_of(columns), options=options, **said)
 
@@ -284,7 +284,7 @@ def new_study(
 def import_file(
     path: FilePath,
     *,
-    study: str | None = None,
+    study: FilePath | None = None,
     data: Places = None,
     encoding: str | None = None,
     dedupe: bool = False,

@@ -1,8 +1,8 @@
 """Stored runs, one at a time and together."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
 from probedeck.engine.analysis.heuristics import heuristics
-from probedeck.engine.analysis.presenting import By, Maker, presented, tabulated
+from probedeck.engine.analysis.presenting import By, Maker, presented, shared_grouping, tabulated
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table, save_table
@@ -40,12 +40,14 @@ from probedeck.engine.runs.reextraction import apply_reextraction
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.runs import annotate, finish, halt_all, start_all, wait
 from probedeck.engine.services.secondreading import read_again
-from probedeck.errors import InputError, suggest, warn_user
+from probedeck.errors import InputError, warn_user
 from probedeck.store.run import RunFolder
 from probedeck.store.store import Store
 
 Row = dict[str, Any]
 """Of a table, as its command prints it with --json."""
+_UNSAID = ()
+"""As `by`, it differs from an empty list, which pools a saved table too."""
 
 
 @public
@@ -95,7 +97,7 @@ class Run:
 
     def report(
         self,
-        by: Names = (),
+        by: Names = _UNSAID,
         where: Filter = None,
         *,
         cluster: str | None = None,
@@ -113,12 +115,13 @@ class Run:
         def make(measure: str | None, by: By) -> Table:
             return report(results, by or (), where_of(where), cluster, chance, measure, *names)
 
-        return _rows(make, measure, names_of(by), overall, output, style)
+        usual = partial(shared_grouping, [results], _measures(measure), names[0])
+        return _rows(make, measure, by, overall, output, style, usual)
 
     def compare(
         self,
         other: "Run | str",
-        by: Names = (),
+        by: Names = _UNSAID,
         where: Filter = None,
         *,
         on: Names = (),
@@ -134,7 +137,8 @@ class Run:
         def make(measure: str | None, by: By) -> Table:
             return compare(first, second, by or (), (both, both), names_of(on), measure)
 
-        return _rows(make, measure, names_of(by), overall, output, style)
+        usual = partial(shared_grouping, [first], _measures(measure))
+        return _rows(make, measure, by, overall, output, style, usual)
 
     def heuristics(self, where: Filter = None) -> list[Row]:
         return heuristics(self._results(), where_of(where)).rows
@@ -145,7 +149,7 @@ class Run:
         return review_table(self._results(), where_of(where), audit, reader).rows
 
     def override(
-        self, item: str, answer: str | None, note: str = "", *, repeat: int | None = None
+        self, item: str, answer: str | float | None, note: str = "", *, repeat: int | None = None
     ) -> None:
         """Correct this output in every run of the store. None says that it has no answer."""
         row = review.find_row(results := self._results(), item, repeat)
@@ -205,12 +209,12 @@ class Run:
         return history_table(self._store, self._folder, measure, _by(by), where_of(where)).rows
 
     def frame(self, level: str | None = None) -> Any:
-        """A pandas data frame of the exported records, with a column for each factor; or a tidy
-        one, with a row for each item, option, region, word or token."""
+        """A pandas data frame of the exported records, with a column for each factor and measure;
+        or a tidy one, with a row for each record ("item"), option, region, word or token."""
         import pandas
 
         results = self._results()
-        rows = export.tidy([results], level) if level else export.flattened(results, results.rows)
+        rows = export.tidy([results], level) if level else export.for_frame(results)
         frame = pandas.DataFrame(rows)
         is_truth = all(isinstance(row.get("correct"), bool | None) for row in rows)
         is_ours = level in (None, "item") and is_truth
@@ -223,11 +227,13 @@ class Run:
 
 @public
 class Experiment:
-    """Some runs: an experiment's "@NAME", or a list of runs, ids and names."""
+    """Some runs: an experiment's "@NAME", a run, or a list of runs, ids and names."""
 
-    def __init__(self, runs: str | Sequence[Run | str], store: FilePath | None = None) -> None:
+    def __init__(
+        self, runs: Run | str | Sequence[Run | str], store: FilePath | None = None
+    ) -> None:
         self.runs: list[Run] = []
-        given = [runs] if isinstance(runs, str) else runs
+        given = [runs] if isinstance(runs, Run | str) else runs
         for are_runs, group in groupby(given, lambda each: isinstance(each, Run)):
             alike: list[Any] = list(group)  # Names are looked up together, in one pass.
             self.runs += alike if are_runs else map(Run, find_runs(Store(store), alike))
@@ -268,7 +274,7 @@ class Experiment:
         def make(measure: str | None, by: By) -> Table:
             return side_by_side(runs, by, where_of(where), measure, tests, depth=1)
 
-        return _rows(make, measure, _by(by), overall, output, style, is_wide=True)
+        return _rows(make, measure, by, overall, output, style)
 
     def figure(
         self,
@@ -302,26 +308,27 @@ class Experiment:
 def _rows(
     make: Maker,
     measure: Names | None,
-    by: By,
+    by: Names | None,
     overall: bool | None,
     output: FilePath | None,
     style: dict[str, Any],
-    is_wide: bool = False,
+    usual: Callable[[], By] | None = None,
 ) -> list[Row]:
-    """A file for people has the overall row unless told otherwise. The rows have it if asked."""
+    """The rows are those of --json, and the file is that of --output. Without `by`, the file gets
+    the `usual` grouping. A table of several runs has none, and is wide."""
     own, is_for_people = _style(style), output and Path(output).suffix.lower() != ".csv"
     if style and not output:
         raise InputError(f"{next(iter(style))} is for a saved table. Give output=FILE.")
-    table = tabulated(make, _measures(measure), by, overall if is_for_people else bool(overall))
+    with_all = overall if is_for_people else bool(overall)
+    table = saved = tabulated(make, _measures(measure), _by(by), with_all)
     if output:
-        save_table(presented(table, own, is_wide), Path(output))
+        if usual and by is _UNSAID:
+            saved = tabulated(make, _measures(measure), usual(), with_all)
+        save_table(presented(saved, own, is_wide=not usual), Path(output))
     return [row for row in table.rows if overall or not row.get("overall")]
 
 
 def _style(given: dict[str, Any]) -> Style:
-    known = [each.name for each in fields(Style)]
-    for name in (name for name in given if name not in known):
-        raise InputError(f"Unknown option {name!r}. {suggest(name, known)}")
     return Style(**{name: value for name, value in given.items() if value is not None})
 
 

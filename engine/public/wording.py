@@ -3,12 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+from functools import cache, wraps
+from typing import Any, TypeVar, cast, get_type_hints
 
 from probedeck.engine.core.wording import DECLARED, reword
 from probedeck.engine.papers.finetunes import DATA_OPTIONS
-from probedeck.errors import REWORD, ProbedeckError
+from probedeck.engine.public.arguments import OPEN_ENDED, check_type
+from probedeck.errors import REWORD, InputError, ProbedeckError, suggest
 
 T = TypeVar("T", bound=Callable[..., Any])
 _RENAMED = {"with": "other", "import": "import_file", "new": "new_study", "export": "frame"}
@@ -20,7 +21,8 @@ _IS_SWITCH = {name: kind is bool for name, kind in DATA_OPTIONS.items()}
 
 
 def public(own: T) -> T:
-    """For a function or a class of the API. Its errors and warnings are then in Python's words."""
+    """For a function or a class of the API. Its arguments are then checked, and its errors and
+    warnings are in Python's words."""
     if isinstance(own, type):
         for name, method in inspect.getmembers(own, inspect.isfunction):
             if not name.startswith("_") or name == "__init__":
@@ -34,6 +36,7 @@ def public(own: T) -> T:
     def call(*arguments: Any, **options: Any) -> Any:
         is_outermost, before = REWORD.get() is str, REWORD.set(in_python)
         try:
+            _check(own, arguments, options)
             return own(*arguments, **options)
         except ProbedeckError as error:
             error.args = (in_python(str(error)),) if is_outermost else error.args
@@ -42,6 +45,30 @@ def public(own: T) -> T:
             REWORD.reset(before)
 
     return cast(T, call)
+
+
+@cache
+def _declared(own: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+    return inspect.signature(own), get_type_hints(own)
+
+
+def _check(own: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    signature, kinds = _declared(own)
+    known = [name for name in signature.parameters if name != "self"]
+    for each in signature.parameters.values():
+        known = [*known[:-1], *OPEN_ENDED[each.name]] if each.kind is each.VAR_KEYWORD else known
+    for name in (name for name in options if name not in known):
+        if own.__name__ == "run" and name in _declared(_CALLS["experiment"])[0].parameters:
+            raise InputError(f"{name} is for an experiment. Give it to probedeck.experiment.")
+        raise InputError(f"Unknown argument {name!r}. {suggest(name, dict.fromkeys(known))}")
+    try:
+        given = signature.bind(*arguments, **options).arguments
+    except TypeError as error:
+        raise InputError(f"{own.__qualname__.removesuffix('.__init__')}(): {error}.") from None
+    for name, value in given.items():
+        check_type(name, value, kinds.get(name, Any))
+    for name, value in given.get("style", {}).items():
+        check_type(name, value, OPEN_ENDED["style"][name] | None)
 
 
 def in_python(text: str) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -76,6 +76,16 @@ def factor_columns(names: Iterable[str], taken: Collection[str] = OWN_COLUMNS) -
             columns[name] = f"factor_{columns[name]}"
         used.add(column_name(columns[name]))
     return columns
+
+
+def design_names(columns: Sequence[str]) -> dict[str, str]:
+    """A tidy table's columns for each of TIDY_NAMES. Anywhere else than between `id` and `repeat`,
+    an `item` or a `weight` is the user's."""
+    names = [name.removesuffix(".") for name in columns]  # R writes `repeat.`.
+    if not {"run", "id", "repeat"}.issubset(names):
+        return {}
+    between = names[names.index("id") : names.index("repeat")]
+    return {ours: n for ours, short in TIDY_NAMES.items() for n in between if n in (ours, short)}
 
 
 def csv_lines(rows: Iterable[Iterable[object]], cell: Callable[[object], str]) -> Iterator[str]:

@@ -56,8 +56,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest known name, else the choices."""
     choices = list(known)
     folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
-        return f"Did you mean {folded[nearest[0]]!r}?"
+    begun = [each for each in folded if len(name) > 2 and each.startswith(name.casefold())]
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    if nearest := begun if 0 < len(begun) <= 3 and name.casefold() not in folded else nearest:
+        return f"Did you mean {' or '.join(repr(folded[each]) for each in nearest)}?"
     if not choices:
         return "There are none to choose from."
     return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else ''}."

@@ -13,6 +13,7 @@ from probedeck.engine.analysis.regression.formula import Formula
 from probedeck.engine.analysis.signing import title_of
 from probedeck.engine.analysis.summary import chosen
 from probedeck.engine.measures.table import Observations
+from probedeck.engine.runs.export_format import design_names
 from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
@@ -24,7 +25,7 @@ from probedeck.prompts.selection import Where
 from probedeck.prompts.study.filtering import taken
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import Column, column_name, stored_column, tidy
+from probedeck.prompts.values.cells import ALONE, MISSING, Column, column_name, stored_column, tidy
 from probedeck.store.store import Store
 
 Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
@@ -187,9 +188,28 @@ def _of_table(
     for name in names:
         rows.cells[name], heading = cells_of(read(name)), _heading(name, known)
         rows.meanings[name] = meaning(heading) if heading in known else Column.of(rows.cells[name])
+    rows.items, rows.weights = _design(lines, known, rows.places)
     tests = [taken(name, read(name), wanted, texts_of) for name, wanted in where.items()]
     rows.keep([all(kept) for _, *kept in zip(lines, *tests, strict=True)])
     return rows
+
+
+def _design(
+    lines: Sequence[Mapping[str, Any]], known: Sequence[str], places: Sequence[str]
+) -> tuple[list[str], list[float]]:
+    """Each row's item and weight, so that a run and its export give the same fit."""
+    ours, is_export = design_names(known), {"id", "factors", "repeat"}.issubset(known)
+    item = "item_key" if is_export or "item_key" in known else _heading("item", known)
+    weight = ours.get("sample_weight", "sample_weight" if is_export else "")
+    items, weights = [], []
+    for line, place in zip(lines, places, strict=True):
+        alone = spell(line.get("id")) if is_export else place
+        items.append(alone if (label := spell(line.get(item)).strip()) in MISSING else label)
+        size = ALONE.meaning(line.get(weight)) if weight else None
+        if isinstance(size, str) or (size is not None and size <= 0):
+            raise InputError(f"At {place}, {weight} is {size!r:.40}. Give a number above 0.")
+        weights.append(float(size or 1))
+    return items, weights
 
 
 def _typed(cell: object, column: Column) -> object:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
-from probedeck.engine.runs.export_format import FORMULA, TIDY_NAMES
+from probedeck.engine.runs.export_format import FORMULA, design_names
 from probedeck.engine.runs.importing.entries import ASKED, unescape
 from probedeck.engine.runs.importing.logs import FINISHES
 from probedeck.errors import InputError, Warn
@@ -198,17 +198,9 @@ def tidy_as_export(table: Table, warn: Warn) -> Table:
         unescape(table, FORMULA.match)
     origins = [tuple(spell(row.values.get(name)) for name in _ORIGIN) for row in table.rows]
     runs = Counter(model for model, _, _ in set(origins))
-    # Anywhere else than between these two, an `item` or a `weight` is the user's.
-    columns = table.columns
-    between = columns[columns.index("id") : columns.index("repeat")]
-    design = {
-        ours: name
-        for ours, short in TIDY_NAMES.items()
-        for name in between
-        if name in (ours, short)
-    }
+    design = design_names(table.columns)
     own = (*_ORIGIN, *_RECORD, *design.values())
-    kept = kept_columns(table, [name for name in columns if name not in own])
+    kept = kept_columns(table, [name for name in table.columns if name not in own])
     rows = []
     each = zip(table.rows, origins, kept, _verdicts_kept(table), strict=True)
     for row, (model, *about), (factors, notes), details in each:
