@@ -97,7 +97,8 @@ def add_yes(parser: ArgumentParser) -> None:
 
 def add_table(parser: ArgumentParser, by: bool = True, draws: bool = False) -> None:
     if by:
-        add_names(parser, "--by", "group by these factors; default: the study's")
+        usual = "default: the study's, but none for report and compare with --json"
+        add_names(parser, "--by", f"group by these factors; {usual}")
     add_where(parser)
     paper = group(parser, "saving results")
     paper.add_argument("--format", choices=FORMATS, help="print the table in this format")
