@@ -190,6 +190,11 @@ def test_a_table_is_not_saved_under_another_formats_ending(imported, tmp_path, n
     assert not (tmp_path / name).exists()
 
 
+def test_an_export_is_not_saved_as_a_workbook(tmp_path):
+    with pytest.raises(InputError, match=r"\.csv or \.jsonl"):
+        export.format_of(tmp_path / "t.xlsx")
+
+
 @pytest.mark.parametrize(
     "tag, advice",
     [("True Value", "as true_value"), ("True-Value", "as true_value"), ("row.Cue", "mean 'cue'")],

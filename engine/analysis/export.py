@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from probedeck.engine.analysis.meanings import give_meanings, give_numbers
-from probedeck.engine.analysis.render.table import Figures
+from probedeck.engine.analysis.render.table import OTHER_FORMATS, Figures
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.observations import beside, parts_of
 from probedeck.engine.measures.table import Observations, values_by_record
@@ -148,7 +148,9 @@ def tidy(runs: Sequence[Results], level: str, where: Where | None = None) -> lis
 
 
 def format_of(path: Path | None) -> str:
-    return "csv" if path and path.suffix.lower() == ".csv" else "jsonl"
+    if (suffix := path.suffix.lower() if path else "") in (*OTHER_FORMATS, ".tsv", ".parquet"):
+        raise InputError(f"An export cannot be saved as {suffix}. End its name in .csv or .jsonl.")
+    return "csv" if suffix == ".csv" else "jsonl"
 
 
 def lines(rows: Iterable[Figures], form: str) -> Iterator[str]:
