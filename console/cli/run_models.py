@@ -118,7 +118,7 @@ def surprisal_command(parser: ArgumentParser) -> Action:
     def act(a: Namespace) -> int:
         if a.detach and a.output:
             raise InputError("Drop --detach or --output. Later: export RUN --level word.")
-        settings = shared.settings_of(a, a.model)
+        settings, form = shared.settings_of(a, a.model), export.format_of(a.output)
         plan = plan_texts(a.file, a.column, settings, a.join_by, a.encoding, a.columns)
         keep_as_input(a.file)
         (run,) = launch(Store(a.store), [plan])
@@ -127,7 +127,7 @@ def surprisal_command(parser: ArgumentParser) -> Action:
         status = follow(a, [run])
         if run.state().status == "done":
             rows = [row for _, row in export.parts(Results(run), "word")]
-            write(export.lines(rows, export.format_of(a.output)), a.output)
+            write(export.lines(rows, form), a.output)
             say(f"Run {run.id} has {len(rows):,} words.")
         return status
 
