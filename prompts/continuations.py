@@ -1,5 +1,7 @@
 """Where a continuation goes in a text, and which ones an item is scored on."""
 
+import re
+
 from probedeck.prompts.item import Item
 
 SLOT = "⟦_⟧"
@@ -10,6 +12,12 @@ SPANNING = (
     "A continuation and the text beside it share a token, so it has no probability of its own. "
     "Put {{ slot }} where a word starts, and score the whole word."
 )
+
+
+def lone_blank(text: str) -> str | None:
+    """The one gap that a text marks in some other way than by a slot."""
+    found = re.findall(r"_{2,}|\[MASK\]|<mask>", text)
+    return found[0] if len(found) == 1 and SLOT not in text else None
 
 
 def around(text: str, continuation: str = "", gap: str | None = None) -> tuple[str, str]:

@@ -98,7 +98,7 @@ def test_the_users_words_reach_a_table_that_compiles(say, runs, tmp_path):
     say(*words, "--layout", "wide", "--title", "Main result", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "model & Easy & Hard & all" in text and "A/B \\& co & " in text and "\nOurs & " in text
-    assert "\\caption{Main result. Figures are percentages, " in text and "% study:" in text
+    assert "\\caption{Main result. Values are percentages, " in text and "% study:" in text
     say(*words, "--caption", "Only 100% ours.", "--latex-label", "tab:main")
     text = (tmp_path / "t.tex").read_text()
     assert "\\caption{Only 100\\% ours.}\n\\label{tab:main}" in text
@@ -255,7 +255,7 @@ async def test_a_difference_is_chosen_from_a_list_and_a_refusal_keeps_the_form(s
 
 
 def test_what_goes_into_a_paper_says_what_it_is_of(say, runs, tmp_path):
-    assert "n is 19 to 20 for each figure, and 39 for “all”." in " ".join(
+    assert "n is 19 to 20 for each value, and 39 for “all”." in " ".join(
         say("table", "ONE", "TWO", "--by", "g", "--layout", "wide").split()
     )
     say("compare", "ONE", "TWO", "--on", "g", "--output", path := tmp_path / "t.md")

@@ -57,12 +57,12 @@ def engine_command(parser: ArgumentParser) -> Action:
     parser.add_argument("action", choices=("status", "stop"), help="what to do")
 
     def act(arguments: Namespace) -> None:
-        engine = Engine(Store(arguments.store))
+        engine = Engine(store := Store(arguments.store))
         stopping = arguments.action == "stop" and engine.running
         if stopping:
             engine.stop()
         status = engine.status()
-        ended = "stopped" if stopping else "not running"
+        ended = "stopped" if stopping else f"not running for the store {store.path}"
         lines = [f"running, pid {status['pid']}" if status["running"] else ended]
         lines += [f"  {w['device']}: {w['model']}, pid {w['pid']}" for w in status["workers"]]
         show(arguments, status, "\n".join(lines))

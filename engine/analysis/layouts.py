@@ -127,9 +127,9 @@ def _cells(rows: list[Figures]) -> tuple[list[str], list[str]]:
         cells.append(text)
     unit = rows[0]["unit"] if len({row["measure"] for row in rows}) == 1 else ""
     kind = {"share": "percentages", "change": "percentage points"}.get(unit, unit and f"in {unit}")
-    notes = [f"Figures are {kind}."] if kind else []
+    notes = [f"Values are {kind}."] if kind else []
     if any(low is not None for low, _ in ends):
-        with_kind = f"Figures are {kind}, with 95% intervals in brackets."
+        with_kind = f"Values are {kind}, with 95% intervals in brackets."
         notes = [with_kind if kind else "Brackets hold 95% intervals."]
     if any(row["value"] is not None and row.get("coverage", 1) < 1 for row in rows):
         notes.append("Parentheses hold the share of records with an answer, if under 100%.")
@@ -147,7 +147,7 @@ def _sizes(rows: list[Figures]) -> list[str]:
     for is_overall, own in grouped(known, (bool(row.get("overall")) for row in known)).items():
         size, items = span(own, "n"), span(own, "clusters")
         size += f" (from {items} items)" if items != size else ""
-        parts.append(f"{size} for {'“all”' if is_overall else 'each figure'}")
+        parts.append(f"{size} for {'“all”' if is_overall else 'each value'}")
     return [f"n is {', and '.join(parts)}."] if parts else []
 
 
@@ -162,7 +162,7 @@ def _references(table: Table, labels: dict[str, str]) -> list[str]:
     whom, which = (next(iter(tested)), []) if len(tested) == 1 else ("its reference", which)
     if any(row["p_holm"] < SIGNIFICANT for row in rows):
         return [
-            f"↑ and ↓ mark a figure above or below that of {whom} (corrected p < {SIGNIFICANT}).",
+            f"↑ and ↓ mark a value above or below that of {whom} (corrected p < {SIGNIFICANT}).",
             *which,
         ]
-    return [Aside(f"No figure differs significantly from that of {whom}."), *which] if rows else []
+    return [f"No value differs significantly from that of {whom}.", *which] if rows else []

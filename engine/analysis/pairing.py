@@ -10,7 +10,7 @@ from probedeck.engine.analysis.render.table import Column, Figures, column, inte
 from probedeck.engine.analysis.summary import Summary, corrected_in, ratio, weighted
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.observations import Observation
-from probedeck.engine.measures.table import GroupLevels, Observations, natural_order
+from probedeck.engine.measures.table import GroupLevels, Observations
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
 from probedeck.prompts.conversation import opening
@@ -204,7 +204,8 @@ def pairings(
         for ours, one in split[0].get(key, [({}, first.table.only([]))])
         for theirs, other in split[1].get(key, [({}, second.table.only([]))])
     ]
-    for levels, one, other in sorted(found, key=lambda group: natural_order(group[0].values())):
+    order = first.table.order(by)
+    for levels, one, other in sorted(found, key=lambda group: order(group[0].values())):
         pairing = Pairing(Side(one, first.measure), Side(other, second.measure), on)
         pairing.counted = len(own[0]) == len(by), len(own[1]) == len(by)
         yield levels, pairing

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, repeat
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from probedeck.engine.analysis.layouts import DESIGN, STEP
 from probedeck.engine.analysis.pairing import Side, pairings
@@ -208,7 +208,11 @@ def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
                 f"{name}:{spell(own.get(name)) or 'none'}" for name in names
             )
     others = {name: None for names in differing(("study", "mode")) for name in names}
-    spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in _OF_READING]
+    windows = [(run, own["window"]) for run, own in zip(runs, made, strict=True) if "window" in own]
+    lengths = ((len(row.doc.get("offsets", ())), size) for run, size in windows for row in run.rows)
+    is_windowed = any(length + 2 > cast(int, size) for length, size in lengths)  # Start and end.
+    idle = _OF_READING if is_windowed else (*_OF_READING, "window", "stride")
+    spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in idle]
     notes: list[str] = [Aside(f"The runs differ in {', and in '.join(spoken)}.")] * bool(spoken)
     scored = {a["version"]: None for a in abouts if "version" in a and a["mode"] == "score"}
     if "version" in abouts[0] and len({about["model"] for about in abouts}) == 1:

@@ -127,6 +127,19 @@ class Observations:
         tests = zip(self.rows, *starmap(test, where.items()), strict=True)
         return self.only(each for each, *kept in tests if all(kept))
 
+    def order(self, by: Sequence[str]) -> Callable[[Iterable[object]], list[Any]]:
+        """How to sort these columns' levels. Regions go in the order of the sentence."""
+        regions = {}
+        if self.of_parts and "region_name" in by:
+            known = (each.columns for each in self.design if each.part is not None)
+            regions = {own["region_name"]: own["region"] for own in known}
+
+        def key(levels: Iterable[object]) -> list[Any]:
+            pairs = zip(by, levels, strict=True)
+            return natural_order(regions.get(v, v) if n == "region_name" else v for n, v in pairs)
+
+        return key
+
     def groups(self, by: Sequence[str]) -> Iterator[tuple[GroupLevels, "Observations"]]:
         """In order. With no `by` there is always one."""
         if not by:
@@ -135,7 +148,7 @@ class Observations:
         columns = [self.cells(name) for name in by]
         spellings = [[v if type(v) is str else spell(v) for v in cells] for cells in columns]
         places = grouped(range(len(self)), zip(*spellings, strict=True))
-        for key in sorted(places, key=natural_order):
+        for key in sorted(places, key=self.order(by)):
             own = self.only(map(self.rows.__getitem__, places[key]))
             levels = {
                 n: _level(cells[places[key][0]]) for n, cells in zip(by, columns, strict=True)

@@ -162,7 +162,7 @@ def fit_settings(spec: RunSpec, items: Sequence[Item]) -> Settings:
     settings, kinds = spec.settings, {item.kind for item in items}
     if spec.source and settings.bos == "auto" and settings.provider == "local":
         settings = replace(settings, bos=spec.source.parse().get("bos", "auto"))
-    settings = replace(settings, mode=_fixed_mode(items) or settings.mode)
+    settings = replace(settings, mode=fixed_mode(items) or settings.mode)
     _check_passages(settings, "passage" in kinds)
     scoring = settings.scoring if "score" in modes_of(items).values() else None
     settings = (replace(settings, scoring=None) if scoring else settings).checked()
@@ -186,7 +186,7 @@ def modes_of(items: Sequence[Item]) -> dict[str, str]:
     return {turn.turn or "last": turn.mode for turn in asked_turns(items) if turn.mode}
 
 
-def _fixed_mode(items: Sequence[Item]) -> str | None:
+def fixed_mode(items: Sequence[Item]) -> str | None:
     """The run's mode, if its items leave no choice. With any written turn, it is a written run."""
     if any(item.kind in ("pair", "passage") for item in items):
         return "score"
@@ -196,7 +196,7 @@ def _fixed_mode(items: Sequence[Item]) -> str | None:
 
 def check_mode(given: str | None, items: Sequence[Item]) -> None:
     """A mode that the user asked for must be followed. One that is only a default gives way."""
-    if not given or _fixed_mode(items) in (None, given):
+    if not given or fixed_mode(items) in (None, given):
         return
     if not (modes := modes_of(items)):
         raise InputError(f"A {items[0].kind} is always scored. Leave out --mode.")

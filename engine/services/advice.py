@@ -125,8 +125,8 @@ def check_tokens(facts: dict[str, Any], wording: Wording, settings: Settings) ->
     if settings.mode == "generate" and facts["sharing_first_token"]:
         yield Finding(
             "shared-first-token",
-            "Options share their first token, so the answer that the model writes may not be its "
-            "likeliest option.",
+            "Some options begin alike and others do not. The model writes a token at a time, so "
+            "it may write one of the first kind although another is likelier.",
             "score whole options",
             settings=SCORING,
             flag="--mode score",

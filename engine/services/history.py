@@ -43,6 +43,8 @@ class Entry:
     note: str | None = None
     template: str | None = None
     """The name under which the study's file now has its prompt."""
+    is_repeat: bool = False
+    """A try whose sample is all the items of a finished run before it."""
 
     @property
     def is_sample(self) -> bool:
@@ -187,6 +189,7 @@ class History:
             if entry.version and own:
                 old = next((each for each in own[::-1] if each.model == entry.model), own[-1])
                 entry.changes = [*_circumstances(entry, old)] or ["again"]
+                entry.is_repeat = any(_repeats(entry, each) for each in own)
             elif entry.version and last and last.version:
                 entry.before = last
                 entry.changes = [*entry.version.changes(last.version), *_circumstances(entry, last)]
@@ -238,6 +241,15 @@ def _item_ids(runs: Iterable[RunFolder]) -> Iterator[str]:
     for run in runs:
         with suppress(ProbedeckError):  # It is damaged, or has just been deleted.
             yield from (doc["id"] for doc in run.table("items").after())
+
+
+def _repeats(entry: Entry, old: Entry) -> bool:
+    if not (entry.spec and entry.spec.role == "try" and old.spec and old.folder) or old.is_sample:
+        return False
+    own, was = (each.selection or Selection() for each in (entry.spec, old.spec))
+    if entry.model != old.model or replace(own, sample=None, template=was.template) != was:
+        return False
+    return (state := old.folder.saved_state()).status == "done" and state.items == own.sample
 
 
 def _circumstances(entry: Entry, old: Entry) -> Iterator[str]:

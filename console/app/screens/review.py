@@ -31,7 +31,8 @@ from probedeck.engine.runs.corrections import AUDIT_NOTE
 from probedeck.engine.runs.finding import described
 from probedeck.engine.runs.reextraction import Reextraction, apply_reextraction
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.runs.review import Group, audit_order, group_by_shape
+from probedeck.engine.runs.review import audit_order
+from probedeck.engine.runs.review_groups import Group, group_by_shape
 from probedeck.engine.runs.secondreader import rows_to_read
 from probedeck.engine.services.secondreading import read_again
 from probedeck.errors import plural
@@ -47,8 +48,9 @@ class Review(Page):
     HELP = (
         "Say what each output answers. The right answer is hidden, so that it cannot sway you. A "
         "correction holds in every run with the same prompt and output.\n"
-        "Outputs are grouped by wording: ⟨X⟩ and ⟨Y⟩ stand for the options, and ⟨·⟩ for the item's "
-        "other words. Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩.\n"
+        "Outputs are grouped by wording: ⟨X⟩ and ⟨Y⟩ stand for the options that they name. "
+        "Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩. Any other answer corrects only "
+        "the record on show.\n"
         "An audit draws at random from the answers that were not doubtful. If the run has a "
         f"second reader, {Key.AUDIT} again draws from only that reader's answers."
     )
@@ -106,13 +108,13 @@ class Review(Page):
         if self._auditing:
             drawn = [row for row in audit_order(results) if row.by_reader or not self._reader_only]
             return [
-                Group(record_text.said(results, r), r.reading["rule"], [r], [r.doc["options"]])
+                Group(record_text.said(results, r), r.reading["rule"], [r], [[]])
                 for r in drawn[:AUDIT_SIZE]
             ], 0
         query = self._query
         chosen, done = (search(query, results), 0) if query else review.to_check(results, rows)
         chosen = [row for row in chosen if row.verdict != "error"]
-        return group_by_shape(chosen, rows, results.extractor), done
+        return group_by_shape(chosen, results.extractor), done
 
     @flow
     async def _load(self) -> None:
@@ -198,7 +200,9 @@ class Review(Page):
         )
         view = record_text.decision_view(self.results, row, blind=True)
         prompt = record_text.exact(as_dialogue(row.doc))
-        pane.show(Stack(plain(keys, "bold cyan"), view, Text(""), prompt))
+        others = self.group.others(row) if self._whole_groups else []
+        also = [plain(f"also: {record_text.said(self.results, each)}", "dim") for each in others]
+        pane.show(Stack(plain(keys, "bold cyan"), *also, view, Text(""), prompt))
 
     def _question(self, row: Row) -> str:
         how = "Press its number" if row.doc["options"] else f"{Key.TYPE} types it"
@@ -275,9 +279,7 @@ class Review(Page):
         if (row := self.row) is None:
             return
         answers = [(row, answer)]
-        # Outputs of one wording share no typed number or text, as they share an option's place.
-        is_shared = row.doc["options"] or answer in (None, row.reading["answer"])
-        if self._whole_groups and is_shared:
+        if self._whole_groups:
             # A record that was checked on its own is an exception, and stays one.
             everyone, again = self.group.corrected(row, answer), self._is_checked(row)
             answers = [pair for pair in everyone if again or not self._is_checked(pair[0])]

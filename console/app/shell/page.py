@@ -24,6 +24,7 @@ from probedeck.console.text import one_line, plain, progress_text, short_path
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.cache_keys import request_of
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.planning import fixed_mode
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services import runs
 from probedeck.prompts.conversation import UNSAID, texts_of, turns_of
@@ -53,7 +54,7 @@ class StatusBar(Widget):
             self._parts, self._state = shown
             self.refresh()
 
-    def show(self, session: Session, results: Results | None) -> None:
+    def show(self, session: Session, results: Results | None, item: Item | None) -> None:
         if results:
             spec, model = results.spec, results.state.model
             if (device := spec.settings.device) != "auto":
@@ -74,7 +75,8 @@ class StatusBar(Widget):
         place = None if session.settings.device == "auto" else session.settings.device
         runs = session.run_count
         start = f"{Key.RUN} starts " + (f"{runs} runs" if runs > 1 else "the run")
-        evened, mode = EVENED if selection.balance else None, session.settings.mode
+        evened = EVENED if selection.balance else None
+        mode = (item and fixed_mode([item])) or session.settings.mode
         self.set([what, evened, model_names, templates, mode, place, sample, filters], start)
 
     def render(self) -> Text:

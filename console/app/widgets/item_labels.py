@@ -21,6 +21,7 @@ COMPARED = 2000
 LONGEST_ITEM = 600
 LONGEST_LEVEL = 12
 SHORTEST_LEVEL = 4
+LONGEST_HEADING = 10
 LEAST_TEXT = 11
 ROOM_FOR_A_FORK = 8
 WORTH_CUTTING = 16
@@ -137,12 +138,16 @@ class Labels:
         """Of the factors that fit, and last of the text."""
         room, widths = min(max(width // 2, LONGEST_LEVEL + 4), width - LEAST_TEXT), list[int]()
         for least, _ in self._columns.values():
-            if (room := room - least - 1) >= 0:
-                widths.append(least)
+            if room <= least:
+                break
+            widths, room = [*widths, least], room - least - 1
         if len(widths) == len(self._columns):
             for place, (least, full) in reversed(list(enumerate(self._columns.values()))):
                 if full - least <= room:
                     widths[place], room = full, room - full + least
+        for place, name in enumerate([*self._columns][: len(widths)]):  # What is left, to headings.
+            more = max(0, min(room, min(len(name), LONGEST_HEADING) - widths[place]))
+            widths[place], room = widths[place] + more, room - more
         return [*widths, max(1, width - sum(widths) - len(widths))]
 
     def header(self, width: int) -> Text:

@@ -1,6 +1,7 @@
 """The history screen's keys, which mean the same in its grid and in its list."""
 
 from collections.abc import Awaitable, Iterable
+from functools import partial
 
 from textual import on
 
@@ -66,7 +67,7 @@ class HistoryScreen(Views):
         states = self._states(self._ids())
         idle = idle_controls(states) | {Key.PART}
         if self._lists:
-            return idle | {Key.EDIT, Key.MODEL, Key.DIFFERENCES, Key.RIGHT, Key.ZOOM, Key.REVIEW}
+            return idle | {Key.EDIT, Key.MODEL, Key.DIFFERENCES, Key.RIGHT, Key.ZOOM}
         return (idle - {Key.RUN} if any(e.is_sample for e in self._entries()) else idle) | {
             Key.SORT
         }
@@ -114,8 +115,14 @@ class HistoryScreen(Views):
         grid, results = self.grid, self._chosen_column().results
         self.app.push_screen(RecordScreen([(results, row) for row in grid.rows], grid.cursor))
 
-    def action_review(self) -> None:
-        self.app.push_screen(Review(self._chosen_column().results))
+    @flow
+    async def action_review(self) -> None:
+        if self._lists:
+            opening = partial(analyses.opened, self.app, [self.current])
+            (results,) = await self.app.prepare(opening, "opening")
+        else:
+            results = self._chosen_column().results
+        self.app.push_screen(Review(results))
 
     def action_zoom(self) -> None:
         title, content = about(self.grid, whole=True)

@@ -76,10 +76,11 @@ class Views(Page):
             study = (shown.spec.study, shown.spec.source) if shown else None
             history = History(store, *study or (session.study.name, session.study.source))
             history.find_templates(session.study)
-            known = {entry.folder.id for entry in history.entries if entry.folder}
+            own = [entry for entry in history.entries if not entry.is_repeat]
+            known = {entry.folder.id for entry in own if entry.folder}
             others = store.find_each(n for n in marked if n in ids and n not in known)
             extra = [Entry(r, s, None) for r, s in described(others) if s.kind != "finetune"]
-            return history, [*history.entries, *extra]
+            return history, [*own, *extra]
 
         self._read_at = ids = store.ids()
         self.marked[:] = [name for name in marked if name in ids]

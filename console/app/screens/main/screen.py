@@ -180,7 +180,7 @@ class MainScreen(Page):
 
     def _show_status(self) -> None:
         results = self.results
-        self.status.show(self.session, results)
+        self.status.show(self.session, results, self.board.item)
         if results:
             self.notice.show(results, self.session.caveat)
         else:
@@ -200,6 +200,7 @@ class MainScreen(Page):
     async def _load_preview(self) -> None:
         item = await self.background(partial(self.session.preview, self._preview_index))
         self.board.preview(item)
+        self._show_status()
 
     def action_pane(self, position: int) -> None:
         self.board.turn_to(list(PANES)[position])

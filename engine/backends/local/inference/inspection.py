@@ -16,6 +16,7 @@ from probedeck.engine.backends.local.inference.scoring import (
 )
 from probedeck.engine.backends.local.tokens.encoding import Encoder
 from probedeck.engine.core.backend import Request
+from probedeck.engine.core.nested_options import shared_length
 from probedeck.prompts.continuations import SLOT
 
 GLANCE = 64
@@ -31,7 +32,9 @@ def tokenization(encoder: Encoder, requests: list[Request]) -> dict[str, int]:
     )
     continued = encoder.kind != "masked" and requests[0].kind != "passage"
     spanning = (len(e.context) < len(ids) for e, ids in zip(scored, before, strict=True))
-    firsts = [[tokens[0] for tokens in each.continuations if tokens] for each in scored]
+    # A start that all the options share, such as "the", favours none of them.
+    options = ((own, shared_length(own)) for each in scored if (own := each.continuations))
+    firsts = [[tokens[start] for tokens in own if tokens[start:]] for own, start in options]
     choices = encoder.kind != "masked" and requests[0].kind == "choice"
     return {
         "longest_option": max((len(t) for each in scored for t in each.continuations), default=0),

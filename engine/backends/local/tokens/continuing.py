@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from probedeck.engine.backends.local.tokens.masking import Masked, mask
 from probedeck.engine.core.nested_options import shared_length
 from probedeck.errors import InputError
-from probedeck.prompts.continuations import SLOT, SPANNING, around
+from probedeck.prompts.continuations import SLOT, SPANNING, around, lone_blank
 
 if TYPE_CHECKING:
     from probedeck.engine.backends.local.tokens.encoding import Encoded, Encoder
@@ -81,10 +81,11 @@ def _mask(encoder: "Encoder", each: "Encoded") -> None:
     request, token = each.request, encoder.tokenizer.mask_token
     each.masked = _in_place(encoder, each, encoder.settings.masking == "within-word")
     if request.kind != "pair":
-        if token in each.text and SLOT not in each.text:
+        blank = token if token in each.text else request.is_cloze and lone_blank(each.text)
+        if blank and SLOT not in each.text:
             raise InputError(
-                f"The prompt holds {token}, but answers would go at its end. Write {{{{ slot }}}} "
-                f"in its place, as in {{{{ sentence | replace('{token}', slot) }}}}."
+                f"The prompt holds {blank}, but answers would go at its end. Write {{{{ slot }}}} "
+                f"in its place, as in {{{{ sentence | replace('{blank}', slot) }}}}."
             )
         before, after = around(each.text)
         each.text = before + token + after
