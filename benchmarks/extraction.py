@@ -17,7 +17,7 @@ from pathlib import Path
 
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results, Row
-from probedeck.engine.runs.review import group_by_shape
+from probedeck.engine.runs.review_groups import group_by_shape
 from probedeck.store.store import Store
 
 
@@ -66,7 +66,7 @@ def examine(path: Path, shapes: int) -> None:
     )
     for kind, own in sorted(kinds.items(), key=lambda pair: -len(pair[1])):
         print(f"  {len(own):>7,}  {kind}")
-        for group in group_by_shape(own, rows, runs[0].extractor)[:shapes] if shapes else ():
+        for group in group_by_shape(own, runs[0].extractor)[:shapes] if shapes else ():
             row = group.rows[0]
             print(f"{len(group.rows):>16,}  {row.answer}  {after_echo(row).strip()[:150]!r}")
 

@@ -173,6 +173,8 @@ def test_what_has_no_honest_number_is_an_error(models):
         ask(causal, f"Mary told {SLOT} to go.", "John")
     with pytest.raises(InputError, match="holds <mask>"):
         ask(masked, "Mary told <mask> to go.", "John")
+    with pytest.raises(InputError, match=r"replace\('____', slot\)"):
+        ask(masked, "Mary told ____ to go.", "John")
 
 
 @pytest.mark.slow

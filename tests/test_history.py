@@ -46,6 +46,18 @@ def tried(store, study, ending="", model="lab/a", shift=0, **settings):
     return finished(store, next(numbered(store, [fitted(plan)])), shift)
 
 
+@journey
+async def test_a_try_of_every_item_adds_no_column_and_the_list_opens_a_review(store, john_study):
+    plan = plan_study(load_study(str(study := john_study(3))), Selection(), Settings("lab/a"))
+    run = finished(store, next(numbered(store, [fitted(plan)])), 0)
+    _, edited = tried(store, study), tried(store, study, " Think.")
+    async with console(store.path, study, size=(80, 24)) as user:
+        await user.types("h", sees="v2")
+        assert [each.folder.id for each in user.app.screen.grid.entries] == [run.id, edited.id]
+        await user.types("\t", sees="All runs")
+        await user.types("f", sees="Doubtful answers")
+
+
 def saved(name):
     return list(csv.DictReader(Path(name).read_text().splitlines()))
 
@@ -247,7 +259,7 @@ def test_a_note_is_set_anywhere_travels_and_saves_a_try_from_pruning(
     assert found == [(1, "the baseline"), (2, "[bold] too eager")]
 
 
-@pytest.mark.parametrize(("score", "warns"), [(-12.0, True), (-1.0, False)])
+@pytest.mark.parametrize(("score", "warns"), [(-12.0, True), (-2.0, False), (-1.0, False)])
 def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_study, score, warns):
     plan = fitted(plan_study(load_study(str(john_study(3))), Selection(), Settings("a", "score")))
     reply = {"scores": {"John": score, "Mary": score - 1}, "repeat": 0}
@@ -255,9 +267,8 @@ def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_s
     with (run := create(store, plan)).table("records", writable=True) as records:
         records.insert_multiple(item.to_doc() | reply | reading for item in plan.items)
     found = diagnose(Results(run))
-    assert (
-        bool(found) == warns == ("gives the options only" in " ".join(report(Results(run)).notes))
-    )
+    assert bool(found) == warns
+    assert ("gives the options only" in " ".join(report(Results(run)).notes)) == (score < -1)
     if warns:
         assert "only 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
 

@@ -14,7 +14,7 @@ from probedeck.engine.analysis.search import search
 from probedeck.engine.runs import export_format, review
 from probedeck.engine.runs.importing.importer import import_file
 from probedeck.engine.runs.results import Results
-from probedeck.engine.runs.review import group_by_shape
+from probedeck.engine.runs.review_groups import group_by_shape
 from probedeck.errors import InputError
 from probedeck.prompts.tables.reading import read_table
 from probedeck.store.store import Store
@@ -251,7 +251,7 @@ def test_a_groups_correction_gives_each_record_its_own_option(store, tmp_path):
         for a, b in pairs
     ] + [john("")]
     results = Results(import_file(store, write_rows(tmp_path / "a", rows))[0])
-    largest, _ = group_by_shape(review.doubtful(results.rows), results.rows, results.extractor)
+    largest, _ = group_by_shape(review.doubtful(results.rows), results.extractor)
     assert largest.shape == "⟨X⟩ or ⟨Y⟩"
     assert [answer for _, answer in largest.corrected(largest.rows[0], "Mary")] == [
         "Mary",

@@ -74,7 +74,7 @@ def compare(
     unit = f" in {unit}" if (unit := unit_of_change(own.unit)) else ""
     notes = [*definition(own), f"Differences are {' − '.join(names)}{unit}, paired by {key}."]
     if any(row["missing"] or row["unpaired"] for row in rows):
-        notes.append("The figures count only the pairs that have a value in both runs.")
+        notes.append("Only the pairs that have a value in both runs are counted.")
     notes += intervals_named(rows)
     notes += tests_named(rows) or [
         "There is no p, because the pairs are too few or do not vary enough."

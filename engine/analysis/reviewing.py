@@ -7,10 +7,11 @@ from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs import review
 from probedeck.engine.runs.export_format import exported
 from probedeck.engine.runs.results import Results
+from probedeck.engine.runs.review_groups import group_by_shape
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Where
 
-WORDING_KEY = "⟨X⟩ and ⟨Y⟩ stand for options, and ⟨·⟩ for the item's other words."
+WORDING_KEY = "⟨X⟩ and ⟨Y⟩ stand for the options that an output names."
 
 
 def review_table(results: Results, where: Where, audit: int | None, reader: bool) -> Table:
@@ -31,11 +32,11 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
     left, checked = review.to_check(results, list(chosen))
     rows = [
         {"records": len(g.rows), "rule": g.rule, "answer": g.answer, "shape": g.shape, "ids": g.ids}
-        for g in review.group_by_shape(left, results.rows, results.extractor)
+        for g in group_by_shape(left, results.extractor)
     ]
     notes = [f"You have checked {checked:,} of {checked + len(left):,} doubtful answers."]
     notes = notes if checked or left else ["No answer is in doubt."]
-    notes += [WORDING_KEY] * any("⟨" in str(row["shape"]) for row in rows)
+    notes += [WORDING_KEY] * any("⟨X" in str(row["shape"]) for row in rows)
     if not left:
         notes += [before_and_after(results), "--audit N draws N of the other answers to check."]
     columns = [column("records", count), column("rule"), column("answer")]

@@ -14,8 +14,9 @@ from probedeck.engine.runs.review import describe_disputes, is_audited
 from probedeck.engine.runs.signature import signature
 from probedeck.store.cache import digest
 
-LEAST_SHARE, LONGEST_LIKELY, TYPICAL_OF = 0.01, 3, 1000
+USUAL_SHARE, LONGEST_LIKELY, TYPICAL_OF = 0.5, 3, 1000
 """Of the probability, which options of up to so many words should hold, in so many records."""
+LEAST_SHARE = 0.01
 
 
 def title_of(results: Results) -> str:
@@ -57,7 +58,7 @@ def sign(table: Table, *runs: Results, kept: Sequence[Observations] = ()) -> Tab
     return table
 
 
-def unlikely_options(results: Results) -> str | None:
+def unlikely_options(results: Results, below: float = USUAL_SHARE) -> str | None:
     """Judged by a typical item. Any one long option is unlikely, however well it fits."""
     docs = (row.doc for row in results.rows[:: 1 + len(results.rows) // TYPICAL_OF])
     shares = [
@@ -66,11 +67,12 @@ def unlikely_options(results: Results) -> str | None:
         if doc.get("scores") and doc.get("kind", "choice") == "choice"
         if all(len(option.split()) <= LONGEST_LIKELY for option in doc["options"])
     ]
-    if not shares or (share := median(shares)) >= LEAST_SHARE:
+    if not shares or (share := median(shares)) >= below:
         return None
+    so = "their scores say little" if share < LEAST_SHARE else "it would rather write other text"
     return (
-        f"The model gives the options only {share:.1%} of its probability, so their scores say "
-        "little. End the prompt where an option would come next, or add solved examples."
+        f"The model gives the options only {share:.1%} of its probability, so {so}. "
+        "End the prompt where an option would come next, or add solved examples."
     )
 
 
@@ -80,7 +82,7 @@ def _remarks(results: Results, kept: Sequence[Observations]) -> Iterator[str]:
     state = results.state
     left = {"still pending": state.pending, "ended in an error": state.errors}
     if said := " and ".join(f"{size:,} {what}" for what, size in left.items() if size):
-        yield f"The figures leave out some records ({said})."
+        yield f"The values leave out some records ({said})."
     if results.lacks_weights:
         yield (
             "This sample's strata count equally, and not by their sizes, because the study's "
@@ -123,7 +125,7 @@ def _unlike_reading(runs: Sequence[Results]) -> str | None:
         return None
     return (
         f"The runs' extraction rules differ ({', '.join(differing)}), which can change their "
-        "figures. `probedeck reextract RUN` applies the study's current rules."
+        "values. `probedeck reextract RUN` applies the study's current rules."
     )
 
 

@@ -1,10 +1,7 @@
-"""Reviewing decisions: which to look at, in groups of like outputs, and correcting them."""
+"""Reviewing decisions: which to look at, and correcting them."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
-from probedeck.engine.extraction import Extractor
 from probedeck.engine.runs.corrections import AUDIT_NOTE, output_key
 from probedeck.engine.runs.results import Results, Row, output_keys
 from probedeck.errors import InputError, suggest, warn_user
@@ -186,102 +183,3 @@ def audit_order(results: Results) -> list[Row]:
         if not _is_reasoning(row)
     ]
     return sorted(sure, key=lambda row: shuffle_key(0, ("audit", row.slot)))
-
-
-_WORD = re.compile(r"\w+")
-_SLOT_NAMES = "XYZWVUTS"
-
-
-def _symbol(role: int) -> str:
-    return _SLOT_NAMES[role : role + 1] or str(role)
-
-
-@dataclass
-class Group:
-    shape: str
-    rule: str
-    rows: list[Row] = field(default_factory=list)
-    roles: list[list[str]] = field(default_factory=list)
-    """For each row, its options in the order of the shape's X, Y, …, which is how a correction
-    of one row carries over to the others."""
-
-    @property
-    def ids(self) -> list[str]:
-        return [row.slot[0] for row in self.rows]
-
-    @property
-    def answer(self) -> str | None:
-        """What was read. Where that differs between its rows, what stands for it in the shape."""
-        answer: str | None = (row := self.rows[0]).reading["answer"]
-        if answer in row.doc["options"] and len({r.reading["answer"] for r in self.rows}) > 1:
-            return self.symbol(row, str(answer)) or "varies"
-        return answer
-
-    def symbol(self, example: Row, option: str) -> str:
-        """What stands for this option of the row in the shape, if the shape has it."""
-        symbol = _symbol(self.roles[self.rows.index(example)].index(option)) if self.roles else ""
-        return f"⟨{symbol}⟩" if symbol and f"⟨{symbol}" in self.shape else ""
-
-    def corrected(self, example: Row, answer: str | None) -> list[tuple[Row, str | None]]:
-        if answer is None or not example.doc["options"]:
-            return [(row, answer) for row in self.rows]
-        role = self.roles[self.rows.index(example)].index(answer)
-        return [(row, roles[role]) for row, roles in zip(self.rows, self.roles, strict=True)]
-
-
-def group_by_shape(rows: Sequence[Row], run: Sequence[Row], extractor: Extractor) -> list[Group]:
-    """Largest group first. A word is an item's own unless every prompt in the `run` has it."""
-    spread = run[:: max(1, len(run) // 300)]
-    vocabularies = [_words(row) for row in spread]
-    shared = set.intersection(*vocabularies) if vocabularies else set()
-    groups: dict[tuple[object, ...], Group] = {}
-    for row in rows:
-        shape, roles = _shape(row, shared, extractor)
-        answer, rule = row.reading["answer"], row.reading["rule"]
-        turn = row.doc.get("turn")
-        key = turn, shape, rule, len(roles), roles.index(answer) if answer in roles else answer
-        group = groups.setdefault(key, Group(shape, rule))
-        group.rows.append(row)
-        group.roles.append(roles)
-    for group in groups.values():
-        if len(group.rows) == 1 and "output" in group.rows[0].doc:  # It stands for no other.
-            group.shape = "".join(_said(group.rows[0], extractor))
-    return sorted(groups.values(), key=lambda group: -len(group.rows))
-
-
-def _words(row: Row) -> set[str]:
-    asked = (each["content"] for each in row.doc.get("earlier", [])[::2])
-    return set(_WORD.findall(" ".join([*asked, row.doc["prompt"]])))
-
-
-def _said(row: Row, extractor: Extractor) -> tuple[str, str]:
-    """A mark for an echo of the prompt, and the rest of the output."""
-    text = extractor.without_echo(row.item, row.doc["output"])
-    return "⟨prompt⟩" if len(text) < len(row.doc["output"]) else "", text
-
-
-def _shape(row: Row, shared: set[str], extractor: Extractor) -> tuple[str, list[str]]:
-    options: list[str] = row.doc["options"]
-    if "output" not in row.doc:
-        return row.doc.get("error", "⟨scores⟩"), options
-    prefix, text = _said(row, extractor)
-    own = _words(row) - shared
-    roles: list[str] = []
-
-    def mask(match: re.Match[str]) -> str:
-        word = match[0]
-        started = [option for option in options if option.startswith(word)]
-        cut_off = word not in options and len(started) == 1 and match.end() == len(text)
-        if word in options or cut_off:
-            option = started[0] if cut_off else word
-            if option not in roles:
-                roles.append(option)
-            return f"⟨{_symbol(roles.index(option))}{'…' if cut_off else ''}⟩"
-        return "⟨·⟩" if word in own else word
-
-    longest_first = sorted(options, key=len, reverse=True)
-    pattern = "|".join(
-        [*(rf"(?<!\w){re.escape(option)}(?!\w)" for option in longest_first), r"\w+"]
-    )
-    shape = re.sub(r"(?:⟨·⟩ )+⟨·⟩", "⟨·⟩", re.sub(pattern, mask, text))
-    return prefix + shape, roles + [option for option in options if option not in roles]

@@ -1,5 +1,6 @@
 """Groups of outputs for which one decision of a reviewer is right."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -57,8 +58,10 @@ class Group:
         if answer in (named := self.roles[self.rows.index(example)]):
             role = named.index(answer)
             return [(row, own[role]) for row, own in zip(self.rows, self.roles, strict=True)]
-        # What "Annie" or "the former" stands for is known only for this prompt.
-        return [(example, answer)]
+        if not example.doc["options"] or "output" not in example.doc:
+            return [(example, answer)]
+        setting = _setting(example)
+        return [(row, answer) for row in self.rows if _setting(row) == setting]
 
 
 def group_by_shape(rows: Sequence[Row], extractor: Extractor) -> list[Group]:
@@ -79,6 +82,12 @@ def group_by_shape(rows: Sequence[Row], extractor: Extractor) -> list[Group]:
         group.rows.append(row)
         group.roles.append(named)
     return sorted(groups.values(), key=lambda group: -len(group.rows))
+
+
+def _setting(row: Row) -> object:
+    """What "Annie" or "the former" stands for depends on what the prompt says of the options."""
+    sentences, options = re.split(r"(?<=[.?!]) |\n", as_dialogue(row.doc)), row.doc["options"]
+    return row.doc["output"], options, [s for s in sentences if _masked(s, options, []) != s]
 
 
 def _said(row: Row, extractor: Extractor) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from probedeck.engine.analysis.signing import unlikely_options
+from probedeck.engine.analysis.signing import LEAST_SHARE, unlikely_options
 from probedeck.engine.backends.api import providers
 from probedeck.engine.core.settings import DEFAULT_THINKING_TOKENS, Settings
 from probedeck.engine.runs.conversations import rehearsed
@@ -227,13 +227,9 @@ def diagnose(results: Results) -> Diagnosis | None:
             which, aliases = f"{which}, which only other items have as an option", []
         remedies = [*aliases, *_settings(results, unread)]
         return Diagnosis(f"No answer found in {len(unread)} of {count} outputs, {which}.", remedies)
-    if unlikely := unlikely_options(results):
-        message = (
-            f"{unlikely} End the prompt where the answer starts, and spell the options as the "
-            "model would."
-        )
+    if unlikely := unlikely_options(results, LEAST_SHARE):
         writing = Remedy("written answers", "let the model write its answers", {"mode": "generate"})
-        return Diagnosis(message, [] if results.spec.modes else [writing])
+        return Diagnosis(unlikely, [] if results.spec.modes else [writing])
     answers, golds = {row.answer for row in rows}, {row.doc["gold"] for row in rows}
     if count >= ENOUGH_ITEMS and len(answers) == 1 and len(golds) > 1 and None not in answers:
         return Diagnosis(f"The model answers “{answers.pop()!s:.60}” to every item.")

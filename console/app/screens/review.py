@@ -49,8 +49,8 @@ class Review(Page):
         "Say what each output answers. The right answer is hidden, so that it cannot sway you. A "
         "correction holds in every run with the same prompt and output.\n"
         "Outputs are grouped by wording: ⟨X⟩ and ⟨Y⟩ stand for the options that they name. "
-        "Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩. Any other answer corrects only "
-        "the record on show.\n"
+        "Correcting a group gives each record its own ⟨X⟩ or ⟨Y⟩. Any other option goes only to "
+        "records whose prompts say the same of the options.\n"
         "An audit draws at random from the answers that were not doubtful. If the run has a "
         f"second reader, {Key.AUDIT} again draws from only that reader's answers."
     )
@@ -283,6 +283,8 @@ class Review(Page):
             # A record that was checked on its own is an exception, and stays one.
             everyone, again = self.group.corrected(row, answer), self._is_checked(row)
             answers = [pair for pair in everyone if again or not self._is_checked(pair[0])]
+            if others := len(self.group.rows) - len(everyone):
+                self.app.tell(f"That answer may not hold for {others:,} of this group, which stay.")
         key = review.override(self.results, answers, AUDIT_NOTE if self._auditing else "")
         self._acted_at.append((key, self.lines.cursor, self._member))
         self._go_on(self.lines.cursor, self._member)
