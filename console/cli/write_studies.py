@@ -23,6 +23,12 @@ from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import UNSTATED, Stated
 
+_NO_GOLD = (
+    "No column looks like a gold (the right answer). If one is, name it with --gold.\n"
+    'To measure surprisal instead, write kind = "passage" in the study. If each column is a part '
+    "of the sentence, list them under [regions] in place of [templates]."
+)
+
 
 def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
     """The flags that say what a table's names and cells leave open."""
@@ -71,7 +77,7 @@ def _from_table(a: Namespace) -> Study:
     study, copy = create_study(a.file, outline := outline.with_gold(key))
     if a.gold is None:
         found = key.gold and f"The gold is the column {key.gold}."
-        say(found or "No column looks like a gold: see --gold.")
+        say(found or _NO_GOLD)
     shown = outline.shown or []
     unseen = [name for name in key.table.columns if name not in (key.gold, *key.columns, *shown)]
     unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""

@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from probedeck.engine.analysis.compare import side
+from probedeck.engine.analysis.joining import join
 from probedeck.engine.analysis.pairing import Point, Side, pairings, points_of
 from probedeck.engine.analysis.render.table import (
     Figures,
@@ -31,7 +32,7 @@ from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.values.cells import Column, column_name, meaning, stored_column, unit_of
+from probedeck.prompts.values.cells import Column, column_name, stored_column
 from probedeck.store.store import Store
 
 SPLITS = 200
@@ -183,56 +184,21 @@ def _with_column(own: Side, name: str, on: Sequence[str], by: Sequence[str]) -> 
 def _with_file(
     own: Side, path: Path, name: str, on: Sequence[str], by: Sequence[str], columns: Sequence[str]
 ) -> tuple[Groups, str]:
-    name, first = column_name(name), Summary(*own).values()[0][0]
-    table = read_table(path, [name, *map(column_name, on)], columns=columns)
-    shared = [each for each in first.columns if column_name(each) in table.columns]
-    on = [*map(own.table.measures.heading, on)] or [n for n in shared if column_name(n) != name]
-    if not on:
-        raise InputError(
-            f"{table.name} shares no column with the run, which has "
-            f"{', '.join(first.columns)}. Add one that tells the items apart."
-        )
-    keys = list(map(column_name, on))
-    table.require([name, *keys])
-    groups = list(_points(own, by, on))
+    table = read_table(path, [*map(column_name, (name, *on))], columns=columns)
+    joined = join(own, table, on, name := table.named(name))
+    groups = list(_points(own, by, list(joined.columns)))
     points = [point for _, points in groups for point in points]
-    sides = [
-        _matched([point.rows[0].level(ours) for point in points], table.cells(key))
-        for ours, key in zip(on, keys, strict=True)
-    ]
-    used, filed = (list(zip(*side, strict=True)) for side in zip(*sides, strict=True))
+    used, filed = joined.keys([point.rows[0] for point in points])
     theirs: dict[tuple[object, ...], list[float]] = {}
     for key, row in zip(filed, table.rows, strict=True):
         values = _numbers(table.column(name), row.values.get(name), f"{table.place(row)},")
         theirs.setdefault(key, []).extend(values)
-    if not theirs.keys() & used:
-        raise InputError(
-            f"No row of {table.name} has the same {' and '.join(on)} as one of the run's. Name "
-            "the columns to join by with --on."
-        )
-    note = f"Joined by {', '.join(on)}, averaging the values that share them."
+    note = f"Joined by {joined}, averaging the values that share them."
     if left := len(theirs.keys() - used):
         note += f" {left:,} of the file's {len(theirs):,} keys have no partner."
     ratings = {id(point): theirs.get(key, []) for point, key in zip(points, used, strict=True)}
     rated = [(at, [Rated(p, ratings[id(p)], p.cluster) for p in own]) for at, own in groups]
     return rated, note
-
-
-def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
-    """A key column of the run and of the file, in a form in which the same levels are equal."""
-    texts = [[spell(cell).strip() for cell in side] for side in sides]
-    numbers = ({text for text in own if type(meaning(text)) is float} for own in texts)
-    if any(len(set(map(meaning, own))) < len(own) for own in numbers):
-        return texts  # Beside 1.1, 1.10 is another item's name.
-    return [list(map(_level, own)) for own in texts]
-
-
-def _level(text: str) -> object:
-    """Files that went through R or pandas write the item 3 as 3.0, and true as TRUE."""
-    value = meaning(text)
-    if value is None or unit_of(text):
-        return text
-    return spell(value) if isinstance(value, bool) else value
 
 
 def _known(group: Sequence[Rated]) -> list[tuple[float, float, Rated]]:

@@ -11,6 +11,7 @@ from probedeck.engine.core.spec import RunSpec
 from probedeck.errors import InputError, ProbedeckError
 from probedeck.prompts.item import StoredItem, columns_of, item_id, spell
 from probedeck.prompts.selection import Selection, grouped, parse_where, stratum_of
+from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.demonstrations import Demonstrations, reads_files
 from probedeck.prompts.study.filtering import Filter
 from probedeck.prompts.study.sampling import ROW, WEIGHT, Cells, Population, in_order
@@ -43,10 +44,10 @@ def row_digests(data: Data) -> list[str]:
 def population_of(spec: RunSpec, docs: Sequence[StoredItem], selection: Selection) -> Population:
     """A run's items, for another run to select from as it would from their study."""
     top = spec.source.parse() if spec.source else {}
-    item_by = spec.source.expect_texts(("item_by",), top.get("item_by", [])) if spec.source else []
+    columns = {name: None for doc in docs for name in (*doc["factors"], *doc.get("notes", ()))}
+    item_by = item_columns(spec.source, top, columns) if top.get("item_by") else []
     crossed, strata = top.get("factors", {}), spec.stratify_by or spec.group_by
     by_row = ("data" in top or not top) and not any(name in crossed for name in item_by)
-    columns = {name: None for doc in docs for name in (*doc["factors"], *doc.get("notes", ()))}
     if not (docs := Filter(selection.where, columns, spec.source).passing(docs)):
         raise InputError("That selects no item. Loosen the filter.")
     offered = {doc["id"]: (doc["options"], doc["gold"]) for doc in docs}

@@ -17,7 +17,7 @@ from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import stand_for, totals
 from probedeck.prompts.study.studyfile import read_source
-from probedeck.prompts.values.cells import column_name
+from probedeck.prompts.values.cells import stored_heading
 from probedeck.store.run import RunFolder
 
 RELEASES = ("0.1.", "0.2.")
@@ -53,26 +53,33 @@ class RunItems:
         """The columns that make an item, if the study or its corpus names any. They follow the
         study's file wherever the items have them, so that the same answers give one p."""
         source = self.spec.source
-        own = item_columns(source, self._study_keys)
+        own = self._item_columns(source, self._study_keys)
         if source and not self.spec.is_foreign and os.path.isfile(source.name):
             with suppress(InputError):  # It may be half edited.
                 top = _keys_of(now := read_source(source.name))
                 is_same = _rows_of(top) == _rows_of(self._study_keys)
-                names = item_columns(now, top) if is_same else own
+                names = self._item_columns(now, top) if is_same else own
                 docs = (doc["factors"] | doc.get("notes", {}) for doc in self.items)
                 if names == own or all(None not in map(doc.get, names) for doc in docs):
                     return names
         return own
 
+    def _item_columns(self, source: Source | None, top: dict[str, Any]) -> list[str]:
+        docs = ([row.doc for row in self.rows[:1]] or self.items[:1]) if top.get("item_by") else []
+        return item_columns(source, top, [name for doc in docs for name in columns_of(doc)])
+
     @property
     def is_regrouped(self) -> bool:
         """Whether its study has changed what an item is since the run."""
-        return self.item_by != item_columns(self.spec.source, self._study_keys)
+        return self.item_by != self._item_columns(self.spec.source, self._study_keys)
 
     def name_of(self, doc: StoredItem) -> str:
         """As the user knows it: by the columns that the study names as its data's key."""
         keys, columns = self._study_keys.get("data", {}).get("key", []), columns_of(doc)
-        return " ".join(spell(columns.get(column_name(key))) for key in keys).strip() or doc["id"]
+        return (
+            " ".join(spell(columns.get(stored_heading(k, columns))) for k in keys).strip()
+            or doc["id"]
+        )
 
     @cached_property
     def judged_source(self) -> Source | None:

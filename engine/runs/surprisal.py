@@ -7,7 +7,7 @@ from pathlib import Path
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.core.spec import RunSpec
 from probedeck.engine.runs.planning import Plan
-from probedeck.errors import InputError, suggest
+from probedeck.errors import InputError
 from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
 from probedeck.prompts.selection import grouped
@@ -25,10 +25,9 @@ def plan_texts(
     columns: Sequence[str] = (),
 ) -> Plan:
     """Each row is a text, or with `join_by` a word of the text whose columns it shares."""
-    named = [column_name(name) for name in (column, *(join_by or ()))]
-    table = read_table(path, named, encoding, columns=columns)
-    for name in (name for name in named if name not in table.columns):
-        raise InputError(f"{table.name} has no column {name!r}. {suggest(name, table.columns)}")
+    typed = [column, *(join_by or ())]
+    table = read_table(path, [*map(column_name, typed)], encoding, columns=columns)
+    named = list(map(table.named, typed))
     if named[0] in named[1:]:
         raise InputError("--join-by names the text that a word is part of. Choose another column.")
     texts = [table.text(row, named[0]) or "" for row in table.rows]

@@ -64,8 +64,8 @@ class Source:
         """The value, if it has the declared shape.
 
         A shape is a type, or a union of two; `list[str]`, which may be written as one bare text;
-        `dict[str, SHAPE]`; a dictionary of the keys that a table may have, each with its shape; or
-        a tuple of the texts that are allowed."""
+        `list[str | int]`, whose numbers become texts; `dict[str, SHAPE]`; a dictionary of the keys
+        that a table may have, each with its shape; or a tuple of the texts that are allowed."""
         if isinstance(shape, dict):
             self.expect_keys(path, self.expect(path, value, dict), shape)
             return {key: self.checked((*path, key), value[key], shape[key]) for key in value}
@@ -80,6 +80,9 @@ class Source:
         if get_origin(shape) is dict:
             keys = dict.fromkeys(self.expect(path, value, dict), get_args(shape)[1])
             return self.checked(path, value, keys)
+        if shape == list[str | int]:
+            texts = [str(n) if type(n) is int else n for n in self.expect(path, value, list)]
+            return self.expect_texts(path, texts)
         if shape == list[str]:
             return self.expect_texts(path, value)
         return self.expect(path, value, shape)

@@ -12,7 +12,7 @@ from probedeck.prompts.files.limits import DEEPEST_NESTING, LONGEST_FORMULA
 from probedeck.prompts.formulas.functions import AGGREGATES, FUNCTIONS, OPERATORS, READINGS
 from probedeck.prompts.formulas.nodes import FormulaError, Kind, Levels, Node
 from probedeck.prompts.item import Value, spell
-from probedeck.prompts.values.cells import template_name
+from probedeck.prompts.values.cells import plain_name, stored_heading, template_name
 
 CLASHING = ("answer", "output", "correct")
 """Data often has columns of these names, which a formula must then tell from the model's."""
@@ -79,9 +79,8 @@ class Expression:
         for node in self.root.walk():
             for factor, level in node.levels.items():
                 if factor not in known and factor not in (*OF_A_RUN, "repeat"):
-                    raise node.error(
-                        f"unknown factor {factor!r}. {suggest(factor, others or known)}"
-                    )
+                    hint = suggest(factor, map(_typeable, others or known))
+                    raise node.error(f"unknown factor {factor!r}. {hint}")
                 if level not in (spelled := list(map(spell, known.get(factor, [level])))):
                     raise node.error(f"{factor} has no level {level!r}. {suggest(level, spelled)}")
 
@@ -90,6 +89,10 @@ class Expression:
 def parsed(text: str) -> Expression:
     """A formula that an item holds."""
     return Expression(text, checked=False)
+
+
+def _typeable(column: str) -> str:
+    return column if column.isidentifier() else template_name(plain_name(column))
 
 
 def _unconditioned(node: Node) -> Iterator[Node]:
@@ -251,13 +254,15 @@ class _Parser:
             return self.node(at, "name", "model_correct")
         ours = [*OWN_NAMES, *(f"model_{each}" for each in (*CLASHING, "item"))]
         ours += [f"factor_{each}" for each in CLASHING if each in columns]
-        spellings = {template_name(each): each for each in columns}
-        spellings |= {each: each for each in (*ours, *columns)}
-        if self.checked and name not in spellings:
-            hint = f"Put text in quotes. {suggest(name, [*columns, *self.measures, *ours])}"
-            hint = f"Write {name}()." if name in READINGS else hint
-            raise self.error(at, f"unknown name {name!r}. {hint}")
-        return self.node(at, "name", spellings.get(name, name))
+        if name not in ours and (name := stored_heading(name, columns)) not in columns:
+            if self.checked:
+                hint = suggest(name, [*map(_typeable, columns), *self.measures, *ours])
+                hint = f"Write {name}()." if name in READINGS else f"Put text in quotes. {hint}"
+                raise self.error(at, f"unknown name {name!r}. {hint}")
+        elif at.id != template_name(name):  # `correct` is stored, and read without the columns.
+            at.id = template_name(name)
+            self.used.append(at.id)
+        return self.node(at, "name", name)
 
     def measure(self, at: ast.Name) -> Node:
         """It cannot name itself, so no measures go round in a circle."""
@@ -288,7 +293,7 @@ class _Parser:
 
     def call(self, at: ast.Call, called: ast.Name) -> Node:
         name, size = called.id, len(at.args)
-        if len({keyword.arg for keyword in at.keywords}) < len(at.keywords):
+        if len({self.factor(keyword) for keyword in at.keywords}) < len(at.keywords):
             raise self.error(at, "something is named twice here. Give it one value.")
         is_aggregate = name in AGGREGATES and not (name in FUNCTIONS and size > 1)
         grouping = [each for each in at.keywords if is_aggregate and each.arg in _GROUPING]
@@ -335,12 +340,17 @@ class _Parser:
         """In `logp(answer)`, a column of that name is meant."""
         return self.name(tree, is_option=True) if isinstance(tree, ast.Name) else self.build(tree)
 
+    def factor(self, keyword: ast.keyword) -> str:
+        name = keyword.arg or ""
+        return name if name in OWN_NAMES else stored_heading(name, self.columns)
+
     def level(self, keyword: ast.keyword) -> tuple[str, str]:
+        factor = self.factor(keyword)
         match keyword:
-            case ast.keyword(str(factor), ast.Constant(str() | int() | float())):
+            case ast.keyword(str(), ast.Constant(str() | int() | float())):
                 return factor, spell(self.build(keyword.value).name)
-            case ast.keyword(str(factor), ast.UnaryOp(ast.USub(), ast.Constant(int() | float()))):
+            case ast.keyword(str(), ast.UnaryOp(ast.USub(), ast.Constant(int() | float()))):
                 return factor, f"-{self.build(keyword.value).args[0].name}"
-            case ast.keyword(str(factor), ast.Name("true" | "false" as truth)):
+            case ast.keyword(str(), ast.Name("true" | "false" as truth)):
                 return factor, truth
         raise self.error(keyword, "write a condition as factor='level'.")

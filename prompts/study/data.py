@@ -1,7 +1,7 @@
 """A study's `[data]` table: rows from a user's files or from a corpus reader."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.tables.dataset import Data, join_tables
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.values.cells import Comma, column_name, lookalikes
+from probedeck.prompts.values.cells import Comma, column_name, lookalikes, stored_heading
 from probedeck.saving import keep_as_input
 
 _COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}
@@ -62,9 +62,12 @@ def read_data(
     return data
 
 
-def item_columns(source: Source | None, top: Mapping[str, Any]) -> list[str]:
+def item_columns(
+    source: Source | None, top: Mapping[str, Any], columns: Collection[str]
+) -> list[str]:
     """Those that make an item: the study's, or else a corpus's that has several rows for one."""
     named = source.expect_texts(("item_by",), top.get("item_by", [])) if source else []
+    named = [stored_heading(name, columns) for name in named]
     reader = data.get("reader") if isinstance(data := top.get("data"), dict) else None
     return named or (["split", "family", "pair"] if reader == "constituency" else [])
 

@@ -96,6 +96,12 @@ class Definition:
         parts = (columns, self.design.factors, shown, self.variables, own)
         return list(dict.fromkeys(name for part in parts for name in part))
 
+    @property
+    def columns(self) -> list[str]:
+        """The same with each column once, under its stored name."""
+        copies = {*self.data.names} - {*self.data.columns} if self.data else ()
+        return [name for name in self.names if name not in copies]
+
     @cached_property
     def _noted(self) -> list[str]:
         """What an item keeps beside its factors, so that tables can use it after the run."""

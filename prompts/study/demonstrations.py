@@ -15,7 +15,7 @@ from probedeck.prompts.study.data import DATA_KEYS, read_data
 from probedeck.prompts.study.design import Design
 from probedeck.prompts.study.sampling import SEED, Cell
 from probedeck.prompts.tables.dataset import Data
-from probedeck.prompts.values.cells import column_name, parse_texts
+from probedeck.prompts.values.cells import parse_texts, stored_heading
 
 _KEYS = DATA_KEYS | {
     "rows": list,
@@ -114,17 +114,16 @@ def _read(
         rows = list(own.rows.values())
     else:
         raise source.error(path, 'name their table, as in file = "dev.csv".')
-    by = list(map(column_name, table.get("balance_by", ()))) if own else table.get("balance_by", [])
-    found = Demonstrations(
-        rows, own, table.get("count"), table.get("order"), table.get("draw_by", []), by
-    )
+    known = ["item", *design.factors, *(data.columns if data else ())]
+    by = [stored_heading(name, own.columns if own else ()) for name in table.get("balance_by", ())]
+    draw_by = [stored_heading(name, known) for name in table.get("draw_by", ())]
+    found = Demonstrations(rows, own, table.get("count"), table.get("order"), draw_by, by)
     if found.count is None and (found.draw_by or by or not sources):
         raise source.error(path, "say how many to draw, as in count = 5.")
     for name in by:
         if not all(isinstance(row, dict) and name in row for row in rows):
             raise source.error((*path, "balance_by"), f"give each of them a column {name!r}.")
     for name in found.draw_by:
-        known = ["item", *design.factors, *(data.columns if data else ())]
         source.expect_among((*path, "draw_by"), name, known, "unknown factor")
 
     def numbers(key: str) -> list[Any]:

@@ -22,7 +22,7 @@ class Filter:
     def __init__(self, where: Where, columns: Collection[str], source: Source | None) -> None:
         top = source.parse() if source and where else {}
         measures = formula_texts(source, top, "measures") if source else {}
-        self._item_by = item_columns(source, top)
+        self._item_by = item_columns(source, top, columns)
         self._tests = [(text, _read(text, columns, measures), own) for text, own in where.items()]
         nodes = (node for _, root, _ in self._tests for node in root.walk())
         self.names = {node.name for node in nodes if node.kind == "name"} | {*self._item_by}
@@ -62,7 +62,7 @@ class _Scope(RecordScope):
 
 
 def _read(text: str, columns: Collection[str], measures: Mapping[str, str]) -> Node:
-    if (name := stored_heading(text, columns)) in columns:
+    if (name := stored_heading(text, columns, [*OF_AN_ITEM, *measures])) in columns:
         return Node("name", name, text, 0)
     try:
         root = Expression(text, columns, measures).root

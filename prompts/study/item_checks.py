@@ -58,11 +58,12 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
                 blanks[name].append(cell)
     checked = f"{len(cells):,} items" + (f" and {len(others):,} demonstrations" if others else "")
     for name, found in blanks.items():
-        text = found[0][AS_TYPED][name].strip()
+        first = min(found, key=_in_file)
+        text = first[AS_TYPED][name].strip()
         yield Finding(
             "missing-value",
             f"In {len(found):,} of {checked}, {name} is printed though it has no value: "
-            f"it is {repr(text) if text else 'empty or absent'} at {found[0][PLACE]}.",
+            f"it is {repr(text) if text else 'empty or absent'} at {first[PLACE]}.",
             f"fill it in, or if that is meant, write {{{{ {name} or {text!r} }}}}",
         )
     for template in filter(None, templates):
@@ -70,10 +71,11 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
             _refuse_if_always_true(study, template, name, cells.values())
     for name in study.item_by:
         if found := [cell for cell in cells.values() if meaning(spell(cell[name])) is None]:
+            first = min(found, key=_in_file)
             raise study.source.error(
                 ("item_by",),
                 f"{len(found):,} of {len(cells):,} rows have no {name}, and would count as one "
-                f"item, as at {found[0].get(PLACE, 'the level ' + repr(found[0][name]))}. Fill it "
+                f"item, as at {first.get(PLACE, 'the level ' + repr(first[name]))}. Fill it "
                 "in on every row, or leave those rows out with --where.",
             )
     if table and others and table.caveat:
@@ -88,6 +90,12 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
                     f"itself, {harm}. The first is {keys[0]}.",
                     "give demonstrations that are not among the items",
                 )
+
+
+def _in_file(cell: Cell) -> tuple[str, int]:
+    """Items come shuffled. A row's place ends in its number."""
+    file, _, number = cell.get(PLACE, "0").rpartition(" ")
+    return file, int(number)
 
 
 def _as_cells(table: Data, cells: Mapping[str, Cell]) -> list[Cell]:

@@ -18,7 +18,7 @@ from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import Stated, assign_roles, groups_rows
-from probedeck.prompts.values.cells import column_name, template_name
+from probedeck.prompts.values.cells import stored_heading, template_name
 
 Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""
@@ -114,7 +114,9 @@ class Outline:
 
     def listed(self, key: str, section: str = "") -> list[str]:
         holder = self.top.get(section, {}) if section else self.top
-        return self.source.expect_texts((key,), holder.get(key, []))
+        names = self.source.expect_texts((key,), holder.get(key, []))
+        known = [*self.table.columns, *self.worked_out]
+        return [stored_heading(name, known) for name in names]
 
     @cached_property
     def _printing(self) -> dict[str, str]:
@@ -130,8 +132,8 @@ class Outline:
     def options(self) -> list[str]:
         """Their columns, or else their texts."""
         if isinstance(options := self.top.get("options", []), str):
-            return [column_name(options)]
-        return [self._printing.get(text, text) for text in options]
+            return self.listed("options")
+        return [self._printing.get(text, text) for text in map(str, options)]
 
     @property
     def worked_out(self) -> list[str]:
@@ -144,7 +146,7 @@ class Outline:
         if "data" not in self.top or "reader" in self.top["data"]:
             return self.listed("group_by")
         if "factors" in self.top["data"]:
-            return list(map(column_name, self.listed("factors", "data")))
+            return self.listed("factors", "data")
         columns = (name for name in self.table.columns if name not in self.worked_out)
         return [name for name in columns if groups_rows(name, self.table.cells(name))]
 

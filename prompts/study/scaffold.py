@@ -53,10 +53,10 @@ def first_outline(
     if stated.options is None and not (roles.key.columns or stated.kind):
         stated = replace(stated, options=columns.beside_distractors(roles.key.gold))
         roles = assign_roles(table, stated) if stated.options else roles
-    shown = columns.stimulus(roles) if prompt is None else list(map(columns.named, prompt))
+    shown = columns.stimulus(roles) if prompt is None else list(map(table.named, prompt))
     if not shown:
         raise InputError(f"{table.name} has no column left to make a prompt from. Add one.")
-    own = list(map(columns.named, factors or ()))
+    own = list(map(table.named, factors or ()))
     likely = list(dict.fromkeys([*own, *columns.conditions(roles, shown)]))
     item = columns.item(roles, likely, own)
     if factors is None:

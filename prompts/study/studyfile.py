@@ -24,7 +24,7 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.turns import SPOKEN, Role, Turn, Wording, listed_turns
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
-from probedeck.prompts.values.cells import column_name
+from probedeck.prompts.values.cells import stored_heading
 
 Place = str | os.PathLike[str]
 Places = Place | Sequence[Place] | None
@@ -37,7 +37,7 @@ _KEYS = {
     **dict.fromkeys(["gold", "correct", "label", "baseline"], str),
     **dict.fromkeys(["group_by", "stratify_by", "balance_by", "item_by"], list[str]),
     **dict.fromkeys(["max_new_tokens", "base_max_new_tokens"], int),
-    **dict.fromkeys(["options", "also_accept"], str | list[str]),
+    **dict.fromkeys(["options", "also_accept"], str | list[str | int]),
     "tolerance": object,
     "bos": STARTS,
     "data": DATA_KEYS,
@@ -117,7 +117,7 @@ def reworded(
     study.source, study.templates = source, study.templates | {name: reader.wording(name, shown)}
     _check_measuring(study)
     if any(formula.turns for formula in study.formulas.all.values()):
-        Formulas.read(source, top, study.names, study.levels, _turn_names(study))
+        Formulas.read(source, top, study.columns, study.levels, _turn_names(study))
     return study.templates[name]
 
 
@@ -248,7 +248,7 @@ class _Reader:
             item_by=self.chosen("item_by", [*factors, *self.columns]),
             bos=top.get("bos", "auto"),
         )
-        study.formulas = Formulas.read(source, top, names, study.levels, _turn_names(study))
+        study.formulas = Formulas.read(source, top, study.columns, study.levels, _turn_names(study))
         return study
 
     def claim(self, section: str, name: str) -> None:
@@ -281,10 +281,11 @@ class _Reader:
         return self.column((*self.at, key), value)
 
     def column(self, path: KeyPath, name: str) -> str:
-        return self.source.expect_among(path, column_name(name), self.columns, "no data column")
+        name = stored_heading(name, self.columns)
+        return self.source.expect_among(path, name, self.columns, "no data column")
 
     def chosen(self, key: str, known: Collection[str]) -> list[str]:
-        names = self.top.get(key, ())
+        names = [stored_heading(name, {*known, *self.columns}) for name in self.top.get(key, ())]
         for name in (n for n in names if self.data and n in self.data.columns and n not in known):
             problem = f"the column {name!r} is not a factor. List it in factors = […] under [data]."
             raise self.source.error((key,), problem)

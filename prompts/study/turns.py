@@ -28,7 +28,7 @@ _TURN_KEYS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(["model", "prefill", "gold"], str),
         "mode": ("generate", "score"),
         "max_new_tokens": int,
-        "options": str | list[str],
+        "options": str | list[str | int],
         "kind": ("choice", "text", "number"),
     },
 }

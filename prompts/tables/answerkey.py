@@ -11,7 +11,7 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.values.cells import MISSING, column_name, meaning, parse_texts
+from probedeck.prompts.values.cells import MISSING, meaning, parse_texts, stored_heading
 
 GOLD_AS = {"text": "as texts", "from-0": "as positions from 0", "from-1": "as positions from 1"}
 AROUND_A_MARK = "(). "
@@ -54,7 +54,9 @@ class AnswerKey:
         cls, table: Table, gold: str | None, options: Sequence[str], gold_as: str | None
     ) -> "AnswerKey":
         """The options are columns if all of them name one, and else the words themselves."""
-        if set(columns := list(map(column_name, options))) <= set(table.columns):
+        if set(columns := [stored_heading(n, table.columns) for n in options]) <= set(
+            table.columns
+        ):
             return cls(table, gold, columns, gold_as)
         if len(options) == 1:
             raise table.lacks(options, "Name the one that lists the options, or give two or more.")

@@ -11,7 +11,7 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import groups_rows
 from probedeck.prompts.values.as_typed import Typed, Unquoted
-from probedeck.prompts.values.cells import PLACE, Column, Comma, template_name
+from probedeck.prompts.values.cells import PLACE, Column, Comma, stored_heading, template_name
 
 AS_TYPED = "as typed"
 """The key of a row's cells as templates see them. No column's name has a space."""
@@ -60,6 +60,8 @@ def join_tables(
     usual = {own.usual_comma for own in tables.values()}
     whole.usual_comma = usual.pop() if len(usual) == 1 else "unknown"
     columns = whole.columns
+    keys = [stored_heading(name, columns) for name in keys]
+    factors = factors and [stored_heading(name, columns) for name in factors]
     ours = "file" if "file" not in columns else "data_file"
     by_file &= len(tables) > 1 or "file" not in columns
     by_number = keys == ["row"] and "row" not in columns

@@ -7,14 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probedeck.errors import InputError, Warn, warn_user
+from probedeck.errors import InputError, Warn, suggest, warn_user
 from probedeck.prompts.files.folders import TABLES
 from probedeck.prompts.files.text import decode, plain_line_ends, read_bytes
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.tables.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.tables.delimited import NoHeader, delimited_rows
 from probedeck.prompts.tables.jsonrows import IS_JSON, json_rows
-from probedeck.prompts.values.cells import Column, Comma, column_levels, column_name, is_ambiguous
+from probedeck.prompts.values.cells import (
+    Column,
+    Comma,
+    column_levels,
+    column_name,
+    is_ambiguous,
+    stored_heading,
+)
 
 _FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
 _HEADER = re.compile(r'[\w" -]{0,30}([\t,;|][\w" -]{0,30})+')
@@ -50,6 +57,12 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list({name: None for row in self.rows for name in row.values})
+
+    def named(self, typed: str) -> str:
+        """The column that a user means."""
+        if (name := stored_heading(typed, columns := self.columns)) not in columns:
+            raise InputError(f"{self.name} has no column {typed!r}. {suggest(typed, columns)}")
+        return name
 
     def heading(self, column: str) -> str:
         """As the file spells it."""

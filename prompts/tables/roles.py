@@ -9,14 +9,13 @@ from itertools import combinations, takewhile
 from operator import contains, eq
 from typing import Any
 
-from probedeck.errors import InputError, suggest
+from probedeck.errors import InputError
 from probedeck.prompts.item import Factors, Value, spell
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.values.cells import (
     MISSING,
     Column,
-    column_name,
     is_number,
     loosely,
     parse_literal,
@@ -110,7 +109,7 @@ def assign_roles(
     """Of a table of items, or with `has_outputs` of one that holds a model's replies to them.
     `prompt_from` names the only columns that the prompt may be made of."""
     columns = Columns(table)
-    gold = stated.gold and columns.named(stated.gold)
+    gold = stated.gold and table.named(stated.gold)
     output = columns.output(stated.output_column, gold) if has_outputs else None
     # Beside a reply that was only guessed to be the output, another is as likely its raw form.
     passed = _REPLIES if has_outputs and not stated.output_column else ()
@@ -207,18 +206,12 @@ class Columns:
         self.texts = cache(table.texts)
         self.folded = cache(lambda name: [text.casefold() for text in self.texts(name)])
 
-    def named(self, name: str) -> str:
-        if column_name(name) not in self.names:
-            problem = f"{self.table.name} has no column {name!r}."
-            raise InputError(f"{problem} {suggest(name, self.names)}")
-        return column_name(name)
-
     def _among(self, names: Iterable[str], but: Collection[str | None] = ()) -> list[str]:
         return [name for name in names if name in self.names and name not in but]
 
     def output(self, stated: str | None, gold: str | None) -> str | None:
         if stated:
-            return self.named(stated)
+            return self.table.named(stated)
         found = self._among(_OUTPUTS, [gold])
         if len(found) > 1 and "output" not in found:
             raise InputError(

@@ -1,0 +1,99 @@
+"""Which rows of a user's file belong with which of a run's observations."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from probedeck.engine.analysis.pairing import Side
+from probedeck.engine.analysis.summary import Summary
+from probedeck.engine.measures.observations import Observation, spelled
+from probedeck.errors import InputError
+from probedeck.prompts.item import spell
+from probedeck.prompts.selection import grouped
+from probedeck.prompts.tables.reading import Table
+from probedeck.prompts.values.cells import meaning, plain_name, stored_heading, unit_of
+
+Key = tuple[object, ...]
+
+
+class Join(NamedTuple):
+    file: Table
+    columns: dict[str, str]
+    """The file's column for each of the run's."""
+
+    def __str__(self) -> str:
+        """As --on takes it."""
+        pairs = self.columns.items()
+        return ", ".join(a if plain_name(a) == plain_name(b) else f"{a}={b}" for a, b in pairs)
+
+    def keys(self, rows: Sequence[Observation]) -> tuple[list[Key], list[Key]]:
+        """Those of these observations, and those of the file's rows."""
+        sides = [
+            _matched([each.level(ours) for each in rows], self.file.cells(theirs))
+            for ours, theirs in self.columns.items()
+        ]
+        used, filed = (list(zip(*side, strict=True)) for side in zip(*sides, strict=True))
+        if set(used).isdisjoint(filed):
+            raise InputError(
+                f"No row of {self.file.name} has the same {self} as one of the run's. Name the "
+                "columns to join by with --on."
+            )
+        return used, filed
+
+
+def join(own: Side, file: Table, on: Sequence[str], value: str) -> Join:
+    """By the columns in `on`, each NAME or OURS=THEIRS. Without those, by the columns that have
+    one name or else the same levels, apart from the file's column `value`."""
+    if on:
+        pairs = [(n.partition("=")[0].strip(), n.rpartition("=")[2].strip()) for n in on]
+        columns = {own.table.measures.heading(ours): file.named(theirs) for ours, theirs in pairs}
+        own.table.keys(list(columns))  # It says if the run lacks one.
+        return Join(file, columns)
+    source, free = own.table.measures.results.spec.source, [n for n in file.columns if n != value]
+    order = source.parse().get("counterbalance", "") if source else ""
+    # Before any filter, since the file still has the conditions that a filter leaves out.
+    rows = [each for each, _ in Summary(own.table.only(own.table.design), own.measure).values()]
+    names = list(rows[0].columns)
+    named = ((n, stored_heading(n, free), stored_heading(plain_name(n), free)) for n in names)
+    columns = {ours: found for ours, *theirs in named for found in theirs[::-1] if found in free}
+    size = len({spelled(each, list(columns)) for each in rows})
+    alike = [
+        (ours, theirs)
+        for ours in names
+        if ours != order and len({spelled(each, [*columns, ours]) for each in rows}) > size
+        for theirs in free
+        if theirs not in columns.values()
+        and _are_same({each.level(ours) for each in rows}, file.texts(theirs))
+    ]
+    columns |= {a: b for a, b in alike if sum(a == c or b == d for c, d in alike) == 1}
+    found, rows = Join(file, columns), [each for each, _ in Summary(*own).values()]
+    sets = grouped(rows, (spelled(each, [*columns, order]) for each in rows)).values()
+    if not columns or any(len({each.doc["id"] for each in same}) > 1 for same in sets):
+        shared = f"only {found}, which several records have in common" if columns else "no column"
+        raise InputError(
+            f"{file.name} and the run share {shared}. Name the columns to join by with --on, as "
+            "RUN_COLUMN=FILE_COLUMN where their names differ. Records that share them are "
+            f"averaged. The run has {', '.join(names)[:300]}. The file has {', '.join(free)[:300]}."
+        )
+    return found
+
+
+def _are_same(*sides: Iterable[object]) -> bool:
+    ours, theirs = _matched(*map(set, sides))
+    return set(ours) == set(theirs)
+
+
+def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
+    """A key column of the run and of the file, in a form in which the same levels are equal."""
+    texts = [[spell(cell).strip() for cell in side] for side in sides]
+    numbers = ({text for text in own if type(meaning(text)) is float} for own in texts)
+    if any(len(set(map(meaning, own))) < len(own) for own in numbers):
+        return texts  # Beside 1.1, 1.10 is another item's name.
+    return [list(map(_level, own)) for own in texts]
+
+
+def _level(text: str) -> object:
+    """Files that went through R or pandas write the item 3 as 3.0, and true as TRUE."""
+    value = meaning(text)
+    if value is None or unit_of(text):
+        return text
+    return spell(value) if isinstance(value, bool) else value
