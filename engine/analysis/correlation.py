@@ -185,7 +185,7 @@ def _with_file(
     own: Side, path: Path, name: str, on: Sequence[str], by: Sequence[str], columns: Sequence[str]
 ) -> tuple[Groups, str]:
     table = read_table(path, [*map(column_name, (name, *on))], columns=columns)
-    joined = join(own, table, on, name := table.named(name))
+    joined = join(own, table, on, name := table.named(name), by)
     groups = list(_points(own, by, list(joined.columns)))
     points = [point for _, points in groups for point in points]
     used, filed = joined.keys([point.rows[0] for point in points])

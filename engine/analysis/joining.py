@@ -40,7 +40,7 @@ class Join(NamedTuple):
         return used, filed
 
 
-def join(own: Side, file: Table, on: Sequence[str], value: str) -> Join:
+def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str] = ()) -> Join:
     """By the columns in `on`, each NAME or OURS=THEIRS. Without those, by the columns that have
     one name or else the same levels, apart from the file's column `value`."""
     if on:
@@ -52,7 +52,7 @@ def join(own: Side, file: Table, on: Sequence[str], value: str) -> Join:
     order = source.parse().get("counterbalance", "") if source else ""
     # Before any filter, since the file still has the conditions that a filter leaves out.
     rows = [each for each, _ in Summary(own.table.only(own.table.design), own.measure).values()]
-    names = list(rows[0].columns)
+    names = list(rows[0].columns if rows else ())
     named = ((n, stored_heading(n, free), stored_heading(plain_name(n), free)) for n in names)
     columns = {ours: found for ours, *theirs in named for found in theirs[::-1] if found in free}
     size = len({spelled(each, list(columns)) for each in rows})
@@ -66,7 +66,8 @@ def join(own: Side, file: Table, on: Sequence[str], value: str) -> Join:
     ]
     columns |= {a: b for a, b in alike if sum(a == c or b == d for c, d in alike) == 1}
     found, rows = Join(file, columns), [each for each, _ in Summary(*own).values()]
-    sets = grouped(rows, (spelled(each, [*columns, order]) for each in rows)).values()
+    keys = own.table.only(rows).keys([*columns, *by, *filter(None, [order])])
+    sets = grouped(rows, keys).values()
     if not columns or any(len({each.doc["id"] for each in same}) > 1 for same in sets):
         shared = f"only {found}, which several records have in common" if columns else "no column"
         raise InputError(

@@ -76,10 +76,8 @@ class RunItems:
     def name_of(self, doc: StoredItem) -> str:
         """As the user knows it: by the columns that the study names as its data's key."""
         keys, columns = self._study_keys.get("data", {}).get("key", []), columns_of(doc)
-        return (
-            " ".join(spell(columns.get(stored_heading(k, columns))) for k in keys).strip()
-            or doc["id"]
-        )
+        cells = (columns.get(stored_heading(key, columns)) for key in keys)
+        return " ".join(map(spell, cells)).strip() or doc["id"]
 
     @cached_property
     def judged_source(self) -> Source | None:

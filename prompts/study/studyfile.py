@@ -270,7 +270,7 @@ class _Reader:
 
     def listed(self, key: str) -> list[Template] | str:
         texts = self.top.get(key, ())
-        return self.column_for(key) or [self.template((*self.at, key), text) for text in texts]
+        return self.column_for(key) or [self.template((*self.at, key), str(t)) for t in texts]
 
     def column_for(self, key: str) -> str | None:
         """A text in place of several templates names a column of the data."""

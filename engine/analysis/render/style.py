@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from probedeck.engine.analysis.render.table import Column, Figures, Table
 from probedeck.errors import InputError, suggest, warn_user
 from probedeck.prompts.item import spell
+from probedeck.prompts.values.cells import stored_heading
 from probedeck.prompts.selection import parse_names
 
 INCHES = 1, 40
@@ -33,6 +34,12 @@ def _inches(size: str | tuple[float, float]) -> tuple[float, float]:
         f"Cannot draw at the size {size!r}. Give a width and a height of {INCHES[0]} to "
         f"{INCHES[1]} inches, as in 3.3x2.5."
     )
+
+
+def _of_factor(old: str, factors: list[str], others: list[str]) -> str:
+    """FACTOR or FACTOR=LEVEL, with the factor spelled as the table has it."""
+    name, sign, level = old.partition("=")
+    return old if old in others else stored_heading(name, factors) + sign + level
 
 
 @dataclass
@@ -65,6 +72,9 @@ class Style:
         """For showing. Rows that have no group stand under `all`."""
         words = [each.path[0] for each in table.columns if each.show is spell]
         factors = [each.path[1] for each in table.columns if each.path[0] == "factors"]
+        levels = [spell(v) for row in table.rows for v in row.get("factors", {}).values()]
+        own = [*levels, *(row.get("measure", "") for row in table.rows), *self._met]
+        self.rename = {_of_factor(old, factors, own): new for old, new in self.rename.items()}
         has_all = any(row.get("factors") == {} for row in table.rows)
         rows = [self._row(row, words, factors, has_all) for row in table.rows]
         for key in ("factors", "measure"):
