@@ -226,7 +226,8 @@ def test_single_ratings_in_a_file_are_averaged_and_give_a_ceiling(scores, tmp_pa
     ratings = truth[:, None] + numpy.random.default_rng(2).normal(0, 0.5, (12, 10))
     lines = [f"{n}.0,{rating}" for n in range(1, 12) for rating in ratings[n]]
     (file := tmp_path / "people.csv").write_text("\n".join(["Item,Rating", *lines, "99,NA"]))
-    found = correlate(open_results(Store(tmp_path / "store"), run.id), f"{file}:Rating", PREFERENCE)
+    results = open_results(Store(tmp_path / "store"), run.id)
+    found = correlate(results, f"{file}:Rating", PREFERENCE, on=["item"])
     (fit,), pair = found.table.rows, (truth[1:], ratings[1:].mean(axis=1))
     assert (fit["n"], fit["missing"]) == (11, 1) and 0.7 < fit["split_half"] < fit["ceiling"] < 1
     assert (fit["r"], fit["rho"]) == pytest.approx(
@@ -239,7 +240,7 @@ def test_single_ratings_in_a_file_are_averaged_and_give_a_ceiling(scores, tmp_pa
     ):
         file.write_text(f"item,rating\n{text}\n")
         with pytest.raises(InputError, match=message):
-            run.correlate(f"{file}:rating", PREFERENCE)
+            run.correlate(f"{file}:rating", PREFERENCE, on="item")
 
 
 def test_ratings_may_be_listed_in_a_cell(scores, tmp_path):
@@ -248,7 +249,7 @@ def test_ratings_may_be_listed_in_a_cell(scores, tmp_path):
         "item\tr\n" + "".join(f"{n}\t{c}\n" for n, c in enumerate(cells))
     )
     results = open_results(Store(tmp_path / "store"), scores(0)[0].id)
-    points = correlate(results, f"{file}:r", PREFERENCE).points
+    points = correlate(results, f"{file}:r", PREFERENCE, on=["item"]).points
     assert [other for _, other, _ in points] == [3, 3, 1.5, 3, 3, 7]
 
 
