@@ -88,8 +88,8 @@ def test_every_flag_takes_each_spelling(run, command, tmp_path, names):  # noqa:
             command("regress", run.id, formula, "--cluster", item),
             command("regress", data, formula, "--where", f"{gap}=+gap"),
         ]
-        rows = [row for table in tables for row in table["rows"]]
-        assert all(table["rows"] for table in tables)
+        rows = [row for table in tables for row in table]
+        assert all(tables)
         (path := tmp_path / "new.toml").unlink(missing_ok=True)
         probedeck.new_study(path, data, gold=wh, factors=[gap], prompt=[text], options=[])
         texts = plan_texts(data, text, Settings("m"), [item, gap]).items

@@ -1,6 +1,7 @@
 """Which rows of a user's file belong with which of a run's observations."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from probedeck.engine.analysis.pairing import Side
@@ -39,6 +40,19 @@ class Join(NamedTuple):
             )
         return used, filed
 
+    def add(self, own: Side, name: str, column: str) -> None:
+        """Give each row of the file, under `name`, its partners' value of a column or measure."""
+        cells = dict(zip(map(id, own.table.rows), own.table.cells(column), strict=True))
+        rows = [each for each in own.table.units(own.measure).rows if each.status == "done"]
+        used, filed = self.keys(rows)
+        sets = grouped((cells[id(each.members[0])] for each in rows), used)
+        known = {key: [c for c in same if c is not None] for key, same in sets.items()}
+        is_mean = any(len(set(map(spell, same))) > 1 for same in known.values())
+        if is_mean and any(isinstance(c, str) for same in known.values() for c in same):
+            raise InputError(f"{name} has several values for one {self}. Add it to --on.")
+        for row, same in zip(self.file.rows, map(known.get, filed), strict=True):
+            row.values[name] = (fmean(same) if is_mean else same[0]) if same else None
+
 
 def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str] = ()) -> Join:
     """By the columns in `on`, each NAME or OURS=THEIRS. Without those, by the columns that have
@@ -68,7 +82,7 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
     found, rows = Join(file, columns), [each for each, _ in Summary(*own).values()]
     keys = own.table.only(rows).keys([*columns, *by, *filter(None, [order])])
     sets = grouped(rows, keys).values()
-    if not columns or any(len({each.doc["id"] for each in same}) > 1 for same in sets):
+    if not columns or any(len({(e.doc["id"], e.part) for e in same}) > 1 for same in sets):
         shared = f"only {found}, which several records have in common" if columns else "no column"
         raise InputError(
             f"{file.name} and the run share {shared}. Name the columns to join by with --on, as "

@@ -47,7 +47,8 @@ def shared_grouping(
     runs: Sequence[Results], measures: Sequence[str], without: Sequence[str] = ()
 ) -> list[str]:
     """The study's grouping, as far as it suits all these measures."""
-    offered, without = Measures(*runs), [named(each)[0] for each in without]
+    offered = Measures(*runs)
+    without = [offered.heading(each.partition("=")[0].strip()) for each in without]
     found = [offered.find(named(each)[1]) for each in measures] or [offered.main]
     first, *others = (usual_grouping(offered, each, without) for each in found)
     return [name for name in first if all(name in own for own in others)]

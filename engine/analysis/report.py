@@ -6,7 +6,6 @@ from dataclasses import replace
 from statistics import median
 
 from probedeck.engine.analysis import freetext
-from probedeck.engine.analysis.presenting import named
 from probedeck.engine.analysis.render.table import (
     Aside,
     Figures,
@@ -219,7 +218,8 @@ def _sides(
             sides[name].append(entry)
             table = table.where({name: sides[name]})
             continue
-        typed, first = named(entry)
+        typed, _, first = map(str.strip, entry.partition("="))
+        typed = entry if first.startswith("=") or typed.endswith(("<", ">", "!")) else typed
         if (name := table.measures.heading(typed)) in (*sides, *map(table.measures.heading, by)):
             raise InputError("Name each factor once, in --by or in --contrast.")
         if table.measures.column(name, table.of_parts).formula.kind != "name":

@@ -12,7 +12,7 @@ from probedeck.engine.runs.results import Results, columns_of
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.files.toml_source import Source
 from probedeck.prompts.formulas.nodes import FormulaError, Levels, Node
-from probedeck.prompts.formulas.parsing import OF_A_RUN, Expression, limited, parsed
+from probedeck.prompts.formulas.parsing import OF_A_RUN, OWN_NAMES, Expression, limited, parsed
 from probedeck.prompts.formulas.records import RecordScope, is_judged, predictions_of
 from probedeck.prompts.item import Item, StoredItem, Value, distinct, spell
 from probedeck.prompts.study.measures import BUILT_IN, SECTIONS, formula_texts
@@ -281,14 +281,15 @@ class Measures:
             raise InputError(f"Run {self.results.folder.id} has {lacks} {name!r}. {hint}")
         return self.column(name)
 
-    def heading(self, typed: str) -> str:
-        return stored_heading(typed, self.columns)
+    def heading(self, typed: str, of_parts: bool = False) -> str:
+        columns = self._part_columns if of_parts else self.columns
+        return stored_heading(typed, columns, [*OWN_NAMES, *self._texts, *self._added])
 
     def column(self, text: str, of_parts: bool = False) -> Measure:
         """A column by its name, which need not be one that a formula could spell, or else a
         measure or a formula."""
         columns = self._part_columns if of_parts else self.columns
-        if (name := stored_heading(text, columns)) in columns:
+        if (name := self.heading(text, of_parts)) in columns:
             return Measure(text, Node("name", name, text, 0))
         try:
             formula = self._texts.get(text) or self._of_a_turn(text)

@@ -254,14 +254,11 @@ class _Parser:
             return self.node(at, "name", "model_correct")
         ours = [*OWN_NAMES, *(f"model_{each}" for each in (*CLASHING, "item"))]
         ours += [f"factor_{each}" for each in CLASHING if each in columns]
-        if name not in ours and (name := stored_heading(name, columns)) not in columns:
-            if self.checked:
-                hint = suggest(name, [*map(_typeable, columns), *self.measures, *ours])
-                hint = f"Write {name}()." if name in READINGS else f"Put text in quotes. {hint}"
-                raise self.error(at, f"unknown name {name!r}. {hint}")
-        elif at.id != template_name(name):  # `correct` is stored, and read without the columns.
-            at.id = template_name(name)
-            self.used.append(at.id)
+        name = name if name in ours else stored_heading(name, columns)
+        if self.checked and name not in (*ours, *columns):
+            hint = suggest(name, [*map(_typeable, columns), *self.measures, *ours])
+            hint = f"Write {name}()." if name in READINGS else f"Put text in quotes. {hint}"
+            raise self.error(at, f"unknown name {name!r}. {hint}")
         return self.node(at, "name", name)
 
     def measure(self, at: ast.Name) -> Node:

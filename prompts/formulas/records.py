@@ -12,12 +12,12 @@ from probedeck.prompts.continuations import as_answer
 from probedeck.prompts.conversation import turn_of
 from probedeck.prompts.formulas.functions import as_number
 from probedeck.prompts.formulas.nodes import Levels, Scope
-from probedeck.prompts.formulas.parsing import CLASHING, parsed
+from probedeck.prompts.formulas.parsing import CLASHING, OWN_NAMES, parsed
 from probedeck.prompts.golds import golds_of, is_accepted
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.passages import Part, regions_of, tokens_of
 from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.cells import Column, stored_column, stored_heading
 
 Answers = Mapping[str, str | None]
 """Of a record's earlier turns, by name."""
@@ -129,7 +129,9 @@ class RecordScope:
                 return None
             case "gold" | "options" | "output" | "prompt" | "id" | "repeat":
                 return self.record.get(name)
-        return None
+        # An item's formula for `correct` is read with no list of columns.
+        heading = stored_heading(name, [*self.record["factors"], *self.record.get("notes", ())])
+        return None if heading == name or name in OWN_NAMES else self.value(heading)
 
     def under(self, levels: Levels, together: bool) -> Sequence[Scope]:
         return [self] if is_at(self, levels) else []

@@ -106,7 +106,7 @@ class Definition:
     def _noted(self) -> list[str]:
         """What an item keeps beside its factors, so that tables can use it after the run."""
         columns = self.data.columns if self.data and self.reads_table else []
-        kept = dict.fromkeys([*columns, *(n for n in self.names if n in self.formulas.names)])
+        kept = dict.fromkeys([*columns, *(n for n in self.columns if n in self.formulas.names)])
         return [name for name in kept if name not in (*self.levels, "options", "gold")]
 
     def _notes(self, cell: Cell, context: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.continuations import SLOT
 from probedeck.prompts.conversation import PRINTED
 from probedeck.prompts.templates.sandbox import Sandbox
-from probedeck.prompts.values.cells import PLACE
+from probedeck.prompts.values.cells import PLACE, stored_heading
 
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""
@@ -68,10 +68,13 @@ class Template:
                 "the template is nested too deeply, or holds a huge number. Simplify it.", 1
             ) from None
         self.has_slot = "slot" in names and "slot" not in known  # A user's column comes first.
-        self.names = sorted(names - {"slot"} if self.has_slot else names)
+        plain = [name for name in (*known, *turns) if name.isidentifier()]
+        names -= {"slot"} if self.has_slot else set()
+        self._meant = {name: stored_heading(name, plain) for name in names}
+        self.names = sorted({*self._meant.values()})
         printed = set(map(id, _printed_turns(tree)))
-        for node in (node for node in tree.find_all(nodes.Name) if node.name in self.names):
-            if (name := node.name) not in known and name not in turns:
+        for node in (node for node in tree.find_all(nodes.Name) if node.name in names):
+            if (name := self._meant[node.name]) not in known and name not in turns:
                 problem = f"unknown name {name!r}. {suggest(name, [*known, *turns])}"
                 raise blame(_as_heading(text, node.lineno, known, name) or problem, node.lineno)
             if name in turns and id(node) not in printed:
@@ -82,7 +85,7 @@ class Template:
         tests += [node.test for node in tree.find_all(nodes.CondExpr)]
         tested = Counter(name for test in tests for name in _bare_names(test))
         uses = Counter(node.name for node in tree.find_all(nodes.Name))
-        self.only_tested = {name for name in self.names if tested[name] == uses[name]}
+        self.only_tested = {*self.names} - {self._meant[n] for n in names if tested[n] < uses[n]}
         """The names of which the template asks nothing but their truth."""
         self._rendered: dict[tuple[Any, ...], str] = {}
         self._room_to_remember = 10_000_000
@@ -105,7 +108,7 @@ class Template:
     def _render(self, context: Mapping[str, Any]) -> str:
         try:
             return _SANDBOX.run(
-                self._compiled, {"slot": SLOT} | {n: context[n] for n in self.names}
+                self._compiled, {"slot": SLOT} | {n: context[own] for n, own in self._meant.items()}
             )
         except Exception as error:  # A template is a small program, and can fail in any way.
             frames = traceback.extract_tb(error.__traceback__)
