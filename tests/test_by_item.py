@@ -298,3 +298,13 @@ def test_a_table_has_every_factor_of_the_grouping(scored, store):
     run, _ = scored(0, gold='gold = "he"\ngroup_by = ["voice", "noun"]')
     runs = [open_results(store, run.id)]
     assert (len(side_by_side(runs).rows), len(side_by_side(runs, depth=1).rows)) == (12, 2)
+
+
+def test_a_column_that_is_alike_in_three_corners_does_not_split_an_interaction(imported):
+    corners = [(n, a, b) for n in range(4) for a in "xy" for b in "pq"]
+    rows = [
+        john(id=f"{n}{a}{b}", text=n, a=a, b=b, rating=n * ((a, b) == ("x", "p")))
+        for n, a, b in corners
+    ]
+    (found,) = imported(rows).report(measure="rating", contrast="a,b", on="text")
+    assert (found["value"], found["n"], found["missing"]) == (1.5, 4, 0)

@@ -87,7 +87,9 @@ def assert_reads_as_released(home, lines=released.SECOND_READS, store="store"):
         assert SECRET not in json.dumps(found)
         for place, ours, theirs in differences(found, goldens[line], line):
             # A reader's mark is a digest of its signature, which held the secret.
-            assert SECRET in str(theirs) or place.endswith("/reader"), (place, ours, theirs)
+            # And only a table's signature counted the corrections.
+            is_known = place.endswith(("/reader", "/signature/corrected"))
+            assert SECRET in str(theirs) or is_known, (place, ours, theirs)
 
 
 def test_a_store_is_upgraded_on_opening_and_gives_the_same_numbers(home):

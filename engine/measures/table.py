@@ -191,12 +191,16 @@ class Observations:
         def key(each: Observation) -> tuple[str, ...]:
             return (each.item if is_within else "", *spelled(each, names))
 
+        # Each record's own conditions: three corners of a 2x2 have every level, and are not whole.
+        met = {id(each): tuple(is_at(each, levels) for levels in conditions) for each in rows}
+
         def whole(*more: str) -> int:
             """How many units would keep all their conditions."""
             found = 0
             for own in grouped(rows, map(key, rows)).values():
-                split, met = grouped(own, (spelled(e, more) for e in own)), _met(own, conditions)
-                found += sum(_met(part, conditions) == met for part in split.values())
+                split = grouped([met[id(each)] for each in own], (spelled(e, more) for e in own))
+                parts = [set(part) for part in split.values()]
+                found += parts.count(set().union(*parts))
             return found
 
         of_runs = [name for name in OF_A_RUN if len(self.measures.runs) > 1 and name not in crossed]
@@ -214,8 +218,8 @@ class Observations:
         return key
 
 
-def _met(rows: Sequence[Observation], conditions: Sequence[Levels]) -> int:
-    return sum(any(is_at(each, levels) for each in rows) for levels in conditions)
+def _met(rows: Sequence[Observation], conditions: Sequence[Levels]) -> bool:
+    return any(is_at(each, levels) for each in rows for levels in conditions)
 
 
 def _level(cell: object) -> Value | None:

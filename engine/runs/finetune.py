@@ -242,7 +242,7 @@ class Point(NamedTuple):
 
 def with_probes(finetune: Plan, probes: Sequence[Probe]) -> Plan:
     if not probes and finetune.spec.recipe and finetune.spec.recipe.probe_steps:
-        raise InputError("--probe-steps needs a --probe STUDY.")
+        raise InputError("--probe-steps has no probe to run. Name a study with --probe.")
     rows = [row for row in finetune.examples if row["split"] == "train"]
     trained = {seen_as(reply) for row in rows for reply in replies_of(row)}
     plans, warnings = [_plan(finetune, probe) for probe in probes], list(finetune.warnings)
