@@ -15,9 +15,11 @@ SPANNING = (
 
 
 def lone_blank(text: str) -> str | None:
-    """The one gap that a text marks in some other way than by a slot."""
+    """The one gap that a text marks in some other way than by a slot. A text that ends as in
+    "Answer:" means its answer to go at the end."""
     found = re.findall(r"_{2,}|\[MASK\]|<mask>", text)
-    return found[0] if len(found) == 1 and SLOT not in text else None
+    is_placed = SLOT in text or text.rstrip().endswith(":")
+    return found[0] if len(found) == 1 and not is_placed else None
 
 
 def around(text: str, continuation: str = "", gap: str | None = None) -> tuple[str, str]:

@@ -11,9 +11,11 @@ from loopback import CliHere, refused, said
 from probedeck.engine.core.backend import Request
 from probedeck.engine.core.cache_keys import request_key
 from probedeck.engine.core.settings import Settings
+from probedeck.engine.runs.planning import plan_study
 from probedeck.errors import InputError
 from probedeck.prompts.continuations import SLOT
 from probedeck.prompts.item import Item
+from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.store.cache import digest
 from support import command_line, shared
@@ -365,3 +367,21 @@ def test_ettingers_figures(warm, tmp_path):
     assert [(each["value"], each["n"]) for each in found] == [(8, 34), (18, 34)]
     found = warm.json("report", run(NEGATION, "NEG-136-SIMP.tsv"), "--by", "negated")
     assert [(each["value"], each["n"]) for each in found] == [(1, 18), (0, 18)]
+
+
+@pytest.mark.parametrize(
+    ("template", "mode", "warns"),
+    [
+        ("{{ frame }}", "score", True),
+        ("{{ frame }}", "generate", False),
+        ("{{ frame }} Answer:", "score", False),
+        ("{{ frame | replace('____', slot) }}", "score", False),
+    ],
+)
+def test_a_gap_that_is_no_slot_is_pointed_out(tmp_path, template, mode, warns):
+    factors = '[factors]\nframe = ["Bread and ____."]'
+    (path := tmp_path / "s.toml").write_text(
+        f'gold = "jam"\n{factors}\n[templates]\nt = "{template}"'
+    )
+    caveat = plan_study(load_study(str(path)), Selection(), Settings("m", mode)).spec.caveat
+    assert ("{{ frame | replace('____', slot) }}" in (caveat or "")) == warns

@@ -223,6 +223,11 @@ def test_the_overall_row_names_its_own_test(store, tmp_path):
     one.compare(two, "g", on="noun", output=(path := tmp_path / "t.md"))
     of_groups, overall = path.read_text().split("For “all”: ", 1)
     assert "McNemar" in of_groups and "McNemar" not in overall and "averaged over g" in overall
+    one.compare(two, "g", on="noun", output=(path := tmp_path / "t.tex"))
+    caption = path.read_text().partition("\\caption")[2]
+    assert "McNemar" in caption and "averaged over g" in caption
+    one.report(contrast="g", on="noun", output=(path := tmp_path / "c.md"), rename={"g=2": "two"})
+    assert "“two” minus “1”" in path.read_text()
 
 
 def test_a_correlation_takes_the_users_name_for_its_model(say):

@@ -216,6 +216,11 @@ def test_regions_and_predictions_in_a_study(warm, tiny_gpt, tmp_path):
     regions = run.frame("region")
     assert regions[:5].region_name.tolist() == ["start", "action", "gap", "end", "stop"]
     assert (regions[regions.region == 3].bits == 0).all()
+    by_name = run.report("region_name", measure="bits")
+    assert [row["factors"]["region_name"] for row in by_name] == regions[:5].region_name.tolist()
+    told = warm("report", run.id, "--measure", "bits('gap', verb='told')").stdout
+    assert "A region is empty in 4 records" in told
+    assert "empty" not in warm("report", run.id, "--measure", "effect").stdout
     record = run.records().all()[0]
     assert record["prompt"].endswith("Mary to leave.")
     assert sum(part.bits for part in regions_of(record).values()) == pytest.approx(

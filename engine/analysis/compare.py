@@ -86,7 +86,7 @@ def compare(
     if other.measure.about != own.about:
         notes.append(f"The second run defines the measure as {other.measure.described}.")
     have_studies = bool(first.spec.source and second.spec.source)
-    notes += map(Aside, _doubts([each for _, each in found], have_studies))
+    notes += _doubts([each for _, each in found], have_studies)
     # What the two runs share is said once.
     ones, others = (title_of(run).split(" · ") for run in (first, second))
     shared = [part for part in ones[:-1] if part in others]
@@ -135,13 +135,13 @@ def _doubts(found: Sequence[Pairing], have_studies: bool) -> Iterator[str]:
         ]
         yield f"Values were averaged over {', '.join(over) or 'records'} before they were paired."
     if strangers := sum(pairing.strangers for pairing in found):
-        yield _STRANGERS.format(strangers)
+        yield Aside(_STRANGERS.format(strangers))
     docs = [(pair.first.rows[0].doc, pair.second.rows[0].doc) for pair in pairs]
     asked_otherwise = sum(a["prompt"] != b["prompt"] for a, b in docs)
     if asked_otherwise and not found[0].on and not have_studies:
-        yield (
+        yield Aside(
             f"{asked_otherwise:,} pairs share an id but not a prompt. Check that they are the same "
             "items, or pair by something else with --on."
         )
     if golds := sum(a["gold"] != b["gold"] for a, b in docs if a["id"] == b["id"]):
-        yield f"{golds:,} pairs have different golds in the two runs."
+        yield Aside(f"{golds:,} pairs have different golds in the two runs.")

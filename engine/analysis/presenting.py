@@ -109,10 +109,9 @@ def _add_overall(table: Table, whole: Table, always: bool) -> None:
     if always or len(rows) < len(grouped):
         runs = [row.get("run") for row in table.rows]
         table.rows = sorted([*table.rows, *rows], key=lambda row: runs.index(row.get("run")))
-        notes = [note for note in whole.notes if note not in table.notes]
-        table.notes += [Aside(f"For “all”: {' '.join(notes)}")] if notes else []
+        table.notes += [type(n)(f"For “all”: {n}") for n in whole.notes if n not in table.notes]
         if sum(row.get("p_holm") is not None for row in rows) > 1:
-            table.notes.append(Aside("The tests of “all” get a Holm correction of their own."))
+            table.notes.append("The tests of “all” get a Holm correction of their own.")
 
 
 def presented(table: Table, style: Style | None = None, is_wide: bool = False) -> Table:

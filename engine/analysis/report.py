@@ -1,7 +1,7 @@
 """Measures by group, and contrasts between conditions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -23,12 +23,13 @@ from probedeck.engine.analysis.stats import intervals_named, p_against, tests_na
 from probedeck.engine.analysis.summary import ITEMS, RECORDS, Summary, chosen, columns_for, ratio
 from probedeck.engine.core.textmetrics import spaced
 from probedeck.engine.measures.catalogue import Measure
+from probedeck.engine.measures.observations import Observation
 from probedeck.engine.measures.table import Observations, natural_order
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError, plural, suggest
 from probedeck.prompts.formulas.nodes import Node
 from probedeck.prompts.formulas.parsing import limited
-from probedeck.prompts.formulas.records import states_correct
+from probedeck.prompts.formulas.records import is_at, states_correct
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
@@ -174,7 +175,7 @@ def interval_notes(
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):
         why = "it hardly varies between resamples, has too few items, or votes across items"
         how = "To resample whole groups, use `probedeck report RUN --cluster F`."
-        notes.append(Aside(f"A figure has no interval if {why}. {how}"))
+        notes.append(Aside(f"A value has no interval if {why}. {how}"))
     return notes
 
 
@@ -186,7 +187,22 @@ def value_notes(table: Observations, measure: Measure, rows: Sequence[Figures]) 
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
         why = _why_missing(table, measure)
         notes.append(f"Left out: {plural(missing, 'missing value')}, because {why}.")
+    if table.measures.part == "region":
+        done = [each for each in table.rows if each.status == "done"]
+        if empty := len(set(_empty_regions(measure.formula, done))):
+            notes.append(f"A region is empty in {plural(empty, 'record')}, and counts as 0 there.")
     return notes
+
+
+def _empty_regions(node: Node, rows: Sequence[Observation]) -> Iterator[Row | None]:
+    """The records in which a formula reads a region that has no text."""
+    rows = [each for each in rows if is_at(each, node.levels)] if node.levels else rows
+    if (node.kind, node.name) == ("name", "bits"):
+        yield from (e.row for e in rows if e.part is not None and not e.columns["text"])
+    elif node.kind == "reading" and node.name in ("bits", "logp") and node.args:
+        yield from (e.row for e in rows if replace(node, name="tokens").evaluate(e) == 0)
+    for child in node.children:
+        yield from _empty_regions(child, rows)
 
 
 def _why_missing(table: Observations, measure: Measure) -> str:

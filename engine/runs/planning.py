@@ -97,7 +97,8 @@ def frozen_study(run: RunFolder) -> Study:
 def plan_study(study: Study, selection: Selection, settings: Settings) -> Plan:
     spec = describe(study, settings, name := study.template_name(selection.template))
     items = list(study.items(selection))
-    spec = with_slips(spec, find_slips(study, study.templates[name], study.select(selection)))
+    slips = find_slips(study, study.templates[name], study.select(selection), settings.mode)
+    spec = with_slips(spec, slips)
     drawn = draw_mark(study.templates[name].demonstrations, selection.seed)
     return Plan(replace(spec, selection=selection, demonstrations=drawn), items)
 

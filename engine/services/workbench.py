@@ -291,7 +291,8 @@ class Workbench:
         )
         items = [study.item(key, cell, wording) for key, cell in cells.items()]
         # A try has the editor's warnings beside it. A run's tables must carry their own.
-        return Plan(spec if role else with_slips(spec, find_slips(study, wording, cells)), items)
+        slips = find_slips(study, wording, cells, self.settings.mode)
+        return Plan(spec if role else with_slips(spec, slips), items)
 
     def finish(self, plans: Sequence[Plan]) -> list[Results]:
         """Their progress is told as that of one run."""

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from probedeck.errors import InputError
+from probedeck.prompts.continuations import cloze_golds, lone_blank
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import grouped
 from probedeck.prompts.study.sampling import Cell
@@ -42,7 +43,11 @@ class Finding:
         return self.template is not None or bool(self.settings or self.selection)
 
 
-def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Iterator[Finding]:
+def find_slips(
+    study: Study, wording: Wording, cells: Mapping[str, Cell], mode: str | None = None
+) -> Iterator[Finding]:
+    if mode == "score" or (not mode and study.needs_scores):
+        yield from islice(_unscored_blanks(study, wording, cells), 1)
     templates = [*wording.texts, study.gold, *study.variables.values()]
     templates += [] if isinstance(study.options, str) else study.options
     templates += [] if isinstance(study.regions, str) else study.regions.values()
@@ -90,6 +95,21 @@ def find_slips(study: Study, wording: Wording, cells: Mapping[str, Cell]) -> Ite
                     f"itself, {harm}. The first is {keys[0]}.",
                     "give demonstrations that are not among the items",
                 )
+
+
+def _unscored_blanks(
+    study: Study, wording: Wording, cells: Mapping[str, Cell]
+) -> Iterator[Finding]:
+    for key, cell in islice(cells.items(), 20):
+        item = study.item(key, cell, wording)
+        if cloze_golds(item) and not item.prefill and (blank := lone_blank(item.prompt)):
+            name = next((n for n in wording.prompt.names if blank in str(cell.get(n))), None)
+            slot = f"{name} | replace('{blank}', slot)" if name else "slot"
+            yield Finding(
+                "unscored-blank",
+                f"The prompt has the gap {blank}, but the gold is scored at the prompt's end.",
+                f"write {{{{ {slot} }}}} in the template",
+            )
 
 
 def _in_file(cell: Cell) -> tuple[str, int]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 from probedeck.engine.analysis.render.table import Column, Figures, Table
 from probedeck.errors import InputError, suggest, warn_user
@@ -54,6 +55,7 @@ class Style:
     def __post_init__(self) -> None:
         self.rename = {spell(old): str(new) for old, new in self.rename.items()}
         self._met: dict[str, None] = {}
+        self._shown: list[str] = []
         if self.latex_label and not re.fullmatch(r"[\w:./+-]+", self.latex_label, re.ASCII):
             raise InputError(f"LaTeX cannot take the label {self.latex_label!r}. Try tab:main.")
         self.inches = _inches(self.size) if self.size else None
@@ -66,7 +68,9 @@ class Style:
     def warn_of_unused(self) -> None:
         """A name that nothing has had so far may be mistyped."""
         for old in (old for old in self.rename if old not in self._met):
-            warn_user(f"Nothing here is called {old!r}. {suggest(old, filter(None, self._met))}")
+            known = [name for name in self._met if "=" in name and "=" in old] or self._shown
+            choices = filter(None, dict.fromkeys(known or self._met))
+            warn_user(f"Nothing here is called {old!r}. {suggest(old, choices)}")
 
     def applied(self, table: Table) -> Table:
         """For showing. Rows that have no group stand under `all`."""
@@ -74,7 +78,11 @@ class Style:
         factors = [each.path[1] for each in table.columns if each.path[0] == "factors"]
         levels = [spell(v) for row in table.rows for v in row.get("factors", {}).values()]
         own = [*levels, *(row.get("measure", "") for row in table.rows), *self._met]
-        self.rename = {_of_factor(old, factors, own): new for old, new in self.rename.items()}
+        sides = table.rows[0].get("contrast", {}) if table.rows else {}
+        named = [*factors, *sides]
+        self.rename = {_of_factor(old, named, own): new for old, new in self.rename.items()}
+        cells = (row.get(key) for row in table.rows for key in ("model", "template", "measure"))
+        self._shown += [*filter(None, cells), *levels, *(each.title for each in table.shown)]
         has_all = any(row.get("factors") == {} for row in table.rows)
         rows = [self._row(row, words, factors, has_all) for row in table.rows]
         for key in ("factors", "measure"):
@@ -86,6 +94,7 @@ class Style:
         # A note about one run or measure begins with its name.
         halves = ((type(note), *note.partition(": ")) for note in table.notes)
         notes = [kind((self._model(a) if at else a) + at + b) for kind, a, at, b in halves]
+        notes = [self._contrast(note, sides) for note in notes]
         return replace(
             table,
             title=title if self.title is None else self.title,
@@ -95,6 +104,13 @@ class Style:
             caption=self.caption,
             latex_label=self.latex_label,
         )
+
+    def _contrast(self, note: str, sides: Mapping[str, list[str]]) -> str:
+        """A contrast's levels stand only in its note, which takes the factors in turn."""
+        if not (sides and note.startswith(("The contrast of", "The interaction of"))):
+            return note
+        factors = cycle(sides)
+        return re.sub("“(.*?)”", lambda m: f"“{self._level(next(factors), m[1], False)}”", note)
 
     def _model(self, name: str) -> str:
         """Tables show a model without its owner, so that is a name for it too."""
