@@ -83,10 +83,14 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
     keys = own.table.only(rows).keys([*columns, *by, *filter(None, [order])])
     sets = grouped(rows, keys).values()
     if not columns or any(len({(e.doc["id"], e.part) for e in same}) > 1 for same in sets):
-        shared = f"only {found}, which several records have in common" if columns else "no column"
+        shared = (
+            f"only {found}, which several {own.measure.part or 'record'}s have in common"
+            if columns
+            else "no column"
+        )
         raise InputError(
             f"{file.name} and the run share {shared}. Name the columns to join by with --on, as "
-            "RUN_COLUMN=FILE_COLUMN where their names differ. Records that share them are "
+            "RUN_COLUMN=FILE_COLUMN where their names differ. Values that share them are "
             f"averaged. The run has {', '.join(names)[:300]}. The file has {', '.join(free)[:300]}."
         )
     return found

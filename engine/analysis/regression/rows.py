@@ -194,6 +194,8 @@ def _of_joined(source: Joined, file: Table, names: list[str], where: Where) -> R
     for name in dict.fromkeys(lacking):
         if own.has(column := _heading(name, measures.columns)):
             joined.add(own, name, column)
+        elif name in names:
+            raise _UnknownError(name, [*measures.offered, *columns, *measures.columns])
     rows = _of_table(file, names, where)
     rows.runs, rows.kept, rows.remarks = [source.run], [own.table], f" Joined by {joined}."
     return rows
