@@ -31,4 +31,4 @@ def test_a_faulty_kernel_fails_even_in_the_coarsest_dtype(model, monkeypatch, fa
         lambda *tensors, attn_mask=None, is_causal=False, **options: real(*tensors, **options),
     )
     outcome = attempt("", checks.path_in, model, "cpu", "bf16", fast, 4)
-    assert not outcome.ok and "differ" in outcome.detail
+    assert not outcome.ok and ("changed its results" if fast else "differ") in outcome.detail
