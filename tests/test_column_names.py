@@ -1,6 +1,5 @@
 """A column is named by its header or its plain form everywhere, and files join runs by them."""
 
-import json
 from itertools import product
 from random import Random
 from statistics import correlation, fmean
@@ -144,17 +143,6 @@ def test_conditions_are_averaged_only_on_request(run, tmp_path):
     with pytest.raises(InputError, match="share only item_no"):
         run.correlate(f"{path}:Reading", "time")
     assert run.correlate(f"{path}:Reading", "time", on="item_no")[0]["n"] == 6
-
-
-def test_a_regression_on_a_run_and_a_file_is_that_on_the_merged_table(run, tmp_path):
-    path, rows = people(tmp_path, "Person,Item,Condition,Reading")
-    merged = [(p, n, t, TIMES[n, c], CONDITIONS[c][1]) for p, n, c, t in rows]
-    columns = dict(
-        zip(("person", "item", "reading", "time", "gap"), zip(*merged, strict=True), strict=True)
-    )
-    formula = "reading ~ time + gap"
-    found, expected = probedeck.regress([run, path], formula), probedeck.regress(columns, formula)
-    assert json.dumps(found) == json.dumps(expected) and found[0]["n"] == 72
 
 
 def test_options_may_be_whole_numbers(tmp_path):

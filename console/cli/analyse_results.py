@@ -28,8 +28,6 @@ from probedeck.errors import InputError
 from probedeck.prompts.selection import parse_where
 from probedeck.store.store import Store
 
-_UNLIKE = "F=NAME if the file has another name"
-
 
 def _show_chart(arguments: Namespace, chart: Chart) -> None:
     """It takes --output for itself."""
@@ -131,18 +129,17 @@ def bias_command(parser: ArgumentParser) -> Action:
 def regress_command(parser: ArgumentParser) -> Action:
     """It can be linear or logistic."""
     add = parser.add_argument
-    add("sources", nargs="+", metavar="RUN|FILE", help="runs, a table, or a run and then a table")
+    add("sources", nargs="+", metavar="RUN|FILE", help="runs, or a table")
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--formula", help='the model, as in lme4: "correct ~ a * b + (1 | item)"')
     shared.add_names(model, "--factors", "predict `correct` from these factors")
     add("--family", choices=IS_LOGISTIC, help="default: logistic if the outcome has two values")
     add("--cluster", metavar="F", help="also cluster the errors by this factor")
-    shared.add_names(parser, "--on", f"join the table by these columns; {_UNLIKE}", default=[])
     shared.add_columns(parser)
     shared.add_table(parser, by=False)
 
     def act(a: Namespace) -> None:
-        source = open_source(Store(a.store), a.sources, a.on)
+        source = open_source(Store(a.store), a.sources)
         model = a.factors if a.formula is None else a.formula
         table = regress(source, model, a.family, a.cluster, parse_where(a.where), a.columns)
         show_table(a, table)
@@ -156,7 +153,7 @@ def correlate_command(parser: ArgumentParser) -> Action:
     shared.add_measure(parser)
     ways = "COLUMN|RUN[:MEASURE]|FILE:COLUMN"
     add("--with", dest="other", required=True, metavar=ways, help="the other values")
-    meaning = f"make one point for each value of these columns; {_UNLIKE}"
+    meaning = "make one point for each value of these columns; F=NAME if a file has another name"
     shared.add_names(parser, "--on", meaning, default=[])
     shared.add_columns(parser)
     shared.add_table(parser, draws=True)

@@ -1,7 +1,6 @@
 """Which rows of a user's file belong with which of a run's observations."""
 
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from probedeck.engine.analysis.pairing import Side
@@ -39,19 +38,6 @@ class Join(NamedTuple):
                 "columns to join by with --on."
             )
         return used, filed
-
-    def add(self, own: Side, name: str, column: str) -> None:
-        """Give each row of the file, under `name`, its partners' value of a column or measure."""
-        cells = dict(zip(map(id, own.table.rows), own.table.cells(column), strict=True))
-        rows = [each for each in own.table.units(own.measure).rows if each.status == "done"]
-        used, filed = self.keys(rows)
-        sets = grouped((cells[id(each.members[0])] for each in rows), used)
-        known = {key: [c for c in same if c is not None] for key, same in sets.items()}
-        is_mean = any(len(set(map(spell, same))) > 1 for same in known.values())
-        if is_mean and any(isinstance(c, str) for same in known.values() for c in same):
-            raise InputError(f"{name} has several values for one {self}. Add it to --on.")
-        for row, same in zip(self.file.rows, map(known.get, filed), strict=True):
-            row.values[name] = (fmean(same) if is_mean else same[0]) if same else None
 
 
 def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str] = ()) -> Join:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from probedeck.engine.analysis.regression import tables
-from probedeck.engine.analysis.regression.rows import Joined, Source, open_source
+from probedeck.engine.analysis.regression.rows import Source, open_source
 from probedeck.engine.papers.finetunes import plan_source
 from probedeck.engine.public.arguments import (
     FINETUNE_OPTIONS,
@@ -311,18 +311,12 @@ def regress(
     family: str | None = None,
     cluster: str | None = None,
     where: Filter = None,
-    on: Names = (),
     columns: Names = (),
     store: FilePath | None = None,
 ) -> list[Row]:
-    """Fit a formula to runs, a file, `[run, file]`, a data frame or a dictionary of columns."""
+    """Fit a formula to one or more runs, a file, a data frame or a dictionary of columns."""
     opened: Source
-    given = source if isinstance(source, list | tuple) else [source]
-    if len(given) == 2 and isinstance(given[1], str | os.PathLike) and os.path.isfile(given[1]):
-        opened = Joined(Experiment(given[:1], store)._results()[0], Path(given[1]), names_of(on))
-    elif on:
-        raise InputError("--on joins a file to a run. Give [run, file], or leave it out.")
-    elif isinstance(source, os.PathLike):
+    if isinstance(source, os.PathLike):
         opened = Path(source)
     elif isinstance(source, str):
         opened = open_source(Store(store), [source])
@@ -335,6 +329,7 @@ def regress(
             raise InputError(f"{error}. Give each column a value for each row.") from None
         opened = frame.where(frame.notna(), None).rename(columns=str).to_dict("list")
     else:
+        given = source if isinstance(source, list | tuple) else [source]
         if not given or not all(isinstance(each, Run | str) for each in given):
             raise InputError("Give runs, a file, a data frame or a dictionary of columns.")
         opened = Experiment(given, store)._results()

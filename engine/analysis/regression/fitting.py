@@ -63,7 +63,7 @@ def fit_formula(
         groups += [_named_clusters(cluster, rows, len(fixed))] if cluster else []
         used = weights if uneven > 1e-9 else None
         fit = _fit_clustered(fixed, outcomes, logistic, items + groups, used, bool(cluster))
-    about = f"{' '.join(formula.text.split())}, on {len(rows):,} rows.{rows.remarks}{meaning}"
+    about = f"{' '.join(formula.text.split())}, on {len(rows):,} rows.{rows.left_out}{meaning}"
     fit.notes[:0], fit.doubts[:0] = [about, *coding_note(formula, values)], doubts
     plain = "regression in place of a mixed model" if doubts else "regression"
     return f"{'Logistic' if logistic else 'Linear'} {'mixed model' if fit.mixed else plain}", fit

@@ -9,15 +9,12 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from probedeck.engine.analysis.compare import side
-from probedeck.engine.analysis.joining import join
 from probedeck.engine.analysis.regression.formula import Formula
 from probedeck.engine.analysis.signing import title_of
 from probedeck.engine.analysis.summary import chosen
-from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.export_format import design_names
-from probedeck.engine.runs.finding import find_run, find_runs, open_results
+from probedeck.engine.runs.finding import find_runs, open_results
 from probedeck.engine.runs.results import Results
 from probedeck.errors import InputError, suggest
 from probedeck.prompts.formulas.nodes import FormulaError, Node
@@ -26,7 +23,7 @@ from probedeck.prompts.formulas.records import RecordScope
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.prompts.study.filtering import taken
-from probedeck.prompts.tables.reading import Table, read_table
+from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.as_typed import Typed
 from probedeck.prompts.values.cells import (
     ALONE,
@@ -40,18 +37,8 @@ from probedeck.prompts.values.cells import (
 )
 from probedeck.store.store import Store
 
-
-@dataclass
-class Joined:
-    """A file, each of whose rows gets the measures and columns of its partner in a run."""
-
-    run: Results
-    file: Path
-    on: Sequence[str]
-
-
-Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]] | Joined
-"""A file, some runs, columns by name, or a run and a file."""
+Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]
+"""A file, some runs, or columns by name."""
 
 
 @dataclass
@@ -66,8 +53,7 @@ class Rows:
     weights: Sequence[float] = ()
     runs: Sequence[Results] = ()
     kept: Sequence[Observations] = ()
-    remarks: str = ""
-    """How rows were joined, and which were left out."""
+    left_out: str = ""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -78,22 +64,21 @@ class Rows:
         self.weights = [*compress(self.weights, kept)]
 
 
-def open_source(store: Store, names: Sequence[str], on: Sequence[str] = ()) -> Source:
-    """Runs by what people call them, or else one file, which a run may come before."""
+def open_source(store: Store, names: Sequence[str]) -> Source:
+    """Runs by what people call them, or else one file."""
     try:
-        opened: Source = [open_results(store, run) for run in find_runs(store, names)]
+        opened = [open_results(store, run) for run in find_runs(store, names)]
     except InputError:
         files = [n for n in names if n == "-" or os.path.isfile(n) or re.search(r"\.[a-z]+$", n)]
         if not files:
             raise
-        if len(names) == 2 and files == [names[1]]:
-            run = open_results(store, find_run(store, names[0]))
-            return Joined(run, Path(names[1]).expanduser(), on)
         if len(names) > 1:
-            raise InputError("Give runs, or one file, or one run and then one file.") from None
-        opened = Path(names[0]).expanduser()
-    if on:
-        raise InputError("--on joins a file to a run. Give both, or leave it out.")
+            raise InputError(
+                "Give either runs or one file. To use both, write the run's measures with "
+                "`probedeck export RUN --level item --output model.csv`, merge that with "
+                f"{files[0]} in R or pandas, and give the merged file."
+            ) from None
+        return Path(names[0]).expanduser()
     return opened
 
 
@@ -103,19 +88,11 @@ def read_rows(
     """Those that pass the filter and lack nothing. Numbers keep their spelling, since 1.10 may be
     an item's name."""
     names = [*(each.column for each in formula.variables), *filter(None, [cluster])]
-    if columns and not isinstance(source, Path | Joined):
+    if columns and not isinstance(source, Path):
         raise InputError("--columns names the columns of a file. Leave it out.")
     try:
-        if isinstance(source, Path | Joined):
-            path = source.file if isinstance(source, Joined) else source
-            file = read_table(path, [*map(column_name, (*names, *where))], columns=columns)
-            rows = (
-                _of_joined(source, file, names, where)
-                if isinstance(source, Joined)
-                else _of_table(file, names, where)
-            )
-        elif isinstance(source, Mapping):
-            rows = _of_table(source, names, where)
+        if isinstance(source, Path | Mapping):
+            rows = _of_table(source, names, where, columns)
         else:
             rows = _of_runs(list({run.folder.id: run for run in source}.values()), names, where)
     except _UnknownError as error:
@@ -130,7 +107,7 @@ def read_rows(
     if not any(whole):
         raise InputError(f"No row is left to fit: {gaps or 'none is in, or passes the filter'}.")
     rows.keep(whole)
-    rows.remarks += f" {whole.count(False):,} more are left out: {gaps}." if gaps else ""
+    rows.left_out = f" {whole.count(False):,} more are left out: {gaps}." if gaps else ""
     return rows
 
 
@@ -142,10 +119,9 @@ class _UnknownError(InputError):
 
 def _heading(name: str, columns: Collection[str]) -> str:
     """R writes `mean-rt` as `mean.rt`."""
-    spellings = [name, plain_name(name)] if re.fullmatch(r"[\w.]+", name) else [name]
-    return next(
-        (found for n in spellings if (found := stored_heading(n, columns)) in columns), name
-    )
+    plain = plain_name(name) if re.fullmatch(r"[\w.]+", name) else name
+    found = (stored_heading(each, columns) for each in (name, plain))
+    return next((each for each in found if each in columns), name)
 
 
 def _of_runs(runs: list[Results], names: list[str], where: Where) -> Rows:
@@ -185,27 +161,14 @@ def _of_runs(runs: list[Results], names: list[str], where: Where) -> Rows:
     )
 
 
-def _of_joined(source: Joined, file: Table, names: list[str], where: Where) -> Rows:
-    """The file's columns come first. The first measure that is named decides what is joined."""
-    columns, measures = file.columns, Measures(source.run)
-    lacking = [n for n in (*names, *where, "item") if _heading(n, columns) not in columns]
-    own = side(source.run, next((n for n in lacking if n in measures.offered), None))
-    joined = join(own, file, source.on, _heading(names[0], columns))
-    for name in dict.fromkeys(lacking):
-        if own.has(column := _heading(name, measures.columns)):
-            joined.add(own, name, column)
-        elif name in names:
-            raise _UnknownError(name, [*measures.offered, *columns, *measures.columns])
-    rows = _of_table(file, names, where)
-    rows.runs, rows.kept, rows.remarks = [source.run], [own.table], f" Joined by {joined}."
-    return rows
-
-
-def _of_table(source: Table | Mapping[str, Any], names: list[str], where: Where) -> Rows:
+def _of_table(
+    source: Path | Mapping[str, Any], names: list[str], where: Where, columns: Sequence[str]
+) -> Rows:
     meaning: Callable[[str], Column]
-    if isinstance(source, Table):
-        rows = Rows(source.name, {}, {}, list(map(source.place, source.rows)))
-        lines, known, meaning = [row.values for row in source.rows], source.columns, source.column
+    if isinstance(source, Path):
+        table = read_table(source, [*map(column_name, (*names, *where))], columns=columns)
+        rows = Rows(table.name, {}, {}, list(map(table.place, table.rows)))
+        lines, known, meaning = [row.values for row in table.rows], table.columns, table.column
     else:
         lines = [dict(zip(source, own, strict=True)) for own in zip(*source.values(), strict=True)]
         rows = Rows("a table", {}, {}, [f"row {n + 1}" for n in range(len(lines))])
