@@ -16,6 +16,7 @@ from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
 from probedeck.prompts.values.cells import stored_heading
+from support import john, write_rows
 from test_cells import study_file
 from test_identity import answered, command  # noqa: F401
 
@@ -136,6 +137,23 @@ def test_a_file_is_joined_by_columns_with_the_same_levels(run, tmp_path, keys):
     (fit,) = run.correlate(f"{path}:Reading", "time", where="cond=a")
     kept = [(TIMES[n, "a"], means[n, "a"]) for n in range(1, 7)]
     assert fit["r"] == pytest.approx(correlation(*zip(*kept, strict=True)))
+
+
+def test_numbered_people_are_not_taken_for_numbered_items(run, tmp_path):
+    lines = [f"{n},s{7 - n},{cond},{time}" for (n, cond), time in TIMES.items()]
+    (path := tmp_path / "p.csv").write_text("\n".join(["Person,Stimulus,Cond.,Reading", *lines]))
+    with pytest.raises(InputError, match="share only cond"):
+        run.correlate(f"{path}:Reading", "time")
+
+
+def test_a_files_other_conditions_are_not_averaged_in(run, tmp_path):
+    path, _ = people(tmp_path, "Person,Item No,Condition,Reading")
+    (whole,) = run.correlate(f"{path}:Reading", "time", where="cond=a")
+    export = tmp_path / "a.jsonl"
+    rows = run.frame("item").query("`cond.` == 'a'")[["item_no", "cond.", "time"]]
+    write_rows(export, [john(id=n, **row) for n, row in enumerate(rows.to_dict("records"))])
+    (part,) = probedeck.import_file(export, store=tmp_path / "other")
+    assert part.correlate(f"{path}:Reading", "time")[0]["r"] == pytest.approx(whole["r"])
 
 
 def test_conditions_are_averaged_only_on_request(run, tmp_path):

@@ -42,7 +42,7 @@ class Join(NamedTuple):
 
 def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str] = ()) -> Join:
     """By the columns in `on`, each NAME or OURS=THEIRS. Without those, by the columns that have
-    one name or else the same levels, apart from the file's column `value`."""
+    one name or else are alike in their levels, apart from the file's column `value`."""
     if on:
         pairs = [(n.partition("=")[0].strip(), n.rpartition("=")[2].strip()) for n in on]
         columns = {own.table.measures.heading(ours): file.named(theirs) for ours, theirs in pairs}
@@ -56,13 +56,24 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
     named = ((n, stored_heading(n, free), stored_heading(plain_name(n), free)) for n in names)
     columns = {ours: found for ours, *theirs in named for found in theirs[::-1] if found in free}
     size = len({spelled(each, list(columns)) for each in rows})
+
+    def are_alike(ours: str, theirs: str) -> bool:
+        levels = _matched({each.level(ours) for each in rows}, set(file.texts(theirs)))
+        used, filed = map(set, levels)
+        short, long = sorted(map(plain_name, (ours, theirs)), key=len)
+        if len(short) > 3 and long.startswith(short):  # As `Cond.` and `Condition` do.
+            return used <= filed
+        # Numbers prove nothing: items 1 to 8 are not participants 1 to 8.
+        is_worded = any(isinstance(level, str) for level in used)
+        is_needed = len({spelled(each, [*columns, ours]) for each in rows}) > size
+        return used == filed and is_worded and is_needed
+
     alike = [
         (ours, theirs)
         for ours in names
-        if ours != order and len({spelled(each, [*columns, ours]) for each in rows}) > size
+        if ours != order and ours not in columns
         for theirs in free
-        if theirs not in columns.values()
-        and _are_same({each.level(ours) for each in rows}, file.texts(theirs))
+        if theirs not in columns.values() and are_alike(ours, theirs)
     ]
     columns |= {a: b for a, b in alike if sum(a == c or b == d for c, d in alike) == 1}
     found, rows = Join(file, columns), [each for each, _ in Summary(*own).values()]
@@ -80,11 +91,6 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
             f"averaged. The run has {', '.join(names)[:300]}. The file has {', '.join(free)[:300]}."
         )
     return found
-
-
-def _are_same(*sides: Iterable[object]) -> bool:
-    ours, theirs = _matched(*map(set, sides))
-    return set(ours) == set(theirs)
 
 
 def _matched(*sides: Iterable[object]) -> Sequence[Sequence[object]]:
