@@ -24,15 +24,12 @@ from probedeck.engine.analysis.naming import short_models
 from probedeck.engine.core.model import Model
 from probedeck.engine.core.spec import spec_of
 from probedeck.engine.runs.finding import evaluations, experiments, summary, with_parts
-from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.rounding import describe_rounding
 from probedeck.engine.services import runs
 from probedeck.store.run import RunFolder, RunState, latest_records
 from probedeck.store.store import Store
 
 LOG_EVERY_SECONDS = 10.0
-QUICKLY_READ = 5000
-"""A run of more records leaves it to its tables to remark on them."""
 
 
 class Meter:
@@ -182,11 +179,6 @@ def show_runs(arguments: Namespace, folders: Sequence[RunFolder], several: bool 
         print(visible(f"{run.id}  {' · '.join(title)} · {progress_text(state)}{cached}"))
         if rounding := describe_rounding(state.model):
             print(rounding)
-        if state.status == "done" and spec.settings.mode == "score" and state.items <= QUICKLY_READ:
-            from probedeck.engine.analysis.signing import unlikely_options  # It is slow to import.
-
-            if unlikely := unlikely_options(Results(run)):
-                say(f"warning: {unlikely}")
         if own.get("checkpoint"):
             print(visible(f"checkpoint: {own['checkpoint']}"))
     if arguments.json:

@@ -69,10 +69,11 @@ def unlikely_options(results: Results, below: float = USUAL_SHARE) -> str | None
     ]
     if not shares or (share := median(shares)) >= below:
         return None
-    so = "their scores say little" if share < LEAST_SHARE else "it would rather write other text"
+    if share >= LEAST_SHARE:
+        return f"The options hold {share:.0%} of the model's probability, and other text the rest."
     return (
-        f"The model gives the options only {share:.1%} of its probability, so {so}. "
-        "End the prompt where an option would come next, or add solved examples."
+        f"The model gives the options only {share:.1%} of its probability, so their scores say "
+        "little. End the prompt where an option would come next, or add solved examples."
     )
 
 
