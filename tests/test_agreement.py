@@ -294,5 +294,5 @@ def test_a_cluster_changes_no_value_of_a_weighted_sample(imported):
 
 def test_an_aggregate_of_runs_with_no_item_in_common_has_no_difference(imported):
     first, second = (imported([said(start + n, n < 3) for n in range(6)]) for start in (0, 10))
-    (found,) = first.compare(second, measure="sd(correct)")
-    assert (found["pairs"], found["unpaired"], found["difference"]) == (0, 12, None)
+    with pytest.raises(probedeck.ProbedeckError, match="no item in common"):
+        first.compare(second, measure="sd(correct)")

@@ -551,7 +551,7 @@ def test_python_takes_the_commands_options_and_names_a_wrong_one(cli, task, chat
     refuses("Unknown argument 'epoch'.*epochs", epoch=1)
     refuses("Give lora as a whole number", lora="8")
     refuses("`hold_out` does not apply", hold_out={"verb": "told"})
-    refuses("`probe_steps` needs", probe_steps=5)
+    refuses("`probe_steps` has no probe", probe_steps=5)
     refuses("`allow` cannot be 'leak'", allow=["long", "leak"])
     refuses(
         "leaves no item with a gold", "control", where={"verb": "told"}, hold_out={"verb": "told"}

@@ -268,7 +268,7 @@ def test_tries_and_tables_say_when_the_options_hold_no_probability(store, john_s
         records.insert_multiple(item.to_doc() | reply | reading for item in plan.items)
     found = diagnose(Results(run))
     assert bool(found) == warns
-    assert ("gives the options only" in " ".join(report(Results(run)).notes)) == (score < -1)
+    assert ("the model's probability" in " ".join(report(Results(run)).notes)) == (score == -2)
     if warns:
         assert "only 0.0%" in found.message and found.remedies[0].settings == {"mode": "generate"}
 

@@ -15,6 +15,7 @@ import time
 import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from pathlib import Path
 from unittest import mock
 
@@ -40,7 +41,7 @@ from probedeck.store.secrets import keep_secrets
 from probedeck.store.store import Store, recent_stores
 from released import SECRET, Home, Server
 from support import in_namespace
-from test_released import differences
+from test_released import CORRECTED, differences
 
 FIXTURE = Path(__file__).parent / "fixtures" / "second-release.zip"
 UPGRADER = """
@@ -87,8 +88,7 @@ def assert_reads_as_released(home, lines=released.SECOND_READS, store="store"):
         assert SECRET not in json.dumps(found)
         for place, ours, theirs in differences(found, goldens[line], line):
             # A reader's mark is a digest of its signature, which held the secret.
-            # And only a table's signature counted the corrections.
-            is_known = place.endswith(("/reader", "/signature/corrected"))
+            is_known = place.endswith("/reader") or any(fnmatchcase(place, p) for p in CORRECTED)
             assert SECRET in str(theirs) or is_known, (place, ours, theirs)
 
 
@@ -287,7 +287,8 @@ def kill_upgrades(folder, chance, kills):
         assert stage == "unbegun" or format_of(store)["format"] == 2
         assert seen_in(store) == seen
         Store(store)
-        assert files_of(store) == new
+        # A reader may have begun the table of corrections.
+        assert {k: v for k, v in files_of(store).items() if k != "corrections.jsonl"} == new
         assert SECRET in (folder / "probedeck" / "secrets.json").read_text()
     return left
 

@@ -105,7 +105,8 @@ def _call(line: str) -> str:
     command, *given = head.split()
     own = _CALLS.get(_RENAMED.get(command, command))
     arguments = [_argument(*each.partition(" ")[::2]).replace("`", "") for each in flags]
-    if not own or any(each.startswith("--") for each in arguments):
+    names = {each.partition("=")[0] for each in arguments}
+    if not own or not names <= {*inspect.signature(own).parameters}:
         return f"`probedeck {line}` (on the command line)"
     owner = _OWNERS[own.__qualname__.rpartition(".")[0]]
     if owner == "run" and given and (run := given.pop(0)) != "RUN":
