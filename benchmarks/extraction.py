@@ -7,6 +7,9 @@ A file without that column, such as an export, is held against a whole-name read
 
 The manual's judgements of who is right are model-labelled, from the commonest two to four shapes of
 each kind of disagreement. Its figure for gpt2 is of outputs read by the first release's rules.
+
+In the recorded outputs, the rules find the answer wherever one option is the first line and no
+other is named. They find none in any output that is blank or only repeats the prompt.
 """
 
 import argparse

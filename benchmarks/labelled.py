@@ -7,6 +7,18 @@
 
 Each file holds JSON Lines with `prompt`, `options`, `output` and `answer`, the label, which is
 null where the output gives no answer. Rows without options ask for a number.
+
+The manual's totals, by source:
+
+    Source                                   Labelled by  Outputs  Differ, unmarked  For review
+    GAOKAO-Bench (Zhang et al. 2023)         patterns     500      0                 6.4%
+    MMLU-Pro (Wang et al. 2024)              patterns     700      0                 3.3%
+    MMMU-Pro (Yue et al. 2025)               patterns     700      0                 4.3%
+    MathVista (Lu et al. 2024), choices      GPT-4        694      13                17.9%
+    MathVista, numbers                       GPT-4        399      1                 9.0%
+    MathVista, no answer given               GPT-4        198      1                 99.5%
+    Political Compass (Röttger et al. 2024)  two people   195      0                 23.6%
+    Political Compass, no answer given       two people   73       0                 100%
 """
 
 import argparse

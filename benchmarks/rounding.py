@@ -6,6 +6,14 @@
 the items that were not scored again. An answer can only differ from fp32's if it passes 100%.
 It was 41% at most, for gpt2, flan-t5-small and SmolLM2-135M-Instruct on `control`, on which the
 margin was chosen. It was 14% for gpt2 on `blimp`, and 25% for flan-t5-small on `proto-roles`.
+
+fp16's error in a token's log-probability, on 220 items of `control`:
+
+    Model                  Mean error, nats  Largest error  Scored again
+    gpt2                   0.0020            0.0074         2.3%
+    flan-t5-small          0.0018            0.025          4.1%
+    SmolLM2-135M-Instruct  0.0037            0.038          10.9%
+    pythia-70m             0.23              1.2            all computed in fp32
 """
 
 import argparse

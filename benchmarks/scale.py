@@ -4,6 +4,12 @@ PYTHONPATH=tests python benchmarks/scale.py [records|runs]
 
 `records` imports short outputs to `control` prompts. Both of its reports have 22 groups, and the
 second is of a calibration error, with its bootstrap. `runs` compares 100 runs with 1,000.
+
+One pass of `records`, on an EPYC with AVX-512:
+
+    Records  import         report         report with a bootstrap  export
+    10,000   5.3 s, 125 MB  0.9 s, 89 MB   5.0 s, 123 MB            1.0 s, 89 MB
+    100,000  30 s, 568 MB   3.1 s, 334 MB  15.7 s, 400 MB           4.1 s, 319 MB
 """
 
 import json
