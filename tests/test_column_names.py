@@ -15,7 +15,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
-from probedeck.prompts.values.cells import stored_heading
+from probedeck.prompts.values.headings import stored_heading
 from support import john, write_rows
 from test_cells import study_file
 from test_identity import answered, command  # noqa: F401

@@ -32,7 +32,8 @@ from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.values.cells import Column, column_name, stored_column
+from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.headings import column_name
 from probedeck.store.store import Store
 
 SPLITS = 200

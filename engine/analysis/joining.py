@@ -10,7 +10,8 @@ from probedeck.errors import InputError
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import grouped
 from probedeck.prompts.tables.reading import Table
-from probedeck.prompts.values.cells import meaning, plain_name, stored_heading, unit_of
+from probedeck.prompts.values.cells import meaning, unit_of
+from probedeck.prompts.values.headings import plain_name, stored_heading
 
 Key = tuple[object, ...]
 

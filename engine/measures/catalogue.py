@@ -17,7 +17,8 @@ from probedeck.prompts.formulas.records import RecordScope, is_judged, predictio
 from probedeck.prompts.item import Item, StoredItem, Value, distinct, spell
 from probedeck.prompts.study.measures import BUILT_IN, SECTIONS, formula_texts
 from probedeck.prompts.study.studyfile import read_source
-from probedeck.prompts.values.cells import Column, stored_column, stored_heading
+from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.headings import stored_heading
 
 Part = Literal["word", "region"]
 PART_COLUMNS = {"region": ("region", "region_name", "text"), "word": ("word", "position")}

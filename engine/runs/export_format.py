@@ -12,7 +12,7 @@ from probedeck.engine.core.records import ExportedResponse
 from probedeck.engine.runs.results import Results, Row
 from probedeck.prompts.conversation import own_part
 from probedeck.prompts.item import OF_A_CONVERSATION, OF_DESIGN, WHERE_SET, spell
-from probedeck.prompts.values.cells import column_name
+from probedeck.prompts.values.headings import column_name
 
 SPREADSHEET_ESCAPED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 """Text that starts so gets an apostrophe first, or a spreadsheet might run it as a formula."""

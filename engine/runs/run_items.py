@@ -17,7 +17,7 @@ from probedeck.prompts.selection import stratum_of
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.sampling import stand_for, totals
 from probedeck.prompts.study.studyfile import read_source
-from probedeck.prompts.values.cells import stored_heading
+from probedeck.prompts.values.headings import stored_heading
 from probedeck.store.run import RunFolder
 
 RELEASES = ("0.1.", "0.2.")

@@ -12,7 +12,7 @@ from probedeck.prompts.files.limits import MOST_ITEMS
 from probedeck.prompts.item import Factors, Item, Value, item_id, spell
 from probedeck.prompts.selection import grouped
 from probedeck.prompts.tables.reading import Table, read_table
-from probedeck.prompts.values.cells import column_name
+from probedeck.prompts.values.headings import column_name
 from probedeck.store.cache import digest
 
 

@@ -12,7 +12,7 @@ from probedeck.prompts.files.limits import DEEPEST_NESTING, LONGEST_FORMULA
 from probedeck.prompts.formulas.functions import AGGREGATES, FUNCTIONS, OPERATORS, READINGS
 from probedeck.prompts.formulas.nodes import FormulaError, Kind, Levels, Node
 from probedeck.prompts.item import Value, spell
-from probedeck.prompts.values.cells import plain_name, stored_heading, template_name
+from probedeck.prompts.values.headings import plain_name, stored_heading, template_name
 
 CLASHING = ("answer", "output", "correct")
 """Data often has columns of these names, which a formula must then tell from the model's."""

@@ -17,7 +17,8 @@ from probedeck.prompts.golds import golds_of, is_accepted
 from probedeck.prompts.item import Value, spell
 from probedeck.prompts.passages import Part, regions_of, tokens_of
 from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import Column, stored_column, stored_heading
+from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.headings import stored_heading
 
 Answers = Mapping[str, str | None]
 """Of a record's earlier turns, by name."""

@@ -11,7 +11,8 @@ from probedeck.prompts.files.folders import find_files
 from probedeck.prompts.files.toml_source import KeyPath, Source
 from probedeck.prompts.tables.dataset import Data, join_tables
 from probedeck.prompts.tables.reading import read_table
-from probedeck.prompts.values.cells import Comma, column_name, lookalikes, stored_heading
+from probedeck.prompts.values.cells import Comma, lookalikes
+from probedeck.prompts.values.headings import column_name, stored_heading
 from probedeck.saving import keep_as_input
 
 _COMMAS: dict[str, Comma] = {".": "thousands", ",": "decimal"}

@@ -31,8 +31,8 @@ from probedeck.prompts.values.cells import (
     mean_the_same,
     parse_options,
     parse_texts,
-    template_name,
 )
+from probedeck.prompts.values.headings import template_name
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""

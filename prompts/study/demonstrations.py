@@ -15,7 +15,8 @@ from probedeck.prompts.study.data import DATA_KEYS, read_data
 from probedeck.prompts.study.design import Design
 from probedeck.prompts.study.sampling import SEED, Cell
 from probedeck.prompts.tables.dataset import Data
-from probedeck.prompts.values.cells import parse_texts, stored_heading
+from probedeck.prompts.values.cells import parse_texts
+from probedeck.prompts.values.headings import stored_heading
 
 _KEYS = DATA_KEYS | {
     "rows": list,

@@ -13,7 +13,8 @@ from probedeck.prompts.item import StoredItem, columns_of, distinct, label_of, s
 from probedeck.prompts.selection import Where, check_factors, resolve_where
 from probedeck.prompts.study.data import item_columns
 from probedeck.prompts.study.measures import formula_texts
-from probedeck.prompts.values.cells import Column, stored_column, stored_heading
+from probedeck.prompts.values.cells import Column, stored_column
+from probedeck.prompts.values.headings import stored_heading
 
 OF_AN_ITEM = ("gold", "golds", "options", "id", "item", "model_item")
 

@@ -18,7 +18,7 @@ from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import Stated, assign_roles, groups_rows
-from probedeck.prompts.values.cells import stored_heading, template_name
+from probedeck.prompts.values.headings import stored_heading, template_name
 
 Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""

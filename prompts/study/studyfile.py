@@ -24,7 +24,7 @@ from probedeck.prompts.study.study import Study
 from probedeck.prompts.study.turns import SPOKEN, Role, Turn, Wording, listed_turns
 from probedeck.prompts.tables.dataset import Data
 from probedeck.prompts.templates.rendering import Template
-from probedeck.prompts.values.cells import stored_heading
+from probedeck.prompts.values.headings import stored_heading
 
 Place = str | os.PathLike[str]
 Places = Place | Sequence[Place] | None

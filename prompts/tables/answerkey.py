@@ -11,7 +11,8 @@ from probedeck.errors import InputError
 from probedeck.prompts.golds import value_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
-from probedeck.prompts.values.cells import MISSING, meaning, parse_texts, stored_heading
+from probedeck.prompts.values.cells import MISSING, meaning, parse_texts
+from probedeck.prompts.values.headings import stored_heading
 
 GOLD_AS = {"text": "as texts", "from-0": "as positions from 0", "from-1": "as positions from 1"}
 AROUND_A_MARK = "(). "

@@ -11,7 +11,8 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import groups_rows
 from probedeck.prompts.values.as_typed import Typed, Unquoted
-from probedeck.prompts.values.cells import PLACE, Column, Comma, stored_heading, template_name
+from probedeck.prompts.values.cells import PLACE, Column, Comma
+from probedeck.prompts.values.headings import stored_heading, template_name
 
 AS_TYPED = "as typed"
 """The key of a row's cells as templates see them. No column's name has a space."""

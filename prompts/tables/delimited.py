@@ -9,7 +9,8 @@ from textwrap import shorten
 from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn
-from probedeck.prompts.values.cells import Column, column_name, is_number
+from probedeck.prompts.values.cells import Column, is_number
+from probedeck.prompts.values.headings import column_name
 
 HEADER_WITHIN_LINES = 50
 _NO_DELIMITER = "\x1f"

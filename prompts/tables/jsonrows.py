@@ -8,7 +8,7 @@ from typing import Any
 from probedeck.errors import InputError
 from probedeck.prompts.files.limits import DEEPEST_NESTING, TOO_DEEP, is_too_deep
 from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import column_name
+from probedeck.prompts.values.headings import column_name
 
 IS_JSON = re.compile(r'(?:\s*(?:#|//).*\n)*\s*(?:\{\s*["\'}]|\[\s*[{\]])')
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//).*)*")

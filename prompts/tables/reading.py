@@ -14,14 +14,8 @@ from probedeck.prompts.item import Value, spell
 from probedeck.prompts.tables.binary import Sheet, parquet_rows, read_sheets
 from probedeck.prompts.tables.delimited import NoHeader, delimited_rows
 from probedeck.prompts.tables.jsonrows import IS_JSON, json_rows
-from probedeck.prompts.values.cells import (
-    Column,
-    Comma,
-    column_levels,
-    column_name,
-    is_ambiguous,
-    stored_heading,
-)
+from probedeck.prompts.values.cells import Column, Comma, column_levels, is_ambiguous
+from probedeck.prompts.values.headings import column_name, stored_heading
 
 _FENCE = re.compile(r"\A\s*```\w*(?=\s)|(?<=\n)```\s{0,9}\Z")
 _HEADER = re.compile(r'[\w" -]{0,30}([\t,;|][\w" -]{0,30})+')

@@ -13,7 +13,8 @@ from probedeck.errors import InputError, suggest
 from probedeck.prompts.continuations import SLOT
 from probedeck.prompts.conversation import PRINTED
 from probedeck.prompts.templates.sandbox import Sandbox
-from probedeck.prompts.values.cells import PLACE, stored_heading
+from probedeck.prompts.values.cells import PLACE
+from probedeck.prompts.values.headings import stored_heading
 
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""

@@ -150,35 +150,6 @@ def commas_shown(cells: Collection[object]) -> set[Comma]:
     return shown
 
 
-@lru_cache(maxsize=1024)
-def column_name(header: str) -> str:
-    return re.sub(r"\s+", "_", header.strip("\ufeff\u200b").strip().lower())
-
-
-def stored_heading(typed: str, columns: Collection[str], ours: Collection[str] = ()) -> str:
-    """The column that a user means, or else what they typed. `RT (ms)` is also `rt_ms`.
-
-    One that resembles several must be typed exactly. The formula `log(rt)` is never the column
-    `log_rt`, nor is one of `ours`, such as `correct`, the column `Correct?`."""
-    if typed in columns:
-        return typed
-    name, stored = column_name(typed), {each: column_name(each) for each in columns}
-    alike = [each for each, own in stored.items() if own == name]
-    if not alike and typed not in ours:
-        alike = [c for c, own in stored.items() if name in (plain_name(own), template_name(own))]
-    return alike[0] if len(alike) == 1 else typed
-
-
-def plain_name(column: str) -> str:
-    """Its words in lower case, joined by underscores, which can be typed anywhere."""
-    return "_".join(re.findall(r"[^\W_]+", column.lower())) or column
-
-
-def template_name(column: str) -> str:
-    """`mean-ratings` would be a subtraction in a template, so it is `mean_ratings` there."""
-    return column if column.isidentifier() else re.sub(r"\W+|^(?=\d)", "_", column).rstrip("_")
-
-
 def tidy(text: str) -> str:
     plain = unicodedata.normalize("NFKC" if text.strip().isdecimal() else "NFC", text)
     return plain.replace("\xa0", " ").strip()

@@ -25,16 +25,8 @@ from probedeck.prompts.selection import Where
 from probedeck.prompts.study.filtering import taken
 from probedeck.prompts.tables.reading import read_table
 from probedeck.prompts.values.as_typed import Typed
-from probedeck.prompts.values.cells import (
-    ALONE,
-    MISSING,
-    Column,
-    column_name,
-    plain_name,
-    stored_column,
-    stored_heading,
-    tidy,
-)
+from probedeck.prompts.values.cells import ALONE, MISSING, Column, stored_column, tidy
+from probedeck.prompts.values.headings import column_name, plain_name, stored_heading
 from probedeck.store.store import Store
 
 Source = Path | Sequence[Results] | Mapping[str, Sequence[Any]]

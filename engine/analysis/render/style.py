@@ -10,7 +10,7 @@ from probedeck.engine.analysis.render.table import Column, Figures, Table
 from probedeck.errors import InputError, suggest, warn_user
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import parse_names
-from probedeck.prompts.values.cells import stored_heading
+from probedeck.prompts.values.headings import stored_heading
 
 INCHES = 1, 40
 _NEVER_RENAMED = ("against", "unit", "version")

@@ -23,13 +23,8 @@ from probedeck.prompts.passages import is_scored
 from probedeck.prompts.study.rules import MATCHES
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import is_level
-from probedeck.prompts.values.cells import (
-    MISSING,
-    column_name,
-    parse_literal,
-    parse_options,
-    parse_texts,
-)
+from probedeck.prompts.values.cells import MISSING, parse_literal, parse_options, parse_texts
+from probedeck.prompts.values.headings import column_name
 
 ASKED = "as asked"
 """The key of what a row's id is made of, where that is not what the row is stored with."""
