@@ -13,6 +13,7 @@ from probedeck.console.app.widgets.live_figures import LiveFigures
 from probedeck.engine.analysis import export
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.correlation import correlate
+from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.report import report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.stats import mean_by_item, paired_difference, wilson
@@ -156,9 +157,11 @@ def test_a_contrast_chooses_two_of_several_levels_and_spells_out_an_interaction(
         "interaction (nats)",
     )
     assert (
-        "The interaction of a and b is (“y” with “+” minus “w” with “+”) minus "
-        "(“y” with “-” minus “w” with “-”)."
+        "The interaction is the effect of a (“y” minus “w”) where b is “+”, minus that effect "
+        "where it is “-”."
     ) in table.notes
+    renamed = Style({"a=w": "W", "b=+": "plus"}).applied(table)
+    assert "(“y” minus “W”) where b is “plus”, minus" in " ".join(renamed.notes)
     with pytest.raises(InputError, match="No item has log_odds at both levels of b"):
         report(results, measure="log_odds", contrast=["b"], on=["id"])
 

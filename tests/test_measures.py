@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import probedeck
+from probedeck.engine.analysis.charts import scatter_chart
 from probedeck.engine.analysis.correlation import ceiling, correlate
+from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.stats import mean_by_item
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.extraction.scoring import Sensitivity, likeliest
@@ -233,6 +235,12 @@ def test_single_ratings_in_a_file_are_averaged_and_give_a_ceiling(scores, tmp_pa
     assert (fit["r"], fit["rho"]) == pytest.approx(
         (stats.pearsonr(*pair)[0], stats.spearmanr(*pair)[0])
     )
+    chart = scatter_chart(found)
+    assert chart.x.label == f"{PREFERENCE} (nats)"
+    for name in ("fit.tex", "fit.svg"):
+        save_chart(chart, tmp_path / name)
+        saved = (tmp_path / name).read_text()
+        assert all(f"{fit[key]:.3f}" in saved for key in ("r", "ci_low", "ci_high", "ceiling"))
     for text, message in (
         ('0,"3,500"\n1,2.5\n2,"2,5"', "could be 3500 or 3.500"),
         ("0,(3.5)", "line 2"),

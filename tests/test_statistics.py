@@ -83,6 +83,20 @@ def test_paired_data_gets_a_paired_test(cli, tmp_path):
     assert cli.json("compare", a, a)[0]["p"] == 1
 
 
+@pytest.mark.parametrize(("changed", "notes"), [(1, 0), (4, 1), (6, 0)])
+def test_a_note_says_when_an_interval_and_its_p_disagree(results, changed, notes):
+    first, second = (results(outcomes("0" * n + "1" * (6 - n))) for n in (0, changed))
+    assert sum("Go by p" in note for note in compare(first, second).notes) == notes
+
+
+def test_an_experiment_of_two_runs_can_be_compared(cli, tmp_path):
+    rows = [row | {"model": m} for m in ("11", "10", "00") for row in outcomes(m)]
+    runs = cli.json("import", write_rows(tmp_path / "r.jsonl", rows[:4]), "--name", "two")
+    assert cli.json("compare", "@two") == cli.json("compare", *(run["id"] for run in runs))
+    cli("import", write_rows(tmp_path / "s.jsonl", rows), "--name", "three")
+    assert "names 3. Name two, or use `probedeck table`" in cli.refuses("compare", "@three")
+
+
 def test_holm_leaves_out_groups_without_pairs(results):
     first = outcomes("1" * 8, g="a") + outcomes("1" * 6, 8, g="b") + outcomes("?", 14, g="c")
     rows = compare(results(first), results(outcomes("0" * 15)), ["g"]).rows

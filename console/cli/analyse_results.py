@@ -92,9 +92,8 @@ def report_command(parser: ArgumentParser) -> Action:
 
 
 def compare_command(parser: ArgumentParser) -> Action:
-    """The difference is the first minus the second."""
-    shared.add_run(parser, "first")
-    shared.add_run(parser, "second")
+    """Name both, or an experiment of two. The difference is the first minus the second."""
+    shared.add_runs(parser)
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
     shared.add_where(parser, "first")
@@ -102,8 +101,14 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_names(parser, "--on", "pair records by these columns, not by id", default=[])
 
     def act(a: Namespace) -> None:
-        first, second = shared.open_results(a, a.first), shared.open_results(a, a.second)
-        both = parse_where(a.where)
+        # A run may be named twice, to compare two parts of it.
+        runs = [shared.open_results(a, n) for n in a.runs] if a.runs[1:] else shared.open_all(a)
+        if len(runs) != 2:
+            raise InputError(
+                f"A comparison needs two runs, and this names {len(runs)}. Name two, or use "
+                "`probedeck table`, which takes any number."
+            )
+        (first, second), both = runs, parse_where(a.where)
         wheres = both | parse_where(a.where_first), both | parse_where(a.where_second)
 
         def make(measure: str | None, by: By) -> Table:

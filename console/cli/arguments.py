@@ -59,8 +59,8 @@ def study_of(arguments: Namespace) -> Study:
     return load_study(arguments.study, arguments.data, arguments.encoding)
 
 
-def add_run(parser: ArgumentParser, name: str = "run") -> None:
-    parser.add_argument(name, metavar="RUN", help="a run's id (or its start), its name, or `last`")
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's id (or its start), its name, or `last`")
 
 
 def add_runs(parser: ArgumentParser) -> None:
@@ -103,6 +103,8 @@ def add_table(parser: ArgumentParser, by: bool = True, draws: bool = False) -> N
     paper = group(parser, "saving results")
     paper.add_argument("--format", choices=FORMATS, help="print the table in this format")
     meaning = "save a table as .md, .csv or .tex, or a figure as .pdf, .svg, .png or .tex"
+    if draws:
+        meaning = "save the figure as .pdf, .svg, .png or .tex; --format latex prints the table"
     paper.add_argument("--output", type=Path, metavar="FILE", help=meaning)
     paper.add_argument(
         "--rename",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from probedeck.engine.analysis.correlation import Correlation
+from probedeck.engine.analysis.correlation import Correlation, in_words
 from probedeck.engine.analysis.layouts import run_labels
 from probedeck.engine.analysis.presenting import By, tabulated
 from probedeck.engine.analysis.render.chart import MOST_LINES, Axis, Chart, Mark
@@ -40,10 +40,15 @@ def bars(table: Table) -> Chart:
         series.setdefault(_series(row, measures), []).append(_mark(labels[row["run"]], row))
     name, unit = ", ".join(measures), units.pop() if units else ""
     unit = {"change": "percentage points"}.get(unit, unit)
-    y = Axis(name, "share") if unit == "share" else Axis(f"{name} ({unit})" if unit else name)
+    y = Axis(name, "share") if unit == "share" else _axis(name, unit)
     chances = {row["chance"] for row in table.rows if row["value"] is not None}
     chance = [] if None in chances else sorted(chances)  # A line crosses every run.
     return Chart("bars", series, y, Axis(), chance, table.notes, table.signatures, _legend(table))
+
+
+def _axis(name: str, unit: str) -> Axis:
+    name = "surprisal" if name == unit == "bits" else name
+    return Axis(f"{name} ({unit})" if unit and f"({unit})" not in name else name)
 
 
 def _series(row: Figures, measures: Collection[str], without: str = "") -> str:
@@ -247,9 +252,11 @@ def region_chart(results: Results, by: list[str], where: Where) -> Chart:
 
 
 def scatter_chart(found: Correlation, style: Style | None = None) -> Chart:
-    x, y = (Axis((style or Style()).name(label)) for label in found.labels)
+    x, y = (_axis((style or Style()).name(name), unit) for name, unit in found.labels)
     chart = Chart("scatter", {}, y, x, signatures=found.table.signatures)
+    if are_told_apart := len(found.table.rows) <= MOST_LINES:
+        chart.result = " ".join(map(in_words, found.table.rows))
     for own, other, levels in found.points:
-        name = group_label(levels if len(found.table.rows) <= MOST_LINES else {})
+        name = group_label(levels if are_told_apart else {})
         chart.series.setdefault(name, []).append(Mark(own, other))
     return chart

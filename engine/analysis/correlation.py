@@ -21,13 +21,13 @@ from probedeck.engine.analysis.render.table import (
     interval_columns,
 )
 from probedeck.engine.analysis.signing import sign, title_of
-from probedeck.engine.analysis.summary import Summary, number
+from probedeck.engine.analysis.summary import ITEMS, Summary, group_label, number
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.observations import Observation, spelled
 from probedeck.engine.measures.table import GroupLevels, Observations
 from probedeck.engine.runs.finding import find_run, open_results
 from probedeck.engine.runs.results import Results
-from probedeck.errors import InputError, suggest
+from probedeck.errors import InputError, plural, suggest
 from probedeck.prompts.formulas.parsing import parsed
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
@@ -55,7 +55,8 @@ class Correlation:
     table: Table
     points: list[tuple[float, float, GroupLevels]]
     """The measure, the other value, and the group."""
-    labels: tuple[str, str]
+    labels: list[tuple[str, str]]
+    """The name and the unit of each."""
 
 
 def correlate(
@@ -73,7 +74,7 @@ def correlate(
         raise InputError(f"Run {results.folder.id} has nothing measured yet. Wait, or resume it.")
     if not Summary(*own).is_mean:
         raise InputError(f"{own.measure.name} has no value for each item. Name another measure.")
-    kept = [own.table]
+    kept, unit = [own.table], ""
     runs, label = [results], other if isinstance(other, str) else other.label
     file, _, name = label.rpartition(":") if isinstance(other, str) else ("", "", "")
     if file_columns and not os.path.isfile(file):
@@ -87,11 +88,26 @@ def correlate(
         groups, note = list(_with_run(own, theirs, on, by)), f"Paired by {', '.join(on) or 'id'}."
         kept.append(theirs.table)
         runs, label = [results, second], f"{theirs.measure.name} of {second.label}"
+        unit = theirs.measure.formula.unit
     table = _table(own, groups, by)
     table.title = f"{title_of(results)}: {own.measure.name} with {label}"
     table.notes.insert(0, f"{own.measure.described}. {note}")
     points = [(x, y, levels) for levels, rated in groups for x, y, _ in _known(rated)]
-    return Correlation(sign(table, *runs, kept=kept), points, (own.measure.name, label))
+    labels = [(own.measure.name, own.measure.formula.unit), (label, unit)]
+    return Correlation(sign(table, *runs, kept=kept), points, labels)
+
+
+def in_words(row: Figures) -> str:
+    """A row of the table, for a figure's caption."""
+    parts = ["r is undefined" if row["r"] is None else f"r = {number(row['r'])}"]
+    if row["ci_low"] is not None:
+        parts.append(f"95% interval {interval_columns(number)[0].text(row)}")
+    items = f" from {plural(row['clusters'], 'item')}" * (row["clusters"] < row["n"])
+    parts.append(f"n = {count(row['n'])}{items}")
+    if row["ceiling"] is not None:
+        parts.append(f"ceiling of |r| = {number(row['ceiling'])}")
+    group = f"{group_label(row['factors'])}: " if row["factors"] else ""
+    return f"{group}Pearson's {', '.join(parts)}."
 
 
 def _other_run(
@@ -238,13 +254,13 @@ def _table(own: Side, groups: Groups, by: Sequence[str]) -> Table:
         notes.append(
             f"Split-half is the reliability of the mean ratings, from {SPLITS} random splits with "
             "the Spearman–Brown correction. The ceiling is its square root, which is the r to "
-            "expect of a perfect model."
+            "expect of a perfect model, in absolute value."
         )
     if any(row["r"] is None for row in rows):
         notes.append("A correlation needs three points, and values that vary.")
     if missing := sum(row["missing"] for row in rows):
         notes.append(f"{missing:,} points lack one of their two values, and are left out.")
-    counts = [column("n", count), if_any("missing")]
+    counts = [column("n", count), ITEMS, if_any("missing")]
     return Table("", [*factor_columns(by), *columns, *counts], rows, notes)
 
 

@@ -89,8 +89,7 @@ def report(
     if contrast:
         table, sides = _sides(table, contrast, by)
         found, about = _contrasted(found, sides), {"contrast": sides}
-        kind = "interaction" if len(sides) > 1 else "contrast"
-        notes.append(f"The {kind} of {' and '.join(sides)} is {_spelled([*sides.values()])}.")
+        notes.append(_spelled(sides))
     clusters = [key for (key,) in table.keys([cluster])] if cluster else []
     cluster_of = dict(zip(map(id, table.rows), clusters, strict=False))
     items = [each.cluster for each in table.rows]
@@ -258,12 +257,13 @@ def _levels(table: Observations, name: str) -> list[str]:
     return sorted(spellings, key=lambda level: natural_order([level.casefold()]))
 
 
-def _spelled(sides: Sequence[list[str]], at: Sequence[str] = ()) -> str:
-    """A contrast with each of its conditions, `at` these levels of its later factors."""
-    if not sides:
-        return " with ".join(f"“{level}”" for level in at)
-    parts = (_spelled(sides[:-1], [level, *at]) for level in sides[-1])
-    return " minus ".join(f"({part})" if len(sides) > 1 else part for part in parts)
+def _spelled(sides: dict[str, list[str]]) -> str:
+    (name, (first, second)), *others = sides.items()
+    if not others:
+        return f"The contrast of {name} is “{first}” minus “{second}”."
+    steps = (f"where {n} is “{a}”, minus that effect where it is “{b}”." for n, (a, b) in others)
+    effect = f"the effect of {name} (“{first}” minus “{second}”)"
+    return f"The interaction is {effect} {' The result is then taken '.join(steps)}"
 
 
 def _contrasted(measure: Measure, sides: dict[str, list[str]]) -> Measure:

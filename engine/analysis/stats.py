@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 from probedeck.engine.analysis.render.table import Figures
 
 Z = 1.959963984540054
-WILSON = "Wilson's method"
+WILSON, NEWCOMBE = "Wilson's method", "Newcombe's method"
+_GO_BY_P = (
+    "An interval and its p disagree on whether there is a difference. Go by p, which is exact. "
+    "The interval is approximate, above all where few pairs differ."
+)
 MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 200
 _ROWS_IN_ALL, _ROWS_AT_ONCE = 10_000_000, 500_000
 """They bound a bootstrap's time, and its memory."""
@@ -148,7 +152,7 @@ def tested(
         shares = [each * mean.clusters / mean.n for each in table]
         p = mcnemar_p(round(shares[1]), round(shares[2]))
         return Estimate(
-            *mean[:3], *paired_difference(*shares), p, "an exact McNemar test", "Newcombe's method"
+            *mean[:3], *paired_difference(*shares), p, "an exact McNemar test", NEWCOMBE
         )
     return within(mean, -1, 1)
 
@@ -251,7 +255,9 @@ def _shape(left_out: Any, items: int) -> tuple[float, float]:
 def tests_named(rows: Sequence[Figures], note: str = "p is from {}.") -> list[str]:
     """A note on what these rows' p values are from, if they have any."""
     tests = dict.fromkeys(row["test"] for row in rows if row.get("p") is not None)
-    return [note.format(" or ".join(tests))] if tests else []
+    exact = (row for row in rows if row.get("interval") == NEWCOMBE and row.get("p") is not None)
+    disagree = any((row["ci_low"] <= 0 <= row["ci_high"]) == (row["p"] < 0.05) for row in exact)
+    return [note.format(" or ".join(tests)), *[_GO_BY_P] * disagree] if tests else []
 
 
 def intervals_named(rows: Sequence[Figures], unit: str = "item") -> list[str]:

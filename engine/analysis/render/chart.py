@@ -49,6 +49,8 @@ class Chart:
     """What the series are levels of."""
     has_diagonal: bool = False
     """Where y equals x."""
+    result: str = ""
+    """Figures that a terminal has in a table, and a saved picture must bring along."""
 
     @property
     def marks(self) -> list[Mark]:

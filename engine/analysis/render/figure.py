@@ -36,11 +36,12 @@ def save_chart(chart: Chart, path: Path, style: Style | None = None) -> None:
     if suffix == ".tex":
         if odd := re.search(r"[%#{}\\^~$&]", path.name):
             raise InputError(f"LaTeX cannot include a file with {odd[0]} in its name. Drop that.")
-        save_chart(chart, picture := path.with_suffix(".pdf"), Style(size=style.size))
-        title = style.title or chart.y.label[:1].upper() + chart.y.label[1:]
-        said = Table(
-            title, [], [], [*_key(chart), *chart.notes], [], style.caption, style.latex_label
-        )
+        picture = path.with_suffix(".pdf")
+        save_chart(replace(chart, result=""), picture, Style(size=style.size))
+        title = chart.y.label + f" against {chart.x.label}" * (chart.kind == "scatter")
+        title = style.title or title[:1].upper() + title[1:]
+        notes = list(filter(None, [chart.result, *_key(chart), *chart.notes]))
+        said = Table(title, [], [], notes, [], style.caption, style.latex_label)
         lines = [f"% {one_line(each)}" for each in chart.signatures]
         lines += [r"% Needs \usepackage{graphicx}", r"\begin{figure}", r"\centering"]
         lines += [rf"\includegraphics{{{picture.name}}}", *latex_caption(said), "\\end{figure}\n"]
@@ -77,7 +78,8 @@ def render(chart: Chart, form: str, style: Style | None = None) -> bytes:
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         figure = Figure((width, height), layout="constrained")
-        for text, place in ((style.title, figure.suptitle), (style.caption, figure.supxlabel)):
+        caption = chart.result if style.caption is None else style.caption
+        for text, place in ((style.title, figure.suptitle), (caption, figure.supxlabel)):
             if text:
                 lines = textwrap.wrap(one_line(text), int(width / _letter()))
                 place("\n".join(lines), fontsize="medium")

@@ -106,10 +106,10 @@ class Style:
         )
 
     def _contrast(self, note: str, sides: Mapping[str, list[str]]) -> str:
-        """A contrast's levels stand only in its note, which takes the factors in turn."""
-        if not (sides and note.startswith(("The contrast of", "The interaction of"))):
+        """A contrast's levels stand only in its note, which has each factor's two in turn."""
+        if not (sides and note.startswith(("The contrast of", "The interaction is"))):
             return note
-        factors = cycle(sides)
+        factors = cycle(name for name, levels in sides.items() for _ in levels)
         return re.sub("“(.*?)”", lambda m: f"“{self._level(next(factors), m[1], False)}”", note)
 
     def _model(self, name: str) -> str:
