@@ -12,6 +12,7 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
+from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import usual_chart
 from probedeck.engine.analysis.compare import compare
 from probedeck.engine.analysis.heuristics import bias, heuristics
@@ -89,12 +90,17 @@ def test_a_note_says_when_an_interval_and_its_p_disagree(results, changed, notes
     assert sum("Go by p" in note for note in compare(first, second).notes) == notes
 
 
-def test_an_experiment_of_two_runs_can_be_compared(cli, tmp_path):
-    rows = [row | {"model": m} for m in ("11", "10", "00") for row in outcomes(m)]
-    runs = cli.json("import", write_rows(tmp_path / "r.jsonl", rows[:4]), "--name", "two")
-    assert cli.json("compare", "@two") == cli.json("compare", *(run["id"] for run in runs))
-    cli("import", write_rows(tmp_path / "s.jsonl", rows), "--name", "three")
-    assert "names 3. Name two, or use `probedeck table`" in cli.refuses("compare", "@three")
+def test_an_experiment_of_two_runs_can_be_compared(results, store, capsys):
+    def says(*names):
+        main(["compare", *names, "--json", "--store", str(store.path)])
+        return capsys.readouterr()
+
+    runs = [results(outcomes(pattern)).folder for pattern in ("11", "10", "00")]
+    for run, place in zip(runs[:2], "ba", strict=True):
+        run.join("some", place)
+    assert json.loads(says("@some").out)[0]["difference"] == -0.5
+    runs[2].join("some", "c")
+    assert "names 3. Name two, or use `probedeck table`" in says("@some").err
 
 
 def test_holm_leaves_out_groups_without_pairs(results):

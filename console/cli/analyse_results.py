@@ -92,8 +92,11 @@ def report_command(parser: ArgumentParser) -> Action:
 
 
 def compare_command(parser: ArgumentParser) -> Action:
-    """Name both, or an experiment of two. The difference is the first minus the second."""
-    shared.add_runs(parser)
+    """The difference is the first minus the second."""
+    parser.add_argument("first", metavar="RUN", help="a run, or an experiment's @NAME")
+    parser.add_argument(
+        "second", nargs="?", metavar="RUN", help="the run to subtract, if not in @NAME"
+    )
     shared.add_table(parser)
     shared.add_measure(parser, several=True)
     shared.add_where(parser, "first")
@@ -101,8 +104,8 @@ def compare_command(parser: ArgumentParser) -> Action:
     shared.add_names(parser, "--on", "pair records by these columns, not by id", default=[])
 
     def act(a: Namespace) -> None:
-        # A run may be named twice, to compare two parts of it.
-        runs = [shared.open_results(a, n) for n in a.runs] if a.runs[1:] else shared.open_all(a)
+        a.runs = [a.first, a.second] if a.second else [a.first]
+        runs = [shared.open_results(a, n) for n in a.runs] if a.second else shared.open_all(a)
         if len(runs) != 2:
             raise InputError(
                 f"A comparison needs two runs, and this names {len(runs)}. Name two, or use "
