@@ -105,10 +105,11 @@ async def test_the_editing_loop(warm, tiny_gpt, tmp_path, monkeypatch):
         await user.does(*"!", "space", sees="Answer:!·◂end")
         await user.sees("ends in a space")
     async with console(warm.store, study, tiny_gpt, (80, 24)) as user:
-        await user.does("e", sees="!: remove the space")
+        await user.does("e", sees="Press esc and then ! to remove the space.")
         await user.does("escape", "!", sees="Answer:!◂end")
         await user.does("t", sees=" right")
         await user.sees("2 versions tried")
+        await user.sees("the earlier v1 was run too, for comparison")
         await user.does("W", sees="sample of 120")
         await user.waits(lambda: not user.app.screen.working)
         await user.does("X", sees="The exact input")
@@ -165,7 +166,7 @@ async def test_the_main_screen_follows_a_saved_copy_of_a_built_in_study(
     async with console(store, "control", size=(80, 24), template="authors") as user:
         await user.sees("Answer:·◂end")
         await user.does("e", sees="stop typing")
-        await user.does("escape", sees="!: ")
+        await user.does("escape", sees="Press ! to ")
         await user.does("!", "w", "enter", sees="Save a copy")
         await user.does("enter")
         await user.waits(lambda: user.app.session.study.source.name.endswith("my-control.toml"))

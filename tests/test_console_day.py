@@ -69,7 +69,7 @@ async def test_from_a_csv_to_a_better_prompt_a_reviewed_run_and_a_saved_table(cl
         await user.types("w\r", sees="Review text: {{")
         await user.types(TRY, sees="No answer found in 12 of 12 outputs, most often “Let me")
         assert "? Let me think about" in user.screen()
-        await user.sees("!: a longer limit or scoring the options")
+        await user.sees("Press esc and then ! to try a longer limit or scoring the options.")
         await user.types(f"\tOne word.{TRY}", sees="most often “Meh” (6)")
         assert re.search(r"item +before +now +read as +gold", user.screen())
         await user.types(f"{ESC}!as bad\r", sees="right, 7 unanswered) →")
@@ -122,7 +122,9 @@ async def test_an_unsaved_draft_is_what_the_next_model_gets_and_pruning_forgets_
 ):
     study = john_study(70)
     async with console(cli.store, study, "openai:first", SMALL) as user:
-        await user.types('e\t\t[[demonstrations]]\rq = "Who sang?"', sees="!: list them before it")
+        await user.types(
+            'e\t\t[[demonstrations]]\rq = "Who sang?"', sees="! to list them before it"
+        )
         await user.types(f"{ESC}!", sees="Q: Who sang?")
         await user.types("t", sees="2 versions tried")
         await user.sees("The change")

@@ -315,3 +315,14 @@ def test_recorded_outputs_that_are_plainly_an_option_or_blank(name):
                 )
                 checked += 1
     assert checked > 200
+
+
+@pytest.mark.parametrize("frame", ["Sentence: {}.\n", 'Read "{}" with care. ', "{}. "])
+@pytest.mark.parametrize("stimulus", ["The girl pushed the boy", "The boy was pushed by the girl"])
+def test_a_copy_of_the_stimulus_is_no_answer_in_either_voice(frame, stimulus):
+    asked = frame.format(stimulus) + "Who was pushed?", ("the girl", "the boy")
+    for copy in ("{}.", "Answer: {}.", "{} in anger.", 'The sentence "{}" is a fine one.'):
+        decision = read(copy.format(stimulus), *asked)
+        assert (decision.answer, decision.doubtful) == (None, True)
+    for reply in ("The boy was pushed.", f"{stimulus}. So the boy was pushed."):
+        assert read(reply, *asked).answer == "the boy"

@@ -277,3 +277,18 @@ async def test_the_names_of_rows_stay_while_a_table_scrolls_sideways(store):
         await user.does(*["right"] * 60, sees="column 11")
         assert "the row←" in user.screen() and "column 0" not in user.screen()
         assert "A note." in user.screen()
+
+
+def test_a_table_says_what_its_accuracy_rests_on(store, tmp_path, say):
+    outputs = {"a": ["John", "I like John.", "", "word " * 60], "b": ["Mary", "John"]}
+    rows = [john(said, id=f"{g}{n}", g=g) for g in outputs for n, said in enumerate(outputs[g])]
+    (run,) = import_file(store, write_rows(tmp_path / "doubts.jsonl", rows))
+    note = "1 of the 4 answers is doubtful and unchecked. `probedeck review` lists it."
+    assert note in (shown := say("report", run.id, "--by", "g"))
+    assert re.search(r"50.0% +2 of 2 +4\n", shown)
+    assert re.search(r"100.0% +1 +2\n", shown)
+    assert say("table", run.id, "ONE").count("doubtful") == 1
+    assert "doubtful" not in say("report", run.id, "--where", "g=b")
+    assert sum(len(line) > 80 for line in say("review", run.id).splitlines()) == 1
+    say("override", run.id, "a1", "John")
+    assert "doubtful" not in say("report", run.id)

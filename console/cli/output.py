@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -45,9 +46,15 @@ def print_json(value: object) -> None:
 
 def draw(renderable: RenderableType, aside: bool = False) -> None:
     console = Console(stderr=aside, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 400  # A log or a pipe should get whole rows.
-    console.print(renderable)
+    if console.is_terminal:
+        console.print(renderable)
+        return
+    console.width = 400  # A log or a pipe should get whole rows, but no padding to the longest.
+    with console.capture() as drawn:
+        console.print(renderable)
+    lines = [line.rstrip(" ") for line in drawn.get().split("\n")]
+    for above, line in pairwise(["", *lines[:-1]]):
+        console.out(line[: max(80, len(above))] if set(line) == {"─"} else line)
 
 
 def show(arguments: Namespace, value: object, text: str) -> None:

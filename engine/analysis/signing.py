@@ -10,8 +10,9 @@ from probedeck.engine.analysis.stats import wilson
 from probedeck.engine.measures.catalogue import Measure
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results, is_unsettled
-from probedeck.engine.runs.review import describe_disputes, is_audited
+from probedeck.engine.runs.review import describe_disputes, doubtful, is_audited
 from probedeck.engine.runs.signature import signature
+from probedeck.errors import plural
 from probedeck.store.cache import digest
 
 USUAL_SHARE, LONGEST_LIKELY, TYPICAL_OF = 0.5, 3, 1000
@@ -20,7 +21,9 @@ LEAST_SHARE = 0.01
 
 
 def title_of(results: Results) -> str:
-    return " · ".join(filter(None, [results.spec.study, results.spec.wording, results.label]))
+    spec = results.spec
+    is_implied = spec.wording == "bare" and not spec.template_text  # The study has no template.
+    return " · ".join(filter(None, [spec.study, not is_implied and spec.wording, results.label]))
 
 
 def definition(measure: Measure) -> list[str]:
@@ -51,7 +54,7 @@ def sign(table: Table, *runs: Results, kept: Sequence[Observations] = ()) -> Tab
         table.notes += [
             Aside(n) for n in (results.spec.caveat, *notes) if n and n not in table.notes
         ]
-    table.notes += map(Aside, filter(None, [_unlike_reading(runs)]))
+    table.notes += map(Aside, filter(None, [_unchecked(runs, kept), _unlike_reading(runs)]))
     if len({(r.spec.study, *r.item_by) for r in runs}) > len({r.spec.study for r in runs}):
         note = "The runs differ in what counts as one item, which changes intervals and p."
         table.notes.append(Aside(f"{note} Run the earlier ones again."))
@@ -110,6 +113,21 @@ def _remarks(results: Results, kept: Sequence[Observations]) -> Iterator[str]:
         yield "The scores are rough, because all but near-ties were computed in bf16."
     yield from filter(None, [unlikely_options(results)])
     yield from describe_audits(results)
+
+
+def _unchecked(runs: Sequence[Results], kept: Sequence[Observations]) -> str | None:
+    """Of the answers that count in the figures. A table itself shows where none was found."""
+    left = {row for run in runs for row in doubtful(run.turn_rows) if row.answer is not None}
+    tables = [each.records for each in kept if left] or [run.rows for run in runs if left]
+    rows = {turn for records in tables for row in records for turn in row.all_turns}
+    if not (left := left & rows):
+        return None
+    answers = plural(sum(row.answer is not None for row in rows), "answer")
+    verb, them = ("are", "them") if len(left) > 1 else ("is", "it")
+    command = "probedeck review" + " RUN" * (len(runs) > 1)
+    return (
+        f"{len(left):,} of the {answers} {verb} doubtful and unchecked. `{command}` lists {them}."
+    )
 
 
 def _unlike_reading(runs: Sequence[Results]) -> str | None:

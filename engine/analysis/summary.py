@@ -31,13 +31,22 @@ from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
 from probedeck.store.run import Slot
 
+
+class _Right(Column):
+    """Says what the accuracy is a share of, where that is not all the records."""
+
+    def text(self, row: Figures) -> str:
+        is_part = 0 < row.get("n", 0) < row.get("items", 0)
+        return super().text(row) + (f" of {row['n']:,}" if is_part else "")
+
+
 ITEMS = column("clusters", count, "items", lambda row: row["clusters"] != row["n"])
 RECORDS = column("items", count, "records")
 ACCURACY_COLUMNS = [
     column("accuracy", percent),
     *interval_columns(percent),
     column("coverage", percent, "answered"),
-    column("correct", count, "right"),
+    _Right("right", ("correct",), count),
     for_csv("answered"),
     RECORDS,
     ITEMS,

@@ -303,6 +303,13 @@ class Case:
         return _SENTENCE.findall(rest)
 
     @cached_property
+    def stimuli(self) -> list[list[str]]:
+        """The words of each sentence of the prompt that names several options, without labels."""
+        parts = (part for each in self.prompt_sentences for part in re.split('[:"“”]', each))
+        named = ((part, self.finder.find(part, tokenize(part))) for part in parts)
+        return [words_of(part) for part, found in named if len({m.option for m in found}) > 1]
+
+    @cached_property
     def question(self) -> str:
         return next((s for s in reversed(self.prompt_sentences) if "?" in s or "？" in s), "")
 

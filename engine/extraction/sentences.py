@@ -196,11 +196,21 @@ def _wavers(passage: Passage) -> bool:
 
 def _restates(case: Case, words: list[str]) -> bool:
     """The words come from the prompt, and are more than an option plus the question's own."""
-    if set(words) <= case.finder.words | case.question_words:
+    if set(words) <= case.finder.words | case.question_words | _CONCLUDING:
         return False
     text = f" {' '.join(words)} "
     return text in case.prompt_words or (
         len(words) > 4 and fuzz.partial_ratio(text, case.prompt_words, score_cutoff=92) > 0
+    )
+
+
+def _is_copied(case: Case, passage: Passage, mention: Mention) -> bool:
+    """Whether it stands in a copy of a stimulus, whose word order is not the model's choice."""
+    at = len(passage.words_between(0, mention.first))
+    return len(passage.mentions) > 1 and any(
+        passage.words[start : start + len(words)] == words
+        for words in case.stimuli
+        for start in range(max(0, at - len(words) + 1), at + 1)
     )
 
 
@@ -222,10 +232,11 @@ def _clauses(passage: Passage) -> Iterator[tuple[int, int]]:
 
 def _read(case: Case, passage: Passage, first: int, last: int) -> Iterator[Claim]:
     mentions = [mention for mention in passage.mentions if first <= mention.first < last]
-    if mentions and _restates(case, passage.words_between(first, last)):
+    own = [mention for mention in mentions if not _is_copied(case, passage, mention)]
+    if mentions and (not own or _restates(case, passage.words_between(first, last))):
         yield Claim("restatement", None, passage.span)
         return
-    for mention in mentions:
+    for mention in own:
         kind, span = _role(case, passage, mention, first, last), passage.span_of(mention)
         before = case.text[passage.start : span[0]]
         if case.cues(r"<negation>\s*\Z").search(before):

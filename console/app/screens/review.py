@@ -185,7 +185,7 @@ class Review(Page):
         said = [*audits, self._question(row)] if left and row else [*audits, *self._ending()]
         self.notice.set([plain(line, "cyan") for line in said if line])
         self.lines.border_title = Text(one_line(title))
-        self.lines.border_subtitle = "" if self._auditing else WORDING_KEY
+        self.lines.border_subtitle = WORDING_KEY * any("⟨X" in g.shape for g in self.groups)
         self.lines.show(len(self.groups))
         if row is None:
             pane.border_title = ""

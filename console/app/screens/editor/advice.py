@@ -54,6 +54,7 @@ class Advice(Notice):
         self._checked: Draft | None = None
         self._findings: list[Finding] = []
         self._of_tokens: tuple[Draft | None, list[Finding]] = None, []
+        self._keys = str(Key.FIX)
 
     @property
     def findings(self) -> list[Finding]:
@@ -73,13 +74,20 @@ class Advice(Notice):
         self._diagnosis = diagnosis
         self._show()
 
+    def name_keys(self, is_typing: bool) -> None:
+        self._keys = f"{Key.BACK} and then {Key.FIX}" if is_typing else str(Key.FIX)
+        self._show()
+
     def _show(self) -> None:
-        said = [(self._diagnosis.message, self._diagnosis.offer)] if self._diagnosis else []
+        said = []
+        if found := self._diagnosis:
+            fix = found.remedies[0].action if len(found.remedies) == 1 else f"try {found.offer}"
+            said.append((found.message, fix if found.remedies else ""))
         said += [(each.message, each.remedy if each.fixable else "") for each in self.findings]
         self.set(
             [
                 plain(f"⚠ {in_console(text)}", "yellow")
-                + plain(fix and f" {Key.FIX}: {fix}", "bold")
+                + plain(fix and f" Press {self._keys} to {fix}.", "bold")
                 for text, fix in said
             ]
         )

@@ -62,6 +62,9 @@ class Panes(Page):
     def typing(self) -> bool:
         return self.focused is self.area
 
+    def on_descendant_focus(self) -> None:
+        self.advice.name_keys(self.typing)
+
     def playground_start(self) -> Start:
         return Start.of(self.item, self.bench.settings, self.area.draft)
 

@@ -179,9 +179,12 @@ class Editor(Panes):
         self._check_idle()
         self._drop_result()
         self._show_outputs(True)
+        earlier = {run.id for run, _ in bench.history.runs}
         trial, headline = await self._work(lambda: judged(job(draft)))
         now, before = (bench.history.title_of(run.folder) for run in (trial.draft, trial.previous))
         which = now if trial.is_alone else f"{before} → {now}"
+        if not (heading or trial.is_alone or trial.previous.folder.id in earlier):
+            heading = f" (the earlier {before} was run too, for comparison)"
         self._title = which + heading
         self._show_trial(trial, headline)
         if bench.settings.provider == "local" and item:
