@@ -15,7 +15,7 @@ from probedeck.prompts.selection import Selection
 from probedeck.prompts.study.item_checks import find_slips
 from probedeck.prompts.study.outline import Outline
 from probedeck.prompts.study.studyfile import load_study
-from probedeck.prompts.values.headings import stored_heading
+from probedeck.prompts.values.headings import stored_heading, written_name
 from support import john, write_rows
 from test_cells import study_file
 from test_identity import answered, command  # noqa: F401
@@ -175,3 +175,51 @@ def test_the_first_empty_cell_of_the_file_is_named(tmp_path):
     own = load_study(study_file(tmp_path, data, "{{ id }} {{ text }}"))
     (slip,) = find_slips(own, own.templates["t"], own.select(Selection()))
     assert slip.message.endswith("line 4.")
+
+
+def first_study(folder, text, **said):
+    (folder / "t.csv").write_text(text)
+    (folder / "n.toml").unlink(missing_ok=True)
+    return load_study(str(probedeck.new_study(folder / "n.toml", folder / "t.csv", **said)))
+
+
+@pytest.mark.parametrize("size", [6, 30])
+def test_a_new_study_takes_labels_for_factors_and_writes_plain_names(tmp_path, size):
+    rows = [
+        f"{n},{filler},{gap},I know {word},the {n}th cook met,{'it' * (gap == 'none')},on day {n}."
+        for n in range(size)
+        for filler, word in (("+wh", "who"), ("-wh", "that"))
+        for gap in ("gap", "none")
+    ]
+    header = "Item No.,Filler?,Gap?,Matrix + Comp,Subj. & Verb,Object NP,PP (critical)"
+    made = first_study(tmp_path, "\n".join([header, *rows]))
+    top, written = made.source.parse(), Outline.of(made)
+    assert (top["group_by"], top["item_by"]) == (["filler", "gap"], ["item_no"])
+    assert "{{ matrix_comp }}\nSubj. & verb: {{ subj_verb }}" in top["templates"]["plain"]
+    assert not {"item_no.", "filler?", "gap?"} & {*written.shown}
+    listed = "item_no filler gap matrix_comp subj_verb object_np pp_critical options"
+    assert " ".join(made.spellings.values()).startswith(listed)
+
+
+def test_a_plain_name_is_written_only_where_it_means_that_column():
+    columns = ["a-b", "a_(b)", "*gold", "(if)", "2nd_(try)", "rt_(ms)"]
+    assert [written_name(name, columns) for name in columns] == [*columns[:-1], "rt_ms"]
+
+
+def test_a_new_study_of_minimal_pairs(tmp_path):
+    rows = "".join(f"{n},No cat ever ate {n}.,A cat ever ate {n}.\n" for n in range(1, 5))
+    named, unnamed = f"Pair #,Grammatical,*Ungrammatical\n{rows}", f"Pair #,One,Two\n{rows}"
+    pair = {"kind": "pair", "options": ["One", "Two"]}
+    for text, said, first in [
+        (named, {}, "No"),
+        (named, {"gold": "Grammatical"}, "No"),
+        (unnamed, pair, "No"),
+        (unnamed, pair | {"gold": "Two"}, "A"),
+    ]:
+        made = first_study(tmp_path, text, **said)
+        assert made.kind == "pair"
+        assert {(item.prompt, item.gold.split()[0]) for item in made.items()} == {("", first)}
+    with pytest.raises(InputError, match="two sentences"):
+        first_study(tmp_path, unnamed, kind="pair")
+    with pytest.raises(InputError, match="no column left"):
+        first_study(tmp_path, unnamed, options=["One", "Two"], gold="One")

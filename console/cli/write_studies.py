@@ -22,9 +22,11 @@ from probedeck.prompts.study.studyfile import built_in_names, load_study, read_s
 from probedeck.prompts.study.writing import write_study
 from probedeck.prompts.tables.answerkey import GOLD_AS
 from probedeck.prompts.tables.roles import UNSTATED, Stated
+from probedeck.prompts.values.headings import written_name
 
 _NO_GOLD = (
     "No column looks like a gold (the right answer). If one is, name it with --gold.\n"
+    "For minimal pairs, name the two sentences' columns with --kind pair --options GOOD,BAD.\n"
     'To measure surprisal instead, write kind = "passage" in the study. If each column is a part '
     "of the sentence, list them under [regions] in place of [templates]."
 )
@@ -38,8 +40,11 @@ def add_stated(parser: ArgumentParser, outputs: bool = False) -> None:
     add("--gold", metavar="COLUMN", help="the column of right answers, or '' for none")
     add("--gold-as", choices=GOLD_AS, help="whether it holds an option's text or its position")
     shared.add_names(own, "--options", "the options' columns, or fixed words, or '' for none")
-    add("--kind", choices=("number", "text"), help="the kind of answer, if there are no options")
-    if outputs:
+    what = "the kind of answer, if there are no options"
+    if not outputs:
+        add("--kind", choices=("number", "text", "pair"), help=f"{what}, or pair for minimal pairs")
+    else:
+        add("--kind", choices=("number", "text"), help=what)
         add("--output-column", metavar="COLUMN", help="the column of the model's outputs")
 
 
@@ -75,14 +80,22 @@ def new_command(parser: ArgumentParser) -> Action:
 def _from_table(a: Namespace) -> Study:
     outline, key = first_outline(a.data, stated_of(a), a.factors, a.prompt)
     study, copy = create_study(a.file, outline := outline.with_gold(key))
+
+    def listed(names: list[str]) -> str:
+        return one_line(", ".join(written_name(name, study.columns) for name in names), 300)
+
     if a.gold is None:
-        found = key.gold and f"The gold is the column {key.gold}."
-        say(found or _NO_GOLD)
-    shown = outline.shown or []
+        say(f"The gold is the column {listed([key.gold])}." if key.gold else _NO_GOLD)
+    shown = outline.shown or list(map(key.table.named, a.prompt or ()))
     unseen = [name for name in key.table.columns if name not in (key.gold, *key.columns, *shown)]
-    unseen_note = f", and not {one_line(', '.join(unseen), 300)}" if unseen else ""
-    say(f"The prompt shows {one_line(', '.join(shown), 300)}{unseen_note}.")
-    rows = f"Rows with the same {study.item_by[0]} count" if study.item_by else "Each row counts"
+    unseen_note = f", and not {listed(unseen)}" if unseen else ""
+    if study.kind == "pair":
+        say(f"Each row is a minimal pair of {listed(key.columns)}.")
+    if shown:
+        say(f"The prompt shows {listed(shown)}{unseen_note}.")
+    rows = (
+        f"Rows with the same {listed(study.item_by)} count" if study.item_by else "Each row counts"
+    )
     say(f"{rows} as one item in intervals and tests. To change that, edit item_by in the study.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")

@@ -269,7 +269,7 @@ def new_study(
     columns: Names = (),
     gold: str | None = None,
     gold_as: Literal["text", "from-0", "from-1"] | None = None,
-    kind: Literal["number", "text"] | None = None,
+    kind: Literal["number", "text", "pair"] | None = None,
     options: Names | None = None,
     factors: Names | None = None,
     prompt: Names | None = None,

@@ -32,7 +32,7 @@ from probedeck.prompts.values.cells import (
     parse_options,
     parse_texts,
 )
-from probedeck.prompts.values.headings import template_name
+from probedeck.prompts.values.headings import template_name, written_name
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""
@@ -101,6 +101,12 @@ class Definition:
         """The same with each column once, under its stored name."""
         copies = {*self.data.names} - {*self.data.columns} if self.data else ()
         return [name for name in self.names if name not in copies]
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """The one way to write each of them in a template."""
+        columns = self.columns
+        return {name: template_name(written_name(name, columns)) for name in columns}
 
     @cached_property
     def _noted(self) -> list[str]:

@@ -18,7 +18,7 @@ from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import Stated, assign_roles, groups_rows
-from probedeck.prompts.values.headings import stored_heading, template_name
+from probedeck.prompts.values.headings import stored_heading, template_name, written_name
 
 Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""
@@ -29,14 +29,16 @@ _ONE_COLUMN = re.compile(
     r"(?: \| int.*| \| trim\(.*upper]*|\[0]|\.split\('#.*)? *}}"
 )
 """The golds that `_gold` writes."""
+_OF_COLUMNS = ("group_by", "stratify_by", "balance_by", "item_by", "factors", "key")
+"""The keys that list columns."""
 
 
-def printed(column: str) -> str:
-    return f"{{{{ {template_name(column)} }}}}"
+def printed(column: str, columns: Sequence[str] = ()) -> str:
+    return f"{{{{ {template_name(written_name(column, columns))} }}}}"
 
 
 def _gold(key: AnswerKey, labels: Sequence[str]) -> str:
-    name = template_name(key.gold or "")
+    name = template_name(written_name(key.gold or "", key.table.columns))
     bare = f"{name} | trim({AROUND_A_MARK!r}) | upper"
     if key.marks and key.marks[0].isdecimal():
         place = f"{name} | int" if key.marks[0] == "0" else f"({name} | int) - 1"
@@ -76,6 +78,13 @@ class Outline:
         table = Table(study.name, rows, False, unit="row")
         return cls(study.source, table, study.data_path, study.encoding)
 
+    @cached_property
+    def _columns(self) -> list[str]:
+        return self.table.columns
+
+    def _name(self, column: str) -> str:
+        return written_name(column, self._columns)
+
     def changed(self, changes: Changes) -> "Outline":
         return replace(self, changes={**self.changes, **changes})
 
@@ -92,6 +101,8 @@ class Outline:
                     holder.get(section, {}) if value is None else holder.setdefault(section, {})
                 )
                 old = old.get(section, {})
+            if name in _OF_COLUMNS and isinstance(value, list):
+                value = list(map(self._name, value))
             if value is None:
                 holder.pop(name, None)
             elif old.get(name) != value:
@@ -120,7 +131,9 @@ class Outline:
 
     @cached_property
     def _printing(self) -> dict[str, str]:
-        return {printed(name): name for name in self.table.columns}
+        return {
+            printed(name, among): name for among in ((), self._columns) for name in self._columns
+        }
 
     @property
     def gold(self) -> str | None:
@@ -169,8 +182,9 @@ class Outline:
 
     def with_gold(self, key: AnswerKey) -> "Outline":
         changes: dict[Any, Any] = {"gold": key.gold and f"{{{{ {_gold(key, key.words)} }}}}"}
-        if key.are_lists or not key.gold or self.top.get("also_accept") == self.gold:
-            changes["also_accept"] = key.gold if key.are_lists else None
+        was_listed = self.top.get("also_accept") in (self.gold, self._name(self.gold or ""))
+        if key.are_lists or not key.gold or was_listed:
+            changes["also_accept"] = self._name(key.gold or "") if key.are_lists else None
         if self.top.get("kind") in (None, "number", "choice"):
             is_number = key.gold and key.is_number and not self.options
             changes |= {"kind": "number"} if is_number else {"kind": None, "tolerance": None}
@@ -186,7 +200,8 @@ class Outline:
 
     def with_options(self, key: AnswerKey) -> "Outline":
         """A gold that is one column is read anew, since it may give their letters or positions."""
-        own = key.columns[0] if len(key.columns) == 1 else [*map(printed, key.columns), *key.words]
+        texts = [printed(name, self._columns) for name in key.columns]
+        own = self._name(key.columns[0]) if len(texts) == 1 else [*texts, *key.words]
         kind = "pair" if own and self.top.get("kind") == "pair" else None
         new = self.changed({"options": own or None} | ({"kind": kind} if own else {}))
         new = new._following(self, key.columns)
@@ -206,8 +221,10 @@ class Outline:
                 given = zip(self.table.texts("prompt"), self.key(None, self.options).options)  # noqa: B905
                 if all(option in prompt for prompt, own in given for option in own):
                     return printed("prompt")  # It is ready to be sent.
-        headings = {name: f"{name.replace('_', ' ').capitalize()}: " for name in columns}
-        lines = [(headings | {"instruction": ""})[name] + printed(name) for name in columns]
+        headings = {
+            n: f"{n.replace('_', ' ').capitalize()}: " for n in columns if n != "instruction"
+        }
+        lines = [headings.get(name, "") + printed(name, self._columns) for name in columns]
         choice = ['Choose one of: {{ options | join(", ") }}.'] if self.options else []
         return "\n".join([*lines, *choice, "Answer:"])
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from probedeck.errors import InputError, Warn
 from probedeck.prompts.values.cells import Column, is_number
-from probedeck.prompts.values.headings import column_name
+from probedeck.prompts.values.headings import column_name, is_among
 
 HEADER_WITHIN_LINES = 50
 _NO_DELIMITER = "\x1f"
@@ -52,7 +52,7 @@ def is_data(
         others = [row[at].strip() for row in below if at < len(row)]
         form, forms = _form(cell), set(map(_form, others)) - {"missing"}
         recurs = 10 * others.count(cell) > len(others)
-        if column_name(cell) in expected and not recurs:
+        if is_among(cell, expected) and not recurs:
             return False
         if not cell and at == 0 and all(others):  # The index that pandas and R write.
             unlike += 1
@@ -160,7 +160,7 @@ def _find_header(lines: list[str], expected: Collection[str]) -> _Header:
         found = list(_split(sample, delimiter, skipinitialspace=True))
         if found and found[0][0] == 1:
             cells, usual = found[0][1], median_low(_width(row) for _, row in found)
-            is_named = bool({*map(column_name, cells)} & {*expected})
+            is_named = any(is_among(cell, expected) for cell in cells)
             is_spread = sum(bool(cell.strip()) for cell in cells) > 1 or _width(cells) == usual
             has_several = is_spread and usual > 1 and (len(found) > 1 or is_named)
             rank = (is_named, has_several, _width(cells) >= usual - 1)
@@ -242,7 +242,7 @@ def delimited_rows(
         names.insert(0, "")  # R's write.table gives its row names no heading.
     while len(names) > 1 and not names[-1] and not columns:
         names.pop()
-    needed = max((i + 1 for i, column in enumerate(names) if column in expected), default=1)
+    needed = max((i + 1 for i, column in enumerate(names) if is_among(column, expected)), default=1)
     rows = []
     for line, cells in split:
         if len(cells) < needed or any(cell.strip() for cell in cells[len(names) :]):

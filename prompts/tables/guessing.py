@@ -14,10 +14,12 @@ from probedeck.prompts.golds import has_words
 from probedeck.prompts.tables.answerkey import AnswerKey
 from probedeck.prompts.tables.roles import MOST, TEXTS, Columns, Roles, is_an_id
 from probedeck.prompts.values.cells import meaning
+from probedeck.prompts.values.headings import plain_name
 
 _RIGHT = re.compile(r"(?:^|_)(?:gold|correct|expected|truth|answer(?=$|_text|_key))(?:_|$)")
 """An `answer_type` or an `answer_length` is only about the answer."""
 _WRONG = re.compile(r"(?:^|_)(?:distract[eo]r|foil|(?:wrong|incorrect)_answer)_?\d*$")
+_PAIR = ({"good", "grammatical", "acceptable"}, {"bad", "ungrammatical", "unacceptable"})
 _BLANK = re.compile(r"_+|\[MASK]|<mask>", re.I)
 _NUMBERING = re.compile(r"[_.-]?(?:id|no\.?|nr|num|number|idx|index|#)$")
 _STIMULI = ("item", "stimulus", "stim", "story", "scenario", "vignette", "passage")
@@ -43,6 +45,12 @@ class Guesses(Columns):
         named = (n for n in self.names if _RIGHT.search(n) and not is_an_id(n))
         held = (n for n in self.names[::-1] if self._holding(n, self.names))
         return next(chain(self.golds([], False), named, held), None)
+
+    def minimal_pair(self) -> list[str] | None:
+        """The columns of the good and the bad sentence."""
+        words = {n: plain_name(n).split("_") for n in self.names if self._is_phrase(n)}
+        found = [[name for name in words if marks & {*words[name]}] for marks in _PAIR]
+        return [names[0] for names in found] if all(found) else None
 
     def beside_distractors(self, gold: str | None) -> list[str] | None:
         """The options of a table that keeps the right one in a column, and the wrong in others."""
@@ -70,7 +78,8 @@ class Guesses(Columns):
 
         shown = [name for name in roles.prompt if name in texts or not tells(name)]
         shown = [name for name in shown if not (gold and self._solves(name, shown, roles.key))]
-        own = [n for n in shown if n not in _REMARKS and not self._numbers_stimuli(n)] or shown
+        shown = [name for name in shown if not self._numbers_rows(name)]
+        own = [name for name in shown if name not in _REMARKS] or shown
         return sorted(own, key=lambda name: name != "instruction" and self._asks(name))
 
     def _solves(self, name: str, shown: Sequence[str], key: AnswerKey) -> bool:
@@ -103,6 +112,23 @@ class Guesses(Columns):
             left = rest if clashes([*shown, *rest]) == clashes([*shown, *left]) else left
         return [*left, *shown]
 
+    def unlabelled(self, roles: Roles, shown: list[str], factors: Sequence[str]) -> list[str]:
+        """Without the factors that only label what the rest shows. A sentence in parts keeps
+        every part, even one that varies with a factor alone."""
+        parts = {*self._parts(roles, shown)} - {*factors}
+        shown = [name for name in self.names if name in (*shown, *parts)] if parts else shown
+        for name in (n for n in factors if n in roles.factors):
+            rest = [each for each in shown if each != name]
+            counts = {len(set(zip(*map(self.texts, own), strict=True))) for own in (rest, shown)}
+            shown = rest if len(counts) == 1 else shown
+        return shown
+
+    def _parts(self, roles: Roles, shown: Sequence[str]) -> list[str]:
+        """The columns of a sentence that is cut into regions."""
+        is_whole = roles.key.gold or any(name in TEXTS or self._is_prose(name) for name in shown)
+        parts = list(filter(self._is_phrase, {*shown, *roles.factors}))
+        return parts if len(parts) > 2 and not is_whole else []
+
     def conditions(self, roles: Roles, shown: Sequence[str]) -> list[str]:
         """A study's first factors. They have few levels, and are no ids, no answers, no fillers of
         the text, such as its names, and no other spelling of one another."""
@@ -111,7 +137,11 @@ class Guesses(Columns):
         }
         taken = [name for name in self.names if is_an_id(name)]
         named = (n for n in roles.factors if not (_UPKEEP.search(n) or self._numbers_stimuli(n)))
-        for name in sorted(named, key=lambda n: (self._is_number(n), -len(self.texts(n)[0]))):
+        # Of columns that vary together, a label comes before a piece of the stimulus.
+        pieces = {n for n in roles.factors if self._is_phrase(n) and self._is_in(shown, n)}
+        pieces.update(self._parts(roles, shown))
+        rank = {n: (self._is_number(n), n in pieces, -len(self.texts(n)[0])) for n in named}
+        for name in sorted(rank, key=rank.__getitem__):
             own = self.folded(name)
             most = 3 if self._is_in(shown, name) else max(2, isqrt(self.size))
             is_answer = set(own) <= answers and self.table.column(name).kind == "text"
@@ -153,12 +183,22 @@ class Guesses(Columns):
     def _numbers_stimuli(self, name: str) -> bool:
         return bool(_NUMBERING.search(name)) and _stem(name) in _STIMULI and self._is_numbered(name)
 
+    def _numbers_rows(self, name: str) -> bool:
+        """A bare `number`, or a `first_number`, may be what is asked about."""
+        is_named = _NUMBERING.search(name) or name in ("pair", "row", "trial")
+        counts = _stem(name) in (*_STIMULI, *_SETS, *_SESSIONS, "row", "question", "q", "")
+        return bool(is_named and counts) and not name.startswith("num") and self._is_numbered(name)
+
     def _is_numbered(self, name: str) -> bool:
         return all(re.fullmatch(r"\S*\d\S*", text) for text in self.texts(name))
 
     def _is_in(self, texts: Sequence[str], name: str) -> bool:
         is_word = not self._is_number(name)
         return is_word and any(self._share(contains, text, name) > MOST for text in texts)
+
+    def _is_phrase(self, name: str) -> bool:
+        texts = list(filter(None, self.texts(name)))
+        return self._is_flat(name) and 2 * sum(" " in text for text in texts) > len(texts)
 
     def _is_prose(self, name: str) -> bool:
         return self._asks(name) or 2 * sum(t.count(" ") > 3 for t in self.texts(name)) > self.size

@@ -14,7 +14,7 @@ from probedeck.prompts.continuations import SLOT
 from probedeck.prompts.conversation import PRINTED
 from probedeck.prompts.templates.sandbox import Sandbox
 from probedeck.prompts.values.cells import PLACE
-from probedeck.prompts.values.headings import stored_heading
+from probedeck.prompts.values.headings import stored_heading, written_name
 
 Blame = Callable[[str, int], InputError]
 """Makes the error for a problem on a line of the template."""
@@ -39,11 +39,16 @@ def _printed_turns(tree: nodes.Node) -> Iterator[nodes.Node]:
             yield from [node.node] if node.attr in PRINTED else []
 
 
+def _offered(known: Collection[str]) -> list[str]:
+    names = [name for name in known if name.isidentifier()]
+    return [written_name(name, names) for name in names]
+
+
 def _as_heading(text: str, line: int, known: Collection[str], having: str = "") -> str | None:
     """What to say if a tag on that line names a column as its file does, with spaces or dashes."""
     tags = " | ".join(re.findall(r"\{[{%].*?[}%]\}", "".join(text.split("\n")[line - 1 : line])))
-    for name in sorted((n for n in known if "_" in n.strip("_")), key=len, reverse=True):
-        words = r"[ .()-]+".join(map(re.escape, name.strip("_").split("_")))
+    for name in sorted((n for n in _offered(known) if "_" in n.strip("_")), key=len, reverse=True):
+        words = r"[ .()+&-]+".join(map(re.escape, name.strip("_").split("_")))
         if (found := re.search(rf"\b{words}\b", tags, re.I)) and having in found[0]:
             return f"write the column {found[0]!r} as {name}, in lower case and with underscores."
     return None
@@ -76,7 +81,7 @@ class Template:
         printed = set(map(id, _printed_turns(tree)))
         for node in (node for node in tree.find_all(nodes.Name) if node.name in names):
             if (name := self._meant[node.name]) not in known and name not in turns:
-                problem = f"unknown name {name!r}. {suggest(name, [*known, *turns])}"
+                problem = f"unknown name {name!r}. {suggest(name, _offered([*known, *turns]))}"
                 raise blame(_as_heading(text, node.lineno, known, name) or problem, node.lineno)
             if name in turns and id(node) not in printed:
                 spelled = " or ".join(f"{{{{ {name}.{part} }}}}" for part in PRINTED)

@@ -3,6 +3,21 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
+from keyword import iskeyword
+
+_TAKEN = (
+    "gold",
+    "options",
+    "slot",
+    "demonstrations",
+    "shown",
+    "file",
+    "row",
+    "true",
+    "false",
+    "none",
+)
+"""Words with a meaning of their own in a study."""
 
 
 @lru_cache(maxsize=1024)
@@ -24,9 +39,20 @@ def stored_heading(typed: str, columns: Collection[str], ours: Collection[str] =
     return alike[0] if len(alike) == 1 else typed
 
 
+def is_among(header: str, names: Collection[str]) -> bool:
+    return column_name(header) in names or plain_name(header) in names
+
+
 def plain_name(column: str) -> str:
     """Its words in lower case, joined by underscores, which can be typed anywhere."""
     return "_".join(re.findall(r"[^\W_]+", column.lower())) or column
+
+
+def written_name(column: str, columns: Collection[str]) -> str:
+    """What we call a column in what we write: its plain form, if that can mean nothing else."""
+    plain = plain_name(column)
+    is_free = column.islower() and plain.isidentifier() and not iskeyword(plain)
+    return plain if is_free and stored_heading(plain, columns, _TAKEN) == column else column
 
 
 def template_name(column: str) -> str:

@@ -155,8 +155,8 @@ def names_view(bench: Workbench) -> Table:
     grid = Table.grid(padding=(0, 2), expand=True)
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True, ratio=1)
-    for name in bench.study.names:
-        value = context.get(name)
+    for stored, name in bench.study.spellings.items():
+        value = context.get(stored)
         shown = " | ".join(value) if isinstance(value, tuple) else spell(value)
         grid.add_row(plain(name, "cyan"), Text(one_line(shown), "dim"))
         fields = {} if isinstance(value, Typed) else getattr(value, "__dict__", {})
