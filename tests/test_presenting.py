@@ -292,3 +292,6 @@ def test_a_table_says_what_its_accuracy_rests_on(store, tmp_path, say):
     assert sum(len(line) > 80 for line in say("review", run.id).splitlines()) == 1
     say("override", run.id, "a1", "John")
     assert "doubtful" not in say("report", run.id)
+    shown = say("report", run.id, "--where", "g=a", "--on", "g")
+    assert "a single item has no interval" in shown
+    assert "number of items leave out records with no answer" in shown

@@ -175,6 +175,8 @@ def interval_notes(
         why = "it hardly varies between resamples, has too few items, or votes across items"
         how = "To resample whole groups, use `probedeck report RUN --cluster F`."
         notes.append(Aside(f"A value has no interval if {why}. {how}"))
+    if any("mean" in row and row["clusters"] == 1 and row["ci_low"] is None for row in rows):
+        notes.append(Aside(f"A figure that rests on a single {cluster or 'item'} has no interval."))
     return notes
 
 
@@ -186,6 +188,9 @@ def value_notes(table: Observations, measure: Measure, rows: Sequence[Figures]) 
     if not measure.against_gold and (missing := sum(row["missing"] for row in rows)):
         why = _why_missing(table, measure)
         notes.append(f"Left out: {plural(missing, 'missing value')}, because {why}.")
+    has_items = any(row["clusters"] != row["n"] for row in rows)
+    if measure.is_accuracy and has_items and any(row["answered"] < row["items"] for row in rows):
+        notes.append(Aside("Accuracy and the number of items leave out records with no answer."))
     if table.measures.part == "region":
         done = [each for each in table.rows if each.status == "done"]
         if empty := len(set(_empty_regions(measure.formula, done))):
