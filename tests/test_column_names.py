@@ -7,8 +7,10 @@ from statistics import correlation, fmean
 import pytest
 
 import probedeck
+from probedeck.engine.analysis.report import report
 from probedeck.engine.core.settings import Settings
 from probedeck.engine.runs.planning import plan_study
+from probedeck.engine.runs.results import Results
 from probedeck.engine.runs.surprisal import plan_texts
 from probedeck.errors import InputError
 from probedeck.prompts.selection import Selection
@@ -223,3 +225,8 @@ def test_a_new_study_of_minimal_pairs(tmp_path):
         first_study(tmp_path, unnamed, kind="pair")
     with pytest.raises(InputError, match="no column left"):
         first_study(tmp_path, unnamed, options=["One", "Two"], gold="One")
+
+
+def test_a_note_names_a_column_in_its_plain_form(run):
+    notes = report(Results(run._folder), cluster="Cond.").notes
+    assert "“Clustered” is the 95% interval clustered by cond." in notes

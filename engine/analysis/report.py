@@ -33,6 +33,7 @@ from probedeck.prompts.formulas.records import is_at, states_correct
 from probedeck.prompts.golds import golds_of
 from probedeck.prompts.item import spell
 from probedeck.prompts.selection import Where
+from probedeck.prompts.values.headings import written_name
 
 FEW_CLUSTERS = 10
 FEWEST_WORDS = 4
@@ -133,7 +134,8 @@ def report(
         notes.append("There is no p where the items are too few, or nearly all change alike.")
     if has_intervals:
         notes += interval_notes(table, found, plain, None if is_plain else cluster)
-    notes += [f"“Clustered” is the 95% interval clustered by {cluster}."] * is_doubled
+    if is_doubled:
+        notes.append(f"“Clustered” is the 95% interval clustered by {_unit(table, cluster)}.")
     if splits_items:
         notes.append(
             f"{cluster} varies within items, so where the interval by item is wider, that is shown."
@@ -165,10 +167,15 @@ def _has_short_golds(run: Results) -> bool:
     return median(len(spaced(gold).split()) for gold in golds) < FEWEST_WORDS
 
 
+def _unit(table: Observations, cluster: str | None) -> str:
+    names = map(table.measures.heading, [cluster] if cluster else table.item_by)
+    return " and ".join(written_name(name, table.measures.columns) for name in names)
+
+
 def interval_notes(
     table: Observations, measure: Measure, rows: Sequence[Figures], cluster: str | None = None
 ) -> list[str]:
-    unit = cluster or " and ".join(table.item_by) or ("text" if measure.part else "item")
+    unit = _unit(table, cluster) or ("text" if measure.part else "item")
     notes = intervals_named(rows, unit)
     drawn = [row for row in rows if "mean" not in row and type(row["value"]) in (int, float)]
     if measure.formula.name != "count" and any(row["ci_low"] is None for row in drawn):

@@ -152,7 +152,8 @@ class Panes(Page):
             self.item = study.item(*cells[self._index % len(cells)], wording)
             preview = record_text.item_preview(self.item)
             if self.has_class("narrow"):
-                preview += plain(f"\nvariables: {' '.join(study.names)}"[:300], "dim cyan")
+                names = " ".join(study.spellings.values())
+                preview += plain(f"\nvariables: {names}"[:300], "dim cyan")
         except ProbedeckError as error:
             self.item, preview = None, plain(in_console(str(error)), "red")
         self.query_one("#item", TextPane).show(preview)
