@@ -23,7 +23,7 @@ LEAST_SHARE = 0.01
 def title_of(results: Results) -> str:
     spec = results.spec
     is_implied = spec.wording == "bare" and not spec.template_text  # The study has no template.
-    return " · ".join(filter(None, [spec.study, not is_implied and spec.wording, results.label]))
+    return " · ".join(filter(None, [spec.study, "" if is_implied else spec.wording, results.label]))
 
 
 def definition(measure: Measure) -> list[str]:
