@@ -93,9 +93,7 @@ def _from_table(a: Namespace) -> Study:
         say(f"Each row is a minimal pair of {listed(key.columns)}.")
     if shown:
         say(f"The prompt shows {listed(shown)}{unseen_note}.")
-    rows = (
-        f"Rows with the same {listed(study.item_by)} count" if study.item_by else "Each row counts"
-    )
+    rows = f"Rows with the same {by} count" if (by := listed(study.item_by)) else "Each row counts"
     say(f"{rows} as one item in intervals and tests. To change that, edit item_by in the study.")
     if copy:
         say(f"A study reads only inside its own folder, so it uses a copy of the table: {copy}.")

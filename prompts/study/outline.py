@@ -131,9 +131,7 @@ class Outline:
 
     @cached_property
     def _printing(self) -> dict[str, str]:
-        return {
-            printed(name, among): name for among in ((), self._columns) for name in self._columns
-        }
+        return {printed(n, among): n for among in ((), self._columns) for n in self._columns}
 
     @property
     def gold(self) -> str | None:
@@ -221,10 +219,8 @@ class Outline:
                 given = zip(self.table.texts("prompt"), self.key(None, self.options).options)  # noqa: B905
                 if all(option in prompt for prompt, own in given for option in own):
                     return printed("prompt")  # It is ready to be sent.
-        headings = {
-            n: f"{n.replace('_', ' ').capitalize()}: " for n in columns if n != "instruction"
-        }
-        lines = [headings.get(name, "") + printed(name, self._columns) for name in columns]
+        headings = {name: f"{name.replace('_', ' ').capitalize()}: " for name in columns}
+        lines = [(headings | {"instruction": ""})[n] + printed(n, self._columns) for n in columns]
         choice = ['Choose one of: {{ options | join(", ") }}.'] if self.options else []
         return "\n".join([*lines, *choice, "Answer:"])
 

@@ -100,9 +100,7 @@ def first_outline(
     outline = blank.changed(changes).with_options(key).with_prompt(shown)
     if is_pair:  # Its template is only what comes before both sentences.
         context = " ".join(printed(name, table.columns) for name in shown)
-        outline = outline.changed(
-            {("templates", "plain"): context} if shown else {"templates": None}
-        )
+        outline = outline.changed({"templates": {"plain": context} if shown else None})
     return outline.with_factors(own), key
 
 

@@ -5,18 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from keyword import iskeyword
 
-_TAKEN = (
-    "gold",
-    "options",
-    "slot",
-    "demonstrations",
-    "shown",
-    "file",
-    "row",
-    "true",
-    "false",
-    "none",
-)
+_TAKEN = ("gold", "options", "slot", "demonstrations", "shown", "file", "row")
 """Words with a meaning of their own in a study."""
 
 
@@ -51,7 +40,8 @@ def plain_name(column: str) -> str:
 def written_name(column: str, columns: Collection[str]) -> str:
     """What we call a column in what we write: its plain form, if that can mean nothing else."""
     plain = plain_name(column)
-    is_free = column.islower() and plain.isidentifier() and not iskeyword(plain)
+    is_keyword = iskeyword(plain) or iskeyword(plain.title())  # Jinja's True is also true.
+    is_free = column.islower() and plain.isidentifier() and not is_keyword
     return plain if is_free and stored_heading(plain, columns, _TAKEN) == column else column
 
 
