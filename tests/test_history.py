@@ -314,7 +314,7 @@ async def test_from_edits_to_a_table_of_two_versions_on_two_models(
         await user.types("Nworks\r", sees="note: works")
         await user.types("c", sees="exact McNemar")
         await user.types(f"w{CLEAR}pair.csv\r", sees="Saved")
-        await user.types(f"{ESC}d", sees="items on which 3 columns differ")
+        await user.types(f"{ESC}d", sees="records on which 3 columns differ")
         await user.types(f"{ESC} ")
         await user.does("left", "space", "r", sees="[v2] all ite")
         await user.types(" ")
