@@ -311,3 +311,14 @@ def test_a_column_that_is_alike_in_three_corners_does_not_split_an_interaction(i
     ]
     (found,) = imported(rows).report(measure="rating", contrast="a,b", on="text")
     assert (found["value"], found["n"], found["missing"]) == (1.5, 4, 0)
+
+
+@pytest.mark.parametrize(
+    ("measure", "fewest"), [("sd(x)", 8), ("corr(x, y)", 4)], ids=["sd", "corr"]
+)
+def test_too_few_items_get_no_bootstrap_interval(imported, measure, fewest):
+    points = numpy.random.default_rng(0).normal(size=(2 * fewest, 2)).round(3).tolist()
+    rows = [john(id=n, text=n // 2, x=x, y=y) for n, (x, y) in enumerate(points)]
+    for items in (fewest - 1, fewest):
+        (found,) = imported(rows[: 2 * items]).report(measure=measure, on="text")
+        assert (found["clusters"], found["ci_low"] is None) == (items, items < fewest)

@@ -177,4 +177,4 @@ async def test_a_formula_that_fails_on_a_later_record_is_a_message(store, tmp_pa
         await user.sees("No figures.")
         assert "'many'" in user.screen()
         await user.types("Ma formula\rlen(output)\r", sees="3.00")
-        await user.types("h", sees="'many'")
+        await user.types("h", sees="3.00 of 2")

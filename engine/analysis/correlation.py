@@ -258,6 +258,8 @@ def _table(own: Side, groups: Groups, by: Sequence[str]) -> Table:
         )
     if any(row["r"] is None for row in rows):
         notes.append("A correlation needs three points, and values that vary.")
+    elif any(row["ci_low"] is None for row in rows):
+        notes.append("An interval needs at least four items.")
     if missing := sum(row["missing"] for row in rows):
         notes.append(f"{missing:,} points lack one of their two values, and are left out.")
     counts = [column("n", count), ITEMS, if_any("missing")]

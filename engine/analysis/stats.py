@@ -16,9 +16,9 @@ _GO_BY_P = (
     "The interval is approximate, above all where few pairs differ."
 )
 MOST_RESAMPLES, FEWEST_RESAMPLES = 2000, 200
-FEWEST_ITEMS = 8
-"""To resample. In simulation, an sd's interval held the truth in 88% of draws of 8 items, 80% of
-6, and 50% of 3."""
+FEWEST_ITEMS, FEWEST_FOR_R = 8, 4
+"""To resample. In simulation, an sd's interval held the truth in 88% of draws of 8 items and 80% of
+6. A correlation's held it in 95% of draws of 4, and 86% of 3."""
 _ROWS_IN_ALL, _ROWS_AT_ONCE = 10_000_000, 500_000
 """They bound a bootstrap's time, and its memory."""
 
@@ -189,7 +189,7 @@ def fisher(found: Estimate) -> Estimate:
 
 
 def bootstrapped(
-    found: Estimate, of_draws: Callable[[Any], Any], rows: int, of_run: int
+    found: Estimate, of_draws: Callable[[Any], Any], rows: int, of_run: int, is_r: bool = False
 ) -> Estimate:
     """With an interval from seeded resamples of the items. It spans the percentile interval and
     Efron's BCa, since with few items each misses where the other holds, and is widened as t is over
@@ -198,7 +198,7 @@ def bootstrapped(
     import numpy
     from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-    if found.value is None or (size := found.clusters) < FEWEST_ITEMS:
+    if found.value is None or (size := found.clusters) < (FEWEST_FOR_R if is_r else FEWEST_ITEMS):
         return found
     total = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _ROWS_IN_ALL // max(rows, of_run)))
     step, random = max(1, _ROWS_AT_ONCE // rows), numpy.random.default_rng(0)

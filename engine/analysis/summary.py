@@ -142,9 +142,8 @@ class Summary:
         if self.node.name == "corr" and self._is_direct and found.n == found.clusters and is_even:
             return stats.fisher(found), int(lacking.sum())
         drawing = found._replace(clusters=int(items[done].max()) + 1)
-        drawn = stats.bootstrapped(
-            drawing, self.resampled, len(self.rows), len(self.rows[0].run.rows)
-        )
+        sizes = len(self.rows), len(self.rows[0].run.rows)
+        drawn = stats.bootstrapped(drawing, self.resampled, *sizes, self.node.name == "corr")
         return drawn._replace(clusters=found.clusters), int(lacking.sum())
 
     def figures(self, with_p: bool = False) -> Figures:
