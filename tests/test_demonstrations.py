@@ -219,3 +219,11 @@ def test_training_prompts_never_show_the_answers_of_the_test(made):
     with pytest.raises(InputError, match="answers of the test"):
         plan_items(made("count = 2"), *given)
     assert len(plan_items(made('file = "dev.csv"\ncount = 2'), *given).items) == 1
+
+
+def test_counterbalancing_does_not_put_their_answers_where_the_items_is(made):
+    top = 'options = ["{{ x }}", "{{ y }}"]\ngold = "{{ x }}"\ncounterbalance = "flip"'
+    listing = "{% for d in demonstrations %}{{ d.options | join('/') }} {% endfor %}"
+    given = "flip = [false, true]", "x,y\ncat,dog\n", "x,y\nhen,fox\nant,bee\n", top
+    items = made('file = "dev.csv"', *given, f't = "{listing}{{{{ options[0] }}}}?"').items()
+    assert {item.prompt for item in items} == {"hen/fox bee/ant cat?", "hen/fox bee/ant dog?"}

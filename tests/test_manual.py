@@ -90,3 +90,15 @@ def test_the_tutorials_keys_lead_to_what_it_shows(tmp_path):
     assert shown
     for text in shown:
         assert " ".join(text.split()) in " ".join(seen.split())
+
+
+def test_the_commands_and_flags_that_sentences_name_exist():
+    flags = {name: {*cli.parser_for(name)[0]._option_string_actions} for name in cli.GROUP_OF}
+    text = "".join(page.read_text() for page in PAGES if page.name != "architecture.md")
+    prose = re.sub(r"```.*?```", "", text, flags=re.S)
+    spans = [span.removeprefix("probedeck ").split() for span in re.findall(r"`([^`]+)`", prose)]
+    ours = [words for words in spans if words and (words[0] in flags or words[0][:2] == "--")]
+    assert len(ours) > 100
+    for first, *rest in ours:
+        named = set(re.findall(r"(?<!\S)--[a-z-]+(?![\w])", " ".join([first, *rest])))
+        assert named <= (flags.get(first) or set().union(*flags.values())), (first, *rest)

@@ -361,3 +361,12 @@ def test_a_reply_takes_the_decimal_comma_of_the_golds():
     decision = read(*SUM, "Answer: 1,250", details={"commas": {"gold": "decimal"}})
     assert (decision.answer, decision.doubtful) == ("1.25", True)
     assert read(*SUM, "Answer: 1,250").answer == "1250"
+
+
+@pytest.mark.parametrize(
+    ("output", "doubtful"),
+    [("B. dog", True), ("(B) a red apple", True), ("B. Bob", False), ("B.", False)],
+)
+def test_a_label_with_a_text_that_is_no_options_is_doubtful(output, doubtful):
+    found = read(*LISTED, output)
+    assert (found.answer, found.doubtful) == ("Bob", doubtful)

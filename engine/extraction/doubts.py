@@ -42,6 +42,8 @@ def _against(case: Case, claim: Claim) -> str:
         return "the output boxes something else"
     if any(each.option != claim.option and each.role != "asserted" for each in labels):
         return "another option is put forward later"
+    if _has_a_strange_text(case, claim):
+        return "the label is followed by a text that is not its option's"
     if _another_line_differs(case, claim):
         return "another line gives another answer"
     if marks.is_retracted(case, end):
@@ -54,6 +56,16 @@ def _against(case: Case, claim: Claim) -> str:
     if is_marked and any(_differs(case, each, claim) for each in case.neighbours(claim.span)):
         return "the sentence next to it gives another answer"
     return "a later conclusion differs" if _concludes_otherwise(case, claim) else ""
+
+
+def _has_a_strange_text(case: Case, claim: Claim) -> bool:
+    """ "B. dog", where B is Milgram. More words are likely to be a reason."""
+    label = next((each for each in case.references if each.span == claim.span), None)
+    if label is None or label.spelled_out or label.role != "alone":
+        return False
+    said = words_of(case.cues(f"{_CUE}|{COPULA}").sub(" ", case.text[label.end : label.line[1]]))
+    own = words_of(label.option)
+    return 0 < len(said) <= 3 and label.option != label.label and set(said).isdisjoint(own)
 
 
 def _declines(case: Case, claim: Claim) -> bool:

@@ -292,11 +292,17 @@ class Definition:
     def _shown(self, cell: Cell, wording: Wording) -> list[Any]:
         """A table's row gets its options and gold as an item does, if it has the columns."""
         rows = self._drawn(cell, wording)
-        if not (data := wording.demonstrations and wording.demonstrations.data):
+        if not (table := wording.demonstrations) or not (data := table.data):
             return rows
         levels = {name: cell[name] for name in self.design.factors}
-        shown = []
+        shown, turn = [], self.counterbalance or ""
+        # In the item's own order, their answers would stand where its answer does. But a gold
+        # that names the factor may follow an instruction, which they must obey too.
+        is_apart = turn in levels and turn not in self._gold_names
+        orders = self.design.factors[turn].levels_in(cell) if is_apart else []
         for row in rows:
+            if orders:
+                levels[turn] = orders[table.places[id(row)] % len(orders)]
             context = {"demonstrations": [], **levels, **row, **data.typed_cells(row)}
             with suppress(KeyError):
                 context = self._derived(dict(context), levels | row, wording)

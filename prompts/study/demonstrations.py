@@ -46,6 +46,11 @@ class Demonstrations:
     def strata(self) -> dict[tuple[str, ...], list[Any]]:
         return grouped(self.rows, lambda row: stratum_of(row, self.balance_by))
 
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """Of each row in the table, by the row's identity."""
+        return {id(row): place for place, row in enumerate(self.rows)}
+
     def wanted(self, cell: Cell) -> int:
         number = cell[self.count] if isinstance(self.count, str) else self.count
         return len(self.rows) if number is None else number

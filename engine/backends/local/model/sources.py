@@ -144,7 +144,8 @@ def _hub_config(model: str, revision: str | None, period: int) -> Path:
         if not revision:
             raise InputError(
                 f"The hub has no transformers model {model} that you may read. Check the "
-                "spelling; for a private model, run `hf auth login` or set HF_TOKEN."
+                "spelling, which includes any owner, as in EleutherAI/pythia-70m. For a private "
+                "model, run `hf auth login` or set HF_TOKEN."
             ) from None
     _hub_config(model, None, period)  # A mirror does not say which of the two it lacks.
     raise InputError(f"{model} has no revision {revision!r} that you may read. Check --revision.")
