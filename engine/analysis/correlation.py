@@ -102,7 +102,7 @@ def in_words(row: Figures) -> str:
     parts = ["r is undefined" if row["r"] is None else f"r = {number(row['r'])}"]
     if row["ci_low"] is not None:
         parts.append(f"95% interval {interval_columns(number)[0].text(row)}")
-    items = f" from {plural(row['clusters'], 'item')}" * (row["clusters"] < row["n"])
+    items = f" from {plural(row['clusters'], 'item')}" if row["clusters"] < row["n"] else ""
     parts.append(f"n = {count(row['n'])}{items}")
     if row["ceiling"] is not None:
         parts.append(f"ceiling of |r| = {number(row['ceiling'])}")

@@ -54,8 +54,11 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
     # Before any filter, since the file still has the conditions that a filter leaves out.
     rows = [each for each, _ in Summary(own.table.only(own.table.design), own.measure).values()]
     names = list(rows[0].columns if rows else ())
-    named = ((n, stored_heading(n, free), stored_heading(plain_name(n), free)) for n in names)
-    columns = {ours: found for ours, *theirs in named for found in theirs[::-1] if found in free}
+    columns = {}
+    for ours in names:
+        spellings = (stored_heading(each, free) for each in (ours, plain_name(ours)))
+        if same := next((each for each in spellings if each in free), None):
+            columns[ours] = same
     size = len({spelled(each, list(columns)) for each in rows})
 
     def are_alike(ours: str, theirs: str) -> bool:
@@ -80,7 +83,7 @@ def join(own: Side, file: Table, on: Sequence[str], value: str, by: Sequence[str
     found, rows = Join(file, columns), [each for each, _ in Summary(*own).values()]
     keys = own.table.only(rows).keys([*columns, *by, *filter(None, [order])])
     sets = grouped(rows, keys).values()
-    if not columns or any(len({(e.doc["id"], e.part) for e in same}) > 1 for same in sets):
+    if not columns or any(len({(e.doc["id"], e.part) for e in each}) > 1 for each in sets):
         shared = (
             f"only {found}, which several {own.measure.part or 'record'}s have in common"
             if columns

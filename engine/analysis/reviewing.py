@@ -36,7 +36,8 @@ def review_table(results: Results, where: Where, audit: int | None, reader: bool
     ]
     notes = [f"You have checked {checked:,} of {checked + len(left):,} doubtful answers."]
     notes = notes if checked or left else ["No answer is in doubt."]
-    notes += [WORDING_KEY] * any("⟨X" in str(row["shape"]) for row in rows)
+    if any("⟨X" in str(row["shape"]) for row in rows):
+        notes.append(WORDING_KEY)
     if not left:
         notes += [before_and_after(results), "--audit N draws N of the other answers to check."]
     columns = [column("records", count), column("rule"), column("answer")]

@@ -213,11 +213,13 @@ def _abouts(together: Measures) -> tuple[list[Figures], list[str]]:
     is_windowed = any(length + 2 > cast(int, size) for length, size in lengths)  # Start and end.
     idle = _OF_READING if is_windowed else (*_OF_READING, "window", "stride")
     spoken = [_IN_WORDS.get(n, f"the setting {n}") for n in others if n not in idle]
-    notes: list[str] = [Aside(f"The runs differ in {', and in '.join(spoken)}.")] * bool(spoken)
+    notes: list[str] = [Aside(f"The runs differ in {', and in '.join(spoken)}.")] if spoken else []
     scored = {a["version"]: None for a in abouts if "version" in a and a["mode"] == "score"}
     if "version" in abouts[0] and len({about["model"] for about in abouts}) == 1:
         notes.append(f"The model is {abouts[0]['model']}.")
-    return abouts, notes + [f"Score mode was used for {', '.join(scored)}."] * bool(scored)
+    if scored:
+        notes.append(f"Score mode was used for {', '.join(scored)}.")
+    return abouts, notes
 
 
 def _designs(specs: Sequence[RunSpec]) -> list[object]:

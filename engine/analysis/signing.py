@@ -118,13 +118,15 @@ def _remarks(results: Results, kept: Sequence[Observations]) -> Iterator[str]:
 def _unchecked(runs: Sequence[Results], kept: Sequence[Observations]) -> str | None:
     """Of the answers that count in the figures. A table itself shows where none was found."""
     left = {row for run in runs for row in doubtful(run.turn_rows) if row.answer is not None}
-    tables = [each.records for each in kept if left] or [run.rows for run in runs if left]
+    if not left:
+        return None
+    tables = [each.records for each in kept] or [run.rows for run in runs]
     rows = {turn for records in tables for row in records for turn in row.all_turns}
     if not (left := left & rows):
         return None
     answers = plural(sum(row.answer is not None for row in rows), "answer")
     verb, them = ("are", "them") if len(left) > 1 else ("is", "it")
-    command = "probedeck review" + " RUN" * (len(runs) > 1)
+    command = "probedeck review RUN" if len(runs) > 1 else "probedeck review"
     return (
         f"{len(left):,} of the {answers} {verb} doubtful and unchecked. `{command}` lists {them}."
     )

@@ -260,13 +260,14 @@ def tests_named(rows: Sequence[Figures], note: str = "p is from {}.") -> list[st
     tests = dict.fromkeys(row["test"] for row in rows if row.get("p") is not None)
     exact = (row for row in rows if row.get("interval") == NEWCOMBE and row.get("p") is not None)
     disagree = any((row["ci_low"] <= 0 <= row["ci_high"]) == (row["p"] < 0.05) for row in exact)
-    return [note.format(" or ".join(tests)), *[_GO_BY_P] * disagree] if tests else []
+    notes = [note.format(" or ".join(tests))] if tests else []
+    return [*notes, _GO_BY_P] if disagree else notes
 
 
 def intervals_named(rows: Sequence[Figures], unit: str = "item") -> list[str]:
     own = [row for row in rows if row["ci_low"] is not None]
     methods = " or ".join(dict.fromkeys(row["interval"] for row in own))
-    clustered = f", clustered by {unit}" * any(row["clusters"] < row["n"] for row in own)
+    clustered = f", clustered by {unit}" if any(row["clusters"] < row["n"] for row in own) else ""
     return [f"Intervals are from {methods}{clustered}."] if own else []
 
 

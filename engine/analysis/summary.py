@@ -127,6 +127,7 @@ class Summary:
     def value(self) -> Any:
         return next(iter(self.evaluation.cells(self.node)), None)
 
+    @cached_property
     def _of_aggregate(self) -> tuple[Estimate, int]:
         evaluation, items = self.evaluation, self.evaluation.items
         nodes = [node for node in self.node.walk() if node.kind == "aggregate"]
@@ -150,7 +151,7 @@ class Summary:
         if self.is_mean:
             found, missing = self.estimate(), len(self.known[2])
         else:
-            found, missing = self._of_aggregate()
+            found, missing = self._of_aggregate
         statuses = Counter(each.status for each in self.rows)
         row = {"measure": self.measure.name, "unit": self.measure.unit} | found._asdict()
         row |= {"missing": missing, "errors": statuses["error"], "pending": statuses["pending"]}

@@ -84,7 +84,8 @@ def _argument(flag: str, value: str) -> str:
     if declared or name in _IS_SWITCH:
         name = declared.name if declared else name
         return f"{name}={_literal(value)}" if value else f"`{name}`"
-    return f"--{flag} {value}".strip() + " (on the command line)" * (flag in _NOT_HERE)
+    typed = f"--{flag} {value}".strip()
+    return f"{typed} (on the command line)" if flag in _NOT_HERE else typed
 
 
 def _literal(value: str) -> str:

@@ -32,7 +32,7 @@ from probedeck.prompts.values.cells import (
     parse_options,
     parse_texts,
 )
-from probedeck.prompts.values.headings import template_name, written_name
+from probedeck.prompts.values.headings import template_name, written_in_template
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""
@@ -106,7 +106,7 @@ class Definition:
     def spellings(self) -> dict[str, str]:
         """The one way to write each of them in a template."""
         columns = self.columns
-        return {name: template_name(written_name(name, columns)) for name in columns}
+        return {name: written_in_template(name, columns) for name in columns}
 
     @cached_property
     def _noted(self) -> list[str]:

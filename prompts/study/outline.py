@@ -18,7 +18,11 @@ from probedeck.prompts.study.studyfile import parse_study
 from probedeck.prompts.tables.answerkey import AROUND_A_MARK, WORKED, AnswerKey
 from probedeck.prompts.tables.reading import Row, Table
 from probedeck.prompts.tables.roles import Stated, assign_roles, groups_rows
-from probedeck.prompts.values.headings import stored_heading, template_name, written_name
+from probedeck.prompts.values.headings import (
+    stored_heading,
+    written_in_template,
+    written_name,
+)
 
 Changes = Mapping[Any, Any]
 """By a key, or its path. None takes the key out."""
@@ -34,11 +38,11 @@ _OF_COLUMNS = ("group_by", "stratify_by", "balance_by", "item_by", "factors", "k
 
 
 def printed(column: str, columns: Sequence[str] = ()) -> str:
-    return f"{{{{ {template_name(written_name(column, columns))} }}}}"
+    return f"{{{{ {written_in_template(column, columns)} }}}}"
 
 
 def _gold(key: AnswerKey, labels: Sequence[str]) -> str:
-    name = template_name(written_name(key.gold or "", key.table.columns))
+    name = written_in_template(key.gold or "", key.table.columns)
     bare = f"{name} | trim({AROUND_A_MARK!r}) | upper"
     if key.marks and key.marks[0].isdecimal():
         place = f"{name} | int" if key.marks[0] == "0" else f"({name} | int) - 1"

@@ -55,9 +55,9 @@ class AnswerKey:
         cls, table: Table, gold: str | None, options: Sequence[str], gold_as: str | None
     ) -> "AnswerKey":
         """The options are columns if all of them name one, and else the words themselves."""
-        if set(columns := [stored_heading(n, table.columns) for n in options]) <= set(
-            table.columns
-        ):
+        known = table.columns
+        columns = [stored_heading(name, known) for name in options]
+        if set(columns).issubset(known):
             return cls(table, gold, columns, gold_as)
         if len(options) == 1:
             raise table.lacks(options, "Name the one that lists the options, or give two or more.")

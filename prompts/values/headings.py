@@ -48,3 +48,7 @@ def written_name(column: str, columns: Collection[str]) -> str:
 def template_name(column: str) -> str:
     """`mean-ratings` would be a subtraction in a template, so it is `mean_ratings` there."""
     return column if column.isidentifier() else re.sub(r"\W+|^(?=\d)", "_", column).rstrip("_")
+
+
+def written_in_template(column: str, columns: Collection[str]) -> str:
+    return template_name(written_name(column, columns))
