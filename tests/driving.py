@@ -63,7 +63,10 @@ class User:
 async def console(store, study=None, model=None, size=(160, 48), **options):
     app = make_app(store and str(store), study and str(study), model, **options)
     async with app.run_test(size=size, notifications=True) as pilot:
-        yield User(pilot)
+        user = User(pilot)
+        # Opening the latest run closes other screens. Keys wait for it; a test's calls would not.
+        await user._until(lambda: not app.typeahead.is_held)
+        yield user
 
 
 def imported(store, tmp_path, rows, study=None):

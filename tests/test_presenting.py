@@ -13,7 +13,6 @@ import pytest
 
 import probedeck
 from driving import console, journey
-from probedeck.console.app.screens import analyses
 from probedeck.console.cli import main
 from probedeck.engine.analysis.charts import chart_across
 from probedeck.engine.analysis.render.figure import render, save_chart
@@ -187,9 +186,9 @@ def test_words_and_measures_over_models_stand_in_a_wide_table(say, runs):
 @journey
 async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
     async with console(store.path) as user:
-        folders = [run.folder for run in runs]
-        analyses.table(user.app, folders)
-        await user.sees("e edit")
+        await user.types("h", sees="72% of 39")
+        await user.does("space", "left", "space", "a", sees="Of 2 runs")
+        await user.types("Table\r", sees="saves as .md")
         await user.does("o", "tab", sees="[ ] g")
         await user.does("space", "enter", "down", *f"accuracy, {SPREAD}", "down")
         await user.types("one -> Uno\t\t\ttab:a\r", sees="accuracy (%)")
@@ -198,8 +197,7 @@ async def test_the_console_edits_a_table_and_a_figure(store, runs, tmp_path):
         assert "\\label{tab:a}" in (tmp_path / "t.tex").read_text()
         await user.does("escape")
         assert "saves as" not in user.screen()
-        analyses.figure(user.app, folders)
-        await user.sees("e edit")
+        await user.types("aFigure\r", sees="saves as .pdf")
         await user.does("o", "down", "down")
         await user.types("\t" * 5 + "conf\treliability\r", sees="mean conf")
 
