@@ -24,6 +24,7 @@ from probedeck.engine.runs.finding import listed
 from probedeck.engine.runs.planning import create
 from probedeck.engine.runs.results import Results
 from probedeck.engine.services.advice import SCORING
+from probedeck.engine.services.workbench import Workbench
 from probedeck.store.store import Store
 from support import john
 from test_playground import streamed
@@ -313,6 +314,22 @@ async def test_keys_wait_for_a_slow_command_which_escape_leaves_running(store, m
         await user.types(ESC, sees=" run… ")
         finished.set()
         await user.sees("usage: probedeck run")
+
+
+def slowly(work):
+    return lambda *given: time.sleep(0.3) or work(*given)
+
+
+@journey
+async def test_keys_wait_for_the_preview_and_for_a_drafts_check(store, john_study, monkeypatch):
+    monkeypatch.setattr(session.Session, "preview", slowly(session.Session.preview))
+    monkeypatch.setattr(Workbench, "check", slowly(Workbench.check))
+    async with console(store.path, john_study(2), "gpt2", SMALL) as user:
+        await user.types("nP", sees="playground ·")
+        assert user.app.screen.area.text == user.app.session.preview(1).prompt
+        await user.types(f"{ESC}{ESC}e {ESC}!")
+        assert "nothing to fix" not in user.screen()
+        assert user.app.screen.area.text.endswith("leaves?")
 
 
 @journey

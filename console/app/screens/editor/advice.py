@@ -97,14 +97,14 @@ class Advice(Notice):
         for remedy in remedies:
             changed = draft.with_alias(*remedy.alias) if remedy.alias else draft
             yield Fix(remedy.action, changed, remedy.settings, {}, True, remedy.part)
-        # A fix holds a whole prompt, so one for an older draft would undo the latest typing.
-        for each in self.findings if draft == self._checked else ():
+        for each in self.findings:
             offered = any(each.settings.items() <= r.settings.items() for r in remedies)
             if each.fixable and not (each.settings and offered):
                 fixed = draft if each.template is None else draft.with_question(each.template)
                 yield Fix(each.remedy, fixed, each.settings, each.selection)
 
-    async def choose(self, app: Shell, draft: Draft) -> Fix | None:
+    async def choose(self, app: Shell, draft: Draft, findings: list[Finding]) -> Fix | None:
+        self.warn(draft, findings)
         if not (fixes := {fix.action: fix for fix in self._fixes(draft)}):
             return None
         action = next(iter(fixes))

@@ -130,7 +130,10 @@ class Editor(Panes):
 
     @flow
     async def action_fix(self) -> None:
-        if not (fix := await self.advice.choose(self.app, self.area.draft)):
+        # The warnings on show may be of an older draft, whose fix would undo the latest typing.
+        draft = self.area.draft
+        findings = await self.app.compute(partial(self.bench.check, draft), "checking")
+        if not (fix := await self.advice.choose(self.app, draft, findings)):
             self.app.tell("There is nothing to fix.")
             return
         if fix.part:

@@ -198,7 +198,7 @@ class MainScreen(Page):
 
     @flow
     async def _load_preview(self) -> None:
-        item = await self.background(partial(self.session.preview, self._preview_index))
+        item = await self.app.prepare(partial(self.session.preview, self._preview_index))
         self.board.preview(item)
         self._show_status()
 
