@@ -58,7 +58,6 @@ async def test_a_finetune_is_read_step_by_step_overlaid_and_cancelled(store, tmp
     stored_finetune(store, tmp_path, lr=0.01)
     run = stored_finetune(store, tmp_path)
     async with console(store.path, size=size) as user:
-        user.app.open_run(run)
         await user.sees("construction=subject 100.0")
         for text in (
             "loss 0.2",
