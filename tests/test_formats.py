@@ -218,6 +218,7 @@ def test_a_guessed_encoding_is_shown_and_can_be_stated(tmp_path, capsys, text, e
     study = load_study(path := study_file(tmp_path, data, "{{ prompt }}", 'gold = "{{ gold }}"'))
     (guessed,) = (item.prompt for item in study.items() if item.gold == "yes")
     assert f"Line 3 then says '2,{guessed},yes'" in study.data.caveat
+    assert study.data.caveat.endswith("If that is wrong, save it as UTF-8 text.")
     assert guessed == text or encoding == "mac_roman"
     assert main(["items", path, "--encoding", encoding]) == 0
     printed = capsys.readouterr()

@@ -21,7 +21,7 @@ GUESSED = (
     *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
 """Rarer encodings, such as Mac Roman, would win on short Western files."""
-_REMEDY = "save it as UTF-8 text, or name a data file's encoding with --encoding"
+_REMEDY = "save it as UTF-8 text"  # Not every command that reads a file takes --encoding.
 _read: ContextVar[list[str] | None] = ContextVar("read", default=None)
 
 
