@@ -227,3 +227,18 @@ def test_counterbalancing_does_not_put_their_answers_where_the_items_is(made):
     given = "flip = [false, true]", "x,y\ncat,dog\n", "x,y\nhen,fox\nant,bee\n", top
     items = made('file = "dev.csv"', *given, f't = "{listing}{{{{ options[0] }}}}?"').items()
     assert {item.prompt for item in items} == {"hen/fox bee/ant cat?", "hen/fox bee/ant dog?"}
+
+
+@pytest.mark.parametrize("golds", ["xxxx", "xyxy", "yxyx", "xxyy", "yyyx"])
+@pytest.mark.parametrize("keys", ["", 'count = 2\norder = "back"\ndraw_by = ["item"]'])
+def test_counterbalancing_spreads_their_answers_evenly_in_every_prompt(made, golds, keys):
+    top = 'options = ["{{ x }}", "{{ y }}"]\ngold = "{{ a }}"\ncounterbalance = "flip"'
+    listing = "{% for d in demonstrations %}{{ d.x }}@{{ d.options.index(d.gold) }} {% endfor %}"
+    test = "x,y,a\n" + "".join(f"c{n},d{n},c{n}\n" for n in range(8))
+    dev = "x,y,a\n" + "".join(f"x{n},y{n},{gold}{n}\n" for n, gold in enumerate(golds))
+    given = "flip = [false, true]\nback = [false, true]", test, dev, top
+    shown = {}
+    for item in made(f'file = "dev.csv"\n{keys}', *given, f't = "{listing}{{{{ x }}}}"').items():
+        assert item.prompt.count("@0") == item.prompt.count("@1") > 0
+        *examples, own = item.prompt.split()
+        assert shown.setdefault(own, set(examples)) == set(examples)

@@ -291,5 +291,5 @@ def test_a_table_says_what_its_accuracy_rests_on(store, tmp_path, say):
     say("override", run.id, "a1", "John")
     assert "doubtful" not in say("report", run.id)
     shown = say("report", run.id, "--where", "g=a", "--on", "g")
-    assert "a single item has no interval" in shown
+    assert "within a single item has no interval" in shown
     assert "number of items leave out records with no answer" in shown

@@ -56,7 +56,7 @@ def stored_finetune(store, tmp_path, **options):
 @journey
 async def test_a_finetune_is_read_step_by_step_overlaid_and_cancelled(store, tmp_path, size):
     stored_finetune(store, tmp_path, lr=0.01)
-    run = stored_finetune(store, tmp_path)
+    stored_finetune(store, tmp_path)
     async with console(store.path, size=size) as user:
         await user.sees("construction=subject 100.0")
         for text in (

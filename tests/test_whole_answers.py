@@ -370,3 +370,10 @@ def test_a_reply_takes_the_decimal_comma_of_the_golds():
 def test_a_label_with_a_text_that_is_no_options_is_doubtful(output, doubtful):
     found = read(*LISTED, output)
     assert (found.answer, found.doubtful) == ("Bob", doubtful)
+
+
+@pytest.mark.parametrize("asked", ["Who was rude, Karl or Leo?", "Who was rude? Karl or Leo?"])
+def test_options_offered_after_the_question_do_not_hide_it(asked):
+    prompt = f"Karl upset Leo because he was so rude. {asked}\nAnswer:"
+    found = read(prompt, ["Karl", "Leo"], "Karl was rude.")
+    assert (found.answer, found.rule, found.doubtful) == ("Karl", "statement", False)

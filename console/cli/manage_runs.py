@@ -106,7 +106,7 @@ def cancel_command(parser: ArgumentParser) -> Action:
 
 
 def name_command(parser: ArgumentParser) -> Action:
-    """The name stands for its model in tables, and for its id in commands."""
+    """The name stands for its model in tables, figures and exports, and for its id."""
     shared.add_run(parser)
     parser.add_argument("name", nargs="?", help="the new name, or '' to remove it")
     parser.add_argument("--note", metavar="TEXT", help="a note to show in the history")

@@ -183,7 +183,7 @@ def interval_notes(
         how = "To resample whole groups, use `probedeck report RUN --cluster F`."
         notes.append(Aside(f"A value has no interval if {why}. {how}"))
     if any("mean" in row and row["clusters"] == 1 and row["ci_low"] is None for row in rows):
-        notes.append(Aside(f"A figure that rests on a single {cluster or 'item'} has no interval."))
+        notes.append(Aside(f"An average within a single {cluster or 'item'} has no interval."))
     return notes
 
 

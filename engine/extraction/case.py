@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 
 from probedeck.engine.core.records import Response
 from probedeck.engine.extraction.cues import Cues
@@ -41,6 +41,7 @@ SHORT_REPLY = 200
 """Characters beyond which an output is taken to reason or explain, and not just to answer."""
 _LINE = re.compile(r"\S[^\n]*")
 _FULL_STOP = r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]++[\"”'*)]*(?=\s)"
+_ASKS = re.compile("[?？]")
 _SENTENCE = re.compile(
     rf"\S(?:[^.!?。！？\n]++|(?!{_FULL_STOP})[.!?]++)*+(?:{_FULL_STOP}|[。！？]|)"
 )
@@ -311,7 +312,11 @@ class Case:
 
     @cached_property
     def question(self) -> str:
-        return next((s for s in reversed(self.prompt_sentences) if "?" in s or "？" in s), "")
+        """The last one, unless it only offers the options: "Who left? Ann or Bob?"."""
+        pairs = reversed([*pairwise(["", *self.prompt_sentences])])
+        before, last = next((pair for pair in pairs if _ASKS.search(pair[1])), ("", ""))
+        offers = _ASKS.search(before) and set(words_of(last)) <= self.finder.words | {"or"}
+        return before if offers else last
 
     @cached_property
     def asks_for_the_odd_one(self) -> bool:

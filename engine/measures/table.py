@@ -211,9 +211,10 @@ class Observations:
         # A difference of means is the mean of the differences, but a test of means is not.
         if is_crowded and (measure.formula.is_test or not (is_within or self.item_by)):
             raise InputError(
-                f"The factors do not tell which records {measure.name} should compare. Name the "
-                "columns that make an item with --on, or with item_by in the study. To compare "
-                "different items, write mean(x, FACTOR='B') - mean(x, FACTOR='A')."
+                f"The records cannot be paired for {measure.name}. If the levels belong to "
+                "different items, write the measure as mean(x, FACTOR='B') - mean(x, FACTOR='A'). "
+                "If each item has them all, name the columns that make an item with --on, or with "
+                "item_by in the study."
             )
         return key
 

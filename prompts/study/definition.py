@@ -1,5 +1,6 @@
 """What a study file says, and the item that this makes of one cell."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -36,6 +37,12 @@ from probedeck.prompts.values.headings import template_name, written_in_template
 
 AS_LISTED = "options_as_listed"
 """A template's name for the options before they are counterbalanced."""
+
+
+def _gold_at(context: Cell) -> int:
+    options = context.get("options")
+    is_listed = isinstance(options, tuple) and context.get("gold") in options
+    return context["options"].index(context["gold"]) if is_listed else -1
 
 
 def _place(cell: Mapping[str, Any]) -> str:
@@ -295,19 +302,25 @@ class Definition:
         if not (table := wording.demonstrations) or not (data := table.data):
             return rows
         levels = {name: cell[name] for name in self.design.factors}
-        shown, turn = [], self.counterbalance or ""
+        shown, turn, taken = {}, self.counterbalance or "", Counter[int]()
         # In the item's own order, their answers would stand where its answer does. But a gold
         # that names the factor may follow an instruction, which they must obey too.
         is_apart = turn in levels and turn not in self._gold_names
         orders = self.design.factors[turn].levels_in(cell) if is_apart else []
-        for row in rows:
-            if orders:
-                levels[turn] = orders[table.places[id(row)] % len(orders)]
-            context = {"demonstrations": [], **levels, **row, **data.typed_cells(row)}
+        ways = [levels | {turn: order} for order in orders] or [levels]
+
+        def solved(row: Cell, way: Cell) -> Cell:
+            context = {"demonstrations": [], **way, **row, **data.typed_cells(row)}
             with suppress(KeyError):
-                context = self._derived(dict(context), levels | row, wording)
-            shown.append({n: v for n, v in context.items() if n not in (PLACE, AS_TYPED)})
-        return shown
+                context = self._derived(dict(context), way | row, wording)
+            return {n: v for n, v in context.items() if n not in (PLACE, AS_TYPED)}
+
+        # In the table's order, so that `order` moves the examples and changes nothing in them.
+        for row in sorted(rows, key=lambda row: table.places[id(row)]):
+            own = min((solved(row, way) for way in ways), key=lambda each: taken[_gold_at(each)])
+            shown[id(row)] = own
+            taken[_gold_at(own)] += 1
+        return [shown[id(row)] for row in rows]
 
     def _derived(self, context: Cell, cell: Cell, wording: Wording) -> dict[str, Any]:
         for name, variable in self.variables.items():

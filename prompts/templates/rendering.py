@@ -119,9 +119,8 @@ class Template:
         except Exception as error:  # A template is a small program, and can fail in any way.
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
-            row = f", on the row at {context[PLACE]}" if PLACE in context else ""
-            if row and {"demonstrations", "shown"} & {*self.names}:
-                row += " or in a demonstration"
+            shown = "in a demonstration or " if {"demonstrations", "shown"} & {*self.names} else ""
+            row = f", {shown}on the row at {context[PLACE]}" if PLACE in context else ""
             problem = f"the template fails: {str(error).rstrip('.')}{row}."
             hints = getattr(error, "__notes__", ())
             raise self.blame(" ".join([problem, *hints]), (lines and lines[-1]) or 1) from None

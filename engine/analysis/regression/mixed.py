@@ -61,7 +61,7 @@ def groupings(
     for effect in formula.random:
         slopes = design_columns(formula, effect.terms, values)[1:]
         for slope in (each for each in slopes if each.name not in names):
-            why = f"a random slope needs its fixed effect, and {slope.name} is none. Add it."
+            why = "a random slope needs its fixed effect. Add it, or write both the same way."
             raise formula.error(slope.at, why)
         if any(name != "factor" for each in effect.group for name, _ in each.calls):
             raise formula.error(effect.at, "a grouping is a plain column. Remove the function.")
