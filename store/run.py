@@ -252,10 +252,8 @@ class RunFolder:
                 return state
             state = self.saved_state()  # It may have ended properly a moment ago.
         if state.live:
-            state.status, state.reason = (
-                "interrupted",
-                "The background engine stopped unexpectedly.",
-            )
+            state.status = "interrupted"
+            state.reason = "The background engine stopped unexpectedly."
             if shutil.disk_usage(self.path).free < FULL_DISK:  # The engine could not write why.
                 state.reason = f"The disk of {self.path} is full. Free some space, and resume."
             state.activity = state.rate = None

@@ -14,7 +14,14 @@ from probedeck.engine.analysis.render.style import Style, binned
 from probedeck.engine.analysis.render.table import Figures, Table
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.signing import sign
-from probedeck.engine.analysis.summary import Summary, chosen, group_label, summaries, tally
+from probedeck.engine.analysis.summary import (
+    Summary,
+    chosen,
+    group_label,
+    summaries,
+    tally,
+    unit_of_change,
+)
 from probedeck.engine.measures.catalogue import Measures
 from probedeck.engine.measures.table import Observations
 from probedeck.engine.runs.results import Results
@@ -39,8 +46,7 @@ def bars(table: Table) -> Chart:
     for row in table.rows:
         series.setdefault(_series(row, measures), []).append(_mark(labels[row["run"]], row))
     name, unit = ", ".join(measures), units.pop() if units else ""
-    unit = {"change": "percentage points"}.get(unit, unit)
-    y = Axis(name, "share") if unit == "share" else _axis(name, unit)
+    y = Axis(name, "share") if unit == "share" else _axis(name, unit_of_change(unit))
     chances = {row["chance"] for row in table.rows if row["value"] is not None}
     chance = [] if None in chances else sorted(chances)  # A line crosses every run.
     return Chart("bars", series, y, Axis(), chance, table.notes, table.signatures, _legend(table))

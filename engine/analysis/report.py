@@ -1,7 +1,7 @@
 """Measures by group, and contrasts between conditions."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -251,11 +251,11 @@ def _sides(
             raise InputError("Name each factor once, in --by or in --contrast.")
         if table.measures.column(name, table.of_parts).formula.kind != "name":
             raise InputError(f"A contrast is between a column's levels, and {name} is a formula.")
-        levels, sides[name] = _levels(table, name), [first] if typed != entry else []
+        levels, sides[name] = contrast_order(table.cells(name)), [first] if typed != entry else []
         if sides[name] and first not in levels:
             raise InputError(f"{name} has no level {first!r}. {suggest(first, levels)}")
     for name, own in sides.items():
-        if len(levels := _levels(table, name)) != 2:
+        if len(levels := contrast_order(table.cells(name))) != 2:
             raise InputError(
                 f"A contrast needs two levels, and {name} has {len(levels)}. Choose two with "
                 f"--contrast {name}=A,B."
@@ -264,8 +264,9 @@ def _sides(
     return table, sides
 
 
-def _levels(table: Observations, name: str) -> list[str]:
-    spellings = {spell(cell) for cell in table.cells(name)}
+def contrast_order(cells: Iterable[object]) -> list[str]:
+    """Their levels. Unless told otherwise, a contrast is the later one minus the earlier."""
+    spellings = dict.fromkeys(map(spell, cells))
     return sorted(spellings, key=lambda level: natural_order([level.casefold()]))
 
 

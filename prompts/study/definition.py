@@ -40,9 +40,8 @@ AS_LISTED = "options_as_listed"
 
 
 def _gold_at(context: Cell) -> int:
-    options = context.get("options")
-    is_listed = isinstance(options, tuple) and context.get("gold") in options
-    return context["options"].index(context["gold"]) if is_listed else -1
+    options, gold = context.get("options"), context.get("gold")
+    return options.index(gold) if isinstance(options, tuple) and gold in options else -1
 
 
 def _place(cell: Mapping[str, Any]) -> str:

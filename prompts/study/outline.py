@@ -130,7 +130,7 @@ class Outline:
     def listed(self, key: str, section: str = "") -> list[str]:
         holder = self.top.get(section, {}) if section else self.top
         names = self.source.expect_texts((key,), holder.get(key, []))
-        known = [*self.table.columns, *self.worked_out]
+        known = [*self._columns, *self.worked_out]
         return [stored_heading(name, known) for name in names]
 
     @cached_property

@@ -31,11 +31,10 @@ from probedeck.engine.analysis.render.chart import Chart
 from probedeck.engine.analysis.render.figure import save_chart
 from probedeck.engine.analysis.render.style import Style
 from probedeck.engine.analysis.render.table import Table
-from probedeck.engine.analysis.report import error_table, report
+from probedeck.engine.analysis.report import contrast_order, error_table, report
 from probedeck.engine.analysis.side_by_side import side_by_side
 from probedeck.engine.analysis.writeup import page
 from probedeck.engine.measures.catalogue import Measures
-from probedeck.engine.measures.table import natural_order
 from probedeck.engine.runs.finding import open_results
 from probedeck.engine.runs.results import Results, Row
 from probedeck.errors import InputError
@@ -296,7 +295,7 @@ def _contrasts(run: Results) -> dict[str, tuple[str, str]]:
     for name, levels in run.levels().items():
         cells = set(zip(items, (doc["factors"].get(name) for doc in run.items), strict=True))
         can_pair = len(cells) > len(set(items)) or not run.item_by
-        own = sorted(map(spell, levels), key=lambda level: natural_order([level.casefold()]))
+        own = contrast_order(levels)
         for low, high in combinations(own, 2) if can_pair and len(own) <= MOST_CONTRASTED else ():
             found[f"{name}: {high} − {low}"] = name, f"{name}={low}; {name}={high}"
     return found
